@@ -1,0 +1,3 @@
+from rep.cli import main
+
+main()

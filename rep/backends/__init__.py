@@ -1,0 +1,1 @@
+"""Container runtimes behind one protocol: docker, process and sim."""

@@ -1,0 +1,1 @@
+"""What every layer needs: the root error, time, and owned tasks."""

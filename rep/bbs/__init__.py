@@ -1,0 +1,1 @@
+"""The cell's view of Diego's database."""

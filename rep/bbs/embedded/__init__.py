@@ -1,0 +1,1 @@
+"""A BBS inside the agent's own process."""

@@ -1,0 +1,1 @@
+"""The containers on this cell: their resources, states and steps."""

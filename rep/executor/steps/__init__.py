@@ -1,0 +1,1 @@
+"""One step per action. A tree of them is what a container runs."""

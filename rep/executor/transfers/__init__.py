@@ -1,0 +1,1 @@
+"""Downloads, the download cache and uploads."""

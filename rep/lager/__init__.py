@@ -1,0 +1,3 @@
+"""Diego's log format. Nothing here is public yet."""
+
+__all__: list[str] = []

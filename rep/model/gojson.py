@@ -1,0 +1,193 @@
+"""JSON as Go's `encoding/json` reads and writes it.
+
+msgspec does the parsing and the type checks. This shim adds what Go does differently:
+keys match in any case, `null` means the zero value, and only the first value is read.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+
+from rep.base.errors import RepError, did_you_mean
+
+T = TypeVar("T")
+
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+UInt32 = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+OmitEmpty = Annotated[T, msgspec.Meta(extra={"omitempty": True})]
+NeverNull = Annotated[T, msgspec.Meta(extra={"never_null": True})]
+"""For Go types with a decoder of their own, which sees `null` and refuses it."""
+
+MAX_DEPTH = 200
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPES = [(char.encode(), f"\\u{ord(char):04x}".encode()) for char in "<>&\u2028\u2029"]
+
+
+class DecodeError(RepError):
+    pass
+
+
+def decode(data: bytes, into: type[T]) -> T:
+    return convert(_first_value(data), into)
+
+
+def convert(
+    value: object,
+    into: type[T],
+    *,
+    known_keys_only: bool = False,
+    dec_hook: Callable[[type, Any], Any] | None = None,
+) -> T:
+    """Types a parsed value. Errors name the field, as in `Tasks[0].MemoryMB`."""
+    folded = _fold(value, _type_info(into), (), known_keys_only)
+    try:
+        return msgspec.convert(folded, into, dec_hook=dec_hook)
+    except msgspec.ValidationError as error:
+        what, at, where = str(error).rpartition(" - at `$")
+        raise DecodeError(f"{where.strip('.`')}: {what}" if at else str(error)) from None
+
+
+def encode(value: object) -> bytes:
+    """Honours `OmitEmpty`, sorts maps and writes floats as Go does."""
+    return encode_verbatim(_plain(value))
+
+
+def encode_verbatim(value: object) -> bytes:
+    """The fast path, for values that `encode` would leave as they are."""
+    data = msgspec.json.encode(value)
+    for raw, escaped in _ESCAPES:
+        data = data.replace(raw, escaped)
+    return data
+
+
+def valid_text(text: str) -> str:
+    """Replaces lone surrogates, which no encoder accepts."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _first_value(data: bytes) -> object:
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        pass  # Go forgives trailing bytes and broken UTF-8, and so does the slower parser.
+    text = data.decode(errors="replace").lstrip(" \t\r\n")
+    if not text:
+        raise DecodeError("the body is empty")
+    try:
+        value, _ = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode(text)
+        return msgspec.json.decode(valid_text(json.dumps(value, ensure_ascii=False)))
+    except RecursionError:
+        raise DecodeError(f"JSON is nested more than {MAX_DEPTH} levels deep") from None
+    except ValueError as error:
+        raise DecodeError(f"invalid JSON: {error}") from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
+
+
+class _Field(NamedTuple):
+    attribute: str
+    key: str
+    type: types.Type
+    omit_empty: bool
+    never_null: bool
+
+
+@cache
+def _type_info(cls: type) -> types.Type:
+    return types.type_info(cls)
+
+
+@cache
+def _fields(cls: type) -> dict[str, _Field]:
+    """A struct's fields, by lower-case key."""
+    info = _type_info(cls)
+    assert isinstance(info, types.StructType)
+    found = {}
+    for field in info.fields:
+        marks = (field.type.extra or {}) if isinstance(field.type, types.Metadata) else {}
+        found[field.encode_name.lower()] = _Field(
+            field.name, field.encode_name, field.type, "omitempty" in marks, "never_null" in marks
+        )
+    return found
+
+
+_ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0, types.StructType: {}}
+
+
+def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) -> object:
+    """Gives keys their declared spelling and nulls their zero value."""
+    if len(path) > MAX_DEPTH:
+        raise DecodeError(f"JSON is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(info, types.Metadata):
+        info = info.type
+    if isinstance(info, types.UnionType):
+        info = info.types[0]
+    if value is None:
+        return _ZERO.get(type(info))
+    if isinstance(value, list) and isinstance(info, types.CollectionType):
+        return [_fold(v, info.item_type, (*path, f"[{i}]"), strict) for i, v in enumerate(value)]
+    if isinstance(value, dict) and isinstance(info, types.DictType):
+        return {k: _fold(v, info.value_type, (*path, f".{k}"), strict) for k, v in value.items()}
+    if isinstance(value, dict) and isinstance(info, types.StructType):
+        return _fold_struct(value, _fields(info.cls), path, strict)
+    return value
+
+
+def _fold_struct(
+    value: dict[str, object], fields: dict[str, _Field], path: tuple[str, ...], strict: bool
+) -> dict[str, object]:
+    folded: dict[str, object] = {}
+    for key, item in value.items():
+        field = fields.get(key.lower())
+        if field is None:
+            if strict:
+                where = "".join((*path, f".{key[:100]}")).lstrip(".")
+                hint = did_you_mean(key, (known.key for known in fields.values()))
+                raise DecodeError(f"{where}: unknown key{hint}")
+        elif isinstance(item, list | dict):
+            folded[field.key] = _fold(item, field.type, (*path, f".{field.key}"), strict)
+        elif item is not None or field.never_null:
+            folded[field.key] = item
+    return folded
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str):
+        return valid_text(value)
+    if isinstance(value, msgspec.Struct):
+        pairs = ((f, getattr(value, f.attribute)) for f in _fields(type(value)).values())
+        return {f.key: _plain(item) for f, item in pairs if not _omitted(f, item)}
+    if isinstance(value, dict):
+        return {valid_text(key): _plain(value[key]) for key in sorted(value)}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return _float(value)
+    return value
+
+
+def _omitted(field: _Field, value: object) -> bool:
+    if not field.omit_empty:
+        return False
+    # An optional number is a pointer in Go: only its absence is left out, not a zero.
+    optional = isinstance(field.type, types.Metadata) and isinstance(
+        field.type.type, types.UnionType
+    )
+    return value is None if optional else not value
+
+
+def _float(value: float) -> msgspec.Raw:
+    exact = Decimal(repr(value)).normalize()
+    if not exact.is_finite():
+        raise ValueError(f"unsupported value: {value}")
+    plain = value == 0 or 1e-6 <= abs(value) < 1e21
+    return msgspec.Raw(format(exact, "f" if plain else "e").encode())

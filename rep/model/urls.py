@@ -1,0 +1,14 @@
+"""Keeps what a URL may hide out of logs and failure reasons."""
+
+import re
+
+_USER_INFO = re.compile(r"://[^/\s]*@")
+# A signed URL carries its credential in the query.
+_QUERY = re.compile(r"""(://[^\s?"']{0,2048})\?[^\s"']+""")
+
+
+def without_credentials(text: str) -> str:
+    """Masks the user, password and query of every URL in `text`."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1?REDACTED", _USER_INFO.sub("://REDACTED@", text))
