@@ -1,0 +1,90 @@
+"""A live container: turns its paths and variables into the host's."""
+
+import posixpath
+import shutil
+from pathlib import Path
+
+from rep.backends.process.directory import ContainerDir, Record
+from rep.backends.process.files import Root
+from rep.backends.process.process import HostProcess, attach
+from rep.backends.process.supervisor import Request, process_dir
+from rep.backends.process.threads import in_thread
+from rep.backends.protocol import BackendError, FileTooLargeError, Network, Output, ProcessSpec
+from rep.base.nursery import Nursery
+
+LOOPBACK = "127.0.0.1"
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class HostContainer:
+    def __init__(self, directory: ContainerDir, record: Record, *, nursery: Nursery) -> None:
+        self._directory = directory
+        self._nursery = nursery
+        self.network = Network(LOOPBACK, LOOPBACK, dict(record.host_ports))
+
+    async def run(self, spec: ProcessSpec, output: Output) -> HostProcess:
+        request = await in_thread(f'run "{spec.path}"', lambda: self._request(spec))
+        connection = await attach(self._directory, request, program=spec.path)
+        return HostProcess(
+            self._directory, spec.id, connection=connection, output=output, nursery=self._nursery
+        )
+
+    async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
+        await in_thread(f'unpack into "{to}"', lambda: self._root().unpack(tar, _at_home(user, to)))
+
+    async def stream_out(self, path: str, *, user: str, into: Path) -> None:
+        def copy() -> None:
+            with self._root().open(_at_home(user, path)) as source, into.open("wb") as target:
+                shutil.copyfileobj(source, target)
+
+        await in_thread(f'copy "{path}"', copy)
+
+    async def read(self, path: str, *, limit_bytes: int) -> bytes:
+        def head() -> bytes:
+            with self._root().open(_at_home("root", path)) as file:
+                return file.read(limit_bytes + 1)
+
+        data = await in_thread(f'read "{path}"', head)
+        if len(data) > limit_bytes:
+            raise FileTooLargeError(f'"{path}" is larger than {limit_bytes} bytes')
+        return data
+
+    async def out_of_memory(self) -> bool:
+        return False
+
+    def _root(self) -> Root:
+        self._directory.require_record()
+        return self._directory.root
+
+    def _request(self, spec: ProcessSpec) -> Request:
+        root = self._root()
+        home = root.make_dir(_at_home(spec.user, ""))
+        cwd = root.resolve(_at_home(spec.user, spec.dir))
+        # A process that is being attached to may have removed its own directory.
+        if not cwd.is_dir() and not (self._directory.path / process_dir(spec.id)).exists():
+            raise BackendError(f'cannot run "{spec.path}": no directory "{spec.dir}"')
+
+        executable = name = spec.path
+        if spec.path.startswith("/") and (own := root.resolve(spec.path)).exists():
+            executable, name = str(own), f"{root.path}{spec.path}"
+
+        env = {"HOME": str(home), "USER": spec.user, "PATH": _PATH, "TMPDIR": f"{root.path}/tmp"}
+        env |= spec.env
+        # These two are facts. A definition's own PORT=8080 would be a port that nobody dials.
+        env["CONTAINER_ROOT"] = str(root.path)
+        if host_ports := list(self.network.host_ports.values()):
+            env["PORT"] = str(host_ports[0])
+
+        return Request(
+            id=spec.id,
+            executable=executable,
+            argv=[name, *spec.args],
+            cwd=str(cwd),
+            env=env,
+            nofile=spec.nofile,
+        )
+
+
+def _at_home(user: str, path: str) -> str:
+    return posixpath.join(f"/home/{user}", path)

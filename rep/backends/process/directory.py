@@ -1,0 +1,107 @@
+"""What is on disk for one container, and the way to its supervisor. Every call blocks."""
+
+import fcntl
+import socket
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from rep.backends.process import supervisor
+from rep.backends.process.files import Root
+from rep.backends.protocol import BackendError, ContainerNotFoundError
+
+SUPERVISOR_TIMEOUT_S = 30
+
+
+class Record(msgspec.Struct, frozen=True):
+    """Written last and removed first, so only a whole container has one."""
+
+    host_ports: list[tuple[int, int]]
+    """Container port and host port, in the order asked for."""
+    mounted_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerDir:
+    path: Path
+
+    @property
+    def handle(self) -> str:
+        return self.path.name
+
+    @property
+    def root(self) -> Root:
+        return Root(self.path / "root")
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "container.json"
+
+    def not_found(self) -> ContainerNotFoundError:
+        return ContainerNotFoundError(f'container "{self.handle}" not found')
+
+    def record(self) -> Record | None:
+        try:
+            return msgspec.json.decode(self.record_file.read_bytes(), type=Record)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def require_record(self) -> Record:
+        """The record of a container that is alive."""
+        record = self.record()
+        if record is None or self.supervisor_pid() is None:
+            raise self.not_found()
+        return record
+
+    def start_supervisor(self) -> None:
+        log_file = self.path / "supervisor.log"
+        with log_file.open("wb") as log:
+            started = subprocess.run(
+                [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__],
+                cwd=self.path,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+        if not started.stdout:
+            last_line = log_file.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise BackendError(f"the container's supervisor did not start: {last_line}")
+
+    def supervisor_pid(self) -> int | None:
+        """None if it is dead, whoever has its pid now."""
+        try:
+            with (self.path / supervisor.PID_FILE).open() as pid_file:
+                try:
+                    fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return int(pid_file.read())
+        except FileNotFoundError:
+            pass
+        return None
+
+    def ended_cpu_ns(self) -> int:
+        return read_number(self.path / supervisor.CPU_LINK) or 0
+
+    def connect(self, client: socket.socket) -> None:
+        # A socket's address holds about 100 bytes, so the way there is a short link.
+        with tempfile.TemporaryDirectory(dir="/tmp", prefix="rep-") as shortcuts:
+            shortcut = Path(shortcuts, "socket")
+            shortcut.symlink_to(self.path / supervisor.SOCKET)
+            client.settimeout(SUPERVISOR_TIMEOUT_S)
+            try:
+                client.connect(str(shortcut))
+            except (FileNotFoundError, ConnectionRefusedError) as error:
+                raise self.not_found() from error
+
+
+def read_number(link: Path) -> int | None:
+    """What the supervisor has published there, if anything."""
+    try:
+        return int(link.readlink().name)
+    except FileNotFoundError:
+        return None

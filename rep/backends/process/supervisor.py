@@ -1,0 +1,287 @@
+"""The parent of one container's processes, which outlives the agent.
+
+It runs as a script in the container's directory, and imports only a little of the standard
+library, so that it starts quickly and stays small.
+
+One connection to `SOCKET` stands for one process:
+
+    agent       a `Request`, as a line of JSON
+    supervisor  a line: empty if the process exists, now or from before, else why it cannot
+    agent       a byte for each signal to send: its number
+    supervisor  a byte whenever there is more output, and end of file once there is a status
+
+Output and status go to `process_dir(id)`, so no workload ever waits for the agent. Output is a
+series of numbered segments, of which the newest few are kept. A segment holds `FRAME` headers,
+each followed by its data, and is complete once it has `SEGMENT_BYTES`.
+
+Only a parent can signal without a race: a pid is not reused until it has been reaped.
+"""
+
+import fcntl
+import json
+import os
+import resource
+import selectors
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, TypedDict
+
+SOCKET = "supervisor.sock"
+PID_FILE = "supervisor.pid"
+"""Locked for as long as the supervisor lives, so a stale pid is never believed."""
+CPU_LINK = "cpu-ns"
+"""What the processes that have ended used."""
+STATUS_LINK = "status"
+FRAME = struct.Struct(">BI")
+"""1 for stdout or 2 for stderr, and a length."""
+SEGMENT_BYTES = 4 * 2**20
+SEGMENTS_KEPT = 4
+
+_PIPE_BYTES = 2**20  # One read of this size empties any pipe.
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Request(TypedDict):
+    id: str
+    executable: str
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    nofile: int | None
+
+
+def process_dir(process_id: str) -> str:
+    return f"process-{process_id}"
+
+
+class _Job:
+    """A running process."""
+
+    def __init__(self, directory: Path, child: subprocess.Popen[bytes]) -> None:
+        self.directory = directory
+        self.child = child
+        self.pipes = {n: pipe for n, pipe in ((1, child.stdout), (2, child.stderr)) if pipe}
+        self.watchers: set[socket.socket] = set()
+        self._segment = self._offset = 0
+
+    @property
+    def running(self) -> bool:
+        return self.child.returncode is None
+
+    def relay(self, stream: int) -> bool:
+        """False at end of file. What children write after the end is read and dropped."""
+        try:
+            data = os.read(self.pipes[stream].fileno(), _PIPE_BYTES)
+        except BlockingIOError:
+            return True
+        if data and self.running:
+            with suppress(OSError):  # A full disk costs output, not the workload.
+                self._append(FRAME.pack(stream, len(data)) + data)
+            for watcher in self.watchers:
+                with suppress(OSError):  # It is gone, or has yet to read the earlier calls.
+                    watcher.send(b".")
+        return bool(data)
+
+    def signal(self, number: int) -> None:
+        if self.running:
+            with suppress(OSError):  # macOS refuses a group of zombies.
+                os.killpg(self.child.pid, number)
+
+    def end(self, wait_status: int) -> None:
+        for stream, pipe in self.pipes.items():
+            if not pipe.closed:
+                self.relay(stream)
+        self.child.returncode = code = os.waitstatus_to_exitcode(wait_status)
+        with suppress(OSError):
+            _publish(self.directory / STATUS_LINK, code if code >= 0 else 128 - code)
+        for watcher in self.watchers:
+            with suppress(OSError):
+                watcher.shutdown(socket.SHUT_WR)
+
+    def _append(self, frame: bytes) -> None:
+        with (self.directory / str(self._segment)).open("ab", buffering=0) as segment:
+            if segment.write(frame) < len(frame):
+                segment.truncate(self._offset)
+                return
+        self._offset += len(frame)
+        if self._offset >= SEGMENT_BYTES:
+            self._segment, self._offset = self._segment + 1, 0
+            (self.directory / str(self._segment - SEGMENTS_KEPT)).unlink(missing_ok=True)
+
+
+class _Supervisor:
+    def __init__(self) -> None:
+        self._jobs: dict[str, _Job] = {}
+        self._selector = selectors.DefaultSelector()
+
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(SOCKET)
+        listener.listen()
+        self._watch(listener, partial(self._accept, listener))
+
+        alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._watch(alarm, partial(self._reap, alarm))
+
+    def serve(self) -> None:
+        while True:
+            for key, _ in self._selector.select():
+                key.data()
+
+    def _watch(self, source: socket.socket | IO[bytes], on_read: Callable[[], None]) -> None:
+        os.set_blocking(source.fileno(), False)
+        self._selector.register(source, selectors.EVENT_READ, on_read)
+
+    def _drop(self, source: socket.socket | IO[bytes]) -> None:
+        self._selector.unregister(source)
+        source.close()
+
+    def _accept(self, listener: socket.socket) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            agent, _ = listener.accept()
+            self._watch(agent, partial(self._read_request, agent, bytearray()))
+
+    def _read_request(self, agent: socket.socket, line: bytearray) -> None:
+        data = _receive(agent)
+        line += data
+        if not data:
+            self._drop(agent)
+        elif line.endswith(b"\n"):
+            self._answer(agent, json.loads(line))
+
+    def _answer(self, agent: socket.socket, request: Request) -> None:
+        refusal = ""
+        try:
+            self._start_once(request)
+        except OSError as error:
+            refusal = error.strerror or str(error)
+        except (ValueError, subprocess.SubprocessError) as error:
+            refusal = str(error)
+        with suppress(OSError):
+            agent.send(f"{refusal}\n".encode())
+        if job := self._jobs.get(request["id"]):
+            job.watchers.add(agent)
+            on_read = partial(self._read_signals, agent, job)
+            self._selector.modify(agent, selectors.EVENT_READ, on_read)
+        else:
+            self._drop(agent)
+
+    def _read_signals(self, agent: socket.socket, job: _Job) -> None:
+        numbers = _receive(agent)
+        for number in numbers:
+            job.signal(number)
+        if not numbers:
+            job.watchers.remove(agent)
+            self._drop(agent)
+
+    def _start_once(self, request: Request) -> None:
+        directory = Path(process_dir(request["id"]))
+        if directory.exists():
+            return
+        directory.mkdir()
+        try:
+            job = self._jobs[request["id"]] = _Job(directory, _spawn(request))
+        except Exception:
+            directory.rmdir()
+            raise
+        for stream, pipe in job.pipes.items():
+            self._watch(pipe, partial(self._relay, job, stream))
+
+    def _relay(self, job: _Job, stream: int) -> None:
+        if not job.relay(stream):
+            self._drop(job.pipes[stream])
+
+    def _reap(self, alarm: socket.socket) -> None:
+        _receive(alarm)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                _record_cpu()
+                for process_id, job in list(self._jobs.items()):
+                    if job.child.pid == ended[0]:
+                        self._jobs.pop(process_id).end(ended[1])
+
+
+def _spawn(request: Request) -> subprocess.Popen[bytes]:
+    nofile = request["nofile"]
+    return subprocess.Popen(
+        request["argv"],
+        executable=request["executable"],
+        cwd=request["cwd"],
+        env=request["env"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        process_group=0,
+        preexec_fn=None if nofile is None else partial(_limit_open_files, nofile),
+    )
+
+
+def _limit_open_files(wanted: int) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = wanted if most == resource.RLIM_INFINITY else min(wanted, most)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+
+def _record_cpu() -> None:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with suppress(OSError):
+        _publish(CPU_LINK, round((used.ru_utime + used.ru_stime) * 1e9))
+
+
+def _publish(link: str | Path, number: int) -> None:
+    """A number kept as a symlink's target appears whole, and needs no free block on the disk."""
+    draft = Path(f"{link}.new")
+    draft.symlink_to(str(number))
+    draft.replace(link)
+
+
+def _receive(source: socket.socket) -> bytes:
+    try:
+        return source.recv(2**16)
+    except ConnectionError:
+        return b""
+
+
+def _reset_signals() -> None:
+    """Workloads would inherit what the agent blocks or ignores. `Popen` resets the last two."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _adopt_orphans() -> None:
+    """Keeps even a daemon below the supervisor, where `destroy` finds it."""
+    if sys.platform == "linux":
+        with suppress(ImportError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def main() -> None:
+    if os.fork():  # Leaves the agent no child to reap.
+        os._exit(0)
+    os.setsid()
+    _reset_signals()
+    _adopt_orphans()
+    with Path(PID_FILE).open("w") as pid_file:
+        print(os.getpid(), file=pid_file, flush=True)
+        fcntl.flock(pid_file, fcntl.LOCK_EX)
+        supervisor = _Supervisor()
+        print("ready", flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The agent reads to end of file.
+        supervisor.serve()
+
+
+if __name__ == "__main__":
+    main()
