@@ -1,0 +1,109 @@
+"""The Docker engine that tests run on. Nothing here goes through the code under test's client."""
+
+import asyncio
+import fcntl
+import functools
+import io
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from rep.model.rootfs import BUILTIN_STACK
+from tests.support.logs import CapturedLog
+
+# No registry answers there, so the host's busybox is the toolbox and no test leaves the machine.
+ABSENT_TOOLBOX = "127.0.0.1:1/busybox:musl"
+
+USERS = {
+    "etc/passwd": b"root:x:0:0::/root:/bin/sh\nvcap:x:2000:2000::/home/vcap:/bin/sh\n",
+    "etc/group": b"root:x:0:\nstaff:x:50:\nvcap:x:2000:\n",
+}
+
+
+@functools.cache
+def engine_problem():
+    from rep.backends import docker as backend
+
+    # In a thread, because the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, backend.engine_problem()).result()
+
+
+def make_docker_backend(owner, work_dir, **overrides):
+    from rep.backends.docker import DockerBackend
+
+    defaults = {
+        "stacks": {"cflinuxfs4": BUILTIN_STACK},
+        "toolbox_image": ABSENT_TOOLBOX,
+        "logger": CapturedLog().logger,
+    }
+    return DockerBackend(owner=owner, work_dir=work_dir, **defaults | overrides)
+
+
+def docker(*args, stdin=None):
+    """Runs the `docker` command and gives its output."""
+    done = subprocess.run(["docker", *args], input=stdin, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode().strip()
+
+
+def leftovers(cell_id):
+    label = f"label=rep.cell-id={cell_id}"
+    containers = docker("ps", "--all", "--filter", label, "--format", "{{.Names}}")
+    return containers.split() + docker("volume", "ls", "--quiet", "--filter", label).split()
+
+
+def ensure_image(tag, *, changes=(), rootfs=None):
+    """Makes a small busybox image with a vcap user, unless the tag is taken.
+
+    `changes` are Dockerfile lines such as `ENV A=b`; `rootfs` is a tar to use instead.
+    """
+    with _one_at_a_time():
+        if subprocess.run(["docker", "image", "inspect", tag], capture_output=True).returncode:
+            options = [f"--change={change}" for change in changes]
+            docker("import", *options, "-", tag, stdin=rootfs or busybox_rootfs())
+    return tag
+
+
+def host_busybox():
+    path = shutil.which("busybox")
+    assert path, "the Docker tests need a static busybox: install busybox-static"
+    return Path(path)
+
+
+def busybox_rootfs(*, files=USERS, applets=None):
+    """A tar in which, as in the public image, applets are hard links to one program."""
+    if applets is None:
+        applets = subprocess.check_output([host_busybox(), "--list"], text=True).split()
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+
+        def add(name, content=b"", **fields):
+            entry = tarfile.TarInfo(name)
+            for field, value in {"mode": 0o755, "size": len(content), **fields}.items():
+                setattr(entry, field, value)
+            tar.addfile(entry, io.BytesIO(content))
+
+        for directory in ("bin", "etc", "home", "root"):
+            add(directory, type=tarfile.DIRTYPE)
+        add("tmp", type=tarfile.DIRTYPE, mode=0o1777)
+        add("home/vcap", type=tarfile.DIRTYPE, uid=2000, gid=2000)
+        names = [f"bin/{applet}" for applet in applets]
+        for name in names[:1]:
+            add(name, host_busybox().read_bytes())
+        for name in names[1:]:
+            add(name, type=tarfile.LNKTYPE, linkname=names[0])
+        for name, content in files.items():
+            add(name, content)
+    return buffer.getvalue()
+
+
+@contextmanager
+def _one_at_a_time():
+    with Path(tempfile.gettempdir(), "rep-test-images.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
