@@ -1,0 +1,75 @@
+"""An archive's entry, whatever the format, and the limits on an archive."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from io import BufferedIOBase
+
+from rep.executor.transfers.disk import CHUNK_BYTES
+from rep.executor.transfers.protocol import TransferError
+
+MAX_ENTRIES = 1_000_000
+MAX_UNPACKED_BYTES = 64 * 1024**3
+MAX_HEADER_BYTES = 1024**2
+"""For all the pax and long-name headers of one entry."""
+MAX_PADDING_BYTES = 64 * 1024**2
+"""After a tar's end marker."""
+MAX_PATH_BYTES = 4095
+MAX_NAME_BYTES = 255
+MAX_DEPTH = 256
+MAX_LINK_CHAIN = 40
+MAX_INDEX_BYTES = 128 * 1024**2
+"""For all the names and link targets together, which vetting has to remember."""
+
+
+class Kind(Enum):
+    FILE = auto()
+    DIRECTORY = auto()
+    SYMLINK = auto()
+    HARD_LINK = auto()
+    SPECIAL = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    name: str
+    kind: Kind
+    mode: int
+    mtime: int
+    link: str = ""
+    size: int = 0
+    content: Iterable[bytes] = ()
+    """Exactly `size` bytes, or an error. It can be read once, before the next entry."""
+
+
+def corrupt(detail: str) -> TransferError:
+    return TransferError(f"corrupt archive: {detail}")
+
+
+def too_large(detail: str) -> TransferError:
+    return TransferError(f"archive too large: {detail}")
+
+
+def refused(name: str, reason: str) -> TransferError:
+    return TransferError(f"archive entry {name[:300]!r} {reason}")
+
+
+def decode(raw: bytes) -> str:
+    """A name is bytes. Those that are not UTF-8 survive the round trip through `encode`."""
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def read_exactly(stream: BufferedIOBase, size: int) -> bytes:
+    data = stream.read(size)
+    if len(data) < size:
+        raise corrupt("it ends early")
+    return data
+
+
+def read_chunks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
+    for offset in range(0, size, CHUNK_BYTES):
+        yield read_exactly(stream, min(CHUNK_BYTES, size - offset))

@@ -1,0 +1,201 @@
+"""The rules that keep an archive inside its target. No I/O: they run on a model of its tree."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from rep.executor.transfers.archive.entry import (
+    MAX_DEPTH,
+    MAX_ENTRIES,
+    MAX_INDEX_BYTES,
+    MAX_LINK_CHAIN,
+    MAX_NAME_BYTES,
+    MAX_PATH_BYTES,
+    MAX_UNPACKED_BYTES,
+    Entry,
+    Kind,
+    encode,
+    refused,
+    too_large,
+)
+
+_LATEST_MTIME = 2**32 - 1
+
+
+def vet(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """The entries worth keeping, normalised. Symlinks are known to be safe only at the end."""
+    tree = _Tree()
+    unpacked_bytes = 0
+    for count, entry in enumerate(entries, 1):
+        unpacked_bytes += entry.size
+        if count > MAX_ENTRIES:
+            raise too_large(f"more than {MAX_ENTRIES} entries")
+        if unpacked_bytes > MAX_UNPACKED_BYTES:
+            raise too_large(f"more than {MAX_UNPACKED_BYTES} bytes unpacked")
+        if entry.kind is not Kind.SPECIAL and (kept := tree.add(_normalise(entry))):
+            yield kept
+    tree.check_symlinks()
+
+
+def _normalise(entry: Entry) -> Entry:
+    name = posixpath.normpath(entry.name) if entry.name.strip("/") else "."
+    link = entry.link if entry.kind in (Kind.SYMLINK, Kind.HARD_LINK) else ""
+    if _leaves(name):
+        raise refused(entry.name, "is outside the target")
+    if "\0" in name + link:
+        raise refused(entry.name, "has a NUL in its name or link")
+    if max(len(encode(name)), len(encode(link))) > MAX_PATH_BYTES or any(
+        len(part) > MAX_NAME_BYTES for part in encode(name).split(b"/")
+    ):
+        raise refused(entry.name, "has a name or link that is too long")
+    if name.count("/") >= MAX_DEPTH:
+        raise refused(entry.name, f"is more than {MAX_DEPTH} directories deep")
+    if entry.kind is Kind.SYMLINK and not link:
+        raise refused(entry.name, "is a symlink to nothing")
+    if entry.kind is Kind.HARD_LINK and _leaves(link := posixpath.normpath(link)):
+        raise refused(entry.name, "is a hard link to outside the target")
+    # An ordinary user can fill only a directory that they may write to.
+    mode = entry.mode & 0o777 | (0o700 if entry.kind is Kind.DIRECTORY else 0)
+    mtime = min(max(entry.mtime, 0), _LATEST_MTIME)
+    return replace(entry, name=name, link=link, mode=mode, mtime=mtime)
+
+
+def _leaves(normalised: str) -> bool:
+    return normalised.partition("/")[0] in ("", "..")
+
+
+@dataclass(slots=True, eq=False)
+class _Directory:
+    parent: "_Directory | None"
+    children: "dict[str, _Directory | _Symlink | _File]" = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class _Symlink:
+    name: str
+    parent: _Directory
+    target: str
+
+
+@dataclass(slots=True, eq=False)
+class _File:
+    """Hard links share one."""
+
+
+_Place = tuple[_Directory, int]
+"""A directory of the archive, and how many levels below it, through names that are not one."""
+
+
+class _Tree:
+    def __init__(self) -> None:
+        self._root = _Directory(None)
+        self._symlinks: list[_Symlink] = []
+        self._resolved: dict[_Symlink, _Place | None] = {}
+        self._nodes = 0
+        self._index_bytes = 0
+
+    def add(self, entry: Entry) -> Entry | None:
+        """The entry to write, if there is anything to write."""
+        if entry.name == ".":
+            if entry.kind is not Kind.DIRECTORY:
+                raise refused(entry.name, "would replace the target")
+            return None  # The target's own mode is not the archive's business.
+        *parents, base = entry.name.split("/")
+        parent = self._make_parents(entry.name, parents)
+        file = _File()
+        if entry.kind is Kind.HARD_LINK:
+            match self._find(entry.link):
+                case _File() as original:
+                    file = original
+                case _Symlink(target=target):  # From here, its target may lead elsewhere.
+                    entry = replace(entry, kind=Kind.SYMLINK, link=target)
+                case _:
+                    raise refused(entry.name, "is a hard link to no earlier file")
+
+        match entry.kind, parent.children.get(base):
+            case Kind.DIRECTORY, None:
+                self._insert(parent, base, _Directory(parent))
+            case Kind.SYMLINK, None:
+                self._symlinks.append(_Symlink(entry.name, parent, entry.link))
+                self._index_bytes += len(entry.name) + len(entry.link)
+                self._insert(parent, base, self._symlinks[-1])
+            case _, None:
+                self._insert(parent, base, file)
+            case Kind.DIRECTORY, _Directory():
+                pass
+            case Kind.FILE, _File():
+                parent.children[base] = file  # Appended again: the later one wins.
+            case Kind.HARD_LINK, existing if existing is file:
+                return None
+            case Kind.SYMLINK, _Symlink(target=target) if target == entry.link:
+                return None
+            case _, _Symlink():
+                raise refused(entry.name, "would be written through a symlink")
+            case _:
+                raise refused(entry.name, "conflicts with an earlier entry")
+        return entry
+
+    def check_symlinks(self) -> None:
+        """Needs the whole tree, since a later link can change where an earlier one leads."""
+        for link in self._symlinks:
+            self._resolve(link, 1)
+
+    def _make_parents(self, name: str, parts: list[str]) -> _Directory:
+        directory = self._root
+        for part in parts:
+            if part not in directory.children:
+                self._insert(directory, part, _Directory(directory))
+            match directory.children[part]:
+                case _Directory() as child:
+                    directory = child
+                case _Symlink():
+                    raise refused(name, "would be written through a symlink")
+                case _File():
+                    raise refused(name, "conflicts with an earlier entry")
+        return directory
+
+    def _insert(self, parent: _Directory, name: str, node: _Directory | _Symlink | _File) -> None:
+        parent.children[name] = node
+        self._nodes += 1  # Unlike the count of entries, this sees the directories they imply.
+        self._index_bytes += len(name)
+        if self._nodes > MAX_ENTRIES:
+            raise too_large(f"more than {MAX_ENTRIES} entries")
+        if self._index_bytes > MAX_INDEX_BYTES:
+            raise too_large(f"more than {MAX_INDEX_BYTES} bytes of names")
+
+    def _find(self, name: str) -> _Directory | _Symlink | _File | None:
+        node: _Directory | _Symlink | _File | None = self._root
+        for part in name.split("/"):
+            node = node.children.get(part) if isinstance(node, _Directory) else None
+        return node
+
+    def _resolve(self, link: _Symlink, chain: int) -> _Place | None:
+        """Where a link leads. None for a loop, or an absolute path, which is the container's."""
+        if link not in self._resolved:
+            if chain > MAX_LINK_CHAIN:
+                raise refused(link.name, f"is in a chain of more than {MAX_LINK_CHAIN} symlinks")
+            self._resolved[link] = None
+            if not link.target.startswith("/"):
+                self._resolved[link] = self._walk(link, chain)
+        return self._resolved[link]
+
+    def _walk(self, link: _Symlink, chain: int) -> _Place | None:
+        directory, below = link.parent, 0
+        for part in link.target.split("/"):
+            if part in ("", "."):
+                continue
+            if below:
+                below += -1 if part == ".." else 1
+                continue
+            match directory.parent if part == ".." else directory.children.get(part):
+                case _Directory() as found:
+                    directory = found
+                case _Symlink() as found:
+                    if (place := self._resolve(found, chain + 1)) is None:
+                        return None
+                    directory, below = place
+                case None if part == "..":
+                    raise refused(link.name, "is a symlink to outside the target")
+                case _:
+                    below = 1
+        return directory, below

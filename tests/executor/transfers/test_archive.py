@@ -1,0 +1,343 @@
+import gzip
+import io
+import os
+import shutil
+import stat
+import subprocess
+import tarfile
+import tempfile
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rep.executor.transfers.archive import vet
+from rep.executor.transfers.archive.convert import to_directory, to_tar
+from rep.executor.transfers.protocol import TransferError
+from tests.support.blobstore import make_tar, make_tgz, make_zip
+
+LONG = "é" * 60 + "/" + "n" * 90
+NOBODY = 65534
+
+
+def member(name, kind=tarfile.REGTYPE, data=b"", **fields):
+    info = tarfile.TarInfo(name)
+    info.type, info.size = kind, len(data)
+    for field, value in fields.items():
+        setattr(info, field, value)
+    return info, data
+
+
+def file(name, data=b"x", **fields):
+    return member(name, data=data, **fields)
+
+
+def directory(name, **fields):
+    return member(name, tarfile.DIRTYPE, **fields)
+
+
+def symlink(name, target):
+    return member(name, tarfile.SYMTYPE, linkname=target)
+
+
+def hard_link(name, target):
+    return member(name, tarfile.LNKTYPE, linkname=target)
+
+
+def tar_of(*members, **options):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", **options) as tar:
+        for info, data in members:
+            tar.addfile(info, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def zip_of(*members, system=3, method=zipfile.ZIP_STORED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, mode, data in members:
+            info = zipfile.ZipInfo(name, (2020, 2, 3, 4, 5, 6))
+            info.create_system, info.external_attr = system, mode << 16 | 0x20
+            archive.writestr(info, data, method)
+    return buffer.getvalue()
+
+
+def flipped(data, at):
+    changed = bytearray(data)
+    changed[at] ^= 0xFF
+    return bytes(changed)
+
+
+def convert(data, folder, to=to_tar):
+    (folder / "in").write_bytes(data)
+    to(folder / "in", folder / to.__name__, lambda: None)
+    return folder / to.__name__
+
+
+def listing(path):
+    """By name: a file's mode and content, a directory's mode, or a link's target."""
+    with tarfile.open(path) as tar:
+        return {
+            info.name: info.linkname
+            or ((info.mode, tar.extractfile(info).read()) if info.isreg() else info.mode)
+            for info in tar
+        }
+
+
+@pytest.mark.parametrize("make", [make_tar, make_tgz, make_zip])
+@pytest.mark.parametrize(
+    "files", [{}, {"PK\3\4": b"", LONG: b"long", "zeros": bytes(2**20 + 1)}], ids=["empty", "full"]
+)
+def test_formats_are_known_by_content(make, files, tmp_path):
+    expected = {name: (0o755, data) for name, data in files.items()}
+    assert listing(convert(make(files), tmp_path)) == expected
+
+
+@pytest.mark.parametrize("dialect", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_every_tar_dialect_keeps_names_and_times(dialect, tmp_path):
+    target = "t" * (100 if dialect == tarfile.USTAR_FORMAT else 200)
+    members = file(LONG, mtime=1234.5), file("latin\udce9"), symlink("link", target)
+    tar = convert(tar_of(*members, format=dialect, pax_headers={"comment": "git"}), tmp_path)
+    assert listing(tar) == {LONG: (0o644, b"x"), "latin\udce9": (0o644, b"x"), "link": target}
+    with tarfile.open(tar) as opened:
+        assert opened.getmember(LONG).mtime == 1234
+
+
+def test_entries_are_made_harmless(tmp_path):
+    tar = convert(
+        tar_of(
+            directory("./", mode=0o700),
+            directory("./locked/", mode=0o2555),
+            file("./a//b/../su", mode=0o6755, uid=7, gid=8, uname="root"),
+            member("null", tarfile.CHRTYPE),
+            member("pipe", tarfile.FIFOTYPE),
+        ),
+        tmp_path,
+    )
+    assert listing(tar) == {"locked": 0o755, "a/su": (0o755, b"x")}
+    with tarfile.open(tar) as opened:
+        assert {(info.uid, info.gid, info.uname) for info in opened} == {(0, 0, "")}
+
+
+def test_a_zip_keeps_modes_symlinks_and_times(tmp_path):
+    data = zip_of(
+        ("bin/", stat.S_IFDIR | 0o750, b""),
+        ("bin/run", stat.S_IFREG | 0o711, b"#!"),
+        ("run", stat.S_IFLNK | 0o777, b"bin/run"),
+    )
+    tar = convert(data, tmp_path)
+    assert listing(tar) == {"bin": 0o750, "bin/run": (0o711, b"#!"), "run": "bin/run"}
+    with tarfile.open(tar) as opened:
+        assert opened.getmember("bin/run").mtime == 1580702706
+
+
+def test_a_zip_from_windows_gets_slashes_modes_and_its_code_page(tmp_path):
+    data = zip_of(("app\\", 0, b""), ("app\\cafX", 0, b"1"), system=0).replace(b"cafX", b"caf\x82")
+    assert listing(convert(data, tmp_path)) == {"app": 0o755, "app/café": (0o755, b"1")}
+
+
+def test_zip64(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    data = make_zip({"a": b"a" * 50, "b": b"b" * 60})
+    assert b"PK\6\6" in data
+    assert listing(convert(data, tmp_path)) == {"a": (0o755, b"a" * 50), "b": (0o755, b"b" * 60)}
+
+
+DROPLET = tar_of(
+    directory("app", mode=0o555),
+    file(f"app/{LONG}", b"deep", mode=0o400),
+    file("app/run", b"old"),
+    file("app/run", b"new", mode=0o700),
+    hard_link("app/run", "app/run"),
+    hard_link("same", "./app/run"),
+    symlink("deps/0/run", "../../app/run"),
+    symlink("deps/0/run", "../../app/run"),
+    symlink("python3", "/usr/bin/python3"),
+    symlink("python", "python3"),
+    symlink("loop", "loop"),
+)
+
+
+def assert_is_the_droplet(root):
+    assert (root / "app" / LONG).read_bytes() == b"deep"
+    assert (root / "deps/0/run").read_bytes() == b"new"
+    assert (root / "same").samefile(root / "app/run")
+    assert (root / "python3").readlink() == Path("/usr/bin/python3")
+
+
+def test_an_ordinary_user_can_unpack_the_tar(tmp_path):
+    """With busybox, as in a container, or else with this machine's tar."""
+    command = ["busybox", "tar"] if shutil.which("busybox") else ["tar"]
+    user = {"user": NOBODY, "group": NOBODY} if os.getuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as root, convert(DROPLET, tmp_path).open("rb") as tar:
+        Path(root).chmod(0o777)
+        subprocess.run([*command, "-xf", "-"], stdin=tar, cwd=root, check=True, **user)
+        assert_is_the_droplet(Path(root))
+
+
+def test_a_directory_is_readable_by_all_whatever_the_umask(tmp_path):
+    umask = os.umask(0o077)
+    try:
+        root = convert(DROPLET, tmp_path, to_directory)
+    finally:
+        os.umask(umask)
+    assert_is_the_droplet(root)
+    names = [".", "app", "deps/0", "app/run", f"app/{LONG}"]
+    assert [stat.S_IMODE((root / name).stat().st_mode) for name in names] == [0o755] * 4 + [0o644]
+
+
+REFUSED = [
+    ("'../x' is outside", [file("../x")]),
+    ("'a/../../x' is outside", [file("a/../../x")]),
+    ("'/x' is outside", [file("/x")]),
+    ("'.' would replace the target", [symlink(".", "elsewhere")]),
+    ("'h' is a hard link to outside", [hard_link("h", "../x")]),
+    ("'h' is a hard link to outside", [hard_link("h", "/x")]),
+    ("'h' is a hard link to no earlier file", [symlink("s", "/x"), hard_link("h", "s/y")]),
+    ("'a/s' is a symlink to outside", [symlink("a/s", "../..")]),
+    ("'s' is a symlink to outside", [symlink("s", "missing/../../x")]),
+    ("'s' is a symlink to outside", [symlink("a/up", ".."), symlink("s", "a/up/..")]),
+    ("'s' is a symlink to outside", [symlink("s", "later/.."), symlink("later", ".")]),
+    ("'h' is a symlink to outside", [symlink("a/up", ".."), hard_link("h", "a/up")]),
+    ("'s/x' would be written through", [symlink("s", "/x"), file("s/x")]),
+    ("'s/x' would be written through", [directory("d"), symlink("s", "d"), file("s/x")]),
+    ("'s' would be written through", [symlink("s", "/x"), file("s")]),
+    ("'s' would be written through", [symlink("s", "/x"), directory("s")]),
+    ("'d' conflicts", [file("d/x"), symlink("d", "/x")]),
+    ("'f/x' conflicts", [file("f"), file("f/x")]),
+    ("'s' is a symlink to nothing", [symlink("s", "")]),
+    ("chain of more than 40", [symlink(f"{n}", f"{n + 1}") for n in range(50)]),
+    ("too long", [file("n" * 256)]),
+    ("directories deep", [file("d/" * 300 + "x")]),
+    ("has a NUL", [file("é\0")]),
+    ("'holes' is sparse", [member("holes", tarfile.GNUTYPE_SPARSE)]),
+    ("bytes of headers", [file("x", pax_headers={"comment": "c" * 2**20})]),
+]
+
+
+@pytest.mark.parametrize("to", [to_tar, to_directory])
+@pytest.mark.parametrize(("error", "members"), REFUSED, ids=[error for error, _ in REFUSED])
+def test_refusals_name_the_entry(error, members, to, tmp_path):
+    with pytest.raises(TransferError, match=error):
+        convert(tar_of(*members), tmp_path, to)
+    assert {path.name for path in tmp_path.iterdir()} == {"in", to.__name__}
+
+
+TWO = {"a": b"a" * 600, "b": b"b" * 600}
+TAR, TGZ = tar_of(file("a", TWO["a"]), file("b", TWO["b"])), make_tgz(TWO)
+ZIP = zip_of(("a", 0o644, b"content"))
+BROKEN = {
+    "no bytes": (b"", "unknown archive format"),
+    "text": (b"<html>" * 200, "unknown archive format"),
+    "gzipped text": (gzip.compress(b"<html>" * 200), "unknown archive format"),
+    "tar cut in a file": (TAR[:700], "ends early"),
+    "tar cut between entries": (TAR[:1536], "ends early"),
+    "tar cut before its end marker": (TAR[:3072], "ends early"),
+    "tar with a bad header": (flipped(TAR, 1540), "bad tar header"),
+    "tar with a blanked header": (TAR[:1536] + bytes(512) + TAR[2048:], "blank header"),
+    "gzip cut in its trailer": (TGZ[:-3], "ends early"),
+    "gzip with a bad CRC": (flipped(TGZ, -6), "CRC"),
+    "zip cut": (ZIP[:-1], "ends early"),
+    "zip with a bad CRC": (ZIP.replace(b"content", b"CONTENT"), "'a' is corrupt"),
+    "zip with a bad count": (flipped(ZIP, -12), "incomplete"),
+    "zip with bzip2": (zip_of(("a", 0o644, b""), method=zipfile.ZIP_BZIP2), "method 12"),
+    "zip with a password": (flipped(ZIP, ZIP.index(b"PK\1\2") + 8), "'a' is encrypted"),
+    "zip that climbs": (zip_of(("..\\x", 0, b""), system=0), "outside the target"),
+    "zip link that climbs": (zip_of(("s", stat.S_IFLNK, b"..")), "symlink to outside"),
+}
+
+
+@pytest.mark.parametrize(("data", "error"), BROKEN.values(), ids=BROKEN)
+def test_broken_archives_are_errors(data, error, tmp_path):
+    with pytest.raises(TransferError, match=error):
+        convert(data, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("limit", "needed", "members"),
+    [
+        ("MAX_ENTRIES", 3, [file("a")] * 3),
+        ("MAX_ENTRIES", 3, [file("a/b/c")]),
+        ("MAX_UNPACKED_BYTES", 4, [file("a", b"12"), file("b", b"34")]),
+        ("MAX_INDEX_BYTES", 4, [file("ab"), file("cd")]),
+    ],
+)
+def test_limits(limit, needed, members, tmp_path, monkeypatch):
+    monkeypatch.setattr(vet, limit, needed)
+    convert(tar_of(*members), tmp_path)
+    monkeypatch.setattr(vet, limit, needed - 1)
+    with pytest.raises(TransferError, match=f"too large: more than {needed - 1} "):
+        convert(tar_of(*members), tmp_path)
+
+
+def test_a_huge_entry_is_refused_on_its_header(tmp_path):
+    header, _ = member("huge", size=2**40)
+    with pytest.raises(TransferError, match="bytes unpacked"):
+        convert(header.tobuf(), tmp_path)
+
+
+@pytest.mark.parametrize("make", [make_tgz, make_zip])
+def test_memory_does_not_grow_with_content(make, tmp_path):
+    data = make({"zeros": bytes(24 * 2**20)})
+    tracemalloc.start()
+    try:
+        convert(data, tmp_path)
+        assert tracemalloc.get_traced_memory()[1] < 6 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@st.composite
+def mutations(draw):
+    linked = zip_of(("d/a", 0o644, b"a" * 99), ("s", stat.S_IFLNK, b"d/a"), method=8)
+    data = bytearray(draw(st.sampled_from([DROPLET.rstrip(b"\0") + bytes(2048), TGZ, linked])))
+    for _ in range(draw(st.integers(1, 4))):
+        at = draw(st.integers(0, len(data) - 1))
+        patch = draw(st.binary(min_size=1, max_size=8) | st.sampled_from([b"../", b"/", b"-"]))
+        data[at : at + len(patch)] = patch
+        start = at - at % 512
+        if data[start + 257 : start + 262] == b"ustar":  # Or the checksum would catch them all.
+            data[start + 148 : start + 156] = b" " * 8
+            data[start + 148 : start + 155] = b"%06o\0" % sum(data[start : start + 512])
+    return bytes(data[: draw(st.none() | st.integers(0, len(data)))])
+
+
+def paths(*parts):
+    return st.lists(st.sampled_from(parts), min_size=1, max_size=3).map("/".join)
+
+
+NAMES, TARGETS = paths("a", "b", "c"), paths("a", "b", "..", ".")
+TANGLES = st.lists(
+    st.builds(symlink, NAMES, TARGETS)
+    | st.builds(hard_link, NAMES, NAMES)
+    | st.builds(file, NAMES | TARGETS),
+    max_size=4,
+).map(lambda members: tar_of(*members))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=400)
+@given(st.binary() | mutations() | TANGLES)
+def test_any_bytes_give_a_vetted_tar_or_a_clean_error(data):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        try:
+            tar = convert(data, folder)
+        except TransferError:
+            return
+        with tarfile.open(tar) as opened:
+            members = opened.getmembers()
+        root = convert(tar.read_bytes(), folder, to_directory)
+        absolute = any(info.linkname.startswith("/") for info in members)
+        for info in members:
+            assert info.mode <= 0o777
+            assert (root / info.name).parent.resolve() == (root / info.name).parent
+            assert not {"", ".", ".."} & set(info.name.split("/"))
+            assert absolute or leads_inside(root / info.name, root)
+
+
+def leads_inside(path, root):
+    """By the kernel's account. A loop leads nowhere."""
+    return not path.exists() or path.resolve().is_relative_to(root)
