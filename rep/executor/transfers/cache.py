@@ -1,0 +1,147 @@
+"""The download cache: who uses which entry, and which goes next. An entry never changes."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from rep.executor.transfers import disk
+from rep.executor.transfers.cache_files import EntryFiles, Label, Record, load
+from rep.executor.transfers.protocol import TransferError
+
+Build = Callable[[Path, disk.Checkpoint], None]
+"""Makes a file or a tree at the path. Blocks."""
+
+
+@dataclass(slots=True, eq=False)
+class CacheEntry:
+    files: EntryFiles
+    record: Record
+    users: int = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self.record.extent.size_bytes
+
+
+class Cache:
+    """`find` and `add` are for the holder of the key's `lock`."""
+
+    def __init__(self, root: Path, *, max_size_bytes: int) -> None:
+        self._root = root
+        self._max_size_bytes = max_size_bytes
+        self._current: dict[str, CacheEntry] = {}  # By key, least recently used first.
+        self._retired: set[CacheEntry] = set()  # Each goes when its last user lets go.
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._root_fd: int | None = None
+
+    async def open(self) -> None:
+        await disk.run(self._take_root)
+        for files, record in await disk.run_stoppable(partial(load, self._root)):
+            self._insert(CacheEntry(files, record))
+        await self._sweep()
+
+    def close(self) -> None:
+        if self._root_fd is not None:
+            os.close(self._root_fd)
+            self._root_fd = None
+
+    def lock(self, key: str) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
+
+    @asynccontextmanager
+    async def find(self, key: str) -> AsyncIterator[CacheEntry | None]:
+        """The key's entry, in use, if it has one and nobody has deleted its files."""
+        if entry := self._current.get(key):
+            async with self.use(entry):
+                if await disk.run_stoppable(entry.files.read):
+                    yield entry
+                    return
+                await self.retire(entry)
+        yield None
+
+    @asynccontextmanager
+    async def add(self, label: Label, build: Build) -> AsyncIterator[CacheEntry]:
+        """A new entry, in use. It replaces the key's last one only once it is whole."""
+        files = EntryFiles.new(self._root)
+
+        def make(checkpoint: disk.Checkpoint) -> Record:
+            files.directory.mkdir(parents=True)
+            build(files.content, checkpoint)
+            return files.commit(label, checkpoint)
+
+        try:
+            entry = CacheEntry(files, await disk.run_stoppable(make))
+        except BaseException:
+            await disk.run(files.remove)
+            raise
+        replaced = self._insert(entry)
+        async with self.use(entry):
+            if replaced:
+                await self.retire(replaced)
+            await self._sweep()
+            yield entry
+
+    @asynccontextmanager
+    async def use(self, entry: CacheEntry) -> AsyncIterator[CacheEntry]:
+        entry.users += 1
+        try:
+            yield entry
+        finally:
+            entry.users -= 1
+            await self._sweep()
+
+    async def touch(self, entry: CacheEntry) -> None:
+        """Makes a current entry the most recently used."""
+        key = entry.record.label.key
+        self._current[key] = self._current.pop(key)
+        await disk.run(entry.files.touch)
+
+    async def retire(self, entry: CacheEntry) -> None:
+        """Offers an entry to nobody else."""
+        if self._current.get(entry.record.label.key) is entry:
+            self._retired.add(self._current.pop(entry.record.label.key))
+        await disk.run(entry.files.disown)
+
+    def _take_root(self) -> None:
+        # A second cell would evict entries that this one's containers have mounted.
+        self._root.mkdir(parents=True, exist_ok=True)
+        self._root_fd = os.open(self._root, os.O_RDONLY)
+        try:
+            fcntl.flock(self._root_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TransferError(f"cache_path {self._root} is in use by another cell") from None
+
+    def _insert(self, entry: CacheEntry) -> CacheEntry | None:
+        """Gives the entry that this one replaces."""
+        if replaced := self._current.pop(entry.record.label.key, None):
+            self._retired.add(replaced)
+        if entry.size_bytes > self._max_size_bytes:
+            self._retired.add(entry)
+        else:
+            self._current[entry.record.label.key] = entry
+        return replaced
+
+    async def _sweep(self) -> None:
+        """Removes what nobody uses, if it is retired or the cache is too large."""
+        doomed = [entry for entry in self._retired if not entry.users]
+        self._retired.difference_update(doomed)
+        # No eviction could make room for an entry larger than the cache, so it causes none.
+        sizes = (entry.size_bytes for entry in (*self._current.values(), *self._retired))
+        excess = sum(size for size in sizes if size <= self._max_size_bytes) - self._max_size_bytes
+        for key, entry in list(self._current.items()):
+            if excess > 0 and not entry.users:
+                doomed.append(self._current.pop(key))
+                excess -= entry.size_bytes
+        if doomed:
+            await disk.run(partial(_remove, doomed))
+
+
+def _remove(entries: list[CacheEntry]) -> None:
+    for entry in entries:
+        entry.files.remove()

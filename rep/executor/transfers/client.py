@@ -1,0 +1,116 @@
+"""One attempt at an HTTP request: its redirects, proxy and time limits, and safe error texts."""
+
+import asyncio
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+
+from rep.base.errors import describe
+from rep.executor.transfers.endpoint import Endpoint
+from rep.executor.transfers.protocol import TransferError
+from rep.model.urls import without_credentials
+
+MAX_REDIRECTS = 10
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_REDIRECTS_TO_GET = (302, 303)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timing:
+    connect_s: float = 20
+    """For TCP and TLS together. Diego gives each 10 s."""
+    idle_s: float = 10
+    attempt_s: float = 600
+    download_pauses_s: tuple[float, ...] = (0.5, 1, 2)
+    jitter_s: float = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    headers: Mapping[str, str]
+    chunks: Callable[[], AsyncIterator[bytes]]
+
+
+class AttemptError(TransferError):
+    """Another attempt may succeed."""
+
+
+class Client:
+    """Follows redirects and picks proxies itself.
+
+    aiohttp honours proxy variables only together with `~/.netrc`, which would lend the operator's
+    credentials to any workload, and it sends loopback requests to the proxy too.
+    """
+
+    def __init__(self, *, ssl: ssl.SSLContext, timing: Timing) -> None:
+        self._timing = timing
+        self._proxies = urllib.request.getproxies_environment()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=ssl, force_close=True, limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Checksums are of the bytes as stored.
+            headers={"Accept-Encoding": "identity"},
+            auto_decompress=False,
+            max_field_size=64 * 1024,  # A redirect to a signed URL can be long.
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @asynccontextmanager
+    async def attempt(
+        self, verb: str, endpoint: Endpoint, headers: Mapping[str, str], body: Body | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A GET, or a POST of `body`. Errors, also in reading the response, start with `verb`."""
+        # The receiver of an upload may take its time to answer.
+        idle_s = None if body else self._timing.idle_s
+        try:
+            async with asyncio.timeout(self._timing.attempt_s):
+                for _ in range(MAX_REDIRECTS + 1):
+                    async with await self._send(endpoint, headers, body, idle_s) as response:
+                        if response.status not in _REDIRECTS or "Location" not in response.headers:
+                            yield response
+                            return
+                    endpoint = endpoint.redirected(response.headers["Location"])
+                    body = None if response.status in _REDIRECTS_TO_GET else body
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise AttemptError(f"{verb} failed: {_explain(error, endpoint)}") from error
+        raise AttemptError(f"{verb} failed: stopped after {MAX_REDIRECTS} redirects")
+
+    async def _send(
+        self,
+        endpoint: Endpoint,
+        headers: Mapping[str, str],
+        body: Body | None,
+        idle_s: float | None,
+    ) -> aiohttp.ClientResponse:
+        headers = {**headers, **(body.headers if body else {})}
+        if endpoint.authorization:
+            headers["Authorization"] = endpoint.authorization
+        return await self._session.request(
+            "POST" if body else "GET",
+            endpoint.url,
+            headers=headers,
+            data=body.chunks() if body else None,
+            allow_redirects=False,
+            proxy=endpoint.proxy(self._proxies),
+            timeout=aiohttp.ClientTimeout(connect=self._timing.connect_s, sock_read=idle_s),
+        )
+
+
+def _explain(error: Exception, endpoint: Endpoint) -> str:
+    if isinstance(error, TimeoutError):
+        return f"{endpoint.resource} timed out"
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return f"the response from {endpoint.resource} ended early"
+    if isinstance(error, aiohttp.InvalidURL):  # The endpoint's own has been checked.
+        return "the proxy's URL is invalid"
+    text = describe(error)
+    if query := endpoint.url.raw_query_string:
+        text = text.replace(f"?{query}", "?REDACTED")
+    return without_credentials(text)

@@ -1,0 +1,126 @@
+"""The real `Transfers`: HTTP, the cell's work directory and its download cache."""
+
+import hashlib
+import itertools
+import random
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from rep.executor.transfers import disk
+from rep.executor.transfers.archive.convert import to_directory, to_tar
+from rep.executor.transfers.cache import Cache
+from rep.executor.transfers.cache_files import Label
+from rep.executor.transfers.checksum import Checksum
+from rep.executor.transfers.client import Client, Timing
+from rep.executor.transfers.download import Downloader, Validators
+from rep.executor.transfers.endpoint import Endpoint
+from rep.executor.transfers.protocol import Fetched, Source
+from rep.executor.transfers.upload import Uploader
+from rep.lager.logger import Logger
+
+_Convert = Callable[[Path, Path, disk.Checkpoint], None]
+
+
+class HTTPTransfers:
+    def __init__(
+        self,
+        *,
+        cache_path: Path,
+        work_dir: Path,
+        max_cache_size_bytes: int,
+        ssl: ssl.SSLContext,
+        uploader_log: Logger,
+        rng: random.Random,
+        timing: Timing | None = None,
+    ) -> None:
+        self._cache = Cache(cache_path, max_size_bytes=max_cache_size_bytes)
+        self._work_dir = work_dir
+        self._ssl = ssl
+        self._uploader_log = uploader_log
+        self._rng = rng
+        self._timing = timing or Timing()
+        self._numbers = itertools.count(rng.randrange(10**8, 10**9))
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._cache.open()
+        except BaseException:
+            self._cache.close()
+            raise
+        self._client = Client(ssl=self._ssl, timing=self._timing)
+        self._downloader = Downloader(self._client, timing=self._timing, rng=self._rng)
+        self._uploader = Uploader(self._client, log=self._uploader_log)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._cache.close()
+        await self._client.close()
+
+    def fetch(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
+        return self._fetch(source, "tar", to_tar)
+
+    def fetch_directory(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
+        return self._fetch(source, "directory", to_directory)
+
+    @asynccontextmanager
+    async def spool(self) -> AsyncIterator[Path]:
+        async with self._scratch("compressed") as path:
+            await disk.run(partial(path.touch, 0o600))
+            yield path
+
+    async def upload(self, path: Path, url: str) -> None:
+        await self._uploader.upload(path, Endpoint.parse(url))
+
+    def _scratch(self, prefix: str) -> AbstractAsyncContextManager[Path]:
+        return disk.scratch(self._work_dir / f"{prefix}{next(self._numbers)}")
+
+    @asynccontextmanager
+    async def _fetch(self, source: Source, form: str, convert: _Convert) -> AsyncIterator[Fetched]:
+        # The tar and the directory of one cache key are separate entries.
+        key = _digest(f"{form}:{source.cache_key}") if source.cache_key else ""
+        async with AsyncExitStack() as held:
+            async with self._cache.lock(source.cache_key) if key else nullcontext():
+                fetched = await self._obtain(source, key, convert, held)
+            yield fetched
+
+    async def _obtain(
+        self, source: Source, key: str, convert: _Convert, held: AsyncExitStack
+    ) -> Fetched:
+        """What it gives lasts as long as `held`."""
+        endpoint, checksum = Endpoint.parse(source.url), Checksum.of(source)
+        resource = _digest(endpoint.resource)
+        async with self._cache.find(key) as cached, self._scratch("download") as body:
+            known = _usable_validators(cached.record.label, resource, checksum) if cached else {}
+            download = await self._downloader.download(endpoint, body, checksum, known)
+            if download is None:
+                assert cached
+                await held.enter_async_context(self._cache.use(cached))
+                await self._cache.touch(cached)
+                return Fetched(cached.files.content, 0)
+
+            if key and download.validators:
+                label = Label(
+                    key=key, resource=resource, checksum=checksum, validators=download.validators
+                )
+                added = self._cache.add(label, partial(convert, body))
+                path = (await held.enter_async_context(added)).files.content
+            else:
+                path = await held.enter_async_context(self._scratch("uncached"))
+                await disk.run_stoppable(partial(convert, body, path))
+                if cached:
+                    await self._cache.retire(cached)
+            return Fetched(path, download.size_bytes)
+
+
+def _usable_validators(cached: Label, resource: str, checksum: Checksum | None) -> Validators:
+    """Validators mean nothing at another URL, unless a checksum says that the file is the same."""
+    same_file = checksum == cached.checksum if checksum else resource == cached.resource
+    return cached.validators if same_file else {}
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

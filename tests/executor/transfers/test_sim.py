@@ -1,0 +1,17 @@
+import pytest
+
+from rep.executor.transfers.protocol import Source
+from rep.executor.transfers.sim import DURATION_S, SimTransfers
+
+
+@pytest.mark.looptime
+async def test_simulated_transfers_take_time_and_make_no_file(looptime):
+    transfers, source = SimTransfers(), Source(url="sim://app")
+    async with (
+        transfers.fetch(source) as archive,
+        transfers.fetch_directory(source) as directory,
+        transfers.spool() as spooled,
+    ):
+        await transfers.upload(spooled, "sim://droplet")
+        assert not any(path.exists() for path in (archive.path, directory.path, spooled))
+    assert float(looptime) == pytest.approx(3 * DURATION_S)
