@@ -178,6 +178,13 @@ def test_an_ordinary_user_can_unpack_the_tar(tmp_path):
         assert_is_the_droplet(Path(root))
 
 
+def test_tarfile_can_unpack_the_tar(tmp_path):
+    with tarfile.open(convert(DROPLET, tmp_path)) as tar:
+        tar.extraction_filter = lambda info, _: info  # As before Python had filters.
+        tar.extractall(tmp_path / "root")
+    assert_is_the_droplet(tmp_path / "root")
+
+
 def test_a_directory_is_readable_by_all_whatever_the_umask(tmp_path):
     umask = os.umask(0o077)
     try:
