@@ -15,6 +15,7 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 from rep.backends.process import backend as backend_module
+from rep.backends.process.directory import ContainerDir
 from rep.backends.process.output import GAP
 from rep.backends.process.supervisor import PID_FILE, SEGMENT_BYTES, SEGMENTS_KEPT
 from rep.backends.process.threads import in_thread
@@ -276,10 +277,11 @@ async def test_a_dead_container_is_listed_and_its_pid_is_never_signalled(backend
 def test_read_only_directories_are_removed(tmp_path):
     # Permissions do not bind root, so root runs this as nobody.
     code = """
-import os
+import os, sys
 from pathlib import Path
 from rep.backends.process.files import remove_tree
 
+os.chdir(sys.argv[1])
 if os.getuid() == 0:
     os.setuid(65534)
 os.makedirs("top/read-only/closed/deep")
@@ -288,8 +290,7 @@ os.chmod("top/read-only", 0o500)
 remove_tree(Path("top"))
 """
     tmp_path.chmod(0o777)
-    env = os.environ | {"PYTHONPATH": str(REPOSITORY)}
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
+    subprocess.run([sys.executable, "-c", code, tmp_path], cwd=REPOSITORY, check=True)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -322,6 +323,18 @@ async def test_nothing_blocks_the_event_loop(connect, owner, tmp_path):
         await container.read("/tmp/file", limit_bytes=1)
         await backend.usage()
         await backend.destroy("box")
+
+
+async def test_a_burst_of_creates_does_not_hold_up_a_process(backend, container, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(ContainerDir, "start_supervisor", lambda _: release.wait(30))
+    burst = asyncio.gather(*(backend.create(box(f"slow-{n}")) for n in range(40)))
+    try:
+        async with asyncio.timeout(20):
+            assert await stdout_of(container, script("echo prompt")) == b"prompt\n"
+    finally:
+        release.set()
+        await burst
 
 
 async def test_a_cancelled_call_outlasts_its_thread():

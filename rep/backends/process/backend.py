@@ -1,5 +1,6 @@
 """The containers of one owner: a directory each, under the cell's state."""
 
+import asyncio
 import fcntl
 import hashlib
 import shutil
@@ -39,6 +40,8 @@ class ProcessBackend:
         )
         self._stacks = stacks
         self._nursery = Nursery(on_error=lambda _: None)  # `wait` raises it.
+        # Fewer than the loop's threads, so that a burst never holds up output and statuses.
+        self._turns = asyncio.Semaphore(3)
 
     async def ping(self) -> None:
         """The runtime is this machine, which is there."""
@@ -65,7 +68,8 @@ class ProcessBackend:
                 raise BackendError(f'unknown stack "{stack}"')
         if spec.privileged:
             raise BackendError("a privileged container needs the docker backend")
-        return await in_thread(f'create container "{spec.handle}"', lambda: self._create(spec))
+        async with self._turns:
+            return await in_thread(f'create container "{spec.handle}"', lambda: self._create(spec))
 
     async def lookup(self, handle: str) -> HostContainer:
         return await in_thread(f'look up container "{handle}"', lambda: self._lookup(handle))
@@ -74,7 +78,8 @@ class ProcessBackend:
         return set(await in_thread("list containers", self._containers))
 
     async def destroy(self, handle: str) -> None:
-        await in_thread(f'destroy container "{handle}"', lambda: self._destroy(handle))
+        async with self._turns:
+            await in_thread(f'destroy container "{handle}"', lambda: self._destroy(handle))
 
     async def usage(self) -> Mapping[str, Usage]:
         return await in_thread("measure containers", self._usage)
