@@ -1,0 +1,101 @@
+"""What the engine is asked to create."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rep.backends.docker import toolbox
+from rep.backends.docker.engine import Json
+from rep.backends.protocol import ContainerSpec
+
+ADDRESS_LABEL = "rep.host-address"
+VOLUMES_LABEL = "rep.image-volumes"
+SUPERVISOR_VARIABLE = "REP_SUPERVISOR"
+
+SUPERVISOR_MEMORY_BYTES = 8 * 2**20
+SUPERVISOR_PIDS = 16
+"""Two, and three for each process; the rest is for the forks that relay output."""
+
+_MAX_PIDS = 2**22
+_CPU_SHARES = (2, 2**18)
+
+# The script travels in a variable and runs from a file, which keeps it out of `ps`.
+_RUN_DIR = f"{toolbox.DIRECTORY}/run"
+_BOOT = (
+    f'echo "${SUPERVISOR_VARIABLE}" >{_RUN_DIR}/supervisor && '
+    f"exec $0 env -i $0 sh {_RUN_DIR}/supervisor serve"
+)
+
+
+def container_config(
+    spec: ContainerSpec,
+    *,
+    image: Json,
+    mounts: Sequence[Json],
+    labels: Mapping[str, str],
+    supervisor: str,
+    publish_address: str,
+) -> dict[str, Any]:
+    declared = (image.get("Config") or {}).get("Volumes") or ()
+    volumes = sorted({f"/{path.strip('/')}" for path in declared} - {m["Target"] for m in mounts})
+    memory_bytes = spec.memory_bytes + SUPERVISOR_MEMORY_BYTES
+    ports = [f"{port}/tcp" for port in spec.ports]
+    least, most = _CPU_SHARES
+    return {
+        **_toolbox_command(image["Id"], _BOOT),
+        "Env": [f"{SUPERVISOR_VARIABLE}={supervisor}"],
+        "OpenStdin": True,
+        "Labels": {**labels, ADDRESS_LABEL: publish_address, VOLUMES_LABEL: json.dumps(volumes)},
+        "ExposedPorts": {port: {} for port in ports},
+        "HostConfig": {
+            "Init": True,
+            "Privileged": spec.privileged,
+            "Memory": memory_bytes,
+            "MemorySwap": memory_bytes,
+            "CpuShares": spec.cpu_shares and min(max(spec.cpu_shares, least), most),
+            "PidsLimit": min(spec.max_pids + SUPERVISOR_PIDS, _MAX_PIDS),
+            "CgroupnsMode": "private",  # Puts the container's own OOM counter at a known path.
+            "PortBindings": {port: [{"HostIp": publish_address, "HostPort": ""}] for port in ports},
+            "Tmpfs": {_RUN_DIR: "mode=700"},
+            # Declaring the image's volumes is the only way to label them.
+            "Mounts": [*mounts, *(volume(path, labels, seeded=True) for path in volumes)],
+            "LogConfig": {
+                "Type": "local",
+                "Config": {"max-size": "20m", "max-file": "3", "compress": "false"},
+            },
+        },
+    }
+
+
+def scratch_config(image: str, script: str, mounts: Sequence[Json] = ()) -> dict[str, Any]:
+    """A small container that runs one script in the toolbox's shell, or never starts."""
+    return {
+        **_toolbox_command(image, script),
+        "NetworkDisabled": True,
+        "HostConfig": {
+            "Memory": 64 * 2**20,
+            "PidsLimit": 32,
+            "Mounts": mounts,
+            "LogConfig": {"Type": "local"},
+        },
+    }
+
+
+def bind(source: str, target: str) -> Json:
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": True}
+
+
+def volume(target: str, labels: Mapping[str, str], *, seeded: bool = False) -> Json:
+    """Anonymous, so it goes with its container. What it holds is not in the container's size."""
+    options = {"NoCopy": not seeded, "Labels": labels}
+    return {"Type": "volume", "Target": target, "VolumeOptions": options}
+
+
+def _toolbox_command(image: str, script: str) -> dict[str, Any]:
+    return {
+        "Image": image,
+        "Entrypoint": [toolbox.BUSYBOX, "sh", "-c", script, toolbox.BUSYBOX],
+        "User": "0:0",
+        "WorkingDir": "/",
+        "Healthcheck": {"Test": ["NONE"]},
+    }

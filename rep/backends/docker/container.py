@@ -1,0 +1,140 @@
+"""A running container: its processes and its files."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rep.backends.docker import reports
+from rep.backends.docker.engine import Engine, EngineError, Json
+from rep.backends.docker.execs import execute
+from rep.backends.docker.launch import launch_script, resolve
+from rep.backends.docker.link import Link
+from rep.backends.docker.process import DockerProcess
+from rep.backends.docker.threads import Threads
+from rep.backends.docker.users import User, find_user
+from rep.backends.protocol import (
+    BackendError,
+    ContainerNotFoundError,
+    FileTooLargeError,
+    Network,
+    Output,
+    ProcessSpec,
+)
+
+_OOM_COUNTERS = "/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
+_BLOCK_BYTES = 64 * 1024
+
+# As in Garden, root makes the missing directories and gives them to the user. Then tar gets
+# exactly $4 blocks. On failure they are read all the same, or the engine would drop the message.
+_UNPACK = f"""
+make() {{
+    [ -d "$1/" ] || {{ make "${{1%/*}}" && {{ [ -d "$1" ] || own "$1"; }}; }}
+}}
+own() {{ $0 mkdir -p "$1" && $0 chown -h "$owner" "$1"; }}
+owner=$2:$3
+$0 dd bs={_BLOCK_BYTES} count="$4" iflag=fullblock 2>/dev/null | {{
+    make "$1" && $0 nsenter -S "$2" -G "$3" $0 tar -xof - -C "$1" && exit
+    $0 cat >/dev/null
+    exit 1
+}}
+"""
+
+_COPY_OUT = """
+[ ! -d "$1" ] || exit 0
+[ -f "$1" ] || { echo "no such file" >&2; exit 1; }
+if [ -n "$2" ]; then exec $0 head -c "$2" "$1"; else exec $0 cat "$1"; fi
+"""
+
+
+class DockerContainer:
+    def __init__(self, engine: Engine, threads: Threads, link: Link, inspected: Json) -> None:
+        self.id: str = inspected["Id"]
+        self.link = link
+        self._engine = engine
+        self._threads = threads
+        self._network = reports.network(inspected)
+        self._image_env = reports.image_env(inspected)
+        self._users: dict[str, User] = {}
+
+    @property
+    def network(self) -> Network:
+        return self._network
+
+    async def run(self, spec: ProcessSpec, output: Output) -> DockerProcess:
+        user = await self._user(spec.user)
+        process = DockerProcess(
+            self.link, output, process_id=spec.id, path=spec.path, directory=resolve(spec.dir, user)
+        )
+        await process.start(launch_script(spec, user, self._image_env))
+        return process
+
+    async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
+        owner = await self._user(user)
+        async with self._threads.open(tar, "rb") as file:
+            size = await self._threads.disk(lambda: os.fstat(file.fileno()).st_size)
+            padding = -size % _BLOCK_BYTES
+
+            async def blocks() -> AsyncIterator[bytes]:
+                async for chunk in self._threads.chunks(file):
+                    yield chunk
+                yield bytes(padding)
+
+            count = (size + padding) // _BLOCK_BYTES
+            args = [resolve(to, owner), str(owner.uid), str(owner.gid), str(count)]
+            with _explained(f"cannot unpack into {to}"):
+                await execute(self._engine, self.id, _UNPACK, args, stdin=blocks())
+
+    async def stream_out(self, path: str, *, user: str, into: Path) -> None:
+        reader = await self._user(user)
+        async with self._threads.open(into, "wb") as file:
+            with _explained(f"cannot read {path}"):
+                await execute(
+                    self._engine,
+                    self.id,
+                    _COPY_OUT,
+                    [resolve(path, reader)],
+                    user=f"{reader.uid}:{reader.gid}",
+                    stdout=lambda data: self._threads.disk(lambda: file.write(data)),
+                )
+
+    async def read(self, path: str, *, limit_bytes: int) -> bytes:
+        content = bytearray()
+
+        async def keep(data: bytes) -> None:
+            content.extend(data[: limit_bytes + 1 - len(content)])
+
+        args = [resolve(path, await self._user("root")), str(limit_bytes + 1)]
+        with _explained(f"cannot read {path}"):
+            await execute(self._engine, self.id, _COPY_OUT, args, stdout=keep)
+        if len(content) > limit_bytes:
+            raise FileTooLargeError(f"{path} is larger than {limit_bytes} bytes")
+        return bytes(content)
+
+    async def out_of_memory(self) -> bool:
+        """The kernel's own counter decides: the engine's events can be late or missing."""
+        with suppress(ContainerNotFoundError):
+            return reports.oom_kills((await self.link.ask(f"show {_OOM_COUNTERS}")).lines) > 0
+        try:
+            inspected = await self._engine.get(f"/containers/{self.id}/json")
+        except EngineError as error:
+            if error.status == 404:
+                self.link.check()
+            raise
+        return bool(inspected["State"].get("OOMKilled"))
+
+    async def _user(self, name: str) -> User:
+        # Only hits are kept: a setup step may add the user later.
+        if name not in self._users:
+            files = await self.link.ask("show /etc/passwd" + (" /etc/group" if ":" in name else ""))
+            self._users[name] = find_user(name, files.lines)
+        return self._users[name]
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except BackendError as error:
+        error.args = (f"{what}: {error}",)
+        raise

@@ -1,0 +1,227 @@
+"""The engine's API: the SDK for short calls, aiohttp for streams, one set of errors."""
+
+import asyncio
+import json
+import os
+import ssl
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, TypeVar
+
+import aiohttp
+import docker
+import docker.errors
+
+from rep.backends.docker.endpoint import Endpoint, find_endpoint
+from rep.backends.docker.threads import Threads
+from rep.backends.protocol import BackendError, BackendUnavailableError
+from rep.base.errors import describe
+
+T = TypeVar("T")
+Json = Mapping[str, Any]
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+CALL_TIMEOUT_S = 60
+STALL_TIMEOUT_S = 300
+"""For transfers, which may take any time as long as they move."""
+_PROBE_TIMEOUT_S = 2
+_PING_TIMEOUT_S = 10
+_OLDEST_API, _NEWEST_API = (1, 41), (1, 52)
+
+
+class EngineError(BackendError):
+    """The engine answered, and refused."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Engine:
+    def __init__(self, endpoint: Endpoint | None, threads: Threads) -> None:
+        self._given = endpoint
+        self._threads = threads
+        self._ssl: ssl.SSLContext | None = None
+        self._version = ""
+        self._sdk: docker.APIClient | None = None
+
+    async def ping(self, timeout_s: float = _PING_TIMEOUT_S) -> None:
+        """Must succeed once before any other call: it finds the engine and agrees on a version."""
+        if not self._version:
+            self._endpoint = self._given or await self._threads.run(
+                lambda: find_endpoint(os.environ)
+            )
+        with self._reaching():
+            if self._endpoint.tls and not self._ssl:
+                self._ssl = await self._threads.run(self._endpoint.tls.context)
+            try:
+                async with asyncio.timeout(timeout_s), self._request("GET", "/version") as reply:
+                    self._version = negotiate(json.loads(await reply.read()))
+            except (EngineError, ValueError, LookupError, TypeError) as error:
+                raise self._unavailable(f"unexpected answer: {describe(error)[:200]}") from error
+
+    async def call(self, work: Callable[[docker.APIClient], T]) -> T:
+        """A short call through the SDK."""
+        with self._reaching():
+            try:
+                return await self._threads.run(lambda: work(self._client()))
+            except docker.errors.APIError as error:
+                raise EngineError(error.status_code or 0, error.explanation or "") from error
+            except docker.errors.DockerException as error:
+                raise BackendError(f"the Docker client: {error}") from error
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
+        """For calls made of every container at once, which would fill the SDK's pool."""
+        async with self.stream("GET", path, params, stall_s=CALL_TIMEOUT_S) as reply:
+            return json.loads(await reply.read() or b"{}")
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        *,
+        body: AsyncIterable[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+        stall_s: float | None = STALL_TIMEOUT_S,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        timeout = aiohttp.ClientTimeout(connect=CALL_TIMEOUT_S, sock_read=stall_s)
+        options = {"params": params, "data": body, "headers": headers, "timeout": timeout}
+        with self._reaching():
+            async with self._request(method, f"/v{self._version}{path}", **options) as reply:
+                yield reply
+
+    async def upload(
+        self, method: str, path: str, params: Mapping[str, str], tar: AsyncIterable[bytes]
+    ) -> bytes:
+        """Sends an archive and gives the reply. aiohttp alone would never time a stalled write."""
+        loop = asyncio.get_running_loop()
+        deadline = asyncio.timeout(STALL_TIMEOUT_S)
+
+        async def moving() -> AsyncIterator[bytes]:
+            async for chunk in tar:
+                deadline.reschedule(loop.time() + STALL_TIMEOUT_S)
+                yield chunk
+
+        headers = {"Content-Type": "application/x-tar"}
+        with self._reaching():
+            async with (
+                deadline,
+                self.stream(method, path, params, body=moving(), headers=headers) as reply,
+            ):
+                return await reply.read()
+
+    async def hijack(self, path: str, body: bytes = b"") -> Connection:
+        """A POST whose connection then carries a process's stdin and output."""
+        with self._reaching():
+            async with asyncio.timeout(CALL_TIMEOUT_S):
+                if socket_path := self._endpoint.socket_path:
+                    reader, writer = await asyncio.open_unix_connection(socket_path)
+                else:
+                    host, port = self._endpoint.address
+                    reader, writer = await asyncio.open_connection(host, port, ssl=self._ssl)
+                try:
+                    writer.write(
+                        f"POST /v{self._version}{path} HTTP/1.1\r\nHost: localhost\r\n"
+                        "Connection: Upgrade\r\nUpgrade: tcp\r\nContent-Type: application/json\r\n"
+                        f"Content-Length: {len(body)}\r\n\r\n".encode()
+                        + body
+                    )
+                    status = int((await reader.readuntil(b"\r\n\r\n")).split()[1])
+                    if status not in (101, 200):
+                        raise EngineError(status, _message(await reader.read(4096)))
+                except BaseException:
+                    writer.transport.abort()
+                    raise
+        return reader, writer
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # A session to each request: connecting is cheap, and no idle socket is ever left.
+        connector: aiohttp.BaseConnector
+        if socket_path := self._endpoint.socket_path:
+            connector = aiohttp.UnixConnector(socket_path, force_close=True)
+        else:
+            connector = aiohttp.TCPConnector(ssl=self._ssl or False, force_close=True)
+        # The engine would gzip archives, at a sixth of the speed.
+        headers = {"Accept-Encoding": "identity"}
+        async with (
+            aiohttp.ClientSession(connector=connector, headers=headers) as session,
+            session.request(method, self._endpoint.http_url + path, **options) as reply,
+        ):
+            if reply.status >= 400:
+                raise EngineError(reply.status, _message(await reply.content.read(4096)))
+            yield reply
+
+    def _client(self) -> docker.APIClient:
+        if self._sdk is None:
+            endpoint = self._endpoint
+            url = endpoint.url if endpoint.socket_path else endpoint.http_url
+            client = docker.APIClient(url, version=self._version, timeout=CALL_TIMEOUT_S)
+            client.trust_env = False  # No proxy variable applies to the engine.
+            client.headers["Connection"] = "close"  # It would keep a socket for each URL.
+            if tls := endpoint.tls:
+                client.verify = tls.verify and (str(tls.ca) if tls.ca else True)
+                if tls.cert_and_key:
+                    client.cert = (str(tls.cert_and_key[0]), str(tls.cert_and_key[1]))
+            self._sdk = client
+        return self._sdk
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, aiohttp.ClientError) as error:
+            raise self._unavailable(_cause(error)) from error
+
+    def _unavailable(self, cause: str) -> BackendUnavailableError:
+        return BackendUnavailableError(f"no Docker engine answers at {self._endpoint.url}: {cause}")
+
+
+async def engine_problem() -> str | None:
+    """Why no engine answers, or None if one does."""
+    threads = Threads()
+    try:
+        await Engine(None, threads).ping(_PROBE_TIMEOUT_S)
+    except BackendUnavailableError as error:
+        return str(error)
+    finally:
+        await threads.close()
+    return None
+
+
+def negotiate(version: Json) -> str:
+    """The newest API that both sides know, or the engine's oldest if it has left ours behind."""
+    newest, oldest = (
+        tuple(map(int, version.get(key, "0").split("."))) for key in ("ApiVersion", "MinAPIVersion")
+    )
+    if newest < _OLDEST_API or version["Os"] != "linux":
+        raise ValueError("rep needs Docker 20.10 or newer, with Linux containers")
+    return ".".join(map(str, max(min(newest, _NEWEST_API), oldest)))
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, LookupError, TypeError):
+        return body.decode(errors="replace").strip()
+
+
+def _cause(error: BaseException) -> str:
+    """Both clients wrap the system's error, which says more than they do."""
+    inner: BaseException | None = error
+    while inner:
+        match inner:
+            case FileNotFoundError():
+                return "there is no such socket or file; is Docker installed and running?"
+            case PermissionError():
+                return "permission denied; is this user in the docker group?"
+            case ConnectionRefusedError():
+                return "connection refused; is Docker running?"
+            case TimeoutError():
+                return "timed out"
+        inner = inner.__cause__ or inner.__context__
+    return describe(error)

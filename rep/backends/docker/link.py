@@ -1,0 +1,185 @@
+"""The agent's end of the protocol that `supervisor.sh` describes."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from rep.backends.docker.engine import CALL_TIMEOUT_S, Connection, Engine, EngineError
+from rep.backends.docker.frames import demultiplex
+from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
+from rep.base.clock import monotonic_s
+from rep.base.nursery import Nursery
+from rep.lager.logger import Logger
+
+_RESEND_S = 2.0
+_SILENCE_S = 10.0
+_RETRY_S = (0.05, 2.0)
+
+
+class Listener(Protocol):
+    def on_record(self, kind: bytes, fields: bytes) -> None:
+        """Gets a record again whenever the log is reread."""
+
+    def on_lost(self) -> None:
+        """The container is gone; `Link.check` now raises."""
+
+
+@dataclass(slots=True)
+class Answer:
+    text: str = ""
+    lines: list[str] = field(default_factory=list)
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def on_record(self, kind: bytes, fields: bytes) -> None:
+        if kind == b"line":
+            self.lines.append(fields.decode(errors="replace"))
+        elif kind == b"done":
+            self.text = fields.decode(errors="replace")
+            self.settled.set()
+
+    def on_lost(self) -> None:
+        self.settled.set()
+
+
+def new_token() -> str:
+    return secrets.token_hex(6)
+
+
+async def is_set_within(event: asyncio.Event, timeout_s: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
+    return event.is_set()
+
+
+class Link:
+    """Connects on first use, and again after every outage."""
+
+    def __init__(self, engine: Engine, container_id: str, *, handle: str, logger: Logger) -> None:
+        self._engine = engine
+        self._path = f"/containers/{container_id}"
+        self._handle = handle
+        self._logger = logger
+        self._listeners: dict[bytes, list[Listener]] = {}
+        self._tasks = Nursery(on_error=self._crashed)
+        self._follower: asyncio.Task[None] | None = None
+        self._heard_s = 0.0
+        self._stdin: Connection | None = None
+        self._sending = asyncio.Lock()
+        self._lost: BackendError | None = None
+
+    def check(self) -> None:
+        if self._lost:
+            raise type(self._lost)(*self._lost.args)
+
+    def listen(self, token: str, listener: Listener) -> None:
+        self._listeners.setdefault(token.encode(), []).append(listener)
+
+    def unlisten(self, token: str, listener: Listener) -> None:
+        others = [each for each in self._listeners.pop(token.encode(), []) if each is not listener]
+        if others:
+            self._listeners[token.encode()] = others
+
+    def reread(self) -> None:
+        """The next record that any listener gets is the log's oldest."""
+        if self._follower:
+            self._follower.cancel()
+        self._heard_s = monotonic_s()
+        self._follower = self._tasks.spawn(self._follow())
+
+    async def ask(self, command: str, token: str | None = None) -> Answer:
+        """Sends a command, which must be one line of ASCII, until it is answered."""
+        self.check()
+        token = token or new_token()
+        line = f"{token} {command}"
+        answer = Answer()
+        self.listen(token, answer)
+        if not self._follower:
+            self.reread()
+        asked_s = monotonic_s()
+        try:
+            async with asyncio.timeout(CALL_TIMEOUT_S):
+                while True:
+                    # The first newline ends whatever an earlier connection left half-written.
+                    sent = await self._send(f"\n{len(line)} {line}\n".encode("ascii"))
+                    if await is_set_within(answer.settled, _RESEND_S if sent else _RESEND_S / 10):
+                        break
+                    if monotonic_s() - max(asked_s, self._heard_s) > _SILENCE_S:
+                        self._hang_up()  # A connection can die without a word.
+                        self.reread()
+        except TimeoutError:
+            raise BackendUnavailableError(f"container {self._handle} does not answer") from None
+        finally:
+            self.unlisten(token, answer)
+        self.check()
+        return answer
+
+    async def close(self, reason: BackendError) -> None:
+        self._lose(reason)
+        await self._tasks.close()
+
+    async def _send(self, data: bytes) -> bool:
+        async with self._sending:
+            self.check()
+            try:
+                if not self._stdin or self._stdin[0].at_eof() or self._stdin[1].is_closing():
+                    self._hang_up()
+                    self._stdin = await self._engine.hijack(f"{self._path}/attach?stream=1&stdin=1")
+                self._stdin[1].write(data)
+                await self._stdin[1].drain()
+            except (BackendError, OSError) as error:
+                # Whether the container is gone is for the follower to find out.
+                self._logger.debug("failed-to-send", {"error": str(error)})
+                self._hang_up()
+                return False
+            finally:
+                if self._lost:
+                    self._hang_up()
+        return True
+
+    def _hang_up(self) -> None:
+        if self._stdin:
+            self._stdin[1].transport.abort()
+            self._stdin = None
+
+    async def _follow(self) -> None:
+        """Always reads from the start: timestamps can tie or step back, but numbers cannot."""
+        running, (retry_s, max_retry_s) = True, _RETRY_S
+        while True:
+            try:
+                await self._read_log()
+                if not running:  # It had stopped before this reading, so nothing is unread.
+                    break
+                running = (await self._engine.get(f"{self._path}/json"))["State"]["Running"]
+            except BackendError as error:
+                if isinstance(error, EngineError) and error.status in (404, 409):
+                    break
+                self._logger.debug("lost-log-stream", {"error": str(error)})
+            await asyncio.sleep(retry_s)
+            retry_s = min(retry_s * 2, max_retry_s)
+        self._lose(ContainerNotFoundError(f"container {self._handle} has stopped or is gone"))
+
+    async def _read_log(self) -> None:
+        params = {"follow": "1", "stdout": "1"}
+        async with self._engine.stream("GET", f"{self._path}/logs", params, stall_s=None) as reply:
+            async for data, _ in demultiplex(reply.content):
+                self._heard_s = monotonic_s()
+                for record in data.split(b"\n"):  # The engine frames whole lines.
+                    token, _, record = record.partition(b" ")
+                    kind, _, fields = record.partition(b" ")
+                    for listener in self._listeners.get(token, ()):
+                        listener.on_record(kind, fields)
+                await asyncio.sleep(0)  # A long replay must not hold up the loop.
+
+    def _crashed(self, error: BaseException) -> None:
+        self._lose(BackendError(f"cannot follow container {self._handle}: {error!r}"))
+
+    def _lose(self, reason: BackendError) -> None:
+        self._lost = self._lost or reason
+        self._hang_up()
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener.on_lost()
+        self._listeners.clear()

@@ -1,0 +1,97 @@
+"""Cached dependencies: bound where the engine sees the agent's files, else copied in."""
+
+import posixpath
+import secrets
+import tarfile
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from rep.backends.docker import config
+from rep.backends.docker.builtin import BuiltinStack
+from rep.backends.docker.engine import Engine, EngineError, Json
+from rep.backends.docker.inventory import Inventory
+from rep.backends.docker.shared import SharedWork
+from rep.backends.docker.threads import Threads
+from rep.backends.protocol import Mount
+
+
+class Mounts:
+    def __init__(
+        self,
+        engine: Engine,
+        threads: Threads,
+        inventory: Inventory,
+        builtin: BuiltinStack,
+        work_dir: Path,
+    ) -> None:
+        self._engine = engine
+        self._threads = threads
+        self._inventory = inventory
+        self._builtin = builtin
+        self._work_dir = work_dir
+        self._probes = SharedWork()
+        self._visible: dict[int, bool] = {}
+
+    async def declare(self, mount: Mount, labels: Mapping[str, str]) -> Json:
+        """A bind, or an empty volume for `fill`."""
+        source = await self._threads.disk(lambda: mount.source.resolve(strict=True))
+        device = (await self._threads.disk(source.stat)).st_dev
+        if device not in self._visible:
+            await self._probes.join(device, lambda: self._probe(device, source.parent))
+        target = posixpath.normpath("/" + mount.target.lstrip("/"))
+        if self._visible[device]:
+            return config.bind(str(source), target)
+        return config.volume(target, labels)
+
+    async def fill(self, container: str, mount: Mount, declared: Json) -> None:
+        if declared["Type"] == "bind":
+            return
+        # Through a file, because a transfer that stalls locks its container.
+        spool = await self._threads.disk(lambda: tempfile.TemporaryFile(dir=self._work_dir))  # noqa: SIM115
+        try:
+            await self._threads.disk(lambda: _pack(mount.source.resolve(), spool))
+            path, params = f"/containers/{container}/archive", {"path": declared["Target"]}
+            await self._engine.upload("PUT", path, params, self._threads.chunks(spool))
+        finally:
+            await self._threads.disk(spool.close)
+
+    async def _probe(self, device: int, directory: Path) -> None:
+        """Binds a file with a random name, which no other machine can have."""
+        info = await self._engine.call(lambda sdk: sdk.info())
+        if "name=selinux" in (info.get("SecurityOptions") or ()):
+            self._visible[device] = False  # Containers could see the files, but not read them.
+            return
+        image = (await self._builtin.image())["Id"]
+        token = directory / f".rep-probe-{secrets.token_hex(8)}"
+        scratch = config.scratch_config(image, "", [config.bind(str(token), "/probe/token")])
+        try:
+            await self._threads.run(token.touch)
+        except OSError:
+            self._visible[device] = False
+            return
+        try:
+            async with (
+                self._inventory.scratch(scratch) as container,
+                self._engine.stream(
+                    "HEAD", f"/containers/{container}/archive", {"path": "/probe/token"}
+                ),
+            ):
+                self._visible[device] = True
+        except EngineError:
+            self._visible[device] = False
+        finally:
+            await self._threads.disk(lambda: token.unlink(missing_ok=True))
+
+
+def _pack(source: Path, into: BinaryIO) -> None:
+    def read_only(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid = entry.gid = 0
+        entry.uname = entry.gname = ""
+        entry.mode = 0o555 if entry.isdir() or entry.mode & 0o111 else 0o444
+        return entry
+
+    with tarfile.open(fileobj=into, mode="w") as tar:
+        tar.add(source, arcname=".", filter=read_only)
+    into.seek(0)

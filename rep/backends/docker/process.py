@@ -1,0 +1,112 @@
+"""One supervised process, as its records tell of it."""
+
+import asyncio
+import binascii
+import json
+import re
+from contextlib import suppress
+
+from rep.backends.docker.engine import CALL_TIMEOUT_S
+from rep.backends.docker.link import Link, is_set_within, new_token
+from rep.backends.protocol import BackendError, BackendUnavailableError, Output, Signal, Stream
+
+GAP = b"\n[rep: some output was lost here]\n"
+
+_POLL_S = 15.0
+
+
+class DockerProcess:
+    def __init__(self, link: Link, output: Output, *, process_id: str, path: str, directory: str):
+        self._link = link
+        self._output = output
+        self._id = process_id
+        self._names = {"path": path, "dir": directory}
+        self._token = new_token()
+        self._pieces = dict.fromkeys(Stream, 0)
+        self._started = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._status: int | None = None
+        self._failure = ""
+
+    async def start(self, script: str) -> None:
+        """Or attaches, if the id is taken."""
+        self._link.listen(self._token, self)
+        try:
+            holder = (await self._link.ask(f"start {self._id} {script}", self._token)).text
+            if holder != self._token:
+                self._link.unlisten(self._token, self)
+                self._token = holder
+                self._link.listen(holder, self)
+                self._link.reread()
+                await self._link.ask(f"report {holder}")
+            if not await is_set_within(self._started, CALL_TIMEOUT_S):
+                await self._link.ask(f"report {holder}")
+            self._link.check()
+            if self._failure:
+                await self.forget()
+            if self._failure or not self._started.is_set():
+                raise BackendError(self._failure or f"process {self._id} did not start in time")
+        except BaseException:
+            self._link.unlisten(self._token, self)
+            raise
+
+    async def wait(self) -> int:
+        while not await is_set_within(self._ended, _POLL_S):
+            # The log may have been rotated past the `exit` record.
+            with suppress(BackendUnavailableError):
+                await self._link.ask(f"report {self._token}")
+        if self._status is None:
+            self._link.check()
+            raise BackendError(self._failure)
+        return self._status
+
+    async def signal(self, signal: Signal) -> None:
+        if self._status is None:
+            await self._link.ask(f"signal {self._token} {signal.value}")
+
+    async def forget(self) -> None:
+        self._link.unlisten(self._token, self)
+        await self._link.ask(f"forget {self._token} {self._id}")
+
+    def on_record(self, kind: bytes, fields: bytes) -> None:
+        try:
+            match kind, fields.split():
+                case b"stdout" | b"stderr", [number, data]:
+                    piece = (
+                        bytes([int(data[1:])]) if data[:1] == b"#" else binascii.a2b_base64(data)
+                    )
+                    self._deliver(Stream(kind.decode()), int(number), piece)
+                case b"exit", [status, stdout_pieces, stderr_pieces]:
+                    self._skip_to(Stream.STDOUT, int(stdout_pieces))
+                    self._skip_to(Stream.STDERR, int(stderr_pieces))
+                    self._status = int(status)
+                    self._ended.set()
+                case b"failed", _:
+                    reason = fields.decode(errors="replace")
+                    self._failure = re.sub(r"\{(path|dir)\}", self._quoted, reason)
+                    self._ended.set()
+                case b"started", _:
+                    pass
+                case _:
+                    return
+        except ValueError:
+            return  # Only the container's own root can write a malformed record.
+        self._started.set()
+
+    def on_lost(self) -> None:
+        self._started.set()
+        self._ended.set()
+
+    def _deliver(self, stream: Stream, number: int, piece: bytes) -> None:
+        if number > self._pieces[stream]:
+            self._skip_to(stream, number - 1)
+            self._pieces[stream] = number
+            self._output(stream, piece)
+
+    def _skip_to(self, stream: Stream, number: int) -> None:
+        if number > self._pieces[stream]:
+            self._pieces[stream] = number
+            self._output(stream, GAP)
+
+    def _quoted(self, name: re.Match[str]) -> str:
+        return json.dumps(self._names[name[1]], ensure_ascii=False)

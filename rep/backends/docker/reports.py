@@ -1,0 +1,55 @@
+"""Reads what the engine and the kernel report, in the shapes of every supported version."""
+
+from collections.abc import Iterable
+
+from rep.backends.docker.config import ADDRESS_LABEL, SUPERVISOR_VARIABLE
+from rep.backends.docker.engine import Json
+from rep.backends.protocol import Network, Usage
+
+
+def network(inspected: Json) -> Network:
+    settings = inspected["NetworkSettings"]
+    addresses = (each.get("IPAddress") for each in (settings.get("Networks") or {}).values())
+    return Network(
+        host_address=inspected["Config"]["Labels"][ADDRESS_LABEL],
+        container_address=next(filter(None, addresses), ""),
+        host_ports={
+            int(port.removesuffix("/tcp")): int(bindings[0]["HostPort"])
+            for port, bindings in (settings.get("Ports") or {}).items()
+            if bindings  # An image's EXPOSE is listed, but not published.
+        },
+    )
+
+
+def image_env(inspected: Json) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in inspected["Config"].get("Env") or ())
+    hidden = ("", SUPERVISOR_VARIABLE, "CONTAINER_ROOT")
+    return {name: value for name, _, value in entries if name not in hidden}
+
+
+def usage(stats: Json, *, disk_bytes: int) -> Usage | None:
+    """None if the container was not running."""
+    cpu = stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0)
+    memory = stats.get("memory_stats") or {}
+    if not cpu and not memory:
+        return None
+    # As `docker stats` and Garden do, leave out the cache that the kernel would drop first.
+    details = memory.get("stats") or {}
+    cache = details.get("total_inactive_file", details.get("inactive_file", 0))
+    interfaces = (stats.get("networks") or {}).values()
+    return Usage(
+        cpu_ns=cpu,
+        memory_bytes=max(0, memory.get("usage", 0) - cache),
+        disk_bytes=disk_bytes,
+        rx_bytes=sum(each["rx_bytes"] for each in interfaces) if interfaces else None,
+        tx_bytes=sum(each["tx_bytes"] for each in interfaces) if interfaces else None,
+    )
+
+
+def oom_kills(lines: Iterable[str]) -> int:
+    """From cgroup v2's `memory.events` or v1's `memory.oom_control`."""
+    for line in lines:
+        name, _, count = line.partition(" ")
+        if name == "oom_kill" and count.isdecimal():
+            return int(count)
+    return 0

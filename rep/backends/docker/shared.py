@@ -1,0 +1,26 @@
+"""Work that several callers may want at once, such as a pull."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+
+
+class SharedWork:
+    """Callers with one key share one run, which is cancelled when the last of them leaves."""
+
+    def __init__(self) -> None:
+        self._runs: dict[Hashable, tuple[asyncio.Future[None], set[object]]] = {}
+
+    async def join(self, key: Hashable, work: Callable[[], Awaitable[None]]) -> None:
+        if key not in self._runs:
+            self._runs[key] = asyncio.ensure_future(work()), set()
+        run, callers = self._runs[key]
+        callers.add(caller := object())
+        try:
+            await asyncio.wait([run])
+            run.result()
+        finally:
+            callers.remove(caller)
+            if not callers:
+                del self._runs[key]
+                run.cancel()
+                await asyncio.gather(run, return_exceptions=True)

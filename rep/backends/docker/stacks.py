@@ -1,0 +1,81 @@
+"""Gives each root filesystem its image."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from rep.backends.docker.builtin import BuiltinStack
+from rep.backends.docker.engine import Json
+from rep.backends.docker.images import Images, Login
+from rep.backends.docker.shared import SharedWork
+from rep.backends.docker.threads import Threads
+from rep.backends.protocol import BackendError, ContainerSpec
+from rep.base.errors import did_you_mean
+from rep.model.rootfs import BUILTIN_STACK, DockerImage, Preloaded
+
+_TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
+
+
+class Stacks:
+    def __init__(
+        self, sources: Mapping[str, str], images: Images, builtin: BuiltinStack, threads: Threads
+    ) -> None:
+        self._sources = sources
+        self._images = images
+        self._builtin = builtin
+        self._threads = threads
+        self._imports = SharedWork()
+        self._tags: dict[str, str] = {}
+
+    async def prepare(self) -> None:
+        await self._builtin.image()  # Whatever the stacks are, it holds the toolbox.
+        for stack in self._sources:
+            await self._stack(stack)
+
+    def has_toolbox(self, spec: ContainerSpec) -> bool:
+        rootfs = spec.rootfs
+        return isinstance(rootfs, Preloaded) and self._sources.get(rootfs.stack) == BUILTIN_STACK
+
+    async def image(self, spec: ContainerSpec) -> Json:
+        match spec.rootfs:
+            case Preloaded(stack):
+                return await self._stack(stack)
+            case DockerImage(reference):
+                given = spec.image_username or spec.image_password
+                login = Login(spec.image_username, spec.image_password) if given else None
+                return await self._images.ensure(reference, login)
+            case other:
+                raise BackendError(f'the rootfs scheme "{other.scheme}" is not supported')
+
+    async def _stack(self, stack: str) -> Json:
+        if (source := self._sources.get(stack)) is None:
+            raise BackendError(f'no such stack: "{stack}"{did_you_mean(stack, self._sources)}')
+        if source == BUILTIN_STACK:
+            return await self._builtin.image()
+        try:
+            if source.startswith(("/", ".")) or source.endswith(_TAR_SUFFIXES):
+                return await self._imported(source)
+            return await self._images.ensure(source)
+        except BackendError as error:
+            error.args = (f'stack "{stack}" ({source}): {error}',)
+            raise
+
+    async def _imported(self, source: str) -> Json:
+        if source in self._tags and (image := await self._images.find(self._tags[source])):
+            return image
+        await self._imports.join(source, lambda: self._import(source))
+        return await self._images.get(self._tags[source])
+
+    async def _import(self, source: str) -> None:
+        tag = await self._threads.disk(lambda: _tag_of(Path(source)))
+        if not await self._images.find(tag):
+            async with self._threads.open(Path(source), "rb") as file:
+                await self._images.import_tar(tag, self._threads.chunks(file))
+        self._tags[source] = tag
+
+
+def _tag_of(tar: Path) -> str:
+    """From its identity, since hashing a gigabyte would slow every start."""
+    status = tar.stat()
+    identity = (str(tar.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return f"rep-stack:tar-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]}"
