@@ -102,6 +102,7 @@ show() {
 
 # Records how $process ended. The first word on that is the last.
 end() {
+    trap - EXIT
     [ ! -e "$run/$process.end" ] || return
     echo "$*" >"$run/$process.end"
     echo "$process $*"
@@ -147,7 +148,6 @@ launch() {
     drain stdout "$stdout_relay"
     stdout_pieces=$pieces
     drain stderr "$stderr_relay"
-    trap - EXIT
     end exit "$status" "$stdout_pieces" "$pieces"
 }
 

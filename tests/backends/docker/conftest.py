@@ -1,0 +1,62 @@
+import uuid
+
+import pytest
+
+from rep.backends.protocol import Owner
+from tests.backends.docker.proxy import EngineProxy
+from tests.backends.workloads import box
+from tests.support.engine import docker, leftovers, make_docker_backend
+
+
+@pytest.fixture
+def owner():
+    return Owner(f"cell-{uuid.uuid4().hex[:8]}", str(uuid.uuid4()))
+
+
+@pytest.fixture
+def new_tag():
+    """Gives unused image names, and afterwards removes the images."""
+    tags = []
+
+    def new_tag(registry=""):
+        tags.append(f"{registry}rep-test/{uuid.uuid4().hex[:12]}:v1")
+        return tags[-1]
+
+    yield new_tag
+    if tags:
+        docker("rmi", "--force", *tags)
+
+
+@pytest.fixture
+async def connect(owner, tmp_path, new_tag):
+    """Gives prepared backends. Asks for `new_tag` so that containers go before their images."""
+    backends = []
+
+    async def connect(**overrides):
+        backends.append(make_docker_backend(owner, tmp_path, **overrides))
+        await backends[-1].prepare()
+        return backends[-1]
+
+    yield connect
+    sweeper = await connect()
+    for handle in await sweeper.handles():
+        await sweeper.destroy(handle)
+    for backend in backends:
+        await backend.close()
+    assert leftovers(owner.cell_id) == []
+
+
+@pytest.fixture
+async def backend(connect):
+    return await connect()
+
+
+@pytest.fixture
+async def container(backend):
+    return await backend.create(box())
+
+
+@pytest.fixture
+async def proxy():
+    async with EngineProxy() as proxy:
+        yield proxy

@@ -1,0 +1,150 @@
+"""Processes, output and limits, beyond what the contract asks of every backend."""
+
+import json
+import random
+
+import pytest
+
+from rep.backends.docker import process as process_module
+from rep.backends.docker.config import SUPERVISOR_MEMORY_BYTES, SUPERVISOR_PIDS
+from rep.backends.protocol import BackendError, Signal, Stream
+from tests.backends.workloads import (
+    MIB,
+    Captured,
+    box,
+    entry,
+    finish,
+    program,
+    script,
+    stdout_of,
+    write_tar,
+)
+from tests.support.engine import docker
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.docker
+
+# Takes every pid that it can get, a bounded number, and keeps them.
+TAKE_ALL_PIDS = """
+i=0; while [ $((i += 1)) -le 100 ] && command eval 'sleep 600 &' 2>/dev/null; do :; done
+"""
+
+
+async def test_users_text_stays_text(container, tmp_path):
+    everything = "".join(map(chr, range(1, 0x300))) + "'$(reboot)' 🙂"
+    long = (everything * 100).encode()[:100_000].decode(errors="ignore")
+    spec = script('printf "%s|" "$@" "$V"', long, "", "=", env={"V": long, "-i": "1"})
+    assert await stdout_of(container, spec) == f"{long}||=|{long}|".encode()
+
+    names = ["a=b", "-x", "line\n", "{dir}"]
+    tools = (entry(name, b'#!/bin/sh\nprintf %s "${0##*/}"', mode=0o755) for name in names)
+    await container.stream_in(write_tar(tmp_path / "in.tar", *tools), to="-bin", user="vcap")
+    for name in names:
+        for path in (name, f"./-bin/{name}"):
+            spec = program(path, env={"PATH": "/none:/home/vcap/-bin"})
+            assert await stdout_of(container, spec) == name.encode()
+
+
+async def test_what_exec_would_refuse_is_an_error(container, tmp_path):
+    files = entry("a", b"#!/bin/absent -x\n", mode=0o755), entry("b", b"words", mode=0o755)
+    await container.stream_in(write_tar(tmp_path / "in.tar", *files), to=".", user="vcap")
+    cases = {
+        'exec: "./a": bad interpreter': program("./a"),
+        'exec: "./b": exec format error': program("./b"),
+        'chdir "/root"': program("true", dir="/root"),
+        "nofile 9999999999 is above": program("true", nofile=9_999_999_999),
+        "exceeds 131071 bytes": program("true", "x" * 2**17),
+        "exceed 1048576 bytes": program("true", *["x" * 100_000] * 11),
+        "NUL": program("true", dir="a\0"),
+        r"unable to find user \$\(id\)": program("true", user="$(id)"),
+    }
+    for message, spec in cases.items():
+        with pytest.raises(BackendError, match=message):
+            await container.run(spec, Captured())
+
+
+async def test_a_user_added_later_is_found_and_needs_no_home(container):
+    with pytest.raises(BackendError, match="alice"):
+        await container.run(program("true", user="alice"), Captured())
+    await stdout_of(container, script("printf alice:x:5:6::/gone: >> /etc/passwd", user="root"))
+    spec = script("echo $(id -u) $(id -G) $PWD $HOME", user="alice:vcap")
+    assert await stdout_of(container, spec) == b"5 2000 / /gone\n"
+
+
+async def test_a_burst_arrives_whole(container, tmp_path):
+    data = random.Random(3).randbytes(5 * MIB)
+    await container.stream_in(write_tar(tmp_path / "t", entry("f", data)), to=".", user="vcap")
+    pieces = {stream: [] for stream in Stream}
+    spec = script("cat f > /dev/stderr & cat f > /dev/stdout; wait")
+    process = await container.run(spec, lambda stream, piece: pieces[stream].append(piece))
+    assert await process.wait() == 0
+    assert [b"".join(each) == data for each in pieces.values()] == [True, True]
+
+
+async def test_a_chatty_child_does_not_delay_the_status(container):
+    output = Captured()
+    spec = script("while usleep 1000; do echo more; done & printf last >&2; exit 4")
+    assert await (await container.run(spec, output)).wait() == 4
+    assert output.stderr == b"last"
+    so_far = len(output.stdout)
+    await eventually(lambda: len(output.stdout) > so_far)
+
+
+async def test_output_cannot_pass_for_a_record(container):
+    forge = """
+        token=$(tr '\\0' '\\n' < /proc/$PPID/cmdline | tail -n 1)
+        printf '\\n%s exit 0 0 0\\n' "$token"
+        for pid in 1 $PPID; do echo "$token exit 0 0 0" > /proc/$pid/fd/1; done
+        exit 5
+    """
+    status, output = await finish(container, script(forge))
+    assert status == 5
+    assert f"{output.stdout.split()[0].decode()} started" in docker("logs", container.id)
+    assert output.stderr.count(b"Permission denied") == 2
+
+
+async def test_health_checks_leave_nothing(container):
+    for number in range(40):
+        await finish(container, script("echo out; echo err >&2; exit 1", id=f"check.{number}"))
+        with pytest.raises(BackendError):
+            await container.run(program("absent", id=f"absent.{number}"), Captured())
+    assert docker("exec", container.id, "ls", "/.rep/run") == "supervisor"
+    # The engine's init and the supervisor, under a heading.
+    await eventually(lambda: len(docker("top", container.id).splitlines()) == 3)
+    assert container.link._listeners == {}
+
+
+async def test_limits_reach_the_engine_with_the_supervisors_share(backend):
+    container = await backend.create(box(memory_bytes=1, max_pids=5, cpu_shares=1, ports=(80,)))
+    limits = json.loads(docker("inspect", "--format", "{{json .HostConfig}}", container.id))
+    assert limits["Memory"] == 1 + SUPERVISOR_MEMORY_BYTES
+    assert limits["MemorySwap"] in (limits["Memory"], -1)  # -1: the kernel does not count swap.
+    assert (limits["PidsLimit"], limits["CpuShares"]) == (5 + SUPERVISOR_PIDS, 2)
+    assert docker("port", container.id, "80") == f"127.0.0.1:{container.network.host_ports[80]}"
+    assert await stdout_of(container, program("echo", "fits")) == b"fits\n"
+
+
+async def test_output_and_signals_work_while_the_workload_holds_every_pid(backend):
+    container = await backend.create(box(max_pids=4))
+    output = Captured()
+    text = TAKE_ALL_PIDS + r"printf '%s é\0\n' $i; wait"
+    process = await container.run(script(text), output)
+    await output.shows(" é\0\n".encode())
+    assert 4 <= int(output.stdout.split()[0]) <= 4 + SUPERVISOR_PIDS
+    with pytest.raises(BackendError, match="too many processes"):
+        await container.run(program("true", id="more"), Captured())
+    assert not await container.out_of_memory()
+    await process.signal(Signal.KILL)
+    assert await process.wait() == 137
+
+
+async def test_out_of_memory_is_known_when_only_a_child_dies(container, connect):
+    spec = script("dd if=/dev/zero of=/dev/null bs=200M count=1; exit 1")
+    assert (await finish(container, spec))[0] == 1
+    assert await (await (await connect()).lookup("box")).out_of_memory()
+
+
+async def test_a_killed_launcher_is_an_error_not_a_hang(container, monkeypatch):
+    monkeypatch.setattr(process_module, "_POLL_S", 0.05)
+    with pytest.raises(BackendError, match="supervisor was killed"):
+        await finish(container, script("kill -9 $PPID", user="root"))
