@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
-from structlog.typing import EventDict, WrappedLogger
+from structlog.typing import EventDict, Processor, WrappedLogger
 
 from rep.base.clock import Clock
 from rep.lager.logger import Level, Logger, Sink
@@ -26,7 +26,10 @@ def new_logger(
     time_format: TimeFormat = "unix-epoch",
     max_data_string_length: int = 0,
 ) -> Logger:
-    processors = [_Sanitizer(max_data_string_length), _Renderer(source, clock, time_format)]
+    processors: list[Processor] = [
+        _Sanitizer(max_data_string_length),
+        _Renderer(source, clock, time_format),
+    ]
     return Logger(sink, processors, {}, name=source, level=level)
 
 

@@ -46,7 +46,8 @@ def convert(
     dec_hook: Callable[[type, Any], Any] | None = None,
 ) -> T:
     """Types a parsed value. Errors name the field, as in `Tasks[0].MemoryMB`."""
-    folded = _fold(value, _type_info(into), (), known_keys_only)
+    cls: type = into
+    folded = _fold(value, _type_info(cls), (), known_keys_only)
     try:
         return msgspec.convert(folded, into, dec_hook=dec_hook)
     except msgspec.ValidationError as error:
@@ -139,6 +140,10 @@ def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) 
         return {k: _fold(v, info.value_type, (*path, f".{k}"), strict) for k, v in value.items()}
     if isinstance(value, dict) and isinstance(info, types.StructType):
         return _fold_struct(value, _fields(info.cls), path, strict)
+    if isinstance(value, list | dict) and isinstance(info, types.AnyType):
+        # Kept as it is, but held to the depth limit too.
+        for item in value.values() if isinstance(value, dict) else value:
+            _fold(item, info, (*path, ""), strict)
     return value
 
 
@@ -177,7 +182,7 @@ def _plain(value: object) -> object:
 
 def _omitted(field: _Field, value: object) -> bool:
     if not field.omit_empty:
-        return False
+        return value is msgspec.UNSET
     # An optional number is a pointer in Go: only its absence is left out, not a zero.
     optional = isinstance(field.type, types.Metadata) and isinstance(
         field.type.type, types.UnionType

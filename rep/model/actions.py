@@ -1,0 +1,113 @@
+"""The actions that a definition is built from, in cfdot's JSON."""
+
+from __future__ import annotations
+
+from msgspec import Struct, field
+
+from rep.model.gojson import Int64, OmitEmpty
+
+
+class EnvironmentVariable(Struct, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class DownloadAction(Struct, frozen=True, kw_only=True):
+    artifact: OmitEmpty[str] = ""
+    from_: str = field(name="from", default="")
+    to: str = ""
+    cache_key: str = ""
+    log_source: OmitEmpty[str] = ""
+    user: str = ""
+    checksum_algorithm: OmitEmpty[str] = ""
+    checksum_value: OmitEmpty[str] = ""
+
+
+class UploadAction(Struct, frozen=True, kw_only=True):
+    artifact: OmitEmpty[str] = ""
+    from_: str = field(name="from", default="")
+    to: str = ""
+    log_source: OmitEmpty[str] = ""
+    user: str = ""
+
+
+class ResourceLimits(Struct, frozen=True, kw_only=True):
+    nofile: OmitEmpty[Int64 | None] = None
+    nproc: OmitEmpty[Int64 | None] = None
+
+
+class RunAction(Struct, frozen=True, kw_only=True):
+    path: str = ""
+    args: OmitEmpty[tuple[str, ...]] = ()
+    dir: OmitEmpty[str] = ""
+    env: OmitEmpty[tuple[EnvironmentVariable, ...]] = ()
+    resource_limits: OmitEmpty[ResourceLimits | None] = None
+    user: str = ""
+    log_source: OmitEmpty[str] = ""
+    suppress_log_output: bool = False
+
+
+class TimeoutAction(Struct, frozen=True, kw_only=True):
+    action: OmitEmpty[Action | None] = None
+    deprecated_timeout_ns: OmitEmpty[Int64] = field(name="timeout", default=0)
+    log_source: OmitEmpty[str] = ""
+    timeout_ms: Int64 = 0
+
+
+class EmitProgressAction(Struct, frozen=True, kw_only=True):
+    action: OmitEmpty[Action | None] = None
+    start_message: str = ""
+    success_message: str = ""
+    failure_message_prefix: str = ""
+    log_source: OmitEmpty[str] = ""
+
+
+class TryAction(Struct, frozen=True, kw_only=True):
+    action: OmitEmpty[Action | None] = None
+    log_source: OmitEmpty[str] = ""
+
+
+class ActionList(Struct, frozen=True, kw_only=True):
+    actions: OmitEmpty[tuple[Action, ...]] = ()
+    log_source: OmitEmpty[str] = ""
+
+
+class ParallelAction(ActionList, frozen=True):
+    pass
+
+
+class SerialAction(ActionList, frozen=True):
+    pass
+
+
+class CodependentAction(ActionList, frozen=True):
+    pass
+
+
+WrapperAction = TimeoutAction | EmitProgressAction | TryAction
+AnyAction = (
+    DownloadAction
+    | UploadAction
+    | RunAction
+    | WrapperAction
+    | ParallelAction
+    | SerialAction
+    | CodependentAction
+)
+
+
+class Action(Struct, frozen=True, kw_only=True):
+    download: OmitEmpty[DownloadAction | None] = None
+    upload: OmitEmpty[UploadAction | None] = None
+    run: OmitEmpty[RunAction | None] = None
+    timeout: OmitEmpty[TimeoutAction | None] = None
+    emit_progress: OmitEmpty[EmitProgressAction | None] = None
+    try_: OmitEmpty[TryAction | None] = field(name="try", default=None)
+    parallel: OmitEmpty[ParallelAction | None] = None
+    serial: OmitEmpty[SerialAction | None] = None
+    codependent: OmitEmpty[CodependentAction | None] = None
+
+    def members(self) -> dict[str, AnyAction]:
+        """Those that are set, by key. If there are several, Diego runs the first."""
+        found = ((name.rstrip("_"), getattr(self, name)) for name in self.__struct_fields__)
+        return {key: action for key, action in found if action is not None}

@@ -1,0 +1,109 @@
+"""The bodies of the cell's own routes. Field order and key case are Diego's."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from rep.model.gojson import Int32, NeverNull, OmitEmpty
+from rep.model.records import ActualLRPKey, InternalRoute, TaskState
+
+Names = tuple[str, ...] | None
+
+
+class Resources(Struct, frozen=True):
+    memory_mb: int = field(name="MemoryMB")
+    disk_mb: int = field(name="DiskMB")
+    containers: int = field(name="Containers")
+
+
+class LRPItem(Struct, frozen=True, kw_only=True):
+    instance_guid: str = ""
+    process_guid: str = ""
+    index: Int32 = 0
+    domain: str = ""
+    placement_tags: Names = field(name="PlacementTags", default=None)
+    volume_drivers: Names = field(name="VolumeDrivers", default=None)
+    rootfs: str = field(name="RootFs", default="")
+    memory_mb: Int32 = field(name="MemoryMB", default=0)
+    disk_mb: Int32 = field(name="DiskMB", default=0)
+    max_pids: Int32 = field(name="MaxPids", default=0)
+    state: str = ""
+    definition: dict[str, Any] | UnsetType = UNSET
+    """Not Diego's: for the embedded BBS, and never sent back."""
+
+    @property
+    def guid(self) -> str:
+        return self.instance_guid
+
+    @property
+    def key(self) -> ActualLRPKey:
+        return ActualLRPKey(self.process_guid, self.index, self.domain)
+
+
+class TaskItem(Struct, frozen=True, kw_only=True):
+    guid: str = field(name="TaskGuid", default="")
+    domain: str = field(name="Domain", default="")
+    placement_tags: Names = field(name="PlacementTags", default=None)
+    volume_drivers: Names = field(name="VolumeDrivers", default=None)
+    rootfs: str = field(name="RootFs", default="")
+    memory_mb: Int32 = field(name="MemoryMB", default=0)
+    disk_mb: Int32 = field(name="DiskMB", default=0)
+    max_pids: Int32 = field(name="MaxPids", default=0)
+    state: NeverNull[TaskState] = TaskState.INVALID
+    failed: bool = False
+    definition: dict[str, Any] | UnsetType = UNSET
+
+
+Item = LRPItem | TaskItem
+
+
+class Work(Struct, frozen=True, kw_only=True):
+    lrps: list[LRPItem] | None = field(name="LRPs", default=None)
+    tasks: list[TaskItem] | None = field(name="Tasks", default=None)
+    cell_id: OmitEmpty[str] = ""
+
+
+class CellState(Struct, frozen=True, kw_only=True):
+    rep_url: str
+    cell_id: str
+    cell_index: int
+    rootfs_providers: dict[str, dict[str, Any]] = field(name="RootFSProviders")
+    available_resources: Resources = field(name="AvailableResources")
+    total_resources: Resources = field(name="TotalResources")
+    lrps: list[LRPItem] = field(name="LRPs")
+    tasks: list[TaskItem] = field(name="Tasks")
+    starting_container_count: int = field(name="StartingContainerCount")
+    zone: str = field(name="Zone")
+    evacuating: bool = field(name="Evacuating")
+    volume_drivers: tuple[str, ...] = field(name="VolumeDrivers")
+    placement_tags: Names = field(name="PlacementTags")
+    optional_placement_tags: Names = field(name="OptionalPlacementTags")
+    proxy_memory_allocation_mb: int = field(name="ProxyMemoryAllocationMB", default=0)
+
+
+class LRPUpdate(Struct, frozen=True, kw_only=True):
+    """`None` leaves a field as it is."""
+
+    internal_routes: tuple[InternalRoute, ...] | None = None
+    metric_tags: dict[str, str] | None = None
+
+
+class ContainerMetrics(Struct, frozen=True, kw_only=True):
+    instance_guid: OmitEmpty[str] = ""
+    process_guid: OmitEmpty[str] = ""
+    index: OmitEmpty[int | None] = None
+    task_guid: OmitEmpty[str] = ""
+    metric_guid: str
+    cpu_usage_fraction: float
+    disk_usage_bytes: int
+    disk_quota_bytes: int
+    memory_usage_bytes: int
+    memory_quota_bytes: int
+    rx_bytes: OmitEmpty[int | None] = None
+    tx_bytes: OmitEmpty[int | None] = None
+
+
+class CellMetrics(Struct, frozen=True, kw_only=True):
+    cell_id: str
+    lrps: list[ContainerMetrics]
+    tasks: list[ContainerMetrics]

@@ -1,0 +1,145 @@
+"""The cell's settings: Diego's `rep.json` keys and a few of our own. Each has a default."""
+
+import shlex
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from msgspec import Meta, Struct
+
+from rep.model.duration import parse_duration
+from rep.model.gojson import Int32
+from rep.model.guids import GUID_RULE, is_guid
+from rep.model.rootfs import BUILTIN_STACK
+
+BackendName = Literal["docker", "process", "sim"]
+Positive = Annotated[int, Meta(gt=0, le=2**31 - 1)]
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Seconds(float):
+    """Written as a Go duration."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not isinstance(value, str):
+            raise ValueError('must be a duration in quotes, such as "500ms", "10s" or "1m30s"')
+        if (seconds := parse_duration(value)) <= 0:
+            raise ValueError("must be positive")
+        return cls(seconds)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, colon, port = text.rpartition(":")
+        if not (colon and port.isascii() and port.isdigit() and int(port) <= 65535):
+            raise ValueError(f'"{text}" is not HOST:PORT, such as "127.0.0.1:1800"')
+        return cls(host.strip("[]") or "0.0.0.0", int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    backend: BackendName = "docker"
+    state_dir: str = ""
+    max_containers: Positive = 249
+    default_task: dict[str, Any] | None = None
+    default_lrp: dict[str, Any] | None = None
+    toolbox_image: str = "busybox:musl"
+    allow_privileged_containers: bool = False
+    allowed_hosts: tuple[str, ...] = ()
+
+    cell_id: str = "cell-1"
+    cell_index: Int32 = 0
+    zone: str = "z1"
+    listen_addr: str = "127.0.0.1:1800"
+    listen_addr_securable: str = "127.0.0.1:1801"
+    bbs_address: str = ""
+    cert_file: str = ""
+
+    memory_mb: str | int = "auto"
+    disk_mb: str | int = "auto"
+    auto_disk_capacity_overhead_mb: Count = 0
+    preloaded_root_fs: tuple[str, ...] = (f"cflinuxfs4:{BUILTIN_STACK}",)
+    supported_providers: tuple[str, ...] | None = None
+    placement_tags: tuple[str, ...] = ()
+    optional_placement_tags: tuple[str, ...] = ()
+    container_max_cpu_shares: Positive = 1024
+    enable_unproxied_port_mappings: bool = True
+    advertise_preference_for_instance_address: bool = False
+    post_setup_hook: str = ""
+    post_setup_user: str = ""
+
+    polling_interval: Seconds = Seconds(30)
+    evacuation_polling_interval: Seconds = Seconds(10)
+    evacuation_timeout: Seconds = Seconds(600)
+    reserved_expiration_time: Seconds = Seconds(60)
+    container_reap_interval: Seconds = Seconds(60)
+    graceful_shutdown_interval: Seconds = Seconds(10)
+    healthy_monitoring_interval: Seconds = Seconds(30)
+    unhealthy_monitoring_interval: Seconds = Seconds(2)
+    container_metrics_report_interval: Seconds = Seconds(15)
+
+    cache_path: str = ""
+    temp_dir: str = ""
+    max_cache_size_in_bytes: Count = 10_000_000_000
+    max_concurrent_downloads: Positive = 5
+    skip_cert_verify: bool = False
+    path_to_ca_certs_for_downloads: str = ""
+    create_work_pool_size: Positive = 32
+    delete_work_pool_size: Positive = 32
+    read_work_pool_size: Positive = 64
+    healthcheck_work_pool_size: Positive = 64
+
+    garden_healthcheck_interval: Seconds = Seconds(600)
+    garden_healthcheck_timeout: Seconds = Seconds(600)
+    garden_healthcheck_command_retry_pause: Seconds = Seconds(1)
+    garden_healthcheck_process_path: str = ""
+    garden_healthcheck_process_args: tuple[str, ...] = ()
+    garden_healthcheck_process_user: str = "root"
+    garden_healthcheck_process_dir: str = ""
+    garden_healthcheck_process_env: tuple[str, ...] = ()
+
+    session_name: str = "rep"
+    log_level: Literal["debug", "info", "error", "fatal"] = "info"
+    time_format: Literal["unix-epoch", "rfc3339"] = "unix-epoch"
+    max_data_string_length: Count = 640
+
+    def __post_init__(self) -> None:
+        _check("cell_id", is_guid(self.cell_id.replace(".", "-")), f"must be {GUID_RULE}")
+        for key, name in (("memory_mb", "memory"), ("disk_mb", "disk")):
+            size = str(getattr(self, key))
+            valid = size == "auto" or (size.isascii() and size.isdigit() and 0 < int(size) < 2**31)
+            _check(key, valid, f"{name} limit must be a positive number or 'auto'")
+        for key, parse in (
+            ("listen_addr", Address.parse),
+            ("listen_addr_securable", Address.parse),
+            ("post_setup_hook", shlex.split),
+        ):
+            try:
+                parse(getattr(self, key))
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        _check("preloaded_root_fs", bool(self.preloaded_root_fs), "needs at least one stack")
+        for entry in self.preloaded_root_fs:
+            valid = all(part.strip() for part in entry.partition(":"))
+            _check("preloaded_root_fs", valid, f'"{entry}" is not "STACK:IMAGE" or "STACK:TAR"')
+        has_user = bool(self.post_setup_user) or not self.post_setup_hook
+        _check("post_setup_user", has_user, "required with post_setup_hook")
+
+    @property
+    def stacks(self) -> dict[str, str]:
+        """Where each preloaded stack comes from. The first is the default one."""
+        return dict(entry.split(":", 1) for entry in self.preloaded_root_fs)
+
+    @property
+    def default_stack(self) -> str:
+        return self.preloaded_root_fs[0].partition(":")[0]
+
+
+def _check(key: str, valid: bool, why: str) -> None:
+    if not valid:
+        raise ValueError(f"{key}: {why}")

@@ -1,0 +1,128 @@
+"""What to run: task definitions and desired LRPs, in cfdot's JSON."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from rep.model.actions import Action, EnvironmentVariable
+from rep.model.gojson import Int32, Int64, OmitEmpty, UInt32
+
+Opaque = dict[str, Any]
+"""Kept and served back, but not acted on: see `rep.cell.run_request.unsupported`."""
+
+
+class CachedDependency(Struct, frozen=True, kw_only=True):
+    name: str = ""
+    from_: str = field(name="from", default="")
+    to: str = ""
+    cache_key: str = ""
+    log_source: str = ""
+    checksum_algorithm: OmitEmpty[str] = ""
+    checksum_value: OmitEmpty[str] = ""
+
+
+class ImageLayer(Struct, frozen=True, kw_only=True):
+    name: OmitEmpty[str] = ""
+    url: str = ""
+    destination_path: str = ""
+    layer_type: Literal["", "SHARED", "EXCLUSIVE"] = ""
+    media_type: Literal["", "TGZ", "TAR", "ZIP"] = ""
+    digest_algorithm: OmitEmpty[Literal["", "SHA256", "SHA512"]] = ""
+    digest_value: OmitEmpty[str] = ""
+
+
+class Sidecar(Struct, frozen=True, kw_only=True):
+    action: OmitEmpty[Action | None] = None
+    disk_mb: Int32 = 0
+    memory_mb: Int32 = 0
+
+
+class MetricTagValue(Struct, frozen=True, kw_only=True):
+    static: OmitEmpty[str] = ""
+    dynamic: OmitEmpty[Literal["", "INDEX", "INSTANCE_GUID"]] = ""
+
+
+class LogRateLimit(Struct, frozen=True):
+    bytes_per_second: OmitEmpty[Int64] = 0
+
+
+class Network(Struct, frozen=True):
+    properties: OmitEmpty[dict[str, str]] = {}
+
+
+class ModificationTag(Struct, frozen=True):
+    epoch: str = ""
+    index: UInt32 = 0
+
+
+class TaskDefinition(Struct, frozen=True, kw_only=True):
+    rootfs: str = ""
+    env: OmitEmpty[tuple[EnvironmentVariable, ...]] = ()
+    action: OmitEmpty[Action | None] = None
+    disk_mb: Int32 = 0
+    memory_mb: Int32 = 0
+    cpu_weight: UInt32 = 0
+    privileged: bool = False
+    log_source: str = ""
+    log_guid: str = ""
+    metrics_guid: str = ""
+    result_file: str = ""
+    completion_callback_url: OmitEmpty[str] = ""
+    annotation: OmitEmpty[str] = ""
+    egress_rules: OmitEmpty[tuple[Opaque, ...]] = ()
+    cached_dependencies: OmitEmpty[tuple[CachedDependency, ...]] = ()
+    legacy_download_user: OmitEmpty[str] = ""
+    trusted_system_certificates_path: OmitEmpty[str] = ""
+    volume_mounts: OmitEmpty[tuple[Opaque, ...]] = ()
+    network: OmitEmpty[Network | None] = None
+    placement_tags: OmitEmpty[tuple[str, ...]] = ()
+    max_pids: Int32 = 0
+    certificate_properties: OmitEmpty[Opaque | None] = None
+    image_username: str = ""
+    image_password: str = ""
+    image_layers: OmitEmpty[tuple[ImageLayer, ...]] = ()
+    log_rate_limit: OmitEmpty[LogRateLimit | None] = None
+    metric_tags: OmitEmpty[dict[str, MetricTagValue]] = {}
+
+
+class DesiredLRP(Struct, frozen=True, kw_only=True):
+    process_guid: str = ""
+    domain: str = ""
+    rootfs: str = ""
+    instances: Int32 = 0
+    env: tuple[EnvironmentVariable, ...] | None = None
+    setup: OmitEmpty[Action | None] = None
+    action: OmitEmpty[Action | None] = None
+    start_timeout_ms: Int64 = 0
+    deprecated_timeout_ns: OmitEmpty[UInt32] = 0
+    monitor: OmitEmpty[Action | None] = None
+    disk_mb: Int32 = 0
+    memory_mb: Int32 = 0
+    cpu_weight: UInt32 = 0
+    privileged: bool = False
+    ports: OmitEmpty[tuple[UInt32, ...]] = ()
+    routes: dict[str, Any] = {}
+    log_source: str = ""
+    log_guid: str = ""
+    metrics_guid: str = ""
+    annotation: str = ""
+    egress_rules: OmitEmpty[tuple[Opaque, ...]] = ()
+    modification_tag: OmitEmpty[ModificationTag | None] = None
+    cached_dependencies: OmitEmpty[tuple[CachedDependency, ...]] = ()
+    legacy_download_user: OmitEmpty[str] = ""
+    trusted_system_certificates_path: OmitEmpty[str] = ""
+    volume_mounts: OmitEmpty[tuple[Opaque, ...]] = ()
+    network: OmitEmpty[Network | None] = None
+    placement_tags: OmitEmpty[tuple[str, ...]] = ()
+    max_pids: Int32 = 0
+    certificate_properties: OmitEmpty[Opaque | None] = None
+    image_username: OmitEmpty[str] = ""
+    image_password: OmitEmpty[str] = ""
+    check_definition: OmitEmpty[Opaque | None] = None
+    image_layers: OmitEmpty[tuple[ImageLayer, ...]] = ()
+    metric_tags: OmitEmpty[dict[str, MetricTagValue]] = {}
+    sidecars: OmitEmpty[tuple[Sidecar, ...]] = ()
+    log_rate_limit: OmitEmpty[LogRateLimit | None] = None
+
+
+Definition = TaskDefinition | DesiredLRP

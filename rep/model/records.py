@@ -1,0 +1,123 @@
+"""What happened: the BBS's records of tasks and LRP instances, in cfdot's JSON."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from rep.model import gojson
+from rep.model.definitions import DesiredLRP, ModificationTag, TaskDefinition
+from rep.model.gojson import Int32, Int64, OmitEmpty
+
+
+class TaskState(StrEnum):
+    INVALID = "Invalid"
+    PENDING = "Pending"
+    RUNNING = "Running"
+    COMPLETED = "Completed"
+    RESOLVING = "Resolving"
+
+
+class Task(TaskDefinition, frozen=True, kw_only=True):
+    task_guid: str = ""
+    domain: str = ""
+    created_at: Int64 = 0
+    updated_at: Int64 = 0
+    first_completed_at: Int64 = 0
+    state: TaskState = TaskState.INVALID
+    cell_id: str = ""
+    result: str = ""
+    failed: bool = False
+    failure_reason: str = ""
+    rejection_count: Int32 = 0
+    rejection_reason: str = ""
+
+
+class ActualLRPState(StrEnum):
+    UNCLAIMED = "UNCLAIMED"
+    CLAIMED = "CLAIMED"
+    RUNNING = "RUNNING"
+    CRASHED = "CRASHED"
+
+
+class ActualLRPKey(Struct, frozen=True):
+    process_guid: str
+    index: int
+    domain: str
+
+
+class ActualLRPInstanceKey(Struct, frozen=True):
+    instance_guid: str
+    cell_id: str
+
+
+class PortMapping(Struct, frozen=True):
+    container_port: int
+    host_port: int
+    container_tls_proxy_port: int = 0
+    host_tls_proxy_port: int = 0
+
+
+class ActualLRPNetInfo(Struct, frozen=True, kw_only=True):
+    address: str = ""
+    ports: tuple[PortMapping, ...] | None = None
+    instance_address: str = ""
+    preferred_address: str = "UNKNOWN"
+
+
+class InternalRoute(Struct, frozen=True):
+    hostname: str = ""
+
+
+class Routable(Struct, frozen=True):
+    routable: bool
+
+
+class ActualLRPStart(Struct, frozen=True, kw_only=True):
+    """What a cell says of a running instance."""
+
+    net_info: ActualLRPNetInfo
+    internal_routes: tuple[InternalRoute, ...] = ()
+    metric_tags: dict[str, str] = {}
+    routable: bool = True
+    availability_zone: str = ""
+
+
+class ActualLRP(Struct, frozen=True, kw_only=True):
+    process_guid: str
+    index: int
+    domain: str
+    instance_guid: str = ""
+    cell_id: str = ""
+    address: str = ""
+    ports: tuple[PortMapping, ...] | None = None
+    instance_address: OmitEmpty[str] = ""
+    preferred_address: str = "UNKNOWN"
+    crash_count: int = 0
+    crash_reason: OmitEmpty[str] = ""
+    state: ActualLRPState = ActualLRPState.UNCLAIMED
+    placement_error: OmitEmpty[str] = ""
+    since: int = 0
+    modification_tag: ModificationTag = ModificationTag()
+    presence: str = "ORDINARY"
+    actual_lrp_internal_routes: OmitEmpty[tuple[InternalRoute, ...]] = ()
+    metric_tags: OmitEmpty[dict[str, str]] = {}
+    routable: Routable = field(name="OptionalRoutable", default=Routable(False))
+    availability_zone: str = ""
+
+    @property
+    def key(self) -> ActualLRPKey:
+        return ActualLRPKey(self.process_guid, self.index, self.domain)
+
+    @property
+    def instance_key(self) -> ActualLRPInstanceKey:
+        return ActualLRPInstanceKey(self.instance_guid, self.cell_id)
+
+    @property
+    def placed(self) -> bool:
+        return self.state in (ActualLRPState.CLAIMED, ActualLRPState.RUNNING)
+
+
+def internal_routes(desired: DesiredLRP) -> tuple[InternalRoute, ...]:
+    """Raises `DecodeError`."""
+    listed = desired.routes.get("internal-router") or []
+    return gojson.convert(listed, tuple[InternalRoute, ...])
