@@ -131,7 +131,10 @@ class Process(Protocol):
         """Reaches the process's group. Harmless once the process has ended."""
 
     async def forget(self) -> None:
-        """Drops an ended process's traces, so that endless health checks leave none."""
+        """Drops an ended process's traces, so that endless health checks leave none.
+
+        Its id can then start a new process.
+        """
 
 
 class Container(Protocol):
@@ -144,7 +147,7 @@ class Container(Protocol):
         """Starts a process, or attaches to the one with this id and replays its output.
 
         An unknown user, a missing directory or a program that cannot be executed is a
-        `BackendError` that names it, never an exit status.
+        `BackendError` that names it, never an exit status. So is a NUL in any text.
         """
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:

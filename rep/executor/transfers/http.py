@@ -72,8 +72,8 @@ class HTTPTransfers:
             await disk.run(partial(path.touch, 0o600))
             yield path
 
-    async def upload(self, path: Path, url: str) -> None:
-        await self._uploader.upload(path, Endpoint.parse(url))
+    async def upload(self, path: Path, url: str) -> int:
+        return await self._uploader.upload(path, Endpoint.parse(url))
 
     def _scratch(self, prefix: str) -> AbstractAsyncContextManager[Path]:
         return disk.scratch(self._work_dir / f"{prefix}{next(self._numbers)}")

@@ -39,4 +39,5 @@ class Transfers(Protocol):
     def spool(self) -> AbstractAsyncContextManager[Path]:
         """A scratch file for an upload's body, removed when the context ends."""
 
-    async def upload(self, path: Path, url: str) -> None: ...
+    async def upload(self, path: Path, url: str) -> int:
+        """Gives the number of bytes sent."""

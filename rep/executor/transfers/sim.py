@@ -24,8 +24,9 @@ class SimTransfers:
     def spool(self) -> AbstractAsyncContextManager[Path]:
         return nullcontext(_NOWHERE / "compressed0")
 
-    async def upload(self, path: Path, url: str) -> None:
+    async def upload(self, path: Path, url: str) -> int:
         await asyncio.sleep(DURATION_S)
+        return SIZE_BYTES
 
 
 @asynccontextmanager

@@ -23,18 +23,19 @@ class Uploader:
         self._log = log
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_UPLOADS)
 
-    async def upload(self, path: Path, endpoint: Endpoint) -> None:
+    async def upload(self, path: Path, endpoint: Endpoint) -> int:
         log = self._log.with_data({"fileLocation": str(path)})
         async with self._slots:
             body = await disk.run_stoppable(partial(_prepare, path))
             for attempt in range(ATTEMPTS):
                 try:
                     await self._attempt(endpoint, body, log.with_data({"attempt": attempt}))
-                    return
+                    break
                 except TransferError as error:
                     if attempt == ATTEMPTS - 1:
                         log.error("failed-all-upload-attempts", error)
                         raise
+        return int(body.headers["Content-Length"])
 
     async def _attempt(self, endpoint: Endpoint, body: Body, log: Logger) -> None:
         log.info("uploading")

@@ -1,0 +1,47 @@
+"""A container's output: what Diego sends to Loggregator, and never to the cell's own log."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from rep.backends.protocol import Stream
+from rep.model.urls import without_credentials
+
+
+class OutputSink(Protocol):
+    def write(self, guid: str, data: bytes, *, own: bool) -> None:
+        """`own` tells the workload's output from the cell's remarks. Must not block."""
+
+    def end(self, guid: str) -> None:
+        """The container is gone."""
+
+
+@dataclass(frozen=True, slots=True)
+class AppLog:
+    sink: OutputSink
+    guid: str
+
+    def output(self, _stream: Stream, data: bytes) -> None:
+        self.sink.write(self.guid, data, own=True)
+
+    def check_output(self, _stream: Stream, data: bytes) -> None:
+        self.sink.write(self.guid, data, own=False)
+
+    def progress(self, line: str) -> None:
+        """A line that the definition asked for."""
+        self.sink.write(self.guid, f"{line}\n".encode(), own=True)
+
+    def remark(self, line: str) -> None:
+        data = f"{without_credentials(line)}\n".encode(errors="replace")
+        self.sink.write(self.guid, data, own=False)
+
+
+def discard(_stream: Stream, _data: bytes) -> None:
+    """An `Output` for processes that nobody listens to."""
+
+
+def byte_size(size: int) -> str:
+    """As Diego prints one: `73.1M`."""
+    for unit, scale in (("G", 2**30), ("M", 2**20), ("K", 2**10)):
+        if size >= scale:
+            return f"{size / scale:.1f}".removesuffix(".0") + unit
+    return f"{size}B"

@@ -1,0 +1,81 @@
+"""The cell's record of one container."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rep.backends.protocol import Network
+from rep.model.actions import Action
+from rep.model.auction import Item
+from rep.model.definitions import CachedDependency
+from rep.model.records import InternalRoute
+
+MAX_REASON_BYTES = 10_000
+_CUT = b"\n... (truncated)\n"
+
+
+class State(StrEnum):
+    RESERVED = "reserved"
+    INITIALIZING = "initializing"
+    CREATED = "created"
+    RUNNING = "running"
+    COMPLETED = "completed"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunRequest:
+    """A task's or an LRP's definition, in the executor's terms."""
+
+    rootfs: str
+    action: Action
+    long_running: bool = False
+    setup: Action | None = None
+    monitor: Action | None = None
+    sidecars: tuple[Action, ...] = ()
+    start_timeout_s: float = 0
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cached_dependencies: tuple[CachedDependency, ...] = ()
+    has_volume_mounts: bool = False
+    ports: tuple[int, ...] = ()
+    cpu_weight: int = 0
+    privileged: bool = False
+    image_username: str = ""
+    image_password: str = field(default="", repr=False)
+    log_source: str = "LOG"
+    metrics_guid: str = ""
+    result_file: str = ""
+    unsupported: tuple[str, ...] = ()
+    """Keys of the definition that ask for something which this cell does not do."""
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Container:
+    item: Item
+    """The reservation, as `/work` brought it. Limits come from here, not from the definition."""
+    reserved_at_s: float
+    state: State = State.RESERVED
+    request: RunRequest | None = None
+    network: Network | None = None
+    internal_routes: tuple[InternalRoute, ...] = ()
+    metric_tags: dict[str, str] = field(default_factory=dict)
+    failure_reason: str = ""
+    retryable: bool = False
+    stopped: bool = False
+    deleting: bool = False
+
+    @property
+    def guid(self) -> str:
+        return self.item.guid
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failure_reason)
+
+
+def shorten_reason(reason: str) -> str:
+    """Keeps the head and the tail."""
+    data = reason.encode()
+    if len(data) <= MAX_REASON_BYTES:
+        return reason
+    half = (MAX_REASON_BYTES - len(_CUT)) // 2
+    return (data[:half] + _CUT + data[-half:]).decode(errors="ignore")

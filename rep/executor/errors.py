@@ -1,0 +1,28 @@
+"""The executor's refusals, in Diego's words."""
+
+from rep.base.errors import RepError
+
+
+class ExecutorError(RepError):
+    pass
+
+
+class UnknownContainerError(ExecutorError):
+    def __init__(self) -> None:
+        super().__init__("container not found")
+
+
+class GuidNotAvailableError(ExecutorError):
+    def __init__(self) -> None:
+        super().__init__("container guid not available")
+
+
+class InsufficientResourcesError(ExecutorError):
+    def __init__(self, shortfall: str) -> None:
+        super().__init__("insufficient resources available")
+        self.shortfall = shortfall
+
+
+class InvalidTransitionError(ExecutorError):
+    def __init__(self) -> None:
+        super().__init__("container cannot transition to given state")

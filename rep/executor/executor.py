@@ -1,0 +1,163 @@
+"""The cell's containers and its ledger. The only place where either changes hands."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rep.backends.protocol import BackendError
+from rep.base.clock import monotonic_s
+from rep.base.nursery import Nursery
+from rep.executor.container import Container, RunRequest
+from rep.executor.errors import ExecutorError, GuidNotAvailableError, UnknownContainerError
+from rep.executor.facilities import Facilities
+from rep.executor.ledger import Ledger
+from rep.executor.node import Node
+from rep.lager.logger import Logger
+from rep.model.auction import Item, LRPUpdate, Resources
+
+
+class Executor:
+    """Calls that may come late name a record, so none can reach a later container of its guid."""
+
+    def __init__(self, total: Resources, *, facilities: Facilities, nursery: Nursery) -> None:
+        self.ledger = Ledger(total)
+        self._facilities = facilities
+        self._nursery = nursery
+        self._nodes: dict[str, Node] = {}
+        self._borrowed: set[str] = set()
+        self._subscriber: Callable[[Container], None] | None = None
+
+    def subscribe(self, subscriber: Callable[[Container], None] | None) -> None:
+        """It hears of each container that is reserved, starts running or completes."""
+        self._subscriber = subscriber
+
+    def containers(self, logger: Logger | None = None) -> list[Container]:
+        if logger is None:
+            return [node.record for node in self._nodes.values()]
+        with logger.session("containerstore-list").span():
+            return self.containers()
+
+    def find(self, guid: str) -> Container | None:
+        node = self._nodes.get(guid)
+        return node.record if node else None
+
+    def knows(self, handle: str) -> bool:
+        return handle in self._nodes or handle in self._borrowed
+
+    @contextmanager
+    def borrow(self, handle: str) -> Iterator[None]:
+        """Keeps both `/work` and the reaper away from a runtime container with no record."""
+        self._borrowed.add(handle)
+        try:
+            yield
+        finally:
+            self._borrowed.discard(handle)
+
+    def reserve(self, item: Item, logger: Logger) -> None:
+        """Never awaits, so that nothing can come between the check and the reservation."""
+        data = {"guid": item.guid}
+        store = logger.session("containerstore-reserve", data)
+        try:
+            if item.guid in self._borrowed:
+                raise GuidNotAvailableError
+            self.ledger.reserve(item.guid, memory_mb=item.memory_mb, disk_mb=item.disk_mb)
+        except ExecutorError as error:
+            store.error("failed-to-reserve", error)
+            logger.error("failed-to-allocate-container", error, data)
+            raise
+        record = Container(item=item, reserved_at_s=monotonic_s())
+        self._nodes[item.guid] = Node(record, facilities=self._facilities, on_change=self._emit)
+        self._emit(record)
+
+    def run(self, container: Container, request: RunRequest, logger: Logger) -> None:
+        """Hands over the definition. Creation and the steps go on in the background."""
+        logger = logger.session("run-container", {"guid": container.guid})
+        logger.session("containerstore-initialize")
+        try:
+            self._node(container).start(
+                request,
+                cell_memory_mb=self.ledger.total.memory_mb,
+                nursery=self._nursery,
+                logger=logger,
+            )
+        except ExecutorError as error:
+            logger.error("failed-initializing-container", error)
+            raise
+
+    def stop(self, guid: str, logger: Logger) -> None:
+        with self._operation("stop", guid, logger) as node:
+            node.stop()
+
+    def update(self, guid: str, update: LRPUpdate, logger: Logger) -> None:
+        with self._operation("update", guid, logger) as node:
+            if update.internal_routes is not None:
+                node.record.internal_routes = update.internal_routes
+            if update.metric_tags is not None:
+                node.record.metric_tags = update.metric_tags
+            self._emit(node.record)
+
+    def fail(self, container: Container, reason: str) -> None:
+        self._node(container).fail(reason)
+
+    async def read(
+        self, container: Container, path: str, *, limit_bytes: int, logger: Logger
+    ) -> bytes:
+        logger = logger.session("get-files", {"guid": container.guid})
+        with logger.session("containerstore-getfiles").span():
+            return await self._node(container).read(path, limit_bytes=limit_bytes)
+
+    async def delete(self, container: Container, logger: Logger) -> None:
+        """Returns the resources only once the runtime container is gone."""
+        guid = container.guid
+        with logger.session("delete-container", {"guid": guid}).span() as outer:
+            try:
+                with outer.session("containerstore.destroy", {"Guid": guid}).span() as store:
+                    await self._destroy(container, store)
+            except (ExecutorError, BackendError) as error:
+                outer.error("failed-to-delete-garden-container", error)
+                raise
+
+    async def wait_gone(self, guid: str) -> None:
+        if node := self._nodes.get(guid):
+            await node.gone.wait()
+
+    async def _destroy(self, container: Container, logger: Logger) -> None:
+        node = self._logged_node(container, logger)
+        node.record.deleting = True
+        async with node.delete_lock:
+            if node.gone.is_set():
+                return
+            try:
+                await node.destroy()
+            except BackendError as error:
+                logger.session("node-destroy").error("failed-to-destroy-container-in-garden", error)
+                logger.error("failed-to-destroy-container", error)
+                raise
+            del self._nodes[node.record.guid]
+            self.ledger.release(node.record.guid)
+            node.gone.set()
+
+    @contextmanager
+    def _operation(self, verb: str, guid: str, logger: Logger) -> Iterator[Node]:
+        with (
+            logger.session(f"{verb}-container").span() as outer,
+            outer.session(f"containerstore-{verb}", {"Guid": guid}).span() as store,
+        ):
+            yield self._logged_node(self.find(guid), store)
+
+    def _logged_node(self, container: Container | None, logger: Logger) -> Node:
+        try:
+            return self._node(container)
+        except UnknownContainerError as error:
+            logger.error("failed-to-get-container", error)
+            raise
+
+    def _node(self, container: Container | None) -> Node:
+        node = self._nodes.get(container.guid) if container else None
+        if node is None or node.record is not container:
+            raise UnknownContainerError
+        return node
+
+    def _emit(self, container: Container) -> None:
+        # Whoever deletes a container has already settled its fate with the BBS.
+        if self._subscriber and not container.deleting:
+            self._subscriber(container)

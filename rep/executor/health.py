@@ -1,0 +1,108 @@
+"""The runtime health check: can a container be created, run a command, and be destroyed?"""
+
+import asyncio
+from contextlib import suppress
+
+from rep.backends.protocol import BackendError, ContainerSpec, ProcessSpec
+from rep.base.errors import RepError
+from rep.executor.app_log import discard
+from rep.executor.executor import Executor
+from rep.executor.facilities import Facilities
+from rep.executor.ledger import MB
+from rep.lager.logger import Logger
+from rep.model.guids import new_guid
+from rep.model.rootfs import Preloaded
+
+_ATTEMPTS = 3
+# Diego waits out the whole interval, which keeps a recovered cell idle for ten minutes.
+_RECHECK_S = 10.0
+
+
+class UnhealthyError(RepError):
+    pass
+
+
+class HealthCheck:
+    def __init__(self, executor: Executor, facilities: Facilities, logger: Logger) -> None:
+        self.healthy = False
+        self._executor = executor
+        self._facilities = facilities
+        self._config = facilities.config
+        self._state_logger = logger
+        self._logger = logger.session("garden-health")
+
+    async def pass_first(self) -> None:
+        self._logger.info("starting")
+        if problem := await self._check("initial-healthcheck", "initial-healthcheck-timeout"):
+            raise UnhealthyError(f"the first health check failed: {problem}")
+        self._logger.info("passed-initial-healthcheck")
+        self._set(healthy=True)
+        self._logger.info("started")
+
+    async def run(self) -> None:
+        interval_s = self._config.garden_healthcheck_interval
+        try:
+            while True:
+                await asyncio.sleep(interval_s if self.healthy else min(interval_s, _RECHECK_S))
+                with self._logger.span("check-starting", "check-complete"):
+                    problem = await self._check("health-check", "healthcheck-timeout")
+                    if not problem:
+                        self._logger.info("passed-health-check")
+                    self._set(healthy=not problem)
+        finally:
+            self._logger.info("complete")
+
+    def _set(self, *, healthy: bool) -> None:
+        self.healthy = healthy
+        if healthy:
+            self._state_logger.info("set-state-healthy")
+        else:
+            self._state_logger.error("set-state-unhealthy")
+
+    async def _check(self, on_failure: str, on_timeout: str) -> str:
+        """What is wrong, if anything."""
+        try:
+            async with asyncio.timeout(self._config.garden_healthcheck_timeout):
+                for _ in range(_ATTEMPTS - 1):
+                    with suppress(BackendError, UnhealthyError):
+                        await self._attempt()
+                        return ""
+                    await asyncio.sleep(self._config.garden_healthcheck_command_retry_pause)
+                await self._attempt()
+                return ""
+        except TimeoutError:
+            self._logger.error(f"failed-{on_timeout}")
+            return "it took longer than garden_healthcheck_timeout"
+        except (BackendError, UnhealthyError) as error:
+            self._logger.error(f"failed-{on_failure}", error)
+            return str(error)
+
+    async def _attempt(self) -> None:
+        backend = self._facilities.backend
+        spec = ContainerSpec(
+            handle=f"check-{new_guid(self._facilities.rng)}",
+            rootfs=Preloaded(self._config.default_stack),
+            memory_bytes=128 * MB,
+            max_pids=128,
+        )
+        command = self._command()
+        with self._executor.borrow(spec.handle):
+            try:
+                container = await backend.create(spec)
+                status = await (await container.run(command, discard)).wait()
+            finally:
+                await backend.destroy(spec.handle)
+        if status:
+            raise UnhealthyError(f"{command.path} exited with status {status}")
+
+    def _command(self) -> ProcessSpec:
+        config = self._config
+        path = config.garden_healthcheck_process_path
+        return ProcessSpec(
+            id="check",
+            path=path or self._facilities.backend.shell,
+            args=config.garden_healthcheck_process_args or (() if path else ("-c", "exit 0")),
+            user=config.garden_healthcheck_process_user,
+            dir=config.garden_healthcheck_process_dir,
+            env=dict(each.partition("=")[::2] for each in config.garden_healthcheck_process_env),
+        )

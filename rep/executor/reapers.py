@@ -1,0 +1,66 @@
+"""The loops that keep the cell's records and the runtime's containers in agreement."""
+
+import asyncio
+
+from rep.backends.protocol import Backend, BackendError
+from rep.base.clock import monotonic_s, ticks
+from rep.executor.container import State
+from rep.executor.executor import Executor
+from rep.executor.steps.run import MISSING_CONTAINER
+from rep.lager.logger import Logger
+
+_EXISTING = (State.CREATED, State.RUNNING)
+
+
+async def prune_reservations(executor: Executor, *, expiry_s: float, logger: Logger) -> None:
+    async for _ in ticks(expiry_s / 2):
+        for container in executor.containers():
+            age_s = monotonic_s() - container.reserved_at_s
+            if container.state is State.RESERVED and age_s >= expiry_s:
+                logger.info("expired-container", {"guid": container.guid})
+                executor.fail(container, "expired container")
+
+
+async def reap_containers(
+    executor: Executor, backend: Backend, *, interval_s: float, logger: Logger
+) -> None:
+    async for _ in ticks(interval_s):
+        with logger.span():
+            await _reap(executor, backend, logger)
+
+
+async def _reap(executor: Executor, backend: Backend, logger: Logger) -> None:
+    # Records first: a container created after the listing would look missing.
+    expected = [each for each in executor.containers() if each.state in _EXISTING]
+    try:
+        handles = await backend.handles()
+    except BackendError as error:
+        logger.error("failed-to-fetch-containers", error)
+        return
+    for container in expected:
+        if container.guid not in handles and container.state in _EXISTING:
+            logger.info("reaped-missing-container", {"guid": container.guid})
+            executor.fail(container, MISSING_CONTAINER)
+    for handle in sorted(handles):
+        if not executor.knows(handle):
+            try:
+                with executor.borrow(handle):
+                    await backend.destroy(handle)
+            except BackendError as error:
+                logger.error("failed-to-destroy-container", error, {"handle": handle})
+
+
+async def destroy_strays(backend: Backend, logger: Logger) -> None:
+    """Removes every runtime container that is this cell's, such as an earlier run's."""
+
+    async def destroy(handle: str) -> None:
+        logger.info("executor-destroying-container", {"container-handle": handle})
+        await backend.destroy(handle)
+        logger.info("executor-destroyed-stray-container", {"handle": handle})
+
+    logger.info("executor-fetching-containers-to-destroy")
+    handles = sorted(await backend.handles())
+    logger.info("executor-fetched-containers-to-destroy", {"num-containers": len(handles)})
+    for result in await asyncio.gather(*map(destroy, handles), return_exceptions=True):
+        if result is not None:
+            raise result

@@ -1,0 +1,69 @@
+"""Fetches an archive on the cell and unpacks it in the container."""
+
+import asyncio
+from dataclasses import dataclass
+
+from rep.backends.protocol import BackendError, Container
+from rep.executor.app_log import AppLog, byte_size
+from rep.executor.steps.errors import EmittableError
+from rep.executor.steps.step import Ready
+from rep.executor.steps.stop import Stop
+from rep.executor.transfers.protocol import Fetched, Source, TransferError, Transfers
+from rep.lager.logger import Logger
+from rep.model.actions import DownloadAction
+from rep.model.definitions import CachedDependency
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DownloadStep:
+    action: DownloadAction
+    container: Container
+    transfers: Transfers
+    limiter: asyncio.Semaphore
+    app_log: AppLog
+    logger: Logger
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        ready()
+        self.logger.info("acquiring-limiter")
+        async with stop.interrupts(), self.limiter:
+            self.logger.info("acquired-limiter")
+            await self._download()
+
+    async def _download(self) -> None:
+        artifact = self.action.artifact
+        named = f" {artifact}" if artifact else ""
+        if artifact:
+            self.app_log.remark(f"Downloading {artifact}...")
+        self.logger.info("fetch-starting")
+        try:
+            async with self.transfers.fetch(source_of(self.action)) as fetched:
+                self.logger.info("fetch-complete", {"size": fetched.size_bytes})
+                self.logger.info("stream-in-starting")
+                await self.container.stream_in(
+                    fetched.path, to=self.action.to, user=self.action.user
+                )
+                self.logger.info("stream-in-complete")
+        except TransferError as error:
+            self.logger.error("fetch-failed", error)
+            self.app_log.remark(f"Downloading{named} failed: {error}")
+            raise EmittableError(f"Downloading{named} failed") from error
+        except BackendError as error:
+            self.logger.error("stream-in-failed", error, {"destination": self.action.to})
+            raise EmittableError(f"Copying{named} into the container failed: {error}") from error
+        if artifact:
+            self.app_log.remark(downloaded(artifact, fetched))
+
+
+def source_of(wanted: DownloadAction | CachedDependency) -> Source:
+    return Source(
+        url=wanted.from_,
+        cache_key=wanted.cache_key,
+        checksum_algorithm=wanted.checksum_algorithm,
+        checksum_value=wanted.checksum_value,
+    )
+
+
+def downloaded(name: str, fetched: Fetched) -> str:
+    size = f" ({byte_size(fetched.size_bytes)})" if fetched.size_bytes else ""
+    return f"Downloaded {name}{size}"

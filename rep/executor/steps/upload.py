@@ -1,0 +1,46 @@
+"""Sends one of the container's files to a URL."""
+
+from dataclasses import dataclass
+
+from rep.backends.protocol import BackendError, Container
+from rep.executor.app_log import AppLog, byte_size
+from rep.executor.steps.errors import EmittableError, StepError
+from rep.executor.steps.step import Ready
+from rep.executor.steps.stop import Stop
+from rep.executor.transfers.protocol import TransferError, Transfers
+from rep.lager.logger import Logger
+from rep.model.actions import UploadAction
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UploadStep:
+    action: UploadAction
+    container: Container
+    transfers: Transfers
+    app_log: AppLog
+    logger: Logger
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        ready()
+        self.logger.info("upload-starting")
+        artifact = self.action.artifact
+        if artifact:
+            self.app_log.remark(f"Uploading {artifact}...")
+        try:
+            async with stop.interrupts(), self.transfers.spool() as spool:
+                await self.container.stream_out(
+                    self.action.from_, user=self.action.user, into=spool
+                )
+                size_bytes = await self.transfers.upload(spool, self.action.to)
+        except BackendError as error:
+            self.logger.info("failed-to-stream-out")
+            text = "Failed to establish stream from container"
+            text += f" for {artifact}" if artifact else ""
+            self.app_log.remark(f"{text}: {error}")
+            raise EmittableError(text) from error
+        except TransferError as error:
+            self.logger.info("failed-to-upload")
+            raise StepError(str(error)) from error
+        if artifact:
+            self.app_log.remark(f"Uploaded {artifact} ({byte_size(size_bytes)})")
+        self.logger.info("upload-successful")
