@@ -1,0 +1,11 @@
+"""How much of a failure or crash reason the BBS stores."""
+
+MAX_REASON_BYTES = 1024
+_CUT = "(truncated)"
+
+
+def stored_reason(reason: str) -> str:
+    data = reason.encode()
+    if len(data) < MAX_REASON_BYTES:
+        return reason
+    return data[: MAX_REASON_BYTES - len(_CUT)].decode(errors="ignore") + _CUT

@@ -1,0 +1,61 @@
+"""The task state machine. Each rule gives the next record, or raises the BBS's refusal."""
+
+from msgspec.structs import replace
+
+from rep.bbs.embedded.reasons import stored_reason
+from rep.bbs.errors import InvalidStateTransitionError, RunningOnDifferentCellError
+from rep.model.records import Task, TaskState
+
+MAX_RETRIES = 3
+
+
+def start(task: Task, cell_id: str, now_ns: int) -> Task:
+    if task.state is TaskState.RUNNING and task.cell_id == cell_id:
+        return task
+    if task.state is not TaskState.PENDING:
+        raise InvalidStateTransitionError(task.state, TaskState.RUNNING)
+    return replace(task, state=TaskState.RUNNING, cell_id=cell_id, updated_at=now_ns)
+
+
+def complete(task: Task, cell_id: str, now_ns: int, *, failure_reason: str, result: str) -> Task:
+    if task.state is not TaskState.RUNNING:
+        raise InvalidStateTransitionError(task.state, TaskState.COMPLETED)
+    if task.cell_id != cell_id:
+        raise RunningOnDifferentCellError(task.cell_id, cell_id)
+    return _completed(task, now_ns, failure_reason, result)
+
+
+def fail(task: Task, reason: str, now_ns: int) -> Task:
+    """The BBS's own verdict, such as a cancellation."""
+    _require_unfinished(task, TaskState.COMPLETED)
+    return _completed(task, now_ns, reason, "")
+
+
+def reject(task: Task, reason: str, now_ns: int) -> Task:
+    _require_unfinished(task, TaskState.PENDING)
+    rejected = replace(
+        task,
+        state=TaskState.PENDING,
+        rejection_count=task.rejection_count + 1,
+        rejection_reason=stored_reason(reason),
+        updated_at=now_ns,
+    )
+    return fail(rejected, reason, now_ns) if task.rejection_count >= MAX_RETRIES else rejected
+
+
+def _require_unfinished(task: Task, target: TaskState) -> None:
+    if task.state not in (TaskState.PENDING, TaskState.RUNNING):
+        raise InvalidStateTransitionError(task.state, target)
+
+
+def _completed(task: Task, now_ns: int, failure_reason: str, result: str) -> Task:
+    return replace(
+        task,
+        state=TaskState.COMPLETED,
+        cell_id="",
+        failed=bool(failure_reason),
+        failure_reason=stored_reason(failure_reason),
+        result=result,
+        updated_at=now_ns,
+        first_completed_at=now_ns,
+    )

@@ -1,0 +1,33 @@
+"""The BBS's errors, with its own texts."""
+
+from rep.base.errors import RepError
+
+
+class BBSError(RepError):
+    """Also stands for a BBS that cannot be reached."""
+
+
+class RefusedError(BBSError):
+    """The BBS heard the request and said no. Asking again will not help."""
+
+
+class ResourceNotFoundError(RefusedError):
+    def __init__(self) -> None:
+        super().__init__("the requested resource could not be found")
+
+
+class InvalidStateTransitionError(RefusedError):
+    def __init__(self, source: str, target: str) -> None:
+        super().__init__(f"Cannot transition from {source} to {target}")
+
+
+class RunningOnDifferentCellError(RefusedError):
+    def __init__(self, owner: str, caller: str) -> None:
+        super().__init__(f"Running on cell {owner} not {caller}")
+
+
+class ActualLRPTransitionError(RefusedError):
+    """ActualLRPCannotBeClaimed, ...Started and ...Crashed."""
+
+    def __init__(self, verb: str) -> None:
+        super().__init__(f"cannot {verb} actual LRP")

@@ -1,0 +1,40 @@
+"""The calls that a cell makes to the BBS. Every failure is a `BBSError`."""
+
+from typing import Protocol
+
+from rep.model.definitions import DesiredLRP
+from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
+
+
+class BBS(Protocol):
+    async def tasks_on(self, cell_id: str) -> list[Task]: ...
+
+    async def task(self, guid: str) -> Task: ...
+
+    async def start_task(self, guid: str, cell_id: str) -> bool:
+        """False if the task is already running on this cell."""
+
+    async def complete_task(
+        self, guid: str, cell_id: str, *, failure_reason: str = "", result: str = ""
+    ) -> None:
+        """The task has failed if there is a reason."""
+
+    async def reject_task(self, guid: str, reason: str) -> None: ...
+
+    async def desired_lrp(self, process_guid: str) -> DesiredLRP: ...
+
+    async def actual_lrps_on(self, cell_id: str) -> list[ActualLRP]: ...
+
+    async def claim_actual_lrp(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None: ...
+
+    async def start_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
+    ) -> None: ...
+
+    async def crash_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
+    ) -> None: ...
+
+    async def remove_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
+    ) -> None: ...
