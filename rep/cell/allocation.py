@@ -1,0 +1,118 @@
+"""`POST /work`: reserves what fits and hands back the rest. Nothing here awaits."""
+
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from rep.cell.admission import Admission
+from rep.executor.errors import ExecutorError, InsufficientResourcesError
+from rep.executor.executor import Executor
+from rep.lager.logger import Logger
+from rep.model.auction import Item, LRPItem, TaskItem, Work
+from rep.model.config import Config
+from rep.model.guids import GUID_RULE, is_guid, new_guid
+from rep.model.rootfs import Preloaded, RootFSError, parse_rootfs
+
+T = TypeVar("T", LRPItem, TaskItem)
+
+
+class Allocator:
+    def __init__(
+        self, *, executor: Executor, admission: Admission, config: Config, rng: random.Random
+    ) -> None:
+        self._executor = executor
+        self._admission = admission
+        self._default_stack = config.default_stack
+        self._stacks = config.stacks
+        self._rng = rng
+
+    def allocate(self, work: Work, logger: Logger) -> Work:
+        """Gives the work that was refused. LRPs go first, the largest ahead."""
+        lrps = self._allocate(_largest_first(work.lrps or []), "lrp", logger)
+        tasks = self._allocate(work.tasks or [], "task", logger)
+        return Work(lrps=lrps or None, tasks=tasks or None)
+
+    def refuse(self, work: Work, reason: str) -> Work:
+        lrps = work.lrps and [self._refuse(item, reason) for item in _largest_first(work.lrps)]
+        tasks = work.tasks and [self._refuse(item, reason) for item in work.tasks]
+        return replace(work, lrps=lrps, tasks=tasks)
+
+    def _allocate(self, items: Sequence[T], kind: str, parent: Logger) -> list[T]:
+        if not items:
+            return []
+        logger = parent.session(f"{kind}-allocate-instances")
+        refused, wanted = [], []
+        for item in items:
+            if problem := self._rootfs_problem(item.rootfs):
+                refused.append(self._refuse(item, problem))
+            else:
+                wanted.append(item)
+        if refused:
+            data = {"num-failed-to-translate": len(refused)}
+            logger.info(f"failed-to-translate-{kind}s-to-containers", data)
+        logger.info("requesting-container-allocation", {"num-requesting-allocation": len(wanted)})
+        allocating = parent.session("allocate-containers")
+        failures = [(item, error) for item in wanted if (error := self._reserve(item, allocating))]
+        data = {"num-failed-to-allocate": len(failures)}
+        logger.info("succeeded-requesting-container-allocation", data)
+        for item, error in failures:
+            logger.error("container-allocation-failure", error, {"failed-request": _logged(item)})
+            detail = f": {error.shortfall}" if isinstance(error, InsufficientResourcesError) else ""
+            refused.append(self._refuse(item, f"{error}{detail}"))
+        return refused
+
+    def _reserve(self, item: Item, logger: Logger) -> ExecutorError | None:
+        if problem := _malformed(item) or self._admission.objection(item):
+            error = ExecutorError(problem)
+            logger.error("invalid-request", error)
+            return error
+        if isinstance(item, LRPItem):
+            item = replace(item, instance_guid=new_guid(self._rng))
+        try:
+            self._executor.reserve(replace(item, definition=UNSET), logger)
+        except ExecutorError as error:
+            return error
+        self._admission.accepted(item)
+        return None
+
+    def _refuse(self, item: T, reason: str) -> T:
+        self._admission.refused(item, reason)
+        return replace(item, definition=UNSET)
+
+    def _rootfs_problem(self, url: str) -> str:
+        try:
+            rootfs = parse_rootfs(url, default_stack=self._default_stack)
+        except RootFSError as error:
+            return str(error)
+        if isinstance(rootfs, Preloaded) and rootfs.stack not in self._stacks:
+            return f'unknown stack "{rootfs.stack}": this cell has {", ".join(self._stacks)}'
+        return ""
+
+
+def _largest_first(lrps: list[LRPItem]) -> list[LRPItem]:
+    return sorted(lrps, key=lambda lrp: -lrp.memory_mb)
+
+
+def _malformed(item: Item) -> str:
+    numbers = {"MemoryMB": item.memory_mb, "DiskMB": item.disk_mb, "MaxPids": item.max_pids}
+    if isinstance(item, LRPItem):
+        numbers["index"] = item.index
+        if not is_guid(item.process_guid):
+            return f"process_guid must be {GUID_RULE}"
+    elif not item.guid:
+        return "container guid not specified"
+    elif not is_guid(item.guid):
+        return f"TaskGuid must be {GUID_RULE}"
+    return next((f"{key} must not be negative" for key, n in numbers.items() if n < 0), "")
+
+
+def _logged(item: Item) -> dict[str, object]:
+    tags = {"domain": item.domain, "lifecycle": "task"}
+    if isinstance(item, LRPItem):
+        tags |= {"lifecycle": "lrp", "process-guid": item.process_guid}
+        tags["process-index"] = str(item.index)
+    sizes = {"memory_mb": item.memory_mb, "disk_mb": item.disk_mb, "max_pids": item.max_pids}
+    return {"Guid": item.guid, "Tags": tags, **sizes}

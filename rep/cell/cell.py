@@ -1,0 +1,206 @@
+"""One cell: its parts, and the order in which they start and stop."""
+
+import asyncio
+import signal
+import traceback
+from collections.abc import Coroutine
+from typing import Any
+
+from rep.backends.protocol import BackendError
+from rep.base.nursery import Nursery
+from rep.bbs.protocol import BBS
+from rep.cell.admission import Admission
+from rep.cell.allocation import Allocator
+from rep.cell.bulker import run_bulker
+from rep.cell.cleanup import clean_up
+from rep.cell.evacuator import run_evacuator
+from rep.cell.operation_queue import OperationQueue
+from rep.cell.operations import Operations
+from rep.cell.state import cell_state
+from rep.executor.container import Container
+from rep.executor.errors import UnknownContainerError
+from rep.executor.executor import Executor
+from rep.executor.facilities import Facilities
+from rep.executor.health import HealthCheck
+from rep.executor.metrics import MetricsReporter
+from rep.executor.reapers import prune_reservations, reap_containers
+from rep.lager.logger import Logger
+from rep.model.auction import CellState, Resources, TaskItem, Work
+
+_SIGNAL_NAMES = {signal.SIGINT: "interrupt", signal.SIGTERM: "terminated", signal.SIGHUP: "hangup"}
+
+
+class Cell:
+    """Root sessions are opened in Diego's order, so that they get Diego's numbers."""
+
+    def __init__(
+        self,
+        total: Resources,
+        *,
+        facilities: Facilities,
+        bbs: BBS,
+        admission: Admission,
+        rep_url: str,
+        logger: Logger,
+    ) -> None:
+        self.config = config = facilities.config
+        self.logger = logger
+        self.evacuating = asyncio.Event()
+        self.ended = asyncio.Event()
+        """Set when the cell wants to exit: it has evacuated, or one of its loops has failed."""
+        self.failure: BaseException | None = None
+        self._backend = facilities.backend
+        self._admission = admission
+        self._rep_url = rep_url
+        self._closing = False
+        self._loops = Nursery(on_error=self._on_loop_error)
+        self._jobs = Nursery(on_error=self._on_error)
+        self._lives = Nursery(on_error=self._on_error)
+        self.executor = executor = Executor(total, facilities=facilities, nursery=self._lives)
+        self._allocator = Allocator(
+            executor=executor, admission=admission, config=config, rng=facilities.rng
+        )
+        self._queue = OperationQueue(self._jobs)
+        self._operations = Operations(executor=executor, bbs=bbs, config=config)
+        self.health = HealthCheck(executor, facilities, logger.session("garden-healthcheck"))
+        for name in ("maintainer", "sync-drivers", "metrics-reporter"):
+            logger.session(name)
+        self.metrics = MetricsReporter(
+            executor, self._backend, logger.session("container-metrics-reporter")
+        )
+        self._sessions = {
+            name: logger.session(name)
+            for name in (
+                "registry-pruner",
+                "container-reaper",
+                "evacuation-cleanup",
+                "running-bulker",
+                "event-consumer",
+                "operation-stream",
+                "running-evacuator",
+            )
+        }
+
+    async def start(self) -> None:
+        await self.health.pass_first()
+        self._sessions["evacuation-cleanup"].info("started")
+        for loop in self._background():
+            self.spawn_loop(loop)
+        with (
+            self._sessions["event-consumer"].span(last="started"),
+            self._sessions["operation-stream"].span("subscribing", "succeeded-subscribing"),
+        ):
+            self.executor.subscribe(self._on_event)
+        await asyncio.sleep(0)  # Lets the loops say that they have started.
+
+    def spawn_loop(self, loop: Coroutine[Any, Any, None]) -> None:
+        """Runs `loop` for as long as the cell. If it fails, the cell ends."""
+        self._loops.spawn(loop)
+
+    async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
+        """Removes every container. As in Diego, the BBS hears nothing of it."""
+        self._closing = True
+        self.executor.subscribe(None)
+        await self._loops.close()
+        await self._jobs.close()
+        named = {"signal": _SIGNAL_NAMES[cause]}
+        if not self.ended.is_set():
+            self._sessions["running-evacuator"].info("signaled", named)
+        self._sessions["running-evacuator"].info("finished")
+        for name in ("event-consumer", "running-bulker"):
+            self._sessions[name].info("received-signal", named)
+            self._sessions[name].info("finished")
+        logger = self._sessions["evacuation-cleanup"]
+        logger.info("signalled", {"signal": cause.value})
+        try:
+            await clean_up(self.executor, self._backend, hurry=hurry, logger=logger)
+        finally:
+            logger.info("complete")
+
+    async def detach(self) -> None:
+        """Ends the cell's own tasks, and leaves any container as it is."""
+        for nursery in (self._loops, self._jobs, self._lives):
+            await nursery.close()
+
+    def state(self, logger: Logger) -> CellState:
+        return cell_state(
+            self.executor,
+            config=self.config,
+            rep_url=self._rep_url,
+            evacuating=self.evacuating.is_set(),
+            logger=logger,
+        )
+
+    async def perform(self, work: Work, logger: Logger) -> Work:
+        """Gives the work that was refused. Raises `InvalidDefinitionError`."""
+        work = await self._admission.prepare(work, self.executor)
+        if self._closing:
+            return self._allocator.refuse(work, "the cell is shutting down")
+        if self.evacuating.is_set():
+            return self._allocator.refuse(work, "the cell is evacuating")
+        return self._allocator.allocate(work, logger)
+
+    def cancel_task(self, guid: str, logger: Logger) -> None:
+        self._admission.cancel_task(guid)
+        # Chosen now: by the time the deletion runs, the guid may have been posted again.
+        container = self.executor.find(guid) or Container(item=TaskItem(guid=guid), reserved_at_s=0)
+        container.deleting = True
+        self._jobs.spawn(self._delete_task(container, logger))
+
+    async def _delete_task(self, container: Container, logger: Logger) -> None:
+        logger.info("deleting-container")
+        try:
+            await self.executor.delete(container, logger)
+        except UnknownContainerError:
+            logger.info("container-not-found")
+        except BackendError as error:
+            logger.error("failed-deleting-container", error)
+        else:
+            logger.info("succeeded-deleting-container")
+
+    def _background(self) -> list[Coroutine[Any, Any, None]]:
+        config, executor, sessions = self.config, self.executor, self._sessions
+        return [
+            self.health.run(),
+            self.metrics.run(config.container_metrics_report_interval),
+            prune_reservations(
+                executor,
+                expiry_s=config.reserved_expiration_time,
+                logger=sessions["registry-pruner"],
+            ),
+            reap_containers(
+                executor,
+                self._backend,
+                interval_s=config.container_reap_interval,
+                logger=sessions["container-reaper"],
+            ),
+            run_bulker(
+                self._operations,
+                self._queue,
+                evacuating=self.evacuating,
+                config=config,
+                logger=sessions["running-bulker"],
+            ),
+            self._evacuate(),
+        ]
+
+    async def _evacuate(self) -> None:
+        logger = self._sessions["running-evacuator"]
+        await run_evacuator(
+            self.executor, evacuating=self.evacuating, config=self.config, logger=logger
+        )
+        self.ended.set()
+
+    def _on_event(self, container: Container) -> None:
+        self._queue.push(
+            container.guid, self._operations.for_container(container.guid, self.logger)
+        )
+
+    def _on_error(self, error: BaseException) -> None:
+        trace = "".join(traceback.format_exception(error, limit=-3, chain=False))
+        self.logger.error("internal-error", error, {"trace": trace})
+
+    def _on_loop_error(self, error: BaseException) -> None:
+        self._on_error(error)
+        self.failure = error
+        self.ended.set()

@@ -1,0 +1,30 @@
+"""Waits for an evacuating cell to empty."""
+
+import asyncio
+
+from rep.executor.executor import Executor
+from rep.lager.logger import Logger
+from rep.model.config import Config
+
+
+async def run_evacuator(
+    executor: Executor, *, evacuating: asyncio.Event, config: Config, logger: Logger
+) -> None:
+    """Returns when it is time to exit."""
+    logger.info("started")
+    await evacuating.wait()
+    logger.info("notified-of-evacuation")
+    interval_s = config.evacuation_polling_interval
+    try:
+        async with asyncio.timeout(config.evacuation_timeout):
+            progress = logger.session("evacuating")
+            progress.info("started")
+            while executor.containers(progress):
+                data = {"polling-interval": round(interval_s * 1e9)}
+                progress.info("evacuation-incomplete", data)
+                await asyncio.sleep(interval_s)
+            progress.info("succeeded")
+    except TimeoutError:
+        logger.error("failed-to-evacuate-before-timeout")
+    else:
+        logger.info("evacuation-complete")

@@ -1,0 +1,33 @@
+"""Runs one operation at a time for each guid, and any number of guids at once."""
+
+from collections.abc import Awaitable, Callable
+
+from rep.base.nursery import Nursery
+
+Operation = Callable[[], Awaitable[None]]
+
+
+class OperationQueue:
+    """At most one operation waits. A newer one replaces it, since each reads the current state."""
+
+    def __init__(self, nursery: Nursery) -> None:
+        self._nursery = nursery
+        self._busy: set[str] = set()
+        self._waiting: dict[str, Operation] = {}
+
+    def push(self, guid: str, operation: Operation) -> None:
+        self._waiting[guid] = operation
+        if guid not in self._busy:
+            self._start(guid)
+
+    def _start(self, guid: str) -> None:
+        self._busy.add(guid)
+        self._nursery.spawn(self._run(guid))
+
+    async def _run(self, guid: str) -> None:
+        try:
+            await self._waiting.pop(guid)()
+        finally:
+            self._busy.discard(guid)
+            if guid in self._waiting:
+                self._start(guid)

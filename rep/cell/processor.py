@@ -1,0 +1,59 @@
+"""What the task and LRP processors have in common."""
+
+from rep.backends.protocol import BackendError
+from rep.bbs.protocol import BBS
+from rep.executor.container import Container, RunRequest
+from rep.executor.errors import ExecutorError, UnknownContainerError
+from rep.executor.executor import Executor
+from rep.lager.logger import Logger
+from rep.model.config import Config
+
+
+class Processor:
+    """Acts on a container's current state. It may run twice for one state, and skip another."""
+
+    def __init__(self, *, executor: Executor, bbs: BBS, config: Config) -> None:
+        self._executor = executor
+        self._config = config
+        self._client = bbs
+
+    def _bbs(self, logger: Logger) -> BBS:
+        """Every call takes a session number."""
+        logger.session("do-request")
+        return self._client
+
+    def _run(self, container: Container, request: RunRequest, logger: Logger) -> None:
+        logger.info("running-container")
+        try:
+            self._executor.run(container, request, logger)
+        except ExecutorError as error:
+            # It was stopped, expired or deleted meanwhile, and whoever did that follows it up.
+            _log_failure(logger, "failed-running-container", error)
+        else:
+            logger.info("succeeded-running-container")
+
+    def _stop(self, container: Container, logger: Logger) -> None:
+        logger.info("stopping-container")
+        try:
+            self._executor.stop(container.guid, logger)
+        except ExecutorError as error:
+            _log_failure(logger, "failed-stopping-container", error)
+        else:
+            logger.info("succeeded-stopping-container")
+
+    async def _delete(self, container: Container, logger: Logger) -> None:
+        """After a failure the record stays, and the next sync tries again."""
+        logger.info("deleting-container")
+        try:
+            await self._executor.delete(container, logger)
+        except (ExecutorError, BackendError) as error:
+            _log_failure(logger, "failed-deleting-container", error)
+        else:
+            logger.info("succeeded-deleting-container")
+
+
+def _log_failure(logger: Logger, action: str, error: Exception) -> None:
+    if isinstance(error, UnknownContainerError):
+        logger.info(action, {"error": str(error)})
+    else:
+        logger.error(action, error)

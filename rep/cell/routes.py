@@ -1,0 +1,129 @@
+"""The cell's HTTP routes, with the statuses and bodies of the Go original."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote_plus
+
+from aiohttp import web
+
+from rep.base.errors import RepError
+from rep.cell.cell import Cell
+from rep.cell.http import error_reply, go_reply, read_json
+from rep.cell.state import cell_metrics
+from rep.executor.errors import UnknownContainerError
+from rep.lager.logger import Logger
+from rep.model import gojson
+from rep.model.auction import LRPUpdate, Work
+from rep.model.validation import InvalidDefinitionError
+
+Reset = Callable[[Logger], Awaitable[None]]
+
+_INSTANCE = "lrps/{process_guid}/instances/{instance_guid}"
+
+
+class CellRoutes:
+    def __init__(self, cell: Cell, *, reset: Reset | None = None) -> None:
+        """Only a simulated cell has a `reset`."""
+        self._cell = cell
+        self._reset = reset
+
+    def securable(self) -> list[web.RouteDef]:
+        return [
+            web.get("/state", self._state, allow_head=False),
+            web.post("/work", self._work),
+            web.get("/container_metrics", self._container_metrics, allow_head=False),
+            web.post(f"/v1/{_INSTANCE}/stop", self._stop),
+            web.put(f"/v1/{_INSTANCE}", self._update),
+            web.put(f"/v2/{_INSTANCE}", self._update),
+            web.post("/v1/tasks/{task_guid}/cancel", self._cancel),
+            web.post("/sim/reset", self._sim_reset),
+        ]
+
+    def admin(self) -> list[web.RouteDef]:
+        return [
+            web.get("/ping", self._ping, allow_head=False),
+            web.post("/evacuate", self._evacuate),
+        ]
+
+    def _logger(self, request: web.Request) -> Logger:
+        # Diego's router shows path parameters as a query.
+        params = sorted(request.match_info.items())
+        query = "".join(f"%3A{name}={quote_plus(value)}&" for name, value in params)
+        query += request.rel_url.raw_query_string
+        url = request.rel_url.raw_path + (f"?{query}" if query else "")
+        return self._cell.logger.session("request", {"method": request.method, "request": url})
+
+    async def _state(self, request: web.Request) -> web.Response:
+        logger = self._logger(request).session("auction-fetch-state").session("auction-state")
+        healthy = self._cell.health.healthy
+        if not healthy:
+            logger.error("failed-garden-health-check")
+        return go_reply(gojson.encode_verbatim(self._cell.state(logger)), 200 if healthy else 503)
+
+    async def _work(self, request: web.Request) -> web.Response:
+        logger = self._logger(request).session("auction-perform-work")
+        work = await read_json(request, Work, logger)
+        counts = {"lrp-starts": len(work.lrps or ()), "tasks": len(work.tasks or ())}
+        if work.cell_id and work.cell_id != self._cell.config.cell_id:
+            mismatch = f'the work is for cell "{work.cell_id}", not "{self._cell.config.cell_id}"'
+            logger.error("failed-to-perform-work", RepError(mismatch))
+            return web.Response(status=500)
+        try:
+            refused = await self._cell.perform(work, logger.session("auction-work", counts))
+        except InvalidDefinitionError as error:
+            logger.error("failed-to-perform-work", error)
+            return error_reply(400, str(error))
+        return go_reply(gojson.encode(refused))
+
+    async def _container_metrics(self, request: web.Request) -> web.Response:
+        self._logger(request)
+        cell = self._cell
+        containers = cell.executor.containers()
+        metrics = cell_metrics(containers, cell.metrics.samples, cell_id=cell.config.cell_id)
+        return go_reply(gojson.encode(metrics))
+
+    async def _stop(self, request: web.Request) -> web.Response:
+        logger = self._instance_logger(request, "handling-stop-lrp-instance")
+        try:
+            self._cell.executor.stop(request.match_info["instance_guid"], logger)
+        except UnknownContainerError as error:
+            logger.error("failed-to-stop-container", error)
+            return web.Response(status=500)
+        return web.Response(status=202)
+
+    async def _update(self, request: web.Request) -> web.Response:
+        logger = self._instance_logger(request, "handling-update-lrp-instance")
+        update = await read_json(request, LRPUpdate, logger)
+        try:
+            self._cell.executor.update(request.match_info["instance_guid"], update, logger)
+        except UnknownContainerError as error:
+            logger.error("failed-to-update-container", error)
+            return web.Response(status=500)
+        return web.Response(status=202)
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        guid = request.match_info["task_guid"]
+        logger = self._logger(request).session("cancel-task", {"instance-guid": guid})
+        self._cell.cancel_task(guid, logger)
+        return web.Response(status=202)
+
+    async def _sim_reset(self, request: web.Request) -> web.Response:
+        logger = self._logger(request).session("sim-reset")
+        if self._reset is None:
+            logger.error("failed-to-reset", RepError("not-a-simulation-rep"))
+            return web.Response(status=500)
+        await self._reset(logger)
+        return web.Response()
+
+    async def _ping(self, request: web.Request) -> web.Response:
+        self._logger(request)
+        return web.Response()
+
+    async def _evacuate(self, request: web.Request) -> web.Response:
+        self._logger(request)
+        self._cell.evacuating.set()
+        body = gojson.encode({"ping_path": "/ping"})
+        return web.Response(status=202, body=body, content_type="application/json")
+
+    def _instance_logger(self, request: web.Request, name: str) -> Logger:
+        data = {key.replace("_", "-"): value for key, value in request.match_info.items()}
+        return self._logger(request).session(name, data)

@@ -1,0 +1,46 @@
+"""What must be known and done before a cell can be built."""
+
+from msgspec import Struct
+
+from rep.backends.protocol import Backend, BackendError
+from rep.base.clock import Clock, monotonic_s
+from rep.executor.ledger import total_resources
+from rep.executor.reapers import destroy_strays
+from rep.lager.logger import Logger
+from rep.lager.render import rfc3339
+from rep.model.auction import Resources
+from rep.model.config import Config
+
+
+class _Capacity(Struct):
+    memory_mb: int
+    disk_mb: int
+    containers: int
+
+
+async def prepare_runtime(
+    backend: Backend, *, config: Config, clock: Clock, logger: Logger
+) -> Resources:
+    """Gives the cell's capacity, once the runtime answers and holds nothing of ours."""
+    await _ping(backend, logger.session("wait-for-garden", {"initialTime:": rfc3339(clock())}))
+    await backend.prepare()
+    await destroy_strays(backend, logger)
+    total = total_resources(config, await backend.capacity())
+    capacity = _Capacity(total.memory_mb, total.disk_mb, total.containers)
+    logger.info("initial-capacity", {"capacity": capacity})
+    return total
+
+
+async def _ping(backend: Backend, logger: Logger) -> None:
+    started_s = monotonic_s()
+
+    def waited() -> dict[str, int]:
+        return {"wait-time-ns:": round((monotonic_s() - started_s) * 1e9)}
+
+    logger.info("ping-garden", waited())
+    try:
+        await backend.ping()
+    except BackendError as error:
+        logger.error("failed-to-ping-garden", error)
+        raise
+    logger.info("ping-garden-success", waited())
