@@ -1,1 +1,29 @@
-"""The command line."""
+"""The command line. Commands import their machinery when they run, to keep `--help` quick."""
+
+from typing import Any
+
+import click
+
+from rep import __version__
+from rep.base.errors import RepError
+from rep.cli.demo import demo
+from rep.cli.serve import serve
+from rep.cli.terminal import printable
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RepError as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rep")
+def main() -> None:
+    """Cloud Foundry Diego's cell agent, on Docker. Try `rep demo` first."""
+
+
+main.add_command(demo)
+main.add_command(serve)

@@ -1,0 +1,53 @@
+# Each target does its own set-up. `make PYTHON=/path/to/python3 ...` picks the interpreter.
+VENV := .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& { echo $$name; break; }; done)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+
+.PHONY: demo install setup test lint format bench clean
+
+demo: $(VENV)/.run
+	@$(BIN)/rep demo $(ARGS)
+
+install: $(VENV)/.run
+
+setup: $(VENV)/.test $(VENV)/.lint
+
+test: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 4 $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/shellcheck .ci/* $$(find rep -name '*.sh')
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix --exit-zero .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/.created:
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "rep needs Python 3.11 or newer. Install it, or name it: make PYTHON=/path/to/python3" >&2; \
+		exit 1; }
+	@"$(PYTHON)" -m venv $(VENV) || { \
+		echo "Python's venv module is missing. On Debian or Ubuntu: apt install python3-venv" >&2; \
+		exit 1; }
+	@touch $@
+
+$(VENV)/.run: pyproject.toml $(VENV)/.created
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml $(VENV)/.created
+	$(INSTALL) '.[$*]'
+	@touch $@ $(VENV)/.run

@@ -1,0 +1,110 @@
+"""The push itself: everything that the demo does to the cell, it does over HTTP."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+
+from rep.base.errors import RepError
+from rep.cli.demo import app
+from rep.cli.demo.narrator import Narrator
+
+_PHASE_TIMEOUT_S = 90
+_POLL_S = 0.05
+
+
+class Push:
+    def __init__(
+        self, http: aiohttp.ClientSession, *, api_url: str, backend: str, narrator: Narrator
+    ) -> None:
+        self._http = http
+        self._api_url = api_url
+        self._backend = backend
+        self._narrator = narrator
+
+    async def perform(self, blobs_url: str) -> None:
+        await self._show_capacity()
+        self._narrator.heading("Staging: a task builds the app into a droplet")
+        result = await self._run_task(app.STAGING_GUID, app.staging_work(blobs_url))
+        self._narrator.heading("Starting: a long-running process serves the droplet")
+        start_command = json.loads(result or "{}").get("start_command", "")  # sim builds nothing.
+        actual = await self._start(
+            app.lrp_work(blobs_url, start_command=start_command, backend=self._backend)
+        )
+        await self._show_capacity()
+        if self._backend != "sim":
+            await self._visit(actual)
+        self._narrator.heading("Stopping")
+        await self._post(f"/v1/lrps/{app.PROCESS_GUID}/instances/{actual['instance_guid']}/stop")
+        await self._until("/state", lambda it: it["AvailableResources"] == it["TotalResources"])
+        await self._show_capacity()
+        self._narrator.heading("Done: every resource came back.")
+
+    async def _run_task(self, guid: str, work: dict[str, Any]) -> str:
+        await self._submit(work)
+        task = await self._until(
+            f"/api/tasks/{guid}", lambda it: it["state"] == "Completed" or it["rejection_count"]
+        )
+        if reason := task["failure_reason"] or task["rejection_reason"]:
+            raise await self._failure(guid, reason)
+        await self._until("/state", lambda it: not it["Tasks"])
+        return str(task["result"])
+
+    async def _start(self, work: dict[str, Any]) -> Any:
+        await self._submit(work)
+        lrp = await self._until(
+            f"/api/lrps/{app.PROCESS_GUID}",
+            lambda it: it["actual"][0]["state"] in ("RUNNING", "CRASHED"),
+        )
+        (actual,) = lrp["actual"]
+        if actual["state"] == "CRASHED":
+            raise await self._failure(app.PROCESS_GUID, actual.get("crash_reason", "it exited"))
+        return actual
+
+    async def _visit(self, actual: Any) -> None:
+        (port,) = actual["ports"]
+        url = f"http://{actual['address']}:{port['host_port']}/"
+        try:
+            async with self._http.get(url) as response:
+                page = await response.text()
+        except aiohttp.ClientConnectorError:
+            if self._backend != "docker":
+                raise
+            self._narrator.say("fetch", "the engine's ports are not on this host: sending a task")
+            url = f"http://{actual['instance_address']}:{port['container_port']}/"
+            page = await self._run_task("visit", app.visit_work("visit", url))
+        self._narrator.say("fetch", f"GET {url} -> {page.strip()}")
+        if app.GREETING not in page:
+            raise RepError(f"{url} did not serve the app's page")
+
+    async def _show_capacity(self) -> None:
+        state = json.loads(await self._get("/state"))
+        free, total = state["AvailableResources"], state["TotalResources"]
+        units = {"MemoryMB": "MB memory", "DiskMB": "MB disk", "Containers": "slots"}
+        sizes = (f"{free[key]}/{total[key]} {unit}" for key, unit in units.items())
+        self._narrator.say("free", ", ".join(sizes))
+
+    async def _submit(self, work: dict[str, Any]) -> None:
+        if any(json.loads(await self._post("/work", work)).values()):
+            verdicts = json.loads(await self._get("/api/work"))
+            raise RepError(f"the cell refused the work: {verdicts[-1]['reason']}")
+
+    async def _failure(self, guid: str, reason: str) -> RepError:
+        output = await self._get(f"/api/output/{guid}?verbose=1")
+        return RepError(f"{guid} failed: {reason}\n{output}")
+
+    async def _until(self, path: str, done: Callable[[Any], object]) -> Any:
+        async with asyncio.timeout(_PHASE_TIMEOUT_S):
+            while not done(found := json.loads(await self._get(path))):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_S)
+        return found
+
+    async def _get(self, path: str) -> str:
+        async with self._http.get(self._api_url + path) as response:
+            return await response.text(errors="replace")
+
+    async def _post(self, path: str, body: object = None) -> str:
+        async with self._http.post(self._api_url + path, json=body) as response:
+            return await response.text()

@@ -1,0 +1,111 @@
+"""`rep serve`"""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.base.errors import RepError
+from rep.cli.terminal import BadUsageError, notice, printable
+
+if TYPE_CHECKING:
+    from rep.lager.logger import Sink
+    from rep.model.config import Config
+
+BACKENDS = click.Choice(["docker", "process", "sim"])
+NO_ISOLATION = "the process backend does not isolate: work runs on this machine, as you"
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--config", "path", type=_FILE, help="Diego's rep.json keys, as JSON or TOML.")
+@click.option("--backend", type=BACKENDS, help="What runs the containers.  [default: docker]")
+@click.option("--state-dir", metavar="DIR", help="Where the cell keeps its identity and cache.")
+@click.option("--cell-id", metavar="ID", help="[default: cell-1]")
+@click.option("--zone", metavar="ZONE", help="[default: z1]")
+@click.option("--memory-mb", metavar="N|auto", help="Memory to offer.  [default: auto]")
+@click.option("--disk-mb", metavar="N|auto", help="Disk to offer.  [default: auto]")
+@click.option("--listen-addr", metavar="HOST:PORT", help="Every route.  [default: 127.0.0.1:1800]")
+@click.option(
+    "--listen-addr-securable",
+    metavar="HOST:PORT",
+    help="The auctioneer's routes.  [default: 127.0.0.1:1801]",
+)
+@click.option("--log-level", metavar="LEVEL", help="debug, info, error or fatal.  [default: info]")
+@click.option("--ready-file", type=_FILE, help="Write the URLs here, as JSON, once they answer.")
+@click.option("--insecure", is_flag=True, help="Allow plain HTTP beyond loopback.")
+def serve(path: Path | None, ready_file: Path | None, insecure: bool, **flags: str | None) -> None:
+    """Run one cell, and take work from whoever posts it.
+
+    The log goes to stdout, as lager lines. Flags override REP_* variables, which override the
+    file. Port 0 picks a free port.
+    """
+    import asyncio
+
+    from rep.cluster.config_file import ConfigError, load_config
+    from rep.lager.sink import FileSink
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    try:
+        config = load_config(path, environ=os.environ, flags=given, warn=notice)
+    except ConfigError as error:
+        raise BadUsageError(printable(str(error))) from error
+    if config.backend == "process":
+        notice(NO_ISOLATION)
+    _write_ready_file(ready_file, None)
+    try:
+        with FileSink(sys.stdout.fileno(), on_loss=notice) as sink:
+            asyncio.run(_serve(config, sink, ready_file, insecure=insecure))
+    finally:
+        with suppress(RepError):
+            _write_ready_file(ready_file, None)
+
+
+async def _serve(
+    config: "Config", sink: "Sink", ready_file: Path | None, *, insecure: bool
+) -> None:
+    import asyncio
+
+    from rep.backends.protocol import BackendUnavailableError
+    from rep.cluster.server import serving
+    from rep.cluster.shutdown import Shutdown
+    from rep.executor.steps.errors import StoppedError
+
+    shutdown = Shutdown()
+    try:
+        with shutdown.on_signals(), suppress(StoppedError):
+            async with serving(config, sink=sink, shutdown=shutdown, insecure=insecure) as server:
+                urls = {"api_url": server.api_url, "rep_url": server.rep_url}
+                await asyncio.to_thread(_write_ready_file, ready_file, urls)
+                ready = f"{config.cell_id} is ready on {server.api_url}, with {config.backend}"
+                await asyncio.to_thread(notice, ready)
+                with suppress(StoppedError):
+                    async with shutdown.stop.interrupts():
+                        await server.cell.ended.wait()
+    except BackendUnavailableError as error:
+        raise RepError(
+            f"{error}\nStart Docker, or pass --backend process (real commands, no isolation) "
+            "or --backend sim (runs nothing)."
+        ) from error
+
+
+def _write_ready_file(path: Path | None, urls: dict[str, str] | None) -> None:
+    """Whole or absent, so that a reader never sees half of it or an earlier run's."""
+    if path is None:
+        return
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            if urls:
+                path.write_text(json.dumps(urls) + "\n")
+        elif urls is None:
+            path.unlink(missing_ok=True)
+        else:
+            partial = path.with_name(f".{path.name}.{os.getpid()}")
+            partial.write_text(json.dumps(urls) + "\n")
+            partial.replace(path)
+    except OSError as error:
+        raise RepError(f"--ready-file: cannot write {path}: {error.strerror}") from error

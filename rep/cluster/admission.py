@@ -1,0 +1,158 @@
+"""Records each `/work` item in the embedded BBS, so that curl is all the auctioneer one needs."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from rep.base.clock import Clock
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.output import OutputStore
+from rep.bbs.errors import RefusedError
+from rep.cluster.definitions import Defaults, read_definition
+from rep.executor.container import State
+from rep.executor.executor import Executor
+from rep.model.auction import Item, LRPItem, TaskItem, Work
+from rep.model.definitions import DesiredLRP
+from rep.model.gojson import OmitEmpty
+from rep.model.records import ActualLRP, ActualLRPState, Task
+from rep.model.validation import InvalidDefinitionError
+
+MAX_VERDICTS = 1000
+_MAX_TEXT = 300
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """One row of `/api/work`."""
+
+    kind: str
+    guid: str
+    index: OmitEmpty[int | None] = None
+    instance_guid: OmitEmpty[str] = ""
+    accepted: bool
+    reason: str
+    received_at: int
+
+
+class EmbeddedAdmission:
+    def __init__(
+        self,
+        *,
+        bbs: EmbeddedBBS,
+        output: OutputStore,
+        defaults: Defaults,
+        clock: Clock,
+        patience_s: float,
+    ) -> None:
+        self.verdicts: deque[Verdict] = deque(maxlen=MAX_VERDICTS)
+        self._bbs = bbs
+        self._output = output
+        self._defaults = defaults
+        self._clock = clock
+        self._patience_s = patience_s
+
+    async def prepare(self, work: Work, executor: Executor) -> Work:
+        for i, task in enumerate(work.tasks or ()):
+            if task.definition is not UNSET:
+                read_definition(task.definition, Task, where=f"Tasks[{i}].definition")
+        work = replace(work, lrps=work.lrps and _share_definitions(work.lrps))
+        # An outcome is reported before its container is destroyed, so a caller who posts the
+        # same work again as soon as it sees the outcome would otherwise be refused.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience_s):
+                for item in (*(work.lrps or ()), *(work.tasks or ())):
+                    old = executor.find(self._container_of(item))
+                    if old and (old.stopped or old.deleting or old.state is State.COMPLETED):
+                        await executor.wait_gone(old.guid)
+        return work
+
+    def objection(self, item: Item) -> str:
+        actual = self._actual(item) if isinstance(item, LRPItem) else None
+        if actual and actual.state is not ActualLRPState.CRASHED:
+            return f"index {actual.index} of {actual.process_guid} is already on this cell"
+        return ""
+
+    def accepted(self, item: Item) -> None:
+        if isinstance(item, TaskItem):
+            task = self._defaults.task
+            if item.definition is not UNSET:
+                task = read_definition(item.definition, Task)
+            self._bbs.desire_task(replace(task, task_guid=item.guid, **_from_item(item, task)))
+            self._output.open(item.guid)
+        else:
+            desired = self._desired(item)
+            fields = _from_item(item, desired)
+            desired = replace(desired, process_guid=item.process_guid, **fields)
+            self._bbs.desire_instance(desired, item.index)
+            self._output.open(item.guid, alias=item.process_guid)
+        self._note(item, "")
+
+    def refused(self, item: Item, reason: str) -> None:
+        self._note(item, reason)
+
+    def cancel_task(self, guid: str) -> None:
+        with suppress(RefusedError):  # Unknown or finished: the route answers 202 all the same.
+            self._bbs.cancel_task(guid)
+
+    def _desired(self, item: LRPItem) -> DesiredLRP:
+        if item.definition is not UNSET:
+            return read_definition(item.definition, DesiredLRP)
+        siblings = self._bbs.actuals.get(item.process_guid, {}).values()
+        if any(actual.state is not ActualLRPState.CRASHED for actual in siblings):
+            return self._bbs.desired[item.process_guid]
+        return self._defaults.lrp
+
+    def _actual(self, item: LRPItem) -> ActualLRP | None:
+        return self._bbs.actuals.get(item.process_guid, {}).get(item.index)
+
+    def _container_of(self, item: Item) -> str:
+        if isinstance(item, TaskItem):
+            return item.guid
+        actual = self._actual(item)
+        return actual.instance_guid if actual else ""
+
+    def _note(self, item: Item, reason: str) -> None:
+        verdict = Verdict(
+            kind="task",
+            guid=item.guid[:_MAX_TEXT],
+            accepted=not reason,
+            reason=reason[:_MAX_TEXT],
+            received_at=self._clock(),
+        )
+        if isinstance(item, LRPItem):
+            verdict = replace(
+                verdict,
+                kind="lrp",
+                guid=item.process_guid[:_MAX_TEXT],
+                index=item.index,
+                instance_guid="" if reason else item.guid,
+            )
+        self.verdicts.append(verdict)
+
+
+def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:
+    """A process has one definition, whichever of its items brings it."""
+    found: dict[str, dict[str, Any]] = {}
+    for i, lrp in enumerate(lrps):
+        if lrp.definition is not UNSET:
+            where = f"LRPs[{i}].definition"
+            read_definition(lrp.definition, DesiredLRP, where=where)
+            if found.setdefault(lrp.process_guid, lrp.definition) != lrp.definition:
+                raise InvalidDefinitionError(
+                    f"{where}: differs from an earlier one with the same process_guid"
+                )
+    return [replace(lrp, definition=found.get(lrp.process_guid, UNSET)) for lrp in lrps]
+
+
+def _from_item(item: Item, definition: Task | DesiredLRP) -> dict[str, Any]:
+    return {
+        "domain": item.domain,
+        "rootfs": item.rootfs or definition.rootfs,
+        "memory_mb": item.memory_mb,
+        "disk_mb": item.disk_mb,
+        "max_pids": item.max_pids,
+        "placement_tags": item.placement_tags or (),
+    }

@@ -1,0 +1,45 @@
+"""Definitions that do not come from a BBS: inline ones, and the defaults."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from rep.model import gojson
+from rep.model.config import Config
+from rep.model.definitions import DesiredLRP
+from rep.model.records import Task
+from rep.model.validation import InvalidDefinitionError, validate
+
+T = TypeVar("T", Task, DesiredLRP)
+
+
+def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
+    """Unlike Go, refuses an unknown key: a misspelt one would change what runs, unseen."""
+    try:
+        definition = gojson.convert(fields, into, known_keys_only=True)
+        validate(definition)
+    except (gojson.DecodeError, InvalidDefinitionError) as error:
+        raise InvalidDefinitionError(f"{where}: {error}") from error
+    return definition
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """What runs for an item that brings no definition."""
+
+    task: Task
+    lrp: DesiredLRP
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        task = _shell("sleep 0.2") if config.default_task is None else config.default_task
+        forever = _shell("while :; do sleep 3600; done")
+        lrp = forever if config.default_lrp is None else config.default_lrp
+        return cls(
+            read_definition(task, Task, where="default_task"),
+            read_definition(lrp, DesiredLRP, where="default_lrp"),
+        )
+
+
+def _shell(script: str) -> dict[str, Any]:
+    # Root is the one user that every image has.
+    return {"action": {"run": {"path": "/bin/sh", "args": ["-c", script], "user": "root"}}}

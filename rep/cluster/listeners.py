@@ -1,0 +1,110 @@
+"""Plain HTTP listeners, and the guards that make them safe on a developer's machine.
+
+`/work` runs commands. So a listener binds to loopback, and refuses what a web page could make
+a browser send to it.
+"""
+
+import errno
+import ipaddress
+import socket
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from rep.base.errors import RepError
+from rep.cell.http import MAX_BODY_BYTES, error_reply, go_statuses
+from rep.model.config import Address
+
+_BACKLOG = 1024
+_DRAIN_S = 1.0
+
+
+class ListenError(RepError):
+    pass
+
+
+def bind(key: str, text: str, *, insecure: bool) -> socket.socket:
+    """Blocks, to look the name up."""
+    address = Address.parse(text)
+    try:
+        found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        family, _, _, _, endpoint = min(found, key=lambda each: each[0] != socket.AF_INET)
+        if not (insecure or _is_loopback(str(endpoint[0]))):
+            raise ListenError(
+                f"{key}: anyone who reaches {address} could run commands here. "
+                "Listen on 127.0.0.1, or pass --insecure"
+            )
+        return socket.create_server(endpoint, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            flag = key.replace("_", "-")
+            raise ListenError(
+                f"{key}: {address} is already in use. Stop what holds it, "
+                f"or pass --{flag} {address._replace(port=0)} for a free port"
+            ) from error
+        raise ListenError(f"{key}: cannot listen on {address}: {error}") from error
+
+
+def url_of(sock: socket.socket) -> str:
+    host, port = sock.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{Address(host, port)}"
+
+
+@asynccontextmanager
+async def listening(
+    sock: socket.socket, routes: Iterable[web.RouteDef], *, guard: Middleware
+) -> AsyncIterator[None]:
+    app = web.Application(middlewares=[guard, go_statuses], client_max_size=MAX_BODY_BYTES)
+    app.add_routes(routes)
+    # Cancelling on disconnect is what frees a follower of silent output.
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=_DRAIN_S, handler_cancellation=True
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, sock, backlog=_BACKLOG).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
+    """A `Host` that is an address cannot come from DNS rebinding, but a name can."""
+    allowed = {"localhost", *(name.lower() for name in names)}
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        authority = request.headers.get("Host", "localhost")
+        host = _host_of(authority)
+        if not (host in allowed or _is_loopback(host) or (any_address and _address(host))):
+            return error_reply(403, f'the Host "{authority}" is not listed in allowed_hosts')
+        own = f"http://{authority}"
+        site = request.headers.get("Sec-Fetch-Site", "none")
+        if request.headers.get("Origin", own) != own or site not in ("none", "same-origin"):
+            return error_reply(403, "cross-site browser requests are refused")
+        return await handler(request)
+
+    return guard
+
+
+def _host_of(authority: str) -> str:
+    try:
+        return urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address is not None and address.is_loopback

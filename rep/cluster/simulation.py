@@ -1,0 +1,44 @@
+"""The routes by which a test steers a simulated cell."""
+
+import asyncio
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from rep.backends.sim import SimBackend
+from rep.cell.cell import Cell
+from rep.cell.http import error_reply
+from rep.executor.container import State
+from rep.model import gojson
+
+_PATIENCE_S = 5
+_POLL_S = 0.01
+
+
+class _Ending(Struct):
+    exit_status: Annotated[int, Meta(ge=0, le=255)] = 0
+    result: str = ""
+
+
+def sim_routes(cell: Cell, backend: SimBackend) -> list[web.RouteDef]:
+    async def end(request: web.Request) -> web.Response:
+        guid = request.match_info["guid"]
+        try:
+            body = gojson.decode(await request.read() or b"{}", dict[str, Any])
+            ending = gojson.convert(body, _Ending, known_keys_only=True)
+        except gojson.DecodeError as error:
+            return error_reply(400, str(error))
+        container = cell.executor.find(guid)
+        if container is None:
+            return error_reply(404, f'there is no container "{guid}"')
+        # The caller may be ahead of the container's start.
+        for _ in range(round(_PATIENCE_S / _POLL_S)):
+            if container.state is State.COMPLETED:
+                break
+            if backend.end(guid, status=ending.exit_status, result=ending.result.encode()):
+                return web.Response(status=202)
+            await asyncio.sleep(_POLL_S)
+        return error_reply(409, f'no process is held in "{guid}"; set SIM_HOLD in its env')
+
+    return [web.post("/sim/end/{guid}", end)]

@@ -1,0 +1,111 @@
+"""One cell with an embedded BBS and no auctioneer: what `rep serve` runs, less the sockets."""
+
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from rep.backends.protocol import Backend
+from rep.backends.sim import SimBackend
+from rep.base.clock import Clock, ticks
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.output import OutputStore
+from rep.cell.cell import Cell
+from rep.cell.cleanup import delete_all
+from rep.cell.routes import CellRoutes
+from rep.cell.startup import prepare_runtime
+from rep.cluster.admission import EmbeddedAdmission
+from rep.cluster.api import APIRoutes
+from rep.cluster.definitions import Defaults
+from rep.cluster.prometheus import metrics_route
+from rep.cluster.simulation import sim_routes
+from rep.executor.facilities import Facilities
+from rep.executor.transfers.protocol import Transfers
+from rep.lager.logger import Logger
+from rep.model.config import Config
+
+OpenTransfers = Callable[[Logger], AbstractAsyncContextManager[Transfers]]
+"""Takes the uploader's log session."""
+
+_CONVERGE_INTERVAL_S = 30
+_DESTROY_ALLOWANCE_S = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Standalone:
+    cell: Cell
+    backend: Backend
+    bbs: EmbeddedBBS
+    output: OutputStore
+    admission: EmbeddedAdmission
+
+    def cell_routes(self) -> list[web.RouteDef]:
+        if isinstance(self.backend, SimBackend):
+            routes = CellRoutes(self.cell, reset=self._reset).securable()
+            return routes + sim_routes(self.cell, self.backend)
+        return CellRoutes(self.cell).securable()
+
+    def all_routes(self) -> list[web.RouteDef]:
+        api = APIRoutes(bbs=self.bbs, output=self.output, admission=self.admission)
+        admin = CellRoutes(self.cell).admin()
+        return [*self.cell_routes(), *admin, metrics_route(self.cell), *api.routes()]
+
+    async def converge(self) -> None:
+        async for _ in ticks(_CONVERGE_INTERVAL_S):
+            self.bbs.converge()
+            self.output.expire()
+
+    async def _reset(self, logger: Logger) -> None:
+        executor = self.cell.executor
+        while containers := executor.containers():
+            await delete_all(executor, containers, logger)
+        self.bbs.clear()
+        self.output.clear()
+        self.admission.verdicts.clear()
+
+
+@asynccontextmanager
+async def open_standalone(
+    config: Config,
+    *,
+    backend: Backend,
+    open_transfers: OpenTransfers,
+    rep_url: str,
+    clock: Clock,
+    rng: random.Random,
+    logger: Logger,
+) -> AsyncIterator[Standalone]:
+    """Gives a started cell. Leaving only detaches: `Cell.shut_down` removes the containers."""
+    bbs = EmbeddedBBS(clock=clock, rng=rng)
+    output = OutputStore(clock)
+    admission = EmbeddedAdmission(
+        bbs=bbs,
+        output=output,
+        defaults=Defaults.of(config),
+        clock=clock,
+        patience_s=config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S,
+    )
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(backend.close)
+        total = await prepare_runtime(backend, config=config, clock=clock, logger=logger)
+        transfers = await stack.enter_async_context(open_transfers(logger.session("URLUploader")))
+        facilities = Facilities(
+            config=config, backend=backend, transfers=transfers, output=output, rng=rng
+        )
+        cell = Cell(
+            total,
+            facilities=facilities,
+            bbs=bbs,
+            admission=admission,
+            rep_url=rep_url,
+            logger=logger,
+        )
+        stack.push_async_callback(cell.detach)
+        await cell.start()
+        standalone = Standalone(
+            cell=cell, backend=backend, bbs=bbs, output=output, admission=admission
+        )
+        cell.spawn_loop(standalone.converge())
+        yield standalone

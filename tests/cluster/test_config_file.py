@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from rep.cluster.config_file import ConfigError, load_config
+from tests.support.reference import CAPTURES, ROOT
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="rep.json", environ=None, **flags):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return load_config(path, environ=environ or {}, flags=flags, warn=load.warnings.append)
+
+    load.warnings = []
+    return load
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rep.json", b'{"Zone": "\xc3\xa9", "polling_interval": "1m30s", "memory_mb": null}'),
+        ("rep.json", '\ufeff{"zone": "é",\r\n"polling_interval": "90s"}'.encode()),
+        ("rep.conf", '{"zone": "é", "polling_interval": "90s"}'.encode("utf-16")),
+        ("rep.toml", '\ufeffzone = "é"\r\npolling_interval = "1.5m"'.encode()),
+    ],
+)
+def test_json_and_toml_as_people_save_them(load, name, content):
+    config = load(content, name)
+    assert (config.zone, config.polling_interval, config.memory_mb) == ("é", 90, "auto")
+
+
+def test_flags_beat_variables_which_beat_the_file(load):
+    environ = {
+        "REP_ZONE": "env",
+        "REP_CELL_ID": "127",
+        "REP_MAX_CONTAINERS": "7",
+        "REP_PLACEMENT_TAGS": "a, b",
+        "REP_SKIP_CERT_VERIFY": "true",
+        "REP_API": "not a setting",
+    }
+    config = load(
+        {"zone": "file", "cell_id": "file", "cell_index": 3}, environ=environ, zone="flag"
+    )
+    assert (config.zone, config.cell_id, config.cell_index) == ("flag", "127", 3)
+    assert (config.max_containers, config.placement_tags) == (7, ("a", "b"))
+    assert config.skip_cert_verify is True
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"memroy_mb": "1"}, 'rep.json: unknown key "memroy_mb"; did you mean "memory_mb"?'),
+        ({"memory_mb": "lots"}, "rep.json: memory_mb: memory limit must be a positive number"),
+        ({"disk_mb": 0}, "disk_mb: disk limit must be a positive number or 'auto'"),
+        ({"polling_interval": 30}, "polling_interval: must be a duration in quotes"),
+        ({"polling_interval": "30"}, 'polling_interval: "30" is not a duration'),
+        ({"polling_interval": "0s"}, "polling_interval: must be positive"),
+        ({"backend": "podman"}, "backend: Invalid enum value 'podman'; use one of docker, proc"),
+        ({"max_containers": 0}, "max_containers: Expected `int` >= 1"),
+        ({"cell_id": "../x"}, "cell_id: must be"),
+        ({"listen_addr": "1800"}, 'listen_addr: "1800" is not HOST:PORT'),
+        ({"preloaded_root_fs": ["stack"]}, 'preloaded_root_fs: "stack" is not'),
+        ({"post_setup_hook": "x"}, "post_setup_user: required with post_setup_hook"),
+        ({"post_setup_hook": "'x", "post_setup_user": "u"}, "post_setup_hook: No closing"),
+        ({"default_task": {}}, "rep.json: default_task: Invalid field: action"),
+        ({"cert_file": "cell.crt"}, "cert_file: TLS is not supported"),
+        (b'{"zone": "a",}', "invalid JSON: "),
+        (b'{"zone": "a", "zone": "b"}', '"zone" is given twice'),
+        (b'{"zone": "\xe9"}', "is not UTF-8"),
+        (b"[]", "must hold one JSON object"),
+    ],
+)
+def test_a_mistake_is_named(load, content, message):
+    with pytest.raises(ConfigError) as caught:
+        load(content)
+    assert message in str(caught.value)
+
+
+def test_a_bad_variable_is_named(load):
+    with pytest.raises(ConfigError, match=r"^REP_MAX_CONTAINERS: max_containers: Expected `int`"):
+        load({}, environ={"REP_MAX_CONTAINERS": "many"})
+
+
+def test_a_key_without_effect_is_named_once(load):
+    load({"garden_addr": "/x", "container_proxy_path": "/y"})
+    (warning,) = load.warnings
+    assert warning.endswith("no effect here: container_proxy_path, garden_addr")
+
+
+def test_with_a_bbs_address_an_unknown_key_only_warns(load):
+    with pytest.raises(ConfigError, match="bbs_address: joining a real BBS is not supported"):
+        load({"bbs_address": "https://bbs.test", "zome": "z"})
+    assert load.warnings[0].endswith('unknown key "zome"; did you mean "zone"?')
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("rep*")), ids=lambda path: path.name)
+def test_the_shipped_configurations_load_without_warnings(load, path):
+    load(path.read_bytes(), path.name)
+    assert not load.warnings
+
+
+@pytest.mark.reference
+def test_every_key_of_a_stock_cell_is_known(load):
+    stock = json.loads((CAPTURES / "rep-config.json").read_text())
+    del stock["bbs_address"], stock["cert_file"]
+    assert load(stock).evacuation_timeout == 600

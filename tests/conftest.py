@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.engine import ABSENT_TOOLBOX, engine_problem
+from tests.support.reference import REFERENCE
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+NO_ENGINE = "no Docker engine"
+
+
+def in_ci():
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
+def pytest_collection_modifyitems(config, items):
+    # The recordings are no part of this repository, so without them there is nothing to run.
+    if not REFERENCE.is_dir():
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("reference")])
+        items[:] = [item for item in items if not item.get_closest_marker("reference")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and (problem := engine_problem()):
+        if in_ci():
+            pytest.fail(f"CI must have a Docker engine. {problem}", pytrace=False)
+        pytest.skip(NO_ENGINE)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if count := sum(NO_ENGINE in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(f"{count} Docker tests skipped. {engine_problem()}", bold=True)
+
+
+@pytest.fixture(autouse=True)
+def _isolated_environment(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("REP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
+    monkeypatch.setenv("REP_TOOLBOX_IMAGE", ABSENT_TOOLBOX)

@@ -1,0 +1,96 @@
+"""A whole cell on the sim backend, with no socket, so that it can run in virtual time."""
+
+import asyncio
+import json
+import random
+from contextlib import asynccontextmanager, nullcontext
+
+from rep.backends.protocol import Owner
+from rep.backends.sim import SimBackend
+from rep.cluster.config_file import load_config
+from rep.cluster.standalone import open_standalone
+from rep.executor.transfers.sim import SimTransfers
+from rep.model import gojson
+from rep.model.auction import Work
+from tests.support.logs import CapturedLog
+from tests.support.waiting import eventually
+from tests.support.work import work
+
+
+def make_config(**settings):
+    return load_config(None, environ={}, flags=settings, warn=print)
+
+
+def loop_clock():
+    return round((1_800_000_000 + asyncio.get_running_loop().time()) * 1e9)
+
+
+class Simulated:
+    def __init__(self, standalone, log):
+        self.standalone = standalone
+        self.cell = standalone.cell
+        self.executor = standalone.cell.executor
+        self.bbs = standalone.bbs
+        self.backend = standalone.backend
+        self.log = log
+
+    async def post(self, *items):
+        body = gojson.decode(json.dumps(work(*items)).encode(), Work)
+        return await self.cell.perform(body, CapturedLog().logger)
+
+    async def run(self, item):
+        """Posts a task and gives its final record."""
+        assert await self.post(item) == Work()
+        return await self.task_is(item["TaskGuid"], "Completed")
+
+    async def task_is(self, guid, state):
+        await self.until(lambda: self.bbs.tasks[guid].state == state)
+        return self.bbs.tasks[guid]
+
+    async def lrp_is(self, guid, state, index=0):
+        await self.until(lambda: self.bbs.actuals[guid][index].state == state)
+        return self.bbs.actuals[guid][index]
+
+    async def empty(self):
+        ledger = self.executor.ledger
+        await self.until(lambda: ledger.available == ledger.total)
+
+    async def until(self, probe):
+        return await eventually(probe, timeout_s=900, interval_s=0.05)
+
+    async def output(self, guid, *, verbose=False):
+        chunks = self.standalone.output.find(guid).read(verbose=verbose, follow=False)
+        return b"".join([chunk async for chunk in chunks]).decode()
+
+
+@asynccontextmanager
+async def simulated_cell(*, transfers=None, **settings):
+    config = make_config(backend="sim", **settings)
+    log = CapturedLog()
+    async with open_standalone(
+        config,
+        backend=SimBackend(owner=Owner(config.cell_id, "test"), stacks=config.stacks),
+        open_transfers=lambda _: nullcontext(transfers or SimTransfers()),
+        rep_url="http://cell.test",
+        clock=loop_clock,
+        rng=random.Random(0),
+        logger=log.logger,
+    ) as standalone:
+        yield Simulated(standalone, log)
+    assert not log.find("internal-error")
+
+
+def failing(target, name, error, *, times=None):
+    """Makes an async method raise, for `times` calls or until the returned function is called."""
+    original = getattr(target, name)
+    calls = 0
+
+    async def fail(*args, **kwargs):
+        nonlocal calls
+        calls += 1
+        if times is not None and calls > times:
+            return await original(*args, **kwargs)
+        raise error
+
+    setattr(target, name, fail)
+    return lambda: setattr(target, name, original)
