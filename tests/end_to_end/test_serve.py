@@ -1,0 +1,110 @@
+"""`rep serve` as a process: signals, exit codes and its two output streams."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.agent import REP, agent_process
+from tests.support.engine import leftovers
+from tests.support.waiting import eventually
+from tests.support.work import lrp, sh
+
+FREE_PORTS = ("--listen-addr", "127.0.0.1:0", "--listen-addr-securable", "127.0.0.1:0")
+
+
+def messages(directory):
+    lines = (directory / "rep.log").read_text().splitlines()
+    return [json.loads(line)["message"] for line in lines]
+
+
+def remains(backend, agent, directory):
+    if backend == "docker":
+        return leftovers(agent.cell_id)
+    return [path for path in (directory / "state").rglob("*") if path.name == "home"]
+
+
+async def start_lrp(agent, trap):
+    await agent.post(lrp("p", sh(f"trap '{trap}' TERM; echo up; while :; do sleep 0.1; done")))
+    await agent.printed("p", "up")
+
+
+@pytest.mark.parametrize("cause", [signal.SIGTERM, signal.SIGINT])
+async def test_a_signal_stops_the_workloads_and_exits_zero(backend, tmp_path, cause):
+    async with agent_process(backend, tmp_path) as agent:
+        await start_lrp(agent, "exit 0")
+        assert remains(backend, agent, tmp_path)
+        agent.process.send_signal(cause)
+        assert await agent.process.wait() == 0
+    assert not remains(backend, agent, tmp_path)
+    assert not (tmp_path / "ready.json").exists()
+    assert messages(tmp_path)[-1] == "rep.exited"
+    assert '"cancelled":true' in (tmp_path / "rep.log").read_text()
+
+
+async def test_a_second_signal_takes_away_the_grace_period(backend, tmp_path):
+    async with agent_process(backend, tmp_path, graceful_shutdown_interval="1h") as agent:
+        await start_lrp(agent, "")
+        agent.process.send_signal(signal.SIGINT)
+        await eventually(lambda: "waiting-for-containers" in (tmp_path / "rep.log").read_text())
+        agent.process.send_signal(signal.SIGINT)
+        assert await agent.process.wait() == 0
+    assert not remains(backend, agent, tmp_path)
+
+
+async def test_a_restart_removes_what_a_killed_cell_left_and_nothing_else(backend, tmp_path):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    ours.mkdir(), theirs.mkdir()
+    async with agent_process(backend, ours) as killed:
+        await start_lrp(killed, "exit 0")
+        killed.process.kill()
+    async with agent_process(backend, theirs, cell_id=killed.cell_id) as neighbour:
+        await start_lrp(neighbour, "exit 0")
+        async with agent_process(backend, ours, cell_id=killed.cell_id):
+            pass
+        await neighbour.lrp_is("p", "RUNNING")
+    assert messages(ours).count("rep.executor-destroyed-stray-container") == 1
+    assert "rep.executor-destroyed-stray-container" not in messages(theirs)
+    assert not remains(backend, killed, ours)
+
+
+async def test_an_empty_cell_exits_as_soon_as_it_is_evacuated(tmp_path):
+    async with agent_process("sim", tmp_path) as agent:
+        assert (await agent.request("POST", "/evacuate"))[0] == 202
+        assert await agent.process.wait() == 0
+    assert "rep.running-evacuator.evacuation-complete" in messages(tmp_path)
+
+
+def serve(*args, **environ):
+    command = [*REP, "serve", *FREE_PORTS, *args]
+    done = subprocess.run(command, env=os.environ | environ, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_with_no_engine_it_stops_and_names_the_other_backends(tmp_path):
+    done = serve(DOCKER_HOST=f"unix://{tmp_path}/none.sock")
+    assert done.returncode == 1
+    for named in ("none.sock", "--backend process", "--backend sim"):
+        assert named in done.stderr
+    assert json.loads(done.stdout.splitlines()[-1])["message"] == "rep.exited-with-failure"
+
+
+def test_a_bad_configuration_exits_2_and_its_text_stays_text(tmp_path):
+    (tmp_path / "rep.json").write_text('{"zon\\u001b[2J": "z"}')
+    done = serve("--config", tmp_path / "rep.json")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert 'unknown key "zon\\x1b[2J"' in done.stderr
+
+
+def test_a_failed_first_health_check_exits_1():
+    done = serve(
+        "--backend=process",
+        REP_GARDEN_HEALTHCHECK_PROCESS_PATH="false",
+        REP_GARDEN_HEALTHCHECK_COMMAND_RETRY_PAUSE="1ms",
+    )
+    assert done.returncode == 1
+    assert "does not isolate" in done.stderr
+    assert "the first health check failed: false exited with status 1" in done.stderr
