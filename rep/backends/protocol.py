@@ -189,7 +189,10 @@ class Backend(Protocol):
         """All of this owner's containers, half-made and dead ones included."""
 
     async def destroy(self, handle: str) -> None:
-        """Returns once the container and its processes are gone. An unknown handle is fine."""
+        """Returns once the container and its processes are gone.
+
+        An unknown handle is fine, and so is a second call while the first is under way.
+        """
 
     async def usage(self) -> Mapping[str, Usage]:
         """By handle, for the containers that could be sampled."""

@@ -236,6 +236,11 @@ class TestEveryBackend:
         with pytest.raises(BackendError):
             await container.read("/tmp", limit_bytes=1)
 
+    async def test_destroys_may_overlap(self, backend, container):
+        await start_server(container)
+        await asyncio.gather(*(backend.destroy("box") for _ in range(3)))
+        assert await backend.handles() == set()
+
     async def test_a_handle_used_again_starts_afresh(self, backend, container):
         await start_server(container)
         await backend.destroy("box")

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import msgspec
 import psutil
@@ -42,6 +43,7 @@ class ProcessBackend:
         self._nursery = Nursery(on_error=lambda _: None)  # `wait` raises it.
         # Fewer than the loop's threads, so that a burst never holds up output and statuses.
         self._turns = asyncio.Semaphore(3)
+        self._destroying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def ping(self) -> None:
         """The runtime is this machine, which is there."""
@@ -78,7 +80,7 @@ class ProcessBackend:
         return set(await in_thread("list containers", self._containers))
 
     async def destroy(self, handle: str) -> None:
-        async with self._turns:
+        async with self._destroying.setdefault(handle, asyncio.Lock()), self._turns:
             await in_thread(f'destroy container "{handle}"', lambda: self._destroy(handle))
 
     async def usage(self) -> Mapping[str, Usage]:
