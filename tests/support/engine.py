@@ -1,4 +1,4 @@
-"""The Docker engine that tests run on. Nothing here goes through the code under test's client."""
+"""The Docker engine that tests run on. Images and leftovers go through the `docker` command."""
 
 import asyncio
 import fcntl
@@ -78,7 +78,8 @@ def host_busybox():
 def busybox_rootfs(*, files=USERS, applets=None):
     """A tar in which, as in the public image, applets are hard links to one program."""
     if applets is None:
-        applets = subprocess.check_output([host_busybox(), "--list"], text=True).split()
+        listed = subprocess.check_output([host_busybox(), "--list"], text=True).split()
+        applets = sorted({"busybox", *listed})
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
 

@@ -118,7 +118,7 @@ class DockerBackend:
         if (known := self._containers.get(handle)) and known.id == inspected["Id"]:
             return known
         logger = self._logger.with_data({"handle": handle})
-        link = Link(self._engine, inspected["Id"], handle=handle, logger=logger)
+        link = Link(self._engine, inspected, handle=handle, logger=logger)
         container = DockerContainer(self._engine, self._threads, link, inspected)
         self._containers[handle] = container
         if known:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rep.backends.docker.engine import CALL_TIMEOUT_S, Connection, Engine, EngineError
+from rep.backends.docker.engine import CALL_TIMEOUT_S, Connection, Engine, EngineError, Json
 from rep.backends.docker.frames import demultiplex
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
 from rep.base.clock import monotonic_s
@@ -57,9 +57,10 @@ async def is_set_within(event: asyncio.Event, timeout_s: float) -> bool:
 class Link:
     """Connects on first use, and again after every outage."""
 
-    def __init__(self, engine: Engine, container_id: str, *, handle: str, logger: Logger) -> None:
+    def __init__(self, engine: Engine, inspected: Json, *, handle: str, logger: Logger) -> None:
         self._engine = engine
-        self._path = f"/containers/{container_id}"
+        self._path = f"/containers/{inspected['Id']}"
+        self._started_at = inspected["State"]["StartedAt"]
         self._handle = handle
         self._logger = logger
         self._listeners: dict[bytes, list[Listener]] = {}
@@ -146,23 +147,33 @@ class Link:
 
     async def _follow(self) -> None:
         """Always reads from the start: timestamps can tie or step back, but numbers cannot."""
-        running, (retry_s, max_retry_s) = True, _RETRY_S
+        was_alive, (retry_s, max_retry_s) = True, _RETRY_S
         while True:
             try:
-                await self._read_log()
-                if not running:  # It had stopped before this reading, so nothing is unread.
-                    break
-                running = (await self._engine.get(f"{self._path}/json"))["State"]["Running"]
+                await self._read_log(follow=was_alive)
             except BackendError as error:
-                if isinstance(error, EngineError) and error.status in (404, 409):
-                    break
                 self._logger.debug("lost-log-stream", {"error": str(error)})
+            with suppress(BackendError):
+                alive = await self._is_alive()
+                if not alive and not was_alive:  # The log has been read since it stopped.
+                    break
+                was_alive = alive
             await asyncio.sleep(retry_s)
             retry_s = min(retry_s * 2, max_retry_s)
         self._lose(ContainerNotFoundError(f"container {self._handle} has stopped or is gone"))
 
-    async def _read_log(self) -> None:
-        params = {"follow": "1", "stdout": "1"}
+    async def _is_alive(self) -> bool:
+        try:
+            state = (await self._engine.get(f"{self._path}/json"))["State"]
+        except EngineError as error:
+            if error.status == 404:
+                return False
+            raise
+        # A container that somebody restarted has lost its processes all the same.
+        return bool(state["Running"] and state["StartedAt"] == self._started_at)
+
+    async def _read_log(self, *, follow: bool) -> None:
+        params = {"follow": str(int(follow)), "stdout": "1"}
         async with self._engine.stream("GET", f"{self._path}/logs", params, stall_s=None) as reply:
             async for data, _ in demultiplex(reply.content):
                 self._heard_s = monotonic_s()

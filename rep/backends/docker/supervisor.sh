@@ -1,4 +1,3 @@
-#!/bin/sh
 # shellcheck shell=busybox disable=SC3045 # busybox has `read -d`, `-n` and `-t`.
 #
 # Runs as root in every container, under the toolbox's shell, and starts the workload's
@@ -100,7 +99,7 @@ show() {
     done
 }
 
-# Records how $process ended. The first word on that is the last.
+# Records how $process ended, unless that is known already.
 end() {
     trap - EXIT
     [ ! -e "$run/$process.end" ] || return
@@ -218,6 +217,8 @@ relay() {
         [ -z "$drained" ] || count "$1"
     done
     count "$1"
+    # A child may have gone on writing after its parent was forgotten.
+    [ -e "$files.pid" ] || [ ! -e "$files.$1.chunk" ] || exec $busybox rm "$files.$1.chunk"
 }
 
 # Prints $byte and all that the pipe holds. Its only fork comes before it takes anything.

@@ -96,6 +96,13 @@ async def test_a_container_lost_behind_our_back_fails_the_wait(backend, containe
     assert await backend.usage() == {}
 
 
+async def test_a_container_restarted_behind_our_back_fails_the_wait(container):
+    process = await container.run(program("sleep", "600"), Captured())
+    docker("restart", "-t0", container.id)
+    with pytest.raises(ContainerNotFoundError):
+        await process.wait()
+
+
 async def test_destroy_waits_for_a_create_that_its_caller_left(connect, proxy, owner):
     backend = await connect(endpoint=proxy.endpoint)
     proxy.held["/containers/create"] = release = asyncio.Event()

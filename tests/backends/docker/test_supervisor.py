@@ -108,9 +108,11 @@ async def test_health_checks_leave_nothing(container):
         await finish(container, script("echo out; echo err >&2; exit 1", id=f"check.{number}"))
         with pytest.raises(BackendError):
             await container.run(program("absent", id=f"absent.{number}"), Captured())
-    assert docker("exec", container.id, "ls", "/.rep/run") == "supervisor"
+    await finish(container, script("{ until [ -e go ]; do usleep 9000; done; echo late; } &"))
+    await finish(container, program("touch", "go"))
     # The engine's init and the supervisor, under a heading.
     await eventually(lambda: len(docker("top", container.id).splitlines()) == 3)
+    assert docker("exec", container.id, "ls", "/.rep/run") == "supervisor"
     assert container.link._listeners == {}
 
 
