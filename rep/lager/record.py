@@ -1,0 +1,105 @@
+"""One lager line as a value. Lenient: to judge a log is the checker's job."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from rep.lager.lines import Source, read_lines
+from rep.lager.logger import Level
+
+_RFC3339 = re.compile(r"(.{19})(?:[.,]([0-9]+))?([Zz]|[+-][0-9:]{4,5})?")
+_LEVELS: Mapping[int | str | None, Level] = {
+    **{level.value: level for level in Level},
+    **{level.name.lower(): level for level in Level},
+}
+_MAX_NS = 2**63  # As in Go: the year 2262.
+
+
+class Record(msgspec.Struct, frozen=True):
+    """What one line of a log says."""
+
+    line: int
+    """Its number in the file, from 1; 0 if it came from no file."""
+    time_ns: int
+    """Since the Unix epoch."""
+    source: str
+    message: str
+    level: Level
+    data: Mapping[str, Any]
+
+    @property
+    def session(self) -> str:
+        """Such as `153.1.3`; empty for a line of the root logger."""
+        session = self.data.get("session")
+        return session if isinstance(session, str) else ""
+
+
+class _Fields(msgspec.Struct, gc=False):
+    timestamp: str | float
+    message: str
+    source: str = ""
+    log_level: int | str | None = None
+    level: int | str | None = None
+    data: dict[str, Any] | None = None
+
+
+_decode = msgspec.json.Decoder(_Fields).decode
+
+
+def read_records(source: Source) -> Iterator[Record]:
+    """The records of a path, of stdin (`-`) or of a binary file. Other lines are skipped.
+
+    Raises `LogReadError` if it cannot be read.
+    """
+    for number, _, text in read_lines(source):
+        if record := parse_record(text, number):
+            yield record
+
+
+def parse_record(text: bytes, line: int = 0) -> Record | None:
+    """The record in one line, in either time format; `None` if there is none.
+
+    An unknown level reads as info, and a missing closing brace is forgiven.
+    """
+    try:
+        try:
+            fields = _decode(text)
+        except ValueError:
+            fields = _repaired(text)
+        time_ns = _time_ns(fields.timestamp)
+    except (ValueError, OverflowError, RecursionError):
+        return None
+    if not 0 <= time_ns < _MAX_NS:
+        return None
+    level = _LEVELS.get(fields.log_level if fields.level is None else fields.level, Level.INFO)
+    return Record(line, time_ns, fields.source, fields.message, level, fields.data or {})
+
+
+def _repaired(text: bytes) -> _Fields:
+    decoded = text.decode(errors="replace")
+    try:
+        return _decode(decoded)
+    except ValueError:
+        return _decode(decoded + "}")
+
+
+def _time_ns(timestamp: str | float) -> int:
+    if isinstance(timestamp, float):
+        timestamp = f"{timestamp:.9f}"
+    seconds, _, fraction = timestamp.partition(".")
+    if seconds.isdigit():
+        return int(seconds + fraction[:9].ljust(9, "0"))
+    if not (match := _RFC3339.fullmatch(timestamp)):
+        raise ValueError(timestamp)
+    moment, fraction, zone = match.groups("")
+    return _epoch_s(moment + zone.upper()) * 10**9 + int(fraction[:9].ljust(9, "0"))
+
+
+@lru_cache(maxsize=64)  # Neighbouring lines share their second.
+def _epoch_s(moment: str) -> int:
+    parsed = datetime.fromisoformat(moment)
+    return int(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp())
