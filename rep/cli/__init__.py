@@ -6,9 +6,9 @@ import click
 
 from rep import __version__
 from rep.base.errors import RepError
+from rep.base.text import printable
 from rep.cli.demo import demo
 from rep.cli.serve import serve
-from rep.cli.terminal import printable
 
 
 class _Commands(click.Group):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rep.base.errors import RepError
-from rep.cli.terminal import BadUsageError, notice, printable
+from rep.base.text import printable
+from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
     from rep.lager.logger import Sink

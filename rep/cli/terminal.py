@@ -1,20 +1,14 @@
 """Writing to a person's terminal."""
 
-import re
 from contextlib import suppress
 
 import click
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from rep.base.text import printable
 
 
 class BadUsageError(click.ClickException):
     exit_code = 2
-
-
-def printable(text: str) -> str:
-    """Spells out the characters that a terminal would obey."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def notice(text: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rep.cli.terminal import printable
+from rep.base.text import printable
 from rep.executor.app_log import byte_size
 from rep.lager.logger import Sink
 
