@@ -106,10 +106,7 @@ class BuiltinStack:
                 archive = await reply.read()
         except EngineError as error:
             raise _unusable(f"{path} in {self._source}", str(error)) from error
-        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
-            entry = tar.next()
-            file = tar.extractfile(entry) if entry and entry.isfile() else None
-            return file.read() if file else b""
+        return await self._threads.run(lambda: _first_file(archive))
 
     async def _build(self, busybox: bytes, origin: str) -> None:
         """Tries the busybox in a throwaway image first, so that the tag never names a bad one."""
@@ -126,6 +123,13 @@ class BuiltinStack:
             raise _unusable(origin, f"it lacks {', '.join(sorted(missing))}")
         tar = await self._threads.run(lambda: toolbox.stack_tar(busybox, applets))
         await self._images.import_tar(self._tag, _whole(tar))
+
+
+def _first_file(archive: bytes) -> bytes:
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+        entry = tar.next()
+        file = tar.extractfile(entry) if entry and entry.isfile() else None
+        return file.read() if file else b""
 
 
 def _unusable(origin: str, reason: str) -> BackendError:
