@@ -3,6 +3,7 @@
 SIM_HOLD         if not empty, run until signalled or ended by `SimBackend.end`
 SIM_DURATION     how long to run, as in "1m30s"; also ends a long-running process
 SIM_EXIT_STATUS  the status when that time is up; 0 by default
+SIM_FAIL_FOR     exit 1 instead while the container is younger than this, as a monitor might
 SIM_OUTPUT       written to stdout at the start
 SIM_RESULT       what every file holds once that time is up; empty by default
 """
@@ -10,6 +11,7 @@ SIM_RESULT       what every file holds once that time is up; empty by default
 import asyncio
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -28,6 +30,7 @@ from rep.backends.protocol import (
     Stream,
     Usage,
 )
+from rep.base.clock import monotonic_s
 from rep.model.duration import parse_duration
 from rep.model.rootfs import OtherRootFS, Preloaded
 
@@ -148,6 +151,7 @@ class _Container:
     processes: dict[str, "_Process"] = field(default_factory=dict)
     result: bytes = b""
     gone: bool = False
+    created_at_s: float = field(default_factory=monotonic_s)
 
     async def run(self, spec: ProcessSpec, output: Output) -> "_Process":
         self._require_present()
@@ -189,7 +193,11 @@ class _Process:
 
     def __init__(self, container: _Container, spec: ProcessSpec) -> None:
         duration_s = _duration_s(spec, container.durations)
-        outcome = _exit_status(spec), spec.env.get("SIM_RESULT", "").encode() or None
+        young = monotonic_s() - container.created_at_s < (_seconds(spec, "SIM_FAIL_FOR") or 0)
+        outcome = (
+            1 if young else _exit_status(spec),
+            spec.env.get("SIM_RESULT", "").encode() or None,
+        )
         self.stdout = spec.env.get("SIM_OUTPUT", "").encode()
         self._container = container
         self._id = spec.id
@@ -239,15 +247,19 @@ class _Process:
 
 def _duration_s(spec: ProcessSpec, durations: Durations) -> float | None:
     """None for a process that does not end by itself."""
-    duration_s = None if spec.long_running else durations.process_s
-    if text := spec.env.get("SIM_DURATION"):
-        try:
-            duration_s = parse_duration(text)
-        except ValueError:
-            duration_s = -1
-        if duration_s < 0:
-            raise BackendError('SIM_DURATION must be a duration such as "500ms" or "1m30s"')
+    duration_s = _seconds(spec, "SIM_DURATION")
+    if duration_s is None and not spec.long_running:
+        duration_s = durations.process_s
     return None if spec.env.get("SIM_HOLD") else duration_s
+
+
+def _seconds(spec: ProcessSpec, name: str) -> float | None:
+    if not (text := spec.env.get(name)):
+        return None
+    with suppress(ValueError):
+        if (seconds := parse_duration(text)) >= 0:
+            return seconds
+    raise BackendError(f'{name} must be a duration such as "500ms" or "1m30s"')
 
 
 def _exit_status(spec: ProcessSpec) -> int:

@@ -2,11 +2,15 @@
 
 from typing import Protocol
 
+from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
 
 
 class BBS(Protocol):
+    def caller(self, logger: Logger, trace_id: str = "") -> "BBS":
+        """The same BBS, for a call that logs its failed attempts there and carries that id."""
+
     async def tasks_on(self, cell_id: str) -> list[Task]: ...
 
     async def task(self, guid: str) -> Task: ...
@@ -36,5 +40,26 @@ class BBS(Protocol):
     ) -> None: ...
 
     async def remove_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
+    ) -> None: ...
+
+    async def evacuate_claimed_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
+    ) -> None: ...
+
+    async def evacuate_running_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
+    ) -> bool:
+        """Whether to keep the container. A "no" that comes with an error is still a "no"."""
+
+    async def evacuate_stopped_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
+    ) -> None: ...
+
+    async def evacuate_crashed_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
+    ) -> None: ...
+
+    async def remove_evacuating_actual_lrp(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey
     ) -> None: ...

@@ -13,6 +13,7 @@ from rep.cell.admission import Admission
 from rep.cell.allocation import Allocator
 from rep.cell.bulker import run_bulker
 from rep.cell.cleanup import clean_up
+from rep.cell.drivers import FindDrivers, sync_drivers
 from rep.cell.evacuator import run_evacuator
 from rep.cell.operation_queue import OperationQueue
 from rep.cell.operations import Operations
@@ -22,17 +23,30 @@ from rep.executor.errors import UnknownContainerError
 from rep.executor.executor import Executor
 from rep.executor.facilities import Facilities
 from rep.executor.health import HealthCheck
-from rep.executor.metrics import MetricsReporter
+from rep.executor.metrics import MetricsReporter, report_capacity
 from rep.executor.reapers import prune_reservations, reap_containers
 from rep.lager.logger import Logger
 from rep.model.auction import CellState, Resources, TaskItem, Work
 
 _SIGNAL_NAMES = {signal.SIGINT: "interrupt", signal.SIGTERM: "terminated", signal.SIGHUP: "hangup"}
 
+# In Diego's order, so that they get Diego's numbers.
+_SESSIONS = (
+    "maintainer",
+    "sync-drivers",
+    "metrics-reporter",
+    "container-metrics-reporter",
+    "registry-pruner",
+    "container-reaper",
+    "evacuation-cleanup",
+    "running-bulker",
+    "event-consumer",
+    "operation-stream",
+    "running-evacuator",
+)
+
 
 class Cell:
-    """Root sessions are opened in Diego's order, so that they get Diego's numbers."""
-
     def __init__(
         self,
         total: Resources,
@@ -63,25 +77,16 @@ class Cell:
         self._queue = OperationQueue(self._jobs)
         self._operations = Operations(executor=executor, bbs=bbs, config=config)
         self.health = HealthCheck(executor, facilities, logger.session("garden-healthcheck"))
-        for name in ("maintainer", "sync-drivers", "metrics-reporter"):
-            logger.session(name)
+        self._sessions = {name: logger.session(name) for name in _SESSIONS}
         self.metrics = MetricsReporter(
-            executor, self._backend, logger.session("container-metrics-reporter")
+            executor, self._backend, self._sessions["container-metrics-reporter"]
         )
-        self._sessions = {
-            name: logger.session(name)
-            for name in (
-                "registry-pruner",
-                "container-reaper",
-                "evacuation-cleanup",
-                "running-bulker",
-                "event-consumer",
-                "operation-stream",
-                "running-evacuator",
-            )
-        }
 
-    async def start(self) -> None:
+    async def start(self, find_drivers: FindDrivers) -> None:
+        paths = [path for path in self.config.volman_driver_paths.split(":") if path]
+        self.spawn_loop(
+            sync_drivers(find_drivers, paths=paths, logger=self._sessions["sync-drivers"])
+        )
         await self.health.pass_first()
         self._sessions["evacuation-cleanup"].info("started")
         for loop in self._background():
@@ -163,6 +168,9 @@ class Cell:
         return [
             self.health.run(),
             self.metrics.run(config.container_metrics_report_interval),
+            report_capacity(
+                executor, interval_s=config.report_interval, logger=sessions["metrics-reporter"]
+            ),
             prune_reservations(
                 executor,
                 expiry_s=config.reserved_expiration_time,

@@ -1,7 +1,5 @@
 """What must be known and done before a cell can be built."""
 
-from msgspec import Struct
-
 from rep.backends.protocol import Backend, BackendError
 from rep.base.clock import Clock, monotonic_s
 from rep.executor.ledger import total_resources
@@ -10,12 +8,7 @@ from rep.lager.logger import Logger
 from rep.lager.render import rfc3339
 from rep.model.auction import Resources
 from rep.model.config import Config
-
-
-class _Capacity(Struct):
-    memory_mb: int
-    disk_mb: int
-    containers: int
+from rep.model.presence import CellCapacity
 
 
 async def prepare_runtime(
@@ -26,7 +19,7 @@ async def prepare_runtime(
     await backend.prepare()
     await destroy_strays(backend, logger)
     total = total_resources(config, await backend.capacity())
-    capacity = _Capacity(total.memory_mb, total.disk_mb, total.containers)
+    capacity = CellCapacity(total.memory_mb, total.disk_mb, total.containers)
     logger.info("initial-capacity", {"capacity": capacity})
     return total
 

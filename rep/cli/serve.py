@@ -2,7 +2,9 @@
 
 import json
 import os
+import resource
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 BACKENDS = click.Choice(["docker", "process", "sim"])
 NO_ISOLATION = "the process backend does not isolate: work runs on this machine, as you"
+_OPEN_FILES = 10240  # The most that macOS grants.
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -39,7 +42,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--log-level", metavar="LEVEL", help="debug, info, error or fatal.  [default: info]")
 @click.option("--ready-file", type=_FILE, help="Write the URLs here, as JSON, once they answer.")
 @click.option("--insecure", is_flag=True, help="Allow plain HTTP beyond loopback.")
-def serve(path: Path | None, ready_file: Path | None, insecure: bool, **flags: str | None) -> None:
+@click.option("--pretty", is_flag=True, help="Show the log as `rep lager pretty` does.")
+def serve(
+    path: Path | None, ready_file: Path | None, insecure: bool, pretty: bool, **flags: str | None
+) -> None:
     """Run one cell, and take work from whoever posts it.
 
     The log goes to stdout, as lager lines. Flags override REP_* variables, which override the
@@ -48,18 +54,24 @@ def serve(path: Path | None, ready_file: Path | None, insecure: bool, **flags: s
     import asyncio
 
     from rep.cluster.config_file import ConfigError, load_config
+    from rep.lager.pretty import PrettySink
     from rep.lager.sink import FileSink
 
     given = {key: value for key, value in flags.items() if value is not None}
     try:
         config = load_config(path, environ=os.environ, flags=given, warn=notice)
     except ConfigError as error:
+        if not (pretty or sys.stdout.isatty()):
+            _log_fatal(error)
         raise BadUsageError(printable(str(error))) from error
     if config.backend == "process":
         notice(NO_ISOLATION)
     _write_ready_file(ready_file, None)
+    _raise_open_file_limit()
     try:
-        with FileSink(sys.stdout.fileno(), on_loss=notice) as sink:
+        with FileSink(sys.stdout.fileno(), on_loss=notice) as stdout:
+            color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+            sink = PrettySink(stdout, color=color) if pretty else stdout
             asyncio.run(_serve(config, sink, ready_file, insecure=insecure))
     finally:
         with suppress(RepError):
@@ -84,14 +96,30 @@ async def _serve(
                 await asyncio.to_thread(_write_ready_file, ready_file, urls)
                 ready = f"{config.cell_id} is ready on {server.api_url}, with {config.backend}"
                 await asyncio.to_thread(notice, ready)
-                with suppress(StoppedError):
-                    async with shutdown.stop.interrupts():
-                        await server.cell.ended.wait()
+                await shutdown.wait(server.cell.ended)
     except BackendUnavailableError as error:
         raise RepError(
             f"{error}\nStart Docker, or pass --backend process (real commands, no isolation) "
             "or --backend sim (runs nothing)."
         ) from error
+
+
+def _log_fatal(error: RepError) -> None:
+    """For whoever collects the log and never sees stderr. Diego's line has no action either."""
+    from rep.lager.render import new_logger
+    from rep.lager.sink import FileSink
+
+    with FileSink(sys.stdout.fileno(), on_loss=notice) as sink:
+        new_logger("rep", sink, clock=time.time_ns).fatal("", error)
+
+
+def _raise_open_file_limit() -> None:
+    """A container takes up to three sockets, and the usual soft limit is 256 or 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _write_ready_file(path: Path | None, urls: dict[str, str] | None) -> None:

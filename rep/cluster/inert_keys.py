@@ -10,9 +10,9 @@ INERT_KEYS = frozenset(
     garden_healthcheck_emission_interval garden_network healthcheck_container_owner_name key_file
     layering_mode lock_retry_interval lock_ttl log_rate_limit_exceeded_report_interval loggregator
     max_log_lines_per_second metrics_work_pool_size path_to_tls_ca_cert path_to_tls_cert
-    path_to_tls_key proxy_enable_http2 proxy_memory_allocation_mb redact_patterns redact_secrets
-    report_interval server_cert_file server_key_file set_cpu_weight
-    trusted_system_certificates_path use_schedulable_disk_size volman_driver_paths
+    path_to_tls_key proxy_enable_http2 proxy_memory_allocation_mb
+    server_cert_file server_key_file set_cpu_weight
+    trusted_system_certificates_path use_schedulable_disk_size
     envoy_config_refresh_delay envoy_config_reload_duration envoy_drain_timeout
     instance_identity_ca_path instance_identity_cred_dir instance_identity_private_key_path
     instance_identity_validity_period locket_address locket_ca_cert_file locket_client_cert_file

@@ -42,7 +42,7 @@ def new_transfers(
     if state is None or config.backend == "sim":
         from rep.executor.transfers.sim import SimTransfers
 
-        return nullcontext(SimTransfers())
+        return nullcontext(SimTransfers(uploader_log))
     from rep.executor.transfers.http import HTTPTransfers
 
     return HTTPTransfers(

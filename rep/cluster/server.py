@@ -12,15 +12,16 @@ from msgspec.structs import replace
 
 from rep.base.errors import RepError, describe
 from rep.cell.cell import Cell
+from rep.cell.drivers import drivers_on_disk, no_drivers
 from rep.cluster.listeners import bind, browser_guard, listening, url_of
+from rep.cluster.logs import root_logger
 from rep.cluster.runtime import new_backend, new_transfers
 from rep.cluster.shutdown import Shutdown
 from rep.cluster.standalone import open_standalone
 from rep.cluster.state_dir import open_state_dir
 from rep.executor.steps.errors import StoppedError
 from rep.executor.transfers.protocol import Transfers
-from rep.lager.logger import Level, Logger, Sink
-from rep.lager.render import new_logger
+from rep.lager.logger import Logger, Sink
 from rep.model.config import Address, Config
 
 
@@ -36,14 +37,7 @@ async def serving(
     config: Config, *, sink: Sink, shutdown: Shutdown, insecure: bool = False
 ) -> AsyncIterator[Server]:
     """Leaving removes every container. A `shutdown` during start-up raises `StoppedError`."""
-    logger = new_logger(
-        config.session_name,
-        sink,
-        clock=time.time_ns,
-        level=Level[config.log_level.upper()],
-        time_format=config.time_format,
-        max_data_string_length=config.max_data_string_length,
-    )
+    logger = root_logger(config, sink, clock=time.time_ns)
     try:
         async with AsyncExitStack() as stack:
             async with shutdown.stop.interrupts():
@@ -94,6 +88,7 @@ async def _start(
             config,
             backend=await asyncio.to_thread(new_backend, config, state, logger),
             open_transfers=open_transfers,
+            find_drivers=no_drivers if config.backend == "sim" else drivers_on_disk,
             rep_url=url_of(securable),
             clock=time.time_ns,
             rng=rng,

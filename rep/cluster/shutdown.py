@@ -3,8 +3,9 @@
 import asyncio
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from rep.executor.steps.errors import StoppedError
 from rep.executor.steps.stop import Stop
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -22,6 +23,12 @@ class Shutdown:
         else:
             self.cause = cause
             self.stop.request()
+
+    async def wait(self, ended: asyncio.Event) -> None:
+        """Returns at the first request, or when the cell has ended by itself."""
+        with suppress(StoppedError):
+            async with self.stop.interrupts():
+                await ended.wait()
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.output import OutputStore
 from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
+from rep.cell.drivers import FindDrivers
 from rep.cell.routes import CellRoutes
 from rep.cell.startup import prepare_runtime
 from rep.cluster.admission import EmbeddedAdmission
@@ -72,6 +73,7 @@ async def open_standalone(
     *,
     backend: Backend,
     open_transfers: OpenTransfers,
+    find_drivers: FindDrivers,
     rep_url: str,
     clock: Clock,
     rng: random.Random,
@@ -103,7 +105,7 @@ async def open_standalone(
             logger=logger,
         )
         stack.push_async_callback(cell.detach)
-        await cell.start()
+        await cell.start(find_drivers)
         standalone = Standalone(
             cell=cell, backend=backend, bbs=bbs, output=output, admission=admission
         )

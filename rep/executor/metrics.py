@@ -55,3 +55,10 @@ class MetricsReporter:
         since_s = before.taken_at_s if before else container.reserved_at_s
         spent_s = max(0, usage.cpu_ns - (before.usage.cpu_ns if before else 0)) / 1e9
         return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0, now_s)
+
+
+async def report_capacity(executor: Executor, *, interval_s: float, logger: Logger) -> None:
+    """Diego sends these figures to Loggregator. We have the debug log, and `/metrics`."""
+    async for _ in ticks(interval_s):
+        count = len(executor.containers(logger))
+        logger.debug("capacity", {"containers": count, "remaining": executor.ledger.available})

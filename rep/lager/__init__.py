@@ -1,3 +1,7 @@
-"""Diego's log format. Nothing here is public yet."""
+"""Reading and checking logs in Diego's lager format. Only these names are public."""
 
-__all__: list[str] = []
+from rep.lager.lines import LogReadError
+from rep.lager.logger import Level
+from rep.lager.record import Record, read_records
+
+__all__ = ["Level", "LogReadError", "Record", "read_records"]

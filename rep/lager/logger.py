@@ -1,5 +1,6 @@
 """lager's logger and its tree of sessions, as a structlog bound logger."""
 
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -67,6 +68,12 @@ class Logger(structlog.BoundLoggerBase):
         if error is not None:
             data = {**(data or {}), "error": describe(error)}
         self._log(Level.ERROR, action, data)
+
+    def fatal(self, action: str, error: BaseException) -> None:
+        """Only logs. Unlike in Go, exiting is left to the caller."""
+        frames = traceback.extract_tb(error.__traceback__)
+        trace = "".join(f"{each.name}\n\t{each.filename}:{each.lineno}\n" for each in frames[::-1])
+        self._log(Level.FATAL, action, {"error": describe(error), "trace": trace})
 
     @contextmanager
     def span(self, first: str = "starting", last: str = "complete") -> Iterator["Logger"]:

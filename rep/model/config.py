@@ -1,5 +1,6 @@
 """The cell's settings: Diego's `rep.json` keys and a few of our own. Each has a default."""
 
+import re
 import shlex
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -107,6 +108,10 @@ class Config(Struct, frozen=True, kw_only=True):
     log_level: Literal["debug", "info", "error", "fatal"] = "info"
     time_format: Literal["unix-epoch", "rfc3339"] = "unix-epoch"
     max_data_string_length: Count = 640
+    redact_secrets: bool = False
+    redact_patterns: tuple[str, ...] = ()
+    report_interval: Seconds = Seconds(60)
+    volman_driver_paths: str = "/var/vcap/data/voldrivers"
 
     def __post_init__(self) -> None:
         _check("cell_id", is_guid(self.cell_id.replace(".", "-")), f"must be {GUID_RULE}")
@@ -127,6 +132,13 @@ class Config(Struct, frozen=True, kw_only=True):
         for entry in self.preloaded_root_fs:
             valid = all(part.strip() for part in entry.partition(":"))
             _check("preloaded_root_fs", valid, f'"{entry}" is not "STACK:IMAGE" or "STACK:TAR"')
+        for pattern in self.redact_patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f'redact_patterns: "{pattern}": {error}') from None
+        has_command = bool(shlex.split(self.post_setup_hook)) or not self.post_setup_hook
+        _check("post_setup_hook", has_command, "holds no command")
         has_user = bool(self.post_setup_user) or not self.post_setup_hook
         _check("post_setup_user", has_user, "required with post_setup_hook")
 

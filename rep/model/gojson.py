@@ -167,7 +167,7 @@ def _fold_struct(
 
 def _plain(value: object) -> object:
     if isinstance(value, str):
-        return valid_text(value)
+        return value if value.isascii() else _string(value)
     if isinstance(value, msgspec.Struct):
         pairs = ((f, getattr(value, f.attribute)) for f in _fields(type(value)).values())
         return {f.key: _plain(item) for f, item in pairs if not _omitted(f, item)}
@@ -188,6 +188,12 @@ def _omitted(field: _Field, value: object) -> bool:
         field.type.type, types.UnionType
     )
     return value is None if optional else not value
+
+
+def _string(value: str) -> msgspec.Raw:
+    """Go writes each invalid byte as an escape, and a real replacement character as itself."""
+    pieces = (msgspec.json.encode(piece)[1:-1] for piece in _SURROGATE.split(value))
+    return msgspec.Raw(b'"%s"' % b"\\ufffd".join(pieces))
 
 
 def _float(value: float) -> msgspec.Raw:

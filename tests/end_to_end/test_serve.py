@@ -95,7 +95,9 @@ def test_with_no_engine_it_stops_and_names_the_other_backends(tmp_path):
 def test_a_bad_configuration_exits_2_and_its_text_stays_text(tmp_path):
     (tmp_path / "rep.json").write_text('{"zon\\u001b[2J": "z"}')
     done = serve("--config", tmp_path / "rep.json")
-    assert (done.returncode, done.stdout) == (2, "")
+    fatal = json.loads(done.stdout)
+    assert (done.returncode, fatal["message"], fatal["log_level"]) == (2, "rep.", 3)
+    assert list(fatal["data"]) == ["error", "trace"]
     assert 'unknown key "zon\\x1b[2J"' in done.stderr
 
 

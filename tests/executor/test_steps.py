@@ -8,6 +8,7 @@ import pytest
 from rep.base.clock import monotonic_s
 from rep.executor.transfers.protocol import TransferError
 from rep.executor.transfers.sim import SimTransfers
+from tests.support.logs import CapturedLog
 from tests.support.simulated import simulated_cell
 from tests.support.work import (
     codependent,
@@ -80,6 +81,7 @@ async def test_suppressed_output_is_dropped():
 
 class SlowTransfers(SimTransfers):
     def __init__(self):
+        super().__init__(CapturedLog().logger)
         self.active = self.peak = 0
 
     @asynccontextmanager

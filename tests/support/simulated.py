@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 from rep.backends.protocol import Owner
 from rep.backends.sim import SimBackend
+from rep.cell.drivers import no_drivers
 from rep.cluster.config_file import load_config
 from rep.cluster.standalone import open_standalone
 from rep.executor.transfers.sim import SimTransfers
@@ -70,7 +71,8 @@ async def simulated_cell(*, transfers=None, **settings):
     async with open_standalone(
         config,
         backend=SimBackend(owner=Owner(config.cell_id, "test"), stacks=config.stacks),
-        open_transfers=lambda _: nullcontext(transfers or SimTransfers()),
+        open_transfers=lambda uploader_log: nullcontext(transfers or SimTransfers(uploader_log)),
+        find_drivers=no_drivers,
         rep_url="http://cell.test",
         clock=loop_clock,
         rng=random.Random(0),

@@ -2,12 +2,14 @@
 
 import random
 from collections import OrderedDict
+from typing import Self
 
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
 from rep.bbs.embedded import lrp_rules, task_rules
 from rep.bbs.errors import ResourceNotFoundError
+from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRP, ModificationTag
 from rep.model.guids import new_guid
 from rep.model.records import (
@@ -76,6 +78,9 @@ class EmbeddedBBS:
         for records in (self.tasks, self.desired, self.actuals, self._finished, self._vacated):
             records.clear()
 
+    def caller(self, logger: Logger, trace_id: str = "") -> Self:
+        return self
+
     async def tasks_on(self, cell_id: str) -> list[Task]:
         return [task for task in self.tasks.values() if task.cell_id == cell_id]
 
@@ -132,6 +137,23 @@ class EmbeddedBBS:
             del self.actuals[key.process_guid]
             self._vacated[key.process_guid] = self._clock()
             self._forget_old()
+
+    # With no auctioneer there is nowhere to evacuate to, so a running instance keeps its place.
+
+    async def evacuate_claimed_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
+    ) -> None:
+        if (actual := self._actual(key)).instance_key == instance:
+            self._put_actual(lrp_rules.unclaim(actual, self._clock()))
+
+    async def evacuate_running_actual_lrp(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
+    ) -> bool:
+        await self.start_actual_lrp(key, instance, start)
+        return True
+
+    evacuate_stopped_actual_lrp = remove_evacuating_actual_lrp = remove_actual_lrp
+    evacuate_crashed_actual_lrp = crash_actual_lrp
 
     def _task(self, guid: str) -> Task:
         if guid not in self.tasks:

@@ -31,6 +31,7 @@ _SETTINGS = {
     "listen_addr_securable": "127.0.0.1:0",
     "max_cache_size_in_bytes": 10_000_000,
     "unhealthy_monitoring_interval": "400ms",
+    "container_metrics_report_interval": "1s",
     "post_setup_hook": "/bin/sh -c 'test -d app'",
     "post_setup_user": "vcap",
 }

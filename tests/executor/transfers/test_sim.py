@@ -2,11 +2,12 @@ import pytest
 
 from rep.executor.transfers.protocol import Source
 from rep.executor.transfers.sim import DURATION_S, SimTransfers
+from tests.support.logs import CapturedLog
 
 
 @pytest.mark.looptime
 async def test_simulated_transfers_take_time_and_make_no_file(looptime):
-    transfers, source = SimTransfers(), Source(url="sim://app")
+    transfers, source = SimTransfers(CapturedLog().logger), Source(url="sim://app")
     async with (
         transfers.fetch(source) as archive,
         transfers.fetch_directory(source) as directory,
