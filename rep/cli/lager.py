@@ -1,0 +1,44 @@
+"""`rep lager`, and its `generate` command."""
+
+import io
+from typing import BinaryIO, Literal
+
+import click
+
+from rep.cli.lager_view import pretty, timeline
+
+SCENARIOS = ("push", "crash-loop", "failed-download", "timeout", "full-cell")
+
+
+@click.group()
+def lager() -> None:
+    """Check, read and generate rep's logs."""
+
+
+@lager.command()
+@click.option("--scenario", type=click.Choice(SCENARIOS), default="push", show_default=True)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option(
+    "--time-format",
+    type=click.Choice(["unix-epoch", "rfc3339"]),
+    default="unix-epoch",
+    show_default=True,
+)
+@click.option("--output", "-o", type=click.File("wb"), default="-", help="[default: stdout]")
+def generate(
+    scenario: str, seed: int, time_format: Literal["unix-epoch", "rfc3339"], output: BinaryIO
+) -> None:
+    """Run a simulated cell through a scenario, and write its log.
+
+    The same scenario and seed give the same bytes.
+    """
+    from rep.cluster.scenarios import stage
+
+    log = io.BytesIO()
+    stage.generate(scenario, seed=seed, time_format=time_format, sink=log)
+    output.write(log.getvalue())
+    output.flush()
+
+
+lager.add_command(pretty)
+lager.add_command(timeline)

@@ -1,0 +1,1 @@
+"""Reproducible logs: the real cell, on the simulator, in virtual time."""

@@ -1,0 +1,87 @@
+"""Sets a simulated cell up so that its log depends on the seed alone."""
+
+import asyncio
+import random
+import signal
+import socket
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import aiohttp
+
+from rep.backends.protocol import Owner
+from rep.backends.sim import Durations, SimBackend, SimWorld
+from rep.base.clock import Clock, monotonic_s
+from rep.base.virtual import VirtualLoop
+from rep.cell.drivers import no_drivers
+from rep.cluster.listeners import browser_guard, listening
+from rep.cluster.logs import root_logger
+from rep.cluster.scenarios.auctioneer import Auctioneer
+from rep.cluster.scenarios.scripts import SCENARIOS
+from rep.cluster.standalone import open_standalone
+from rep.executor.transfers.sim import SimTransfers
+from rep.lager.logger import Sink
+from rep.lager.render import TimeFormat
+from rep.model.config import Config
+
+_EPOCH_S = 1_735_689_600  # 2025-01-01
+_URL = "http://localhost"
+
+
+def generate(scenario: str, *, seed: int, time_format: TimeFormat, sink: Sink) -> None:
+    config = Config(
+        backend="sim",
+        memory_mb=4096,
+        disk_mb=32768,
+        supported_providers=("docker",),
+        post_setup_hook="/bin/true",
+        post_setup_user="root",
+        time_format=time_format,
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix="rep-") as directory,
+        socket.socket(socket.AF_UNIX) as sock,
+        asyncio.Runner(loop_factory=VirtualLoop) as runner,
+    ):
+        sock.bind(str(Path(directory, "s")))
+        runner.run(_play(scenario, config, sock, rng=random.Random(seed), sink=sink))
+
+
+async def _play(
+    scenario: str, config: Config, sock: socket.socket, *, rng: random.Random, sink: Sink
+) -> None:
+    clock = _ticking_clock(random.Random(rng.random()))
+    logger = root_logger(config, sink, clock=clock)
+    durations = Durations(create_s=rng.uniform(0.2, 1.5), destroy_s=rng.uniform(0.1, 0.5))
+    owner, world = Owner(config.cell_id, ""), SimWorld(durations)
+    async with (
+        open_standalone(
+            config,
+            backend=SimBackend(owner=owner, stacks=config.stacks, world=world),
+            open_transfers=lambda log: nullcontext(SimTransfers(log)),
+            find_drivers=no_drivers,
+            rep_url=_URL,
+            clock=clock,
+            rng=rng,
+            logger=logger,
+        ) as standalone,
+        listening(sock, standalone.all_routes(), guard=browser_guard((), any_address=False)),
+        aiohttp.ClientSession(_URL, connector=aiohttp.UnixConnector(sock.getsockname())) as http,
+    ):
+        logger.info("started", {"cell-id": config.cell_id})
+        await SCENARIOS[scenario](Auctioneer(http, rng))
+        await standalone.cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
+    logger.info("exited")
+
+
+def _ticking_clock(rng: random.Random) -> Clock:
+    """Virtual time stands still between lines, so each reading adds a little."""
+    offset_ns = (_EPOCH_S + rng.randrange(365 * 86400)) * 10**9
+
+    def clock() -> int:
+        nonlocal offset_ns
+        offset_ns += rng.randrange(10_000, 60_000)
+        return offset_ns + round(monotonic_s() * 1e9)
+
+    return clock
