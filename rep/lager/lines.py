@@ -22,7 +22,7 @@ __all__ = ["MAX_LINE_BYTES", "Line", "LogReadError", "Source", "name_of", "read_
 
 Source = str | os.PathLike[str] | BinaryIO
 
-BLOCK_BYTES = 2**17
+_BLOCK_BYTES = 2**17
 _GZIP = b"\x1f\x8b"
 _OTHER_ARCHIVES = {
     b"PK\x03\x04": "zip",
@@ -46,7 +46,7 @@ def read_lines(source: Source) -> Iterator[Line]:
         with _open(source) as file:
             # `read1` gives what a pipe holds now, where `read` would wait for a full block.
             read = getattr(file, "read1", file.read)
-            yield from lines_of(iter(partial(read, BLOCK_BYTES), b""))
+            yield from _lines(iter(partial(read, _BLOCK_BYTES), b""))
     except OSError as error:
         raise LogReadError(f"cannot read {name_of(source)}: {error.strerror or error}") from error
     except (zlib.error, LogReadError) as error:
@@ -62,8 +62,7 @@ def name_of(source: Source) -> str:
     return name if isinstance(name, str) else "the log"
 
 
-def lines_of(blocks: Iterator[bytes]) -> Iterator[Line]:
-    """The lines in a file's bytes, however they are divided into blocks."""
+def _lines(blocks: Iterator[bytes]) -> Iterator[Line]:
     unwrapper = Unwrapper()
     for number, text in enumerate(_split(_as_utf8(_decompressed(blocks))), start=1):
         if text.startswith(RECORD_START):
@@ -111,7 +110,7 @@ def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
                 if not (data := data.lstrip(b"\0")):  # Padding may follow a member.
                     break
                 member = zlib.decompressobj(zlib.MAX_WBITS | 16)
-            yield (plain := member.decompress(data, BLOCK_BYTES))
+            yield (plain := member.decompress(data, _BLOCK_BYTES))
             if member.eof:
                 data, member = member.unused_data, None
             elif not (data := member.unconsumed_tail) and not plain:

@@ -1,0 +1,37 @@
+"""What a whole log comes to, gathered as its containers stream by."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rep.lager.timeline.model import Container, Phase
+from rep.lager.timeline.wording import counted
+
+_LONGEST_KEPT = 5
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.routine = 0
+        self.longest: list[tuple[Phase, Container]] = []
+
+    def notable(self, containers: Iterable[Container], *, every: bool) -> Iterator[Container]:
+        """Counts them all, and passes on those with a story, or `every` one."""
+        for container in containers:
+            if container.is_routine and not every:
+                self.routine += 1
+                continue
+            self.outcomes[container.outcome] += 1
+            self.longest += [(phase, container) for phase in container.awaited()]
+            self.longest.sort(key=lambda pair: -pair[0].duration_ns)
+            del self.longest[_LONGEST_KEPT:]
+            yield container
+
+    def census(self) -> str:
+        """Such as `3 containers: 2 completed, 1 failed.`"""
+        total = self.outcomes.total()
+        outcomes = ", ".join(f"{count:,} {name}" for name, count in self.outcomes.most_common())
+        text = f"{counted(total, 'container')}: {outcomes}." if total else "No container started."
+        if self.routine:
+            text += f" Not shown: {self.routine:,} that only went on running."
+        return text
