@@ -29,10 +29,10 @@ class Allocator:
         self._stacks = config.stacks
         self._rng = rng
 
-    def allocate(self, work: Work, logger: Logger) -> Work:
+    def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
         """Gives the work that was refused. LRPs go first, the largest ahead."""
-        lrps = self._allocate(_largest_first(work.lrps or []), "lrp", logger)
-        tasks = self._allocate(work.tasks or [], "task", logger)
+        lrps = self._allocate(_largest_first(work.lrps or []), "lrp", logger, trace_id)
+        tasks = self._allocate(work.tasks or [], "task", logger, trace_id)
         return Work(lrps=lrps or None, tasks=tasks or None)
 
     def refuse(self, work: Work, reason: str) -> Work:
@@ -40,7 +40,7 @@ class Allocator:
         tasks = work.tasks and [self._refuse(item, reason) for item in work.tasks]
         return replace(work, lrps=lrps, tasks=tasks)
 
-    def _allocate(self, items: Sequence[T], kind: str, parent: Logger) -> list[T]:
+    def _allocate(self, items: Sequence[T], kind: str, parent: Logger, trace_id: str) -> list[T]:
         if not items:
             return []
         logger = parent.session(f"{kind}-allocate-instances")
@@ -55,7 +55,8 @@ class Allocator:
             logger.info(f"failed-to-translate-{kind}s-to-containers", data)
         logger.info("requesting-container-allocation", {"num-requesting-allocation": len(wanted)})
         allocating = parent.session("allocate-containers")
-        failures = [(item, error) for item in wanted if (error := self._reserve(item, allocating))]
+        errors = ((item, self._reserve(item, allocating, trace_id)) for item in wanted)
+        failures = [(item, error) for item, error in errors if error]
         data = {"num-failed-to-allocate": len(failures)}
         logger.info("succeeded-requesting-container-allocation", data)
         for item, error in failures:
@@ -64,7 +65,7 @@ class Allocator:
             refused.append(self._refuse(item, f"{error}{detail}"))
         return refused
 
-    def _reserve(self, item: Item, logger: Logger) -> ExecutorError | None:
+    def _reserve(self, item: Item, logger: Logger, trace_id: str) -> ExecutorError | None:
         if problem := _malformed(item) or self._admission.objection(item):
             error = ExecutorError(problem)
             logger.error("invalid-request", error)
@@ -72,7 +73,7 @@ class Allocator:
         if isinstance(item, LRPItem):
             item = replace(item, instance_guid=new_guid(self._rng))
         try:
-            self._executor.reserve(replace(item, definition=UNSET), logger)
+            self._executor.reserve(replace(item, definition=UNSET), logger, trace_id=trace_id)
         except ExecutorError as error:
             return error
         self._admission.accepted(item)

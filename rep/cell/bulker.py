@@ -11,33 +11,40 @@ from rep.model.config import Config
 from rep.model.duration import format_duration
 
 
-async def run_bulker(
-    operations: Operations,
-    queue: OperationQueue,
-    *,
-    evacuating: asyncio.Event,
-    config: Config,
-    logger: Logger,
-) -> None:
-    logger.info("starting", {"interval": format_duration(config.polling_interval)})
-    while not evacuating.is_set():
-        with suppress(TimeoutError):
-            async with asyncio.timeout(config.polling_interval):
-                await evacuating.wait()
-            break
-        await _sync(operations, queue, logger)
-    logger.info("notified-of-evacuation")
-    while True:
-        await _sync(operations, queue, logger)
-        await asyncio.sleep(config.evacuation_polling_interval)
+class Bulker:
+    def __init__(
+        self, operations: Operations, queue: OperationQueue, *, config: Config, logger: Logger
+    ) -> None:
+        self._operations = operations
+        self._queue = queue
+        self._config = config
+        self._logger = logger
+        self._interval_s: float = config.polling_interval
+        self._due = asyncio.Event()
 
+    def sync_now(self) -> None:
+        self._due.set()
 
-async def _sync(operations: Operations, queue: OperationQueue, logger: Logger) -> None:
-    with logger.session("sync").span(last="finished") as sync:
+    def evacuate(self) -> None:
+        self._logger.info("notified-of-evacuation")
+        self._interval_s = self._config.evacuation_polling_interval
+        self.sync_now()
+
+    async def run(self) -> None:
+        self._logger.info("starting", {"interval": format_duration(self._interval_s)})
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._interval_s):
+                    await self._due.wait()
+            self._due.clear()
+            with self._logger.session("sync").span(last="finished") as logger:
+                await self._sync(logger)
+
+    async def _sync(self, logger: Logger) -> None:
         try:
-            batch = await operations.batch(sync)
+            batch = await self._operations.batch(logger)
         except BBSError as error:
-            sync.error("failed-to-generate-operations", error)
+            logger.error("failed-to-generate-operations", error)
             return
         for guid, operation in batch.items():
-            queue.push(guid, operation)
+            self._queue.push(guid, operation)

@@ -11,7 +11,7 @@ from rep.base.nursery import Nursery
 from rep.bbs.protocol import BBS
 from rep.cell.admission import Admission
 from rep.cell.allocation import Allocator
-from rep.cell.bulker import run_bulker
+from rep.cell.bulker import Bulker
 from rep.cell.cleanup import clean_up
 from rep.cell.drivers import FindDrivers, sync_drivers
 from rep.cell.evacuator import run_evacuator
@@ -67,7 +67,7 @@ class Cell:
         self._admission = admission
         self._rep_url = rep_url
         self._closing = False
-        self._loops = Nursery(on_error=self._on_loop_error)
+        self._loops = Nursery(on_error=self.abort)
         self._jobs = Nursery(on_error=self._on_error)
         self._lives = Nursery(on_error=self._on_error)
         self.executor = executor = Executor(total, facilities=facilities, nursery=self._lives)
@@ -75,9 +75,14 @@ class Cell:
             executor=executor, admission=admission, config=config, rng=facilities.rng
         )
         self._queue = OperationQueue(self._jobs)
-        self._operations = Operations(executor=executor, bbs=bbs, config=config)
+        self._operations = Operations(
+            executor=executor, bbs=bbs, config=config, evacuating=self.evacuating
+        )
         self.health = HealthCheck(executor, facilities, logger.session("garden-healthcheck"))
         self._sessions = {name: logger.session(name) for name in _SESSIONS}
+        self.bulker = Bulker(
+            self._operations, self._queue, config=config, logger=self._sessions["running-bulker"]
+        )
         self.metrics = MetricsReporter(
             executor, self._backend, self._sessions["container-metrics-reporter"]
         )
@@ -122,6 +127,17 @@ class Cell:
         finally:
             logger.info("complete")
 
+    def evacuate(self) -> None:
+        if not (self.evacuating.is_set() or self._closing):
+            self.evacuating.set()
+            self.bulker.evacuate()
+
+    def abort(self, error: BaseException) -> None:
+        """Ends the cell, because something that it cannot do without has failed."""
+        self._on_error(error)
+        self.failure = error
+        self.ended.set()
+
     async def detach(self) -> None:
         """Ends the cell's own tasks, and leaves any container as it is."""
         for nursery in (self._loops, self._jobs, self._lives):
@@ -136,14 +152,14 @@ class Cell:
             logger=logger,
         )
 
-    async def perform(self, work: Work, logger: Logger) -> Work:
+    async def perform(self, work: Work, logger: Logger, *, trace_id: str = "") -> Work:
         """Gives the work that was refused. Raises `InvalidDefinitionError`."""
         work = await self._admission.prepare(work, self.executor)
         if self._closing:
             return self._allocator.refuse(work, "the cell is shutting down")
         if self.evacuating.is_set():
             return self._allocator.refuse(work, "the cell is evacuating")
-        return self._allocator.allocate(work, logger)
+        return self._allocator.allocate(work, logger, trace_id=trace_id)
 
     def cancel_task(self, guid: str, logger: Logger) -> None:
         self._admission.cancel_task(guid)
@@ -182,13 +198,7 @@ class Cell:
                 interval_s=config.container_reap_interval,
                 logger=sessions["container-reaper"],
             ),
-            run_bulker(
-                self._operations,
-                self._queue,
-                evacuating=self.evacuating,
-                config=config,
-                logger=sessions["running-bulker"],
-            ),
+            self.bulker.run(),
             self._evacuate(),
         ]
 
@@ -207,8 +217,3 @@ class Cell:
     def _on_error(self, error: BaseException) -> None:
         trace = "".join(traceback.format_exception(error, limit=-3, chain=False))
         self.logger.error("internal-error", error, {"trace": trace})
-
-    def _on_loop_error(self, error: BaseException) -> None:
-        self._on_error(error)
-        self.failure = error
-        self.ended.set()

@@ -1,6 +1,7 @@
 """Waits for an evacuating cell to empty."""
 
 import asyncio
+from contextlib import suppress
 
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
@@ -19,10 +20,13 @@ async def run_evacuator(
         async with asyncio.timeout(config.evacuation_timeout):
             progress = logger.session("evacuating")
             progress.info("started")
-            while executor.containers(progress):
+            while containers := executor.containers(progress):
                 data = {"polling-interval": round(interval_s * 1e9)}
                 progress.info("evacuation-incomplete", data)
-                await asyncio.sleep(interval_s)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(interval_s):
+                        for container in containers:
+                            await executor.wait_gone(container.guid)
             progress.info("succeeded")
     except TimeoutError:
         logger.error("failed-to-evacuate-before-timeout")

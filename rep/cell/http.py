@@ -46,6 +46,12 @@ async def go_statuses(request: web.Request, handler: Handler) -> web.StreamRespo
     return web.Response(status=404, text="404 page not found\n", headers=headers)
 
 
+def trace_id(request: web.Request) -> str:
+    """It goes out again in a header, so anything but plain text is dropped."""
+    text = request.headers.get("X-Vcap-Request-Id", "")
+    return text if text.isascii() and text.isprintable() and len(text) <= 256 else ""
+
+
 def go_reply(body: bytes, status: int = 200) -> web.Response:
     return web.Response(
         status=status, body=body + b"\n", content_type="text/plain", charset="utf-8"

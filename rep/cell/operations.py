@@ -1,10 +1,12 @@
 """The operations that events and the bulk sync put on the queue."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
 
 from rep.bbs.errors import BBSError
 from rep.bbs.protocol import BBS
+from rep.cell.evacuation_processor import EvacuationProcessor
 from rep.cell.lrp_processor import LRPProcessor
 from rep.cell.operation_queue import Operation
 from rep.cell.task_processor import TaskProcessor
@@ -20,11 +22,15 @@ _NO_CONTAINER = "task container does not exist"
 
 
 class Operations:
-    def __init__(self, *, executor: Executor, bbs: BBS, config: Config) -> None:
+    def __init__(
+        self, *, executor: Executor, bbs: BBS, config: Config, evacuating: asyncio.Event
+    ) -> None:
         self._executor = executor
         self._bbs = bbs
         self._cell_id = config.cell_id
         self._tasks = TaskProcessor(executor=executor, bbs=bbs, config=config)
+        self._evacuating = evacuating
+        self._evacuation = EvacuationProcessor(executor=executor, bbs=bbs, config=config)
         self._lrps = LRPProcessor(executor=executor, bbs=bbs, config=config)
 
     def for_container(self, guid: str, logger: Logger) -> Operation:
@@ -37,11 +43,9 @@ class Operations:
         logger.info("getting-containers-lrps-and-tasks")
         failure = "failed-to-retrieve-lrp-groups"
         try:
-            logger.session("do-request")
-            actuals = await self._bbs.actual_lrps_on(self._cell_id)
+            actuals = await self._call(logger).actual_lrps_on(self._cell_id)
             failure = "failed-to-retrieve-tasks"
-            logger.session("do-request")
-            tasks = await self._bbs.tasks_on(self._cell_id)
+            tasks = await self._call(logger).tasks_on(self._cell_id)
         except BBSError as error:
             logger.error(failure, error)
             logger.error("failed-getting-containers-lrps-and-tasks", error)
@@ -49,8 +53,11 @@ class Operations:
         containers = self._executor.containers(logger)
         logger.info("succeeded-getting-containers-lrps-and-tasks")
         batch: dict[str, Operation] = {}
+        by_instance: dict[str, list[ActualLRP]] = {}
         for actual in actuals:
-            batch[actual.instance_guid] = partial(self._residual_lrp, actual, logger)
+            by_instance.setdefault(actual.instance_guid, []).append(actual)
+        for guid, records in by_instance.items():
+            batch[guid] = partial(self._residual_lrp, records, logger)
         for task in tasks:
             # A rejected task is still listed under its last cell.
             if task.state is TaskState.RUNNING:
@@ -69,7 +76,8 @@ class Operations:
                 return
             logger = logger.with_data({"container-state": container.state.value})
             if isinstance(container.item, LRPItem):
-                await self._lrps.process(container, container.item, logger)
+                processor = self._evacuation if self._evacuating.is_set() else self._lrps
+                await processor.process(container, container.item, logger)
             else:
                 await self._tasks.process(container, logger)
 
@@ -78,18 +86,32 @@ class Operations:
         with logger.span(last="finished"):
             if self._is_absent(guid, logger):
                 try:
-                    await self._bbs.complete_task(
+                    await self._call(logger).complete_task(
                         guid, self._cell_id, failure_reason=_NO_CONTAINER, result=_NO_CONTAINER
                     )
                 except BBSError as error:
                     logger.error("failed-to-fail-task", error)
 
-    async def _residual_lrp(self, actual: ActualLRP, logger: Logger) -> None:
-        keys = {"lrp-key": actual.key, "lrp-instance-key": actual.instance_key}
-        logger = logger.session("executing-residual-instance-lrp-operation", keys)
-        with logger.span(last="finished"), suppress(BBSError):
-            if self._is_absent(actual.instance_guid, logger):
-                await self._bbs.remove_actual_lrp(actual.key, actual.instance_key)
+    async def _residual_lrp(self, records: list[ActualLRP], logger: Logger) -> None:
+        """One instance may have both an ordinary and an evacuating record."""
+        key, instance = records[0].key, records[0].instance_key
+        evacuating = any(record.presence == "EVACUATING" for record in records)
+        ordinary = any(record.presence != "EVACUATING" for record in records)
+        kind = "joint" if evacuating and ordinary else "instance" if ordinary else "evacuating"
+        keys = {"lrp-key": key, "lrp-instance-key": instance}
+        logger = logger.session(f"executing-residual-{kind}-lrp-operation", keys)
+        with logger.span(last="finished"):
+            if not self._is_absent(instance.instance_guid, logger):
+                return
+            if ordinary:
+                with suppress(BBSError):
+                    await self._call(logger).remove_actual_lrp(key, instance)
+            if evacuating:
+                with suppress(BBSError):
+                    await self._call(logger).remove_evacuating_actual_lrp(key, instance)
+
+    def _call(self, logger: Logger) -> BBS:
+        return self._bbs.caller(logger.session("do-request"))
 
     def _is_absent(self, guid: str, logger: Logger) -> bool:
         """Looks again, because the container may have appeared since the listing."""

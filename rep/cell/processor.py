@@ -6,7 +6,9 @@ from rep.executor.container import Container, RunRequest
 from rep.executor.errors import ExecutorError, UnknownContainerError
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
+from rep.model.auction import LRPItem
 from rep.model.config import Config
+from rep.model.records import ActualLRPInstanceKey
 
 
 class Processor:
@@ -17,10 +19,12 @@ class Processor:
         self._config = config
         self._client = bbs
 
-    def _bbs(self, logger: Logger) -> BBS:
-        """Every call takes a session number."""
-        logger.session("do-request")
-        return self._client
+    def _bbs(self, container: Container, logger: Logger) -> BBS:
+        """For one call: each takes a session number."""
+        return self._client.caller(logger.session("do-request"), container.trace_id)
+
+    def _instance(self, item: LRPItem) -> ActualLRPInstanceKey:
+        return ActualLRPInstanceKey(item.instance_guid, self._config.cell_id)
 
     def _run(self, container: Container, request: RunRequest, logger: Logger) -> None:
         logger.info("running-container")

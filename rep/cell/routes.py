@@ -7,7 +7,7 @@ from aiohttp import web
 
 from rep.base.errors import RepError
 from rep.cell.cell import Cell
-from rep.cell.http import error_reply, go_reply, read_json
+from rep.cell.http import error_reply, go_reply, read_json, trace_id
 from rep.cell.state import cell_metrics
 from rep.executor.errors import UnknownContainerError
 from rep.lager.logger import Logger
@@ -68,7 +68,9 @@ class CellRoutes:
             logger.error("failed-to-perform-work", RepError(mismatch))
             return web.Response(status=500)
         try:
-            refused = await self._cell.perform(work, logger.session("auction-work", counts))
+            refused = await self._cell.perform(
+                work, logger.session("auction-work", counts), trace_id=trace_id(request)
+            )
         except InvalidDefinitionError as error:
             logger.error("failed-to-perform-work", error)
             return error_reply(400, str(error))
@@ -84,7 +86,9 @@ class CellRoutes:
     async def _stop(self, request: web.Request) -> web.Response:
         logger = self._instance_logger(request, "handling-stop-lrp-instance")
         try:
-            self._cell.executor.stop(request.match_info["instance_guid"], logger)
+            self._cell.executor.stop(
+                request.match_info["instance_guid"], logger, trace_id=trace_id(request)
+            )
         except UnknownContainerError as error:
             logger.error("failed-to-stop-container", error)
             return web.Response(status=500)
@@ -120,7 +124,7 @@ class CellRoutes:
 
     async def _evacuate(self, request: web.Request) -> web.Response:
         self._logger(request)
-        self._cell.evacuating.set()
+        self._cell.evacuate()
         body = gojson.encode({"ping_path": "/ping"})
         return web.Response(status=202, body=body, content_type="application/json")
 

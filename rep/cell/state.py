@@ -66,7 +66,7 @@ def cell_metrics(
 
 def _providers(config: Config) -> dict[str, dict[str, Any]]:
     providers: dict[str, dict[str, Any]] = {
-        scheme: {"type": "arbitrary"} for scheme in config.supported_providers or ()
+        scheme: {"type": "arbitrary"} for scheme in config.providers
     }
     stacks = {"set": {stack: {} for stack in sorted(config.stacks)}, "type": "fixed_set"}
     providers |= dict.fromkeys(PRELOADED_SCHEMES, stacks)

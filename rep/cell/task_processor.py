@@ -1,6 +1,6 @@
 """Takes a task from its reservation to its result."""
 
-from rep.backends.protocol import BackendError, FileTooLargeError
+from rep.backends.protocol import BackendError, BackendUnavailableError, FileTooLargeError
 from rep.bbs.errors import BBSError, RefusedError, ResourceNotFoundError
 from rep.cell import run_request
 from rep.cell.processor import Processor
@@ -25,7 +25,9 @@ class TaskProcessor(Processor):
     async def _process_active(self, container: Container, logger: Logger) -> None:
         logger.info("starting-task")
         try:
-            started = await self._bbs(logger).start_task(container.guid, self._config.cell_id)
+            started = await self._bbs(container, logger).start_task(
+                container.guid, self._config.cell_id
+            )
         except BBSError as error:
             logger.error("failed-starting-task", error)
             if isinstance(error, RefusedError):
@@ -36,7 +38,7 @@ class TaskProcessor(Processor):
         if container.state is not State.RESERVED:
             return
         try:
-            task = await self._bbs(logger).task(container.guid)
+            task = await self._bbs(container, logger).task(container.guid)
         except BBSError as error:
             logger.error("failed-fetching-task", error)
             if isinstance(error, ResourceNotFoundError):
@@ -51,13 +53,15 @@ class TaskProcessor(Processor):
         if not reason and container.request and (path := container.request.result_file):
             try:
                 result = await self._fetch_result(container, path, logger)
+            except BackendUnavailableError:
+                return False
             except (BackendError, ExecutorError):
                 reason = "failed to fetch result"
         if container.deleting:
             return True
         logger.info("completing-task")
         try:
-            await self._bbs(logger).complete_task(
+            await self._bbs(container, logger).complete_task(
                 container.guid, self._config.cell_id, failure_reason=reason, result=result
             )
         except BBSError as error:
@@ -69,7 +73,7 @@ class TaskProcessor(Processor):
     async def _reject(self, container: Container, logger: Logger) -> bool:
         logger.info("rejecting-task")
         try:
-            await self._bbs(logger).reject_task(container.guid, container.failure_reason)
+            await self._bbs(container, logger).reject_task(container.guid, container.failure_reason)
         except BBSError as error:
             logger.error("failed-rejecting-task", error)
             return isinstance(error, RefusedError)

@@ -46,7 +46,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def serve(
     path: Path | None, ready_file: Path | None, insecure: bool, pretty: bool, **flags: str | None
 ) -> None:
-    """Run one cell, and take work from whoever posts it.
+    """Run one cell: with an embedded BBS, or in a real Diego if bbs_address is set.
 
     The log goes to stdout, as lager lines. Flags override REP_* variables, which override the
     file. Port 0 picks a free port.
@@ -54,13 +54,15 @@ def serve(
     import asyncio
 
     from rep.cluster.config_file import ConfigError, load_config
+    from rep.cluster.tls import TLSError, load_all
     from rep.lager.pretty import PrettySink
     from rep.lager.sink import FileSink
 
     given = {key: value for key, value in flags.items() if value is not None}
     try:
         config = load_config(path, environ=os.environ, flags=given, warn=notice)
-    except ConfigError as error:
+        load_all(config)
+    except (ConfigError, TLSError) as error:
         if not (pretty or sys.stdout.isatty()):
             _log_fatal(error)
         raise BadUsageError(printable(str(error))) from error

@@ -9,17 +9,13 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from rep.base.errors import RepError, did_you_mean
 from rep.cluster.definitions import Defaults
-from rep.cluster.inert_keys import INERT_KEYS, is_inert
+from rep.cluster.inert_keys import INERT_KEYS, is_idle, is_inert
 from rep.model import gojson
-from rep.model.config import Config, Seconds
+from rep.model.config import Config, Pause
 from rep.model.validation import InvalidDefinitionError
 
 MAX_FILE_BYTES = 2**20
 _KEYS = Config.__struct_fields__
-_NOT_YET = {
-    "bbs_address": "joining a real BBS is not supported yet; remove it to use the embedded one",
-    "cert_file": "TLS is not supported yet; remove it to serve plain HTTP on loopback",
-}
 
 
 class ConfigError(RepError):
@@ -43,15 +39,16 @@ def load_config(
         fields[key], origins[key] = value, ""
     _check_keys(fields, prefix=f"{path}: ", warn=warn)
     try:
-        config = gojson.convert(fields, Config, dec_hook=lambda _, value: Seconds.parse(value))
+        config = gojson.convert(fields, Config, dec_hook=_duration)
         Defaults.of(config)
     except (gojson.DecodeError, InvalidDefinitionError) as error:
         key = str(error).partition(":")[0].partition("[")[0]
         raise ConfigError(f"{origins.get(key, '')}{error}{_choices(key)}") from error
-    for key, why in _NOT_YET.items():
-        if getattr(config, key):
-            raise ConfigError(f"{origins[key]}{key}: {why}")
     return config
+
+
+def _duration(kind: type[Pause], value: object) -> Pause:
+    return kind.parse(value)
 
 
 def _canonical(key: str) -> str:
@@ -61,7 +58,9 @@ def _canonical(key: str) -> str:
 
 def _check_keys(fields: Mapping[str, object], *, prefix: str, warn: Callable[[str], None]) -> None:
     foreign = [key for key in fields if key not in _KEYS]
-    if inert := sorted(key for key in foreign if is_inert(key)):
+    joined = bool(fields.get("bbs_address"))
+    idle = (key for key in _KEYS if key in fields and is_idle(key, joined=joined))
+    if inert := sorted((*filter(is_inert, foreign), *idle)):
         warn(f"{prefix}these keys have no effect here: {', '.join(inert)}")
     problems = [
         f'{prefix}unknown key "{key}"{did_you_mean(key, (*_KEYS, *INERT_KEYS))}'
@@ -69,7 +68,7 @@ def _check_keys(fields: Mapping[str, object], *, prefix: str, warn: Callable[[st
         if not is_inert(key)
     ]
     # A real Diego's file may come from a release that has keys which we have never seen.
-    if problems and not fields.get("bbs_address"):
+    if problems and not joined:
         raise ConfigError("\n".join(problems))
     for problem in problems:
         warn(problem)
@@ -114,7 +113,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _from_text(key: str, text: str) -> object:
     """Text stays text where the key takes text. Elsewhere it is JSON, or a list with commas."""
     default = getattr(Config(), key)
-    if isinstance(default, str | Seconds):
+    if isinstance(default, str | Pause):
         return text
     is_list = isinstance(default, tuple) or key == "supported_providers"
     if is_list and not text.lstrip().startswith("["):

@@ -1,14 +1,15 @@
-"""Plain HTTP listeners, and the guards that make them safe on a developer's machine.
+"""Listeners, and the guards that make a plain one safe on a developer's machine.
 
-`/work` runs commands. So a listener binds to loopback, and refuses what a web page could make
-a browser send to it.
+`/work` runs commands. So without mutual TLS a listener binds to loopback, and refuses what a web
+page could make a browser send to it.
 """
 
 import errno
 import ipaddress
 import socket
+import ssl
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -26,18 +27,23 @@ class ListenError(RepError):
     pass
 
 
-def bind(key: str, text: str, *, insecure: bool) -> socket.socket:
-    """Blocks, to look the name up."""
+def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
+    """Blocks, to look the name up. Connections are refused until `listening`."""
     address = Address.parse(text)
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
         family, _, _, _, endpoint = min(found, key=lambda each: each[0] != socket.AF_INET)
-        if not (insecure or _is_loopback(str(endpoint[0]))):
+        if not (any_address or _is_loopback(str(endpoint[0]))):
             raise ListenError(
                 f"{key}: anyone who reaches {address} could run commands here. "
-                "Listen on 127.0.0.1, or pass --insecure"
+                "Listen on 127.0.0.1, set up mutual TLS, or pass --insecure"
             )
-        return socket.create_server(endpoint, family=family, backlog=_BACKLOG)
+        with ExitStack() as on_failure:
+            sock = on_failure.enter_context(socket.socket(family))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.bind(endpoint)
+            on_failure.pop_all()
+        return sock
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             flag = key.replace("_", "-")
@@ -48,17 +54,19 @@ def bind(key: str, text: str, *, insecure: bool) -> socket.socket:
         raise ListenError(f"{key}: cannot listen on {address}: {error}") from error
 
 
-def url_of(sock: socket.socket) -> str:
+def url_of(sock: socket.socket, scheme: str = "http") -> str:
     host, port = sock.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{Address(host, port)}"
+    return f"{scheme}://{Address(host, port)}"
 
 
 @asynccontextmanager
 async def listening(
-    sock: socket.socket, routes: Iterable[web.RouteDef], *, guard: Middleware
+    sock: socket.socket, routes: Iterable[web.RouteDef], *, guard: Middleware | ssl.SSLContext
 ) -> AsyncIterator[None]:
-    app = web.Application(middlewares=[guard, go_statuses], client_max_size=MAX_BODY_BYTES)
+    """`guard` is what keeps strangers out: `browser_guard`, or a context for mutual TLS."""
+    tls, middlewares = (guard, []) if isinstance(guard, ssl.SSLContext) else (None, [guard])
+    app = web.Application(middlewares=[*middlewares, go_statuses], client_max_size=MAX_BODY_BYTES)
     app.add_routes(routes)
     # Cancelling on disconnect is what frees a follower of silent output.
     runner = web.AppRunner(
@@ -66,7 +74,10 @@ async def listening(
     )
     await runner.setup()
     try:
-        await web.SockSite(runner, sock, backlog=_BACKLOG).start()
+        try:
+            await web.SockSite(runner, sock, backlog=_BACKLOG, ssl_context=tls).start()
+        except OSError as error:  # Another process was quicker between its bind and its listen.
+            raise ListenError(f"cannot listen on {url_of(sock)}: {error.strerror}") from error
         yield
     finally:
         await runner.cleanup()

@@ -1,26 +1,28 @@
-"""A standalone cell on real sockets, a real disk and the real clock."""
+"""A cell on real sockets, a real disk and the real clock."""
 
 import asyncio
-import random
+import importlib
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from msgspec.structs import replace
+from aiohttp.typedefs import Middleware
 
 from rep.base.errors import RepError, describe
 from rep.cell.cell import Cell
-from rep.cell.drivers import drivers_on_disk, no_drivers
+from rep.cell.routes import CellRoutes
 from rep.cluster.listeners import bind, browser_guard, listening, url_of
 from rep.cluster.logs import root_logger
-from rep.cluster.runtime import new_backend, new_transfers
+from rep.cluster.prometheus import metrics_route
 from rep.cluster.shutdown import Shutdown
 from rep.cluster.standalone import open_standalone
-from rep.cluster.state_dir import open_state_dir
+from rep.cluster.state_dir import StateDir, open_state_dir
+from rep.cluster.tls import server_context
+from rep.cluster.worlds import real_world
 from rep.executor.steps.errors import StoppedError
-from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger, Sink
 from rep.model.config import Address, Config
 
@@ -61,47 +63,69 @@ async def serving(
 async def _start(
     stack: AsyncExitStack, config: Config, logger: Logger, *, insecure: bool
 ) -> Server:
-    if config.supported_providers is None:
-        config = replace(
-            config, supported_providers=() if config.backend == "process" else ("docker",)
-        )
-    # The sockets come first, so that a taken port is reported before anything has changed.
+    # Certificates and ports come first, so that a mistake is reported before anything changes.
+    guard = await asyncio.to_thread(_guard, config, insecure=insecure)
+    scheme = "https" if config.cert_file else "http"
     admin, securable = [
         stack.enter_context(
-            await asyncio.to_thread(bind, key, getattr(config, key), insecure=insecure)
+            await asyncio.to_thread(
+                bind, key, getattr(config, key), any_address=insecure or scheme == "https"
+            )
         )
         for key in ("listen_addr", "listen_addr_securable")
     ]
     state = None
-    if config.backend != "sim" or config.state_dir:
+    if config.backend != "sim" or config.state_dir or config.bbs_address:
         state = await asyncio.to_thread(stack.enter_context, open_state_dir(config))
-    rng = random.Random()
-
-    @asynccontextmanager
-    async def open_transfers(log: Logger) -> AsyncIterator[Transfers]:
-        made = await asyncio.to_thread(new_transfers, config, state, rng=rng, uploader_log=log)
-        async with made as transfers:
-            yield transfers
-
-    standalone = await stack.enter_async_context(
-        open_standalone(
-            config,
-            backend=await asyncio.to_thread(new_backend, config, state, logger),
-            open_transfers=open_transfers,
-            find_drivers=no_drivers if config.backend == "sim" else drivers_on_disk,
-            rep_url=url_of(securable),
-            clock=time.time_ns,
-            rng=rng,
-            logger=logger,
+    if state and config.bbs_address:
+        cell = await _join(stack, config, state, admin=admin, securable=securable, logger=logger)
+        routes = CellRoutes(cell)
+        admin_routes, cell_routes = [*routes.admin(), metrics_route(cell)], routes.securable()
+    else:
+        world = await asyncio.to_thread(real_world, config, state, logger=logger)
+        standalone = await stack.enter_async_context(
+            open_standalone(config, world, rep_url=url_of(securable, scheme), logger=logger)
         )
+        cell = standalone.cell
+        admin_routes, cell_routes = standalone.all_routes(), standalone.cell_routes()
+    await stack.enter_async_context(listening(admin, admin_routes, guard=guard))
+    await stack.enter_async_context(listening(securable, cell_routes, guard=guard))
+    return Server(cell, api_url=url_of(admin, scheme), rep_url=url_of(securable, scheme))
+
+
+async def _join(
+    stack: AsyncExitStack,
+    config: Config,
+    state: StateDir,
+    *,
+    admin: socket.socket,
+    securable: socket.socket,
+    logger: Logger,
+) -> Cell:
+    # Only a joined cell pays for protobuf and gRPC.
+    await asyncio.to_thread(importlib.import_module, "rep.cluster.joined")
+    from rep.cluster.joined import advertised_address, open_joined
+
+    address = await asyncio.to_thread(advertised_address, config)
+    world = await asyncio.to_thread(
+        real_world, config, state, logger=logger, publish_address=address
     )
-    guard = browser_guard(_host_names(config, insecure=insecure), any_address=insecure)
-    await stack.enter_async_context(listening(admin, standalone.all_routes(), guard=guard))
-    await stack.enter_async_context(listening(securable, standalone.cell_routes(), guard=guard))
-    return Server(standalone.cell, api_url=url_of(admin), rep_url=url_of(securable))
+    joined = open_joined(
+        config,
+        world,
+        owner=state.owner.uuid,
+        rep_address=f"http://{address}:{admin.getsockname()[1]}",
+        rep_url=f"https://{config.rep_host}:{securable.getsockname()[1]}",
+        logger=logger,
+    )
+    return await stack.enter_async_context(joined)
 
 
-def _host_names(config: Config, *, insecure: bool) -> list[str]:
+def _guard(config: Config, *, insecure: bool) -> Middleware | ssl.SSLContext:
+    if config.cert_file:
+        return server_context(config)
     listened = (config.listen_addr, config.listen_addr_securable)
-    own = [socket.gethostname()] if insecure else []
-    return [*config.allowed_hosts, *own, *(Address.parse(text).host for text in listened)]
+    names = [*config.allowed_hosts, *(Address.parse(text).host for text in listened)]
+    if insecure:
+        names.append(socket.gethostname())
+    return browser_guard(names, any_address=insecure)

@@ -1,34 +1,27 @@
 """One cell with an embedded BBS and no auctioneer: what `rep serve` runs, less the sockets."""
 
-import random
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from rep.backends.protocol import Backend
 from rep.backends.sim import SimBackend
-from rep.base.clock import Clock, ticks
+from rep.base.clock import ticks
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.output import OutputStore
 from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
-from rep.cell.drivers import FindDrivers
 from rep.cell.routes import CellRoutes
-from rep.cell.startup import prepare_runtime
 from rep.cluster.admission import EmbeddedAdmission
 from rep.cluster.api import APIRoutes
+from rep.cluster.assembly import World, open_cell
 from rep.cluster.definitions import Defaults
 from rep.cluster.prometheus import metrics_route
 from rep.cluster.simulation import sim_routes
-from rep.executor.facilities import Facilities
-from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
 from rep.model.config import Config
-
-OpenTransfers = Callable[[Logger], AbstractAsyncContextManager[Transfers]]
-"""Takes the uploader's log session."""
 
 _CONVERGE_INTERVAL_S = 30
 _DESTROY_ALLOWANCE_S = 5
@@ -69,45 +62,22 @@ class Standalone:
 
 @asynccontextmanager
 async def open_standalone(
-    config: Config,
-    *,
-    backend: Backend,
-    open_transfers: OpenTransfers,
-    find_drivers: FindDrivers,
-    rep_url: str,
-    clock: Clock,
-    rng: random.Random,
-    logger: Logger,
+    config: Config, world: World, *, rep_url: str, logger: Logger
 ) -> AsyncIterator[Standalone]:
-    """Gives a started cell. Leaving only detaches: `Cell.shut_down` removes the containers."""
-    bbs = EmbeddedBBS(clock=clock, rng=rng)
-    output = OutputStore(clock)
+    bbs = EmbeddedBBS(clock=world.clock, rng=world.rng)
+    output = OutputStore(world.clock)
     admission = EmbeddedAdmission(
         bbs=bbs,
         output=output,
         defaults=Defaults.of(config),
-        clock=clock,
+        clock=world.clock,
         patience_s=config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S,
     )
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(backend.close)
-        total = await prepare_runtime(backend, config=config, clock=clock, logger=logger)
-        transfers = await stack.enter_async_context(open_transfers(logger.session("URLUploader")))
-        facilities = Facilities(
-            config=config, backend=backend, transfers=transfers, output=output, rng=rng
-        )
-        cell = Cell(
-            total,
-            facilities=facilities,
-            bbs=bbs,
-            admission=admission,
-            rep_url=rep_url,
-            logger=logger,
-        )
-        stack.push_async_callback(cell.detach)
-        await cell.start(find_drivers)
+    async with open_cell(
+        config, world, bbs=bbs, admission=admission, output=output, rep_url=rep_url, logger=logger
+    ) as cell:
         standalone = Standalone(
-            cell=cell, backend=backend, bbs=bbs, output=output, admission=admission
+            cell=cell, backend=world.backend, bbs=bbs, output=output, admission=admission
         )
         cell.spawn_loop(standalone.converge())
         yield standalone

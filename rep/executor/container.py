@@ -58,6 +58,9 @@ class Container:
     network: Network | None = None
     internal_routes: tuple[InternalRoute, ...] = ()
     metric_tags: dict[str, str] = field(default_factory=dict)
+    routable: bool = True
+    trace_id: str = ""
+    """Of the last request about it. The BBS calls that follow carry it."""
     failure_reason: str = ""
     retryable: bool = False
     stopped: bool = False

@@ -52,7 +52,7 @@ class Executor:
         finally:
             self._borrowed.discard(handle)
 
-    def reserve(self, item: Item, logger: Logger) -> None:
+    def reserve(self, item: Item, logger: Logger, *, trace_id: str = "") -> None:
         """Never awaits, so that nothing can come between the check and the reservation."""
         data = {"guid": item.guid}
         store = logger.session("containerstore-reserve", data)
@@ -64,7 +64,7 @@ class Executor:
             store.error("failed-to-reserve", error)
             logger.error("failed-to-allocate-container", error, data)
             raise
-        record = Container(item=item, reserved_at_s=monotonic_s())
+        record = Container(item=item, reserved_at_s=monotonic_s(), trace_id=trace_id)
         self._nodes[item.guid] = Node(record, facilities=self._facilities, on_change=self._emit)
         self._emit(record)
 
@@ -83,8 +83,9 @@ class Executor:
             logger.error("failed-initializing-container", error)
             raise
 
-    def stop(self, guid: str, logger: Logger) -> None:
+    def stop(self, guid: str, logger: Logger, *, trace_id: str = "") -> None:
         with self._operation("stop", guid, logger) as node:
+            node.record.trace_id = trace_id
             node.stop()
 
     def update(self, guid: str, update: LRPUpdate, logger: Logger) -> None:

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
@@ -16,16 +18,26 @@ Positive = Annotated[int, Meta(gt=0, le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0)]
 
 
-class Seconds(float):
-    """Written as a Go duration."""
+class Pause(float):
+    """Seconds, written as a Go duration."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
         if not isinstance(value, str):
             raise ValueError('must be a duration in quotes, such as "500ms", "10s" or "1m30s"')
-        if (seconds := parse_duration(value)) <= 0:
-            raise ValueError("must be positive")
+        if (seconds := parse_duration(value)) < 0:
+            raise ValueError("must not be negative")
         return cls(seconds)
+
+
+class Seconds(Pause):
+    """One that cannot be zero."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not (seconds := super().parse(value)):
+            raise ValueError("must be positive")
+        return seconds
 
 
 class Address(NamedTuple):
@@ -43,6 +55,17 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+_TLS = ("ca_cert_file", "cert_file", "key_file", "bbs_address")
+_REQUIRED_WITH = (
+    ("ca_cert_file", _TLS),
+    ("cert_file", _TLS),
+    ("key_file", _TLS),
+    ("path_to_tls_cert", ("path_to_tls_key",)),
+    ("path_to_tls_key", ("path_to_tls_cert",)),
+    ("post_setup_user", ("post_setup_hook",)),
+)
+
+
 class Config(Struct, frozen=True, kw_only=True):
     backend: BackendName = "docker"
     state_dir: str = ""
@@ -58,8 +81,20 @@ class Config(Struct, frozen=True, kw_only=True):
     zone: str = "z1"
     listen_addr: str = "127.0.0.1:1800"
     listen_addr_securable: str = "127.0.0.1:1801"
-    bbs_address: str = ""
+    ca_cert_file: str = ""
     cert_file: str = ""
+    key_file: str = ""
+
+    bbs_address: str = ""
+    communication_timeout: Seconds = Seconds(10)
+    advertise_address: str = ""
+    advertise_domain: str = "cell.service.cf.internal"
+    locket_address: str = "locket.service.cf.internal:8891"
+    locket_ca_cert_file: str = ""
+    locket_client_cert_file: str = ""
+    locket_client_key_file: str = ""
+    lock_ttl: Seconds = Seconds(15)
+    lock_retry_interval: Seconds = Seconds(5)
 
     memory_mb: str | int = "auto"
     disk_mb: str | int = "auto"
@@ -71,15 +106,19 @@ class Config(Struct, frozen=True, kw_only=True):
     container_max_cpu_shares: Positive = 1024
     enable_unproxied_port_mappings: bool = True
     advertise_preference_for_instance_address: bool = False
+    set_cpu_weight: bool = False
+    enable_declarative_healthcheck: bool = True
+    trusted_system_certificates_path: str = ""
+    max_log_lines_per_second: Count = 0
     post_setup_hook: str = ""
     post_setup_user: str = ""
 
     polling_interval: Seconds = Seconds(30)
     evacuation_polling_interval: Seconds = Seconds(10)
-    evacuation_timeout: Seconds = Seconds(600)
+    evacuation_timeout: Pause = Pause(600)
     reserved_expiration_time: Seconds = Seconds(60)
     container_reap_interval: Seconds = Seconds(60)
-    graceful_shutdown_interval: Seconds = Seconds(10)
+    graceful_shutdown_interval: Pause = Pause(10)
     healthy_monitoring_interval: Seconds = Seconds(30)
     unhealthy_monitoring_interval: Seconds = Seconds(2)
     container_metrics_report_interval: Seconds = Seconds(15)
@@ -90,6 +129,9 @@ class Config(Struct, frozen=True, kw_only=True):
     max_concurrent_downloads: Positive = 5
     skip_cert_verify: bool = False
     path_to_ca_certs_for_downloads: str = ""
+    path_to_tls_ca_cert: str = ""
+    path_to_tls_cert: str = ""
+    path_to_tls_key: str = ""
     create_work_pool_size: Positive = 32
     delete_work_pool_size: Positive = 32
     read_work_pool_size: Positive = 64
@@ -97,7 +139,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     garden_healthcheck_interval: Seconds = Seconds(600)
     garden_healthcheck_timeout: Seconds = Seconds(600)
-    garden_healthcheck_command_retry_pause: Seconds = Seconds(1)
+    garden_healthcheck_command_retry_pause: Pause = Pause(1)
     garden_healthcheck_process_path: str = ""
     garden_healthcheck_process_args: tuple[str, ...] = ()
     garden_healthcheck_process_user: str = "root"
@@ -122,6 +164,9 @@ class Config(Struct, frozen=True, kw_only=True):
         for key, parse in (
             ("listen_addr", Address.parse),
             ("listen_addr_securable", Address.parse),
+            ("locket_address", Address.parse),
+            ("advertise_address", lambda text: text and IPv4Address(text)),
+            ("bbs_address", _parse_https),
             ("post_setup_hook", shlex.split),
         ):
             try:
@@ -139,8 +184,12 @@ class Config(Struct, frozen=True, kw_only=True):
                 raise ValueError(f'redact_patterns: "{pattern}": {error}') from None
         has_command = bool(shlex.split(self.post_setup_hook)) or not self.post_setup_hook
         _check("post_setup_hook", has_command, "holds no command")
-        has_user = bool(self.post_setup_user) or not self.post_setup_hook
-        _check("post_setup_user", has_user, "required with post_setup_hook")
+        for needed, wanted_by in _REQUIRED_WITH:
+            for key in wanted_by:
+                present = bool(getattr(self, needed)) or not getattr(self, key)
+                _check(needed, present, f"required with {key}")
+        renewed = self.lock_retry_interval < self.lock_ttl
+        _check("lock_ttl", renewed, "must be longer than lock_retry_interval")
 
     @property
     def stacks(self) -> dict[str, str]:
@@ -148,8 +197,26 @@ class Config(Struct, frozen=True, kw_only=True):
         return dict(entry.split(":", 1) for entry in self.preloaded_root_fs)
 
     @property
+    def providers(self) -> tuple[str, ...]:
+        """The rootfs schemes on offer, other than the preloaded ones."""
+        if self.supported_providers is None:
+            return () if self.backend == "process" else ("docker",)
+        return self.supported_providers
+
+    @property
+    def rep_host(self) -> str:
+        """The name by which a real Diego dials this cell."""
+        return f"{self.cell_id.replace('_', '-')}.{self.advertise_domain}"
+
+    @property
     def default_stack(self) -> str:
         return self.preloaded_root_fs[0].partition(":")[0]
+
+
+def _parse_https(url: str) -> None:
+    parts = urlsplit(url)
+    if url and not (parts.scheme == "https" and parts.hostname and parts.port != 0):
+        raise ValueError('must be an https URL, such as "https://bbs.service.cf.internal:8889"')
 
 
 def _check(key: str, valid: bool, why: str) -> None:

@@ -244,15 +244,16 @@ async def test_limits_come_from_the_reservation():
         assert specs == [(64, 100, 512, ()), (2000, 4096, 10, (80, 22))]
 
 
-@pytest.mark.parametrize(("item", "seconds"), [(task("t", sim(after="25s")), 30), (lrp("p"), 600)])
+@pytest.mark.parametrize(("item", "seconds"), [(task("t", sim(after="25s")), 24), (lrp("p"), 600)])
 async def test_an_evacuating_cell_ends_when_it_is_empty_or_out_of_time(item, seconds):
     async with simulated_cell() as cell:
         await cell.post(item)
+        await asyncio.sleep(1)
         started_s = monotonic_s()
-        cell.cell.evacuating.set()
+        cell.cell.evacuate()
         assert await cell.post(task("late")) != Work()
         await cell.cell.ended.wait()
-        assert monotonic_s() - started_s == pytest.approx(seconds)
+        assert monotonic_s() - started_s == pytest.approx(seconds, abs=0.1)
 
 
 async def test_shutdown_removes_every_container_and_takes_no_more_work():

@@ -65,7 +65,13 @@ def test_flags_beat_variables_which_beat_the_file(load):
         ({"post_setup_hook": "x"}, "post_setup_user: required with post_setup_hook"),
         ({"post_setup_hook": "'x", "post_setup_user": "u"}, "post_setup_hook: No closing"),
         ({"default_task": {}}, "rep.json: default_task: Invalid field: action"),
-        ({"cert_file": "cell.crt"}, "cert_file: TLS is not supported"),
+        ({"cert_file": "cell.crt"}, "ca_cert_file: required with cert_file"),
+        ({"bbs_address": "https://bbs.test"}, "ca_cert_file: required with bbs_address"),
+        ({"bbs_address": "http://bbs.test"}, "bbs_address: must be an https URL"),
+        ({"path_to_tls_key": "k"}, "path_to_tls_cert: required with path_to_tls_key"),
+        ({"advertise_address": "cell.test"}, "advertise_address: Expected 4 octets"),
+        ({"lock_ttl": "5s"}, "lock_ttl: must be longer than lock_retry_interval"),
+        ({"redact_patterns": ["("]}, 'redact_patterns: "("'),
         (b'{"zone": "a",}', "invalid JSON: "),
         (b'{"zone": "a", "zone": "b"}', '"zone" is given twice'),
         (b'{"zone": "\xe9"}', "is not UTF-8"),
@@ -84,14 +90,14 @@ def test_a_bad_variable_is_named(load):
 
 
 def test_a_key_without_effect_is_named_once(load):
-    load({"garden_addr": "/x", "container_proxy_path": "/y"})
+    load({"garden_addr": "/x", "container_proxy_path": "/y", "lock_ttl": "9s"})
     (warning,) = load.warnings
-    assert warning.endswith("no effect here: container_proxy_path, garden_addr")
+    assert warning.endswith("no effect here: container_proxy_path, garden_addr, lock_ttl")
 
 
 def test_with_a_bbs_address_an_unknown_key_only_warns(load):
-    with pytest.raises(ConfigError, match="bbs_address: joining a real BBS is not supported"):
-        load({"bbs_address": "https://bbs.test", "zome": "z"})
+    files = dict.fromkeys(("ca_cert_file", "cert_file", "key_file"), "cell.pem")
+    assert load({"bbs_address": "https://bbs.test", "zome": "z", **files}).zone == "z1"
     assert load.warnings[0].endswith('unknown key "zome"; did you mean "zone"?')
 
 
@@ -104,5 +110,6 @@ def test_the_shipped_configurations_load_without_warnings(load, path):
 @pytest.mark.reference
 def test_every_key_of_a_stock_cell_is_known(load):
     stock = json.loads((CAPTURES / "rep-config.json").read_text())
-    del stock["bbs_address"], stock["cert_file"]
     assert load(stock).evacuation_timeout == 600
+    (warning,) = load.warnings
+    assert "no effect here" in warning

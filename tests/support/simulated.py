@@ -4,13 +4,11 @@ import asyncio
 import json
 import random
 from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 
-from rep.backends.protocol import Owner
-from rep.backends.sim import SimBackend
-from rep.cell.drivers import no_drivers
 from rep.cluster.config_file import load_config
 from rep.cluster.standalone import open_standalone
-from rep.executor.transfers.sim import SimTransfers
+from rep.cluster.worlds import simulated_world
 from rep.model import gojson
 from rep.model.auction import Work
 from tests.support.logs import CapturedLog
@@ -68,15 +66,11 @@ class Simulated:
 async def simulated_cell(*, transfers=None, **settings):
     config = make_config(backend="sim", **settings)
     log = CapturedLog()
+    world = simulated_world(config, clock=loop_clock, rng=random.Random(0))
+    if transfers:
+        world = replace(world, open_transfers=lambda _: nullcontext(transfers))
     async with open_standalone(
-        config,
-        backend=SimBackend(owner=Owner(config.cell_id, "test"), stacks=config.stacks),
-        open_transfers=lambda uploader_log: nullcontext(transfers or SimTransfers(uploader_log)),
-        find_drivers=no_drivers,
-        rep_url="http://cell.test",
-        clock=loop_clock,
-        rng=random.Random(0),
-        logger=log.logger,
+        config, world, rep_url="http://cell.test", logger=log.logger
     ) as standalone:
         yield Simulated(standalone, log)
     assert not log.find("internal-error")

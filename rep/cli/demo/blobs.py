@@ -23,6 +23,6 @@ async def serving_blobs(blobs: dict[str, bytes]) -> AsyncIterator[str]:
         return web.Response(status=201)
 
     routes = [web.get("/{name}", get), web.post("/{name}", post)]
-    with await asyncio.to_thread(bind, "blob store", "127.0.0.1:0", insecure=False) as sock:
+    with await asyncio.to_thread(bind, "blob store", "127.0.0.1:0", any_address=False) as sock:
         async with listening(sock, routes, guard=browser_guard((), any_address=False)):
             yield url_of(sock)

@@ -5,22 +5,19 @@ import random
 import signal
 import socket
 import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 
 import aiohttp
 
-from rep.backends.protocol import Owner
-from rep.backends.sim import Durations, SimBackend, SimWorld
+from rep.backends.sim import Durations
 from rep.base.clock import Clock, monotonic_s
 from rep.base.virtual import VirtualLoop
-from rep.cell.drivers import no_drivers
 from rep.cluster.listeners import browser_guard, listening
 from rep.cluster.logs import root_logger
 from rep.cluster.scenarios.auctioneer import Auctioneer
 from rep.cluster.scenarios.scripts import SCENARIOS
 from rep.cluster.standalone import open_standalone
-from rep.executor.transfers.sim import SimTransfers
+from rep.cluster.worlds import simulated_world
 from rep.lager.logger import Sink
 from rep.lager.render import TimeFormat
 from rep.model.config import Config
@@ -34,7 +31,6 @@ def generate(scenario: str, *, seed: int, time_format: TimeFormat, sink: Sink) -
         backend="sim",
         memory_mb=4096,
         disk_mb=32768,
-        supported_providers=("docker",),
         post_setup_hook="/bin/true",
         post_setup_user="root",
         time_format=time_format,
@@ -54,18 +50,9 @@ async def _play(
     clock = _ticking_clock(random.Random(rng.random()))
     logger = root_logger(config, sink, clock=clock)
     durations = Durations(create_s=rng.uniform(0.2, 1.5), destroy_s=rng.uniform(0.1, 0.5))
-    owner, world = Owner(config.cell_id, ""), SimWorld(durations)
+    world = simulated_world(config, clock=clock, rng=rng, durations=durations)
     async with (
-        open_standalone(
-            config,
-            backend=SimBackend(owner=owner, stacks=config.stacks, world=world),
-            open_transfers=lambda log: nullcontext(SimTransfers(log)),
-            find_drivers=no_drivers,
-            rep_url=_URL,
-            clock=clock,
-            rng=rng,
-            logger=logger,
-        ) as standalone,
+        open_standalone(config, world, rep_url=_URL, logger=logger) as standalone,
         listening(sock, standalone.all_routes(), guard=browser_guard((), any_address=False)),
         aiohttp.ClientSession(_URL, connector=aiohttp.UnixConnector(sock.getsockname())) as http,
     ):

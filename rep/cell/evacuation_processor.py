@@ -1,0 +1,40 @@
+"""Hands an evacuating cell's LRP instances back. A running one stays until it is replaced."""
+
+from rep.bbs.errors import BBSError, RefusedError
+from rep.cell.lrp_report import logged, start_report
+from rep.cell.processor import Processor
+from rep.executor.container import Container, State
+from rep.lager.logger import Logger
+from rep.model.auction import LRPItem
+
+
+class EvacuationProcessor(Processor):
+    async def process(self, container: Container, item: LRPItem, logger: Logger) -> None:
+        logger = logger.session("evacuation-lrp-processor")
+        logger = logger.session(f"process-{container.state}-container")
+        if container.deleting or not await self._keeps(container, item, logger):
+            await self._delete(container, logger)
+
+    async def _keeps(self, container: Container, item: LRPItem, logger: Logger) -> bool:
+        bbs, key, instance = self._bbs(container, logger), item.key, self._instance(item)
+        state = container.state
+        try:
+            if state is State.RUNNING:
+                failure = "failed-to-evacuate-running-actual-lrp"
+                report = start_report(container, self._config)
+                logger.info("bbs-evacuate-running-actual-lrp", logged(report))
+                return await bbs.evacuate_running_actual_lrp(key, instance, report)
+            if state is not State.COMPLETED:
+                failure = "failed-to-unclaim-actual-lrp"
+                await bbs.evacuate_claimed_actual_lrp(key, instance)
+            elif container.stopped:
+                failure = "failed-to-evacuate-stopped-actual-lrp"
+                await bbs.evacuate_stopped_actual_lrp(key, instance)
+            else:
+                failure = "failed-to-evacuate-crashed-actual-lrp"
+                await bbs.evacuate_crashed_actual_lrp(key, instance, container.failure_reason)
+        except BBSError as error:
+            logger.error(failure, error, {"lrp-key": key})
+            # Without an answer, the next sync asks again.
+            return state is State.RUNNING or not isinstance(error, RefusedError)
+        return False

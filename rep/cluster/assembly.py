@@ -1,0 +1,68 @@
+"""Builds and starts a cell from the parts that it is handed, real or simulated."""
+
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from rep.backends.protocol import Backend
+from rep.base.clock import Clock
+from rep.bbs.protocol import BBS
+from rep.cell.admission import Admission
+from rep.cell.cell import Cell
+from rep.cell.drivers import FindDrivers
+from rep.cell.startup import prepare_runtime
+from rep.executor.app_log import OutputSink
+from rep.executor.facilities import Facilities
+from rep.executor.transfers.protocol import Transfers
+from rep.lager.logger import Logger
+from rep.model.config import Config
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class World:
+    """The machine under a cell."""
+
+    backend: Backend
+    open_transfers: Callable[[Logger], AbstractAsyncContextManager[Transfers]]
+    """Takes the uploader's log session."""
+    find_drivers: FindDrivers
+    clock: Clock
+    rng: random.Random
+
+
+@asynccontextmanager
+async def open_cell(
+    config: Config,
+    world: World,
+    *,
+    bbs: BBS,
+    admission: Admission,
+    output: OutputSink,
+    rep_url: str,
+    logger: Logger,
+) -> AsyncIterator[Cell]:
+    """Leaving only detaches: `Cell.shut_down` is what removes the containers."""
+    async with AsyncExitStack() as stack:
+        backend = world.backend
+        stack.push_async_callback(backend.close)
+        total = await prepare_runtime(backend, config=config, clock=world.clock, logger=logger)
+        transfers = world.open_transfers(logger.session("URLUploader"))
+        facilities = Facilities(
+            config=config,
+            backend=backend,
+            transfers=await stack.enter_async_context(transfers),
+            output=output,
+            rng=world.rng,
+        )
+        cell = Cell(
+            total,
+            facilities=facilities,
+            bbs=bbs,
+            admission=admission,
+            rep_url=rep_url,
+            logger=logger,
+        )
+        stack.push_async_callback(cell.detach)
+        await cell.start(world.find_drivers)
+        yield cell

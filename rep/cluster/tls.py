@@ -1,0 +1,102 @@
+"""TLS contexts, from the files that a configuration names. Everything here blocks."""
+
+import ssl
+from pathlib import Path
+
+from rep.base.errors import RepError
+from rep.model.config import Config
+
+_CELL = ("ca_cert_file", "cert_file", "key_file")
+_LOCKET = ("locket_ca_cert_file", "locket_client_cert_file", "locket_client_key_file")
+
+
+class TLSError(RepError):
+    pass
+
+
+def server_context(config: Config) -> ssl.SSLContext:
+    context = _mutual(ssl.PROTOCOL_TLS_SERVER, config, *_CELL)
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+def bbs_context(config: Config) -> ssl.SSLContext:
+    return _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *_CELL)
+
+
+def locket_context(config: Config) -> ssl.SSLContext:
+    """Each file defaults to the cell's own."""
+    keys = (own if getattr(config, own) else cell for own, cell in zip(_LOCKET, _CELL, strict=True))
+    return _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *keys)
+
+
+def transfer_context(config: Config) -> ssl.SSLContext:
+    """For downloads and uploads. The configured authorities add to the system's."""
+    context = _new(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    for key in ("path_to_ca_certs_for_downloads", "path_to_tls_ca_cert"):
+        # BOSH writes an empty file when the operator gives no certificate.
+        if getattr(config, key) and (authorities := _read(config, key)).strip():
+            _trust(context, config, key, authorities)
+    if config.path_to_tls_cert:
+        _identify(context, config, "path_to_tls_cert", "path_to_tls_key")
+    if config.skip_cert_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def load_all(config: Config) -> None:
+    """Finds a bad file before start-up begins."""
+    if config.cert_file:
+        server_context(config)
+    if config.bbs_address:
+        locket_context(config)
+    if (
+        config.path_to_ca_certs_for_downloads
+        or config.path_to_tls_ca_cert
+        or config.path_to_tls_cert
+    ):
+        transfer_context(config)
+
+
+def _new(protocol: int) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 it refuses certificates that Go accepts.
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def _mutual(protocol: int, config: Config, ca: str, cert: str, key: str) -> ssl.SSLContext:
+    context = _new(protocol)
+    _trust(context, config, ca, _read(config, ca))
+    _identify(context, config, cert, key)
+    return context
+
+
+def _trust(context: ssl.SSLContext, config: Config, key: str, authorities: str) -> None:
+    try:
+        context.load_verify_locations(cadata=authorities)
+    except (ssl.SSLError, ValueError) as error:
+        raise TLSError(f"{key}: {getattr(config, key)} holds no PEM certificate") from error
+
+
+def _identify(context: ssl.SSLContext, config: Config, cert: str, key: str) -> None:
+    for name in (cert, key):
+        _read(config, name)  # OpenSSL would not say which of the two it cannot open.
+    paths = [Path(getattr(config, name)).expanduser() for name in (cert, key)]
+    try:
+        context.load_cert_chain(paths[0], paths[1], password="")  # Never prompts.
+    except ssl.SSLError as error:
+        mismatch = error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
+        why = "do not belong together" if mismatch else "must be PEM, with no passphrase"
+        raise TLSError(f"{cert} and {key}: {paths[0]} and {paths[1]} {why}") from error
+
+
+def _read(config: Config, key: str) -> str:
+    path = getattr(config, key)
+    try:
+        return Path(path).expanduser().read_text("ascii", errors="ignore")
+    except OSError as error:
+        raise TLSError(f"{key}: cannot read {path}: {error.strerror}") from error

@@ -1,0 +1,74 @@
+"""The backend and the transfers that a configuration names, real or simulated."""
+
+import random
+import time
+from contextlib import nullcontext
+
+from rep.backends.protocol import Backend, Owner
+from rep.backends.sim import Durations, SimBackend, SimWorld
+from rep.base.clock import Clock
+from rep.cell.drivers import drivers_on_disk, no_drivers
+from rep.cluster.assembly import World
+from rep.cluster.state_dir import StateDir
+from rep.cluster.tls import transfer_context
+from rep.executor.transfers.sim import SimTransfers
+from rep.lager.logger import Logger
+from rep.model.config import Config
+
+
+def simulated_world(
+    config: Config, *, clock: Clock, rng: random.Random, durations: Durations | None = None
+) -> World:
+    machine = SimWorld(durations or Durations())
+    return World(
+        backend=SimBackend(owner=Owner(config.cell_id, ""), stacks=config.stacks, world=machine),
+        open_transfers=lambda log: nullcontext(SimTransfers(log)),
+        find_drivers=no_drivers,
+        clock=clock,
+        rng=rng,
+    )
+
+
+def real_world(
+    config: Config, state: StateDir | None, *, logger: Logger, publish_address: str = "127.0.0.1"
+) -> World:
+    """On the real clock. Blocks, to load certificates and to import only what is used."""
+    rng = random.Random()
+    if state is None or config.backend == "sim":
+        return simulated_world(config, clock=time.time_ns, rng=rng)
+    from rep.executor.transfers.http import HTTPTransfers
+
+    tls = transfer_context(config)
+    return World(
+        backend=_backend(config, state, logger, publish_address),
+        open_transfers=lambda log: HTTPTransfers(
+            cache_path=state.cache_dir,
+            work_dir=state.work_dir,
+            max_cache_size_bytes=config.max_cache_size_in_bytes,
+            ssl=tls,
+            uploader_log=log,
+            rng=rng,
+        ),
+        find_drivers=drivers_on_disk,
+        clock=time.time_ns,
+        rng=rng,
+    )
+
+
+def _backend(config: Config, state: StateDir, logger: Logger, publish_address: str) -> Backend:
+    if config.backend == "process":
+        from rep.backends.process import ProcessBackend
+
+        root = state.path / "containers"
+        return ProcessBackend(owner=state.owner, root=root, stacks=config.stacks)
+    from rep.backends.docker import DockerBackend
+
+    return DockerBackend(
+        owner=state.owner,
+        stacks=config.stacks,
+        toolbox_image=config.toolbox_image,
+        work_dir=state.work_dir,
+        # A logger of its own, so that it takes none of the root's session numbers.
+        logger=logger.with_data({}),
+        publish_address=publish_address,
+    )
