@@ -2,9 +2,9 @@
 
 import io
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
+from time import sleep
 from typing import TYPE_CHECKING
 
 from rep.lager.lines import Line, LogReadError, read_lines
@@ -44,7 +44,7 @@ class _GrowingFile(io.FileIO):
                 return count
             if replaced:
                 break
-            time.sleep(_POLL_S)
+            sleep(_POLL_S)
         return 0
 
     def _truncated(self) -> bool:

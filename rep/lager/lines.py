@@ -135,6 +135,9 @@ def _utf16_flavour(head: bytes) -> str | None:
 
 
 def _split(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    head, blocks = _peek(blocks)
+    if b"\n" not in head and b"}\r{" in head:  # Lines that end in a bare CR.
+        blocks = (block.replace(b"\r", b"\n") for block in blocks)
     unended = bytearray()
     for block in blocks:
         first, *lines = block.split(b"\n")

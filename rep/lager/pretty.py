@@ -115,14 +115,12 @@ class _Formatter:
         return self._paint(f"{one_line(guid)[:_TAG_WIDTH]:<{_TAG_WIDTH}}", style if guid else "")
 
     def _fields(self, record: Record, inherited: Mapping[str, Any]) -> Iterator[str]:
+        guid = record.data.get("container-guid", ...)
+        known = {"guid": guid, "Guid": guid, **inherited, "session": record.session}
         for key, value in record.data.items():
             if key == "error":
                 yield self._paint(f"error={_value(value)}", "red")
-            elif key == "session" or (key == "trace" and isinstance(value, str)):
-                continue
-            elif key in ("guid", "Guid") and value == record.data.get("container-guid"):
-                continue
-            elif key not in inherited or inherited[key] != value:
+            elif known.get(key, ...) != value and not (key == "trace" and isinstance(value, str)):
                 yield self._paint(f"{one_line(key)}=", "dim") + _value(value)
 
     def _trace(self, record: Record) -> str:

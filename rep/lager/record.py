@@ -12,7 +12,7 @@ from rep.lager.lines import Source, read_lines
 from rep.lager.logger import Level
 
 _RFC3339 = re.compile(r"(.{19})(?:[.,]([0-9]+))?([Zz]|[+-][0-9:]{4,5})?")
-_LEVELS: Mapping[int | str | None, Level] = {
+_LEVELS: Mapping[float | str | None, Level] = {
     **{level.value: level for level in Level},
     **{level.name.lower(): level for level in Level},
 }
@@ -42,8 +42,8 @@ class _Fields(msgspec.Struct, gc=False):
     timestamp: str | float
     message: str
     source: str = ""
-    log_level: int | str | None = None
-    level: int | str | None = None
+    log_level: float | str | None = None
+    level: float | str | None = None
     data: dict[str, Any] | None = None
 
 

@@ -27,7 +27,7 @@ def page(containers: Iterable[Container], *, title: str, every: bool = False) ->
     if left_out := summary.outcomes.total() - len(kept):
         census += (
             f" This page holds the {len(kept):,} that failed or waited longest and leaves out"
-            f" {left_out:,}; --guid finds any of them, and --json has all."
+            f" {left_out:,}; <code>--guid</code> finds any one, and <code>--json</code> has all."
         )
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return Template(template).substitute(

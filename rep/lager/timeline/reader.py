@@ -68,7 +68,7 @@ class _Reader:
                 if len(self._ended) > _ENDED_HELD or self._held > MAX_HELD_PHASES:
                     yield from self._overflow()
         if not self._uptimes:
-            raise LogReadError(f"{name_of(source)} holds no lager record")
+            raise LogReadError(f"{name_of(source)} holds no lager record (JSON, one to a line)")
         runs = dict.fromkeys([*self._ended, *self._current.values()])
         rest = [container for run in runs for container in self._release(run)]
         yield from sorted(rest, key=lambda container: container.start_ns)

@@ -1,5 +1,7 @@
 """Follows one run of one container through the records that name it."""
 
+import msgspec
+
 from rep.lager.record import Record
 from rep.lager.subject import cell_of, process_guid_of
 from rep.lager.timeline import spans
@@ -23,7 +25,7 @@ class Tracker:
         """How many phases it holds."""
         self._open: dict[tuple[Span, str], Phase] = {}
         self._previous: dict[Span, tuple[Phase, int]] = {}
-        self._verdict: tuple[Outcome, str] | None = None
+        self._causes: list[tuple[Outcome, str]] = []
         self._healthy = False
         self._action_ns: int | None = None
 
@@ -44,8 +46,8 @@ class Tracker:
                 self._decide("failed", meaning.reason)
             case "stop":
                 self._decide("stopped", meaning.reason)
-            case "forgive" if self._verdict and self._verdict[0] == "failed":
-                self._verdict = None
+            case "forgive" if self._causes and self._causes[-1][0] == "failed":
+                self._causes.pop()
             case "lost" if not self.ended:
                 self._decide("failed", meaning.reason)
                 self._gone(record.time_ns)
@@ -58,7 +60,8 @@ class Tracker:
         container.phases.sort(key=lambda phase: phase.start_ns)
         container.start_ns = min([container.start_ns, *(p.start_ns for p in container.phases)])
         container.end_ns = max([container.end_ns, *(p.end_ns for p in container.phases)])
-        container.outcome, container.reason = self._verdict or self._default_verdict()
+        # The first cause stands: what follows it is mostly its consequence.
+        container.outcome, container.reason = (self._causes or [self._default_verdict()])[0]
         return container
 
     def _identify(self, record: Record) -> None:
@@ -74,6 +77,8 @@ class Tracker:
             if self.ended:
                 return  # The second attempt, after a cancellation, finds nothing.
             self._abandon_health(record.time_ns)
+        elif span.name == "result":
+            self._causes.clear()  # Only a task that succeeded is asked for one.
         elif span is spans.ACTION:
             self._action_ns = record.time_ns
         elif span in (spans.MONITOR_CHECK, spans.STARTUP_CHECK):
@@ -136,7 +141,7 @@ class Tracker:
         if phase.outcome == "failed" and span.decisive and not span.part_of:
             self._decide("failed", f"{span.name}: {phase.note}")
         if span is spans.RESERVE and phase.outcome == "ok":
-            self._verdict = None  # An earlier attempt may have found the BBS away.
+            self._causes.clear()  # An earlier attempt may have found the BBS away.
         elif span is spans.RESERVE and phase.outcome == "stopped":
             self._decide("stopped", "the BBS did not grant it")
         elif span is spans.ACTION and phase.outcome != "ok":
@@ -175,8 +180,8 @@ class Tracker:
         return False
 
     def _decide(self, outcome: Outcome, reason: str) -> None:
-        """The first cause stands: what follows it is mostly its consequence."""
-        self._verdict = self._verdict or (outcome, reason)
+        if len(self._causes) < MAX_PHASES:
+            self._causes.append((outcome, reason))
 
     def _gone(self, time_ns: int) -> None:
         self.ended = True
@@ -207,10 +212,21 @@ def _ending(outcome: PhaseOutcome, record: Record) -> tuple[PhaseOutcome, str]:
         error = data.get("error") or data.get("step-error")
         action = record.message.rpartition(".")[2].replace("-", " ")
         return outcome, str(action if error in (None, "", "EOF") else error)[:MAX_TEXT]
-    if isinstance(status := data.get("exitStatus"), int):
+    if (status := _whole(data.get("exitStatus"))) is not None:
         if data.get("cancelled") is True:
             return "stopped", f"exit {status}"
         return ("failed", f"exit {status}") if status else ("ok", "")
-    if record.message.endswith(".fetch-complete") and isinstance(bytes_ := data.get("size"), int):
+    if (
+        record.message.endswith(".fetch-complete")
+        and (bytes_ := _whole(data.get("size"))) is not None
+    ):
         return outcome, size(bytes_) if bytes_ else "from the cache"
     return outcome, ""
+
+
+def _whole(value: object) -> int | None:
+    """Log pipelines turn 1 into "1" or 1.0, which must not read as success."""
+    try:
+        return None if value is None else msgspec.convert(value, int, strict=False)
+    except msgspec.ValidationError:
+        return None

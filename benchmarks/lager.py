@@ -1,0 +1,116 @@
+"""Speed and memory of `rep lager check` and `timeline` on large logs, beside `jq -c .`.
+
+The log is one push as the cell itself writes it, over and over on a cell that never restarts:
+each time with new guids, later times and higher session numbers, so that it still conforms.
+"""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+SIZES_MB = (100, 1000)
+
+_REP = (sys.executable, "-m", "rep", "lager")
+_TIME = re.compile(r'"timestamp":"([\d.]+)')
+_SESSION = re.compile(r'"session":"(\d+)(?:\.(\d+))?')
+_GUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def main() -> None:
+    print("| Log | Command | Seconds | Lines/s | Speed against jq | Peak RSS |")
+    print("|---|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
+        log, page = Path(directory, "rep.log"), Path(directory, "page.html")
+        commands = {
+            "check": [*_REP, "check", str(log)],
+            "timeline": [*_REP, "timeline", str(log)],
+            "timeline --json": [*_REP, "timeline", str(log), "--json"],
+            "timeline --html": [*_REP, "timeline", str(log), "--html", str(page)],
+        }
+        if shutil.which("jq"):
+            commands = {"jq -c .": ["jq", "-c", ".", str(log)], **commands}
+        for size_mb in SIZES_MB:
+            lines = write_log(log, size_mb * 10**6)
+            jq_s = None
+            for name, command in commands.items():
+                seconds, rss_mb = _measure(command)
+                jq_s = seconds if command[0] == "jq" else jq_s
+                ratio = f"{jq_s / seconds:.2f}" if jq_s else "no jq"
+                print(
+                    f"| {size_mb:,} MB, {lines:,} lines | `{name}` | {seconds:.1f}"
+                    f" | {round(lines / seconds, -3):,.0f} | {ratio} | {rss_mb:.0f} MB |",
+                    flush=True,
+                )
+
+
+def write_log(path: Path, size_bytes: int) -> int:
+    """Writes at least so many bytes, and gives the number of lines."""
+    scenario = [*_REP, "generate", "--scenario", "push", "--seed", "1"]
+    lines = subprocess.check_output(scenario, encoding="utf-8").splitlines(keepends=True)
+    requests = [n for n, line in enumerate(lines) if '"message":"rep.request.' in line]
+    start_up, push = lines[: requests[0]], lines[requests[0] : requests[-1] + 1]
+    total = len(start_up)
+    with path.open("wb") as file:
+        file.write("".join(start_up).encode())
+        for text in _repeated(push):
+            file.write(text.encode())
+            total += len(push)
+            if file.tell() >= size_bytes:
+                break
+    return total
+
+
+def _repeated(push: list[str]) -> Iterator[str]:
+    """Requests and operations count on at the root; background loops, one level down."""
+    records = [json.loads(line) for line in push]
+    period_s = int(float(records[-1]["timestamp"]) - float(records[0]["timestamp"])) + 2
+    sessions = [[int(n) for n in record["data"]["session"].split(".")] for record in records]
+    first_root = sessions[0][0]
+    roots = max(session[0] for session in sessions) - first_root + 1
+    ticks: defaultdict[int, set[int]] = defaultdict(set)
+    for root, *below in sessions:
+        ticks[root].update(below[:1])
+    rng, old_guids = random.Random(1), sorted(set(_GUID.findall("".join(push))))
+
+    def renumbered(match: re.Match[str], n: int) -> str:
+        root, tick = int(match[1]), match[2]
+        if root >= first_root:
+            return f"{root + n * roots}{f'.{tick}' if tick else ''}"
+        if tick:
+            return f"{root}.{int(tick) + n * (max(ticks[root]) - min(ticks[root]) + 1)}"
+        return match[0]
+
+    def repetition(n: int) -> str:
+        text = _TIME.sub(lambda m: f'"timestamp":"{float(m[1]) + n * period_s:.9f}', "".join(push))
+        text = _SESSION.sub(lambda m: f'"session":"{renumbered(m, n)}', text)
+        for guid in old_guids:
+            text = text.replace(guid, str(uuid.UUID(bytes=rng.randbytes(16))))
+        return text
+
+    return map(repetition, count())
+
+
+def _measure(command: list[str]) -> tuple[float, float]:
+    """Seconds by the wall clock, and peak RSS in MB."""
+    started_s = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(command)} exited with {os.waitstatus_to_exitcode(status)}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - started_s, usage.ru_maxrss * unit / 1e6
+
+
+if __name__ == "__main__":
+    main()
