@@ -1,0 +1,185 @@
+"""Takes a log's lines through every rule, in one pass."""
+
+import os
+from collections.abc import Collection, Iterable
+from typing import BinaryIO
+
+import msgspec
+
+from rep.lager.check.catalogue import Catalogue, Message, load_catalogue
+from rep.lager.check.form import Form
+from rep.lager.check.lifecycle import Lifecycles, triggers_of
+from rep.lager.check.order import Order
+from rep.lager.check.report import Findings, Report, Vocabulary
+from rep.lager.check.values import (
+    EPOCH_KEYS,
+    Record,
+    Types,
+    envelope_faults,
+    is_masked,
+    level_of,
+    quote,
+)
+from rep.lager.check.writer import Writer
+from rep.lager.lines import Line, LogReadError, name_of, read_lines
+
+MAX_WRITERS = 10_000
+
+# msgspec gives up on deep nesting and on bad UTF-8 with errors of Python's own.
+_UNDECODABLE = (msgspec.DecodeError, RecursionError, ValueError)
+
+
+def check_log(
+    source: str | os.PathLike[str] | BinaryIO,
+    *,
+    strict: bool = False,
+    select: Collection[str] = (),
+    ignore: Collection[str] = (),
+) -> Report:
+    """Judges the log at a path, on stdin (`-`) or in a binary file.
+
+    `strict` makes warnings errors. `select` and `ignore` take rule ids.
+    Raises `LogReadError` if the log cannot be read or holds no record, and `UnknownRuleError`.
+    """
+    catalogue, name = load_catalogue(), name_of(source)
+    findings = Findings(name, catalogue.document.rules, strict=strict, select=select, ignore=ignore)
+    report = _Checker(catalogue, findings).check(read_lines(source))
+    if not report.records:
+        raise LogReadError(f"{name} holds no lager record")
+    return report
+
+
+class _Checker:
+    def __init__(self, catalogue: Catalogue, findings: Findings) -> None:
+        self._catalogue = catalogue
+        self._findings = findings
+        self._types = Types(catalogue.document)
+        self._order = Order(findings)
+        self._lifecycles = Lifecycles(findings)
+        self._forms: dict[tuple[str, str | None], Form] = {}
+        self._writers: dict[int, Writer] = {}
+        self._crowd = Writer(merged=True)
+        self._records = 0
+        self._broken: tuple[Line, str] | None = None
+        """A record that is no JSON. What follows it tells whether it was only cut short."""
+
+    def check(self, lines: Iterable[Line]) -> Report:
+        decode = msgspec.json.Decoder(dict).decode
+        for line in lines:
+            try:
+                record = decode(line.text)
+            except _UNDECODABLE as error:
+                self._judge_text(line, str(error))
+            else:
+                self._judge(line, record)
+        self._judge_broken(is_last=True)
+        self._order.finish()
+        vocabularies: set[str] = set()
+        for writer in (*self._writers.values(), self._crowd):
+            vocabularies |= writer.vocabularies
+            if not writer.merged:
+                self._findings.confirm(writer.is_one_cell)
+            if _verdict(writer.vocabularies) == "2024":
+                self._findings.confirm(writer.is_of_2024)
+        return self._findings.report(vocabulary=_verdict(vocabularies), records=self._records)
+
+    def _judge_text(self, line: Line, error: str) -> None:
+        text = line.text.strip()
+        if not text:
+            self._findings.add(line.number, "blank-line", "a record", "a blank line")
+        elif text.startswith(b"{"):
+            self._judge_broken(is_last=False)
+            self._broken = line, error
+        else:
+            found = quote(text[:80].decode(errors="replace"))
+            self._findings.add(line.number, "not-a-record", "a record", found)
+
+    def _judge_broken(self, *, is_last: bool) -> None:
+        if self._broken is None:
+            return
+        (line, error), self._broken = self._broken, None
+        if not (is_last and "truncated" in error):
+            self._findings.add(line.number, "json", "one JSON object", f"none ({error})")
+            return
+        self._findings.add(line.number, "cut-record", "a whole record", "one that is cut short")
+        try:
+            record = msgspec.json.decode(line.text + b"}")
+        except _UNDECODABLE:
+            return
+        if "data" in record:  # Only the last brace was lost.
+            self._judge(line, record)
+
+    def _judge(self, line: Line, record: Record) -> None:
+        number, add = line.number, self._findings.add
+        source, message, data = record.get("source"), record.get("message"), record.get("data")
+        if self._broken:
+            startup = f"{source}.{self._catalogue.document.startup}" if type(source) is str else ""
+            self._judge_broken(is_last=message == startup)
+        if faults := envelope_faults(record):
+            for fault in faults:
+                add(number, *fault)
+            if len(record.keys() & EPOCH_KEYS) < 3:
+                return
+        self._records += 1
+        level = level_of(record)
+        # Debug lines are many, and share their names with lines of other levels.
+        if type(source) is not str or type(message) is not str or type(data) is not dict:
+            return
+        if level == "debug" or (faults and not message.startswith(f"{source}.")):
+            return
+        name = message[len(source) + 1 :]
+        if form := self._forms.get((name, level)) or self._find_form(number, name, level):
+            self._judge_known(number, self._writer(line.origin, source), form, data)
+
+    def _judge_known(self, number: int, writer: Writer, form: Form, data: Record) -> None:
+        message = form.message
+        if message.name == self._catalogue.document.startup:
+            writer.run += 1
+        writer.vocabularies.add(message.vocabulary)
+        for fault in form.faults(data):
+            self._findings.add(number, *fault)
+        for key in form.keys_of_2024:
+            if key not in data:
+                expected = f'the data key "{key}", as the log is of 2024'
+                self._findings.hold(writer.is_of_2024, number, "missing-key", expected, "none")
+        session = data.get("session")
+        if type(session) is str and (ids := form.match_id(session)):
+            if form.role:
+                self._order.place(number, writer, form.role, ids, data)
+        else:
+            if type(session) is str and message.session.numbers and not is_masked(session):
+                self._findings.add(number, "session", f"id {message.session.shape}", quote(session))
+            if form.role:
+                writer.lost.update(link.number for link in form.role.links)
+        if form.triggers:
+            self._lifecycles.follow(number, writer, form.triggers, data)
+
+    def _find_form(self, number: int, name: str, level: str | None) -> Form | None:
+        by_level = self._catalogue.find(name)
+        if not by_level:
+            self._findings.add(number, "unknown-message", "a known message", quote(name))
+            return None
+        if level and level not in by_level:
+            self._findings.add(number, "level", f"level {' or '.join(by_level)}", level)
+        return self._form(by_level.get(level or "") or next(iter(by_level.values())))
+
+    def _form(self, message: Message) -> Form:
+        key = (message.name, message.level)
+        if key not in self._forms:
+            triggers = triggers_of(message, self._catalogue.document.machines)
+            self._forms[key] = Form(message, self._types, self._order.role_of(message), triggers)
+        return self._forms[key]
+
+    def _writer(self, origin: str, source: str) -> Writer:
+        key = hash((origin, source))  # Either may be as long as a line.
+        if writer := self._writers.get(key):
+            return writer
+        if len(self._writers) >= MAX_WRITERS:
+            return self._crowd
+        return self._writers.setdefault(key, Writer())
+
+
+def _verdict(vocabularies: set[str]) -> Vocabulary:
+    if "2016" in vocabularies:
+        return "mixed" if "2024" in vocabularies else "2016"
+    return "2024" if "2024" in vocabularies else "unknown"
