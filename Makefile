@@ -6,7 +6,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	&& { echo $$name; break; }; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo install setup test lint format bench clean
+.PHONY: demo install setup test lint format proto bench clean
 
 demo: $(VENV)/.run
 	@$(BIN)/rep demo $(ARGS)
@@ -28,6 +28,10 @@ lint: $(VENV)/.lint
 format: $(VENV)/.lint
 	$(BIN)/ruff check --fix --exit-zero .
 	$(BIN)/ruff format .
+
+proto: $(VENV)/.test
+	cd rep/bbs/remote/proto && $(abspath $(BIN))/python -m grpc_tools.protoc \
+		--proto_path=. --descriptor_set_out=models.binpb *.proto
 
 bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)
