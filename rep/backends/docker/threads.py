@@ -1,12 +1,11 @@
-"""A bounded pool for what blocks: the SDK's calls and the disk."""
+"""A bounded number of threads for what blocks: the SDK's calls and the disk."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from rep.backends.protocol import BackendError, BackendUnavailableError
 
@@ -17,19 +16,26 @@ _MAX_THREADS = 12
 
 
 class Threads:
+    """A thread to each call, so that an idle cell keeps none."""
+
     def __init__(self) -> None:
-        self._threads: list[threading.Thread] = []
-        self._pool = ThreadPoolExecutor(
-            _MAX_THREADS, "docker", lambda: self._threads.append(threading.current_thread())
-        )
+        self._slots = asyncio.Semaphore(_MAX_THREADS)
+        self._running: set[asyncio.Future[Any]] = set()
+        self._closed = False
 
     async def run(self, work: Callable[[], T]) -> T:
-        """Work that has begun goes on when the caller is cancelled."""
-        try:
-            future = self._pool.submit(work)
-        except RuntimeError as error:
-            raise BackendUnavailableError("the Docker backend is closed") from error
-        return await asyncio.wrap_future(future)
+        """Work that has begun goes on, and keeps its slot, when the caller is cancelled."""
+        await self._slots.acquire()
+        if self._closed:
+            self._slots.release()
+            raise BackendUnavailableError("the Docker backend is closed")
+        thread = ThreadPoolExecutor(1, "docker")
+        outcome = asyncio.get_running_loop().run_in_executor(thread, work)
+        thread.shutdown(wait=False)
+        self._running.add(outcome)
+        outcome.add_done_callback(self._finished)
+        await asyncio.wait([outcome])
+        return outcome.result()
 
     async def disk(self, work: Callable[[], T]) -> T:
         try:
@@ -50,7 +56,11 @@ class Threads:
             yield chunk
 
     async def close(self) -> None:
-        self._pool.shutdown(wait=False)
-        # Joining would block the loop, and joining from a thread would leave that one.
-        while any(thread.is_alive() for thread in self._threads):  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+        self._closed = True
+        if self._running:
+            await asyncio.wait(self._running)
+
+    def _finished(self, outcome: asyncio.Future[Any]) -> None:
+        outcome.exception()  # Marks it as seen, in case the caller has gone.
+        self._running.discard(outcome)
+        self._slots.release()

@@ -203,4 +203,4 @@ async def test_no_socket_outlives_destroy_and_no_thread_close(connect):
     await backend.destroy("box")
     await eventually(lambda: psutil.Process().num_fds() <= descriptors, timeout_s=5)
     await backend.close()
-    assert set(threading.enumerate()) <= threads
+    await eventually(lambda: set(threading.enumerate()) <= threads)
