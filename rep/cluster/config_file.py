@@ -89,6 +89,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: is not UTF-8 text: {error}") from error
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: invalid TOML: {error}") from error
+    except json.JSONDecodeError as error:
+        hint = "JSON allows no comment or trailing comma" if text.strip() else "the file is empty"
+        raise ConfigError(f"{path}: invalid JSON: {error}; {hint}") from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: invalid JSON: {error}") from error
     if not isinstance(fields, dict):
@@ -105,8 +108,9 @@ def _text(data: bytes) -> str:
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if fields.setdefault(key, value) != value:
+        if key in fields and fields[key] != value:
             raise ValueError(f'"{key}" is given twice, with different values')
+        fields[key] = value
     return fields
 
 
