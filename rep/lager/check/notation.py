@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -85,6 +86,7 @@ def parse_vocabulary(text: str) -> str:
     return next((word[1:] for word in text.split() if word.startswith("@")), "")
 
 
+@cache
 def select(selector: str, name: str) -> Condition | None:
     """What a line called `name` must hold to be selected, or None if it never is."""
     for choice in selector.split("|"):

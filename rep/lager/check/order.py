@@ -143,6 +143,7 @@ class Order:
                     marks[place] = count - 1
                 else:
                     del marks[place]
+                if edge.closes:
                     work.spans.pop(place, None)
         self._weight += len(links)
         if self._weight > GENERATION:
