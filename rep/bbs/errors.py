@@ -1,5 +1,7 @@
 """The BBS's errors, with its own texts."""
 
+from typing import Self
+
 from rep.base.errors import RepError
 
 
@@ -9,6 +11,17 @@ class BBSError(RepError):
 
 class RefusedError(BBSError):
     """The BBS heard the request and said no. Asking again will not help."""
+
+    @classmethod
+    def saying(cls, text: str) -> Self:
+        """This kind of refusal, in words that a remote BBS chose."""
+        error = cls.__new__(cls)
+        error.args = (text,)
+        return error
+
+
+class InvalidRequestError(RefusedError):
+    pass
 
 
 class ResourceNotFoundError(RefusedError):

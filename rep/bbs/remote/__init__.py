@@ -1,0 +1,1 @@
+"""The clients of a real Diego: its BBS and its Locket."""

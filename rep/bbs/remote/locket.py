@@ -1,0 +1,117 @@
+"""Locket's four calls, over gRPC."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from enum import IntEnum
+from ssl import SSLContext
+
+from grpclib import GRPCError, Status
+from grpclib.client import Channel, UnaryUnaryMethod
+from msgspec import Struct
+
+from rep.base.errors import RepError, describe
+from rep.bbs.remote import bridge
+from rep.bbs.remote.bridge import Json
+from rep.bbs.remote.schema import message_class
+from rep.model import gojson
+
+
+class LocketError(RepError):
+    """Also stands for a Locket that cannot be reached."""
+
+
+class LockCollisionError(LocketError):
+    """Another owner holds the key."""
+
+
+class LockNotFoundError(LocketError):
+    pass
+
+
+class TypeCode(IntEnum):
+    LOCK = 1
+    PRESENCE = 2
+
+
+class Resource(Struct, frozen=True, kw_only=True):
+    key: str = ""
+    owner: str = ""
+    value: str = ""
+    type: str = ""
+    type_code: int = 0
+
+
+class Locket:
+    """Locket logs a call under its `request_id`."""
+
+    def __init__(self, channel: Channel, *, timeout_s: float) -> None:
+        self._channel = channel
+        self._timeout_s = timeout_s
+
+    async def lock(self, resource: Resource, ttl_s: int, *, request_id: str = "") -> None:
+        """Takes the key, or renews it."""
+        await self._call("Lock", {"resource": resource, "ttl_in_seconds": ttl_s}, request_id)
+
+    async def release(self, resource: Resource) -> None:
+        await self._call("Release", {"resource": resource})
+
+    async def fetch(self, key: str, *, request_id: str = "") -> Resource:
+        reply = await self._call("Fetch", {"key": key}, request_id)
+        return gojson.convert(reply.get("resource"), Resource)
+
+    async def fetch_all(self, type_code: TypeCode = TypeCode.PRESENCE) -> list[Resource]:
+        reply = await self._call("FetchAll", {"type_code": type_code})
+        return gojson.convert(reply.get("resources", []), list[Resource])
+
+    async def _call(self, method: str, request: Json, request_id: str = "") -> Json:
+        # grpclib reports a lost connection by cancelling the calling task, and can swallow a
+        # real cancellation that comes with it. So it gets a task of its own.
+        call = asyncio.create_task(self._send(method, request, request_id))
+        try:
+            await asyncio.wait([call])
+        finally:
+            call.cancel()
+            await asyncio.gather(call, return_exceptions=True)
+        return call.result()
+
+    async def _send(self, method: str, request: Json, request_id: str) -> Json:
+        send = UnaryUnaryMethod(
+            self._channel,
+            f"/models.Locket/{method}",
+            message_class(f"{method}Request"),
+            message_class(f"{method}Response"),
+        )
+        message = bridge.from_json(f"{method}Request", request)
+        metadata = {"uuid": request_id} if request_id else {}
+        try:
+            return bridge.to_json(await send(message, timeout=self._timeout_s, metadata=metadata))
+        except GRPCError as error:
+            raise _error(error.status, error.message or "") from error
+        except BaseException as error:
+            # A connection that gave no answer may be dead. The next call opens another.
+            self._channel.close()
+            if isinstance(error, TimeoutError):
+                text = f"no answer in {self._timeout_s:g}s"
+                raise _error(Status.DEADLINE_EXCEEDED, text) from error
+            if isinstance(error, Exception):  # Those of sockets, TLS, h2 and grpclib share no root.
+                raise _error(Status.UNAVAILABLE, describe(error)) from error
+            raise
+
+
+def _error(status: Status, text: str) -> LocketError:
+    """In the words of Go's gRPC, which operators search their logs for."""
+    kinds = {Status.ALREADY_EXISTS: LockCollisionError, Status.NOT_FOUND: LockNotFoundError}
+    code = status.name.title().replace("_", "")
+    return kinds.get(status, LocketError)(f"rpc error: code = {code} desc = {text}")
+
+
+@asynccontextmanager
+async def open_locket(address: str, *, ssl: SSLContext, timeout_s: float) -> AsyncIterator[Locket]:
+    """Connects at the first call. Makes `ssl` offer only HTTP/2, so share it with nothing else."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal()):
+        raise LocketError(f'Locket\'s address must be HOST:PORT, not "{address}"')
+    ssl.set_alpn_protocols(["h2"])
+    async with Channel(host.strip("[]"), int(port), ssl=ssl) as channel:
+        yield Locket(channel, timeout_s=timeout_s)

@@ -1,0 +1,26 @@
+"""Which of the BBS's error types are verdicts. The rest may pass, and are worth a retry."""
+
+from collections.abc import Mapping
+
+from rep.bbs import errors
+
+REFUSALS: Mapping[str, type[errors.RefusedError]] = {
+    "InvalidRequest": errors.InvalidRequestError,
+    "InvalidStateTransition": errors.InvalidStateTransitionError,
+    "ResourceConflict": errors.RefusedError,
+    "ResourceExists": errors.RefusedError,
+    "ResourceNotFound": errors.ResourceNotFoundError,
+    "ActualLRPCannotBeClaimed": errors.ActualLRPTransitionError,
+    "ActualLRPCannotBeStarted": errors.ActualLRPTransitionError,
+    "ActualLRPCannotBeCrashed": errors.ActualLRPTransitionError,
+    "ActualLRPCannotBeFailed": errors.ActualLRPTransitionError,
+    "ActualLRPCannotBeRemoved": errors.ActualLRPTransitionError,
+    "ActualLRPCannotBeUnclaimed": errors.ActualLRPTransitionError,
+    "RunningOnDifferentCell": errors.RunningOnDifferentCellError,
+}
+
+
+def exception_for(error: Mapping[str, str]) -> errors.BBSError:
+    text = error["message"] or error["type"]
+    refusal = REFUSALS.get(error["type"])
+    return refusal.saying(text) if refusal else errors.BBSError(text)

@@ -1,0 +1,90 @@
+"""Posts bytes to the BBS, with Diego's retries."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from ssl import SSLContext
+
+import aiohttp
+
+from rep.base.errors import describe
+from rep.bbs.errors import BBSError
+from rep.bbs.remote.routes import CONTENT_TYPE
+from rep.lager.logger import Logger
+
+ATTEMPTS = 3
+RETRY_PAUSE_S = 0.5
+MAX_CONNECTIONS = 32
+MAX_REPLY_BYTES = 128 * 2**20
+"""Far more than the definitions of a full cell, which is the longest reply."""
+
+
+class UnknownRouteError(BBSError):
+    """A 404. Asking again will not teach the BBS the route."""
+
+
+class Transport:
+    def __init__(self, session: aiohttp.ClientSession, address: str, *, timeout_s: float) -> None:
+        self._session = session
+        self._address = address.rstrip("/")
+        self._timeout_s = timeout_s
+        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
+
+    async def post(self, path: str, body: bytes, *, logger: Logger, trace_id: str) -> bytes:
+        # The id came from outside, and one that no header can hold must not stop the call.
+        sendable = trace_id.isascii() and trace_id.isprintable()
+        headers = {"Content-Type": CONTENT_TYPE, "X-Vcap-Request-Id": trace_id if sendable else ""}
+        attempts_left = ATTEMPTS
+        while True:
+            try:
+                return await self._attempt(self._address + path, body, headers)
+            except UnknownRouteError:
+                raise
+            except BBSError as error:
+                logger.error("failed-doing-request", error)
+                attempts_left -= 1
+                if not attempts_left:
+                    raise
+            await asyncio.sleep(RETRY_PAUSE_S)
+
+    async def _attempt(self, url: str, body: bytes, headers: dict[str, str]) -> bytes:
+        try:
+            # In this order, so that waiting for a connection does not use up the time-out.
+            async with (
+                self._connections,
+                asyncio.timeout(self._timeout_s),
+                self._session.post(url, data=body, headers=headers, allow_redirects=False) as reply,
+            ):
+                return await _read(url, reply)
+        except TimeoutError as error:
+            raise BBSError(f'Post "{url}": no answer in {self._timeout_s:g}s') from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise BBSError(f'Post "{url}": {describe(error)}') from error
+
+
+async def _read(url: str, reply: aiohttp.ClientResponse) -> bytes:
+    if reply.status != HTTPStatus.OK:
+        kind = UnknownRouteError if reply.status == HTTPStatus.NOT_FOUND else BBSError
+        raise kind(f'Post "{url}": status {reply.status}')
+    # An empty body is a success with no records. Only a BBS may be taken to mean that.
+    if reply.content_type != CONTENT_TYPE:
+        raise BBSError(f'Post "{url}": the reply is {reply.content_type}, not {CONTENT_TYPE}')
+    body = bytearray()
+    async for chunk in reply.content.iter_any():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            raise BBSError(f'Post "{url}": the reply is over {MAX_REPLY_BYTES} bytes')
+    return bytes(body)
+
+
+@asynccontextmanager
+async def open_transport(
+    address: str, *, ssl: SSLContext, timeout_s: float
+) -> AsyncIterator[Transport]:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=ssl, limit=MAX_CONNECTIONS),
+        timeout=aiohttp.ClientTimeout(),  # None of its own: each attempt has one.
+        trust_env=False,
+    ) as session:
+        yield Transport(session, address, timeout_s=timeout_s)
