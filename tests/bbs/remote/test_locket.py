@@ -1,0 +1,68 @@
+import asyncio
+import ssl
+
+import pytest
+from msgspec.structs import replace
+
+from rep.bbs.remote.locket import (
+    LockCollisionError,
+    LocketError,
+    LockNotFoundError,
+    Resource,
+    TypeCode,
+    open_locket,
+)
+
+MINE = Resource(key="cell", owner="me", value="{}", type="presence", type_code=2)
+
+
+async def test_a_key_is_locked_fetched_and_released(diego, locket):
+    await locket.lock(MINE, 15, request_id="abc")
+    assert diego.locket.calls[0].headers["uuid"] == "abc"
+    assert [await locket.fetch("cell")] == await locket.fetch_all() == [MINE]
+    assert await locket.fetch_all(TypeCode.LOCK) == []
+    await locket.release(MINE)
+    with pytest.raises(LockNotFoundError):
+        await locket.fetch("cell")
+
+
+async def test_another_owner_collides(locket):
+    await locket.lock(MINE, 15)
+    with pytest.raises(LockCollisionError) as caught:
+        await locket.lock(replace(MINE, owner="you"), 15)
+    assert str(caught.value) == "rpc error: code = AlreadyExists desc = lock-collision"
+
+
+async def test_a_reset_is_an_error_that_leaves_the_caller_uncancelled(diego, locket):
+    await locket.fetch_all()
+    diego.locket.go_down()
+    with pytest.raises(LocketError, match="Unavailable"):
+        await locket.fetch_all()
+    assert asyncio.current_task().cancelling() == 0
+    diego.locket.come_back()
+    assert await locket.fetch_all() == []
+
+
+async def test_a_hung_connection_times_out_and_is_replaced(diego):
+    context = diego.certificates.client_context()
+    async with open_locket(diego.locket.address, ssl=context, timeout_s=2) as locket:
+        await locket.fetch_all()
+        diego.locket.hang()
+        with pytest.raises(LocketError, match="DeadlineExceeded"):
+            await locket.fetch_all()
+        assert await locket.fetch_all() == []
+
+
+async def test_a_foreign_certificate_is_refused(diego):
+    context = diego.certificates.client_context(diego.certificates.foreign)
+    async with open_locket(diego.locket.address, ssl=context, timeout_s=30) as locket:
+        with pytest.raises(LocketError, match="Unavailable"):
+            await locket.fetch_all()
+    assert diego.locket.calls == []
+
+
+@pytest.mark.parametrize("address", ["", "locket", "locket:", ":8891"])
+async def test_an_address_needs_a_host_and_a_port(address):
+    with pytest.raises(LocketError, match="HOST:PORT"):
+        async with open_locket(address, ssl=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), timeout_s=1):
+            pass
