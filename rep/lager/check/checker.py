@@ -12,7 +12,10 @@ from rep.lager.check.lifecycle import Lifecycles, triggers_of
 from rep.lager.check.order import Order
 from rep.lager.check.report import Findings, Report, Vocabulary
 from rep.lager.check.values import (
+    EPOCH,
     EPOCH_KEYS,
+    RFC3339,
+    RFC3339_KEYS,
     Record,
     Types,
     envelope_faults,
@@ -24,6 +27,7 @@ from rep.lager.check.writer import Writer
 from rep.lager.lines import Line, LogReadError, name_of, read_lines
 
 MAX_WRITERS = 10_000
+_SEEN_BYTES = 8 * 2**20
 
 # msgspec gives up on deep nesting and on bad UTF-8 with errors of Python's own.
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, ValueError)
@@ -56,7 +60,9 @@ class _Checker:
         self._types = Types(catalogue.document)
         self._order = Order(findings)
         self._lifecycles = Lifecycles(findings)
-        self._forms: dict[tuple[str, str | None], Form] = {}
+        self._forms: dict[tuple[str, str], Form] = {}
+        self._seen: dict[tuple[str, str, str, object], tuple[Writer, Form]] = {}
+        self._room = _SEEN_BYTES
         self._writers: dict[int, Writer] = {}
         self._crowd = Writer(merged=True)
         self._records = 0
@@ -110,6 +116,24 @@ class _Checker:
             self._judge(line, record)
 
     def _judge(self, line: Line, record: Record) -> None:
+        """The short way, for a good envelope around a message that its writer has logged before."""
+        keys = tuple(record)
+        usual: object
+        if keys == EPOCH_KEYS:
+            stamp, source, message, level, data = record.values()
+            usual = type(level) is int and type(stamp) is str and EPOCH.fullmatch(stamp)
+        elif usual := keys == RFC3339_KEYS:
+            stamp, level, source, message, data = record.values()
+            usual = type(level) is type(stamp) is str and RFC3339.fullmatch(stamp)
+        if usual and type(source) is type(message) is str and type(data) is dict:
+            known = self._seen.get((line.origin, source, message, level))
+            if known and not self._broken:
+                self._records += 1
+                self._judge_data(line.number, *known, data)
+                return
+        self._judge_envelope(line, record)
+
+    def _judge_envelope(self, line: Line, record: Record) -> None:
         number, add = line.number, self._findings.add
         source, message, data = record.get("source"), record.get("message"), record.get("data")
         if self._broken:
@@ -122,20 +146,25 @@ class _Checker:
                 return
         self._records += 1
         level = level_of(record)
-        # Debug lines are many, and share their names with lines of other levels.
         if type(source) is not str or type(message) is not str or type(data) is not dict:
             return
+        # Debug lines are many, and may share a name with a line of another level.
         if level == "debug" or (faults and not message.startswith(f"{source}.")):
             return
         name = message[len(source) + 1 :]
-        if form := self._forms.get((name, level)) or self._find_form(number, name, level):
-            self._judge_known(number, self._writer(line.origin, source), form, data)
-
-    def _judge_known(self, number: int, writer: Writer, form: Form, data: Record) -> None:
-        message = form.message
-        if message.name == self._catalogue.document.startup:
+        if (form := self._find_form(number, name, level)) is None:
+            return
+        writer = self._writer(line.origin, source)
+        writer.vocabularies.add(form.message.vocabulary)
+        if name == self._catalogue.document.startup:
             writer.run += 1
-        writer.vocabularies.add(message.vocabulary)
+        elif not faults and level == form.message.level and self._room > 0:
+            self._room -= len(line.origin) + len(line.text)
+            written = record.get("level", record.get("log_level"))
+            self._seen[line.origin, source, message, written] = writer, form
+        self._judge_data(number, writer, form, data)
+
+    def _judge_data(self, number: int, writer: Writer, form: Form, data: Record) -> None:
         for fault in form.faults(data):
             self._findings.add(number, *fault)
         for key in form.keys_of_2024:
@@ -147,8 +176,9 @@ class _Checker:
             if form.role:
                 self._order.place(number, writer, form.role, ids, data)
         else:
-            if type(session) is str and message.session.numbers and not is_masked(session):
-                self._findings.add(number, "session", f"id {message.session.shape}", quote(session))
+            shape = form.message.session.shape
+            if type(session) is str and shape and not is_masked(session):
+                self._findings.add(number, "session", f"an id like {shape}", quote(session))
             if form.role:
                 writer.lost.update(link.number for link in form.role.links)
         if form.triggers:

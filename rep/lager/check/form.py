@@ -27,13 +27,13 @@ class Form:
         self._has_resources = "total-resources" in message.keys
         tests = ((name, types.quick_test(key.type)) for name, key in message.keys.items())
         self._tests = [(name, test) for name, test in tests if test]
-        self._layout: tuple[object, ...] | None = None
+        self._good_layouts: set[tuple[object, ...]] = set()
 
     def faults(self, data: Record) -> list[Fault]:
         faults = list(resource_faults(data)) if self._has_resources else []
-        # Nearly every line has the keys and types of the last good one.
+        # Nearly every line has the keys and types of an earlier good one.
         layout = (*data, *map(type, data.values()))
-        if layout == self._layout:
+        if layout in self._good_layouts:
             for name, test in self._tests:
                 if not test(data[name]):
                     break
@@ -42,5 +42,5 @@ class Form:
         keys = self.message.keys
         faults += (*self._types.faults(keys, data), *key_faults(keys, data))
         if not faults and "*REDACTED*" not in data.values():
-            self._layout = layout
+            self._good_layouts.add(layout)
         return faults

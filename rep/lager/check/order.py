@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rep.lager.check.catalogue import Edge, Message, Session
 from rep.lager.check.notation import Condition, select
 from rep.lager.check.report import Findings
@@ -18,6 +20,7 @@ from rep.lager.check.writer import Writer
 
 # Marks in each of two generations. Work that is idle for longer is forgotten.
 GENERATION = 200_000
+_MAX_PAID = 64
 
 _Place = tuple[int, str]
 """An edge's number, and the id of the session that declares it."""
@@ -53,30 +56,21 @@ class _Debt(NamedTuple):
     repeats: bool
 
 
-class _Work:
-    __slots__ = (
-        "debts",
-        "faults",
-        "marks",
-        "named",
-        "opened",
-        "passed",
-        "reopened",
-        "run",
-        "spans",
-    )
-
-    def __init__(self, run: int, *, named: bool) -> None:
-        self.run = run
-        self.named = named
-        self.opened = 0
-        self.reopened = -1
-        """How often it was opened again in this run; -1 before the first time."""
-        self.marks: dict[_Place, int] = {}
-        self.spans: dict[_Place, tuple[int, Link]] = {}
-        self.passed: dict[_Place, tuple[int, Link]] = {}
-        self.debts: dict[_Place, _Debt] = {}
-        self.faults: dict[int, tuple[str, str]] = {}
+class _Work(Struct, gc=False):
+    run: int
+    named: bool
+    """It has a guid, or another identity beside its session id."""
+    opened: int = 0
+    reopened: int = -1
+    """How often it was opened again in this run; -1 before the first time."""
+    marks: dict[_Place, int] = {}
+    spans: dict[_Place, tuple[int, Link]] = {}
+    """The lines that are still owed a closing one."""
+    passed: dict[_Place, tuple[int, Link]] = {}
+    """The lines after which others may no longer come."""
+    debts: dict[_Place, _Debt] = {}
+    paid: tuple[_Place, ...] = ()
+    faults: dict[int, tuple[str, str]] = {}
 
     def __len__(self) -> int:
         return len(self.marks) + len(self.passed) + len(self.debts) + len(self.faults)
@@ -182,6 +176,7 @@ class Order:
         elif link.relation == "requires" and not work.opened:
             return False
         del work.debts[place]
+        work.paid = (*work.paid[-_MAX_PAID:], place)
         _out_of_order(work, debt.line, debt.link, line, link)
         return link.relation == "sequence"
 
@@ -189,9 +184,8 @@ class Order:
         """Reports what the work has gathered. Its marks stay, for a cell that has not restarted."""
         if work.debts or work.faults:
             self._report(writer, work)
-        work.run, work.reopened = writer.run, -1
-        for gathered in (work.spans, work.passed, work.debts, work.faults):
-            gathered.clear()
+        work.run, work.reopened, work.paid = writer.run, -1, ()
+        work.spans, work.passed, work.debts, work.faults = {}, {}, {}, {}
 
     def _report(self, writer: Writer, work: _Work) -> None:
         errors = {line: ("order", *texts) for line, texts in work.faults.items()}
@@ -205,7 +199,8 @@ class Order:
             elif not outside:
                 outside = True
                 self._findings.add(line, "starts-outside", expected, "none in this file")
-        if work.named and work.reopened > 0:
+        if (work.named and work.reopened > 0) or _holds_two_cells(work):
+            writer.merged = True
             return
         for line, error in errors.items():
             if work.named and work.opened <= 1:
@@ -241,6 +236,18 @@ def _work_sessions(session: Session) -> list[Session]:
         if sessions or each.edges:
             sessions.append(each)
     return sessions
+
+
+def _holds_two_cells(work: _Work) -> bool:
+    """Whether one cell's work began before the file, and another's has the same id.
+
+    Then the first's lines seem early, and the second's seem to lack the starts that paid for them.
+    """
+    return any(
+        place in work.paid or (work.opened and not debt.whole)
+        for place, debt in work.debts.items()
+        if not debt.repeats
+    )
 
 
 def _group(ancestor: Session, message: Message) -> int:

@@ -15,8 +15,8 @@ LEVELS = ("debug", "info", "error", "fatal")
 EPOCH_KEYS = ("timestamp", "source", "message", "log_level", "data")
 RFC3339_KEYS = ("timestamp", "level", "source", "message", "data")
 
-_EPOCH = re.compile(r"\d+\.\d{9}", re.ASCII)
-_RFC3339 = re.compile(
+EPOCH = re.compile(r"\d+\.\d{9}", re.ASCII)
+RFC3339 = re.compile(
     r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])T([01]\d|2[0-3]):[0-5]\d:[0-5]\d\.\d{9}Z", re.ASCII
 )
 _PLAIN = {"string": str, "int": int, "bool": bool, "object": dict}
@@ -50,7 +50,7 @@ def envelope_faults(record: Record) -> list[Fault]:
         if not record.keys() >= set(keys):
             return faults
     stamp, source, message = record["timestamp"], record["source"], record["message"]
-    if type(stamp) is not str or not (_EPOCH if epoch else _RFC3339).fullmatch(stamp):
+    if type(stamp) is not str or not (EPOCH if epoch else RFC3339).fullmatch(stamp):
         example = "1482488862.619482040" if epoch else "2016-12-23T10:27:42.619482123Z"
         faults.append(("timestamp", f'a string like "{example}"', quote(stamp)))
     if level_of(record) is None:

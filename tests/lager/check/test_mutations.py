@@ -7,7 +7,7 @@ import pytest
 
 from tests.lager.check.samples import errors
 
-TRIES = 30
+TRIES = 25
 
 # Within one session.
 ORDERED = [

@@ -72,6 +72,12 @@ def test_merged_cells_may_share_session_ids_and_guids(logs):
         assert errors(merge(rng.choices(logs, k=3), rng)) == []
 
 
+def test_one_cells_tail_is_not_taken_for_anothers_early_lines():
+    other, log = log_of_2024(), log_of_2024()
+    tail = other[index_of(other, "list-drivers.end") : index_of(other, "provided") + 1]
+    assert errors(tail + log[index_of(log, "providing") :]) == []
+
+
 def test_a_fault_in_a_merged_log_is_found_by_its_guid():
     faulty = log_of_2024(["mine"])
     del faulty[index_of(faulty, "run-step.running")]
