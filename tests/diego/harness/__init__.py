@@ -1,0 +1,1 @@
+"""A throwaway Diego on loopback: the real programs from `DIEGO_BIN`, and our cells."""
