@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,7 +27,7 @@ _GUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def main() -> None:
-    print("| Log | Command | Seconds | Lines/s | Speed against jq | Peak RSS |")
+    print("| Log | Command | CPU seconds | Lines/s | Speed against jq | Peak RSS |")
     print("|---|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
         log, page = Path(directory, "rep.log"), Path(directory, "page.html")
@@ -89,7 +88,7 @@ def _repeated(push: list[str]) -> Iterator[str]:
             return f"{root + n * roots}{f'.{tick}' if tick else ''}"
         if tick:
             return f"{root}.{int(tick) + n * (max(ticks[root]) - min(ticks[root]) + 1)}"
-        return match[0]
+        return str(root)
 
     def repetition(n: int) -> str:
         text = _TIME.sub(lambda m: f'"timestamp":"{float(m[1]) + n * period_s:.9f}', "".join(push))
@@ -102,14 +101,13 @@ def _repeated(push: list[str]) -> Iterator[str]:
 
 
 def _measure(command: list[str]) -> tuple[float, float]:
-    """Seconds by the wall clock, and peak RSS in MB."""
-    started_s = time.perf_counter()
+    """CPU seconds, which a busy neighbour disturbs less than the clock, and peak RSS in MB."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{' '.join(command)} exited with {os.waitstatus_to_exitcode(status)}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - started_s, usage.ru_maxrss * unit / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import random
 from html.parser import HTMLParser
 from itertools import chain, zip_longest
 
@@ -143,6 +144,19 @@ async def test_an_excerpt_may_begin_anywhere():
         assert container.reason == "run: exit 3"
     assert not container.start_seen
     assert not container.phases[0].start_seen
+
+
+async def test_lines_lost_or_out_of_order_still_give_a_sane_timeline():
+    lines = await log_of(task("t", STAGING), task("t", sim(1))) + await lrp_log(9, monitor=sim())
+    for seed in range(100):
+        rng = random.Random(seed)
+        kept = sorted(rng.sample(range(len(lines)), 80), key=lambda n: n + rng.gauss(0, seed))
+        found = containers(lines[n] for n in kept)
+        for container in found:
+            for phase in container.phases:
+                assert container.start_ns <= phase.start_ns <= phase.end_ns <= container.end_ns
+        assert "".join(bars(found, width=80, color=False))
+        assert "width:-" not in page.page(found, title="rep.log")
 
 
 async def test_endless_checks_are_folded():
