@@ -63,10 +63,11 @@ class Cell:
         self.ended = asyncio.Event()
         """Set when the cell wants to exit: it has evacuated, or one of its loops has failed."""
         self.failure: BaseException | None = None
+        self.signalled: signal.Signals | None = None
+        """Set once the cell is shutting down."""
         self._backend = facilities.backend
         self._admission = admission
         self._rep_url = rep_url
-        self._closing = False
         self._loops = Nursery(on_error=self.abort)
         self._jobs = Nursery(on_error=self._on_error)
         self._lives = Nursery(on_error=self._on_error)
@@ -109,7 +110,7 @@ class Cell:
 
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
         """Removes every container. As in Diego, the BBS hears nothing of it."""
-        self._closing = True
+        self.signalled = cause
         self.executor.subscribe(None)
         await self._loops.close()
         await self._jobs.close()
@@ -128,7 +129,7 @@ class Cell:
             logger.info("complete")
 
     def evacuate(self) -> None:
-        if not (self.evacuating.is_set() or self._closing):
+        if not (self.evacuating.is_set() or self.signalled):
             self.evacuating.set()
             self.bulker.evacuate()
 
@@ -155,7 +156,7 @@ class Cell:
     async def perform(self, work: Work, logger: Logger, *, trace_id: str = "") -> Work:
         """Gives the work that was refused. Raises `InvalidDefinitionError`."""
         work = await self._admission.prepare(work, self.executor)
-        if self._closing:
+        if self.signalled:
             return self._allocator.refuse(work, "the cell is shutting down")
         if self.evacuating.is_set():
             return self._allocator.refuse(work, "the cell is evacuating")

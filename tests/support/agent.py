@@ -10,6 +10,7 @@ import aiohttp
 
 from rep.cluster.server import serving
 from rep.cluster.shutdown import Shutdown
+from rep.testing import assert_conforms
 from tests.support.engine import ABSENT_TOOLBOX
 from tests.support.logs import CapturedLog
 from tests.support.simulated import make_config
@@ -21,16 +22,18 @@ ALL_ACCEPTED = {"LRPs": None, "Tasks": None}
 
 
 class Agent:
-    def __init__(self, http, *, api_url, rep_url, cell_id, log=None, process=None):
+    def __init__(self, http, *, api_url, rep_url, cell_id, log=None, process=None, cell=None):
         self.http = http
         self.api_url = api_url
         self.rep_url = rep_url
         self.cell_id = cell_id
         self.log = log
+        self.cell = cell
         self.process = process
 
     async def request(self, method, path, **options):
-        async with self.http.request(method, self.api_url + path, **options) as response:
+        base = self.rep_url if path.startswith(("/state", "/work", "/v")) else self.api_url
+        async with self.http.request(method, base + path, **options) as response:
             return response.status, await response.text()
 
     async def get(self, path):
@@ -103,19 +106,19 @@ def _settings(backend, state_dir, overrides):
 
 
 @asynccontextmanager
-async def running_agent(backend, directory, *, insecure=False, **overrides):
+async def running_agent(backend, directory, *, insecure=False, tls=True, **overrides):
     config = make_config(**_settings(backend, directory / "state", overrides))
     log, shutdown = CapturedLog(), Shutdown()
     async with (
         serving(config, sink=log, shutdown=shutdown, insecure=insecure) as server,
-        aiohttp.ClientSession() as http,
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls)) as http,
     ):
         urls = {"api_url": server.api_url, "rep_url": server.rep_url}
         try:
-            yield Agent(http, **urls, cell_id=config.cell_id, log=log)
+            yield Agent(http, **urls, cell_id=config.cell_id, log=log, cell=server.cell)
         finally:
             shutdown.hurry.set()
-    assert not log.find("internal-error")
+    log.assert_conforms()
 
 
 @asynccontextmanager
@@ -138,3 +141,5 @@ async def agent_process(backend, directory, **overrides):
         if process.returncode is None:
             process.terminate()
         await process.wait()
+    assert "internal-error" not in (directory / "rep.log").read_text()
+    assert_conforms(directory / "rep.log", strict=True)
