@@ -5,6 +5,7 @@ from typing import BinaryIO, Literal
 
 import click
 
+from rep.cli.lager_check import check, schema
 from rep.cli.lager_view import pretty, timeline
 
 SCENARIOS = ("push", "crash-loop", "failed-download", "timeout", "full-cell")
@@ -40,5 +41,5 @@ def generate(
     output.flush()
 
 
-lager.add_command(pretty)
-lager.add_command(timeline)
+for command in (check, pretty, schema, timeline):
+    lager.add_command(command)

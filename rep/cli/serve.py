@@ -13,6 +13,7 @@ import click
 
 from rep.base.errors import RepError
 from rep.base.text import printable
+from rep.cli.lager_view import wants_color
 from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
@@ -72,8 +73,7 @@ def serve(
     _raise_open_file_limit()
     try:
         with FileSink(sys.stdout.fileno(), on_loss=notice) as stdout:
-            color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-            sink = PrettySink(stdout, color=color) if pretty else stdout
+            sink = PrettySink(stdout, color=wants_color()) if pretty else stdout
             asyncio.run(_serve(config, sink, ready_file, insecure=insecure))
     finally:
         with suppress(RepError):

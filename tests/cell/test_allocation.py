@@ -18,9 +18,9 @@ async def test_the_arithmetic_of_a_real_cell():
     async with simulated_cell(memory_mb="16047", disk_mb="113086") as cell:
         assert cell.executor.ledger.total == Resources(16047, 113086, 249)
         await cell.post(*(lrp("app", index=n, item=sized(286, 1024)) for n in range(16)))
-        assert cell.cell.state(cell.log.logger).available_resources == Resources(11471, 96702, 233)
+        assert cell.state().available_resources == Resources(11471, 96702, 233)
         await cell.post(task("staging", item=sized(1024, 6144)))
-        assert cell.cell.state(cell.log.logger).available_resources == Resources(10447, 90558, 232)
+        assert cell.state().available_resources == Resources(10447, 90558, 232)
 
 
 async def test_lrps_go_before_tasks_and_the_largest_first():
@@ -108,7 +108,7 @@ async def test_concurrent_work_never_overbooks_while_containers_come_and_go(seed
             await check()
             await asyncio.sleep(rng.choice([0, 0.003, 0.05]))
             if rng.random() < 0.2:
-                cell.cell.cancel_task(guid, cell.log.logger)
+                cell.cancel(guid)
 
     async with simulated_cell(memory_mb=1000, disk_mb=1500, max_containers=12) as cell:
         await asyncio.gather(*(auctioneer() for _ in range(8)))

@@ -142,7 +142,7 @@ async def test_a_cancel_interrupts_a_slow_creation():
         cell.backend.create = pull_for_ever
         await cell.post(task("t", sim()))
         await asyncio.sleep(1)
-        cell.cell.cancel_task("t", cell.log.logger)
+        cell.cancel("t")
         await cell.empty()
         assert cell.bbs.tasks["t"].failure_reason == "task was cancelled"
 
@@ -153,7 +153,7 @@ async def test_a_stop_at_any_moment_removes_the_instance(delay_s):
         await cell.post(lrp("p"))
         if delay_s is not None:
             await asyncio.sleep(delay_s)
-        cell.executor.stop(cell.executor.containers()[0].guid, cell.log.logger)
+        cell.stop(cell.executor.containers()[0].guid)
         await cell.empty()
         assert (cell.bbs.actuals, await cell.backend.handles()) == ({}, set())
 
@@ -164,9 +164,7 @@ async def test_an_update_replaces_only_what_it_names():
         await cell.post(lrp("p", sim(), metric_tags=tags))
         actual = await cell.lrp_is("p", "RUNNING")
         routes = (InternalRoute("new.internal"),)
-        cell.executor.update(
-            actual.instance_guid, LRPUpdate(internal_routes=routes), cell.log.logger
-        )
+        cell.update(actual.instance_guid, LRPUpdate(internal_routes=routes))
         await asyncio.sleep(1)
         updated = cell.bbs.actuals["p"][0]
         assert updated.actual_lrp_internal_routes == routes

@@ -60,7 +60,7 @@ async def test_state(cell, call):
 
 async def test_reserved_work_is_starting_and_shows_no_rootfs(cell):
     await cell.post(lrp("p"), task("t"))
-    state = cell.cell.state(cell.log.logger)
+    state = cell.state()
     assert state.starting_container_count == 2
     assert (state.lrps[0].state, state.lrps[0].rootfs, len(state.lrps[0].guid)) == (
         "CLAIMED",

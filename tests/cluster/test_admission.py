@@ -37,14 +37,14 @@ async def test_a_task_runs_again_even_while_its_last_container_is_being_destroye
     async with simulated_cell() as cell:
         await cell.post(task("t", sim(hold=True)))
         await cell.until(lambda: cell.log.find("run-step.running"))
-        cell.cell.cancel_task("t", cell.log.logger)
+        cell.cancel("t")
         record = await cell.run(task("t", sim(says="second")))
         assert (record.failed, await cell.output("t")) == (False, "second")
 
 
 async def test_a_cancel_never_reaches_a_task_that_is_posted_after_it():
     async with simulated_cell() as cell:
-        cell.cell.cancel_task("t", cell.log.logger)
+        cell.cancel("t")
         assert not (await cell.run(task("t", sim()))).failed
 
 
@@ -52,7 +52,7 @@ async def test_a_stopped_instance_can_be_posted_again_at_once():
     async with simulated_cell() as cell:
         await cell.post(lrp("p"))
         first = await cell.lrp_is("p", "RUNNING")
-        cell.executor.stop(first.instance_guid, cell.log.logger)
+        cell.stop(first.instance_guid)
         assert await cell.post(lrp("p")) == Work()
         assert (await cell.lrp_is("p", "RUNNING")).instance_guid != first.instance_guid
 

@@ -4,8 +4,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
+from rep.lager import read_records
+from rep.testing import assert_conforms
 from tests.support.agent import REP
-from tests.support.reference import ROOT
+from tests.support.reference import REFERENCE, ROOT
 
 
 def demo(*args, **environ):
@@ -25,6 +29,7 @@ def test_the_demo_pushes_an_app_and_keeps_its_log(backend, tmp_path):
     for phase in ("download", "upload", "destroy", "failed", "passed", "Hello from", "stopped"):
         position = shown.index(phase, position)
     assert json.loads(log.read_text().splitlines()[-1])["message"] == "rep.exited"
+    assert_conforms(log, strict=True)
     assert not list((tmp_path / "tmp").iterdir())
 
 
@@ -45,3 +50,25 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     files = (path for path in (ROOT / "rep").rglob("*") if path.is_file())
     wanted = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
     assert wanted <= set(packed)
+
+
+def shape(value):
+    """Keys, in their order, and types."""
+    if isinstance(value, dict):
+        return [(key, shape(item)) for key, item in value.items()]
+    return [shape(value[0])] if isinstance(value, list) else type(value)
+
+
+@pytest.mark.reference
+def test_the_demo_logs_every_message_of_a_real_push(backend, tmp_path):
+    def first_of_each(path):
+        found = {}
+        for record in read_records(path):
+            depth = record.session.count(".")
+            found.setdefault(record.message, (record.level, depth, shape(record.data)))
+        return found
+
+    demo("--backend", backend, "--log-file", tmp_path / "rep.log")
+    real, ours = first_of_each(REFERENCE / "cf-push.log"), first_of_each(tmp_path / "rep.log")
+    assert len(real) == 81
+    assert {message: ours.get(message) for message in real} == real

@@ -60,7 +60,6 @@ async def test_200_mixed_jobs_leave_nothing_behind(tmp_path, blobs):
             await eventually(lambda: within(footprint(), before), timeout_s=40, interval_s=0.5)
         assert within(footprint(), before), (before, footprint())
     assert agent.process.returncode == 0
-    assert "internal-error" not in (tmp_path / "rep.log").read_text()
 
 
 def within(now, before):

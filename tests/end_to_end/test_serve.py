@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import urllib.request
 
+import aiohttp
 import pytest
 
 from tests.support.agent import REP, agent_process
@@ -110,3 +113,53 @@ def test_a_failed_first_health_check_exits_1():
     assert done.returncode == 1
     assert "does not isolate" in done.stderr
     assert "the first health check failed: false exited with status 1" in done.stderr
+
+
+@pytest.mark.parametrize("reader", ["stalled", "closed"])
+async def test_a_bad_reader_of_the_log_never_stalls_the_cell(tmp_path, reader):
+    ready = tmp_path / "ready.json"
+    command = [*REP, "serve", "--backend=sim", *FREE_PORTS, "--ready-file", ready]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as cell:
+        try:
+            if reader == "closed":
+                cell.stdout.close()
+            await eventually(ready.exists)
+            async with aiohttp.ClientSession(json.loads(ready.read_text())["api_url"]) as http:
+                for _ in range(200):  # Several times what a pipe holds.
+                    async with http.get("/state") as response:
+                        assert response.status == 200
+        finally:
+            cell.terminate()
+        assert cell.wait() == 0
+
+
+def test_diegos_own_command_line_and_the_pretty_log(tmp_path):
+    settings = {
+        "backend": "sim",
+        "listen_addr": "localhost:0",
+        "listen_addr_securable": "localhost:0",
+    }
+    (tmp_path / "rep.json").write_text(json.dumps({**settings, "zone": "file"}))
+    command = [*REP, f"-config={tmp_path}/rep.json", "-zone", "flag", "--pretty"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as cell:
+        try:
+            url = re.search(r"http://[\d.:]+", cell.stderr.readline())[0]
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"{url}/state"
+            ) as reply:
+                assert json.load(reply)["Zone"] == "flag"
+        finally:
+            cell.terminate()
+        shown = cell.stdout.read()
+    assert "initial-capacity" in shown
+    assert '"timestamp"' not in shown
+
+
+async def test_a_volume_driver_is_found_and_named(tmp_path):
+    (tmp_path / "nfs.spec").touch()
+    async with agent_process("process", tmp_path, volman_driver_paths=f"/nowhere:{tmp_path}"):
+        await eventually(lambda: "volume driver nfs" in (tmp_path / "rep.log").read_text())
+    discovery = f"rep.sync-drivers.discover.Discovering drivers in [/nowhere {tmp_path}]"
+    assert discovery in messages(tmp_path)

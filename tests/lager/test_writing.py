@@ -103,3 +103,28 @@ def test_a_closed_reader_is_reported_once():
             sink.write(b"line\n")
     os.close(write_fd)
     assert losses == ["cannot write the log, so lines are dropped: Broken pipe"]
+
+
+def test_a_cut_inside_a_character_is_escaped_as_in_go():
+    line = line_of(
+        lambda root: root.info("m", {"a": "\ufffdx€" + "y" * 20}), max_data_string_length=18
+    )
+    assert line.endswith('{"a":"\ufffdx\\ufffd\\ufffd-(truncated)"}}\n')
+
+
+@pytest.mark.parametrize(
+    ("patterns", "key", "word"),
+    [((), "*REDACTED*", "tulip"), (["tu.ip"], "AKIA" + "A" * 16, "*REDACTED*")],
+)
+def test_redaction_masks_by_key_and_by_pattern_and_sorts_structs(patterns, key, word):
+    data = {"a": {"userPassword": 1}, "b": ["AKIA" + "A" * 16, "tulip"], "c": Resources(1, 2, 3)}
+    line = line_of(lambda root: root.info("m", data), redact_patterns=patterns)
+    assert line.endswith(
+        f'{{"a":{{"userPassword":"*REDACTED*"}},"b":["{key}","{word}"],'
+        '"c":{"Containers":3,"DiskMB":2,"MemoryMB":1}}}\n'
+    )
+
+
+def test_data_that_cannot_be_encoded_still_gives_a_line():
+    record = json.loads(line_of(lambda root: root.info("m", {"a": float("nan")})))
+    assert list(record["data"]) == ["data_dump", "lager serialisation error"]

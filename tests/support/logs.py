@@ -3,6 +3,7 @@ import time
 
 from rep.lager.logger import Level
 from rep.lager.render import new_logger
+from rep.testing import assert_conforms
 
 
 class CapturedLog:
@@ -22,6 +23,10 @@ class CapturedLog:
     @property
     def messages(self):
         return [record["message"] for record in self.records]
+
+    def assert_conforms(self):
+        assert not self.find("internal-error")
+        assert_conforms(b"".join(self.lines), strict=True)
 
     def find(self, suffix):
         return [record for record in self.records if record["message"].endswith(suffix)]

@@ -35,7 +35,31 @@ class Simulated:
 
     async def post(self, *items):
         body = gojson.decode(json.dumps(work(*items)).encode(), Work)
-        return await self.cell.perform(body, CapturedLog().logger)
+        counts = {"lrp-starts": len(body.lrps), "tasks": len(body.tasks)}
+        logger = self._request("POST", "/work").session("auction-perform-work")
+        return await self.cell.perform(body, logger.session("auction-work", counts))
+
+    def state(self):
+        logger = self._request("GET", "/state").session("auction-fetch-state")
+        return self.cell.state(logger.session("auction-state"))
+
+    def cancel(self, guid):
+        logger = self._request("POST", f"/v1/tasks/{guid}/cancel")
+        self.cell.cancel_task(guid, logger.session("cancel-task", {"instance-guid": guid}))
+
+    def stop(self, guid):
+        self.executor.stop(guid, self._instance_request("stop", guid))
+
+    def update(self, guid, update):
+        self.executor.update(guid, update, self._instance_request("update", guid))
+
+    def _instance_request(self, verb, guid):
+        keys = {"process-guid": self.executor.find(guid).item.process_guid, "instance-guid": guid}
+        return self._request("POST", "/v1/lrps").session(f"handling-{verb}-lrp-instance", keys)
+
+    def _request(self, method, path):
+        """The session that the route would open."""
+        return self.log.logger.session("request", {"method": method, "request": path})
 
     async def run(self, item):
         """Posts a task and gives its final record."""
@@ -73,7 +97,7 @@ async def simulated_cell(*, transfers=None, **settings):
         config, world, rep_url="http://cell.test", logger=log.logger
     ) as standalone:
         yield Simulated(standalone, log)
-    assert not log.find("internal-error")
+    log.assert_conforms()
 
 
 def failing(target, name, error, *, times=None):
