@@ -1,0 +1,84 @@
+"""The documentation's commands and examples are run, and its lists are held to the code."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from rep.cluster.inert_keys import INERT_KEYS
+from rep.model.config import Config
+from tests.support.reference import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+def shell(script, **options):
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_readmes_make_targets(tmp_path):
+    targets = re.findall(r"^make (\w+)", blocks("README.md", "sh")[0], re.M)
+    assert targets == ["demo", "test"]
+    fresh = f"make VENV={tmp_path}/venv"
+    assert "pytest" in shell(f"{fresh} --dry-run test", cwd=ROOT)
+    assert "needs Python 3.11" in shell(f"! {fresh} PYTHON=false demo 2>&1", cwd=ROOT)
+    installed = f"make VENV={sys.prefix} --old-file={sys.prefix}/.run"
+    assert "every resource came back" in shell(f"{installed} demo", cwd=ROOT)
+
+
+def test_the_readmes_session(backend, tmp_path):
+    _, serve, session, reading = blocks("README.md", "sh")
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv/bin").symlink_to(Path(sys.executable).parent)
+    any_port = "127.0.0.1:0"
+    ports = {"REP_LISTEN_ADDR": any_port, "REP_LISTEN_ADDR_SECURABLE": any_port}
+    environ = os.environ | ports | {"REP_BACKEND": backend, "no_proxy": "*"}
+    with subprocess.Popen(
+        ["sh", "-c", f"exec {serve}"], cwd=tmp_path, env=environ, stderr=subprocess.PIPE, text=True
+    ) as cell:
+        try:
+            ready = next(line for line in cell.stderr if "is ready" in line)
+            address = re.search(r"127.0.0.1:\d+", ready)[0]
+            replies = shell(session.replace("localhost:1800", address), env=environ).splitlines()
+        finally:
+            cell.send_signal(signal.SIGINT)
+    assert cell.returncode == 0
+    assert replies[:2] == ['{"LRPs":null,"Tasks":null}', "hello, cell"]
+    assert [json.loads(replies[2])[key] for key in ("state", "failed")] == ["Completed", False]
+    assert "hello" in shell(reading, cwd=tmp_path)
+
+
+def test_the_plug_ins_example(tmp_path):
+    (example,) = blocks("docs/testing.md", "python")
+    (tmp_path / "test_example.py").write_text(example)
+    assert "1 passed" in shell(f"{sys.executable} -m pytest --strict-markers", cwd=tmp_path)
+
+
+def test_every_key_is_documented():
+    for page, keys in (("configuration", Config.__struct_fields__), ("differences", INERT_KEYS)):
+        text = (ROOT / f"docs/{page}.md").read_text()
+        assert [key for key in keys if f"`{key}`" not in text] == []
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert not broken
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
