@@ -9,6 +9,7 @@ from rep import __version__
 from rep.base.errors import RepError
 from rep.base.text import printable
 from rep.cli.demo import demo
+from rep.cli.doctor import doctor
 from rep.cli.lager import lager
 from rep.cli.serve import serve
 
@@ -39,5 +40,6 @@ def main() -> None:
 
 
 main.add_command(demo)
+main.add_command(doctor)
 main.add_command(lager)
 main.add_command(serve)

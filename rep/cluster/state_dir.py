@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -33,7 +33,7 @@ class StateDir:
 @contextmanager
 def open_state_dir(config: Config) -> Iterator[StateDir]:
     """Holds the lock until the context ends."""
-    path = Path(config.state_dir or _default(config)).expanduser().absolute()
+    path = state_path(config)
     with ExitStack() as stack:
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -48,6 +48,24 @@ def open_state_dir(config: Config) -> Iterator[StateDir]:
         except OSError as error:
             raise StateDirError(f"cannot use {error.filename or path}: {error.strerror}") from error
         yield StateDir(path, Owner(config.cell_id, identity), work_dir, cache_dir)
+
+
+def state_path(config: Config) -> Path:
+    return Path(config.state_dir or _default(config)).expanduser().absolute()
+
+
+def stored_identity(config: Config) -> str | None:
+    """That of a cell which has run here. Takes no lock, and writes nothing."""
+    store = state_path(config) / "rep.db"
+    used = os.access(store, os.F_OK) and store.stat().st_size
+    return _identity(store, config, mode="ro") if used else None
+
+
+def last_pid(config: Config) -> int | None:
+    """That of the process that took the lock last. It may have ended since."""
+    with suppress(OSError, ValueError):
+        return int((state_path(config) / "lock").read_text())
+    return None
 
 
 def _default(config: Config) -> Path:
@@ -73,9 +91,10 @@ def _lock(file: TextIO, path: Path) -> None:
     file.flush()
 
 
-def _identity(store: Path, config: Config) -> str:
+def _identity(store: Path, config: Config, *, mode: str = "rwc") -> str:
+    uri = f"{store.as_uri()}?mode={mode}"
     try:
-        with closing(sqlite3.connect(store, isolation_level=None)) as db:
+        with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise StateDirError(

@@ -6,8 +6,8 @@ from pathlib import Path
 from rep.base.errors import RepError
 from rep.model.config import Config
 
-_CELL = ("ca_cert_file", "cert_file", "key_file")
-_LOCKET = ("locket_ca_cert_file", "locket_client_cert_file", "locket_client_key_file")
+CELL_KEYS = ("ca_cert_file", "cert_file", "key_file")
+_LOCKET_KEYS = ("locket_ca_cert_file", "locket_client_cert_file", "locket_client_key_file")
 
 
 class TLSError(RepError):
@@ -15,19 +15,23 @@ class TLSError(RepError):
 
 
 def server_context(config: Config) -> ssl.SSLContext:
-    context = _mutual(ssl.PROTOCOL_TLS_SERVER, config, *_CELL)
+    context = _mutual(ssl.PROTOCOL_TLS_SERVER, config, *CELL_KEYS)
     context.verify_mode = ssl.CERT_REQUIRED
     return context
 
 
 def bbs_context(config: Config) -> ssl.SSLContext:
-    return _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *_CELL)
+    return _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *CELL_KEYS)
 
 
 def locket_context(config: Config) -> ssl.SSLContext:
-    """Each file defaults to the cell's own."""
-    keys = (own if getattr(config, own) else cell for own, cell in zip(_LOCKET, _CELL, strict=True))
-    return _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *keys)
+    return _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *locket_keys(config))
+
+
+def locket_keys(config: Config) -> list[str]:
+    """The keys that name the CA, the certificate and its key. Each defaults to the cell's own."""
+    pairs = zip(_LOCKET_KEYS, CELL_KEYS, strict=True)
+    return [own if getattr(config, own) else cell for own, cell in pairs]
 
 
 def transfer_context(config: Config) -> ssl.SSLContext:

@@ -53,7 +53,7 @@ class Stacks:
         if source == BUILTIN_STACK:
             return await self._builtin.image()
         try:
-            if source.startswith(("/", ".")) or source.endswith(_TAR_SUFFIXES):
+            if is_tar(source):
                 return await self._imported(source)
             return await self._images.ensure(source)
         except BackendError as error:
@@ -72,6 +72,11 @@ class Stacks:
             async with self._threads.open(Path(source), "rb") as file:
                 await self._images.import_tar(tag, self._threads.chunks(file))
         self._tags[source] = tag
+
+
+def is_tar(source: str) -> bool:
+    """Whether a stack's source names a file, and not an image."""
+    return source.startswith(("/", ".")) or source.endswith(_TAR_SUFFIXES)
 
 
 def _tag_of(tar: Path) -> str:

@@ -1,0 +1,136 @@
+"""The Docker engine, and the images and archives that containers are made from."""
+
+import asyncio
+import os
+import tarfile
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from rep.backends.docker import toolbox
+from rep.backends.docker.engine import Engine, Json
+from rep.backends.docker.images import Images
+from rep.backends.docker.stacks import is_tar
+from rep.backends.docker.threads import Threads
+from rep.backends.protocol import BackendError, BackendUnavailableError
+from rep.cluster.doctor.finding import CheckFailedError, Finding
+from rep.cluster.doctor.quiet import quiet_logger
+from rep.model.config import Config
+from rep.model.rootfs import BUILTIN_STACK
+
+T = TypeVar("T")
+
+_PING_TIMEOUT_S = 5
+_CONTROLLERS = {"MemoryLimit": "memory", "PidsLimit": "pids", "CPUShares": "cpu"}
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_NO_ENGINE = Finding("skip", "needs the engine")
+
+
+def check_engine(config: Config) -> Iterator[Finding]:
+    if config.backend != "docker":
+        yield _unused(config)
+        return
+    try:
+        info = _info()
+    except BackendUnavailableError as error:
+        fix = "Start Docker 20.10 or newer, or point DOCKER_HOST at it."
+        raise CheckFailedError(str(error), fix) from error
+    yield Finding("ok", f"Docker {info['ServerVersion']} on {info['Architecture']}")
+    for key, controller in _CONTROLLERS.items():
+        if not info.get(key):
+            yield Finding(
+                "warn" if controller == "cpu" else "fail",
+                f"the {controller} cgroup controller is missing, so its limits would be ignored",
+                "Enable it in the kernel or, for a rootless engine, delegate it to the user.",
+            )
+
+
+def check_toolbox(config: Config) -> Iterator[Finding]:
+    if config.backend != "docker":
+        yield _unused(config)
+        return
+    image = config.toolbox_image
+    try:
+        architecture, present = _info()["Architecture"], _has_image(image)
+    except BackendUnavailableError:
+        yield _NO_ENGINE
+        return
+    except BackendError as error:
+        raise CheckFailedError(str(error), "Correct toolbox_image.") from error
+    if present:
+        yield Finding("ok", f"{image} is in the engine")
+    elif toolbox.find_on_host(os.get_exec_path(), architecture):
+        yield Finding("ok", f"this machine's static busybox stands in if {image} cannot be pulled")
+    else:
+        yield Finding(
+            "warn",
+            f"{image} is not in the engine, and the cell cannot start unless it can pull it",
+            f"Run `docker pull {image}`, or install a static busybox (busybox-static).",
+        )
+
+
+def check_stacks(config: Config) -> Iterator[Finding]:
+    if config.backend != "docker":
+        yield _unused(config)
+        return
+    for stack, source in config.stacks.items():
+        if source == BUILTIN_STACK:
+            yield Finding("ok", f"{stack} is built from the toolbox")
+        elif is_tar(source):
+            yield _tar_stack(stack, Path(source))
+        else:
+            yield _image_stack(stack, source)
+
+
+def _tar_stack(stack: str, path: Path) -> Finding:
+    try:
+        with path.open("rb") as file:
+            # The engine reads zstd, and Python does not.
+            if file.peek().startswith(_ZSTD_MAGIC) or tarfile.is_tarfile(file):
+                return Finding("ok", f"{stack} is the archive {path}")
+        problem = f"{path} is not a tar archive"
+    except OSError as error:
+        problem = f"cannot read {path}: {error.strerror}"
+    fix = f'In preloaded_root_fs, write "{stack}:PATH" of a rootfs tar, or "{stack}:IMAGE".'
+    return Finding("fail", f"{stack}: {problem}", fix)
+
+
+def _image_stack(stack: str, image: str) -> Finding:
+    try:
+        if _has_image(image):
+            return Finding("ok", f"{stack} is the image {image}")
+    except BackendUnavailableError:
+        return Finding("skip", f"{stack} {_NO_ENGINE.detail}")
+    except BackendError as error:
+        return Finding("fail", f"{stack}: {error}", "Correct it in preloaded_root_fs.")
+    return Finding(
+        "warn",
+        f"{stack}: {image} is not in the engine, and the cell cannot start unless it can pull it",
+        f"Run `docker pull {image}`.",
+    )
+
+
+def _unused(config: Config) -> Finding:
+    return Finding("skip", f"not used by the {config.backend} backend")
+
+
+def _info() -> Json:
+    info: Json = _ask(lambda engine, _: engine.get("/info"))
+    return info
+
+
+def _has_image(reference: str) -> bool:
+    return _ask(lambda _, images: images.find(reference)) is not None
+
+
+def _ask(question: Callable[[Engine, Images], Awaitable[T]]) -> T:
+    async def ask() -> T:
+        threads = Threads()
+        engine = Engine(None, threads)
+        try:
+            await engine.ping(_PING_TIMEOUT_S)
+            return await question(engine, Images(engine, threads, quiet_logger()))
+        finally:
+            await threads.close()
+
+    return asyncio.run(ask())
