@@ -51,6 +51,8 @@ class Mount:
 
     source: Path
     target: str
+    foreign: bool = False
+    """Not the cell's own, as a system directory is not. Nothing is written in or beside it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,6 +94,17 @@ class ProcessSpec:
     nofile: int | None = None
     long_running: bool = False
     """Expected to run until stopped. Only a simulation needs telling."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Probe:
+    port: int
+    """The container's own."""
+    timeout_s: float
+    path: str | None = None
+    """What to GET, which must give 200. None only connects."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The definition's. Only a simulation needs telling."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -158,6 +171,13 @@ class Container(Protocol):
 
     async def read(self, path: str, *, limit_bytes: int) -> bytes:
         """A small file, read as root, or `FileTooLargeError`. A directory is empty."""
+
+    async def probe(self, probe: Probe) -> str | None:
+        """Why the app failed the probe, in Diego's words, or None if it passed.
+
+        The timeout is the app's alone: delays in the agent or the runtime do not use it up.
+        A probe that could not be made is a `BackendError`.
+        """
 
     async def out_of_memory(self) -> bool:
         """Whether the memory limit has ever killed a process here."""

@@ -3,12 +3,14 @@
 SIM_HOLD         if not empty, run until signalled or ended by `SimBackend.end`
 SIM_DURATION     how long to run, as in "1m30s"; also ends a long-running process
 SIM_EXIT_STATUS  the status when that time is up; 0 by default
-SIM_FAIL_FOR     exit 1 instead while the container is younger than this, as a monitor might
+SIM_FAIL_FOR     exit 1 instead while the container is younger than this, as a monitor might;
+                 in the definition's own variables, it also fails probes for that long
 SIM_OUTPUT       written to stdout at the start
 SIM_RESULT       what every file holds once that time is up; empty by default
 """
 
 import asyncio
+import errno
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -16,6 +18,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from pathlib import Path
 
+from rep.backends import probing
 from rep.backends.protocol import (
     BackendError,
     Capacity,
@@ -25,6 +28,7 @@ from rep.backends.protocol import (
     Network,
     Output,
     Owner,
+    Probe,
     ProcessSpec,
     Signal,
     Stream,
@@ -175,8 +179,18 @@ class _Container:
             raise FileTooLargeError(f"{path} is larger than {limit_bytes} bytes")
         return self.result
 
+    async def probe(self, probe: Probe) -> str | None:
+        self._require_present()
+        if not self.is_failing(probe.env):
+            return None
+        refused = OSError(errno.ECONNREFUSED, "")
+        return probing.failure(probe, self.network.container_address, probe.port, refused)
+
     async def out_of_memory(self) -> bool:
         return False
+
+    def is_failing(self, env: Mapping[str, str]) -> bool:
+        return monotonic_s() - self.created_at_s < (_seconds(env, "SIM_FAIL_FOR") or 0)
 
     def vanish(self) -> None:
         self.gone = True
@@ -193,9 +207,8 @@ class _Process:
 
     def __init__(self, container: _Container, spec: ProcessSpec) -> None:
         duration_s = _duration_s(spec, container.durations)
-        young = monotonic_s() - container.created_at_s < (_seconds(spec, "SIM_FAIL_FOR") or 0)
         outcome = (
-            1 if young else _exit_status(spec),
+            1 if container.is_failing(spec.env) else _exit_status(spec),
             spec.env.get("SIM_RESULT", "").encode() or None,
         )
         self.stdout = spec.env.get("SIM_OUTPUT", "").encode()
@@ -247,14 +260,14 @@ class _Process:
 
 def _duration_s(spec: ProcessSpec, durations: Durations) -> float | None:
     """None for a process that does not end by itself."""
-    duration_s = _seconds(spec, "SIM_DURATION")
+    duration_s = _seconds(spec.env, "SIM_DURATION")
     if duration_s is None and not spec.long_running:
         duration_s = durations.process_s
     return None if spec.env.get("SIM_HOLD") else duration_s
 
 
-def _seconds(spec: ProcessSpec, name: str) -> float | None:
-    if not (text := spec.env.get(name)):
+def _seconds(env: Mapping[str, str], name: str) -> float | None:
+    if not (text := env.get(name)):
         return None
     with suppress(ValueError):
         if (seconds := parse_duration(text)) >= 0:

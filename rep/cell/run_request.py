@@ -1,19 +1,21 @@
 """Turns the BBS's definitions into the executor's run requests."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 from rep.executor.container import RunRequest
+from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action, DownloadAction, ParallelAction, SerialAction
 from rep.model.auction import LRPItem
-from rep.model.definitions import CachedDependency, Definition, DesiredLRP, ImageLayer
-from rep.model.records import Task
-
-_UNSUPPORTED = (
-    "check_definition",
-    "completion_callback_url",
-    "egress_rules",
-    "trusted_system_certificates_path",
+from rep.model.definitions import (
+    CachedDependency,
+    CheckDefinition,
+    Definition,
+    DesiredLRP,
+    ImageLayer,
 )
+from rep.model.records import Task
+from rep.model.validation import check_fault, check_problems
 
 
 def for_task(task: Task) -> RunRequest:
@@ -29,6 +31,7 @@ def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
         long_running=True,
         env={**identity, **request.env},
         monitor=desired.monitor,
+        checks=desired.check_definition and _valid_checks(desired.check_definition),
         sidecars=tuple(sidecar.action for sidecar in desired.sidecars if sidecar.action),
         start_timeout_s=desired.start_timeout_ms / 1000,
         ports=tuple(dict.fromkeys(desired.ports)),
@@ -43,16 +46,24 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
 
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
-    keys = [key for key in _UNSUPPORTED if getattr(definition, key, None)]
+    keys = ["egress_rules"] if definition.egress_rules else []
     if any((definition.certificate_properties or {}).values()):
         keys.append("certificate_properties")
-    if definition.log_rate_limit and definition.log_rate_limit.bytes_per_second != -1:
-        keys.append("log_rate_limit")
+    if isinstance(definition, DesiredLRP) and definition.check_definition:
+        keys += [problem.path for problem in check_problems(definition.check_definition)]
     return tuple(keys)
 
 
+def _valid_checks(definition: CheckDefinition) -> CheckDefinition:
+    """As in Diego, an invalid check that the BBS let through is left out."""
+    return CheckDefinition(
+        checks=tuple(filterfalse(check_fault, definition.checks)),
+        readiness_checks=tuple(filterfalse(check_fault, definition.readiness_checks)),
+    )
+
+
 def _common(definition: Definition, *, setup: Action | None) -> RunRequest:
-    layers = definition.image_layers
+    layers, log_rate = definition.image_layers, definition.log_rate_limit
     shared = tuple(_dependency(layer) for layer in layers if layer.layer_type == "SHARED")
     exclusive = tuple(
         _download(_dependency(layer), definition.legacy_download_user)
@@ -68,12 +79,14 @@ def _common(definition: Definition, *, setup: Action | None) -> RunRequest:
         setup=setup,
         env={variable.name: variable.value for variable in definition.env or ()},
         cached_dependencies=shared + definition.cached_dependencies,
+        certificates_path=definition.trusted_system_certificates_path,
         has_volume_mounts=bool(definition.volume_mounts),
         cpu_weight=definition.cpu_weight,
         privileged=definition.privileged,
         image_username=definition.image_username,
         image_password=definition.image_password,
         log_source=definition.log_source or "LOG",
+        log_bytes_per_second=log_rate.bytes_per_second if log_rate else UNLIMITED,
         metrics_guid=definition.metrics_guid,
         unsupported=unsupported(definition),
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rep.backends.protocol import Stream
+from rep.executor.log_rate import LogRate
 from rep.model.urls import without_credentials
 
 
@@ -19,20 +20,29 @@ class OutputSink(Protocol):
 class AppLog:
     sink: OutputSink
     guid: str
+    rate: LogRate | None = None
+    """Spares the cell's remarks, which say why an instance ended."""
 
     def output(self, _stream: Stream, data: bytes) -> None:
-        self.sink.write(self.guid, data, own=True)
+        self._limited(data, own=True)
 
     def check_output(self, _stream: Stream, data: bytes) -> None:
-        self.sink.write(self.guid, data, own=False)
+        self._limited(data, own=False)
 
     def progress(self, line: str) -> None:
         """A line that the definition asked for."""
-        self.sink.write(self.guid, f"{line}\n".encode(), own=True)
+        self._limited(f"{line}\n".encode(), own=True)
 
     def remark(self, line: str) -> None:
         data = f"{without_credentials(line)}\n".encode(errors="replace")
         self.sink.write(self.guid, data, own=False)
+
+    def _limited(self, data: bytes, *, own: bool) -> None:
+        data, notice = self.rate.admit(data) if self.rate else (data, b"")
+        if data:
+            self.sink.write(self.guid, data, own=own)
+        if notice:
+            self.sink.write(self.guid, notice, own=True)
 
 
 def discard(_stream: Stream, _data: bytes) -> None:

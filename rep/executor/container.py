@@ -1,13 +1,15 @@
 """The cell's record of one container."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from rep.backends.protocol import Network
+from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action
 from rep.model.auction import Item
-from rep.model.definitions import CachedDependency
+from rep.model.config import Config
+from rep.model.definitions import CachedDependency, CheckDefinition
 from rep.model.records import InternalRoute
 
 MAX_REASON_BYTES = 10_000
@@ -31,10 +33,14 @@ class RunRequest:
     long_running: bool = False
     setup: Action | None = None
     monitor: Action | None = None
+    checks: CheckDefinition | None = None
+    """Takes the monitor's place, even when it is empty."""
     sidecars: tuple[Action, ...] = ()
     start_timeout_s: float = 0
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cached_dependencies: tuple[CachedDependency, ...] = ()
+    certificates_path: str = ""
+    """Where the container is to have the cell's trusted system certificates."""
     has_volume_mounts: bool = False
     ports: tuple[int, ...] = ()
     cpu_weight: int = 0
@@ -42,10 +48,21 @@ class RunRequest:
     image_username: str = ""
     image_password: str = field(default="", repr=False)
     log_source: str = "LOG"
+    log_bytes_per_second: int = UNLIMITED
     metrics_guid: str = ""
     result_file: str = ""
     unsupported: tuple[str, ...] = ()
     """Keys of the definition that ask for something which this cell does not do."""
+
+    def under(self, config: Config) -> "RunRequest":
+        """What becomes of it on a cell with this configuration."""
+        request = self
+        if self.checks and not config.enable_declarative_healthcheck:
+            unsupported = (*self.unsupported, "check_definition")
+            request = replace(request, checks=None, unsupported=unsupported)
+        if self.certificates_path and config.trusted_system_certificates_path:
+            return replace(request, env={**self.env, "CF_SYSTEM_CERT_PATH": self.certificates_path})
+        return replace(request, certificates_path="")
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

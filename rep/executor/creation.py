@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 from rep.backends.protocol import BackendError, Container, ContainerSpec, Mount
 from rep.base.clock import monotonic_s
@@ -42,6 +43,9 @@ class Creation:
             self._logger.error("failed-to-mount-volume", unsupported)
             raise unsupported
         mounts = await self._dependencies(held)
+        if target := self._request.certificates_path:
+            source = Path(self._facilities.config.trusted_system_certificates_path)
+            mounts += (Mount(source, target, foreign=True),)
         cell = f"Cell {self._facilities.config.cell_id}"
         self._app_log.remark(f"{cell} creating container for instance {item.guid}")
         self._logger.info("creating-container-in-garden")
@@ -67,12 +71,15 @@ class Creation:
         request, config = self._request, self._facilities.config
         if request.privileged and not config.allow_privileged_containers:
             raise CreateError("privileged containers need allow_privileged_containers")
+        cpu_shares = config.container_max_cpu_shares * request.cpu_weight // 100
+        if config.set_cpu_weight and item.memory_mb:
+            cpu_shares = item.memory_mb
         return ContainerSpec(
             handle=item.guid,
             rootfs=parse_rootfs(request.rootfs, default_stack=config.default_stack),
             memory_bytes=(item.memory_mb or cell_memory_mb) * MB,
             max_pids=item.max_pids or DEFAULT_MAX_PIDS,
-            cpu_shares=config.container_max_cpu_shares * request.cpu_weight // 100,
+            cpu_shares=cpu_shares,
             ports=request.ports if config.enable_unproxied_port_mappings else (),
             mounts=mounts,
             privileged=request.privileged,

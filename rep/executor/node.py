@@ -12,6 +12,7 @@ from rep.executor.container import Container, RunRequest, State, shorten_reason
 from rep.executor.creation import CreateError, Creation
 from rep.executor.errors import InvalidTransitionError, UnknownContainerError
 from rep.executor.facilities import Facilities
+from rep.executor.log_rate import LogRate
 from rep.executor.steps.errors import StoppedError
 from rep.executor.steps.step import Step, ignore_ready, outcome
 from rep.executor.steps.stop import Stop
@@ -45,7 +46,11 @@ class Node:
         if self.record.state is not State.RESERVED:
             raise InvalidTransitionError
         self.record.state = State.INITIALIZING
-        self.record.request = request
+        config = self._facilities.config
+        self.record.request = request = request.under(config)
+        self.record.routable = not (request.checks and request.checks.readiness_checks)
+        rate = LogRate.of(request.log_bytes_per_second, config.max_log_lines_per_second)
+        self._app_log = AppLog(self._facilities.output, self.record.guid, rate)
         for feature in request.unsupported:
             logger.error("unsupported-feature", data={"feature": feature})
             self._app_log.remark(f"{feature} is not supported, and has no effect")
@@ -147,13 +152,18 @@ class Node:
             transformer = Transformer(
                 request, runtime, facilities=self._facilities, app_log=self._app_log
             )
-            step = transformer.compile(store.session("node-run"))
+            step = transformer.compile(store.session("node-run"), self._set_routable)
         logger.info("succeeded-running-container-in-garden")
         return step
 
     def _become_running(self) -> None:
         self.record.state = State.RUNNING
         self._on_change(self.record)
+
+    def _set_routable(self, routable: bool) -> None:
+        self.record.routable = routable
+        if self.record.state is State.RUNNING:  # Until then the BBS has no use for it.
+            self._on_change(self.record)
 
     def _complete(self, reason: str, *, retryable: bool = False) -> None:
         if self.record.state is not State.COMPLETED:

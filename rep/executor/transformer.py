@@ -7,10 +7,12 @@ Steps take their log sessions here, children before their wrapper, as in Diego.
 import hashlib
 import itertools
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from rep.backends.protocol import Container, Output, ProcessSpec
 from rep.executor.app_log import AppLog, discard
+from rep.executor.checks import Checks
 from rep.executor.container import RunRequest
 from rep.executor.environment import network_env
 from rep.executor.facilities import Facilities
@@ -59,8 +61,8 @@ class Transformer:
         self._config = facilities.config
         self._app_log = app_log
 
-    def compile(self, logger: Logger) -> Step:
-        """serial(setup, post-setup hook, group(action, sidecars, monitor))"""
+    def compile(self, logger: Logger, set_routable: Callable[[bool], None]) -> Step:
+        """serial(setup, post-setup hook, group(action, sidecars, checks or monitor))"""
         request = self._request
         steps: list[Step] = []
         if request.setup:
@@ -75,7 +77,15 @@ class Transformer:
             self._step(action, self._root(address, logger.session(session), main=True))
             for address, session, action in parts
         ]
-        if request.monitor:
+        if declared := request.checks:
+            checks = Checks(
+                request, self._container, facilities=self._facilities, app_log=self._app_log
+            )
+            if declared.checks:
+                group.append(checks.health(declared.checks, logger))
+            if declared.readiness_checks:
+                group.append(checks.readiness(declared.readiness_checks, set_routable, logger))
+        elif request.monitor:
             group.append(self._monitor(request.monitor, logger))
         steps.append(group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False))
         return SerialStep(steps)

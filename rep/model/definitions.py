@@ -1,14 +1,16 @@
 """What to run: task definitions and desired LRPs, in cfdot's JSON."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from rep.model.actions import Action, EnvironmentVariable
 from rep.model.gojson import Int32, Int64, OmitEmpty, UInt32
 
 Opaque = dict[str, Any]
 """Kept and served back, but not acted on: see `rep.cell.run_request.unsupported`."""
+
+_Milliseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class CachedDependency(Struct, frozen=True, kw_only=True):
@@ -35,6 +37,30 @@ class Sidecar(Struct, frozen=True, kw_only=True):
     action: OmitEmpty[Action | None] = None
     disk_mb: Int32 = 0
     memory_mb: Int32 = 0
+
+
+class TCPCheck(Struct, frozen=True, kw_only=True):
+    port: UInt32 = 0
+    connect_timeout_ms: OmitEmpty[_Milliseconds] = 0
+    interval_ms: OmitEmpty[_Milliseconds] = 0
+
+
+class HTTPCheck(Struct, frozen=True, kw_only=True):
+    port: UInt32 = 0
+    request_timeout_ms: OmitEmpty[_Milliseconds] = 0
+    path: str = ""
+    interval_ms: OmitEmpty[_Milliseconds] = 0
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    tcp_check: OmitEmpty[TCPCheck | None] = None
+    http_check: OmitEmpty[HTTPCheck | None] = None
+
+
+class CheckDefinition(Struct, frozen=True, kw_only=True):
+    checks: OmitEmpty[tuple[Check, ...]] = ()
+    log_source: str = ""
+    readiness_checks: OmitEmpty[tuple[Check, ...]] = ()
 
 
 class MetricTagValue(Struct, frozen=True, kw_only=True):
@@ -118,7 +144,7 @@ class DesiredLRP(Struct, frozen=True, kw_only=True):
     certificate_properties: OmitEmpty[Opaque | None] = None
     image_username: OmitEmpty[str] = ""
     image_password: OmitEmpty[str] = ""
-    check_definition: OmitEmpty[Opaque | None] = None
+    check_definition: OmitEmpty[CheckDefinition | None] = None
     image_layers: OmitEmpty[tuple[ImageLayer, ...]] = ()
     metric_tags: OmitEmpty[dict[str, MetricTagValue]] = {}
     sidecars: OmitEmpty[tuple[Sidecar, ...]] = ()

@@ -15,7 +15,14 @@ from rep.model.actions import (
     UploadAction,
     WrapperAction,
 )
-from rep.model.definitions import CachedDependency, Definition, DesiredLRP, ImageLayer
+from rep.model.definitions import (
+    CachedDependency,
+    Check,
+    CheckDefinition,
+    Definition,
+    DesiredLRP,
+    ImageLayer,
+)
 from rep.model.gojson import DecodeError
 from rep.model.records import internal_routes
 
@@ -41,6 +48,21 @@ def validate(definition: Definition) -> None:
     problems = [str(problem) for problem in _problems(definition)]
     if problems:
         raise InvalidDefinitionError(", ".join(problems[:_MAX_PROBLEMS_SHOWN]))
+
+
+def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
+    for key in ("checks", "readiness_checks"):
+        for i, check in enumerate(getattr(definition, key)):
+            if why := check_fault(check):
+                yield Problem(f"check_definition.{key}[{i}]", why)
+
+
+def check_fault(check: Check) -> str | None:
+    match [kind for kind in (check.tcp_check, check.http_check) if kind]:
+        case [kind]:
+            return None if 1 <= kind.port <= 65535 else "its port must be from 1 to 65535"
+        case _:
+            return "needs exactly one of tcp_check and http_check"
 
 
 def _problems(definition: Definition) -> Iterator[Problem]:
@@ -72,6 +94,8 @@ def _lrp(desired: DesiredLRP) -> Iterator[Problem]:
         yield from _action(desired.monitor, "monitor")
     for i, sidecar in enumerate(desired.sidecars):
         yield from _action(sidecar.action, f"sidecars[{i}].action")
+    if desired.check_definition:
+        yield from check_problems(desired.check_definition)
     if desired.start_timeout_ms < 0:
         yield Problem("start_timeout_ms", "must not be negative")
     if not all(1 <= port <= 65535 for port in desired.ports):

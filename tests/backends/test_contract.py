@@ -7,10 +7,12 @@ In `TestEveryBackend` it also carries the `SIM_` variables that say the same to 
 import asyncio
 import hashlib
 import random
+import re
 import sys
 import tarfile
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import aiohttp
 import pytest
@@ -21,6 +23,7 @@ from rep.backends.protocol import (
     FileTooLargeError,
     Mount,
     Owner,
+    Probe,
     Signal,
 )
 from rep.model.rootfs import OtherRootFS, Preloaded
@@ -236,6 +239,20 @@ class TestEveryBackend:
         with pytest.raises(BackendError):
             await container.read("/tmp", limit_bytes=1)
 
+    async def test_a_probe_fails_in_diegos_words_while_nothing_listens(self, backend):
+        container = await backend.create(box(ports=(8080,)))
+        probe = Probe(port=8080, timeout_s=30, env={"SIM_FAIL_FOR": "1h"})
+        assert re.fullmatch(
+            r"failed to make TCP connection to (\S+): dial tcp \1: connect: connection refused",
+            await container.probe(probe),
+        )
+        assert await container.probe(replace(probe, path="/up")) == (
+            "failed to make HTTP request to '/up' on port 8080: connection refused"
+        )
+        await backend.destroy("box")
+        with pytest.raises(ContainerNotFoundError):
+            await container.probe(probe)
+
     async def test_destroys_may_overlap(self, backend, container):
         await start_server(container)
         await asyncio.gather(*(backend.destroy("box") for _ in range(3)))
@@ -367,7 +384,7 @@ class TestProcesses:
         assert [await process.wait() for process in await asyncio.gather(*starts)] == [0, 0, 0]
         assert await container.read("/tmp/starts", limit_bytes=100) == b"ran\n"
 
-    async def test_a_published_port_is_reachable(self, backend, kind, tmp_path):
+    async def test_a_published_port_is_reachable_and_passes_probes(self, backend, kind, tmp_path):
         container = await backend.create(box(ports=(8080,)))
         tar = write_tar(tmp_path / "in.tar", entry("index.html", b"hello"))
         await container.stream_in(tar, to=".", user="vcap")
@@ -384,6 +401,8 @@ class TestProcesses:
                     return await response.text()
 
         assert await eventually(page) == "hello"
+        for path in (None, "/"):
+            assert await container.probe(Probe(port=8080, path=path, timeout_s=30)) is None
 
     async def test_usage_counts_the_workload_alone(self, backend, tmp_path):
         (tmp_path / "cached").mkdir()

@@ -10,6 +10,7 @@ from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.execs import execute
 from rep.backends.docker.launch import launch_script, resolve
 from rep.backends.docker.link import Link
+from rep.backends.docker.prober import Prober
 from rep.backends.docker.process import DockerProcess
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
@@ -19,6 +20,7 @@ from rep.backends.protocol import (
     FileTooLargeError,
     Network,
     Output,
+    Probe,
     ProcessSpec,
 )
 
@@ -56,6 +58,7 @@ class DockerContainer:
         self._network = reports.network(inspected)
         self._image_env = reports.image_env(inspected)
         self._users: dict[str, User] = {}
+        self._prober = Prober(inspected, link, threads, self.run)
 
     @property
     def network(self) -> Network:
@@ -110,6 +113,9 @@ class DockerContainer:
         if len(content) > limit_bytes:
             raise FileTooLargeError(f"{path} is larger than {limit_bytes} bytes")
         return bytes(content)
+
+    async def probe(self, probe: Probe) -> str | None:
+        return await self._prober.probe(probe)
 
     async def out_of_memory(self) -> bool:
         """The kernel's own counter decides: the engine's events can be late or missing."""

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
@@ -92,9 +92,9 @@ class Inventory:
             finally:
                 self._scratches.remove(handle)
 
-    async def output_of(self, image: str, script: str) -> str:
+    async def output_of(self, image: str, script: str, mounts: Sequence[Json] = ()) -> str:
         """Runs a short script in an image that has the toolbox."""
-        async with self.scratch(scratch_config(image, script)) as container:
+        async with self.scratch(scratch_config(image, script, mounts)) as container:
             await self._engine.call(lambda sdk: sdk.start(container))
             await self._engine.call(lambda sdk: sdk.wait(container, timeout=CALL_TIMEOUT_S))
             path = f"/containers/{container}/logs"

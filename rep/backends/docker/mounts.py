@@ -1,4 +1,4 @@
-"""Cached dependencies: bound where the engine sees the agent's files, else copied in."""
+"""Read-only directories: bound where the engine sees the agent's files, else copied in."""
 
 import posixpath
 import secrets
@@ -32,16 +32,16 @@ class Mounts:
         self._builtin = builtin
         self._work_dir = work_dir
         self._probes = SharedWork()
-        self._visible: dict[int, bool] = {}
+        self._visible: dict[int | Path, bool] = {}
 
     async def declare(self, mount: Mount, labels: Mapping[str, str]) -> Json:
         """A bind, or an empty volume for `fill`."""
         source = await self._threads.disk(lambda: mount.source.resolve(strict=True))
-        device = (await self._threads.disk(source.stat)).st_dev
-        if device not in self._visible:
-            await self._probes.join(device, lambda: self._probe(device, source.parent))
+        place = source if mount.foreign else (await self._threads.disk(source.stat)).st_dev
+        if place not in self._visible:
+            await self._probes.join(place, lambda: self._probe(place, source, mount.foreign))
         target = posixpath.normpath("/" + mount.target.lstrip("/"))
-        if self._visible[device]:
+        if self._visible[place]:
             return config.bind(str(source), target)
         return config.volume(target, labels)
 
@@ -57,20 +57,36 @@ class Mounts:
         finally:
             await self._threads.disk(spool.close)
 
-    async def _probe(self, device: int, directory: Path) -> None:
-        """Binds a file with a random name, which no other machine can have."""
+    async def _probe(self, place: int | Path, source: Path, foreign: bool) -> None:
         info = await self._engine.call(lambda sdk: sdk.info())
         if "name=selinux" in (info.get("SecurityOptions") or ()):
-            self._visible[device] = False  # Containers could see the files, but not read them.
-            return
+            self._visible[place] = False  # Containers could see the files, but not read them.
+        elif foreign:
+            self._visible[place] = await self._sees_same_inode(source)
+        else:
+            self._visible[place] = await self._sees_new_file(source.parent)
+
+    async def _sees_same_inode(self, directory: Path) -> bool:
+        """Writes nothing. The engine's machine may have a directory of its own at this path."""
+        image = (await self._builtin.image())["Id"]
+        ours = await self._threads.disk(directory.stat)
+        try:
+            theirs = await self._inventory.output_of(
+                image, "$0 stat -c '%d %i %Z' /probe", [config.bind(str(directory), "/probe")]
+            )
+        except EngineError:
+            return False
+        return theirs.strip() == f"{ours.st_dev} {ours.st_ino} {int(ours.st_ctime)}"
+
+    async def _sees_new_file(self, directory: Path) -> bool:
+        """Binds a file with a random name, which no other machine can have."""
         image = (await self._builtin.image())["Id"]
         token = directory / f".rep-probe-{secrets.token_hex(8)}"
         scratch = config.scratch_config(image, "", [config.bind(str(token), "/probe/token")])
         try:
             await self._threads.run(token.touch)
         except OSError:
-            self._visible[device] = False
-            return
+            return False
         try:
             async with (
                 self._inventory.scratch(scratch) as container,
@@ -78,9 +94,9 @@ class Mounts:
                     "HEAD", f"/containers/{container}/archive", {"path": "/probe/token"}
                 ),
             ):
-                self._visible[device] = True
+                return True
         except EngineError:
-            self._visible[device] = False
+            return False
         finally:
             await self._threads.disk(lambda: token.unlink(missing_ok=True))
 

@@ -4,12 +4,20 @@ import posixpath
 import shutil
 from pathlib import Path
 
+from rep.backends import probing
 from rep.backends.process.directory import ContainerDir, Record
 from rep.backends.process.files import Root
 from rep.backends.process.process import HostProcess, attach
 from rep.backends.process.supervisor import Request, process_dir
 from rep.backends.process.threads import in_thread
-from rep.backends.protocol import BackendError, FileTooLargeError, Network, Output, ProcessSpec
+from rep.backends.protocol import (
+    BackendError,
+    FileTooLargeError,
+    Network,
+    Output,
+    Probe,
+    ProcessSpec,
+)
 from rep.base.nursery import Nursery
 
 LOOPBACK = "127.0.0.1"
@@ -49,6 +57,16 @@ class HostContainer:
         if len(data) > limit_bytes:
             raise FileTooLargeError(f'"{path}" is larger than {limit_bytes} bytes')
         return data
+
+    async def probe(self, probe: Probe) -> str | None:
+        # The ports of a container that is gone are soon another's.
+        await in_thread(f"probe port {probe.port}", self._directory.require_record)
+        ports = self.network.host_ports
+        if probe.port not in ports:
+            raise BackendError(f"the process backend can only probe `ports`, not {probe.port}")
+        return await probing.perform(
+            probe, probing.from_agent, LOOPBACK, ports[probe.port], ports.values()
+        )
 
     async def out_of_memory(self) -> bool:
         return False

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
-from rep.executor.steps.errors import EmittableError, StepError, StoppedError
-from rep.executor.steps.step import Ready, Step, ignore_ready, outcome
+from rep.executor.steps.errors import EmittableError, StepError
+from rep.executor.steps.step import Ready, Step, verdict
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
 from rep.model.duration import format_duration
@@ -59,9 +59,6 @@ class MonitorStep:
             await self.limiter.acquire()
         queued_s = monotonic_s() - asked_s
         try:
-            error = await outcome(self.new_check(), stop, ignore_ready)
+            return await verdict(self.new_check(), stop), queued_s
         finally:
             self.limiter.release()
-        if stop.requested:
-            raise StoppedError
-        return error, queued_s

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from rep.executor.steps.errors import StepError
+from rep.executor.steps.errors import StepError, StoppedError
 from rep.executor.steps.stop import Stop
 
 Ready = Callable[[], None]
@@ -39,3 +39,11 @@ async def outcome(step: Step, stop: Stop, ready: Ready) -> StepError | None:
     except StepError as error:
         return error
     return None
+
+
+async def verdict(check: Step, stop: Stop) -> StepError | None:
+    """A check's outcome. One that was stopped has none, and raises `StoppedError`."""
+    error = await outcome(check, stop, ignore_ready)
+    if stop.requested:
+        raise StoppedError
+    return error

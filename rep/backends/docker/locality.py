@@ -1,0 +1,53 @@
+"""Whether a container's address, dialled from the agent, leads to that container.
+
+Every engine hands out the same few addresses, so from the wrong machine or network namespace
+one of them is a stranger's. Trying is therefore no way to find out: nothing here sends a packet.
+"""
+
+import socket
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from rep.backends.docker.engine import Json
+
+FACTS = "/proc/net/fib_trie /sys/class/net/eth0/iflink"
+"""The container's files whose lines the functions below take."""
+
+
+def own_address(facts: list[str]) -> str | None:
+    """The container's first IPv4 address that is not loopback, as its own kernel has it."""
+    local = (leaf.split()[-1] for leaf, kind in pairwise(facts) if kind.endswith("32 host LOCAL"))
+    return next((address for address in local if not address.startswith("127.")), None)
+
+
+def is_next_door(inspected: Json, address: str, facts: list[str]) -> bool:
+    """Reads `/proc`. Any doubt means no."""
+    try:
+        pid = inspected["State"]["Pid"]
+        (network,) = inspected["NetworkSettings"]["Networks"].values()
+        if inspected["Id"] not in Path(f"/proc/{pid}/cgroup").read_text():
+            return False  # It runs on another kernel, or out of the agent's sight.
+        shim = psutil.Process(psutil.Process(pid).ppid())
+        return bool(
+            network["IPAddress"] == address
+            and shim.uids().real == 0  # A rootless engine's bridge is in a namespace of its own.
+            and _network_namespace(shim.pid) == _network_namespace("self")
+            and socket.if_indextoname(int(facts[-1])).startswith("veth")  # eth0's other end.
+            and _source_for(address) == network["Gateway"]
+        )
+    except (OSError, LookupError, ValueError, OverflowError, psutil.Error):
+        return False
+
+
+def _network_namespace(pid: int | str) -> int:
+    """Each namespace has its own such file, which unlike `ns/net` any user may look at."""
+    return Path(f"/proc/{pid}/net/dev").stat().st_ino
+
+
+def _source_for(address: str) -> str:
+    """Connecting a datagram socket only looks up the route."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as unused:
+        unused.connect((address, 9))
+        return str(unused.getsockname()[0])

@@ -1,0 +1,130 @@
+"""Diego's rules and texts for a health probe, whichever way its bytes travel."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import closing, suppress
+from urllib.parse import quote, urljoin, urlsplit
+
+from rep.backends.protocol import Probe
+from rep.base.clock import monotonic_s
+
+Exchange = Callable[[str, int, str, float], Awaitable[str]]
+"""Connects to an address and port, sends a request, and gives the head of the final reply.
+
+With an empty request it only connects. Raises `TimeoutError` after so many seconds, or `OSError`.
+"""
+
+NO_INTERFACE = "failure to find suitable interface"
+
+_ANY_PORT = range(1, 65536)
+_MAX_REQUESTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_URL_SYNTAX = "/?%:@!$&'()*+,;=[]"
+_MAX_HEAD_LINES = 200
+_DRAIN_S = 0.1
+_TIMEOUT_SLICES = 20
+
+
+async def perform(
+    probe: Probe, exchange: Exchange, address: str, port: int, ports: Collection[int] = _ANY_PORT
+) -> str | None:
+    """Why the probe failed, if it did. A redirect may lead to any of `ports` at `address`."""
+    try:
+        if probe.path is None:
+            await exchange(address, port, "", probe.timeout_s)
+            return None
+        started_s = monotonic_s()
+        status = await _get(probe, exchange, address, port, ports)
+    except OSError as error:
+        return failure(probe, address, port, error)
+    took_ms = int((monotonic_s() - started_s) * 1000)
+    return None if status == 200 else _http(probe, f"received status code {status} in {took_ms}ms")
+
+
+def failure(probe: Probe, address: str, port: int, error: OSError) -> str:
+    late = isinstance(error, TimeoutError) and f"timed out after {probe.timeout_s:.2f} seconds"
+    if probe.path is not None:
+        return _http(probe, late or "connection refused")
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    detail = late or f"dial tcp {address}:{port}: connect: {cause.lower()}"
+    return f"failed to make TCP connection to {address}:{port}: {detail}"
+
+
+async def from_agent(address: str, port: int, request: str, timeout_s: float) -> str:
+    """The `Exchange` for an address that the agent can reach."""
+    head: str | None = None
+
+    async def talk() -> None:
+        nonlocal head
+        reader, writer = await asyncio.open_connection(address, port)
+        with closing(writer):
+            writer.write(request.encode())
+            head = await _read_head(reader) if request else ""
+            # Hanging up on an unread body would put an error in the app's log.
+            with suppress(OSError):
+                async with asyncio.timeout(_DRAIN_S):
+                    while request and await reader.read(65536):
+                        pass
+
+    talking = asyncio.create_task(talk())
+    try:
+        # In slices, so that a stall of the agent's own costs the probe one slice and no more.
+        for _ in range(_TIMEOUT_SLICES):
+            await asyncio.wait([talking], timeout=timeout_s / _TIMEOUT_SLICES)
+            if talking.done():
+                talking.result()
+                break
+    finally:
+        talking.cancel()
+    if head is None:
+        raise TimeoutError
+    return head
+
+
+async def _read_head(reader: asyncio.StreamReader) -> str:
+    head = ""
+    with suppress(ValueError):  # A line without end.
+        for _ in range(_MAX_HEAD_LINES):
+            line = (await reader.readline()).decode("latin-1")
+            if line.strip():
+                head += line
+            elif re.match(r"HTTP/\S+ 1", head):
+                head = ""  # An interim reply.
+            else:
+                break
+    return head
+
+
+async def _get(
+    probe: Probe, exchange: Exchange, address: str, port: int, ports: Collection[int]
+) -> int:
+    target = "/" + (probe.path or "").removeprefix("/").partition("#")[0]
+    for _ in range(_MAX_REQUESTS):
+        request = (
+            f"GET {quote(target, _URL_SYNTAX, errors='replace')} HTTP/1.1\r\n"
+            f"Host: {address}:{port}\r\nUser-Agent: diego-healthcheck\r\n"
+            "X-Forwarded-Proto: https\r\nConnection: close\r\n\r\n"
+        )
+        head = await exchange(address, port, request, probe.timeout_s)
+        if not (status_line := re.match(r"HTTP/1\.\d +([0-9]{3})\b", head)):
+            raise ConnectionError("the reply is not HTTP")
+        status = int(status_line[1])
+        location = re.search(r"(?im)^location:[ \t]*(\S.*)", head)
+        if status not in _REDIRECTS or not location:
+            break
+        try:
+            url = urlsplit(urljoin(f"http://{address}:{port}{target}", location[1].strip()))
+            port = url.port or 80
+        except ValueError:
+            break
+        # An app must not be able to aim the cell at anybody else.
+        if (url.scheme, url.hostname) != ("http", address) or port not in ports:
+            break
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    return status
+
+
+def _http(probe: Probe, detail: str) -> str:
+    return f"failed to make HTTP request to '{probe.path}' on port {probe.port}: {detail}"

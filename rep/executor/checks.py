@@ -1,0 +1,86 @@
+"""Compiles a `check_definition` into steps, with Diego's defaults."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rep.backends.protocol import Container, Probe
+from rep.executor.app_log import AppLog
+from rep.executor.container import RunRequest
+from rep.executor.facilities import Facilities
+from rep.executor.steps.codependent import CodependentStep
+from rep.executor.steps.health_check import HealthCheckStep
+from rep.executor.steps.parallel import ParallelStep
+from rep.executor.steps.probes import Prober, UntilFailStep, UntilPassStep
+from rep.executor.steps.readiness import ReadinessStep
+from rep.executor.steps.step import Step
+from rep.lager.logger import Logger
+from rep.model.definitions import Check
+
+_DEFAULT_TIMEOUT_MS = 1000
+
+
+class Checks:
+    def __init__(
+        self, request: RunRequest, container: Container, *, facilities: Facilities, app_log: AppLog
+    ) -> None:
+        self._request = request
+        self._prober = Prober(container, facilities.checks)
+        self._config = facilities.config
+        self._app_log = app_log
+
+    def health(self, checks: Sequence[Check], logger: Logger) -> Step:
+        logger.info("transform-check-definitions-starting")
+        step = HealthCheckStep(
+            startup=self._until_all_pass(checks, self._request.start_timeout_s),
+            liveness=self._until_one_fails(checks),
+            app_log=self._app_log,
+            logger=logger.session("health-check-step"),
+        )
+        logger.info("transform-check-definitions-finished")
+        return step
+
+    def readiness(
+        self, checks: Sequence[Check], set_routable: Callable[[bool], None], logger: Logger
+    ) -> Step:
+        logger.info("transform-readiness-check-definitions-starting")
+        step = ReadinessStep(
+            until_ready=self._until_all_pass(checks, 0),
+            until_failure=self._until_one_fails(checks),
+            least_round_s=self._config.unhealthy_monitoring_interval,
+            set_routable=set_routable,
+            app_log=self._app_log,
+            logger=logger,
+        )
+        logger.info("transform-readiness-check-definitions-finished")
+        return step
+
+    def _until_all_pass(self, checks: Sequence[Check], timeout_s: float) -> Step:
+        tick_s = self._config.unhealthy_monitoring_interval
+        return ParallelStep(
+            [
+                UntilPassStep(prober=self._prober, probe=probe, tick_s=tick_s, timeout_s=timeout_s)
+                for probe, _ in self._probes(checks)
+            ]
+        )
+
+    def _until_one_fails(self, checks: Sequence[Check]) -> Step:
+        return CodependentStep(
+            [
+                UntilFailStep(prober=self._prober, probe=probe, interval_s=interval_s)
+                for probe, interval_s in self._probes(checks)
+            ]
+        )
+
+    def _probes(self, checks: Sequence[Check]) -> Iterator[tuple[Probe, float]]:
+        """Each with its interval."""
+        for check in checks:
+            if http := check.http_check:
+                port, path = http.port, http.path or "/"
+                timeout_ms, interval_ms = http.request_timeout_ms, http.interval_ms
+            elif tcp := check.tcp_check:
+                port, path = tcp.port, None
+                timeout_ms, interval_ms = tcp.connect_timeout_ms, tcp.interval_ms
+            else:
+                raise ValueError("an empty check, which no run request holds")
+            timeout_s = (timeout_ms or _DEFAULT_TIMEOUT_MS) / 1000
+            probe = Probe(port=port, path=path, timeout_s=timeout_s, env=self._request.env)
+            yield probe, interval_ms / 1000 or self._config.healthy_monitoring_interval

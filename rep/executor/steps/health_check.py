@@ -1,0 +1,37 @@
+"""An LRP's `checks`: ready once the start-up check passes, and failed once liveness does not."""
+
+from dataclasses import dataclass
+
+from rep.base.clock import monotonic_s
+from rep.executor.app_log import AppLog
+from rep.executor.steps.errors import EmittableError
+from rep.executor.steps.step import Ready, Step, verdict
+from rep.executor.steps.stop import Stop
+from rep.lager.logger import Logger
+from rep.model.duration import format_duration
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HealthCheckStep:
+    startup: Step
+    liveness: Step
+    app_log: AppLog
+    logger: Logger
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        self.app_log.remark("Starting health monitoring of container")
+        started_s = monotonic_s()
+        if error := await verdict(self.startup, stop):
+            elapsed = format_duration(round(monotonic_s() - started_s, 3))
+            self.app_log.remark(str(error))
+            self.app_log.remark(f"Failed after {elapsed}: startup health check never passed.")
+            self.logger.info("timed-out-before-healthy", {"step-error": str(error)})
+            raise EmittableError(f"Instance never healthy after {elapsed}: {error}") from error
+        self.logger.info("transitioned-to-healthy")
+        self.app_log.remark("Container became healthy")
+        ready()
+        error = await verdict(self.liveness, stop)
+        self.logger.info("transitioned-to-unhealthy")
+        self.app_log.remark(str(error))
+        self.app_log.remark("Container became unhealthy")
+        raise EmittableError(f"Instance became unhealthy: {error}") from error

@@ -1,0 +1,82 @@
+"""Repeats one declarative check: until it passes, or until it fails."""
+
+import asyncio
+import math
+from dataclasses import dataclass, replace
+
+from rep.backends.protocol import (
+    BackendError,
+    BackendUnavailableError,
+    Container,
+    ContainerNotFoundError,
+    Probe,
+)
+from rep.base.clock import monotonic_s
+from rep.executor.steps.errors import StepError
+from rep.executor.steps.step import Ready
+from rep.executor.steps.stop import Stop
+from rep.model.duration import format_duration
+
+_RETRY_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Prober:
+    container: Container
+    limiter: asyncio.Semaphore
+
+    async def verdict(self, probe: Probe) -> tuple[str | None, float]:
+        """Why the probe failed, if it did, and how long the app took over it."""
+        while True:
+            try:
+                async with self.limiter:
+                    started_s = monotonic_s()
+                    failure = await self.container.probe(probe)
+                return failure, min(monotonic_s() - started_s, probe.timeout_s)
+            except (BackendUnavailableError, ContainerNotFoundError):
+                # Neither says anything of the app, and a lost container is the reaper's to report.
+                await asyncio.sleep(_RETRY_S)
+            except BackendError as error:
+                return f"failed to run the check: {error}", 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UntilPassStep:
+    prober: Prober
+    probe: Probe
+    tick_s: float
+    timeout_s: float = 0
+    """0 means none. Only probes and pauses use it up: a busy cell is not the instance's fault."""
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        left_s, attempts, cause = self.timeout_s or math.inf, 0, ""
+        async with stop.interrupts():
+            while left_s > 0:
+                attempts += 1
+                probe = replace(self.probe, timeout_s=min(self.probe.timeout_s, left_s))
+                failure, took_s = await self.prober.verdict(probe)
+                if failure is None:
+                    return
+                if took_s < left_s or not cause:  # One that the deadline cut short says little.
+                    cause = failure
+                await asyncio.sleep(min(self.tick_s, left_s) - took_s)
+                left_s = round(left_s - max(self.tick_s, took_s), 6)
+        raise StepError(
+            f"Timed out after {format_duration(self.timeout_s)} ({attempts} attempts) "
+            f"waiting for startup check to succeed: {cause}"
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UntilFailStep:
+    prober: Prober
+    probe: Probe
+    interval_s: float
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        async with stop.interrupts():
+            while True:
+                failure, _ = await self.prober.verdict(self.probe)
+                if failure is not None:
+                    raise StepError(f"Liveness check unsuccessful: {failure}")
+                await asyncio.sleep(self.interval_s)

@@ -1,0 +1,44 @@
+"""An LRP's `readiness_checks`, which decide whether it is routable and never crash it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rep.base.clock import monotonic_s
+from rep.executor.app_log import AppLog
+from rep.executor.steps.step import Ready, Step, verdict
+from rep.executor.steps.stop import Stop
+from rep.lager.logger import Logger
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReadinessStep:
+    until_ready: Step
+    until_failure: Step
+    least_round_s: float
+    """Both phases probe at once, so an app that fails every other probe would never rest."""
+    set_routable: Callable[[bool], None]
+    app_log: AppLog
+    logger: Logger
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        self.app_log.remark("Starting readiness health monitoring of container")
+        ready()
+        while True:
+            started_s = monotonic_s()
+            await verdict(self.until_ready, stop)
+            self.logger.info("transitioned-to-ready")
+            self.set_routable(True)
+            self.app_log.remark(
+                "Container passed the readiness health check. "
+                "Container marked ready and added to route pool."
+            )
+            await verdict(self.until_failure, stop)
+            self.logger.info("transitioned-to-not-ready")
+            self.set_routable(False)
+            self.app_log.remark(
+                "Container failed the readiness health check. "
+                "Container marked not ready and removed from route pool."
+            )
+            async with stop.interrupts():
+                await asyncio.sleep(started_s + self.least_round_s - monotonic_s())
