@@ -57,6 +57,20 @@ class TaskItem(Struct, frozen=True, kw_only=True):
 Item = LRPItem | TaskItem
 
 
+class LRPStartRequest(Struct, frozen=True, kw_only=True):
+    """What the BBS asks an auctioneer to place. For a task, it sends a `TaskItem`."""
+
+    process_guid: str = ""
+    domain: str = ""
+    indices: tuple[Int32, ...] = ()
+    placement_tags: Names = field(name="PlacementTags", default=None)
+    volume_drivers: Names = field(name="VolumeDrivers", default=None)
+    rootfs: str = field(name="RootFs", default="")
+    memory_mb: Int32 = field(name="MemoryMB", default=0)
+    disk_mb: Int32 = field(name="DiskMB", default=0)
+    max_pids: Int32 = field(name="MaxPids", default=0)
+
+
 class Work(Struct, frozen=True, kw_only=True):
     lrps: list[LRPItem] | None = field(name="LRPs", default=None)
     tasks: list[TaskItem] | None = field(name="Tasks", default=None)

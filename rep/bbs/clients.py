@@ -1,0 +1,41 @@
+"""How the BBS, the auctioneer and the cells call one another. `cluster` supplies each."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from rep.base.errors import RepError
+from rep.model.auction import CellState, LRPStartRequest, LRPUpdate, TaskItem, Work
+from rep.model.records import ActualLRPInstanceKey, ActualLRPKey
+
+
+class CellUnreachableError(RepError):
+    """The cell did not answer in time, or answered with an error."""
+
+
+class AuctioneerClient(Protocol):
+    """Only queues, and never fails: convergence asks again for whatever is lost."""
+
+    def request_lrp_auctions(
+        self, starts: Sequence[LRPStartRequest], trace_id: str = ""
+    ) -> None: ...
+
+    def request_task_auctions(self, tasks: Sequence[TaskItem], trace_id: str = "") -> None: ...
+
+
+class CellClient(Protocol):
+    """Every cell's routes. Each call has its own time-out, and raises `CellUnreachableError`."""
+
+    async def state(self, cell_id: str) -> CellState: ...
+
+    async def perform(self, cell_id: str, work: Work, trace_id: str = "") -> Work:
+        """Gives the work that was refused."""
+
+    async def stop_lrp_instance(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
+    ) -> None: ...
+
+    async def update_lrp_instance(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, update: LRPUpdate
+    ) -> None: ...
+
+    async def cancel_task(self, cell_id: str, guid: str) -> None: ...

@@ -1,0 +1,1 @@
+"""What must outlive the process: tables of records, written behind and committed in order."""
