@@ -4,7 +4,7 @@ import asyncio
 import fcntl
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,12 +21,21 @@ Build = Callable[[Path, disk.Checkpoint], None]
 @dataclass(slots=True, eq=False)
 class CacheEntry:
     files: EntryFiles
-    record: Record
+    record: Record | None
+    """None if it is only for its present users. It then takes none of the cache's room."""
     users: int = 0
 
     @property
+    def label(self) -> Label | None:
+        return self.record.label if self.record else None
+
+    @property
+    def key(self) -> str:
+        return self.record.label.key if self.record else ""
+
+    @property
     def size_bytes(self) -> int:
-        return self.record.extent.size_bytes
+        return self.record.extent.size_bytes if self.record else 0
 
 
 class Cache:
@@ -37,13 +46,19 @@ class Cache:
         self._max_size_bytes = max_size_bytes
         self._current: dict[str, CacheEntry] = {}  # By key, least recently used first.
         self._retired: set[CacheEntry] = set()  # Each goes when its last user lets go.
+        self._inherited: list[CacheEntry] = []  # Each counts an earlier process as a user.
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._root_fd: int | None = None
 
     async def open(self) -> None:
         await disk.run(self._take_root)
         for files, record in await disk.run_stoppable(partial(load, self._root)):
-            self._insert(CacheEntry(files, record))
+            self._inherited.append(CacheEntry(files, record, users=1))
+            self._insert(self._inherited[-1])
+
+    async def release_inherited(self) -> None:
+        while self._inherited:
+            self._inherited.pop().users -= 1
         await self._sweep()
 
     def close(self) -> None:
@@ -66,14 +81,14 @@ class Cache:
         yield None
 
     @asynccontextmanager
-    async def add(self, label: Label, build: Build) -> AsyncIterator[CacheEntry]:
+    async def add(self, label: Label | None, build: Build) -> AsyncIterator[CacheEntry]:
         """A new entry, in use. It replaces the key's last one only once it is whole."""
         files = EntryFiles.new(self._root)
 
-        def make(checkpoint: disk.Checkpoint) -> Record:
+        def make(checkpoint: disk.Checkpoint) -> Record | None:
             files.directory.mkdir(parents=True)
             build(files.content, checkpoint)
-            return files.commit(label, checkpoint)
+            return files.commit(label, checkpoint) if label else None
 
         try:
             entry = CacheEntry(files, await disk.run_stoppable(make))
@@ -96,16 +111,23 @@ class Cache:
             entry.users -= 1
             await self._sweep()
 
+    @asynccontextmanager
+    async def hold(self, content: Path) -> AsyncIterator[None]:
+        # By name, since the cache's own path may be spelt otherwise after a restart.
+        entries = (*self._current.values(), *self._retired)
+        entry = next((e for e in entries if e.files.directory.name == content.parent.name), None)
+        async with self.use(entry) if entry else nullcontext():
+            yield
+
     async def touch(self, entry: CacheEntry) -> None:
         """Makes a current entry the most recently used."""
-        key = entry.record.label.key
-        self._current[key] = self._current.pop(key)
+        self._current[entry.key] = self._current.pop(entry.key)
         await disk.run(entry.files.touch)
 
     async def retire(self, entry: CacheEntry) -> None:
         """Offers an entry to nobody else."""
-        if self._current.get(entry.record.label.key) is entry:
-            self._retired.add(self._current.pop(entry.record.label.key))
+        if self._current.get(entry.key) is entry:
+            self._retired.add(self._current.pop(entry.key))
         await disk.run(entry.files.disown)
 
     def _take_root(self) -> None:
@@ -119,16 +141,18 @@ class Cache:
 
     def _insert(self, entry: CacheEntry) -> CacheEntry | None:
         """Gives the entry that this one replaces."""
-        if replaced := self._current.pop(entry.record.label.key, None):
+        if replaced := self._current.pop(entry.key, None):
             self._retired.add(replaced)
-        if entry.size_bytes > self._max_size_bytes:
+        if not entry.record or entry.size_bytes > self._max_size_bytes:
             self._retired.add(entry)
         else:
-            self._current[entry.record.label.key] = entry
+            self._current[entry.key] = entry
         return replaced
 
     async def _sweep(self) -> None:
         """Removes what nobody uses, if it is retired or the cache is too large."""
+        if self._root_fd is None:  # Closed: containers may live on, and the next process sweeps.
+            return
         doomed = [entry for entry in self._retired if not entry.users]
         self._retired.difference_update(doomed)
         # No eviction could make room for an entry larger than the cache, so it causes none.

@@ -89,17 +89,12 @@ class EntryFiles:
         disk.remove(self.directory)
 
 
-def load(root: Path, checkpoint: disk.Checkpoint) -> list[tuple[EntryFiles, Record]]:
-    """The whole entries, least recently used first. Removes the others, and nothing else."""
-    found = []
-    for path in list(root.iterdir()):
-        if _OURS.fullmatch(path.name) and not path.is_symlink():
-            files = EntryFiles(path)
-            if record := files.read(checkpoint):
-                found.append((files, record))
-            else:
-                files.remove()
-    return sorted(found, key=lambda pair: pair[0].last_use_ns())
+def load(root: Path, checkpoint: disk.Checkpoint) -> list[tuple[EntryFiles, Record | None]]:
+    """Every entry, least recently used first. A stray has no record, but may still be mounted."""
+    ours = (path for path in root.iterdir() if _OURS.fullmatch(path.name))
+    entries = (EntryFiles(path) for path in ours if not path.is_symlink())
+    found = [(files, files.read(checkpoint)) for files in entries]
+    return sorted(found, key=lambda pair: pair[0].last_use_ns() if pair[1] else 0)
 
 
 def _measure(content: Path, checkpoint: disk.Checkpoint) -> Extent:

@@ -66,6 +66,12 @@ class HTTPTransfers:
     def fetch_directory(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
         return self._fetch(source, "directory", to_directory)
 
+    def hold_directory(self, path: Path) -> AbstractAsyncContextManager[None]:
+        return self._cache.hold(path)
+
+    async def sweep(self) -> None:
+        await self._cache.release_inherited()
+
     @asynccontextmanager
     async def spool(self) -> AsyncIterator[Path]:
         async with self._scratch("compressed") as path:
@@ -94,7 +100,7 @@ class HTTPTransfers:
         endpoint, checksum = Endpoint.parse(source.url), Checksum.of(source)
         resource = _digest(endpoint.resource)
         async with self._cache.find(key) as cached, self._scratch("download") as body:
-            known = _usable_validators(cached.record.label, resource, checksum) if cached else {}
+            known = _usable_validators(cached.label if cached else None, resource, checksum)
             download = await self._downloader.download(endpoint, body, checksum, known)
             if download is None:
                 assert cached
@@ -102,22 +108,24 @@ class HTTPTransfers:
                 await self._cache.touch(cached)
                 return Fetched(cached.files.content, 0)
 
+            label = None
             if key and download.validators:
                 label = Label(
                     key=key, resource=resource, checksum=checksum, validators=download.validators
                 )
-                added = self._cache.add(label, partial(convert, body))
-                path = (await held.enter_async_context(added)).files.content
-            else:
-                path = await held.enter_async_context(self._scratch("uncached"))
-                await disk.run_stoppable(partial(convert, body, path))
-                if cached:
-                    await self._cache.retire(cached)
-            return Fetched(path, download.size_bytes)
+            # What cannot be used again goes there too: a mount must outlive the work directory.
+            entry = await held.enter_async_context(self._cache.add(label, partial(convert, body)))
+            if cached and not label:
+                await self._cache.retire(cached)
+            return Fetched(entry.files.content, download.size_bytes)
 
 
-def _usable_validators(cached: Label, resource: str, checksum: Checksum | None) -> Validators:
+def _usable_validators(
+    cached: Label | None, resource: str, checksum: Checksum | None
+) -> Validators:
     """Validators mean nothing at another URL, unless a checksum says that the file is the same."""
+    if cached is None:
+        return {}
     same_file = checksum == cached.checksum if checksum else resource == cached.resource
     return cached.validators if same_file else {}
 

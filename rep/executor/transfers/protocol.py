@@ -28,13 +28,22 @@ class Fetched:
 
 
 class Transfers(Protocol):
-    """Every failure is a `TransferError`. A cancelled call ends at once and leaves no file."""
+    """Every failure is a `TransferError`. A cancelled call ends at once and leaves no file.
+
+    A directory whose context ends after the transfers have closed is left for the next process.
+    """
 
     def fetch(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
         """An archive as a vetted, uncompressed tar, which lasts until the context ends."""
 
     def fetch_directory(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
         """A cached dependency, unpacked and readable by all, unchanged until the context ends."""
+
+    def hold_directory(self, path: Path) -> AbstractAsyncContextManager[None]:
+        """Keeps what an earlier process's `fetch_directory` gave, if it is still there."""
+
+    async def sweep(self) -> None:
+        """Until this is called, nothing that an earlier process left is deleted or evicted."""
 
     def spool(self) -> AbstractAsyncContextManager[Path]:
         """A scratch file for an upload's body, removed when the context ends."""

@@ -31,6 +31,12 @@ class SimTransfers:
     def fetch_directory(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
         return _download(source, _NOWHERE / "directory")
 
+    def hold_directory(self, path: Path) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+    async def sweep(self) -> None:
+        pass
+
     def spool(self) -> AbstractAsyncContextManager[Path]:
         return nullcontext(_NOWHERE / f"compressed{next(self._numbers)}")
 

@@ -2,6 +2,7 @@ import asyncio
 import hashlib
 import os
 import shutil
+from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp import web
@@ -166,6 +167,7 @@ async def test_a_restart_keeps_entries_and_their_order(start, urls, cache_path):
             os.utime(record, (0, 0))  # File times are too coarse to tell quick uses apart.
         await use(transfers, urls["a"], "a")
     async with start(max_cache_size_bytes=100) as transfers:
+        await transfers.sweep()
         assert on_disk(cache_path) == ["a"]
         assert await use(transfers, urls["a"], "a") == ("a", "hit")
 
@@ -178,8 +180,47 @@ async def test_a_kill_leaves_only_the_current_version(start, blobs, urls, cache_
     (tmp_path / "at-the-kill").rename(cache_path)
     assert on_disk(cache_path) == ["a", "a2"]
     async with start() as transfers:
+        await transfers.sweep()
         assert on_disk(cache_path) == ["a2"]
         assert await use(transfers, urls["a"]) == ("a2", "hit")
+
+
+@pytest.mark.parametrize("kind", ["current", "superseded", "keyless", "unvalidated"])
+async def test_a_directory_mounted_at_a_kill_lasts_until_its_new_holder_lets_go(
+    kind, start, blobs, urls, cache_path, tmp_path
+):
+    url = blobs.put("a", version("a")) if kind == "unvalidated" else urls["a"]
+    key = "" if kind == "keyless" else "key"
+    async with start() as transfers, dependency(transfers, url, key) as mounted:
+        if kind == "superseded":
+            await use(transfers, blobs.put("a", version("a2"), etag="2"))
+        shutil.copytree(cache_path, tmp_path / "at-the-kill")
+    shutil.rmtree(cache_path)
+    (tmp_path / "at-the-kill").rename(cache_path)
+
+    async with start(max_cache_size_bytes=100) as transfers:
+        await use(transfers, urls["b"], "key")  # New work may come before the old is held.
+        async with transfers.hold_directory(mounted.path):
+            await transfers.sweep()
+            await use(transfers, urls["c"], "c")
+            assert read(mounted) == "a"
+        assert not mounted.path.exists()
+
+
+async def test_holding_what_is_gone_or_foreign_does_nothing(transfers, cache_path, tmp_path):
+    for path in (cache_path / f"rep-cache-{'0' * 32}/content", tmp_path):
+        async with transfers.hold_directory(path):
+            await transfers.sweep()
+    assert list(cache_path.iterdir()) == []
+
+
+async def test_a_directory_still_in_use_at_the_close_is_left_for_the_next_start(start, urls):
+    async with AsyncExitStack() as container, start() as transfers:
+        mounted = await container.enter_async_context(dependency(transfers, urls["a"], ""))
+    assert read(mounted) == "a"
+    async with start() as transfers:
+        await transfers.sweep()
+    assert not mounted.path.exists()
 
 
 @pytest.mark.parametrize(
@@ -195,7 +236,8 @@ async def test_a_start_drops_what_it_cannot_read_and_nothing_foreign(
     foreign = {cache_path / name for name in ("notes.txt", "rep-cache-mine", "0" * 32)}
     for path in foreign:
         path.touch()
-    async with start():
+    async with start() as transfers:
+        await transfers.sweep()
         assert set(cache_path.iterdir()) == foreign
 
 
