@@ -1,0 +1,210 @@
+"""Placement rules, as they travel in a definition's `network.properties`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rep.base.errors import did_you_mean
+from rep.model.definitions import Definition, DesiredLRP
+from rep.model.guids import GUID_RULE, is_guid
+from rep.model.validation import InvalidDefinitionError, Problem
+
+PREFIX = "placement."
+PREFIXES = (PREFIX, "io.rancher.scheduler.")
+MAX_ITEMS = 100
+"""Of each kind: ports, labels and affinities."""
+
+Subject = Literal["host_label", "container_label", "container"]
+
+_AFFINITY = re.compile(r"affinity:(host_label|container_label|container)(_soft)?(_ne)?")
+_PORT = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?(?:/(tcp|udp))?")
+_LABEL_KEY = re.compile(r"[A-Za-z0-9_./-]{1,255}")
+_MAX_VALUE_LENGTH = 255
+_AUTOMATIC_LABELS = ("process_guid", "domain")
+_KNOWN = (
+    "host_ports",
+    "global",
+    "label.KEY",
+    *(
+        f"affinity:{subject}{suffix}"
+        for subject in ("host_label", "container_label", "container")
+        for suffix in ("", "_ne", "_soft", "_soft_ne")
+    ),
+)
+
+
+class HostPort(Struct, frozen=True):
+    host: int
+    container: int
+    protocol: Literal["tcp", "udp"] = "tcp"
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.container}/{self.protocol}"
+
+
+class Affinity(Struct, frozen=True):
+    subject: Subject
+    item: str
+    """`key=value` for a label, a guid for a container."""
+    negated: bool = False
+    soft: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.subject + "_soft" * self.soft + "_ne" * self.negated
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    host_ports: tuple[HostPort, ...] = ()
+    labels: dict[str, str] = {}
+    affinities: tuple[Affinity, ...] = ()
+    is_global: bool = False
+    exclusive: bool = False
+    """An instance cannot run beside its own replacement."""
+
+    @property
+    def constrains(self) -> bool:
+        """Labels alone do not: they are for other work's rules."""
+        return bool(self.host_ports or self.affinities or self.is_global)
+
+    def labels_with(self, guid: str, domain: str) -> dict[str, str]:
+        """Its own labels and the automatic ones."""
+        return {**self.labels, "process_guid": guid, "domain": domain}
+
+
+NO_RULES = Rules()
+
+
+def rules_of(definition: Definition) -> Rules:
+    """Raises `InvalidDefinitionError`, which names the key."""
+    if definition.network is None:
+        return NO_RULES
+    rules = parse_rules(definition.network.properties, definition)
+    if rules is NO_RULES or not isinstance(definition, DesiredLRP):
+        return rules
+    guid = definition.process_guid
+    labels = rules.labels_with(guid, definition.domain)
+    own = {("container", guid), *(("container_label", f"{k}={v}") for k, v in labels.items())}
+    shuns_itself = any(
+        each.negated and not each.soft and (each.subject, each.item) in own
+        for each in rules.affinities
+    )
+    return replace(rules, exclusive=True) if shuns_itself else rules
+
+
+def parse_rules(properties: Mapping[str, str], definition: Definition | None = None) -> Rules:
+    """Without a definition, checks only what the properties themselves say."""
+    ports: tuple[HostPort, ...] = ()
+    labels: dict[str, str] = {}
+    affinities: list[Affinity] = []
+    is_global = False
+    spelt: dict[str, str] = {}
+    for key in sorted(key for key in properties if key.startswith(PREFIXES)):
+        prefix = next(prefix for prefix in PREFIXES if key.startswith(prefix))
+        name, value = key.removeprefix(prefix), properties[key]
+        try:
+            if spelt.setdefault(name, key) != key:
+                raise ValueError(f"already given as {spelt[name]}")
+            if name == "host_ports":
+                ports = parse_host_ports(_items(value))
+                _check_published(ports, definition)
+            elif name == "global":
+                is_global = _parse_global(value, definition)
+            elif name.startswith("label."):
+                label = name.removeprefix("label.")
+                labels[label] = check_own_label(label, value)
+            elif match := _AFFINITY.fullmatch(name):
+                subject, soft, negated = cast(Subject, match[1]), bool(match[2]), bool(match[3])
+                affinities += [
+                    parse_affinity(subject, item, negated=negated, soft=soft)
+                    for item in _items(value)
+                ]
+            else:
+                raise ValueError(f"unknown placement key{did_you_mean(name, _KNOWN)}")
+            if max(len(labels), len(affinities)) > MAX_ITEMS:
+                raise ValueError(f"at most {MAX_ITEMS} labels and {MAX_ITEMS} affinities")
+        except ValueError as error:
+            problem = Problem(f"network.properties.{key[:300]}", str(error))
+            raise InvalidDefinitionError(str(problem)) from None
+    if not spelt:
+        return NO_RULES
+    return Rules(
+        host_ports=ports,
+        labels=labels,
+        affinities=tuple(dict.fromkeys(affinities)),
+        is_global=is_global,
+        exclusive=bool(ports) or is_global,
+    )
+
+
+def parse_host_ports(items: Iterable[str]) -> tuple[HostPort, ...]:
+    """Raises `ValueError`, as do the two functions below."""
+    ports: dict[tuple[int, str], HostPort] = {}
+    for item in items:
+        if not (match := _PORT.fullmatch(item)):
+            raise ValueError(f'"{item[:100]}" is not HOST[:CONTAINER][/tcp|udp], such as 80:8080')
+        protocol: Literal["tcp", "udp"] = "udp" if match[3] == "udp" else "tcp"
+        port = HostPort(int(match[1]), int(match[2] or match[1]), protocol)
+        for number in (port.host, port.container):
+            if not 1 <= number <= 65535:
+                raise ValueError(f"port {number} is not from 1 to 65535")
+        if ports.setdefault((port.host, protocol), port) is not port:
+            raise ValueError(f"host port {port.host}/{protocol} is given twice")
+    return tuple(ports.values())
+
+
+def parse_affinity(subject: Subject, item: str, *, negated: bool, soft: bool) -> Affinity:
+    if subject == "container":
+        if not is_guid(item):
+            raise ValueError(f'"{item[:100]}" is not a guid: {GUID_RULE}')
+        return Affinity(subject, item, negated, soft)
+    key, equals, value = (part.strip() for part in item.partition("="))
+    if not equals:
+        raise ValueError(f'"{item[:100]}" is not KEY=VALUE')
+    _check_label(key, value)
+    return Affinity(subject, f"{key}={value}", negated, soft)
+
+
+def check_own_label(key: str, value: str) -> str:
+    if key in _AUTOMATIC_LABELS:
+        raise ValueError(f"the label {key} is set automatically")
+    _check_label(key, value)
+    return value
+
+
+def _check_label(key: str, value: str) -> None:
+    if not _LABEL_KEY.fullmatch(key):
+        raise ValueError(f'"{key[:100]}" is not a label key: 1 to 255 letters, digits or _./-')
+    clean = value.isprintable() and "," not in value and value == value.strip()
+    if not clean or len(value) > _MAX_VALUE_LENGTH:
+        raise ValueError(
+            f"a label's value is at most {_MAX_VALUE_LENGTH} printable characters,"
+            " with no comma and no space at either end"
+        )
+
+
+def _items(value: str) -> list[str]:
+    if value.count(",") >= MAX_ITEMS:
+        raise ValueError(f"at most {MAX_ITEMS} items")
+    return [item.strip() for item in value.split(",")]
+
+
+def _check_published(ports: tuple[HostPort, ...], definition: Definition | None) -> None:
+    if definition is None:
+        return
+    if not isinstance(definition, DesiredLRP):
+        raise ValueError("only an LRP can have host ports")
+    for port in ports:
+        if port.container not in definition.ports:
+            raise ValueError(f"container port {port.container} is not in ports")
+
+
+def _parse_global(value: str, definition: Definition | None) -> bool:
+    if value not in ("true", "false"):
+        raise ValueError('must be "true" or "false"')
+    if value == "true" and not isinstance(definition, DesiredLRP | None):
+        raise ValueError("only an LRP can be global")
+    return value == "true"
