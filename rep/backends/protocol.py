@@ -2,10 +2,11 @@
 
 A backend keeps no state that matters in memory: a second object made with the same `Owner`
 finds the first one's containers and processes. Cancelling a call only detaches from it.
-Every failure is a `BackendError`.
+Every failure is a `BackendError`. After a `BackendUnavailableError` the call may or may not have
+taken effect, and is safe to repeat; `create` needs a `destroy` first.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -20,7 +21,7 @@ class BackendError(RepError):
 
 
 class BackendUnavailableError(BackendError):
-    """The runtime does not answer."""
+    """The runtime is away or too slow, or its answer was cut short."""
 
 
 class ContainerNotFoundError(BackendError):
@@ -55,6 +56,34 @@ class Mount:
     """Not the cell's own, as a system directory is not. Nothing is written in or beside it."""
 
 
+@dataclass(frozen=True, slots=True)
+class FixedPort:
+    host: int
+    container: int
+    protocol: str
+    """`tcp` or `udp`."""
+
+    def taken(self) -> BackendError:
+        return BackendError(f"host port {self.host}/{self.protocol} is already in use")
+
+
+@dataclass(frozen=True, slots=True)
+class ImageDefaults:
+    """What an image says about running it."""
+
+    id: str = ""
+    entrypoint: tuple[str, ...] = ()
+    cmd: tuple[str, ...] = ()
+    user: str = ""
+    workdir: str = ""
+    ports: tuple[int, ...] = ()
+    """The exposed TCP ports, in rising order."""
+
+
+Progress = Callable[[int, int], None]
+"""Takes a pull's bytes done and its bytes in all, which grow as layers are announced."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ContainerSpec:
     handle: str
@@ -66,10 +95,25 @@ class ContainerSpec:
     cpu_shares: int = 0
     """0 leaves the runtime's default."""
     ports: tuple[int, ...] = ()
+    fixed_ports: tuple[FixedPort, ...] = ()
+    """One that is taken fails `create`. A TCP one stands in for the same port in `ports`."""
     mounts: tuple[Mount, ...] = ()
     privileged: bool = False
     image_username: str = ""
     image_password: str = field(default="", repr=False)
+
+    @property
+    def dynamic_ports(self) -> list[int]:
+        """Those for which the backend picks a host port."""
+        fixed = {port.container for port in self.fixed_ports if port.protocol == "tcp"}
+        return [port for port in dict.fromkeys(self.ports) if port not in fixed]
+
+    def host_ports(self, dynamic: Mapping[int, int]) -> dict[int, int]:
+        """For `Network`, with the fixed ones first."""
+        ports: dict[int, int] = {}
+        for port in sorted(self.fixed_ports, key=lambda port: port.protocol):
+            ports.setdefault(port.container, port.host)
+        return {**ports, **dynamic}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +121,7 @@ class Network:
     host_address: str
     container_address: str
     host_ports: Mapping[int, int]
-    """By container port."""
+    """By container port. TCP wins over UDP. A container that has died may have none."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,12 +176,23 @@ Output = Callable[[Stream, bytes], None]
 """Takes a process's output in pieces of any size. Must not block."""
 
 
+@dataclass(slots=True)
+class Cursor:
+    """How far one process's output has been delivered. Only its backend can read the marks."""
+
+    marks: tuple[int, ...] = ()
+
+
 class Process(Protocol):
+    @property
+    def ended(self) -> bool:
+        """Whether it has a status. Exact when `run` returns from attaching."""
+
     async def wait(self) -> int:
         """The exit status, 128 + N for signal N, once the process's own output is delivered.
 
-        May be cancelled and called again. Raises `ContainerNotFoundError` if the container
-        dies or vanishes first.
+        May be cancelled and called again. Outlives any outage. Raises `ContainerNotFoundError`
+        if the container dies or vanishes first.
         """
 
     async def signal(self, signal: Signal) -> None:
@@ -151,13 +206,20 @@ class Process(Protocol):
 
 
 class Container(Protocol):
-    """Paths are the container's own. A relative one starts at the user's home."""
+    """Paths are the container's own. A relative one starts at the user's home.
+
+    One that has died is never restarted. `run` still attaches to a process that had exited, and
+    `read` and `out_of_memory` still answer. All else is `ContainerNotFoundError`.
+    """
 
     @property
     def network(self) -> Network: ...
 
-    async def run(self, spec: ProcessSpec, output: Output) -> Process:
+    async def run(self, spec: ProcessSpec, output: Output, cursor: Cursor | None = None) -> Process:
         """Starts a process, or attaches to the one with this id and replays its output.
+
+        The replay starts at `cursor`, whose marks are moved past each piece just before `output`
+        gets it. Output that is no longer kept is replaced by a line that says so.
 
         An unknown user, a missing directory or a program that cannot be executed is a
         `BackendError` that names it, never an exit status. So is a NUL in any text.
@@ -188,6 +250,13 @@ class Backend(Protocol):
     def shell(self) -> str:
         """The path of a POSIX shell that every container has, whatever its image."""
 
+    @property
+    def errors(self) -> int:
+        """How many calls to the runtime have failed so far."""
+
+    def availability(self) -> AsyncIterator[str]:
+        """Yields the problem within about 2 s of an outage's start, and "" at its end."""
+
     async def ping(self) -> None:
         """Raises `BackendUnavailableError`. Works before `prepare`."""
 
@@ -199,11 +268,21 @@ class Backend(Protocol):
 
     async def capacity(self) -> Capacity: ...
 
+    async def image_defaults(
+        self,
+        rootfs: RootFS,
+        *,
+        username: str = "",
+        password: str = "",
+        progress: Progress | None = None,
+    ) -> ImageDefaults:
+        """Pulls the image if need be."""
+
     async def create(self, spec: ContainerSpec) -> Container:
         """After a failure or a cancellation, `destroy` removes whatever was made."""
 
     async def lookup(self, handle: str) -> Container:
-        """Raises `ContainerNotFoundError`."""
+        """One that was started, alive or not. Else raises `ContainerNotFoundError`."""
 
     async def handles(self) -> set[str]:
         """All of this owner's containers, half-made and dead ones included."""

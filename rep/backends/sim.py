@@ -12,7 +12,8 @@ SIM_RESULT       what every file holds once that time is up; empty by default
 import asyncio
 import errno
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
@@ -21,26 +22,31 @@ from pathlib import Path
 from rep.backends import probing
 from rep.backends.protocol import (
     BackendError,
+    BackendUnavailableError,
     Capacity,
     ContainerNotFoundError,
     ContainerSpec,
+    Cursor,
     FileTooLargeError,
+    ImageDefaults,
     Network,
     Output,
     Owner,
     Probe,
     ProcessSpec,
+    Progress,
     Signal,
     Stream,
     Usage,
 )
 from rep.base.clock import monotonic_s
 from rep.model.duration import parse_duration
-from rep.model.rootfs import OtherRootFS, Preloaded
+from rep.model.rootfs import OtherRootFS, Preloaded, RootFS
 
 _CAPACITY = Capacity(memory_bytes=16384 * 2**20, disk_bytes=131072 * 2**20)
 _NO_USAGE = Usage(cpu_ns=0, memory_bytes=0, disk_bytes=0)
 _HOST_PORTS = range(1024, 65536)
+_STARTS_KEPT = 10_000
 _ADDRESSES = range(int(IPv4Address("10.0.0.2")), int(IPv4Address("10.255.255.255")))
 
 
@@ -55,17 +61,30 @@ class _Pool:
     """Lends the numbers of a range, each to one borrower at a time."""
 
     def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
         self._fresh = iter(numbers)
-        self._returned: list[int] = []
-        self.free = len(numbers)
+        self._returned: dict[int, None] = {}
+        self.lent: set[int] = set()
+
+    @property
+    def free(self) -> int:
+        return len(self._numbers) - len(self.lent)
 
     def take(self) -> int:
-        self.free -= 1
-        return self._returned.pop() if self._returned else next(self._fresh)
+        while True:
+            number = self._returned.popitem()[0] if self._returned else next(self._fresh)
+            if number not in self.lent:
+                self.lent.add(number)
+                return number
+
+    def claim(self, number: int) -> None:
+        if number in self._numbers:
+            self.lent.add(number)
 
     def give_back(self, number: int) -> None:
-        self.free += 1
-        self._returned.append(number)
+        if number in self.lent:
+            self.lent.remove(number)
+            self._returned[number] = None
 
 
 @dataclass(slots=True)
@@ -76,6 +95,63 @@ class SimWorld:
     containers: dict[Owner, dict[str, "_Container"]] = field(default_factory=dict)
     host_ports: _Pool = field(default_factory=lambda: _Pool(_HOST_PORTS))
     addresses: _Pool = field(default_factory=lambda: _Pool(_ADDRESSES))
+    fixed_ports: set[tuple[int, str]] = field(default_factory=set)
+    starts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By handle and process id. Only the newest 10,000 are kept, so that memory stays flat."""
+    outage: str = ""
+    errors: int = 0
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def set_outage(self, problem: str) -> None:
+        """Calls fail and waits are held until this is called with "". Processes go on."""
+        self.outage = problem
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    def reboot(self) -> None:
+        """Every container dies, and keeps its result and the statuses that it had."""
+        for containers in self.containers.values():
+            for container in containers.values():
+                container.die()
+
+    def reach(self) -> None:
+        if self.outage:
+            self.errors += 1
+            raise BackendUnavailableError(self.outage)
+
+    def count_start(self, handle: str, process_id: str) -> None:
+        self.starts[handle, process_id] += 1
+        if len(self.starts) > _STARTS_KEPT:
+            del self.starts[next(iter(self.starts))]
+
+    def connect(self, spec: ContainerSpec) -> Network:
+        wanted: set[tuple[int, str]] = set()
+        for port in spec.fixed_ports:
+            key = port.host, port.protocol
+            lent = port.protocol == "tcp" and port.host in self.host_ports.lent
+            if lent or key in wanted or key in self.fixed_ports:
+                raise port.taken()
+            wanted.add(key)
+        if len(spec.dynamic_ports) + len(wanted) > self.host_ports.free:
+            raise BackendError("no free host port")
+        self.fixed_ports |= wanted
+        for port in spec.fixed_ports:
+            if port.protocol == "tcp":
+                self.host_ports.claim(port.host)
+        return Network(
+            host_address="127.0.0.1",
+            container_address=str(IPv4Address(self.addresses.take())),
+            host_ports=spec.host_ports({p: self.host_ports.take() for p in spec.dynamic_ports}),
+        )
+
+    def disconnect(self, spec: ContainerSpec, network: Network) -> None:
+        self.addresses.give_back(int(IPv4Address(network.container_address)))
+        for number in spec.dynamic_ports:
+            self.host_ports.give_back(network.host_ports[number])
+        for port in spec.fixed_ports:
+            self.fixed_ports.remove((port.host, port.protocol))
+            if port.protocol == "tcp":
+                self.host_ports.give_back(port.host)
 
 
 class SimBackend:
@@ -88,17 +164,40 @@ class SimBackend:
         self._world = world or SimWorld()
         self._containers = self._world.containers.setdefault(owner, {})
 
+    @property
+    def errors(self) -> int:
+        return self._world.errors
+
+    async def availability(self) -> AsyncIterator[str]:
+        told = ""
+        while True:
+            while self._world.outage == told:
+                await self._world.changed.wait()
+            yield (told := self._world.outage)
+
     async def ping(self) -> None:
-        pass
+        self._world.reach()
 
     async def prepare(self) -> None:
-        pass
+        self._world.reach()
 
     async def close(self) -> None:
         pass
 
     async def capacity(self) -> Capacity:
+        self._world.reach()
         return _CAPACITY
+
+    async def image_defaults(
+        self,
+        rootfs: RootFS,
+        *,
+        username: str = "",
+        password: str = "",
+        progress: Progress | None = None,
+    ) -> ImageDefaults:
+        self._world.reach()
+        return ImageDefaults()
 
     async def create(self, spec: ContainerSpec) -> "_Container":
         match spec.rootfs:
@@ -107,37 +206,34 @@ class SimBackend:
             case Preloaded(stack) if stack not in self._stacks:
                 raise BackendError(f'unknown stack "{stack}"')
         world = self._world
+        world.reach()
         await asyncio.sleep(world.durations.create_s)
         if spec.handle in self._containers:
             raise BackendError(f'container "{spec.handle}" already exists')
-        if len(spec.ports) > world.host_ports.free:
-            raise BackendError("no free host port")
-        network = Network(
-            host_address="127.0.0.1",
-            container_address=str(IPv4Address(world.addresses.take())),
-            host_ports={port: world.host_ports.take() for port in dict.fromkeys(spec.ports)},
-        )
-        container = self._containers[spec.handle] = _Container(network, world.durations)
+        container = self._containers[spec.handle] = _Container(world, spec, world.connect(spec))
+        world.reach()  # An outage that began meanwhile loses only the reply.
         return container
 
     async def lookup(self, handle: str) -> "_Container":
+        self._world.reach()
         if handle not in self._containers:
             raise ContainerNotFoundError(f'container "{handle}" not found')
         return self._containers[handle]
 
     async def handles(self) -> set[str]:
+        self._world.reach()
         return set(self._containers)
 
     async def destroy(self, handle: str) -> None:
+        self._world.reach()
         await asyncio.sleep(self._world.durations.destroy_s)
         if container := self._containers.pop(handle, None):
             container.vanish()
-            self._world.addresses.give_back(int(IPv4Address(container.network.container_address)))
-            for port in container.network.host_ports.values():
-                self._world.host_ports.give_back(port)
+        self._world.reach()
 
     async def usage(self) -> Mapping[str, Usage]:
-        return dict.fromkeys(self._containers, _NO_USAGE)
+        self._world.reach()
+        return {handle: _NO_USAGE for handle, each in self._containers.items() if not each.dead}
 
     def end(self, handle: str, *, status: int, result: bytes) -> bool:
         """Ends the container's held and long-running processes. False if it has none just now."""
@@ -150,28 +246,36 @@ class SimBackend:
 
 @dataclass(slots=True, eq=False)
 class _Container:
+    world: SimWorld
+    spec: ContainerSpec
     network: Network
-    durations: Durations
     processes: dict[str, "_Process"] = field(default_factory=dict)
     result: bytes = b""
+    dead: bool = False
     gone: bool = False
     created_at_s: float = field(default_factory=monotonic_s)
 
-    async def run(self, spec: ProcessSpec, output: Output) -> "_Process":
+    async def run(
+        self, spec: ProcessSpec, output: Output, cursor: Cursor | None = None
+    ) -> "_Process":
         self._require_present()
         if spec.id not in self.processes:
+            self._require_alive()
             self.processes[spec.id] = _Process(self, spec)
+            self.world.count_start(self.spec.handle, spec.id)
         process = self.processes[spec.id]
-        if process.stdout:
+        cursor = cursor or Cursor()
+        if process.stdout and not cursor.marks:
+            cursor.marks = (len(process.stdout),)
             output(Stream.STDOUT, process.stdout)
         return process
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
-        self._require_present()
+        self._require_alive()
 
     async def stream_out(self, path: str, *, user: str, into: Path) -> None:
         """Leaves `into` alone: a simulation has no disk."""
-        self._require_present()
+        self._require_alive()
 
     async def read(self, path: str, *, limit_bytes: int) -> bytes:
         self._require_present()
@@ -180,33 +284,48 @@ class _Container:
         return self.result
 
     async def probe(self, probe: Probe) -> str | None:
-        self._require_present()
+        self._require_alive()
         if not self.is_failing(probe.env):
             return None
         refused = OSError(errno.ECONNREFUSED, "")
         return probing.failure(probe, self.network.container_address, probe.port, refused)
 
     async def out_of_memory(self) -> bool:
+        self.world.reach()
         return False
 
     def is_failing(self, env: Mapping[str, str]) -> bool:
         return monotonic_s() - self.created_at_s < (_seconds(env, "SIM_FAIL_FOR") or 0)
 
+    def die(self) -> None:
+        if not self.dead:
+            self.dead = True
+            self.world.disconnect(self.spec, self.network)
+        for process_id, process in list(self.processes.items()):
+            if not process.ended:
+                self.processes.pop(process_id).end(None)
+
     def vanish(self) -> None:
+        self.die()
         self.gone = True
-        while self.processes:
-            self.processes.popitem()[1].end(None)
+        self.processes.clear()
 
     def _require_present(self) -> None:
+        self.world.reach()
         if self.gone:
             raise ContainerNotFoundError("the container is gone")
+
+    def _require_alive(self) -> None:
+        self._require_present()
+        if self.dead:
+            raise ContainerNotFoundError("the container has stopped")
 
 
 class _Process:
     __slots__ = ("_container", "_ended", "_id", "_status", "_timer", "_waiters", "stdout")
 
     def __init__(self, container: _Container, spec: ProcessSpec) -> None:
-        duration_s = _duration_s(spec, container.durations)
+        duration_s = _duration_s(spec, container.world.durations)
         outcome = (
             1 if container.is_failing(spec.env) else _exit_status(spec),
             spec.env.get("SIM_RESULT", "").encode() or None,
@@ -222,6 +341,10 @@ class _Process:
             self._timer = asyncio.get_running_loop().call_later(duration_s, self.end, *outcome)
 
     @property
+    def ended(self) -> bool:
+        return self._status is not None
+
+    @property
     def held(self) -> bool:
         return not self._ended and self._timer is None
 
@@ -233,14 +356,18 @@ class _Process:
                 await waiter
             finally:
                 self._waiters.remove(waiter)
+        while self._container.world.outage:
+            await self._container.world.changed.wait()
         if self._status is None:
             raise ContainerNotFoundError("the container is gone")
         return self._status
 
     async def signal(self, signal: Signal) -> None:
+        self._container.world.reach()
         self.end(143 if signal is Signal.TERM else 137)
 
     async def forget(self) -> None:
+        self._container.world.reach()
         if self._ended and self._container.processes.get(self._id) is self:
             del self._container.processes[self._id]
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from blockbuster import blockbuster_ctx
 
-from rep.backends.process import backend as backend_module
+from rep.backends.process import ports as ports_module
 from rep.backends.process.directory import ContainerDir
 from rep.backends.process.output import GAP
 from rep.backends.process.supervisor import PID_FILE, SEGMENT_BYTES, SEGMENTS_KEPT
@@ -96,7 +96,7 @@ async def test_port_is_the_first_host_port_whatever_the_spec_says(backend):
 
 
 async def test_a_port_that_nothing_listens_on_is_still_taken(backend, connect, owner, monkeypatch):
-    monkeypatch.setattr(backend_module, "_unused_ports", lambda _: iter(range(50000, 50010)))
+    monkeypatch.setattr(ports_module, "_unused_ports", lambda _: iter(range(50000, 50010)))
     other = await connect(owner)
     made = await asyncio.gather(
         backend.create(box("one", ports=(80,))), other.create(box("two", ports=(80,)))
@@ -262,7 +262,7 @@ async def test_a_dead_container_is_listed_and_its_pid_is_never_signalled(backend
         await process.wait()
     await eventually(lambda: not alive(supervisor))
     with pytest.raises(ContainerNotFoundError):
-        await backend.lookup("box")
+        await (await backend.lookup("box")).run(script("true", id="sleeper"), Captured())
     assert await backend.handles() == {"box"}
     assert await backend.usage() == {}
 

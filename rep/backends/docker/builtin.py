@@ -1,10 +1,8 @@
 """The builtin stack: the toolbox, a vcap user and little else. It also stores the toolbox."""
 
 import hashlib
-import io
 import os
 import secrets
-import tarfile
 from collections.abc import AsyncIterator
 
 from rep.backends.docker import toolbox
@@ -12,6 +10,7 @@ from rep.backends.docker.config import scratch_config
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.images import Images
 from rep.backends.docker.inventory import Inventory
+from rep.backends.docker.remains import first_file
 from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError
@@ -106,7 +105,7 @@ class BuiltinStack:
                 archive = await reply.read()
         except EngineError as error:
             raise _unusable(f"{path} in {self._source}", str(error)) from error
-        return await self._threads.run(lambda: _first_file(archive))
+        return await self._threads.run(lambda: first_file(archive))
 
     async def _build(self, busybox: bytes, origin: str) -> None:
         """Tries the busybox in a throwaway image first, so that the tag never names a bad one."""
@@ -123,13 +122,6 @@ class BuiltinStack:
             raise _unusable(origin, f"it lacks {', '.join(sorted(missing))}")
         tar = await self._threads.run(lambda: toolbox.stack_tar(busybox, applets))
         await self._images.import_tar(self._tag, _whole(tar))
-
-
-def _first_file(archive: bytes) -> bytes:
-    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
-        entry = tar.next()
-        file = tar.extractfile(entry) if entry and entry.isfile() else None
-        return file.read() if file else b""
 
 
 def _unusable(origin: str, reason: str) -> BackendError:

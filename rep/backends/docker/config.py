@@ -39,7 +39,9 @@ def container_config(
     declared = (image.get("Config") or {}).get("Volumes") or ()
     volumes = sorted({f"/{path.strip('/')}" for path in declared} - {m["Target"] for m in mounts})
     memory_bytes = spec.memory_bytes + SUPERVISOR_MEMORY_BYTES
-    ports = [f"{port}/tcp" for port in spec.ports]
+    ports = {f"{port}/tcp": [""] for port in spec.dynamic_ports}
+    for fixed in spec.fixed_ports:
+        ports.setdefault(f"{fixed.container}/{fixed.protocol}", []).append(str(fixed.host))
     least, most = _CPU_SHARES
     return {
         **_toolbox_command(image["Id"], _BOOT),
@@ -55,7 +57,10 @@ def container_config(
             "CpuShares": spec.cpu_shares and min(max(spec.cpu_shares, least), most),
             "PidsLimit": min(spec.max_pids + SUPERVISOR_PIDS, _MAX_PIDS),
             "CgroupnsMode": "private",  # Puts the container's own OOM counter at a known path.
-            "PortBindings": {port: [{"HostIp": publish_address, "HostPort": ""}] for port in ports},
+            "PortBindings": {
+                port: [{"HostIp": publish_address, "HostPort": host} for host in hosts]
+                for port, hosts in ports.items()
+            },
             "Tmpfs": {_RUN_DIR: "mode=700"},
             # Declaring the image's volumes is the only way to label them.
             "Mounts": [*mounts, *(volume(path, labels, seeded=True) for path in volumes)],

@@ -12,11 +12,13 @@ from rep.backends.docker.launch import launch_script, resolve
 from rep.backends.docker.link import Link
 from rep.backends.docker.prober import Prober
 from rep.backends.docker.process import DockerProcess
+from rep.backends.docker.remains import Remains
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
 from rep.backends.protocol import (
     BackendError,
     ContainerNotFoundError,
+    Cursor,
     FileTooLargeError,
     Network,
     Output,
@@ -57,6 +59,7 @@ class DockerContainer:
         self._threads = threads
         self._network = reports.network(inspected)
         self._image_env = reports.image_env(inspected)
+        self._remains = Remains(engine, self.id)
         self._users: dict[str, User] = {}
         self._prober = Prober(inspected, link, threads, self.run)
 
@@ -64,12 +67,27 @@ class DockerContainer:
     def network(self) -> Network:
         return self._network
 
-    async def run(self, spec: ProcessSpec, output: Output) -> DockerProcess:
-        user = await self._user(spec.user)
-        process = DockerProcess(
-            self.link, output, process_id=spec.id, path=spec.path, directory=resolve(spec.dir, user)
-        )
-        await process.start(launch_script(spec, user, self._image_env))
+    async def run(
+        self, spec: ProcessSpec, output: Output, cursor: Cursor | None = None
+    ) -> DockerProcess:
+        place = cursor or Cursor()
+
+        def new_process(directory: str) -> DockerProcess:
+            return DockerProcess(
+                self.link, output, place, process_id=spec.id, path=spec.path, directory=directory
+            )
+
+        try:
+            user = await self._user(spec.user)
+            process = new_process(resolve(spec.dir, user))
+            await process.start(launch_script(spec, user, self._image_env))
+        except ContainerNotFoundError:
+            if not self.link.stopped:
+                raise
+            process = new_process(spec.dir)
+            await self._remains.replay(spec.id, process)
+            if not process.ended:
+                raise
         return process
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
@@ -107,9 +125,12 @@ class DockerContainer:
         async def keep(data: bytes) -> None:
             content.extend(data[: limit_bytes + 1 - len(content)])
 
-        args = [resolve(path, await self._user("root")), str(limit_bytes + 1)]
         with _explained(f"cannot read {path}"):
-            await execute(self._engine, self.id, _COPY_OUT, args, stdout=keep)
+            try:
+                args = [resolve(path, await self._user("root")), str(limit_bytes + 1)]
+                await execute(self._engine, self.id, _COPY_OUT, args, stdout=keep)
+            except ContainerNotFoundError:
+                content[:] = await self._remains.head(path, limit_bytes + 1)
         if len(content) > limit_bytes:
             raise FileTooLargeError(f"{path} is larger than {limit_bytes} bytes")
         return bytes(content)
@@ -130,6 +151,7 @@ class DockerContainer:
         return bool(inspected["State"].get("OOMKilled"))
 
     async def _user(self, name: str) -> User:
+        self.link.check()
         # Only hits are kept: a setup step may add the user later.
         if name not in self._users:
             files = await self.link.ask("show /etc/passwd" + (" /etc/group" if ":" in name else ""))

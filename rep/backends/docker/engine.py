@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -28,6 +29,12 @@ _PROBE_TIMEOUT_S = 2
 _PING_TIMEOUT_S = 10
 _OLDEST_API, _NEWEST_API = (1, 41), (1, 52)
 
+# What an engine says while it, or the containerd below it, is going down.
+_GOING_DOWN = re.compile(
+    r"containerd\.sock|transport is closing|code = Unavailable|is shutting down|ttrpc: closed"
+    r"|client connection is closing"
+)
+
 
 class EngineError(BackendError):
     """The engine answered, and refused."""
@@ -39,6 +46,7 @@ class EngineError(BackendError):
 
 class Engine:
     def __init__(self, endpoint: Endpoint | None, threads: Threads) -> None:
+        self.errors = 0
         self._given = endpoint
         self._threads = threads
         self._ssl: ssl.SSLContext | None = None
@@ -58,7 +66,7 @@ class Engine:
                 async with asyncio.timeout(timeout_s), self._request("GET", "/version") as reply:
                     self._version = negotiate(json.loads(await reply.read()))
             except (EngineError, ValueError, LookupError, TypeError) as error:
-                raise self._unavailable(f"unexpected answer: {describe(error)[:200]}") from error
+                raise self.unavailable(f"unexpected answer: {describe(error)[:200]}") from error
 
     async def call(self, work: Callable[[docker.APIClient], T]) -> T:
         """A short call through the SDK."""
@@ -66,14 +74,20 @@ class Engine:
             try:
                 return await self._threads.run(lambda: work(self._client()))
             except docker.errors.APIError as error:
-                raise EngineError(error.status_code or 0, error.explanation or "") from error
+                signed = error.response is not None and "Api-Version" in error.response.headers
+                message = error.explanation or ""
+                raise self._failure(error.status_code or 0, message, signed) from error
             except docker.errors.DockerException as error:
                 raise BackendError(f"the Docker client: {error}") from error
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
         """For calls made of every container at once, which would fill the SDK's pool."""
         async with self.stream("GET", path, params, stall_s=CALL_TIMEOUT_S) as reply:
-            return json.loads(await reply.read() or b"{}")
+            body = await reply.read()
+        try:
+            return json.loads(body)
+        except ValueError:
+            raise self.unavailable("its answer was cut short") from None
 
     @asynccontextmanager
     async def stream(
@@ -128,9 +142,12 @@ class Engine:
                         f"Content-Length: {len(body)}\r\n\r\n".encode()
                         + body
                     )
-                    status = int((await reader.readuntil(b"\r\n\r\n")).split()[1])
-                    if status not in (101, 200):
-                        raise EngineError(status, _message(await reader.read(4096)))
+                    head = await reader.readuntil(b"\r\n\r\n")
+                    if not (line := re.match(rb"HTTP/\S+ (\d{3})", head)):
+                        raise self.unavailable("its answer is not HTTP")
+                    if (status := int(line[1])) not in (101, 200):
+                        signed = b"\napi-version:" in head.lower()
+                        raise self._failure(status, _message(await reader.read(4096)), signed)
                 except BaseException:
                     writer.transport.abort()
                     raise
@@ -153,7 +170,9 @@ class Engine:
             session.request(method, self._endpoint.http_url + path, **options) as reply,
         ):
             if reply.status >= 400:
-                raise EngineError(reply.status, _message(await reply.content.read(4096)))
+                body = await reply.content.read(4096)
+                message = "refused" if method == "HEAD" else _message(body)
+                raise self._failure(reply.status, message, "Api-Version" in reply.headers)
             yield reply
 
     def _client(self) -> docker.APIClient:
@@ -174,10 +193,19 @@ class Engine:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, EOFError, aiohttp.ClientError) as error:
-            raise self._unavailable(_cause(error)) from error
+        except (OSError, EOFError, asyncio.LimitOverrunError, aiohttp.ClientError) as error:
+            raise self.unavailable(_cause(error)) from error
 
-    def _unavailable(self, cause: str) -> BackendUnavailableError:
+    def _failure(self, status: int, message: str, signed: bool) -> BackendError:
+        """The engine refuses much with 500. Unlike a proxy, it signs with its API's version."""
+        if status >= 500:
+            if not signed or not message or _GOING_DOWN.search(message):
+                return self.unavailable(f"status {status} {message[:200]}".strip())
+            self.errors += 1
+        return EngineError(status, message)
+
+    def unavailable(self, cause: str) -> BackendUnavailableError:
+        self.errors += 1
         return BackendUnavailableError(f"no Docker engine answers at {self._endpoint.url}: {cause}")
 
 

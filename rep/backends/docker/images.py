@@ -15,7 +15,7 @@ import docker.utils
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
-from rep.backends.protocol import BackendError
+from rep.backends.protocol import BackendError, BackendUnavailableError, Progress
 from rep.lager.logger import Logger
 
 # Enough to keep a name inside its URL. The engine checks the rest.
@@ -34,6 +34,7 @@ class Images:
         self._threads = threads
         self._logger = logger
         self._pulls = SharedWork()
+        self._watchers: list[tuple[str, Progress]] = []
 
     async def find(self, reference: str) -> Json | None:
         if not _REFERENCE.fullmatch(reference):
@@ -52,18 +53,34 @@ class Images:
         raise BackendError(f"image {reference} was removed as soon as it arrived")
 
     async def ensure(
-        self, reference: str, login: Login | None = None, *, answer_s: float | None = None
+        self,
+        reference: str,
+        login: Login | None = None,
+        *,
+        answer_s: float | None = None,
+        progress: Progress | None = None,
     ) -> Json:
         """Pulls the image if it is absent. The registry has `answer_s` to show it is there."""
         if image := await self.find(reference):
             return image
-        await self._pulls.join((reference, login), lambda: self._pull(reference, login, answer_s))
+        if progress:
+            self._watchers.append((reference, progress))
+        try:
+            await self._pulls.join(
+                (reference, login), lambda: self._pull(reference, login, answer_s)
+            )
+        finally:
+            if progress:
+                self._watchers.remove((reference, progress))
         return await self.get(reference)
 
     async def import_tar(self, tag: str, tar: AsyncIterable[bytes]) -> None:
         """Leaves the tag alone if another agent took it meanwhile, for the same content."""
         reply = await self._engine.upload("POST", "/images/create", {"fromSrc": "-"}, tar)
-        image_id = [_progress(line) for line in reply.splitlines()][-1]["status"]
+        reports = [_progress(line) for line in reply.splitlines()]
+        if not reports:
+            raise self._engine.unavailable("its answer was cut short")
+        image_id = reports[-1]["status"]
         if (winner := await self.find(tag)) is None:
             repository, _, version = tag.rpartition(":")
             await self._engine.call(lambda sdk: sdk.tag(image_id, repository, version))
@@ -71,7 +88,7 @@ class Images:
             await self.remove(image_id)
 
     async def remove(self, reference: str) -> None:
-        with suppress(EngineError):
+        with suppress(BackendError):
             await self._engine.call(lambda sdk: sdk.remove_image(reference))
 
     async def _pull(self, reference: str, login: Login | None, answer_s: float | None) -> None:
@@ -88,8 +105,12 @@ class Images:
                     "POST", "/images/create", {"fromImage": tagged}, headers=headers
                 ) as reply,
             ):
+                layers = _Layers()
                 async for line in reply.content:
-                    _progress(line)
+                    if layers.update(_progress(line)):
+                        for watched, progress in self._watchers:
+                            if watched == reference:
+                                progress(*layers.totals())
                     deadline.reschedule(None)
         except TimeoutError:
             raise BackendError(f"cannot pull {reference}: the registry does not answer") from None
@@ -98,12 +119,36 @@ class Images:
             raise
 
 
+class _Layers:
+    """How much of each layer has been downloaded."""
+
+    def __init__(self) -> None:
+        self._bytes: dict[str, tuple[int, int]] = {}
+
+    def update(self, report: Json) -> bool:
+        """Whether the report told anything new."""
+        layer, detail = report.get("id", ""), report.get("progressDetail") or {}
+        before = done, total = self._bytes.get(layer, (0, 0))
+        total = max(total, detail.get("total", 0))
+        match report.get("status"):
+            case "Downloading":
+                done = max(done, detail.get("current", 0))
+            case "Download complete" | "Extracting" | "Pull complete":
+                done = max(done, total)
+        self._bytes[layer] = done, max(done, total)
+        return self._bytes[layer] != before
+
+    def totals(self) -> tuple[int, int]:
+        layers = self._bytes.values()
+        return sum(done for done, _ in layers), sum(total for _, total in layers)
+
+
 def _progress(line: bytes) -> Json:
     """Once a pull or an import has begun, its failure arrives with status 200."""
     try:
         message: Json = json.loads(line.strip() or b"{}")
     except ValueError:
-        raise BackendError("the engine's report of progress was cut short") from None
+        raise BackendUnavailableError("the engine's report of progress was cut short") from None
     if failure := (message.get("errorDetail") or {}).get("message") or message.get("error"):
         raise BackendError(failure)
     return message

@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -54,6 +55,20 @@ async def is_set_within(event: asyncio.Event, timeout_s: float) -> bool:
     return event.is_set()
 
 
+async def read_log(
+    engine: Engine, path: str, *, follow: bool
+) -> AsyncGenerator[list[tuple[bytes, bytes, bytes]], None]:
+    """Batches of records, each a token, a kind and fields."""
+    params = {"follow": str(int(follow)), "stdout": "1"}
+    stall_s = None if follow else CALL_TIMEOUT_S
+    async with engine.stream("GET", f"{path}/logs", params, stall_s=stall_s) as reply:
+        async for data, _ in demultiplex(reply.content):
+            # The engine frames whole lines.
+            words = ([*line.split(b" ", 2), b"", b""] for line in data.split(b"\n"))
+            yield [(each[0], each[1], each[2]) for each in words]
+            await asyncio.sleep(0)  # A long replay must not hold up the loop.
+
+
 class Link:
     """Connects on first use, and again after every outage."""
 
@@ -70,6 +85,10 @@ class Link:
         self._stdin: Connection | None = None
         self._sending = asyncio.Lock()
         self._lost: BackendError | None = None
+        self.stopped = False
+        """The container died, as against being let go of."""
+        if not inspected["State"]["Running"]:
+            self._stop()
 
     def check(self) -> None:
         if self._lost:
@@ -111,6 +130,8 @@ class Link:
                         self._hang_up()  # A connection can die without a word.
                         self.reread()
         except TimeoutError:
+            self._engine.errors += 1
+            self._hang_up()
             raise BackendUnavailableError(f"container {self._handle} does not answer") from None
         finally:
             self.unlisten(token, answer)
@@ -149,17 +170,23 @@ class Link:
         """Always reads from the start: timestamps can tie or step back, but numbers cannot."""
         was_alive, (retry_s, max_retry_s) = True, _RETRY_S
         while True:
+            is_read = True
             try:
                 await self._read_log(follow=was_alive)
             except BackendError as error:
                 self._logger.debug("lost-log-stream", {"error": str(error)})
+                is_read = not isinstance(error, BackendUnavailableError)
             with suppress(BackendError):
                 alive = await self._is_alive()
-                if not alive and not was_alive:  # The log has been read since it stopped.
+                if not alive and not was_alive and is_read:  # To its end, since it stopped.
                     break
                 was_alive = alive
             await asyncio.sleep(retry_s)
             retry_s = min(retry_s * 2, max_retry_s)
+        self._stop()
+
+    def _stop(self) -> None:
+        self.stopped = True
         self._lose(ContainerNotFoundError(f"container {self._handle} has stopped or is gone"))
 
     async def _is_alive(self) -> bool:
@@ -173,16 +200,12 @@ class Link:
         return bool(state["Running"] and state["StartedAt"] == self._started_at)
 
     async def _read_log(self, *, follow: bool) -> None:
-        params = {"follow": str(int(follow)), "stdout": "1"}
-        async with self._engine.stream("GET", f"{self._path}/logs", params, stall_s=None) as reply:
-            async for data, _ in demultiplex(reply.content):
+        async with aclosing(read_log(self._engine, self._path, follow=follow)) as batches:
+            async for records in batches:
                 self._heard_s = monotonic_s()
-                for record in data.split(b"\n"):  # The engine frames whole lines.
-                    token, _, record = record.partition(b" ")
-                    kind, _, fields = record.partition(b" ")
+                for token, kind, fields in records:
                     for listener in self._listeners.get(token, ()):
                         listener.on_record(kind, fields)
-                await asyncio.sleep(0)  # A long replay must not hold up the loop.
 
     def _crashed(self, error: BaseException) -> None:
         self._lose(BackendError(f"cannot follow container {self._handle}: {error!r}"))

@@ -8,25 +8,47 @@ from contextlib import suppress
 
 from rep.backends.docker.engine import CALL_TIMEOUT_S
 from rep.backends.docker.link import Link, is_set_within, new_token
-from rep.backends.protocol import BackendError, BackendUnavailableError, Output, Signal, Stream
+from rep.backends.protocol import (
+    BackendError,
+    BackendUnavailableError,
+    Cursor,
+    Output,
+    Signal,
+    Stream,
+)
 
 GAP = b"\n[rep: some output was lost here]\n"
 
 _POLL_S = 15.0
+_LAUNCHER_KILLED = "the process's supervisor was killed"
 
 
 class DockerProcess:
-    def __init__(self, link: Link, output: Output, *, process_id: str, path: str, directory: str):
+    def __init__(
+        self,
+        link: Link,
+        output: Output,
+        cursor: Cursor,
+        *,
+        process_id: str,
+        path: str,
+        directory: str,
+    ):
         self._link = link
         self._output = output
         self._id = process_id
         self._names = {"path": path, "dir": directory}
         self._token = new_token()
-        self._pieces = dict.fromkeys(Stream, 0)
+        self._cursor = cursor
+        self._pieces = dict(zip(Stream, cursor.marks or (0, 0), strict=True))
         self._started = asyncio.Event()
         self._ended = asyncio.Event()
         self._status: int | None = None
         self._failure = ""
+
+    @property
+    def ended(self) -> bool:
+        return self._status is not None
 
     async def start(self, script: str) -> None:
         """Or attaches, if the id is taken."""
@@ -42,7 +64,7 @@ class DockerProcess:
             if not await is_set_within(self._started, CALL_TIMEOUT_S):
                 await self._link.ask(f"report {holder}")
             self._link.check()
-            if self._failure:
+            if self._failure and self._failure != _LAUNCHER_KILLED:  # That one may have run.
                 await self.forget()
             if self._failure or not self._started.is_set():
                 raise BackendError(self._failure or f"process {self._id} did not start in time")
@@ -66,7 +88,8 @@ class DockerProcess:
 
     async def forget(self) -> None:
         self._link.unlisten(self._token, self)
-        await self._link.ask(f"forget {self._token} {self._id}")
+        if not self._link.stopped:
+            await self._link.ask(f"forget {self._token} {self._id}")
 
     def on_record(self, kind: bytes, fields: bytes) -> None:
         try:
@@ -100,13 +123,16 @@ class DockerProcess:
     def _deliver(self, stream: Stream, number: int, piece: bytes) -> None:
         if number > self._pieces[stream]:
             self._skip_to(stream, number - 1)
-            self._pieces[stream] = number
-            self._output(stream, piece)
+            self._advance(stream, number, piece)
 
     def _skip_to(self, stream: Stream, number: int) -> None:
         if number > self._pieces[stream]:
-            self._pieces[stream] = number
-            self._output(stream, GAP)
+            self._advance(stream, number, GAP)
+
+    def _advance(self, stream: Stream, number: int, piece: bytes) -> None:
+        self._pieces[stream] = number
+        self._cursor.marks = tuple(self._pieces.values())
+        self._output(stream, piece)
 
     def _quoted(self, name: re.Match[str]) -> str:
         return json.dumps(self._names[name[1]], ensure_ascii=False)

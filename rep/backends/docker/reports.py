@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rep.backends.docker.config import ADDRESS_LABEL, SUPERVISOR_VARIABLE
 from rep.backends.docker.engine import Json
-from rep.backends.protocol import Network, Usage
+from rep.backends.protocol import ImageDefaults, Network, Usage
 
 
 def network(inspected: Json) -> Network:
@@ -14,10 +14,28 @@ def network(inspected: Json) -> Network:
         host_address=inspected["Config"]["Labels"][ADDRESS_LABEL],
         container_address=next(filter(None, addresses), ""),
         host_ports={
-            int(port.removesuffix("/tcp")): int(bindings[0]["HostPort"])
-            for port, bindings in (settings.get("Ports") or {}).items()
+            int(port.partition("/")[0]): int(bindings[0]["HostPort"])
+            # UDP first, so that TCP wins.
+            for port, bindings in sorted((settings.get("Ports") or {}).items(), reverse=True)
             if bindings  # An image's EXPOSE is listed, but not published.
         },
+    )
+
+
+def was_started(inspected: Json) -> bool:
+    return not inspected["State"]["StartedAt"].startswith("0001-")
+
+
+def image_defaults(image: Json) -> ImageDefaults:
+    config = image.get("Config") or {}
+    exposed = (port.removesuffix("/tcp") for port in config.get("ExposedPorts") or ())
+    return ImageDefaults(
+        id=image["Id"],
+        entrypoint=tuple(config.get("Entrypoint") or ()),
+        cmd=tuple(config.get("Cmd") or ()),
+        user=config.get("User") or "",
+        workdir=config.get("WorkingDir") or "",
+        ports=tuple(sorted({int(port) for port in exposed if port.isdecimal()})),
     )
 
 

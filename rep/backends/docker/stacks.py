@@ -9,9 +9,9 @@ from rep.backends.docker.engine import Json
 from rep.backends.docker.images import Images, Login
 from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
-from rep.backends.protocol import BackendError, ContainerSpec
+from rep.backends.protocol import BackendError, ContainerSpec, Progress
 from rep.base.errors import did_you_mean
-from rep.model.rootfs import BUILTIN_STACK, DockerImage, Preloaded
+from rep.model.rootfs import BUILTIN_STACK, DockerImage, Preloaded, RootFS
 
 _TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
@@ -36,14 +36,15 @@ class Stacks:
         rootfs = spec.rootfs
         return isinstance(rootfs, Preloaded) and self._sources.get(rootfs.stack) == BUILTIN_STACK
 
-    async def image(self, spec: ContainerSpec) -> Json:
-        match spec.rootfs:
+    async def image(
+        self, rootfs: RootFS, username: str, password: str, progress: Progress | None = None
+    ) -> Json:
+        match rootfs:
             case Preloaded(stack):
                 return await self._stack(stack)
             case DockerImage(reference):
-                given = spec.image_username or spec.image_password
-                login = Login(spec.image_username, spec.image_password) if given else None
-                return await self._images.ensure(reference, login)
+                login = Login(username, password) if username or password else None
+                return await self._images.ensure(reference, login, progress=progress)
             case other:
                 raise BackendError(f'the rootfs scheme "{other.scheme}" is not supported')
 

@@ -19,6 +19,8 @@
 # RECORDS leave on stdout, that is, through the container's log: TOKEN KIND FIELDS. Each is one
 # write of less than PIPE_BUF, so writers never interleave. Besides the answers:
 #
+#   named ID             Precedes `failed` and `exit`, for whoever reads a dead container's log.
+#   forgotten
 #   started
 #   failed REASON        It did not start, or the shell that waited for it was killed. The
 #                        agent fills in {path} and {dir}, so that no user's text is in a record.
@@ -40,6 +42,9 @@ no_fork="cannot fork: the container has too many processes"
 pause() { read -r -t "$1" _ <&1; }
 
 serve() {
+    # A container that somebody restarts has lost its processes, and must not run them again.
+    [ ! -e /.rep/booted ] || exit
+    true >/.rep/booted
     while :; do
         # Stdin ends only if the engine drops it, which is no reason to end the workload.
         read -r length line || pause 1
@@ -60,6 +65,7 @@ start() {
     read -r answer <"$run/id-$1" && return
     answer=$token process=$token
     echo "$process" >"$run/id-$1"
+    echo "$1" >"$run/$process.id"
     echo "$2" >"$run/$process.start"
     # The second setsid forks. With `&`, the workload would inherit an ignored INT and QUIT.
     command eval '$busybox setsid $busybox setsid $busybox sh "$0" launch "$process"' </dev/null ||
@@ -87,7 +93,7 @@ signal() {
 
 forget() {
     read -r pid <"$run/id-$2" && [ "$pid" = "$1" ] || return
-    command eval '$busybox rm -f "$run/id-$2" "$run/$1".*'
+    command eval '$busybox rm -f "$run/id-$2" "$run/$1".*' && echo "$1 forgotten"
 }
 
 show() {
@@ -103,6 +109,7 @@ show() {
 end() {
     trap - EXIT
     [ ! -e "$run/$process.end" ] || return
+    read -r id <"$run/$process.id" && echo "$process named $id"
     echo "$*" >"$run/$process.end"
     echo "$process $*"
 }

@@ -1,34 +1,37 @@
 """The containers of one owner: a directory each, under the cell's state."""
 
 import asyncio
-import fcntl
 import hashlib
 import shutil
-import socket
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
 import psutil
 
 from rep.backends.process.census import Census, kill_all, measure
-from rep.backends.process.container import LOOPBACK, HostContainer
+from rep.backends.process.container import HostContainer
 from rep.backends.process.directory import ContainerDir, Record
 from rep.backends.process.files import remove_tree
+from rep.backends.process.ports import reserved_ports
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import (
     BackendError,
     Capacity,
     ContainerNotFoundError,
     ContainerSpec,
+    ImageDefaults,
     Owner,
+    Progress,
     Usage,
 )
 from rep.base.nursery import Nursery
-from rep.model.rootfs import DockerImage, OtherRootFS, Preloaded
+from rep.model.rootfs import DockerImage, OtherRootFS, Preloaded, RootFS
+
+T = TypeVar("T")
 
 
 class ProcessBackend:
@@ -39,11 +42,16 @@ class ProcessBackend:
         self._home = (
             root / hashlib.sha256(f"{owner.uuid}/{owner.cell_id}".encode()).hexdigest()[:16]
         )
+        self.errors = 0
         self._stacks = stacks
         self._nursery = Nursery(on_error=lambda _: None)  # `wait` raises it.
         # Fewer than the loop's threads, so that a burst never holds up output and statuses.
         self._turns = asyncio.Semaphore(3)
         self._destroying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def availability(self) -> AsyncIterator[str]:
+        """This machine is never away."""
+        yield await asyncio.Future[str]()
 
     async def ping(self) -> None:
         """The runtime is this machine, which is there."""
@@ -60,6 +68,16 @@ class ProcessBackend:
             lambda: Capacity(psutil.virtual_memory().total, shutil.disk_usage(self._home).total),
         )
 
+    async def image_defaults(
+        self,
+        rootfs: RootFS,
+        *,
+        username: str = "",
+        password: str = "",
+        progress: Progress | None = None,
+    ) -> ImageDefaults:
+        raise BackendError("an image needs the docker backend")
+
     async def create(self, spec: ContainerSpec) -> HostContainer:
         match spec.rootfs:
             case DockerImage(reference):
@@ -71,20 +89,27 @@ class ProcessBackend:
         if spec.privileged:
             raise BackendError("a privileged container needs the docker backend")
         async with self._turns:
-            return await in_thread(f'create container "{spec.handle}"', lambda: self._create(spec))
+            return await self._call(f'create container "{spec.handle}"', lambda: self._create(spec))
 
     async def lookup(self, handle: str) -> HostContainer:
         return await in_thread(f'look up container "{handle}"', lambda: self._lookup(handle))
 
     async def handles(self) -> set[str]:
-        return set(await in_thread("list containers", self._containers))
+        return set(await self._call("list containers", self._containers))
 
     async def destroy(self, handle: str) -> None:
         async with self._destroying.setdefault(handle, asyncio.Lock()), self._turns:
-            await in_thread(f'destroy container "{handle}"', lambda: self._destroy(handle))
+            await self._call(f'destroy container "{handle}"', lambda: self._destroy(handle))
 
     async def usage(self) -> Mapping[str, Usage]:
-        return await in_thread("measure containers", self._usage)
+        return await self._call("measure containers", self._usage)
+
+    async def _call(self, doing: str, work: Callable[[], T]) -> T:
+        try:
+            return await in_thread(doing, work)
+        except BackendError:
+            self.errors += 1
+            raise
 
     def _prepare(self) -> Path:
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -96,9 +121,9 @@ class ProcessBackend:
 
     def _lookup(self, handle: str) -> HostContainer:
         container = self._containers().get(handle)
-        if container is None:
+        if container is None or (record := container.record()) is None:
             raise ContainerNotFoundError(f'container "{handle}" not found')
-        return HostContainer(container, container.require_record(), nursery=self._nursery)
+        return HostContainer(container, record, nursery=self._nursery)
 
     def _create(self, spec: ContainerSpec) -> HostContainer:
         container = ContainerDir(self._home / spec.handle)
@@ -110,20 +135,12 @@ class ProcessBackend:
             root.copy_in(mount.source, mount.target)
         mounted_bytes = root.size_bytes()
         container.start_supervisor()
-        with self._free_ports(len(spec.ports)) as free:
-            record = Record(list(zip(spec.ports, free, strict=True)), mounted_bytes)
+        with reserved_ports(self._home.parent, spec) as dynamic:
+            held = [(port, "tcp") for port in dynamic.values()]
+            held += [(port.host, port.protocol) for port in spec.fixed_ports]
+            record = Record(list(spec.host_ports(dynamic).items()), mounted_bytes, held)
             container.record_file.write_bytes(msgspec.json.encode(record))
         return HostContainer(container, record, nursery=self._nursery)
-
-    @contextmanager
-    def _free_ports(self, count: int) -> Iterator[list[int]]:
-        """Ports to record before the block ends. A port is taken even if nothing listens yet."""
-        with ExitStack() as held:
-            cells = self._home.parent
-            fcntl.flock(held.enter_context((cells / "ports.lock").open("w")), fcntl.LOCK_EX)
-            records = (ContainerDir(path).record() for path in cells.glob("*/*/") if count)
-            taken = {port for record in records if record for _, port in record.host_ports}
-            yield list(islice((port for port in _unused_ports(held) if port not in taken), count))
 
     def _destroy(self, handle: str) -> None:
         if container := self._containers().get(handle):
@@ -138,11 +155,3 @@ class ProcessBackend:
                 if (record := container.record()) and (pid := container.supervisor_pid()):
                     usage[handle] = measure(container, record, census.family(pid))
         return usage
-
-
-def _unused_ports(held: ExitStack) -> Iterator[int]:
-    """Each stays bound until `held` closes, so the kernel never offers it twice."""
-    while True:
-        probe = held.enter_context(socket.socket())
-        probe.bind((LOOPBACK, 0))
-        yield probe.getsockname()[1]

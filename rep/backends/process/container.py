@@ -12,6 +12,7 @@ from rep.backends.process.supervisor import Request, process_dir
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import (
     BackendError,
+    Cursor,
     FileTooLargeError,
     Network,
     Output,
@@ -31,11 +32,27 @@ class HostContainer:
         self._nursery = nursery
         self.network = Network(LOOPBACK, LOOPBACK, dict(record.host_ports))
 
-    async def run(self, spec: ProcessSpec, output: Output) -> HostProcess:
-        request = await in_thread(f'run "{spec.path}"', lambda: self._request(spec))
-        connection = await attach(self._directory, request, program=spec.path)
+    async def run(
+        self, spec: ProcessSpec, output: Output, cursor: Cursor | None = None
+    ) -> HostProcess:
+        def prepare() -> Request | int:
+            status = self._directory.status(spec.id)
+            return self._request(spec) if status is None else status
+
+        found = await in_thread(f'run "{spec.path}"', prepare)
+        connection, status = None, None
+        if isinstance(found, int):
+            status = found
+        else:
+            connection = await attach(self._directory, found, program=spec.path)
         return HostProcess(
-            self._directory, spec.id, connection=connection, output=output, nursery=self._nursery
+            self._directory,
+            spec.id,
+            connection=connection,
+            status=status,
+            output=output,
+            cursor=cursor or Cursor(),
+            nursery=self._nursery,
         )
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
@@ -50,7 +67,9 @@ class HostContainer:
 
     async def read(self, path: str, *, limit_bytes: int) -> bytes:
         def head() -> bytes:
-            with self._root().open(_at_home("root", path)) as file:
+            if self._directory.record() is None:
+                raise self._directory.not_found()
+            with self._directory.root.open(_at_home("root", path)) as file:
                 return file.read(limit_bytes + 1)
 
         data = await in_thread(f'read "{path}"', head)

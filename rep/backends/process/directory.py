@@ -23,6 +23,8 @@ class Record(msgspec.Struct, frozen=True):
     host_ports: list[tuple[int, int]]
     """Container port and host port, in the order asked for."""
     mounted_bytes: int
+    ports: list[tuple[int, str]] = []
+    """Every host port that it holds, with its protocol."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,10 @@ class ContainerDir:
         if record is None or self.supervisor_pid() is None:
             raise self.not_found()
         return record
+
+    def status(self, process_id: str) -> int | None:
+        """None unless the process has exited."""
+        return read_number(self.path / supervisor.process_dir(process_id) / supervisor.STATUS_LINK)
 
     def start_supervisor(self) -> None:
         log_file = self.path / "supervisor.log"

@@ -68,7 +68,9 @@ class Root:
             for member in tar:
                 path = f"{to}/{member.name}"
                 if member.isdir():
-                    directory_modes[self.make_dir(path)] = member.mode & 0o777
+                    directory = self.make_dir(path)
+                    directory.chmod(0o700)  # An earlier attempt may have left it read-only.
+                    directory_modes[directory] = member.mode & 0o777
                 elif member.issym():
                     self._vacate(path).symlink_to(member.linkname)
                 elif member.islnk():

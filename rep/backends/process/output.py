@@ -10,34 +10,38 @@ GAP = b"[rep: earlier output was dropped]\n"
 _BATCH_BYTES = 2**18
 
 
-class OutputReader:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._segment = self._offset = 0
+Piece = tuple[Stream, bytes, tuple[int, int]]
+"""With the segment and the offset at which the next one starts."""
 
-    def read(self) -> list[tuple[Stream, bytes]]:
+
+class OutputReader:
+    def __init__(self, directory: Path, marks: tuple[int, ...] = ()) -> None:
+        self._directory = directory
+        self._segment, self._offset = marks or (0, 0)
+
+    def read(self) -> list[Piece]:
         """The next pieces, or none if there is no more just now. Blocks."""
         try:
-            pieces = self._read_segment()
+            return self._read_segment()
         except FileNotFoundError:
             oldest = min((int(file.name) for file in self._directory.glob("[0-9]*")), default=0)
             if oldest <= self._segment:
                 return []
             self._segment, self._offset = oldest, 0
-            return [(Stream.STDERR, GAP)]
-        if self._offset >= SEGMENT_BYTES:
-            self._segment, self._offset = self._segment + 1, 0
-        return pieces
+            return [(Stream.STDERR, GAP, (oldest, 0))]
 
-    def _read_segment(self) -> list[tuple[Stream, bytes]]:
+    def _read_segment(self) -> list[Piece]:
         pieces = []
         stop = self._offset + _BATCH_BYTES
         with (self._directory / str(self._segment)).open("rb") as segment:
             segment.seek(self._offset)
             while self._offset < stop and len(header := segment.read(FRAME.size)) == FRAME.size:
-                stream, length = FRAME.unpack(header)
+                number, length = FRAME.unpack(header)
                 if len(data := segment.read(length)) < length:
                     break  # Still being written.
-                pieces.append((Stream.STDOUT if stream == 1 else Stream.STDERR, data))
                 self._offset += FRAME.size + length
+                if self._offset >= SEGMENT_BYTES:
+                    self._segment, self._offset, stop = self._segment + 1, 0, 0
+                stream = Stream.STDOUT if number == 1 else Stream.STDERR
+                pieces.append((stream, data, (self._segment, self._offset)))
         return pieces

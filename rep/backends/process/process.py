@@ -6,12 +6,12 @@ import signal as signals
 import socket
 from contextlib import ExitStack, suppress
 
-from rep.backends.process.directory import SUPERVISOR_TIMEOUT_S, ContainerDir, read_number
+from rep.backends.process.directory import SUPERVISOR_TIMEOUT_S, ContainerDir
 from rep.backends.process.files import remove_tree
 from rep.backends.process.output import OutputReader
-from rep.backends.process.supervisor import STATUS_LINK, Request, process_dir
+from rep.backends.process.supervisor import Request, process_dir
 from rep.backends.process.threads import in_thread
-from rep.backends.protocol import BackendError, Output, Signal
+from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Output, Signal
 from rep.base.nursery import Nursery
 
 _SIGNALS = {Signal.TERM: signals.SIGTERM, Signal.KILL: signals.SIGKILL}
@@ -33,7 +33,7 @@ async def attach(container: ContainerDir, request: Request, *, program: str) -> 
         except (asyncio.IncompleteReadError, ConnectionError) as error:
             raise container.not_found() from error
         except TimeoutError:
-            refusal = "the container's supervisor does not answer"
+            raise BackendUnavailableError("the container's supervisor does not answer") from None
         if refusal:
             raise BackendError(f'cannot run "{program}": {refusal}')
         on_failure.pop_all()
@@ -46,16 +46,25 @@ class HostProcess:
         container: ContainerDir,
         process_id: str,
         *,
-        connection: Connection,
+        connection: Connection | None,
+        status: int | None,
         output: Output,
+        cursor: Cursor,
         nursery: Nursery,
     ) -> None:
+        """One that has a status already needs no connection."""
         self._container = container
+        self._id = process_id
         self._directory = container.path / process_dir(process_id)
-        self._reader, self._writer = connection
-        self._status: int | None = None
-        self._following = nursery.spawn(self._follow(output))
-        self._following.add_done_callback(lambda _: self._writer.close())
+        self._connection = connection
+        self._status = status
+        self._following = nursery.spawn(self._follow(output, cursor))
+        if connection:
+            self._following.add_done_callback(lambda _: connection[1].close())
+
+    @property
+    def ended(self) -> bool:
+        return self._status is not None
 
     async def wait(self) -> int:
         await asyncio.wait([self._following])
@@ -67,29 +76,33 @@ class HostProcess:
         return self._status
 
     async def signal(self, signal: Signal) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(bytes([_SIGNALS[signal]]))
+        if self._connection and not self._connection[1].is_closing():
+            self._connection[1].write(bytes([_SIGNALS[signal]]))
 
     async def forget(self) -> None:
-        if self._status is not None:
+        if self.ended:
+            await asyncio.wait([self._following])
             await in_thread("forget a process", self._remove)
 
-    async def _follow(self, output: Output) -> None:
-        stored = OutputReader(self._directory)
-        running = True
+    async def _follow(self, output: Output, cursor: Cursor) -> None:
+        stored = OutputReader(self._directory, cursor.marks)
+        running = not self.ended
         while True:
             while pieces := await in_thread("read a process's output", stored.read):
-                for stream, data in pieces:
+                for stream, data, marks in pieces:
+                    cursor.marks = marks
                     output(stream, data)
             if not running:
                 break
             running = await self._more_output()
-        link = self._directory / STATUS_LINK
-        self._status = await in_thread("read an exit status", lambda: read_number(link))
+        if not self.ended:
+            self._status = await in_thread(
+                "read an exit status", lambda: self._container.status(self._id)
+            )
 
     async def _more_output(self) -> bool:
         try:
-            return bool(await self._reader.read(2**16))
+            return bool(self._connection and await self._connection[0].read(2**16))
         except ConnectionError:
             return False
 

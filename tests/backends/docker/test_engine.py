@@ -91,7 +91,7 @@ async def test_a_container_lost_behind_our_back_fails_the_wait(backend, containe
     with pytest.raises(ContainerNotFoundError):
         await process.wait()
     with pytest.raises(ContainerNotFoundError):
-        await backend.lookup("box")
+        await (await backend.lookup("box")).run(program("true"), Captured())
     assert await backend.handles() == ({"box"} if command == ("kill",) else set())
     assert await backend.usage() == {}
 

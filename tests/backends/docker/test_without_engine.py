@@ -17,7 +17,7 @@ from rep.backends.docker.images import Images, Login
 from rep.backends.docker.process import GAP, DockerProcess
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
-from rep.backends.protocol import BackendError, BackendUnavailableError, Network, Usage
+from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Network, Usage
 from tests.backends.workloads import Captured, box
 from tests.support.logs import CapturedLog
 
@@ -202,7 +202,7 @@ def test_a_toolbox_for_arm64(program, reason):
 
 def test_records_are_not_repeated_and_gaps_are_marked():
     output = Captured()
-    process = DockerProcess(None, output, process_id="a", path="", directory="")
+    process = DockerProcess(None, output, Cursor(), process_id="a", path="", directory="")
     for fields in (b"1 YQ==", b"1 YQ==", b"2 #98", b"x y", b"3 #999", b"", b"5 Yw==", b"2 #98"):
         process.on_record(b"stdout", fields)
     process.on_record(b"exit", b"0 5 1")

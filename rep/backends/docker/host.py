@@ -1,0 +1,99 @@
+"""What the cells of one process share: the engine, its images, and the bounds on its work."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+
+from rep.backends.docker.builtin import BuiltinStack
+from rep.backends.docker.endpoint import Endpoint
+from rep.backends.docker.engine import Engine, Json
+from rep.backends.docker.images import Images
+from rep.backends.docker.inventory import Inventory
+from rep.backends.docker.mounts import Mounts
+from rep.backends.docker.shared import SharedWork
+from rep.backends.docker.stacks import Stacks
+from rep.backends.docker.threads import Threads
+from rep.backends.protocol import BackendError, Capacity, Owner
+from rep.lager.logger import Logger
+
+# More at once only adds latency. The bound on removals leaves threads for other calls.
+_CONCURRENT_STARTS = 4
+_CONCURRENT_REMOVALS = 4
+
+
+class Host:
+    def __init__(
+        self,
+        *,
+        owner: Owner,
+        stacks: Mapping[str, str],
+        toolbox_image: str,
+        work_dir: Path,
+        logger: Logger,
+        endpoint: Endpoint | None,
+    ) -> None:
+        """`owner` gets the scratch containers, and sweeps them after a crash."""
+        self.threads = threads = Threads()
+        self.engine = engine = Engine(endpoint, threads)
+        self.inventory = inventory = Inventory(engine, owner, logger)
+        images = Images(engine, threads, logger)
+        self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
+        self.stacks = Stacks(stacks, images, self.builtin, threads)
+        self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
+        self.starts = asyncio.Semaphore(_CONCURRENT_STARTS)
+        self.removals = asyncio.Semaphore(_CONCURRENT_REMOVALS)
+        self.supervisor = ""
+        self.users: set[object] = set()
+        self._work = SharedWork()
+        self._capacity: Capacity | None = None
+
+    async def prepare(self) -> None:
+        if not self.supervisor:
+            await self._work.join("prepare", self._prepare)
+
+    async def capacity(self) -> Capacity:
+        while self._capacity is None:
+            await self._work.join("capacity", self._measure)
+        return self._capacity
+
+    async def leave(self, user: object) -> None:
+        self.users.discard(user)
+        if not self.users:
+            await self.inventory.close()
+            await self.threads.close()
+
+    async def _prepare(self) -> None:
+        await self.engine.ping()
+        await self.stacks.prepare()
+        self.supervisor = await self.threads.disk(
+            lambda: files("rep.backends.docker").joinpath("supervisor.sh").read_text("ascii")
+        )
+
+    async def _measure(self) -> None:
+        """The engine's, which may be a virtual machine's. Then only a container sees its disk."""
+        info = await self.engine.get("/info")
+        disk_bytes = await self.threads.run(lambda: _local_disk_bytes(info))
+        if not disk_bytes:
+            image = await self.builtin.image()
+            report = await self.inventory.output_of(image["Id"], "$0 stat -f -c '%b %S' /")
+            try:
+                blocks, block_bytes = map(int, report.split())
+            except ValueError:
+                raise BackendError("cannot measure the Docker engine's disk") from None
+            disk_bytes = blocks * block_bytes
+        self._capacity = Capacity(memory_bytes=info["MemTotal"], disk_bytes=disk_bytes)
+
+
+def _local_disk_bytes(info: Json) -> int:
+    """0 unless the engine's directory is on this machine."""
+    try:
+        root, here = Path(info["DockerRootDir"]), os.uname()
+        if (info["Name"], info["KernelVersion"]) != (here.nodename, here.release):
+            return 0
+        # Other drivers keep their layers elsewhere.
+        disk = os.statvfs(root / "overlay2") if info["Driver"] == "overlay2" else None
+    except (OSError, LookupError):
+        return 0
+    return disk.f_blocks * disk.f_frsize if disk else 0

@@ -1,0 +1,40 @@
+"""Notices that the engine has stopped answering, and that it is back."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from rep.backends.docker.engine import Engine
+from rep.backends.protocol import BackendError
+
+_INTERVAL_S = 0.5
+_TICK_S, _TICKS = 0.25, 7
+
+
+async def availability(engine: Engine) -> AsyncIterator[str]:
+    away = False
+    while True:
+        problem = await _problem(engine)
+        if bool(problem) != away:
+            away = not away
+            yield problem
+        await asyncio.sleep(_INTERVAL_S)
+
+
+async def _problem(engine: Engine) -> str:
+    """Counts ticks, not seconds, so that a stall of the agent's own is not the engine's."""
+
+    async def ask() -> str:
+        try:
+            async with engine.stream("GET", "/_ping"):
+                return ""
+        except BackendError as error:
+            return str(error)
+
+    async with asyncio.TaskGroup() as group:
+        asking = group.create_task(ask())
+        for _ in range(_TICKS):
+            await asyncio.wait([asking], timeout=_TICK_S)
+            if asking.done():
+                return asking.result()
+        asking.cancel()
+    return str(engine.unavailable("timed out"))
