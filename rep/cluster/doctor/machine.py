@@ -29,6 +29,15 @@ def check_directories(config: Config) -> Iterator[Finding]:
         for key, path in paths.items()
         if path and not _can_write(Path(path).expanduser().absolute())
     ]
+    if (trusted := config.trusted_system_certificates_path) and not _can_list(Path(trusted)):
+        problems.append(
+            Finding(
+                "fail",
+                f"trusted_system_certificates_path: cannot read the directory {trusted}, "
+                "so no container that asks for it can be created",
+                "Copy it from a stock cell, or remove the key.",
+            )
+        )
     try:
         stored_identity(config)
     except StateDirError as error:
@@ -42,6 +51,10 @@ def _can_write(path: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
+def _can_list(path: Path) -> bool:
+    return os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)  # noqa: PTH112
+
+
 def check_ports(config: Config) -> Iterator[Finding]:
     admin, securable = map(Address.parse, (config.listen_addr, config.listen_addr_securable))
     hosts = {admin.host, securable.host}
@@ -51,7 +64,14 @@ def check_ports(config: Config) -> Iterator[Finding]:
     else:
         yield _listener(config, "listen_addr", admin)
         yield _listener(config, "listen_addr_securable", securable)
-    if config.bbs_address and config.advertise_address and not _is_ours(config.advertise_address):
+    if config.bbs_address and not config.enable_unproxied_port_mappings:
+        yield Finding(
+            "fail",
+            "enable_unproxied_port_mappings is off, and there is no Envoy proxy here, "
+            "so no instance would get a port",
+            "Turn it on. Routers then reach this cell's instances without TLS.",
+        )
+    if config.bbs_address and config.advertise_address and not is_local(config.advertise_address):
         yield Finding(
             "warn",
             f"advertise_address: {config.advertise_address} is not an address of this machine",
@@ -77,8 +97,10 @@ def _listens(pid: int, port: int) -> bool:
     return False
 
 
-def _is_ours(address: str) -> bool:
-    with suppress(OSError), socket.socket() as sock:
+def is_local(address: str) -> bool:
+    """Whether this machine has that IP address. Sends nothing."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with suppress(OSError), socket.socket(family) as sock:
         sock.bind((address, 0))
         return True
     return False

@@ -7,13 +7,16 @@ from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from rep.base.errors import RepError
 from rep.bbs.errors import BBSError
 from rep.bbs.remote.client import open_bbs
 from rep.bbs.remote.locket import LocketError, LockNotFoundError, Resource, open_locket
 from rep.cluster import tls
 from rep.cluster.doctor.dial import TIMEOUT_S, dial, resolve
 from rep.cluster.doctor.finding import EMBEDDED, CheckFailedError, Finding
+from rep.cluster.doctor.machine import is_local
 from rep.cluster.doctor.quiet import quiet_logger
+from rep.cluster.joined import advertised_address
 from rep.cluster.state_dir import StateDirError, stored_identity
 from rep.model.config import Address, Config
 
@@ -29,13 +32,17 @@ def check_rep_url(config: Config) -> Iterator[Finding]:
     found = resolve(host, fix=fix)
     listened = resolve(listener.host, fix="Correct listen_addr_securable.")
     detail = f"{host} is {', '.join(found)}"
-    if set(found) & set(listened) or any(ip_address(each).is_unspecified for each in listened):
-        yield Finding("ok", detail)
-    else:
+    everywhere = any(ip_address(each).is_unspecified for each in listened)
+    if not (everywhere or set(found) & set(listened)):
         fix = (
             f"Set listen_addr_securable to 0.0.0.0:{listener.port}, or correct that name's record."
         )
         yield Finding("fail", f"{detail}, but the cell listens only on {listener.host}", fix)
+    elif not any(map(is_local, found)):
+        fix = "Unless that address is forwarded here, correct cell_id or that name's record."
+        yield Finding("warn", f"{detail}, which is not this machine", fix)
+    else:
+        yield Finding("ok", detail)
 
 
 def check_bbs(config: Config) -> Iterator[Finding]:
@@ -57,6 +64,11 @@ def check_bbs(config: Config) -> Iterator[Finding]:
     except BBSError as error:
         raise CheckFailedError(str(error), fix) from error
     yield Finding("ok", f"{address} answers, and accepts the cell's certificate")
+    try:
+        published = advertised_address(config)
+    except RepError as error:
+        raise CheckFailedError(str(error), "Ports are published on IPv4 only.") from error
+    yield Finding("ok", f"instances will be reported at {published}")
 
 
 async def _ping(config: Config, context: ssl.SSLContext) -> bool:

@@ -115,6 +115,12 @@ async def test_directories(doctor, tmp_path):
     assert 'belongs to cell_id "other"' in report.only("directories", "fail")
 
 
+@pytest.mark.parametrize(("name", "status"), [("", "ok"), ("absent", "fail"), ("rep.json", "fail")])
+async def test_trusted_certificates_must_be_a_directory(doctor, tmp_path, name, status):
+    report = await doctor(trusted_system_certificates_path=tmp_path / name)
+    assert report.statuses("directories") == [status]
+
+
 def test_a_stuck_or_broken_check_hides_no_other():
     unstuck = threading.Event()
 

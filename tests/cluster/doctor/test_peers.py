@@ -30,7 +30,8 @@ def hosts(monkeypatch):
 
 async def test_a_sound_cell_passes_and_changes_nothing(doctor, diego, joined, tmp_path):
     report = await doctor(**joined, state_dir=tmp_path / "state")
-    assert [report.statuses(each) for each in ("rep-url", *PEERS)] == [["ok"], ["ok"], ["ok"] * 2]
+    assert [report.statuses(each) for each in ("rep-url", *PEERS)] == [["ok"], *[["ok"] * 2] * 2]
+    assert report.of("bbs")[1].detail == "instances will be reported at 127.0.0.1"
     assert "is free" in report.of("locket")[1].detail
     assert [call.name for call in diego.bbs.calls + diego.locket.calls] == ["/v1/ping", "Fetch"]
     assert not (tmp_path / "state").exists()
@@ -111,3 +112,15 @@ async def test_the_cell_must_listen_where_its_name_leads(doctor, joined, hosts):
     named = joined | {"cell_id": "a_b", "advertise_domain": "test"}
     assert "listens only on 127.0.0.1" in (await doctor(**named)).only("rep-url", "fail")
     assert (await doctor(**named, listen_addr_securable="0.0.0.0:0")).statuses("rep-url") == ["ok"]
+
+
+async def test_a_name_that_leads_to_another_machine(doctor, joined, hosts):
+    hosts["stock.test"] = "192.0.2.1"  # Only resolved, and never dialled.
+    copied = {"cell_id": "stock", "advertise_domain": "test", "listen_addr_securable": "0.0.0.0:0"}
+    report = await doctor(**joined | copied)
+    assert "192.0.2.1, which is not this machine" in report.only("rep-url", "warn")
+
+
+async def test_ports_that_only_a_proxy_would_publish(doctor, joined):
+    report = await doctor(**joined, enable_unproxied_port_mappings=False)
+    assert "no instance would get a port" in report.only("ports", "fail")
