@@ -36,7 +36,8 @@ async def test_doctor(plane, start_cell, tmp_path):
         locket_client_cert_file=foreign.cert,
         locket_client_key_file=foreign.key,
     )
-    assert set(refused) == {"cell-cert", "locket-cert", "bbs", "locket"}
+    # Locket's files are the cell's, and one bad file is reported once.
+    assert set(refused) == {"cell-cert", "bbs", "locket"}
     assert "does not accept cert_file" in refused["bbs"]
     assert "does not accept locket_client_cert_file" in refused["locket"]
 
