@@ -184,7 +184,7 @@ async def test_a_stop_interrupts_the_checks_and_is_no_crash(answer):
         await cell.until(lambda: cell.probes)
         asked_s = monotonic_s()
         (container,) = cell.executor.containers()
-        cell.executor.stop(container.guid, cell.log.logger)
+        cell.stop(container.guid)
         await cell.empty()
         assert monotonic_s() - asked_s < 0.5
         assert container.failure_reason == ""
