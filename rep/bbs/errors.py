@@ -29,6 +29,11 @@ class ResourceNotFoundError(RefusedError):
         super().__init__("the requested resource could not be found")
 
 
+class ResourceExistsError(RefusedError):
+    def __init__(self) -> None:
+        super().__init__("the requested resource already exists")
+
+
 class InvalidStateTransitionError(RefusedError):
     def __init__(self, source: str, target: str) -> None:
         super().__init__(f"Cannot transition from {source} to {target}")
@@ -40,7 +45,8 @@ class RunningOnDifferentCellError(RefusedError):
 
 
 class ActualLRPTransitionError(RefusedError):
-    """ActualLRPCannotBeClaimed, ...Started and ...Crashed."""
+    """ActualLRPCannotBeClaimed, ...Started, ...Crashed and ...Failed."""
 
     def __init__(self, verb: str) -> None:
         super().__init__(f"cannot {verb} actual LRP")
+        self.verb = verb

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import asdict, replace
 
 from rep.model.actions import Action, EnvironmentVariable
 from rep.model.gojson import Int32, Int64, OmitEmpty, UInt32
@@ -149,6 +150,19 @@ class DesiredLRP(Struct, frozen=True, kw_only=True):
     metric_tags: OmitEmpty[dict[str, MetricTagValue]] = {}
     sidecars: OmitEmpty[tuple[Sidecar, ...]] = ()
     log_rate_limit: OmitEmpty[LogRateLimit | None] = None
+
+
+class DesiredLRPUpdate(Struct, frozen=True, kw_only=True):
+    """`None` leaves a field as it is."""
+
+    instances: OmitEmpty[Int32 | None] = None
+    routes: OmitEmpty[dict[str, Any] | None] = None
+    annotation: OmitEmpty[str | None] = None
+    metric_tags: OmitEmpty[dict[str, MetricTagValue] | None] = None
+
+    def applied_to(self, desired: DesiredLRP) -> DesiredLRP:
+        changes = {name: value for name, value in asdict(self).items() if value is not None}
+        return replace(desired, **changes)
 
 
 Definition = TaskDefinition | DesiredLRP

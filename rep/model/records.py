@@ -39,6 +39,10 @@ class ActualLRPState(StrEnum):
     CRASHED = "CRASHED"
 
 
+ORDINARY, EVACUATING, SUSPECT = "ORDINARY", "EVACUATING", "SUSPECT"
+"""An index has at most one record of each presence."""
+
+
 class ActualLRPKey(Struct, frozen=True):
     process_guid: str
     index: int
@@ -98,7 +102,7 @@ class ActualLRP(Struct, frozen=True, kw_only=True):
     placement_error: OmitEmpty[str] = ""
     since: int = 0
     modification_tag: ModificationTag = ModificationTag()
-    presence: str = "ORDINARY"
+    presence: str = ORDINARY
     actual_lrp_internal_routes: OmitEmpty[tuple[InternalRoute, ...]] = ()
     metric_tags: OmitEmpty[dict[str, str]] = {}
     routable: Routable = field(name="OptionalRoutable", default=Routable(False))
@@ -115,6 +119,10 @@ class ActualLRP(Struct, frozen=True, kw_only=True):
     @property
     def placed(self) -> bool:
         return self.state in (ActualLRPState.CLAIMED, ActualLRPState.RUNNING)
+
+    @property
+    def serving(self) -> bool:
+        return self.state is ActualLRPState.RUNNING and self.routable.routable
 
 
 def internal_routes(desired: DesiredLRP) -> tuple[InternalRoute, ...]:

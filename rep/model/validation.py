@@ -28,7 +28,7 @@ from rep.model.records import internal_routes
 
 MAX_ACTION_DEPTH = 50
 MAX_ANNOTATION_BYTES = 10240
-_MAX_PROBLEMS_SHOWN = 20
+MAX_PROBLEMS_SHOWN = 20
 
 
 class InvalidDefinitionError(RepError):
@@ -39,15 +39,17 @@ class InvalidDefinitionError(RepError):
 class Problem:
     path: str
     why: str
+    diego: str = ""
+    """What Diego says, if it has this rule too."""
 
     def __str__(self) -> str:
         return f"Invalid field: {self.path} ({self.why})"
 
 
 def validate(definition: Definition) -> None:
-    problems = [str(problem) for problem in _problems(definition)]
-    if problems:
-        raise InvalidDefinitionError(", ".join(problems[:_MAX_PROBLEMS_SHOWN]))
+    found = [str(problem) for problem in problems(definition)]
+    if found:
+        raise InvalidDefinitionError(", ".join(found[:MAX_PROBLEMS_SHOWN]))
 
 
 def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
@@ -65,13 +67,13 @@ def check_fault(check: Check) -> str | None:
             return "needs exactly one of tcp_check and http_check"
 
 
-def _problems(definition: Definition) -> Iterator[Problem]:
+def problems(definition: Definition) -> Iterator[Problem]:
     yield from _action(definition.action, "action")
     yield from _env(definition.env or (), "env")
     if len(definition.annotation.encode()) > MAX_ANNOTATION_BYTES:
-        yield Problem("annotation", f"over {MAX_ANNOTATION_BYTES} bytes")
+        yield Problem("annotation", f"over {MAX_ANNOTATION_BYTES} bytes", _field("annotation"))
     if definition.log_rate_limit and definition.log_rate_limit.bytes_per_second < -1:
-        yield Problem("log_rate_limit", "must be -1 or more")
+        yield Problem("log_rate_limit", "must be -1 or more", _field("log_rate_limit"))
     yield from _both_or_neither(definition, "", "image_username", "image_password")
     for i, dependency in enumerate(definition.cached_dependencies):
         yield from _required(dependency, f"cached_dependencies[{i}].", "from_", "to")
@@ -82,7 +84,8 @@ def _problems(definition: Definition) -> Iterator[Problem]:
         yield from _required(definition, "", "legacy_download_user")
     for name, tag in definition.metric_tags.items():
         if bool(tag.static) == bool(tag.dynamic):
-            yield Problem(f"metric_tags.{name}", "needs exactly one of static and dynamic")
+            why = "needs exactly one of static and dynamic"
+            yield Problem(f"metric_tags.{name}", why, _field("metric_tags"))
     if isinstance(definition, DesiredLRP):
         yield from _lrp(definition)
 
@@ -111,7 +114,9 @@ def _action(action: Action | None, path: str, depth: int = 1) -> Iterator[Proble
     if depth > MAX_ACTION_DEPTH:
         yield Problem(path.partition(".")[0], f"nested more than {MAX_ACTION_DEPTH} actions deep")
     elif not members:
-        yield Problem(path, "invalid action type: needs one key such as run, download or serial")
+        why = "invalid action type: needs one key such as run, download or serial"
+        missing = "invalid action type" if depth == 1 else _field("action")
+        yield Problem(path, why, missing if action is None else _field("inner-action"))
     elif len(members) > 1:
         yield Problem(path, f"holds {' and '.join(members)}: put them in a serial or a parallel")
     else:
@@ -127,7 +132,7 @@ def _member(action: AnyAction, prefix: str, depth: int) -> Iterator[Problem]:
     if isinstance(action, DownloadAction):
         yield from _checksum(action, prefix)
     if isinstance(action, TimeoutAction) and action.timeout_ms <= 0:
-        yield Problem(f"{prefix}timeout_ms", "must be positive")
+        yield Problem(f"{prefix}timeout_ms", "must be positive", _field("timeout_ms"))
     if isinstance(action, WrapperAction):
         yield from _action(action.action, f"{prefix}action", depth + 1)
     if isinstance(action, ActionList):
@@ -169,10 +174,15 @@ def _checksum(source: DownloadAction | CachedDependency, prefix: str) -> Iterato
 def _required(value: object, prefix: str, *attributes: str) -> Iterator[Problem]:
     for attribute in attributes:
         if not getattr(value, attribute):
-            yield Problem(prefix + attribute.rstrip("_"), "required")
+            name = attribute.rstrip("_")
+            yield Problem(prefix + name, "required", _field(name))
 
 
 def _both_or_neither(value: object, prefix: str, first: str, second: str) -> Iterator[Problem]:
     for present, absent in ((first, second), (second, first)):
         if getattr(value, present) and not getattr(value, absent):
-            yield Problem(prefix + absent, f"required with {present}")
+            yield Problem(prefix + absent, f"required with {present}", _field(absent))
+
+
+def _field(name: str) -> str:
+    return f"Invalid field: {name}"

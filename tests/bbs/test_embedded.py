@@ -6,6 +6,7 @@ import pytest
 from rep.bbs import errors
 from rep.bbs.embedded import bbs as records
 from rep.bbs.embedded import output as outputs
+from rep.bbs.embedded import retention
 from rep.model.definitions import DesiredLRP
 from rep.model.records import (
     ActualLRPInstanceKey,
@@ -68,7 +69,7 @@ def test_a_pending_task_fails_after_half_an_hour_and_is_forgotten_an_hour_later(
 
 
 def test_only_the_newest_finished_tasks_are_kept(bbs, monkeypatch):
-    monkeypatch.setattr(records, "MAX_FINISHED", 2)
+    monkeypatch.setattr(retention, "MAX_FINISHED", 2)
     for guid in "abc":
         bbs.desire_task(Task(task_guid=guid))
         bbs.cancel_task(guid)

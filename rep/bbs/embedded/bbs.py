@@ -1,200 +1,200 @@
-"""The embedded BBS's records, and the `BBS` protocol over them."""
+"""The embedded BBS: puts its parts together, and names what callers may use."""
 
+import asyncio
 import random
-from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
-from msgspec.structs import replace
+from rep.base.clock import Clock, ticks
+from rep.base.errors import RepError
+from rep.bbs.clients import AuctioneerClient, CellClient
+from rep.bbs.embedded.actual_records import ActualRecords
+from rep.bbs.embedded.callbacks import CallbackClient
+from rep.bbs.embedded.convergence import Convergence
+from rep.bbs.embedded.desired_records import DesiredRecords
+from rep.bbs.embedded.events import Hub
+from rep.bbs.embedded.instances import Instances
+from rep.bbs.embedded.lrps import LRPs
+from rep.bbs.embedded.outbox import Outbox
+from rep.bbs.embedded.reports import Reports
+from rep.bbs.embedded.task_records import TaskRecords
+from rep.bbs.embedded.tasks import Tasks
+from rep.bbs.embedded.timers import Timers
+from rep.bbs.embedded.updates import Updates
+from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceExistsError
+from rep.lager.logger import Level, Logger
+from rep.model.auction import Item, TaskItem
+from rep.model.definitions import Definition, DesiredLRP
+from rep.model.desire_validation import validate_desire
+from rep.model.records import Task
+from rep.store.memory import NoStore
+from rep.store.protocol import Store
 
-from rep.base.clock import Clock
-from rep.bbs.embedded import lrp_rules, task_rules
-from rep.bbs.errors import ResourceNotFoundError
-from rep.lager.logger import Logger
-from rep.model.definitions import DesiredLRP, ModificationTag
-from rep.model.guids import new_guid
-from rep.model.records import (
-    ActualLRP,
-    ActualLRPInstanceKey,
-    ActualLRPKey,
-    ActualLRPStart,
-    ActualLRPState,
-    Task,
-    TaskState,
-)
-
-KEEP_FINISHED_NS = 3600 * 10**9
-MAX_FINISHED = 10_000
-PENDING_LIMIT_NS = 30 * 60 * 10**9
+CONVERGE_INTERVAL_S = 30
 
 
 class EmbeddedBBS:
-    def __init__(self, *, clock: Clock, rng: random.Random) -> None:
-        self._clock = clock
-        self._rng = rng
-        self.tasks: dict[str, Task] = {}
-        self.desired: dict[str, DesiredLRP] = {}
-        self.actuals: dict[str, dict[int, ActualLRP]] = {}
-        # When each finished task, and each LRP with no records left, got so. Oldest first.
-        self._finished: OrderedDict[str, int] = OrderedDict()
-        self._vacated: OrderedDict[str, int] = OrderedDict()
+    """With no `auctioneer` it is bare: it moves and restarts nothing.
 
-    def desire_task(self, task: Task) -> None:
-        """Replaces a finished task. One that was rejected keeps its count."""
-        now_ns = self._clock()
-        task = replace(task, state=TaskState.PENDING, created_at=now_ns, updated_at=now_ns)
-        if (old := self.tasks.get(task.task_guid)) and old.state is TaskState.PENDING:
-            task = replace(
-                task, rejection_count=old.rejection_count, rejection_reason=old.rejection_reason
-            )
-        self._finished.pop(task.task_guid, None)
-        self.tasks[task.task_guid] = task
+    Clients' operations are synchronous, and raise `RefusedError`. None waits for the store.
+    `vet` refuses a definition by raising a `RepError`. An `exclusive` LRP cannot run beside
+    its replacement, so a roll stops each instance first.
+    """
 
-    def cancel_task(self, guid: str) -> None:
-        self._put_task(task_rules.fail(self._task(guid), "task was cancelled", self._clock()))
-
-    def desire_instance(self, desired: DesiredLRP, index: int) -> None:
-        """Records that one instance, and none of the others that `desired` may count."""
-        guid = desired.process_guid
-        old = self.desired.get(guid)
-        self.desired[guid] = replace(
-            desired,
-            instances=max(index + 1, old.instances if old else 0),
-            modification_tag=self._new_tag(),
+    def __init__(
+        self,
+        *,
+        clock: Clock,
+        rng: random.Random,
+        store: Store | None = None,
+        logger: Logger | None = None,
+        auctioneer: AuctioneerClient | None = None,
+        cells: CellClient | None = None,
+        callbacks: CallbackClient | None = None,
+        vet: Callable[[Definition], None] | None = None,
+        exclusive: Callable[[DesiredLRP], bool] | None = None,
+    ) -> None:
+        store = store or NoStore()
+        logger = logger or Logger(_Nowhere(), (), {}, name="bbs", level=Level.FATAL)
+        self._vet = vet
+        self._hub = hub = Hub(logger)
+        self._timers = Timers(clock)
+        self._to_cells, self._to_owners = Outbox(logger), Outbox(logger)
+        self._task_records = TaskRecords(store, hub)
+        desired, actuals = DesiredRecords(store, hub, clock), ActualRecords(store, hub)
+        self._tasks = tasks = Tasks(
+            self._task_records,
+            clock=clock,
+            logger=logger,
+            auctioneer=auctioneer,
+            cells=cells,
+            to_cells=self._to_cells,
+            callbacks=callbacks,
+            to_owners=self._to_owners,
         )
-        self._vacated.pop(guid, None)
-        key = ActualLRPKey(guid, index, desired.domain)
-        actual = self.actuals.get(guid, {}).get(index) or self._new_actual(key)
-        self._put_actual(lrp_rules.unclaim(replace(actual, domain=key.domain), self._clock()))
+        self._instances = instances = Instances(
+            desired,
+            actuals,
+            store=store,
+            clock=clock,
+            rng=rng,
+            logger=logger,
+            timers=self._timers,
+            auctioneer=auctioneer,
+            cells=cells,
+            to_cells=self._to_cells,
+            exclusive=exclusive,
+        )
+        updates = Updates(desired, actuals, cells=cells, to_cells=self._to_cells)
+        lrps = LRPs(instances, updates, check=self.check)
+        reports = Reports(instances, updates, hub)
+        self._convergence = Convergence(instances, updates, tasks, self._task_records, logger)
+        for guid in list(desired.lrps):
+            instances.note_vacancy(guid)
 
-    def converge(self) -> None:
-        """Fails tasks that nobody posts again, and forgets what ended long ago."""
-        now_ns = self._clock()
-        for task in list(self.tasks.values()):
-            if task.state is TaskState.PENDING and now_ns - task.created_at > PENDING_LIMIT_NS:
-                self._put_task(task_rules.fail(task, "not started within time limit", now_ns))
-        self._forget_old()
+        # The records, to read only.
+        self.bare = instances.bare
+        self.tasks = self._task_records.all
+        self.desired = desired.lrps
+        self.actuals = actuals.ordinary
+        self.cells = self._convergence.cells
+        self.actual_lrps = actuals.find
+        self.outdated = instances.rolls.outdated
+        self.domains = desired.domains
+        self.listen = hub.listen
+        self.subscribe = hub.subscribe
 
-    def clear(self) -> None:
-        for records in (self.tasks, self.desired, self.actuals, self._finished, self._vacated):
-            records.clear()
+        # For clients.
+        self.cancel_task = tasks.cancel
+        self.resolving_task = tasks.resolving
+        self.delete_task = tasks.delete
+        self.desire_lrp = lrps.desire
+        self.desire_instance = lrps.desire_instance
+        self.update_lrp = lrps.update
+        self.redefine_lrp = lrps.redefine
+        self.restart_lrp = lrps.restart
+        self.remove_lrp = lrps.remove
+        self.retire_actual_lrp = lrps.retire
+        self.replace_instance = lrps.replace_instance
+        self.upsert_domain = desired.upsert_domain
+
+        # For the cluster and its auctioneer.
+        self.add_cell = self._convergence.add_cell
+        self.remove_cell = self._convergence.remove_cell
+        self.converge = self._convergence.converge
+        self.auction_unplaced = self._convergence.auction_unplaced
+        self.fail_actual_lrp = reports.fail
+
+        # For cells: the `BBS` protocol.
+        self.tasks_on = tasks.on_cell
+        self.task = tasks.get
+        self.start_task = tasks.start
+        self.complete_task = tasks.complete
+        self.reject_task = tasks.reject
+        self.desired_lrp = lrps.get
+        self.actual_lrps_on = reports.on_cell
+        self.claim_actual_lrp = reports.claim
+        self.start_actual_lrp = reports.start
+        self.crash_actual_lrp = self.evacuate_crashed_actual_lrp = reports.crash
+        self.remove_actual_lrp = self.evacuate_stopped_actual_lrp = reports.remove
+        self.remove_evacuating_actual_lrp = reports.remove
+        self.evacuate_claimed_actual_lrp = reports.evacuate_claimed
+        self.evacuate_running_actual_lrp = reports.evacuate_running
 
     def caller(self, logger: Logger, trace_id: str = "") -> Self:
         return self
 
-    async def tasks_on(self, cell_id: str) -> list[Task]:
-        return [task for task in self.tasks.values() if task.cell_id == cell_id]
+    async def run(self) -> None:
+        """Resumes, converges, keeps deadlines and makes the outgoing calls, until cancelled."""
+        try:
+            self._convergence.resume()
+            async with asyncio.TaskGroup() as group:
+                for part in (self._timers, self._to_cells, self._to_owners):
+                    group.create_task(part.run())
+                async for _ in ticks(CONVERGE_INTERVAL_S):
+                    self.converge()
+        finally:
+            self._hub.end_subscriptions()
 
-    async def task(self, guid: str) -> Task:
-        return self._task(guid)
+    def check(self, definition: Task | DesiredLRP) -> None:
+        """Raises the `InvalidRequestError` that desiring it would."""
+        try:
+            validate_desire(definition)
+            if self._vet:
+                self._vet(definition)
+        except RepError as error:
+            raise InvalidRequestError(str(error)) from error
 
-    async def start_task(self, guid: str, cell_id: str) -> bool:
-        before = self._task(guid)
-        self._put_task(task_rules.start(before, cell_id, self._clock()))
-        return before.state is TaskState.PENDING
+    def desire_task(self, task: Task, trace_id: str = "", *, strict: bool = False) -> None:
+        """A bare BBS takes any task, in place of one with its guid, unless asked to be `strict`."""
+        if strict or not self.bare:
+            self.check(task)
+            if task.task_guid in self.tasks:
+                raise ResourceExistsError
+        self._tasks.desire(task, trace_id)
 
-    async def complete_task(
-        self, guid: str, cell_id: str, *, failure_reason: str = "", result: str = ""
-    ) -> None:
-        task = task_rules.complete(
-            self._task(guid), cell_id, self._clock(), failure_reason=failure_reason, result=result
-        )
-        self._put_task(task)
+    def withdraw(self, item: Item, reason: str) -> None:
+        """Undoes the admission of a `/work` item that the cell could not keep."""
+        if isinstance(item, TaskItem):
+            with suppress(RefusedError):
+                self._tasks.fail(item.guid, reason)
+            return
+        actual = self._instances.actuals.get(item.process_guid, item.index)
+        if actual and actual.instance_guid in ("", item.instance_guid):
+            self._instances.gone(item.key, actual.instance_key)
 
-    async def reject_task(self, guid: str, reason: str) -> None:
-        self._put_task(task_rules.reject(self._task(guid), reason, self._clock()))
+    def clear(self) -> None:
+        """Forgets all work, and stops none of it."""
+        for guid in list(self.tasks):
+            self._task_records.delete(guid)
+        for guid in list(self.desired):
+            self._instances.rolls.end(guid)
+            self._instances.desired.forget(guid)
+        for actual in self.actual_lrps():
+            self._instances.gone(actual.key, actual.instance_key)
 
-    async def desired_lrp(self, process_guid: str) -> DesiredLRP:
-        if process_guid not in self.desired:
-            raise ResourceNotFoundError
-        return self.desired[process_guid]
 
-    async def actual_lrps_on(self, cell_id: str) -> list[ActualLRP]:
-        everywhere = (each for indexes in self.actuals.values() for each in indexes.values())
-        return [actual for actual in everywhere if actual.cell_id == cell_id]
-
-    async def claim_actual_lrp(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
-        self._put_actual(lrp_rules.claim(self._actual(key), instance, self._clock()))
-
-    async def start_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
-    ) -> None:
-        actual = self.actuals.get(key.process_guid, {}).get(key.index) or self._new_actual(key)
-        self._put_actual(lrp_rules.start(actual, instance, start, self._clock()))
-
-    async def crash_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
-    ) -> None:
-        self._put_actual(lrp_rules.crash(self._actual(key), instance, reason, self._clock()))
-
-    async def remove_actual_lrp(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
-        actual = self._actual(key)
-        # An instance that was stopped before its claim has no other way to withdraw.
-        if actual.instance_key != instance and actual.state is not ActualLRPState.UNCLAIMED:
-            raise ResourceNotFoundError
-        indexes = self.actuals[key.process_guid]
-        del indexes[key.index]
-        if not indexes:
-            del self.actuals[key.process_guid]
-            self._vacated[key.process_guid] = self._clock()
-            self._forget_old()
-
-    # With no auctioneer there is nowhere to evacuate to, so a running instance keeps its place.
-
-    async def evacuate_claimed_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey
-    ) -> None:
-        if (actual := self._actual(key)).instance_key == instance:
-            self._put_actual(lrp_rules.unclaim(actual, self._clock()))
-
-    async def evacuate_running_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
-    ) -> bool:
-        await self.start_actual_lrp(key, instance, start)
-        return True
-
-    evacuate_stopped_actual_lrp = remove_evacuating_actual_lrp = remove_actual_lrp
-    evacuate_crashed_actual_lrp = crash_actual_lrp
-
-    def _task(self, guid: str) -> Task:
-        if guid not in self.tasks:
-            raise ResourceNotFoundError
-        return self.tasks[guid]
-
-    def _put_task(self, task: Task) -> None:
-        self.tasks[task.task_guid] = task
-        if task.state is TaskState.COMPLETED:
-            self._finished[task.task_guid] = task.first_completed_at
-            self._forget_old()
-
-    def _actual(self, key: ActualLRPKey) -> ActualLRP:
-        if (actual := self.actuals.get(key.process_guid, {}).get(key.index)) is None:
-            raise ResourceNotFoundError
-        return actual
-
-    def _put_actual(self, actual: ActualLRP) -> None:
-        self.actuals.setdefault(actual.process_guid, {})[actual.index] = actual
-
-    def _new_actual(self, key: ActualLRPKey) -> ActualLRP:
-        return ActualLRP(
-            process_guid=key.process_guid,
-            index=key.index,
-            domain=key.domain,
-            since=self._clock(),
-            modification_tag=self._new_tag(),
-        )
-
-    def _new_tag(self) -> ModificationTag:
-        return ModificationTag(epoch=new_guid(self._rng))
-
-    def _forget_old(self) -> None:
-        for guid in self._take_expired(self._finished):
-            del self.tasks[guid]
-        for guid in self._take_expired(self._vacated):
-            self.desired.pop(guid, None)
-
-    def _take_expired(self, ended: OrderedDict[str, int]) -> list[str]:
-        cutoff_ns = self._clock() - KEEP_FINISHED_NS
-        expired = []
-        while ended and (len(ended) > MAX_FINISHED or next(iter(ended.values())) < cutoff_ns):
-            expired.append(ended.popitem(last=False)[0])
-        return expired
+class _Nowhere:
+    def write(self, line: bytes, /) -> None:
+        pass

@@ -2,76 +2,120 @@
 
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rep.bbs.embedded.reasons import stored_reason
 from rep.bbs.errors import ActualLRPTransitionError
 from rep.model.definitions import ModificationTag
-from rep.model.records import (
-    ActualLRP,
-    ActualLRPInstanceKey,
-    ActualLRPNetInfo,
-    ActualLRPStart,
-    Routable,
-)
+from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPStart, Routable
 from rep.model.records import ActualLRPState as State
 
 CRASH_RESET_NS = 5 * 60 * 10**9
 """An instance that ran this long starts counting its crashes afresh."""
 
-_NOWHERE = ActualLRPInstanceKey("", "")
+IMMEDIATE_RESTARTS = 2
+MAX_CRASHES = 200
+_FIRST_BACKOFF_NS = 30 * 10**9
+_MAX_BACKOFF_NS = 16 * 60 * 10**9
+
+_ROUTABLE, _UNROUTABLE = Routable(True), Routable(False)
+_NO_NET_INFO = {
+    "address": "",
+    "ports": None,
+    "instance_address": "",
+    "preferred_address": "UNKNOWN",
+    "placement_error": "",
+    "routable": _UNROUTABLE,
+}
+_NOWHERE = {"instance_guid": "", "cell_id": "", **_NO_NET_INFO}
 
 
-def unclaim(actual: ActualLRP, now_ns: int) -> ActualLRP:
-    return _moved(actual, State.UNCLAIMED, _NOWHERE, now_ns)
+def unclaim(actual: ActualLRP, now_ns: int, **changes: Any) -> ActualLRP:
+    return changed(actual, now_ns, state=State.UNCLAIMED, **_NOWHERE, **changes)
 
 
 def claim(actual: ActualLRP, instance: ActualLRPInstanceKey, now_ns: int) -> ActualLRP:
-    if actual.state is not State.UNCLAIMED and actual.instance_key != instance:
+    if actual.state is not State.UNCLAIMED and not _is(actual, instance):
         raise ActualLRPTransitionError("claim")
-    return _moved(actual, State.CLAIMED, instance, now_ns)
+    return changed(
+        actual,
+        now_ns,
+        state=State.CLAIMED,
+        instance_guid=instance.instance_guid,
+        cell_id=instance.cell_id,
+        **_NO_NET_INFO,
+    )
 
 
 def start(
     actual: ActualLRP, instance: ActualLRPInstanceKey, report: ActualLRPStart, now_ns: int
 ) -> ActualLRP:
-    if actual.state not in (State.UNCLAIMED, State.CLAIMED) and actual.instance_key != instance:
+    if not _is(actual, instance) and actual.state not in (State.UNCLAIMED, State.CLAIMED):
         raise ActualLRPTransitionError("start")
-    return _moved(
+    net_info = report.net_info
+    after = replace(
         actual,
-        State.RUNNING,
-        instance,
-        now_ns,
-        **asdict(report.net_info),
+        state=State.RUNNING,
+        instance_guid=instance.instance_guid,
+        cell_id=instance.cell_id,
+        address=net_info.address,
+        ports=net_info.ports,
+        instance_address=net_info.instance_address,
+        preferred_address=net_info.preferred_address,
+        placement_error="",
         actual_lrp_internal_routes=report.internal_routes,
         metric_tags=report.metric_tags,
-        routable=Routable(report.routable),
+        routable=_ROUTABLE if report.routable else _UNROUTABLE,
         availability_zone=report.availability_zone,
     )
+    return _stamped(actual, after, now_ns)
 
 
 def crash(actual: ActualLRP, instance: ActualLRPInstanceKey, reason: str, now_ns: int) -> ActualLRP:
-    if not actual.placed or actual.instance_key != instance:
+    if not actual.placed or not _is(actual, instance):
         raise ActualLRPTransitionError("crash")
     was_stable = actual.state is State.RUNNING and now_ns - actual.since > CRASH_RESET_NS
-    count = 1 if was_stable else actual.crash_count + 1
-    return _moved(
+    return changed(
         actual,
-        State.CRASHED,
-        _NOWHERE,
         now_ns,
-        crash_count=count,
+        state=State.CRASHED,
+        crash_count=1 if was_stable else actual.crash_count + 1,
         crash_reason=stored_reason(reason),
+        **_NOWHERE,
     )
 
 
-def _moved(
-    actual: ActualLRP, state: State, instance: ActualLRPInstanceKey, now_ns: int, **changes: Any
-) -> ActualLRP:
-    """Clears the net info unless `changes` has some. An identical repeat changes nothing."""
-    fields = {**asdict(instance), **asdict(ActualLRPNetInfo()), **changes}
-    moved = replace(actual, state=state, placement_error="", **fields)
-    if moved == actual:
-        return actual
-    tag = actual.modification_tag
-    return replace(moved, since=now_ns, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
+def fail(actual: ActualLRP, error: str, now_ns: int) -> ActualLRP:
+    if actual.state is not State.UNCLAIMED:
+        raise ActualLRPTransitionError("fail")
+    return changed(actual, now_ns, placement_error=stored_reason(error))
+
+
+def unroute(actual: ActualLRP, now_ns: int) -> ActualLRP:
+    return changed(actual, now_ns, routable=_UNROUTABLE)
+
+
+def restart_due_ns(crashed: ActualLRP) -> int | None:
+    """`None` means never."""
+    if crashed.crash_count >= MAX_CRASHES:
+        return None
+    if crashed.crash_count <= IMMEDIATE_RESTARTS:
+        return crashed.since
+    doublings = crashed.crash_count - IMMEDIATE_RESTARTS - 1
+    return crashed.since + min(_FIRST_BACKOFF_NS << doublings, _MAX_BACKOFF_NS)
+
+
+def changed(actual: ActualLRP, now_ns: int, **changes: Any) -> ActualLRP:
+    return _stamped(actual, replace(actual, **changes), now_ns)
+
+
+def _stamped(before: ActualLRP, after: ActualLRP, now_ns: int) -> ActualLRP:
+    """An identical repeat changes nothing."""
+    if after == before:
+        return before
+    tag = before.modification_tag
+    return replace(after, since=now_ns, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
+
+
+def _is(actual: ActualLRP, instance: ActualLRPInstanceKey) -> bool:
+    return actual.instance_guid == instance.instance_guid and actual.cell_id == instance.cell_id

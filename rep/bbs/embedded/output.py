@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from itertools import islice
 
 from rep.base.clock import Clock
-from rep.bbs.embedded.bbs import KEEP_FINISHED_NS, MAX_FINISHED
+from rep.bbs.embedded.retention import KEEP_FINISHED_NS, MAX_FINISHED
 
 MAX_BYTES_EACH = 2**20
 MAX_BYTES_FINISHED = 64 * 2**20

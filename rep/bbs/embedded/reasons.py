@@ -1,10 +1,13 @@
 """How much of a failure or crash reason the BBS stores."""
 
+from rep.model.gojson import valid_text
+
 MAX_REASON_BYTES = 1024
 _CUT = "(truncated)"
 
 
 def stored_reason(reason: str) -> str:
+    reason = valid_text(reason)
     data = reason.encode()
     if len(data) < MAX_REASON_BYTES:
         return reason

@@ -9,6 +9,24 @@ from rep.model.records import Task, TaskState
 MAX_RETRIES = 3
 
 
+def pending(task: Task, old: Task | None, now_ns: int) -> Task:
+    """Only the definition is taken from `task`. If `old` was rejected, it keeps its count."""
+    rejected = old if old and old.state is TaskState.PENDING else Task()
+    return replace(
+        task,
+        state=TaskState.PENDING,
+        created_at=now_ns,
+        updated_at=now_ns,
+        first_completed_at=0,
+        cell_id="",
+        result="",
+        failed=False,
+        failure_reason="",
+        rejection_count=rejected.rejection_count,
+        rejection_reason=rejected.rejection_reason,
+    )
+
+
 def start(task: Task, cell_id: str, now_ns: int) -> Task:
     if task.state is TaskState.RUNNING and task.cell_id == cell_id:
         return task
@@ -41,6 +59,18 @@ def reject(task: Task, reason: str, now_ns: int) -> Task:
         updated_at=now_ns,
     )
     return fail(rejected, reason, now_ns) if task.rejection_count >= MAX_RETRIES else rejected
+
+
+def resolving(task: Task, now_ns: int) -> Task:
+    if task.state is not TaskState.COMPLETED:
+        raise InvalidStateTransitionError(task.state, TaskState.RESOLVING)
+    return replace(task, state=TaskState.RESOLVING, updated_at=now_ns)
+
+
+def require_resolving(task: Task) -> None:
+    """Only then may it be deleted."""
+    if task.state is not TaskState.RESOLVING:
+        raise InvalidStateTransitionError(task.state, TaskState.RESOLVING)
 
 
 def _require_unfinished(task: Task, target: TaskState) -> None:

@@ -8,7 +8,7 @@ REFUSALS: Mapping[str, type[errors.RefusedError]] = {
     "InvalidRequest": errors.InvalidRequestError,
     "InvalidStateTransition": errors.InvalidStateTransitionError,
     "ResourceConflict": errors.RefusedError,
-    "ResourceExists": errors.RefusedError,
+    "ResourceExists": errors.ResourceExistsError,
     "ResourceNotFound": errors.ResourceNotFoundError,
     "ActualLRPCannotBeClaimed": errors.ActualLRPTransitionError,
     "ActualLRPCannotBeStarted": errors.ActualLRPTransitionError,

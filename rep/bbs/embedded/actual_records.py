@@ -1,0 +1,179 @@
+"""The ActualLRPs of every presence, with their indexes. Every change is stored and announced."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import TypeVar
+
+from msgspec import Struct
+
+from rep.bbs.embedded.events import (
+    ActualLRPInstanceChanged,
+    ActualLRPInstanceCreated,
+    ActualLRPInstanceRemoved,
+    Hub,
+)
+from rep.model.records import (
+    EVACUATING,
+    ORDINARY,
+    SUSPECT,
+    ActualLRP,
+    ActualLRPInstanceKey,
+    ActualLRPKey,
+    ActualLRPState,
+)
+from rep.store.protocol import Store
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_Slot = tuple[str, str, int]
+_NONE: Mapping[int, ActualLRP] = MappingProxyType({})
+
+
+class _Row(Struct, frozen=True):
+    actual: ActualLRP
+    revision: int = 0
+
+
+class ActualRecords:
+    def __init__(self, store: Store, hub: Hub) -> None:
+        self._hub = hub
+        self._table = store.table("bbs_actual_lrps", _Row)
+        self.ordinary: dict[str, dict[int, ActualLRP]] = {}
+        self._by_presence = {ORDINARY: self.ordinary, EVACUATING: {}, SUSPECT: {}}
+        self.unclaimed: dict[str, dict[int, None]] = {}
+        self.by_cell: dict[str, dict[_Slot, None]] = {}
+        self._revisions: dict[_Slot, int] = {}
+        for row in self._table.load().values():
+            self._index(row.actual, row.revision)
+
+    def get(self, guid: str, index: int, presence: str = ORDINARY) -> ActualLRP | None:
+        return self._by_presence[presence].get(guid, _NONE).get(index)
+
+    def held_by(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> ActualLRP | None:
+        """The instance's record, whatever its presence."""
+        for records in self._by_presence.values():
+            actual = records.get(key.process_guid, _NONE).get(key.index)
+            if (
+                actual
+                and actual.instance_guid == instance.instance_guid
+                and actual.cell_id == instance.cell_id
+            ):
+                return actual
+        return None
+
+    def revision(self, actual: ActualLRP) -> int:
+        return self._revisions.get(_slot(actual), 0)
+
+    def at(self, guid: str, index: int) -> list[ActualLRP]:
+        return [each for presence in self._by_presence if (each := self.get(guid, index, presence))]
+
+    def of(self, guid: str) -> list[ActualLRP]:
+        found: list[ActualLRP] = []
+        for records in self._by_presence.values():
+            found += records.get(guid, _NONE).values()
+        return found
+
+    def on_cell(self, cell_id: str) -> list[ActualLRP]:
+        slots = self.by_cell.get(cell_id, ())
+        found = (self.get(guid, index, presence) for presence, guid, index in slots)
+        return [actual for actual in found if actual and actual.cell_id == cell_id]
+
+    def find(
+        self, domain: str = "", cell_id: str = "", process_guid: str = "", index: int | None = None
+    ) -> list[ActualLRP]:
+        """Records of every presence. An empty filter matches everything."""
+        found: list[ActualLRP] = []
+        if process_guid:
+            found = self.of(process_guid) if index is None else self.at(process_guid, index)
+        elif cell_id:
+            found = self.on_cell(cell_id)
+        else:
+            for records in self._by_presence.values():
+                for indexes in records.values():
+                    found += indexes.values()
+        return (
+            _matching(found, domain, cell_id, index)
+            if domain or cell_id or index is not None
+            else found
+        )
+
+    def put(self, actual: ActualLRP, revision: int | None = None) -> None:
+        """With no `revision`, the record keeps the one that it has."""
+        before = self.get(actual.process_guid, actual.index, actual.presence)
+        if before is actual and revision is None:
+            return
+        revision = self.revision(actual) if revision is None else revision
+        if before:
+            self._unindex(before)
+        self._index(actual, revision)
+        self._table.put(_name(actual), _Row(actual, revision))
+        if before is None:
+            self._hub.emit(ActualLRPInstanceCreated(actual))
+        elif actual.state is ActualLRPState.UNCLAIMED and before.state is not actual.state:
+            self._hub.emit(ActualLRPInstanceCreated(actual))
+            self._hub.emit(ActualLRPInstanceRemoved(before))
+        elif before is not actual:
+            self._hub.emit(ActualLRPInstanceChanged(before, actual))
+
+    def move(self, before: ActualLRP, after: ActualLRP) -> None:
+        """To another presence, whose place must be free."""
+        revision = self.revision(before)
+        self._erase(before)
+        self._index(after, revision)
+        self._table.put(_name(after), _Row(after, revision))
+        self._hub.emit(ActualLRPInstanceChanged(before, after))
+
+    def delete(self, actual: ActualLRP) -> None:
+        self._erase(actual)
+        self._hub.emit(ActualLRPInstanceRemoved(actual))
+
+    def _erase(self, actual: ActualLRP) -> None:
+        self._unindex(actual)
+        _discard(self._by_presence[actual.presence], actual.process_guid, actual.index)
+        self._table.delete(_name(actual))
+
+    def _index(self, actual: ActualLRP, revision: int) -> None:
+        guid, slot = actual.process_guid, _slot(actual)
+        self._by_presence[actual.presence].setdefault(guid, {})[actual.index] = actual
+        if revision:
+            self._revisions[slot] = revision
+        if actual.cell_id:
+            self.by_cell.setdefault(actual.cell_id, {})[slot] = None
+        elif actual.state is ActualLRPState.UNCLAIMED:
+            self.unclaimed.setdefault(guid, {})[actual.index] = None
+
+    def _unindex(self, actual: ActualLRP) -> None:
+        slot = _slot(actual)
+        self._revisions.pop(slot, None)
+        if actual.cell_id:
+            _discard(self.by_cell, actual.cell_id, slot)
+        else:
+            _discard(self.unclaimed, actual.process_guid, actual.index)
+
+
+def _matching(
+    actuals: Iterable[ActualLRP], domain: str, cell_id: str, index: int | None
+) -> list[ActualLRP]:
+    return [
+        actual
+        for actual in actuals
+        if domain in ("", actual.domain)
+        and cell_id in ("", actual.cell_id)
+        and index in (None, actual.index)
+    ]
+
+
+def _slot(actual: ActualLRP) -> _Slot:
+    return actual.presence, actual.process_guid, actual.index
+
+
+def _name(actual: ActualLRP) -> str:
+    return f"{actual.process_guid}/{actual.index}/{actual.presence}"
+
+
+def _discard(groups: dict[str, dict[K, V]], group: str, key: K) -> None:
+    if members := groups.get(group):
+        members.pop(key, None)
+        if not members:
+            del groups[group]

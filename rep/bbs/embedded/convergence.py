@@ -1,0 +1,115 @@
+"""Repairs what no call will: lost auctions, and cells that have gone or come back."""
+
+from functools import partial
+
+from rep.bbs.embedded import lrp_rules
+from rep.bbs.embedded.instances import Instances
+from rep.bbs.embedded.task_records import TaskRecords
+from rep.bbs.embedded.tasks import Tasks
+from rep.bbs.embedded.updates import Updates
+from rep.lager.logger import Logger
+from rep.model.presence import CellPresence
+from rep.model.records import ORDINARY, SUSPECT
+
+
+class Convergence:
+    def __init__(
+        self,
+        instances: Instances,
+        updates: Updates,
+        tasks: Tasks,
+        task_records: TaskRecords,
+        logger: Logger,
+    ) -> None:
+        self.cells: dict[str, CellPresence] = {}
+        self._instances = instances
+        self._actuals = instances.actuals
+        self._updates = updates
+        self._tasks = tasks
+        self._task_records = task_records
+        self._logger = logger
+
+    def add_cell(self, presence: CellPresence) -> None:
+        """Its suspect instances get their places back."""
+        self.cells[presence.cell_id] = presence
+        outdated: dict[str, None] = {}
+        for actual in self._actuals.on_cell(presence.cell_id):
+            if actual.presence == SUSPECT:
+                guid, index = actual.process_guid, actual.index
+                if replacement := self._actuals.get(guid, index):
+                    self._instances.discard(replacement)
+                restored = lrp_rules.changed(actual, self._instances.clock(), presence=ORDINARY)
+                self._actuals.move(actual, restored)
+                self._instances.settle(guid, index)
+                if self._actuals.revision(restored) != self._instances.desired.revision(guid):
+                    outdated[guid] = None
+        for guid in outdated:
+            self._instances.rolls.begin(guid)
+        self._instances.auction()
+
+    def remove_cell(self, cell_id: str) -> None:
+        """Its work is given up as soon as the BBS next runs: not if it is shutting down too."""
+        if self.cells.pop(cell_id, None):
+            abandon = partial(self._abandon, cell_id)
+            self._instances.timers.at(self._instances.clock(), ("abandon", cell_id), abandon)
+
+    def auction_unplaced(self) -> None:
+        self._instances.auction_unclaimed()
+        self._tasks.auction_pending()
+
+    def resume(self) -> None:
+        """Takes up what an earlier run left. Cells get until the first convergence to appear."""
+        self.auction_unplaced()
+        self._tasks.kick(unchanged_ns=0)
+        for actual in self._actuals.find():
+            self._instances.settle(actual.process_guid, actual.index)
+        for guid, desire in list(self._instances.desired.desires.items()):
+            placed = self._actuals.ordinary.get(guid, {})
+            if not self._instances.bare and len(placed) != desire.lrp.instances:
+                for index in range(desire.lrp.instances):
+                    self._instances.settle(guid, index)
+            if desire.revision:
+                self._instances.rolls.begin(guid)
+            self._instances.note_vacancy(guid)
+        self._instances.auction()
+
+    def converge(self) -> None:
+        """Costs as much as there are cells and things amiss, however many instances run."""
+        instances = self._instances
+        instances.auction_unclaimed()
+        for cell_id in {
+            **self._actuals.by_cell,
+            **self._task_records.by_cell,
+            **instances.stops.by_cell,
+        }:
+            self._abandon(cell_id)
+        for guid, index in list(instances.strays):
+            instances.settle(guid, index)
+        while instances.timers.fire_next():
+            pass
+        instances.auction()
+        instances.forget_vacated()
+        instances.desired.forget_stale_domains()
+        self._updates.converge()
+        self._tasks.converge()
+
+    def _abandon(self, cell_id: str) -> None:
+        instances = self._instances
+        if instances.bare or cell_id in self.cells:
+            return
+        self._tasks.abandon(cell_id)
+        for stop in list(instances.stops.by_cell.get(cell_id, {}).values()):
+            instances.gone(stop.key, stop.instance)
+        lost = [each for each in self._actuals.on_cell(cell_id) if each.presence != SUSPECT]
+        if lost:
+            self._logger.info("cell-disappeared", {"cell-id": cell_id, "instances": len(lost)})
+        for actual in lost:
+            guid, index = actual.process_guid, actual.index
+            if actual.presence == ORDINARY and not self._actuals.get(guid, index, SUSPECT):
+                instances.set_aside(actual, SUSPECT)
+            else:
+                self._actuals.delete(actual)
+        # Only now, or a roll could move a record that is still on the list.
+        for actual in lost:
+            instances.settle(actual.process_guid, actual.index)
+        instances.auction()

@@ -1,0 +1,95 @@
+"""The desired LRPs and the domains. Every change is stored and announced."""
+
+from collections import OrderedDict
+
+from msgspec import Struct
+
+from rep.base.clock import Clock
+from rep.bbs.embedded import retention
+from rep.bbs.embedded.events import DesiredLRPChanged, DesiredLRPCreated, DesiredLRPRemoved, Hub
+from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
+from rep.model.definitions import DesiredLRP
+from rep.store.protocol import Store
+
+MAX_DOMAINS = 10_000
+
+
+class Desire(Struct, frozen=True):
+    lrp: DesiredLRP
+    revision: int = 0
+    """Rises whenever the instances must be replaced."""
+    unplaced: int = 0
+    """How many instances had no room before this roll began, and so do not hold it up."""
+    posted: bool = False
+    """It came with a `/work` item, and is forgotten some time after its last instance."""
+
+
+class DesiredRecords:
+    def __init__(self, store: Store, hub: Hub, clock: Clock) -> None:
+        self._hub = hub
+        self._clock = clock
+        self._table = store.table("bbs_desired_lrps", Desire)
+        self._removed_table = store.table("bbs_removed_lrps", int)
+        self._domain_table = store.table("bbs_domains", int)
+        self.desires = self._table.load()
+        self.lrps = {guid: desire.lrp for guid, desire in self.desires.items()}
+        self._removed = OrderedDict(self._removed_table.load())
+        self._fresh_until_ns = self._domain_table.load()
+
+    def get(self, guid: str) -> Desire:
+        if guid not in self.desires:
+            raise ResourceNotFoundError
+        return self.desires[guid]
+
+    def revision(self, guid: str) -> int:
+        return desire.revision if (desire := self.desires.get(guid)) else 0
+
+    def wants(self, guid: str, index: int) -> bool:
+        return (lrp := self.lrps.get(guid)) is not None and 0 <= index < lrp.instances
+
+    def has_say_over(self, guid: str, domain: str) -> bool:
+        """Of an LRP that it never knew, the BBS may just have lost the record."""
+        return guid in self.lrps or guid in self._removed or self._is_fresh(domain)
+
+    def put(self, desire: Desire) -> None:
+        lrp, guid = desire.lrp, desire.lrp.process_guid
+        before = self.lrps.get(guid)
+        self.desires[guid], self.lrps[guid] = desire, lrp
+        self._table.put(guid, desire)
+        if self._removed.pop(guid, None) is not None:
+            self._removed_table.delete(guid)
+        self._hub.emit(DesiredLRPChanged(before, lrp) if before else DesiredLRPCreated(lrp))
+
+    def remove(self, guid: str) -> None:
+        """Remembers the guid, for instances that turn up later."""
+        self._removed[guid] = self._clock()
+        self._removed_table.put(guid, self._removed[guid])
+        if len(self._removed) > retention.MAX_FINISHED:
+            self._removed_table.delete(self._removed.popitem(last=False)[0])
+        self.forget(guid)
+
+    def forget(self, guid: str) -> None:
+        del self.desires[guid]
+        self._table.delete(guid)
+        self._hub.emit(DesiredLRPRemoved(self.lrps.pop(guid)))
+
+    def upsert_domain(self, domain: str, ttl_s: int = 0) -> None:
+        """With no `ttl_s` it is fresh for ever."""
+        if not domain:
+            raise InvalidRequestError("Invalid field: domain")
+        if domain not in self._fresh_until_ns and len(self._fresh_until_ns) >= MAX_DOMAINS:
+            raise InvalidRequestError(f"there are {MAX_DOMAINS} domains already")
+        self._fresh_until_ns[domain] = self._clock() + ttl_s * 10**9 if ttl_s else 0
+        self._domain_table.put(domain, self._fresh_until_ns[domain])
+
+    def domains(self) -> list[str]:
+        return sorted(filter(self._is_fresh, self._fresh_until_ns))
+
+    def forget_stale_domains(self) -> None:
+        for domain in [each for each in self._fresh_until_ns if not self._is_fresh(each)]:
+            del self._fresh_until_ns[domain]
+            self._domain_table.delete(domain)
+
+    def _is_fresh(self, domain: str) -> bool:
+        until_ns = self._fresh_until_ns.get(domain, -1)
+        return until_ns == 0 or until_ns > self._clock()

@@ -1,0 +1,156 @@
+"""What changed in the BBS, under Diego's names, for listeners and subscribers."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ClassVar, Self
+
+from msgspec import Struct
+
+from rep.lager.logger import Logger
+from rep.model.definitions import DesiredLRP
+from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, Task
+
+MAX_BEHIND = 1024
+
+
+class TaskCreated(Struct, frozen=True):
+    type: ClassVar[str] = "task_created"
+    task: Task
+
+
+class TaskChanged(Struct, frozen=True):
+    type: ClassVar[str] = "task_changed"
+    before: Task
+    after: Task
+
+
+class TaskRemoved(Struct, frozen=True):
+    type: ClassVar[str] = "task_removed"
+    task: Task
+
+
+class DesiredLRPCreated(Struct, frozen=True):
+    type: ClassVar[str] = "desired_lrp_created"
+    desired_lrp: DesiredLRP
+
+
+class DesiredLRPChanged(Struct, frozen=True):
+    type: ClassVar[str] = "desired_lrp_changed"
+    before: DesiredLRP
+    after: DesiredLRP
+
+
+class DesiredLRPRemoved(Struct, frozen=True):
+    type: ClassVar[str] = "desired_lrp_removed"
+    desired_lrp: DesiredLRP
+
+
+class ActualLRPInstanceCreated(Struct, frozen=True):
+    type: ClassVar[str] = "actual_lrp_instance_created"
+    actual_lrp: ActualLRP
+
+
+class ActualLRPInstanceChanged(Struct, frozen=True):
+    """A move back to UNCLAIMED is not a change: one instance is created, another removed."""
+
+    type: ClassVar[str] = "actual_lrp_instance_changed"
+    before: ActualLRP
+    after: ActualLRP
+
+
+class ActualLRPInstanceRemoved(Struct, frozen=True):
+    type: ClassVar[str] = "actual_lrp_instance_removed"
+    actual_lrp: ActualLRP
+
+
+class ActualLRPCrashed(Struct, frozen=True):
+    type: ClassVar[str] = "actual_lrp_crashed"
+    key: ActualLRPKey
+    instance: ActualLRPInstanceKey
+    crash_count: int
+    crash_reason: str
+    since: int
+
+
+TaskEvent = TaskCreated | TaskChanged | TaskRemoved
+DesiredLRPEvent = DesiredLRPCreated | DesiredLRPChanged | DesiredLRPRemoved
+InstanceEvent = ActualLRPInstanceCreated | ActualLRPInstanceChanged | ActualLRPInstanceRemoved
+Event = TaskEvent | DesiredLRPEvent | InstanceEvent | ActualLRPCrashed
+Listener = Callable[[Event], None]
+Filter = Callable[[Event], bool]
+
+
+class Subscription:
+    """Ends, after the events that it holds, once it is `dropped` or the BBS has stopped."""
+
+    def __init__(self, wanted: Filter | None) -> None:
+        self.dropped = False
+        self._wanted = wanted
+        self._ended = False
+        self._events: deque[Event] = deque()
+        self._ready = asyncio.Event()
+
+    def offer(self, event: Event) -> None:
+        if self._ended or (self._wanted and not self._wanted(event)):
+            return
+        if len(self._events) >= MAX_BEHIND:
+            self.dropped = self._ended = True
+        else:
+            self._events.append(event)
+        self._ready.set()
+
+    def end(self) -> None:
+        self._ended = True
+        self._ready.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            if self._ended:
+                raise StopAsyncIteration
+            self._ready.clear()
+            await self._ready.wait()
+        return self._events.popleft()
+
+
+class Hub:
+    def __init__(self, logger: Logger) -> None:
+        self._logger = logger
+        self._listeners: tuple[Listener, ...] = ()
+        self._subscriptions: list[Subscription] = []
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        """Gives the way to stop. A listener runs amid a change: it may read, but not write."""
+        self._listeners += (listener,)
+
+        def stop() -> None:
+            self._listeners = tuple(each for each in self._listeners if each is not listener)
+
+        return stop
+
+    @contextmanager
+    def subscribe(self, wanted: Filter | None = None) -> Iterator[Subscription]:
+        subscription = Subscription(wanted)
+        self._subscriptions.append(subscription)
+        try:
+            yield subscription
+        finally:
+            self._subscriptions.remove(subscription)
+            subscription.end()
+
+    def end_subscriptions(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.end()
+
+    def emit(self, event: Event) -> None:
+        for subscription in self._subscriptions:
+            subscription.offer(event)
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except Exception as error:  # It must not leave the change half made.
+                self._logger.error("failed-to-notify-listener", error, {"event": event.type})

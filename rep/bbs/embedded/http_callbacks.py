@@ -1,0 +1,35 @@
+"""The real `CallbackClient`."""
+
+import asyncio
+from ssl import SSLContext
+
+import aiohttp
+
+from rep.base.errors import describe
+from rep.bbs.embedded.callbacks import CallbackError
+from rep.model.urls import without_credentials
+
+TIMEOUT_S = 10
+
+
+class HTTPCallbacks:
+    """Holds no connection between calls, so there is nothing to close."""
+
+    def __init__(self, *, ssl: SSLContext | None = None) -> None:
+        self._ssl = ssl
+
+    async def post(self, url: str, body: bytes) -> int:
+        headers = {"Content-Type": "application/json"}
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_S),
+                aiohttp.ClientSession(headers=headers) as session,
+                session.post(url, data=body, ssl=self._ssl or True, allow_redirects=False) as reply,
+            ):
+                return reply.status
+        except TimeoutError:
+            raise
+        except ValueError as error:
+            raise CallbackError("the callback's URL is not valid") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise CallbackError(without_credentials(describe(error))) from error

@@ -1,0 +1,164 @@
+"""What clients ask of LRPs."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rep.bbs.embedded import lrp_rules
+from rep.bbs.embedded.auctions import start_request
+from rep.bbs.embedded.desired_records import Desire
+from rep.bbs.embedded.instances import Instances
+from rep.bbs.embedded.updates import Updates
+from rep.bbs.errors import InvalidRequestError, ResourceExistsError, ResourceNotFoundError
+from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, ModificationTag
+from rep.model.records import EVACUATING, ActualLRP, ActualLRPKey, ActualLRPState
+
+
+class LRPs:
+    def __init__(
+        self, instances: Instances, updates: Updates, *, check: Callable[[DesiredLRP], None]
+    ) -> None:
+        self._instances = instances
+        self._desired = instances.desired
+        self._actuals = instances.actuals
+        self._updates = updates
+        self._check = check
+
+    async def get(self, process_guid: str) -> DesiredLRP:
+        return self._desired.get(process_guid).lrp
+
+    def desire(self, desired: DesiredLRP, trace_id: str = "") -> None:
+        self._check(desired)
+        guid = desired.process_guid
+        if guid in self._desired.lrps:
+            raise ResourceExistsError
+        # Instances of an earlier LRP of this name may still be stopping. They are not this one's.
+        stopping = filter(self._is_stopping, self._actuals.of(guid))
+        revision = max(map(self._actuals.revision, stopping), default=-1) + 1
+        tagged = replace(desired, modification_tag=self._instances.new_tag())
+        self._desired.put(Desire(tagged, revision))
+        self._scale(guid, 0, desired.instances)
+        self._instances.rolls.begin(guid)
+        self._instances.auction(trace_id)
+
+    def desire_instance(self, desired: DesiredLRP, index: int) -> None:
+        """Records that one instance, and none of the others that `desired` may count."""
+        guid = desired.process_guid
+        old = self._desired.desires.get(guid) or Desire(DesiredLRP(), posted=True)
+        count, tag = max(index + 1, old.lrp.instances), self._instances.new_tag()
+        self._desired.put(replace(old, lrp=replace(desired, instances=count, modification_tag=tag)))
+        self._instances.vacated.pop(guid, None)
+        key = ActualLRPKey(guid, index, desired.domain)
+        actual = self._actuals.get(guid, index) or self._instances.new_record(key)
+        unclaimed = lrp_rules.unclaim(actual, self._instances.clock(), domain=key.domain)
+        self._actuals.put(unclaimed, old.revision)
+
+    def update(self, guid: str, update: DesiredLRPUpdate, trace_id: str = "") -> None:
+        """Never restarts an instance."""
+        old = self._desired.get(guid)
+        after = update.applied_to(old.lrp)
+        self._check(after)
+        self._change(old, replace(old, lrp=after))
+        self._instances.auction(trace_id)
+
+    def redefine(self, desired: DesiredLRP) -> bool:
+        """Whether instances must be replaced for it. The same definition changes nothing."""
+        self._check(desired)
+        old = self._desired.get(desired.process_guid)
+        desired = replace(desired, modification_tag=old.lrp.modification_tag)
+        if _what_runs(desired) != _what_runs(old.lrp):
+            self._revise(old, desired)
+            return True
+        if desired != old.lrp:
+            self._change(old, replace(old, lrp=desired))
+            self._instances.auction()
+        return False
+
+    def restart(self, guid: str) -> None:
+        old = self._desired.get(guid)
+        self._require_auctioneer()
+        self._revise(old, old.lrp)
+
+    def remove(self, guid: str) -> None:
+        self._desired.get(guid)
+        self._instances.rolls.end(guid)
+        self._desired.remove(guid)
+        for actual in self._actuals.of(guid):
+            self._instances.retire(actual)
+
+    def retire(self, key: ActualLRPKey) -> None:
+        """Stops the instance. If it is still desired, another follows."""
+        self._instances.retire(self._ordinary(key))
+        self._instances.settle_now(key.process_guid, key.index)
+        self._instances.note_vacancy(key.process_guid)
+
+    def replace_instance(self, key: ActualLRPKey) -> None:
+        """Keeps the instance until another serves. Does nothing if one is on its way already."""
+        guid, index = key.process_guid, key.index
+        actual = self._ordinary(key)
+        self._require_auctioneer()
+        if actual.state is ActualLRPState.CRASHED:
+            self._instances.unclaim(actual)
+        elif (
+            actual.state is ActualLRPState.RUNNING
+            and not self._is_stopping(actual)
+            and not self._actuals.get(guid, index, EVACUATING)
+            and self._desired.wants(guid, index)
+        ):
+            self._instances.set_aside(actual, EVACUATING)
+        self._instances.settle_now(guid, index)
+
+    def _revise(self, old: Desire, lrp: DesiredLRP) -> None:
+        guid, rolls = lrp.process_guid, self._instances.rolls
+        unclaimed = [self._actuals.ordinary[guid][i] for i in self._actuals.unclaimed.get(guid, ())]
+        unplaced = sum(bool(actual.placement_error) for actual in unclaimed)
+        new = replace(
+            old,
+            lrp=lrp,
+            revision=old.revision + 1,
+            unplaced=old.unplaced if rolls.outdated(guid) else unplaced,
+        )
+        rolls.end(guid)
+        self._change(old, new)
+        if self._instances.bare or start_request(lrp, ()) == start_request(old.lrp, ()):
+            # Whichever auction places these, the cell fetches the new definition.
+            for actual in unclaimed:
+                if actual.index < lrp.instances:
+                    self._instances.unclaim(actual)
+        rolls.begin(guid)
+        self._instances.auction()
+
+    def _change(self, old: Desire, new: Desire) -> None:
+        tag = old.lrp.modification_tag or self._instances.new_tag()
+        lrp = replace(new.lrp, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
+        self._desired.put(replace(new, lrp=lrp))
+        self._scale(lrp.process_guid, old.lrp.instances, lrp.instances)
+        self._updates.announce(old.lrp, lrp)
+
+    def _scale(self, guid: str, before: int, after: int) -> None:
+        rolls = self._instances.rolls
+        rolling = rolls.end(guid)  # Or it would pick indexes that are about to go.
+        for index in range(min(before, after), max(before, after)):
+            if index < after and not self._actuals.get(guid, index):
+                self._instances.create(guid, index)
+            else:
+                self._instances.settle(guid, index)
+        if rolling:
+            rolls.begin(guid)
+
+    def _is_stopping(self, actual: ActualLRP) -> bool:
+        return self._instances.stops.find(actual.instance_key) is not None
+
+    def _ordinary(self, key: ActualLRPKey) -> ActualLRP:
+        if (actual := self._actuals.get(key.process_guid, key.index)) is None:
+            raise ResourceNotFoundError
+        return actual
+
+    def _require_auctioneer(self) -> None:
+        if self._instances.bare:
+            raise InvalidRequestError("there is no auctioneer to place a replacement")
+
+
+def _what_runs(lrp: DesiredLRP) -> DesiredLRP:
+    """Without what an update can change."""
+    return replace(lrp, instances=0, routes={}, annotation="", metric_tags={}, env=lrp.env or None)

@@ -1,0 +1,135 @@
+"""What cells and auctioneers report of LRP instances."""
+
+from rep.bbs.embedded import lrp_rules
+from rep.bbs.embedded.events import ActualLRPCrashed, Hub
+from rep.bbs.embedded.instances import Instances
+from rep.bbs.embedded.updates import Updates
+from rep.bbs.errors import ActualLRPTransitionError, ResourceNotFoundError
+from rep.model.records import (
+    EVACUATING,
+    ORDINARY,
+    SUSPECT,
+    ActualLRP,
+    ActualLRPInstanceKey,
+    ActualLRPKey,
+    ActualLRPStart,
+    ActualLRPState,
+)
+
+
+class Reports:
+    def __init__(self, instances: Instances, updates: Updates, hub: Hub) -> None:
+        self._instances = instances
+        self._actuals = instances.actuals
+        self._desired = instances.desired
+        self._stops = instances.stops
+        self._clock = instances.clock
+        self._updates = updates
+        self._hub = hub
+
+    async def on_cell(self, cell_id: str) -> list[ActualLRP]:
+        return self._actuals.on_cell(cell_id)
+
+    async def claim(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
+        held = self._actuals.held_by(key, instance)
+        if self._stops.find(instance):
+            if held is None:
+                raise ActualLRPTransitionError("claim")
+        elif held is None or held.presence == ORDINARY:
+            if not self._instances.bare and not self._actuals.get(key.process_guid, key.index):
+                # Scaled down during its auction. The cell would hold the room until it expires.
+                self._stops.order(key, instance)
+            self._put(lrp_rules.claim(self._ordinary(key), instance, self._clock()))
+
+    async def start(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
+    ) -> None:
+        if stop := self._stops.find(instance):
+            if stop.due_ns <= self._clock():
+                raise ActualLRPTransitionError("start")  # On which the cell stops it.
+            return
+        before = self._actuals.held_by(key, instance) or self._actuals.get(
+            key.process_guid, key.index
+        )
+        if before and before.presence == SUSPECT:
+            return
+        record = before or self._instances.new_record(key)
+        after = lrp_rules.start(record, instance, start, self._clock())
+        if after is not before:
+            self._put(after, None if before else self._desired.revision(key.process_guid))
+        self._updates.check(after)
+
+    async def crash(self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str) -> None:
+        held = self._actuals.held_by(key, instance)
+        if self._stops.find(instance) or (held and held.presence != ORDINARY):
+            self._instances.gone(key, instance)
+            return
+        after = lrp_rules.crash(self._ordinary(key), instance, reason, self._clock())
+        self._hub.emit(
+            ActualLRPCrashed(
+                after.key, instance, after.crash_count, after.crash_reason, after.since
+            )
+        )
+        if self._instances.bare or after.crash_count > lrp_rules.IMMEDIATE_RESTARTS:
+            self._actuals.put(after)
+        else:
+            self._instances.unclaim(after)
+        self._instances.settle_now(key.process_guid, key.index)
+
+    def fail(self, key: ActualLRPKey, error: str) -> None:
+        """The same error again changes nothing."""
+        self._put(lrp_rules.fail(self._ordinary(key), error, self._clock()))
+
+    async def remove(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
+        if self._instances.gone(key, instance):
+            return
+        actual = self._ordinary(key)
+        # A posted instance that was stopped before its claim has no other way to withdraw.
+        if not self._instances.bare or actual.state is not ActualLRPState.UNCLAIMED:
+            raise ResourceNotFoundError
+        self._instances.gone(key, actual.instance_key)
+
+    async def evacuate_claimed(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
+        held = self._actuals.held_by(key, instance)
+        if held and held.presence == ORDINARY and not self._stops.find(instance):
+            self._instances.unclaim(held)
+            self._instances.settle_now(key.process_guid, key.index)
+        elif not self._instances.gone(key, instance):
+            self._ordinary(key)
+
+    async def evacuate_running(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
+    ) -> bool:
+        guid, index = key.process_guid, key.index
+        if stop := self._stops.find(instance):
+            return stop.due_ns > self._clock()
+        if self._instances.bare:  # There is nowhere to go, so it keeps its place.
+            await self.start(key, instance, start)
+            return True
+        held = self._actuals.held_by(key, instance)
+        holder = self._actuals.get(guid, index, EVACUATING)
+        ordinary = self._actuals.get(guid, index)
+        if not self._desired.wants(guid, index) or (holder and holder is not held):
+            if held:
+                await self.evacuate_claimed(key, instance)
+            return False
+        if held is None and (ordinary is None or ordinary.serving):
+            return False
+        record = held or self._instances.new_record(key)
+        running = lrp_rules.start(record, instance, start, self._clock())
+        evacuating = lrp_rules.changed(running, self._clock(), presence=EVACUATING)
+        if held and held.presence != EVACUATING:
+            self._actuals.move(held, evacuating)
+        else:
+            self._actuals.put(evacuating, None if held else self._desired.revision(guid))
+        self._instances.settle_now(guid, index)
+        return True
+
+    def _ordinary(self, key: ActualLRPKey) -> ActualLRP:
+        if (actual := self._actuals.get(key.process_guid, key.index)) is None:
+            raise ResourceNotFoundError
+        return actual
+
+    def _put(self, actual: ActualLRP, revision: int | None = None) -> None:
+        self._actuals.put(actual, revision)
+        self._instances.settle_now(actual.process_guid, actual.index)

@@ -1,0 +1,119 @@
+"""Replaces the instances of an older revision, a few at a time.
+
+A roll is worked out from the records alone, so it goes on after a restart.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rep.model.definitions import DesiredLRP
+from rep.model.records import EVACUATING, ActualLRP
+from rep.model.records import ActualLRPState as State
+
+if TYPE_CHECKING:
+    from rep.bbs.embedded.instances import Instances
+
+PROBATION_NS = 10**9
+"""How long a new instance must serve before the roll moves on."""
+PROBATION_AFTER_CRASH_NS = 30 * 10**9
+
+
+@dataclass(slots=True)
+class _Roll:
+    exclusive: bool
+    waiting: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    busy: set[int] = field(default_factory=set)
+
+
+class Rolls:
+    def __init__(
+        self, instances: "Instances", exclusive: Callable[[DesiredLRP], bool] | None
+    ) -> None:
+        self._instances = instances
+        self._desired = instances.desired
+        self._actuals = instances.actuals
+        self._exclusive = exclusive
+        self._rolls: dict[str, _Roll] = {}
+
+    def outdated(self, guid: str) -> list[int]:
+        """The indexes that still have an instance of an older revision."""
+        old = {actual.index for actual in self._actuals.of(guid) if self._is_old(actual)}
+        return sorted(index for index in old if self._desired.wants(guid, index))
+
+    def begin(self, guid: str) -> None:
+        if self._instances.bare or not self.outdated(guid):
+            return
+        lrp = self._desired.lrps[guid]
+        roll = self._rolls[guid] = _Roll(bool(self._exclusive and self._exclusive(lrp)))
+        for index in range(lrp.instances):
+            self._sort(roll, guid, index)
+        self._advance(roll, guid)
+
+    def end(self, guid: str) -> bool:
+        """Whether there was a roll."""
+        return self._rolls.pop(guid, None) is not None
+
+    def note(self, guid: str, index: int) -> None:
+        if roll := self._rolls.get(guid):
+            self._sort(roll, guid, index)
+            self._advance(roll, guid)
+
+    def _is_old(self, actual: ActualLRP) -> bool:
+        return self._actuals.revision(actual) != self._desired.revision(actual.process_guid)
+
+    def _sort(self, roll: _Roll, guid: str, index: int) -> None:
+        actual = self._actuals.get(guid, index)
+        roll.busy.discard(index)
+        if actual is None or not self._desired.wants(guid, index):
+            roll.waiting.pop(index, None)
+            return
+        if self._is_old(actual) and not self._instances.stops.find(actual.instance_key):
+            if actual.state is State.RUNNING and not self._actuals.get(guid, index, EVACUATING):
+                roll.waiting[index] = None
+                return
+            self._start_over(roll, actual)
+        elif actual.serving and self._has_proved_itself(actual):
+            roll.waiting.pop(index, None)
+            return
+        roll.waiting.pop(index, None)
+        roll.busy.add(index)
+
+    def _start_over(self, roll: _Roll, actual: ActualLRP) -> None:
+        """It serves nobody, so it need not wait for its turn."""
+        if actual.state is State.CRASHED or actual.placement_error:
+            self._instances.unclaim(actual)
+        elif actual.placed and roll.exclusive:
+            self._instances.retire(actual)
+        elif actual.placed:
+            self._instances.discard(actual)
+            self._instances.create(actual.process_guid, actual.index)
+        # Otherwise an auction with the old sizes is under way, and its outcome comes back here.
+
+    def _has_proved_itself(self, actual: ActualLRP) -> bool:
+        due_ns = actual.since + (PROBATION_AFTER_CRASH_NS if actual.crash_count else PROBATION_NS)
+        if due_ns <= self._instances.clock():
+            return True
+        place = (actual.process_guid, actual.index)
+        again = partial(self._instances.settle_now, *place)
+        self._instances.timers.at(due_ns, ("probation", place), again)
+        return False
+
+    def _advance(self, roll: _Roll, guid: str) -> None:
+        desire = self._desired.desires[guid]
+        # Each exclusive replacement is an instance down, so fewer go at once.
+        at_once = max(1, desire.lrp.instances // (10 if roll.exclusive else 4))
+        while roll.waiting and len(roll.busy) < at_once + desire.unplaced:
+            index, _ = roll.waiting.popitem(last=False)
+            roll.busy.add(index)
+            actual = self._actuals.get(guid, index)
+            if actual is None or actual.state is not State.RUNNING:
+                continue  # It has just changed, and is about to be noted.
+            if roll.exclusive:
+                self._instances.retire(actual)
+            else:
+                self._instances.set_aside(actual, EVACUATING)
+        if not roll.waiting and not roll.busy:
+            self.end(guid)

@@ -1,0 +1,62 @@
+"""Brings changed internal routes and metric tags to the instances that are running."""
+
+from functools import partial
+
+from rep.bbs.clients import CellClient
+from rep.bbs.embedded.actual_records import ActualRecords
+from rep.bbs.embedded.desired_records import DesiredRecords
+from rep.bbs.embedded.outbox import Outbox
+from rep.model.auction import LRPUpdate
+from rep.model.definitions import DesiredLRP
+from rep.model.records import ActualLRP, ActualLRPState, internal_routes
+
+
+class Updates:
+    def __init__(
+        self,
+        desired: DesiredRecords,
+        actuals: ActualRecords,
+        *,
+        cells: CellClient | None,
+        to_cells: Outbox,
+    ) -> None:
+        self._desired = desired
+        self._actuals = actuals
+        self._cells = cells
+        self._to_cells = to_cells
+        self._behind: dict[tuple[str, int], None] = {}
+
+    def announce(self, before: DesiredLRP, after: DesiredLRP) -> None:
+        same_routes = internal_routes(before) == internal_routes(after)
+        if not same_routes or before.metric_tags != after.metric_tags:
+            for actual in self._actuals.ordinary.get(after.process_guid, {}).values():
+                self._send(actual)
+
+    def check(self, reported: ActualLRP) -> None:
+        """A cell repeats its reports, and so shows an update that was lost."""
+        if self._cells and self._update_for(reported):
+            self._behind[reported.process_guid, reported.index] = None
+
+    def converge(self) -> None:
+        behind, self._behind = self._behind, {}
+        for guid, index in behind:
+            if actual := self._actuals.get(guid, index):
+                self._send(actual)
+
+    def _send(self, actual: ActualLRP) -> None:
+        if self._cells and (update := self._update_for(actual)):
+            instance = actual.instance_key
+            call = partial(self._cells.update_lrp_instance, actual.key, instance, update)
+            self._to_cells.send(actual.cell_id, ("update", instance), call)
+
+    def _update_for(self, actual: ActualLRP) -> LRPUpdate | None:
+        lrp = self._desired.lrps.get(actual.process_guid)
+        ever_changed = lrp and lrp.modification_tag and lrp.modification_tag.index
+        if not lrp or not ever_changed or actual.state is not ActualLRPState.RUNNING:
+            return None
+        routes = internal_routes(lrp) if "internal-router" in lrp.routes else ()
+        dynamic = {"INDEX": str(actual.index), "INSTANCE_GUID": actual.instance_guid}
+        tags = {name: dynamic.get(tag.dynamic, tag.static) for name, tag in lrp.metric_tags.items()}
+        if routes == actual.actual_lrp_internal_routes and tags == actual.metric_tags:
+            return None
+        return LRPUpdate(internal_routes=routes, metric_tags=tags)
