@@ -1,11 +1,13 @@
 """One attempt at an HTTP request: its redirects, proxy and time limits, and safe error texts."""
 
 import asyncio
+import errno
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 import aiohttp
 
@@ -16,6 +18,7 @@ from rep.model.urls import without_credentials
 
 MAX_REDIRECTS = 10
 
+_BROKEN = (errno.ECONNRESET, errno.EPIPE)
 _REDIRECTS = (301, 302, 303, 307, 308)
 _REDIRECTS_TO_GET = (302, 303)
 
@@ -25,6 +28,8 @@ class Timing:
     connect_s: float = 20
     """For TCP and TLS together. Diego gives each 10 s."""
     idle_s: float = 10
+    upload_idle_s: float = 60
+    """For the receiver to take the next chunk. Once it has them all, it may take its time."""
     attempt_s: float = 600
     download_pauses_s: tuple[float, ...] = (0.5, 1, 2)
     jitter_s: float = 0.2
@@ -38,6 +43,27 @@ class Body:
 
 class AttemptError(TransferError):
     """Another attempt may succeed."""
+
+
+class _Stall:
+    """A time-out that runs while a chunk of a body waits to be sent. aiohttp has none."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.timeout = asyncio.timeout(None)
+        self._idle_s = timing.upload_idle_s
+
+    async def watch(self, chunks: Callable[[], AsyncIterator[bytes]]) -> AsyncIterator[bytes]:
+        async for chunk in chunks():
+            self._set(asyncio.get_running_loop().time() + self._idle_s)
+            yield chunk
+            self.stop()
+
+    def stop(self) -> None:
+        self._set(None)
+
+    def _set(self, when: float | None) -> None:
+        with suppress(RuntimeError):  # aiohttp's writer may outlast the attempt by a moment.
+            self.timeout.reschedule(when)
 
 
 class Client:
@@ -67,17 +93,30 @@ class Client:
         self, verb: str, endpoint: Endpoint, headers: Mapping[str, str], body: Body | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A GET, or a POST of `body`. Errors, also in reading the response, start with `verb`."""
-        # The receiver of an upload may take its time to answer.
         idle_s = None if body else self._timing.idle_s
+        deadline, stall = asyncio.timeout(self._timing.attempt_s), _Stall(self._timing)
+        if body:
+            body = replace(body, chunks=partial(stall.watch, body.chunks))
         try:
-            async with asyncio.timeout(self._timing.attempt_s):
+            async with deadline, stall.timeout:
                 for _ in range(MAX_REDIRECTS + 1):
                     async with await self._send(endpoint, headers, body, idle_s) as response:
+                        stall.stop()
                         if response.status not in _REDIRECTS or "Location" not in response.headers:
                             yield response
                             return
                     endpoint = endpoint.redirected(response.headers["Location"])
                     body = None if response.status in _REDIRECTS_TO_GET else body
+        except TimeoutError as error:
+            if deadline.expired():
+                why = f"it took more than {self._timing.attempt_s:g} s"
+            elif stall.timeout.expired():
+                why = f"it accepted nothing for {self._timing.upload_idle_s:g} s"
+            elif isinstance(error, aiohttp.SocketTimeoutError):
+                why = f"it sent nothing for {self._timing.idle_s:g} s"
+            else:
+                why = "no connection"
+            raise AttemptError(f"{verb} failed: {endpoint.resource} timed out: {why}") from error
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise AttemptError(f"{verb} failed: {_explain(error, endpoint)}") from error
         raise AttemptError(f"{verb} failed: stopped after {MAX_REDIRECTS} redirects")
@@ -104,8 +143,10 @@ class Client:
 
 
 def _explain(error: Exception, endpoint: Endpoint) -> str:
-    if isinstance(error, TimeoutError):
-        return f"{endpoint.resource} timed out"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return f"{endpoint.resource} closed the connection before it had answered"
+    if isinstance(error, ConnectionError) or getattr(error, "errno", None) in _BROKEN:
+        return f"the connection to {endpoint.resource} broke"
     if isinstance(error, aiohttp.ClientPayloadError):
         return f"the response from {endpoint.resource} ended early"
     if isinstance(error, aiohttp.InvalidURL):  # The endpoint's own has been checked.

@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import random
 import shutil
 import stat
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rep.executor.transfers.archive import vet
+from rep.executor.transfers.archive import entry, vet
 from rep.executor.transfers.archive.convert import to_directory, to_tar
 from rep.executor.transfers.protocol import TransferError
 from tests.support.blobstore import make_tar, make_tgz, make_zip
@@ -268,14 +269,15 @@ def test_broken_archives_are_errors(data, error, tmp_path):
     [
         ("MAX_ENTRIES", 3, [file("a")] * 3),
         ("MAX_ENTRIES", 3, [file("a/b/c")]),
-        ("MAX_UNPACKED_BYTES", 4, [file("a", b"12"), file("b", b"34")]),
+        ("MAX_UNPACKED_BYTES", 1538, [file("a", b"12"), file("b", b"34")]),
         ("MAX_INDEX_BYTES", 4, [file("ab"), file("cd")]),
     ],
 )
 def test_limits(limit, needed, members, tmp_path, monkeypatch):
-    monkeypatch.setattr(vet, limit, needed)
+    module = vet if limit == "MAX_INDEX_BYTES" else entry
+    monkeypatch.setattr(module, limit, needed)
     convert(tar_of(*members), tmp_path)
-    monkeypatch.setattr(vet, limit, needed - 1)
+    monkeypatch.setattr(module, limit, needed - 1)
     with pytest.raises(TransferError, match=f"too large: more than {needed - 1} "):
         convert(tar_of(*members), tmp_path)
 
@@ -284,6 +286,40 @@ def test_a_huge_entry_is_refused_on_its_header(tmp_path):
     header, _ = member("huge", size=2**40)
     with pytest.raises(TransferError, match="bytes unpacked"):
         convert(header.tobuf(), tmp_path)
+
+
+@pytest.mark.parametrize("make", [make_tgz, make_zip])
+def test_only_a_large_archive_is_held_to_the_expansion_limit(make, tmp_path, monkeypatch):
+    zeros, noise = {"a": bytes(2**20)}, {"a": random.Random(1).randbytes(2**20)}
+    convert(make(zeros), tmp_path)
+    monkeypatch.setattr(entry, "FREE_EXPANSION_BYTES", 2**19)
+    convert(make(noise), tmp_path)
+    with pytest.raises(TransferError, match="more than 100 times its own size"):
+        convert(make(zeros), tmp_path)
+    assert (tmp_path / "to_tar").stat().st_size == 0
+
+
+def test_headers_count_as_expansion(tmp_path, monkeypatch):
+    monkeypatch.setattr(entry, "FREE_EXPANSION_BYTES", 2**20)
+    padded = file("a", pax_headers={"comment": "c" * 2**19})
+    with pytest.raises(TransferError, match="times its own size"):
+        convert(gzip.compress(tar_of(*[padded] * 3)), tmp_path)
+
+
+def test_a_zip_is_refused_before_its_first_entry_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(entry, "MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(TransferError, match="more than 1000 bytes unpacked"):
+        convert(make_zip(TWO), tmp_path, to_directory)
+    assert list((tmp_path / "to_directory").iterdir()) == []
+
+
+def test_the_entries_of_a_zip_cannot_share_their_data(tmp_path):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("a", bytes(1000))
+        archive.filelist *= 2
+    with pytest.raises(TransferError, match="overlap"):
+        convert(buffer.getvalue(), tmp_path)
 
 
 @pytest.mark.parametrize("make", [make_tgz, make_zip])

@@ -84,6 +84,23 @@ async def test_a_replaced_entry_lives_until_its_last_user_lets_go(start, blobs, 
         assert on_disk(cache_path) == ["a2", "b"]
 
 
+async def test_a_version_replaced_while_mounted_is_read_to_the_end_and_then_gives_up_its_room(
+    start, blobs, urls, cache_path
+):
+    """As in cloudfoundry/diego-release#773, where it was forgotten and never released."""
+    async with start(max_cache_size_bytes=300) as transfers, AsyncExitStack() as b:
+        async with dependency(transfers, urls["a"]) as first:
+            blobs.put("a", version("a2"), etag="2")
+            second = await b.enter_async_context(dependency(transfers, urls["a"]))
+            for name in "bc":
+                await use(transfers, urls[name], name)
+            assert (read(first), read(second)) == ("a", "a2")
+            assert on_disk(cache_path) == ["a", "a2", "c"]  # Both versions take room.
+        assert not first.path.parent.exists()
+        await use(transfers, urls["b"], "b")
+        assert on_disk(cache_path) == ["a2", "b", "c"]
+
+
 async def test_the_least_recently_used_goes_first(start, urls, cache_path):
     async with start(max_cache_size_bytes=200) as transfers:
         for name in "abac":

@@ -119,9 +119,45 @@ async def test_a_failed_attempt_is_retried(fault, start, blobs):
     assert len(blobs.requests) > 1
 
 
+async def say_nothing(request):
+    await asyncio.Future()
+
+
+async def hang_up(request):
+    request.transport.close()
+    return web.Response()
+
+
+def cut(head):
+    async def handler(request):
+        request.transport.write(b"HTTP/1.1 200 OK\r\n" + head + APP[:-20])
+        return await hang_up(request)
+
+    return handler
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (say_nothing, "/app timed out: it sent nothing for 0.2 s"),
+        (stall, "/app timed out: it sent nothing for 0.2 s"),
+        (hang_up, "/app closed the connection before it had answered"),
+        (end_early, "/app ended early"),
+        (cut(b"Transfer-Encoding: chunked\r\n\r\nffff\r\n"), "/app ended early"),
+        (cut(b"Connection: close\r\n\r\n"), "corrupt archive: it ends early"),
+    ],
+)
+async def test_a_stream_that_stalls_or_ends_early_is_a_named_error(fault, error, start, blobs):
+    idle_s = 0.2 if "timed out" in error else 60
+    async with start(idle_s=idle_s, download_pauses_s=()) as transfers:
+        with pytest.raises(TransferError, match=error):
+            # aiohttp repeats a GET once by itself if the server hangs up.
+            await fetch(transfers, blobs.intercept("app", fault, fault))
+
+
 async def test_an_attempt_has_a_deadline(start, blobs):
     async with start(attempt_s=0.05, download_pauses_s=()) as transfers:
-        with pytest.raises(TransferError, match="/app timed out"):
+        with pytest.raises(TransferError, match=r"/app timed out: it took more than 0\.05 s"):
             await fetch(transfers, blobs.intercept("app", stall))
 
 

@@ -52,6 +52,44 @@ async def test_the_third_failure_is_final(transfers, blobs, log):
     assert lines(log) == [*attempts, ("failed-all-upload-attempts", None)]
 
 
+async def never_read(request):
+    await asyncio.Future()
+
+
+async def never_answer(request):
+    await request.read()
+    await asyncio.Future()
+
+
+async def hang_up(request):
+    await request.read()
+    request.transport.close()
+    return web.Response()
+
+
+async def reset_midway(request):
+    await request.content.readany()
+    request.transport.abort()
+    return web.Response()
+
+
+@pytest.mark.parametrize(
+    ("fault", "size", "timing", "error"),
+    [
+        (never_read, 2**25, {"upload_idle_s": 0.1}, "timed out: it accepted nothing for 0.1 s"),
+        (never_answer, 8, {"upload_idle_s": 0.1, "attempt_s": 0.3}, "it took more than 0.3 s"),
+        (hang_up, 8, {}, "closed the connection before it had answered"),
+        (reset_midway, 2**25, {}, "the connection"),
+    ],
+)
+async def test_a_receiver_that_stalls_or_leaves_is_a_named_error(
+    fault, size, timing, error, start, blobs
+):
+    async with start(**timing) as transfers:
+        with pytest.raises(TransferError, match=f"^Upload failed: .*{error}"):
+            await upload(transfers, blobs.intercept("upload", *[fault] * 3), bytes(size))
+
+
 @pytest.mark.parametrize(("status", "method"), [(301, "POST"), (307, "POST"), (303, "GET")])
 async def test_redirects(status, method, transfers, blobs):
     async def moved(request):

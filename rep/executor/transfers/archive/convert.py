@@ -93,22 +93,22 @@ def _copy(entry: Entry, file: io.BufferedIOBase, checkpoint: Checkpoint) -> None
 def _open(archive: Path, checkpoint: Checkpoint) -> Iterator[Iterator[Entry]]:
     try:
         with io.BufferedReader(_StoppableFile(archive, checkpoint)) as file:
-            yield vet(_read(file))
+            yield vet(_read(file, archive.stat().st_size))
     except EOFError as error:
         raise corrupt("it ends early") from error
     except (gzip.BadGzipFile, zlib.error) as error:
         raise corrupt(str(error)) from error
 
 
-def _read(file: io.BufferedIOBase) -> Iterator[Entry]:
+def _read(file: io.BufferedIOBase, size_bytes: int) -> Iterator[Entry]:
     head = _head(file)
     # Tar first: it has a checksum, and its first name may look like any magic number.
     if is_tar(head):
-        return read_tar(file)
+        return read_tar(file, size_bytes)
     if is_zip(head):
-        return read_zip(file)
+        return read_zip(file, size_bytes)
     if head.startswith(_GZIP_MAGIC) and is_tar(_head(inflated := gzip.GzipFile(fileobj=file))):
-        return read_tar(inflated)
+        return read_tar(inflated, size_bytes)
     raise TransferError("unknown archive format")
 
 

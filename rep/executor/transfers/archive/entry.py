@@ -10,6 +10,9 @@ from rep.executor.transfers.protocol import TransferError
 
 MAX_ENTRIES = 1_000_000
 MAX_UNPACKED_BYTES = 64 * 1024**3
+MAX_EXPANSION = 100
+FREE_EXPANSION_BYTES = 2 * 1024**3
+"""An archive may unpack to this much, however small it is: a file of zeros shrinks 1,000 times."""
 MAX_HEADER_BYTES = 1024**2
 """For all the pax and long-name headers of one entry."""
 MAX_PADDING_BYTES = 64 * 1024**2
@@ -48,6 +51,21 @@ def corrupt(detail: str) -> TransferError:
 
 def too_large(detail: str) -> TransferError:
     return TransferError(f"archive too large: {detail}")
+
+
+def check_entries(count: int) -> None:
+    if count > MAX_ENTRIES:
+        raise too_large(f"more than {MAX_ENTRIES} entries")
+
+
+def check_unpacked(unpacked_bytes: int, archive_bytes: int) -> None:
+    if unpacked_bytes > MAX_UNPACKED_BYTES:
+        raise too_large(f"more than {MAX_UNPACKED_BYTES} bytes unpacked")
+    if unpacked_bytes > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * archive_bytes):
+        raise too_large(
+            f"more than {FREE_EXPANSION_BYTES} bytes unpacked, "
+            f"and more than {MAX_EXPANSION} times its own size"
+        )
 
 
 def refused(name: str, reason: str) -> TransferError:

@@ -10,6 +10,7 @@ from rep.executor.transfers.archive.entry import (
     MAX_PADDING_BYTES,
     Entry,
     Kind,
+    check_unpacked,
     corrupt,
     decode,
     read_chunks,
@@ -47,8 +48,9 @@ def padding(size: int) -> int:
     return -size % BLOCK_BYTES
 
 
-def read_tar(stream: BufferedIOBase) -> Iterator[Entry]:
+def read_tar(stream: BufferedIOBase, archive_bytes: int) -> Iterator[Entry]:
     while entry := _next_entry(stream):
+        check_unpacked(stream.tell() + entry.size, archive_bytes)  # Headers take time too.
         yield entry
         for _ in entry.content:
             pass

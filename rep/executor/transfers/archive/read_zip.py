@@ -11,16 +11,16 @@ from io import BufferedIOBase
 from typing import Any
 
 from rep.executor.transfers.archive.entry import (
-    MAX_ENTRIES,
     MAX_PATH_BYTES,
     Entry,
     Kind,
+    check_entries,
+    check_unpacked,
     corrupt,
     decode,
     read_chunks,
     read_exactly,
     refused,
-    too_large,
 )
 from rep.executor.transfers.disk import CHUNK_BYTES
 
@@ -46,16 +46,34 @@ def is_zip(head: bytes) -> bool:
     return head.startswith((_LOCAL[0], _END[0], _END64[0]))
 
 
-def read_zip(file: BufferedIOBase) -> Iterator[Entry]:
+def read_zip(file: BufferedIOBase, archive_bytes: int) -> Iterator[Entry]:
+    _check_totals(file, archive_bytes)
+    for entry, _ in _read_directory(file):
+        yield _with_link(entry) if entry.kind is Kind.SYMLINK else entry
+
+
+def _check_totals(file: BufferedIOBase, archive_bytes: int) -> None:
+    """The directory tells them, so a zip is refused before anything is unpacked."""
+    unpacked_bytes = packed_bytes = 0
+    for count, (entry, packed) in enumerate(_read_directory(file), 1):
+        unpacked_bytes += entry.size
+        packed_bytes += packed
+        check_entries(count)
+        check_unpacked(unpacked_bytes, archive_bytes)
+        if packed_bytes > archive_bytes:  # Shared data would be inflated again for each entry.
+            raise corrupt("its entries overlap, or it ends early")
+
+
+def _read_directory(file: BufferedIOBase) -> Iterator[tuple[Entry, int]]:
+    """Each entry, and its size as stored."""
     count, size, offset = _find_directory(file)
-    if count > MAX_ENTRIES:
-        raise too_large(f"more than {MAX_ENTRIES} entries")
+    check_entries(count)
     end = offset + size
     while offset < end:
-        entry = _read_entry(file, offset)
+        found = _read_entry(file, offset)
         offset = file.tell()
         count -= 1
-        yield _with_link(entry) if entry.kind is Kind.SYMLINK else entry
+        yield found
     if count % 0x10000:  # Without ZIP64, some writers let the count wrap around.
         raise corrupt("the zip's directory is incomplete")
 
@@ -83,7 +101,7 @@ def _find_directory(file: BufferedIOBase) -> tuple[Any, ...]:
     return _read_record(file, start + found, _END)
 
 
-def _read_entry(file: BufferedIOBase, offset: int) -> Entry:
+def _read_entry(file: BufferedIOBase, offset: int) -> tuple[Entry, int]:
     system, flags, method, time, date, crc, packed, size, *lengths, attributes, local = (
         _read_record(file, offset, _CENTRAL)
     )
@@ -102,7 +120,7 @@ def _read_entry(file: BufferedIOBase, offset: int) -> Entry:
         chunks = read_chunks(file, packed)
         yield from _verify(_inflate(chunks) if method == _DEFLATED else chunks, name, size, crc)
 
-    return Entry(
+    entry = Entry(
         name=name,
         # All else is a file: a zip made from a pipe calls its entry a fifo.
         kind=Kind.DIRECTORY if name.endswith("/") else _KINDS.get(mode & 0o170000, Kind.FILE),
@@ -112,6 +130,7 @@ def _read_entry(file: BufferedIOBase, offset: int) -> Entry:
         size=size,
         content=content(),
     )
+    return entry, packed
 
 
 def _with_link(entry: Entry) -> Entry:

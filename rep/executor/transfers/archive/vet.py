@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from rep.executor.transfers.archive.entry import (
     MAX_DEPTH,
-    MAX_ENTRIES,
     MAX_INDEX_BYTES,
     MAX_LINK_CHAIN,
     MAX_NAME_BYTES,
     MAX_PATH_BYTES,
-    MAX_UNPACKED_BYTES,
     Entry,
     Kind,
+    check_entries,
     encode,
     refused,
     too_large,
@@ -25,13 +24,8 @@ _LATEST_MTIME = 2**32 - 1
 def vet(entries: Iterable[Entry]) -> Iterator[Entry]:
     """The entries worth keeping, normalised. Symlinks are known to be safe only at the end."""
     tree = _Tree()
-    unpacked_bytes = 0
     for count, entry in enumerate(entries, 1):
-        unpacked_bytes += entry.size
-        if count > MAX_ENTRIES:
-            raise too_large(f"more than {MAX_ENTRIES} entries")
-        if unpacked_bytes > MAX_UNPACKED_BYTES:
-            raise too_large(f"more than {MAX_UNPACKED_BYTES} bytes unpacked")
+        check_entries(count)
         if entry.kind is not Kind.SPECIAL and (kept := tree.add(_normalise(entry))):
             yield kept
     tree.check_symlinks()
@@ -158,8 +152,7 @@ class _Tree:
         parent.children[name] = node
         self._nodes += 1  # Unlike the count of entries, this sees the directories they imply.
         self._index_bytes += len(name)
-        if self._nodes > MAX_ENTRIES:
-            raise too_large(f"more than {MAX_ENTRIES} entries")
+        check_entries(self._nodes)
         if self._index_bytes > MAX_INDEX_BYTES:
             raise too_large(f"more than {MAX_INDEX_BYTES} bytes of names")
 
