@@ -1,13 +1,15 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rep.model import gojson
 from rep.model.actions import ResourceLimits
 from rep.model.auction import LRPItem, TaskItem, Work
-from rep.model.records import Task
+from rep.model.records import DesiredLRP, Task
+from tests.support.mutations import with_a_value_changed, with_bytes_changed
+from tests.support.work import download, env, lrp, serial, sh, task, timeout, upload, work
 
 
 @pytest.mark.parametrize(
@@ -103,3 +105,26 @@ def test_any_body_gives_work_that_round_trips_or_a_decode_error(body):
     except gojson.DecodeError:
         return
     assert gojson.decode(gojson.encode(work), Work) == work
+
+
+_ACTION = serial(download("http://a"), timeout(5, sh("true", env=env(A="1"))), upload("f", "u"))
+_VALID = [
+    (Work, work(task("t", _ACTION), lrp("p", _ACTION))),
+    (Task, {"task_guid": "t", "state": "Running", "memory_mb": 1, "action": _ACTION}),
+    (DesiredLRP, {"ports": [8080], "routes": {"r": [{"a": 1.5}]}, "monitor": _ACTION}),
+]
+
+
+@pytest.mark.parametrize(("into", "valid"), _VALID, ids=[into.__name__ for into, _ in _VALID])
+@settings(max_examples=200)
+@given(data=st.data())
+def test_a_damaged_body_gives_a_value_that_can_be_written_or_a_decode_error(into, valid, data):
+    text = json.dumps(valid).encode()
+    gojson.decode(text, into)
+    damaged = data.draw(with_bytes_changed(text) | with_a_value_changed(text))
+    try:
+        value = gojson.decode(damaged, into)
+    except gojson.DecodeError:
+        return
+    written = gojson.encode(value)
+    assert gojson.encode(gojson.decode(written, into)) == written
