@@ -8,6 +8,10 @@ from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, Act
 
 
 class BBS(Protocol):
+    @property
+    def errors(self) -> int:
+        """How many calls have gone unanswered so far."""
+
     def caller(self, logger: Logger, trace_id: str = "") -> "BBS":
         """The same BBS, for a call that logs its failed attempts there and carries that id."""
 

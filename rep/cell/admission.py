@@ -16,6 +16,9 @@ class Admission(Protocol):
     def accepted(self, item: Item) -> None:
         """Called once the item is reserved, before the cell asks the BBS about it."""
 
+    def withdrawn(self, item: Item, reason: str) -> None:
+        """An accepted item's reservation could not be stored after all."""
+
     def refused(self, item: Item, reason: str) -> None: ...
 
     def cancel_task(self, guid: str) -> None:

@@ -1,13 +1,15 @@
-"""`POST /work`: reserves what fits and hands back the rest. Nothing here awaits."""
+"""`POST /work`: reserves what fits and hands back the rest."""
 
+import asyncio
 import random
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from rep.cell.admission import Admission
+from rep.executor.container import Container
 from rep.executor.errors import ExecutorError, InsufficientResourcesError
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
@@ -15,32 +17,66 @@ from rep.model.auction import Item, LRPItem, TaskItem, Work
 from rep.model.config import Config
 from rep.model.guids import GUID_RULE, is_guid, new_guid
 from rep.model.rootfs import Preloaded, RootFSError, parse_rootfs
+from rep.store.protocol import Store, StoreError
 
 T = TypeVar("T", LRPItem, TaskItem)
 
 
+class _Batch(NamedTuple):
+    trace_id: str
+    reserved: list[Container]
+
+
 class Allocator:
     def __init__(
-        self, *, executor: Executor, admission: Admission, config: Config, rng: random.Random
+        self,
+        *,
+        executor: Executor,
+        admission: Admission,
+        store: Store,
+        config: Config,
+        rng: random.Random,
     ) -> None:
         self._executor = executor
         self._admission = admission
+        self._store = store
         self._default_stack = config.default_stack
         self._stacks = config.stacks
         self._rng = rng
 
-    def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
+    async def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
         """Gives the work that was refused. LRPs go first, the largest ahead."""
-        lrps = self._allocate(_largest_first(work.lrps or []), "lrp", logger, trace_id)
-        tasks = self._allocate(work.tasks or [], "task", logger, trace_id)
+        batch = _Batch(trace_id, [])
+        lrps = self._allocate(_largest_first(work.lrps or []), "lrp", logger, batch)
+        tasks = self._allocate(work.tasks or [], "task", logger, batch)
+        try:
+            if batch.reserved:
+                await self._store.commit()
+        except StoreError as error:
+            logger.error("failed-to-store-reservations", error)
+            for container in batch.reserved:
+                self._executor.withdraw(container)
+                self._admission.withdrawn(item := container.item, str(error))
+                if isinstance(item, LRPItem):
+                    lrps.append(replace(item, instance_guid=""))
+                else:
+                    tasks.append(item)
+            batch.reserved.clear()
+        finally:
+            # Also if the caller has hung up. Deferred, so that the reply goes out first.
+            asyncio.get_running_loop().call_soon(self._announce, batch.reserved)
         return Work(lrps=lrps or None, tasks=tasks or None)
+
+    def _announce(self, containers: list[Container]) -> None:
+        for container in containers:
+            self._executor.announce(container)
 
     def refuse(self, work: Work, reason: str) -> Work:
         lrps = work.lrps and [self._refuse(item, reason) for item in _largest_first(work.lrps)]
         tasks = work.tasks and [self._refuse(item, reason) for item in work.tasks]
         return replace(work, lrps=lrps, tasks=tasks)
 
-    def _allocate(self, items: Sequence[T], kind: str, parent: Logger, trace_id: str) -> list[T]:
+    def _allocate(self, items: Sequence[T], kind: str, parent: Logger, batch: _Batch) -> list[T]:
         if not items:
             return []
         logger = parent.session(f"{kind}-allocate-instances")
@@ -55,7 +91,7 @@ class Allocator:
             logger.info(f"failed-to-translate-{kind}s-to-containers", data)
         logger.info("requesting-container-allocation", {"num-requesting-allocation": len(wanted)})
         allocating = parent.session("allocate-containers")
-        errors = ((item, self._reserve(item, allocating, trace_id)) for item in wanted)
+        errors = ((item, self._reserve(item, allocating, batch)) for item in wanted)
         failures = [(item, error) for item, error in errors if error]
         data = {"num-failed-to-allocate": len(failures)}
         logger.info("succeeded-requesting-container-allocation", data)
@@ -65,15 +101,16 @@ class Allocator:
             refused.append(self._refuse(item, f"{error}{detail}"))
         return refused
 
-    def _reserve(self, item: Item, logger: Logger, trace_id: str) -> ExecutorError | None:
+    def _reserve(self, item: Item, logger: Logger, batch: _Batch) -> ExecutorError | None:
         if problem := _malformed(item) or self._admission.objection(item):
             error = ExecutorError(problem)
             logger.error("invalid-request", error)
             return error
         if isinstance(item, LRPItem):
             item = replace(item, instance_guid=new_guid(self._rng))
+        bare = item if item.definition is UNSET else replace(item, definition=UNSET)
         try:
-            self._executor.reserve(replace(item, definition=UNSET), logger, trace_id=trace_id)
+            batch.reserved.append(self._executor.reserve(bare, logger, trace_id=batch.trace_id))
         except ExecutorError as error:
             return error
         self._admission.accepted(item)

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import traceback
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from rep.backends.protocol import BackendError
@@ -25,10 +26,13 @@ from rep.executor.facilities import Facilities
 from rep.executor.health import HealthCheck
 from rep.executor.metrics import MetricsReporter, report_capacity
 from rep.executor.reapers import prune_reservations, reap_containers
+from rep.executor.registry import Restored
 from rep.lager.logger import Logger
 from rep.model.auction import CellState, Resources, TaskItem, Work
+from rep.store.protocol import commit_if_possible
 
 _SIGNAL_NAMES = {signal.SIGINT: "interrupt", signal.SIGTERM: "terminated", signal.SIGHUP: "hangup"}
+_LAST_REPORTS_S = 3
 
 # In Diego's order, so that they get Diego's numbers.
 _SESSIONS = (
@@ -65,6 +69,8 @@ class Cell:
         self.failure: BaseException | None = None
         self.signalled: signal.Signals | None = None
         """Set once the cell is shutting down."""
+        self.facilities = facilities
+        self.bbs = bbs
         self._backend = facilities.backend
         self._admission = admission
         self._rep_url = rep_url
@@ -73,11 +79,19 @@ class Cell:
         self._lives = Nursery(on_error=self._on_error)
         self.executor = executor = Executor(total, facilities=facilities, nursery=self._lives)
         self._allocator = Allocator(
-            executor=executor, admission=admission, config=config, rng=facilities.rng
+            executor=executor,
+            admission=admission,
+            store=facilities.store,
+            config=config,
+            rng=facilities.rng,
         )
         self._queue = OperationQueue(self._jobs)
         self._operations = Operations(
-            executor=executor, bbs=bbs, config=config, evacuating=self.evacuating
+            executor=executor,
+            bbs=bbs,
+            store=facilities.store,
+            config=config,
+            evacuating=self.evacuating,
         )
         self.health = HealthCheck(executor, facilities, logger.session("garden-healthcheck"))
         self._sessions = {name: logger.session(name) for name in _SESSIONS}
@@ -88,7 +102,8 @@ class Cell:
             executor, self._backend, self._sessions["container-metrics-reporter"]
         )
 
-    async def start(self, find_drivers: FindDrivers) -> None:
+    async def start(self, find_drivers: FindDrivers, restored: list[Restored]) -> None:
+        await self.executor.restore(restored)
         paths = [path for path in self.config.volman_driver_paths.split(":") if path]
         self.spawn_loop(
             sync_drivers(find_drivers, paths=paths, logger=self._sessions["sync-drivers"])
@@ -102,6 +117,7 @@ class Cell:
             self._sessions["operation-stream"].span("subscribing", "succeeded-subscribing"),
         ):
             self.executor.subscribe(self._on_event)
+        self.executor.resume(self.logger)
         await asyncio.sleep(0)  # Lets the loops say that they have started.
 
     def spawn_loop(self, loop: Coroutine[Any, Any, None]) -> None:
@@ -109,10 +125,12 @@ class Cell:
         self._loops.spawn(loop)
 
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
-        """Removes every container. As in Diego, the BBS hears nothing of it."""
+        """Removes every container, unless it keeps them. As in Diego, the BBS hears nothing."""
         self.signalled = cause
         self.executor.subscribe(None)
         await self._loops.close()
+        if not self.keeps_containers:
+            await self._report_outcomes()
         await self._jobs.close()
         named = {"signal": _SIGNAL_NAMES[cause]}
         if not self.ended.is_set():
@@ -124,9 +142,23 @@ class Cell:
         logger = self._sessions["evacuation-cleanup"]
         logger.info("signalled", {"signal": cause.value})
         try:
-            await clean_up(self.executor, self._backend, hurry=hurry, logger=logger)
+            if self.keeps_containers:
+                logger.info("keeping-containers", {"count": len(self.executor.containers())})
+            else:
+                runtime = self.facilities.runtime
+                await clean_up(self.executor, self._backend, runtime, hurry=hurry, logger=logger)
         finally:
             logger.info("complete")
+
+    @property
+    def keeps_containers(self) -> bool:
+        """For the next run. A fault of the cell's own is no reason to stop a workload."""
+        wanted = self.config.keep_containers_on_exit and not self.evacuating.is_set()
+        return wanted or self.failure is not None
+
+    async def commit(self) -> None:
+        """Comes before a reply that promises something, such as a stop."""
+        await commit_if_possible(self.facilities.store)
 
     def evacuate(self) -> None:
         if not (self.evacuating.is_set() or self.signalled):
@@ -160,13 +192,16 @@ class Cell:
             return self._allocator.refuse(work, "the cell is shutting down")
         if self.evacuating.is_set():
             return self._allocator.refuse(work, "the cell is evacuating")
-        return self._allocator.allocate(work, logger, trace_id=trace_id)
+        if problem := self.facilities.store.problem:
+            return self._allocator.refuse(work, problem)
+        return await self._allocator.allocate(work, logger, trace_id=trace_id)
 
     def cancel_task(self, guid: str, logger: Logger) -> None:
         self._admission.cancel_task(guid)
         # Chosen now: by the time the deletion runs, the guid may have been posted again.
         container = self.executor.find(guid) or Container(item=TaskItem(guid=guid), reserved_at_s=0)
         container.deleting = True
+        self.executor.save(container)
         self._jobs.spawn(self._delete_task(container, logger))
 
     async def _delete_task(self, container: Container, logger: Logger) -> None:
@@ -184,6 +219,7 @@ class Cell:
         config, executor, sessions = self.config, self.executor, self._sessions
         return [
             self.health.run(),
+            self.facilities.runtime.watch(self.health.recheck, self.logger),
             self.metrics.run(config.container_metrics_report_interval),
             report_capacity(
                 executor, interval_s=config.report_interval, logger=sessions["metrics-reporter"]
@@ -202,6 +238,16 @@ class Cell:
             self.bulker.run(),
             self._evacuate(),
         ]
+
+    async def _report_outcomes(self) -> None:
+        """Those of tasks that have ended already, while their results can still be read."""
+        owed = [container for container in self.executor.containers() if container.owes_outcome]
+        for container in owed:
+            self._on_event(container)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPORTS_S):
+                for container in owed:
+                    await self._queue.idle(container.guid)
 
     async def _evacuate(self) -> None:
         logger = self._sessions["running-evacuator"]

@@ -1,14 +1,17 @@
-"""Removes every container when the cell shuts down."""
+"""Removes every container when the cell shuts down. What has not begun waits for the next run."""
 
 import asyncio
 from contextlib import suppress
 
 from rep.backends.protocol import Backend, BackendError
 from rep.base.errors import RepError
-from rep.executor.container import Container
+from rep.executor.container import Container, State
 from rep.executor.errors import ExecutorError
 from rep.executor.executor import Executor
+from rep.executor.runtime import Runtime
 from rep.lager.logger import Logger
+
+_OUTAGE_PATIENCE_S = 10
 
 
 class CleanupError(RepError):
@@ -16,24 +19,31 @@ class CleanupError(RepError):
 
 
 async def clean_up(
-    executor: Executor, backend: Backend, *, hurry: asyncio.Event, logger: Logger
+    executor: Executor, backend: Backend, runtime: Runtime, *, hurry: asyncio.Event, logger: Logger
 ) -> None:
     """Workloads get their grace period, unless `hurry` is set."""
     logger.info("stopping-all-containers")
-    containers = executor.containers(logger)
+    containers = [each for each in executor.containers(logger) if _must_go(each)]
+    for container in containers:
+        if container.owes_outcome:
+            executor.keep_record(container)
     async with asyncio.TaskGroup() as group:
         impatience = group.create_task(_destroy_when(hurry, containers, backend))
         logger.info("sending-signal-to-containers")
         deletions = group.create_task(delete_all(executor, containers, logger))
         logger.info("sent-signal-to-containers")
         logger.info("waiting-for-containers-to-stop")
-        await deletions
+        away_s = 0
+        while not deletions.done() and away_s < (1 if hurry.is_set() else _OUTAGE_PATIENCE_S):
+            await asyncio.wait([deletions], timeout=1)
+            away_s = away_s + 1 if runtime.problem else 0
+        deletions.cancel()
         impatience.cancel()
-    if left := executor.containers():
+    if left := [each for each in containers if executor.find(each.guid)]:
         logger.info("failed-to-cleanup-all-containers")
         raise CleanupError(
             f"{len(left)} of the containers could not be removed; "
-            "the next start with this state_dir removes them"
+            "`rep clean`, or the next start with this state_dir, removes them"
         )
     logger.info("stopped-containers-successfully")
 
@@ -48,6 +58,10 @@ async def delete_all(executor: Executor, containers: list[Container], logger: Lo
     async with asyncio.TaskGroup() as group:
         for container in containers:
             group.create_task(delete(container))
+
+
+def _must_go(container: Container) -> bool:
+    return container.state is not State.RESERVED or container.deleting
 
 
 async def _destroy_when(

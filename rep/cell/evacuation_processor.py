@@ -23,7 +23,9 @@ class EvacuationProcessor(Processor):
                 failure = "failed-to-evacuate-running-actual-lrp"
                 report = start_report(container, self._config)
                 logger.info("bbs-evacuate-running-actual-lrp", logged(report))
-                return await bbs.evacuate_running_actual_lrp(key, instance, report)
+                if keep := await bbs.evacuate_running_actual_lrp(key, instance, report):
+                    self._executor.confirm(container)
+                return keep
             if state is not State.COMPLETED:
                 failure = "failed-to-unclaim-actual-lrp"
                 await bbs.evacuate_claimed_actual_lrp(key, instance)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from rep.bbs.errors import ActualLRPTransitionError, BBSError, RefusedError
+from rep.bbs.errors import ActualLRPTransitionError, BBSError, RefusedError, ResourceNotFoundError
 from rep.cell import run_request
 from rep.cell.lrp_report import logged, start_report
 from rep.cell.processor import Processor
@@ -19,6 +19,8 @@ class LRPProcessor(Processor):
         logger = logger.session("ordinary-lrp-processor", keys)
         logger = logger.session(f"process-{container.state}-container")
         match container.state:
+            case _ if container.deleting:
+                await self._delete(container, logger)
             case State.RESERVED:
                 if await self._claim(container, item, logger):
                     await self._hand_over(container, item, logger)
@@ -34,9 +36,13 @@ class LRPProcessor(Processor):
         with suppress(BBSError):  # The next sync tries again.
             try:
                 await self._bbs(container, logger).claim_actual_lrp(item.key, self._instance(item))
+                self._executor.confirm(container)
                 return True
             except ActualLRPTransitionError:
                 await self._delete(container, logger)
+            except ResourceNotFoundError:
+                if self._executor.is_unconfirmed(container):  # Removed while the cell was away.
+                    await self._delete(container, logger)
         return False
 
     async def _hand_over(self, container: Container, item: LRPItem, logger: Logger) -> None:
@@ -62,6 +68,7 @@ class LRPProcessor(Processor):
         with suppress(BBSError):
             try:
                 await bbs.start_actual_lrp(item.key, self._instance(item), report)
+                self._executor.confirm(container)
             except ActualLRPTransitionError:
                 self._stop(container, logger)
 

@@ -1,5 +1,6 @@
 """Runs one operation at a time for each guid, and any number of guids at once."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from rep.base.nursery import Nursery
@@ -12,8 +13,12 @@ class OperationQueue:
 
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
-        self._busy: set[str] = set()
+        self._busy: dict[str, asyncio.Task[None]] = {}
         self._waiting: dict[str, Operation] = {}
+
+    async def idle(self, guid: str) -> None:
+        while task := self._busy.get(guid):
+            await asyncio.wait([task])
 
     def push(self, guid: str, operation: Operation) -> None:
         self._waiting[guid] = operation
@@ -21,13 +26,12 @@ class OperationQueue:
             self._start(guid)
 
     def _start(self, guid: str) -> None:
-        self._busy.add(guid)
-        self._nursery.spawn(self._run(guid))
+        self._busy[guid] = self._nursery.spawn(self._run(guid))
 
     async def _run(self, guid: str) -> None:
         try:
             await self._waiting.pop(guid)()
         finally:
-            self._busy.discard(guid)
+            del self._busy[guid]
             if guid in self._waiting:
                 self._start(guid)

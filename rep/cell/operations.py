@@ -17,18 +17,25 @@ from rep.lager.logger import Logger
 from rep.model.auction import LRPItem
 from rep.model.config import Config
 from rep.model.records import ActualLRP, TaskState
+from rep.store.protocol import Store
 
 _NO_CONTAINER = "task container does not exist"
 
 
 class Operations:
     def __init__(
-        self, *, executor: Executor, bbs: BBS, config: Config, evacuating: asyncio.Event
+        self,
+        *,
+        executor: Executor,
+        bbs: BBS,
+        store: Store,
+        config: Config,
+        evacuating: asyncio.Event,
     ) -> None:
         self._executor = executor
         self._bbs = bbs
         self._cell_id = config.cell_id
-        self._tasks = TaskProcessor(executor=executor, bbs=bbs, config=config)
+        self._tasks = TaskProcessor(executor=executor, bbs=bbs, store=store, config=config)
         self._evacuating = evacuating
         self._evacuation = EvacuationProcessor(executor=executor, bbs=bbs, config=config)
         self._lrps = LRPProcessor(executor=executor, bbs=bbs, config=config)
@@ -63,7 +70,8 @@ class Operations:
             if task.state is TaskState.RUNNING:
                 batch[task.task_guid] = partial(self._residual_task, task.task_guid, logger)
         for container in containers:
-            batch[container.guid] = self.for_container(container.guid, logger)
+            if not container.tentative:
+                batch[container.guid] = self.for_container(container.guid, logger)
         logger.info("succeeded", {"batch-size": len(batch)})
         return batch
 
@@ -73,6 +81,8 @@ class Operations:
             container = self._fetch(guid, logger)
             if container is None:
                 logger.info("skipped-because-container-does-not-exist")
+                return
+            if container.tentative:  # The operation was meant for an earlier one of this guid.
                 return
             logger = logger.with_data({"container-state": container.state.value})
             if isinstance(container.item, LRPItem):

@@ -92,6 +92,7 @@ class CellRoutes:
         except UnknownContainerError as error:
             logger.error("failed-to-stop-container", error)
             return web.Response(status=500)
+        await self._cell.commit()
         return web.Response(status=202)
 
     async def _update(self, request: web.Request) -> web.Response:
@@ -102,12 +103,14 @@ class CellRoutes:
         except UnknownContainerError as error:
             logger.error("failed-to-update-container", error)
             return web.Response(status=500)
+        await self._cell.commit()
         return web.Response(status=202)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         guid = request.match_info["task_guid"]
         logger = self._logger(request).session("cancel-task", {"instance-guid": guid})
         self._cell.cancel_task(guid, logger)
+        await self._cell.commit()
         return web.Response(status=202)
 
     async def _sim_reset(self, request: web.Request) -> web.Response:

@@ -1,5 +1,7 @@
 """What must be known and done before a cell can be built."""
 
+from collections.abc import Collection
+
 from rep.backends.protocol import Backend, BackendError
 from rep.base.clock import Clock, monotonic_s
 from rep.executor.ledger import total_resources
@@ -12,12 +14,12 @@ from rep.model.presence import CellCapacity
 
 
 async def prepare_runtime(
-    backend: Backend, *, config: Config, clock: Clock, logger: Logger
+    backend: Backend, *, known: Collection[str], config: Config, clock: Clock, logger: Logger
 ) -> Resources:
-    """Gives the cell's capacity, once the runtime answers and holds nothing of ours."""
+    """Gives the cell's capacity, once the runtime answers and holds no stray of ours."""
     await _ping(backend, logger.session("wait-for-garden", {"initialTime:": rfc3339(clock())}))
     await backend.prepare()
-    await destroy_strays(backend, logger)
+    await destroy_strays(backend, logger, known=known)
     total = total_resources(config, await backend.capacity())
     capacity = CellCapacity(total.memory_mb, total.disk_mb, total.containers)
     logger.info("initial-capacity", {"capacity": capacity})

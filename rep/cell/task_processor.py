@@ -1,24 +1,33 @@
 """Takes a task from its reservation to its result."""
 
-from rep.backends.protocol import BackendError, BackendUnavailableError, FileTooLargeError
+from rep.backends.protocol import BackendError, FileTooLargeError
 from rep.bbs.errors import BBSError, RefusedError, ResourceNotFoundError
+from rep.bbs.protocol import BBS
 from rep.cell import run_request
 from rep.cell.processor import Processor
 from rep.executor.container import Container, State
 from rep.executor.errors import ExecutorError
+from rep.executor.executor import Executor
 from rep.lager.logger import Logger
+from rep.model.config import Config
+from rep.model.records import TaskState
+from rep.store.protocol import Store, commit_if_possible
 
 MAX_RESULT_BYTES = 51200
 
 
 class TaskProcessor(Processor):
+    def __init__(self, *, executor: Executor, bbs: BBS, store: Store, config: Config) -> None:
+        super().__init__(executor=executor, bbs=bbs, config=config)
+        self._store = store
+
     async def process(self, container: Container, logger: Logger) -> None:
         logger = logger.session("task-processor")
         if container.deleting:
             await self._delete(container, logger)
         elif container.state is not State.COMPLETED:
             await self._process_active(container, logger)
-        # An outcome lives in the container, so the container stays until the BBS has answered.
+        # The stored record is the outbox, so it stays until the BBS has answered.
         elif await self._report(container, logger):
             await self._delete(container, logger)
 
@@ -34,6 +43,7 @@ class TaskProcessor(Processor):
                 await self._delete(container, logger)
             return
         logger.info("succeeded-starting-task" if started else "task-already-started")
+        self._executor.confirm(container)
         # "Already started" while still reserved means that an earlier reply was lost.
         if container.state is not State.RESERVED:
             return
@@ -47,18 +57,21 @@ class TaskProcessor(Processor):
         self._run(container, run_request.for_task(task), logger)
 
     async def _report(self, container: Container, logger: Logger) -> bool:
-        if container.failed and container.retryable:
-            return await self._reject(container, logger)
-        reason, result = container.failure_reason, ""
-        if not reason and container.request and (path := container.request.result_file):
+        """Whether the BBS has the outcome, or has no use for it."""
+        if container.reported:
             try:
-                result = await self._fetch_result(container, path, logger)
-            except BackendUnavailableError:
-                return False
-            except (BackendError, ExecutorError):
-                reason = "failed to fetch result"
+                if not await self._is_awaited(container, logger):
+                    return True
+            except BBSError as error:
+                logger.error("failed-fetching-task", error)
+                return isinstance(error, ResourceNotFoundError)
+        else:
+            await self._seal(container, logger)
         if container.deleting:
             return True
+        if container.failed and container.retryable:
+            return await self._reject(container, logger)
+        reason, result = container.failure_reason, container.result or ""
         logger.info("completing-task")
         try:
             await self._bbs(container, logger).complete_task(
@@ -69,6 +82,25 @@ class TaskProcessor(Processor):
             return isinstance(error, RefusedError)
         logger.info("succeeded-completing-task")
         return True
+
+    async def _seal(self, container: Container, logger: Logger) -> None:
+        """Stores the outcome whole, so that it no longer depends on the runtime's container."""
+        if not container.failed and container.request and (path := container.request.result_file):
+            try:
+                container.result = await self._fetch_result(container, path, logger)
+            except (BackendError, ExecutorError):
+                container.failure_reason = "failed to fetch result"
+        container.reported = True
+        self._executor.save(container)
+        await commit_if_possible(self._store)
+
+    async def _is_awaited(self, container: Container, logger: Logger) -> bool:
+        """Only the reply may have been lost, and a second rejection would count twice."""
+        task = await self._bbs(container, logger).task(container.guid)
+        if task.state is TaskState.RUNNING and task.cell_id == self._config.cell_id:
+            return True
+        logger.info("task-outcome-not-awaited", {"task-state": task.state.value})
+        return False
 
     async def _reject(self, container: Container, logger: Logger) -> bool:
         logger.info("rejecting-task")

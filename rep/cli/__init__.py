@@ -8,6 +8,7 @@ import click
 from rep import __version__
 from rep.base.errors import RepError
 from rep.base.text import printable
+from rep.cli.clean import clean
 from rep.cli.demo import demo
 from rep.cli.doctor import doctor
 from rep.cli.lager import lager
@@ -39,6 +40,7 @@ def main() -> None:
     """
 
 
+main.add_command(clean)
 main.add_command(demo)
 main.add_command(doctor)
 main.add_command(lager)

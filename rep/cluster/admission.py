@@ -90,6 +90,10 @@ class EmbeddedAdmission:
             self._output.open(item.guid, alias=item.process_guid)
         self._note(item, "")
 
+    def withdrawn(self, item: Item, reason: str) -> None:
+        self._bbs.withdraw(item, reason)
+        self._note(item, reason)
+
     def refused(self, item: Item, reason: str) -> None:
         self._note(item, reason)
 

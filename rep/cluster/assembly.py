@@ -14,9 +14,11 @@ from rep.cell.drivers import FindDrivers
 from rep.cell.startup import prepare_runtime
 from rep.executor.app_log import OutputSink
 from rep.executor.facilities import Facilities
+from rep.executor.registry import Registry
 from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
 from rep.model.config import Config
+from rep.store.protocol import Store, commit_if_possible
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +29,7 @@ class World:
     open_transfers: Callable[[Logger], AbstractAsyncContextManager[Transfers]]
     """Takes the uploader's log session."""
     find_drivers: FindDrivers
+    store: Store
     clock: Clock
     rng: random.Random
 
@@ -46,13 +49,21 @@ async def open_cell(
     async with AsyncExitStack() as stack:
         backend = world.backend
         stack.push_async_callback(backend.close)
-        total = await prepare_runtime(backend, config=config, clock=world.clock, logger=logger)
+        registry = Registry(world.store, cell_id=config.cell_id, clock=world.clock)
+        restored = registry.load()
+        await commit_if_possible(world.store)
+        known = [each.record.guid for each in restored]
+        total = await prepare_runtime(
+            backend, known=known, config=config, clock=world.clock, logger=logger
+        )
         transfers = world.open_transfers(logger.session("URLUploader"))
         facilities = Facilities(
             config=config,
             backend=backend,
             transfers=await stack.enter_async_context(transfers),
             output=output,
+            store=world.store,
+            registry=registry,
             rng=world.rng,
         )
         cell = Cell(
@@ -64,5 +75,5 @@ async def open_cell(
             logger=logger,
         )
         stack.push_async_callback(cell.detach)
-        await cell.start(world.find_drivers)
+        await cell.start(world.find_drivers, restored)
         yield cell

@@ -17,10 +17,6 @@ def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "defi
     try:
         definition = gojson.convert(fields, into, known_keys_only=True)
         validate(definition)
-        if isinstance(definition, Task) and definition.completion_callback_url:
-            raise InvalidDefinitionError(
-                "completion_callback_url: the embedded BBS makes no callbacks; poll /api/tasks"
-            )
     except (gojson.DecodeError, InvalidDefinitionError) as error:
         raise InvalidDefinitionError(f"{where}: {error}") from error
     return definition

@@ -67,11 +67,18 @@ async def open_joined(
             logger=logger,
         )
         await presence.acquire()
-        stack.push_async_callback(lambda: presence.release(cell.signalled or signal.SIGTERM))
+
+        @stack.push_async_callback
+        async def release() -> None:
+            # Left in place, it keeps the BBS from giving up on the containers that stay.
+            if not cell.keeps_containers:
+                await presence.release(cell.signalled or signal.SIGTERM)
+
         # Not one of the cell's loops: the presence must outlast the stopping of its containers.
         renewal = Nursery(on_error=cell.abort)
         stack.push_async_callback(renewal.close)
         renewal.spawn(presence.maintain())
+        await cell.facilities.transfers.sweep()
         # The BBS may still list what an earlier run had.
         cell.bulker.sync_now()
         yield cell
@@ -121,6 +128,9 @@ class _NoAdmission:
         return ""
 
     def accepted(self, item: Item) -> None:
+        pass
+
+    def withdrawn(self, item: Item, reason: str) -> None:
         pass
 
     def refused(self, item: Item, reason: str) -> None:

@@ -4,12 +4,13 @@
 page could make a browser send to it.
 """
 
+import asyncio
 import errno
 import ipaddress
 import socket
 import ssl
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -17,6 +18,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from rep.base.errors import RepError
 from rep.cell.http import MAX_BODY_BYTES, error_reply, go_statuses
+from rep.cluster.connections import IDLE_S, Doorman
 from rep.model.config import Address
 
 _BACKLOG = 1024
@@ -66,20 +68,31 @@ async def listening(
 ) -> AsyncIterator[None]:
     """`guard` is what keeps strangers out: `browser_guard`, or a context for mutual TLS."""
     tls, middlewares = (guard, []) if isinstance(guard, ssl.SSLContext) else (None, [guard])
-    app = web.Application(middlewares=[*middlewares, go_statuses], client_max_size=MAX_BODY_BYTES)
+    doorman = Doorman()
+    middlewares = [doorman.middleware, *middlewares, go_statuses]
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
     app.add_routes(routes)
     # Cancelling on disconnect is what frees a follower of silent output.
     runner = web.AppRunner(
-        app, access_log=None, shutdown_timeout=_DRAIN_S, handler_cancellation=True
+        app,
+        access_log=None,
+        shutdown_timeout=_DRAIN_S,
+        handler_cancellation=True,
+        keepalive_timeout=IDLE_S,
     )
     await runner.setup()
+    doorman.server = runner.server
     try:
         try:
-            await web.SockSite(runner, sock, backlog=_BACKLOG, ssl_context=tls).start()
+            server = await asyncio.get_running_loop().create_server(
+                doorman, sock=sock, backlog=_BACKLOG, ssl=tls
+            )
         except OSError as error:  # Another process was quicker between its bind and its listen.
             raise ListenError(f"cannot listen on {url_of(sock)}: {error.strerror}") from error
-        yield
+        with closing(server):
+            yield
     finally:
+        doorman.close()
         await runner.cleanup()
 
 

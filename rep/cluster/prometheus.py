@@ -2,51 +2,112 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from rep.base.clock import monotonic_s
 from rep.cell.cell import Cell
 from rep.executor.container import State
 from rep.executor.ledger import MB
+from rep.executor.timings import BOUNDS_S, PHASES, Histogram
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+_LAG_INTERVAL_S = 0.25
+_HELP = {
+    "memory_bytes": "Memory for reservations",
+    "disk_bytes": "Disk for reservations",
+    "slots": "Container slots",
+    "containers": "Containers",
+    "cell": "Cells in this state",
+    "engine_errors": "Failed calls to the container runtime",
+    "bbs_errors": "Calls that the BBS did not answer",
+}
 
 
-def metrics_route(cell: Cell) -> web.RouteDef:
-    async def metrics(_request: web.Request) -> web.Response:
-        body = await asyncio.to_thread(_render, _read(cell))
+class Metrics:
+    """Of one cell, or the sums over a cluster's."""
+
+    def __init__(self, cells: Callable[[], Iterable[Cell]]) -> None:
+        self._cells = cells
+        self._lag = Histogram()
+
+    def route(self) -> web.RouteDef:
+        return web.get("/metrics", self._serve)
+
+    async def watch_loop(self) -> None:
+        while True:
+            due_s = monotonic_s() + _LAG_INTERVAL_S
+            await asyncio.sleep(_LAG_INTERVAL_S)
+            self._lag.observe(max(0, monotonic_s() - due_s))
+
+    async def _serve(self, _request: web.Request) -> web.Response:
+        reading = _Reading()
+        reading.lag.add(self._lag)
+        for cell in list(self._cells()):
+            reading.add(cell)
+            await asyncio.sleep(0)
+        body = await asyncio.to_thread(reading.render)
         return web.Response(body=body, content_type="text/plain", charset="utf-8")
 
-    return web.get("/metrics", metrics)
+
+@dataclass(slots=True)
+class _Reading:
+    gauges: Counter[tuple[str, str]] = field(default_factory=Counter)
+    counters: Counter[str] = field(default_factory=Counter)
+    phases: dict[str, Histogram] = field(default_factory=lambda: {p: Histogram() for p in PHASES})
+    lag: Histogram = field(default_factory=Histogram)
+
+    def add(self, cell: Cell) -> None:
+        ledger, facilities = cell.executor.ledger, cell.facilities
+        for state, sizes in (("total", ledger.total), ("available", ledger.available)):
+            self.gauges["memory_bytes", state] += sizes.memory_mb * MB
+            self.gauges["disk_bytes", state] += sizes.disk_mb * MB
+            self.gauges["slots", state] += sizes.containers
+        states = Counter(container.state for container in cell.executor.containers())
+        for state in State:
+            self.gauges["containers", state.value] += states[state]
+        self.gauges["cell", "healthy"] += cell.health.healthy
+        self.gauges["cell", "evacuating"] += cell.evacuating.is_set()
+        self.gauges["cell", "store_full"] += bool(facilities.store.problem)
+        self.counters["engine_errors"] += facilities.backend.errors
+        self.counters["bbs_errors"] += cell.bbs.errors
+        for phase, histogram in facilities.timings.items():
+            self.phases[phase].add(histogram)
+
+    def render(self) -> bytes:
+        """Runs in a thread, because the first call imports the library."""
+        from prometheus_client import generate_latest
+
+        return generate_latest(self)
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import core
+
+        for name in dict.fromkeys(name for name, _ in self.gauges):
+            gauge = core.GaugeMetricFamily(f"rep_{name}", _HELP[name], labels=["state"])
+            for (each, state), value in self.gauges.items():
+                if each == name:
+                    gauge.add_metric([state], value)
+            yield gauge
+        for name, count in self.counters.items():
+            yield core.CounterMetricFamily(f"rep_{name}", _HELP[name], count)
+        phases = core.HistogramMetricFamily(
+            "rep_phase_duration_seconds", "Phases of containers' lives", labels=["phase"]
+        )
+        for phase, histogram in self.phases.items():
+            phases.add_metric([phase], _buckets(histogram), histogram.sum_s)
+        yield phases
+        yield core.HistogramMetricFamily(
+            "rep_event_loop_lag_seconds", "How late timers fire", _buckets(self.lag), self.lag.sum_s
+        )
 
 
-_Gauges = dict[tuple[str, str], dict[str, float]]
-"""Values by `state` label, under each gauge's name and help text."""
-
-
-def _read(cell: Cell) -> _Gauges:
-    ledger = cell.executor.ledger
-    sizes = {"total": ledger.total, "available": ledger.available}
-    states = Counter(container.state for container in cell.executor.containers())
-    return {
-        ("memory_bytes", "Memory for reservations"): {
-            k: v.memory_mb * MB for k, v in sizes.items()
-        },
-        ("disk_bytes", "Disk for reservations"): {k: v.disk_mb * MB for k, v in sizes.items()},
-        ("slots", "Container slots"): {k: v.containers for k, v in sizes.items()},
-        ("containers", "Containers on the cell"): {state.value: states[state] for state in State},
-        ("cell", "1 while the cell is in this state"): {
-            "healthy": cell.health.healthy,
-            "evacuating": cell.evacuating.is_set(),
-        },
-    }
-
-
-def _render(gauges: _Gauges) -> bytes:
-    """Runs in a thread, because the first call imports the library."""
-    from prometheus_client import CollectorRegistry, Gauge, generate_latest
-
-    registry = CollectorRegistry()
-    for (name, help_text), values in gauges.items():
-        gauge = Gauge(f"rep_{name}", help_text, ["state"], registry=registry)
-        for state, value in values.items():
-            gauge.labels(state).set(value)
-    return generate_latest(registry)
+def _buckets(histogram: Histogram) -> list[tuple[str, float]]:
+    bounds = (*map(str, map(float, BOUNDS_S)), "+Inf")
+    return list(zip(bounds, accumulate(histogram.counts), strict=True))

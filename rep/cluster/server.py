@@ -16,7 +16,7 @@ from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
 from rep.cluster.listeners import bind, browser_guard, listening, url_of
 from rep.cluster.logs import root_logger
-from rep.cluster.prometheus import metrics_route
+from rep.cluster.prometheus import Metrics
 from rep.cluster.shutdown import Shutdown
 from rep.cluster.standalone import open_standalone
 from rep.cluster.state_dir import StateDir, open_state_dir
@@ -25,6 +25,9 @@ from rep.cluster.worlds import real_world
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Logger, Sink
 from rep.model.config import Address, Config
+from rep.store.disk import open_store
+from rep.store.memory import NoStore
+from rep.store.protocol import Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ class Server:
 async def serving(
     config: Config, *, sink: Sink, shutdown: Shutdown, insecure: bool = False
 ) -> AsyncIterator[Server]:
-    """Leaving removes every container. A `shutdown` during start-up raises `StoppedError`."""
+    """Leaving shuts the cell down. A `shutdown` during start-up raises `StoppedError`."""
     logger = root_logger(config, sink, clock=time.time_ns)
     try:
         async with AsyncExitStack() as stack:
@@ -75,19 +78,26 @@ async def _start(
         for key in ("listen_addr", "listen_addr_securable")
     ]
     state = None
+    store: Store = NoStore()
     if config.backend != "sim" or config.state_dir or config.bbs_address:
         state = await asyncio.to_thread(stack.enter_context, open_state_dir(config))
+        store = await stack.enter_async_context(open_store(state.file, logger))
     if state and config.bbs_address:
-        cell = await _join(stack, config, state, admin=admin, securable=securable, logger=logger)
+        cell = await _join(
+            stack, config, state, store, admin=admin, securable=securable, logger=logger
+        )
         routes = CellRoutes(cell)
-        admin_routes, cell_routes = [*routes.admin(), metrics_route(cell)], routes.securable()
+        admin_routes, cell_routes = routes.admin(), routes.securable()
     else:
-        world = await asyncio.to_thread(real_world, config, state, logger=logger)
+        world = await asyncio.to_thread(real_world, config, state, store, logger=logger)
         standalone = await stack.enter_async_context(
             open_standalone(config, world, rep_url=url_of(securable, scheme), logger=logger)
         )
         cell = standalone.cell
         admin_routes, cell_routes = standalone.all_routes(), standalone.cell_routes()
+    metrics = Metrics(lambda: [cell])
+    cell.spawn_loop(metrics.watch_loop())
+    admin_routes.append(metrics.route())
     await stack.enter_async_context(listening(admin, admin_routes, guard=guard))
     await stack.enter_async_context(listening(securable, cell_routes, guard=guard))
     return Server(cell, api_url=url_of(admin, scheme), rep_url=url_of(securable, scheme))
@@ -97,6 +107,7 @@ async def _join(
     stack: AsyncExitStack,
     config: Config,
     state: StateDir,
+    store: Store,
     *,
     admin: socket.socket,
     securable: socket.socket,
@@ -108,7 +119,7 @@ async def _join(
 
     address = await asyncio.to_thread(advertised_address, config)
     world = await asyncio.to_thread(
-        real_world, config, state, logger=logger, publish_address=address
+        real_world, config, state, store, logger=logger, publish_address=address
     )
     joined = open_joined(
         config,

@@ -10,6 +10,7 @@ from rep.backends.protocol import Backend
 from rep.backends.sim import SimBackend
 from rep.base.clock import ticks
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.callbacks import CallbackClient
 from rep.bbs.embedded.output import OutputStore
 from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
@@ -18,12 +19,11 @@ from rep.cluster.admission import EmbeddedAdmission
 from rep.cluster.api import APIRoutes
 from rep.cluster.assembly import World, open_cell
 from rep.cluster.definitions import Defaults
-from rep.cluster.prometheus import metrics_route
 from rep.cluster.simulation import sim_routes
 from rep.lager.logger import Logger
 from rep.model.config import Config
 
-_CONVERGE_INTERVAL_S = 30
+_EXPIRY_INTERVAL_S = 30
 _DESTROY_ALLOWANCE_S = 5
 
 
@@ -44,12 +44,7 @@ class Standalone:
     def all_routes(self) -> list[web.RouteDef]:
         api = APIRoutes(bbs=self.bbs, output=self.output, admission=self.admission)
         admin = CellRoutes(self.cell).admin()
-        return [*self.cell_routes(), *admin, metrics_route(self.cell), *api.routes()]
-
-    async def converge(self) -> None:
-        async for _ in ticks(_CONVERGE_INTERVAL_S):
-            self.bbs.converge()
-            self.output.expire()
+        return [*self.cell_routes(), *admin, *api.routes()]
 
     async def _reset(self, logger: Logger) -> None:
         executor = self.cell.executor
@@ -62,9 +57,14 @@ class Standalone:
 
 @asynccontextmanager
 async def open_standalone(
-    config: Config, world: World, *, rep_url: str, logger: Logger
+    config: Config,
+    world: World,
+    *,
+    rep_url: str,
+    callbacks: CallbackClient | None = None,
+    logger: Logger,
 ) -> AsyncIterator[Standalone]:
-    bbs = EmbeddedBBS(clock=world.clock, rng=world.rng)
+    bbs = EmbeddedBBS(clock=world.clock, rng=world.rng, store=world.store, callbacks=callbacks)
     output = OutputStore(world.clock)
     admission = EmbeddedAdmission(
         bbs=bbs,
@@ -79,5 +79,14 @@ async def open_standalone(
         standalone = Standalone(
             cell=cell, backend=world.backend, bbs=bbs, output=output, admission=admission
         )
-        cell.spawn_loop(standalone.converge())
+        await cell.facilities.transfers.sweep()
+        cell.spawn_loop(bbs.run())
+        cell.spawn_loop(expire_output(output))
+        if bbs.tasks or bbs.actuals:  # Some may have lost their containers since the last run.
+            cell.bulker.sync_now()
         yield standalone
+
+
+async def expire_output(output: OutputStore) -> None:
+    async for _ in ticks(_EXPIRY_INTERVAL_S):
+        output.expire()

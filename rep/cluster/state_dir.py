@@ -1,10 +1,8 @@
-"""The directory in which a cell remembers who it is. Everything here blocks."""
+"""The directory in which a cell, or a whole cluster, keeps its state. Everything here blocks."""
 
 import fcntl
 import os
 import shutil
-import sqlite3
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,53 +10,67 @@ from pathlib import Path
 from typing import TextIO
 
 from rep.backends.protocol import Owner
-from rep.base.errors import RepError
 from rep.model.config import Config
+from rep.store.file import Identity, StoreFile, create, read_identity
+from rep.store.protocol import StoreError
 
-FORMAT_VERSION = 1
-
-
-class StateDirError(RepError):
-    pass
+STORE_NAME = "rep.db"
 
 
 @dataclass(frozen=True, slots=True)
 class StateDir:
     path: Path
-    owner: Owner
+    file: StoreFile
     work_dir: Path
     cache_dir: Path
 
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.file.identity.cell_id, self.file.identity.uuid)
+
 
 @contextmanager
-def open_state_dir(config: Config) -> Iterator[StateDir]:
+def open_state_dir(config: Config, *, cluster: bool = False) -> Iterator[StateDir]:
     """Holds the lock until the context ends."""
-    path = state_path(config)
+    path = state_path(config, cluster=cluster)
+    cell_id = "" if cluster else config.cell_id
     with ExitStack() as stack:
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             _lock(stack.enter_context((path / "lock").open("a+")), path)
-            identity = _identity(path / "rep.db", config)
+            if not (path / STORE_NAME).exists():
+                create(path / STORE_NAME, backend=config.backend, cell_id=cell_id)
+            file = stack.enter_context(closing(StoreFile(path / STORE_NAME)))
+            _check(file.identity, path, backend=config.backend, cell_id=cell_id)
             # Cells may share a temp_dir or a cache_path, so each takes a directory inside it.
-            work_dir = _own_dir(config.temp_dir, identity, path) / "executor-work"
-            cache_dir = _own_dir(config.cache_path, identity, path) / "download-cache"
+            work_dir = _own_dir(config.temp_dir, file.identity, path) / "executor-work"
+            cache_dir = _own_dir(config.cache_path, file.identity, path) / "download-cache"
             shutil.rmtree(work_dir, ignore_errors=True)
             for directory in (work_dir, cache_dir):
                 directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise StateDirError(f"cannot use {error.filename or path}: {error.strerror}") from error
-        yield StateDir(path, Owner(config.cell_id, identity), work_dir, cache_dir)
+            raise StoreError(f"cannot use {error.filename or path}: {error.strerror}") from error
+        yield StateDir(path, file, work_dir, cache_dir)
 
 
-def state_path(config: Config) -> Path:
-    return Path(config.state_dir or _default(config)).expanduser().absolute()
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "rep"
+
+
+def state_path(config: Config, *, cluster: bool = False) -> Path:
+    # With a dot, where a cell has a hyphen, so that the two never meet.
+    name = f"up.{config.backend}" if cluster else f"{config.cell_id}-{config.backend}"
+    return Path(config.state_dir or state_home() / name).expanduser().absolute()
 
 
 def stored_identity(config: Config) -> str | None:
-    """That of a cell which has run here. Takes no lock, and writes nothing."""
-    store = state_path(config) / "rep.db"
-    used = os.access(store, os.F_OK) and store.stat().st_size
-    return _identity(store, config, mode="ro") if used else None
+    """That of a cell which has run here. Takes no lock, and changes nothing."""
+    path = state_path(config)
+    if not os.access(path / STORE_NAME, os.F_OK):
+        return None
+    identity = read_identity(path / STORE_NAME)
+    _check(identity, path, backend=config.backend, cell_id=config.cell_id)
+    return identity.uuid
 
 
 def last_pid(config: Config) -> int | None:
@@ -68,13 +80,10 @@ def last_pid(config: Config) -> int | None:
     return None
 
 
-def _default(config: Config) -> Path:
-    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
-    return home / "rep" / f"{config.cell_id}-{config.backend}"
-
-
-def _own_dir(configured: str, identity: str, fallback: Path) -> Path:
-    return Path(configured).expanduser().absolute() / f"rep-{identity}" if configured else fallback
+def _own_dir(configured: str, identity: Identity, fallback: Path) -> Path:
+    if not configured:
+        return fallback
+    return Path(configured).expanduser().absolute() / f"rep-{identity.uuid}"
 
 
 def _lock(file: TextIO, path: Path) -> None:
@@ -82,54 +91,26 @@ def _lock(file: TextIO, path: Path) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         file.seek(0)
-        raise StateDirError(
+        raise StoreError(
             f"state_dir {path} is in use by process {file.read().strip() or '?'}. "
-            "Give a second cell its own --cell-id or --state-dir"
+            "Stop that one first, or give this one its own --state-dir"
         ) from None
-    file.truncate(0)
-    file.write(f"{os.getpid()}\n")
-    file.flush()
+    with suppress(OSError):  # Only a courtesy, and the disk may be full.
+        file.truncate(0)
+        os.write(file.fileno(), b"%d\n" % os.getpid())
 
 
-def _identity(store: Path, config: Config, *, mode: str = "rwc") -> str:
-    uri = f"{store.as_uri()}?mode={mode}"
-    try:
-        with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise StateDirError(
-                    f"{store} has format {version}, and this rep reads up to {FORMAT_VERSION}: "
-                    "upgrade rep, or use another state_dir"
-                )
-            if version == 0:
-                _create(db, config)
-            row = db.execute("SELECT uuid, backend, cell_id FROM identity").fetchone()
-    except sqlite3.Error as error:
-        raise StateDirError(f"cannot read {store}, and left it untouched: {error}") from error
-    if row is None:
-        raise StateDirError(f"cannot read {store}, and left it untouched: it has no identity")
-    identity, backend, cell_id = map(str, row)
-    # Under another backend or id, the cell could no longer find the containers that it left.
+def _check(identity: Identity, path: Path, *, backend: str, cell_id: str) -> None:
+    """Under another backend or id, a cell could no longer find the containers that it left."""
+    if bool(identity.cell_id) != bool(cell_id):
+        command = "rep serve" if identity.cell_id else "rep up"
+        raise StoreError(f"state_dir {path} belongs to `{command}`: use another state_dir")
     for key, stored, wanted in (
-        ("backend", backend, config.backend),
-        ("cell_id", cell_id, config.cell_id),
+        ("backend", identity.backend, backend),
+        ("cell_id", identity.cell_id, cell_id),
     ):
         if stored != wanted:
-            raise StateDirError(
-                f'state_dir {store.parent} belongs to {key} "{stored}", not "{wanted}": '
+            raise StoreError(
+                f'state_dir {path} belongs to {key} "{stored}", not "{wanted}": '
                 "use another state_dir"
             )
-    return identity
-
-
-def _create(db: sqlite3.Connection, config: Config) -> None:
-    if db.execute("SELECT 1 FROM sqlite_master").fetchone():
-        raise sqlite3.DatabaseError("it is some other program's database")
-    db.execute("BEGIN")
-    db.execute(
-        "CREATE TABLE identity (uuid TEXT NOT NULL, backend TEXT NOT NULL, cell_id TEXT NOT NULL)"
-    )
-    row = (str(uuid.uuid4()), config.backend, config.cell_id)
-    db.execute("INSERT INTO identity VALUES (?, ?, ?)", row)
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-    db.execute("COMMIT")

@@ -14,33 +14,49 @@ from rep.cluster.tls import transfer_context
 from rep.executor.transfers.sim import SimTransfers
 from rep.lager.logger import Logger
 from rep.model.config import Config
+from rep.store.memory import NoStore
+from rep.store.protocol import Store
 
 
 def simulated_world(
-    config: Config, *, clock: Clock, rng: random.Random, durations: Durations | None = None
+    config: Config,
+    *,
+    clock: Clock,
+    rng: random.Random,
+    durations: Durations | None = None,
+    machine: SimWorld | None = None,
+    store: Store | None = None,
 ) -> World:
-    machine = SimWorld(durations or Durations())
+    machine = machine or SimWorld(durations or Durations())
     return World(
         backend=SimBackend(owner=Owner(config.cell_id, ""), stacks=config.stacks, world=machine),
         open_transfers=lambda log: nullcontext(SimTransfers(log)),
         find_drivers=no_drivers,
+        store=store or NoStore(),
         clock=clock,
         rng=rng,
     )
 
 
 def real_world(
-    config: Config, state: StateDir | None, *, logger: Logger, publish_address: str = "127.0.0.1"
+    config: Config,
+    state: StateDir | None,
+    store: Store,
+    *,
+    logger: Logger,
+    publish_address: str = "127.0.0.1",
 ) -> World:
     """On the real clock. Blocks, to load certificates and to import only what is used."""
     rng = random.Random()
     if state is None or config.backend == "sim":
-        return simulated_world(config, clock=time.time_ns, rng=rng)
+        return simulated_world(config, clock=time.time_ns, rng=rng, store=store)
     from rep.executor.transfers.http import HTTPTransfers
 
     tls = transfer_context(config)
     return World(
-        backend=_backend(config, state, logger, publish_address),
+        backend=make_backend(
+            config, state, state.owner, logger=logger, publish_address=publish_address
+        ),
         open_transfers=lambda log: HTTPTransfers(
             cache_path=state.cache_dir,
             work_dir=state.work_dir,
@@ -50,21 +66,31 @@ def real_world(
             rng=rng,
         ),
         find_drivers=drivers_on_disk,
+        store=store,
         clock=time.time_ns,
         rng=rng,
     )
 
 
-def _backend(config: Config, state: StateDir, logger: Logger, publish_address: str) -> Backend:
+def make_backend(
+    config: Config,
+    state: StateDir,
+    owner: Owner,
+    *,
+    logger: Logger,
+    publish_address: str = "127.0.0.1",
+) -> Backend:
+    if config.backend == "sim":
+        return SimBackend(owner=owner, stacks=config.stacks)
     if config.backend == "process":
         from rep.backends.process import ProcessBackend
 
         root = state.path / "containers"
-        return ProcessBackend(owner=state.owner, root=root, stacks=config.stacks)
+        return ProcessBackend(owner=owner, root=root, stacks=config.stacks)
     from rep.backends.docker import DockerBackend
 
     return DockerBackend(
-        owner=state.owner,
+        owner=owner,
         stacks=config.stacks,
         toolbox_image=config.toolbox_image,
         work_dir=state.work_dir,

@@ -1,16 +1,17 @@
 """Compiles a `check_definition` into steps, with Diego's defaults."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from rep.backends.protocol import Container, Probe
 from rep.executor.app_log import AppLog
 from rep.executor.container import RunRequest
 from rep.executor.facilities import Facilities
+from rep.executor.journal import Entry
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.health_check import HealthCheckStep
 from rep.executor.steps.parallel import ParallelStep
 from rep.executor.steps.probes import Prober, UntilFailStep, UntilPassStep
-from rep.executor.steps.readiness import ReadinessStep
+from rep.executor.steps.readiness import ReadinessStep, Routing
 from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
 from rep.model.definitions import Check
@@ -27,37 +28,45 @@ class Checks:
         self._config = facilities.config
         self._app_log = app_log
 
-    def health(self, checks: Sequence[Check], logger: Logger) -> Step:
+    def health(self, checks: Sequence[Check], entry: Entry, logger: Logger) -> Step:
+        spent_s = entry.elapsed_s() if entry.mark.since_ns else 0
         logger.info("transform-check-definitions-starting")
         step = HealthCheckStep(
-            startup=self._until_all_pass(checks, self._request.start_timeout_s),
+            startup=self._until_all_pass(checks, self._request.start_timeout_s, spent_s),
             liveness=self._until_one_fails(checks),
+            entry=entry,
             app_log=self._app_log,
             logger=logger.session("health-check-step"),
         )
         logger.info("transform-check-definitions-finished")
         return step
 
-    def readiness(
-        self, checks: Sequence[Check], set_routable: Callable[[bool], None], logger: Logger
-    ) -> Step:
+    def readiness(self, checks: Sequence[Check], routing: Routing, logger: Logger) -> Step:
         logger.info("transform-readiness-check-definitions-starting")
         step = ReadinessStep(
             until_ready=self._until_all_pass(checks, 0),
             until_failure=self._until_one_fails(checks),
             least_round_s=self._config.unhealthy_monitoring_interval,
-            set_routable=set_routable,
+            routing=routing,
             app_log=self._app_log,
             logger=logger,
         )
         logger.info("transform-readiness-check-definitions-finished")
         return step
 
-    def _until_all_pass(self, checks: Sequence[Check], timeout_s: float) -> Step:
+    def _until_all_pass(
+        self, checks: Sequence[Check], timeout_s: float, spent_s: float = 0
+    ) -> Step:
         tick_s = self._config.unhealthy_monitoring_interval
         return ParallelStep(
             [
-                UntilPassStep(prober=self._prober, probe=probe, tick_s=tick_s, timeout_s=timeout_s)
+                UntilPassStep(
+                    prober=self._prober,
+                    probe=probe,
+                    tick_s=tick_s,
+                    timeout_s=timeout_s,
+                    spent_s=spent_s,
+                )
                 for probe, _ in self._probes(checks)
             ]
         )

@@ -7,7 +7,7 @@ from enum import StrEnum
 from rep.backends.protocol import Network
 from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action
-from rep.model.auction import Item
+from rep.model.auction import Item, TaskItem
 from rep.model.config import Config
 from rep.model.definitions import CachedDependency, CheckDefinition
 from rep.model.records import InternalRoute
@@ -26,12 +26,15 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunRequest:
-    """A task's or an LRP's definition, in the executor's terms."""
+    """A task's or an LRP's definition, in the executor's terms. Stored."""
 
     rootfs: str
     action: Action
     long_running: bool = False
     setup: Action | None = None
+    post_setup_hook: str = ""
+    post_setup_user: str = ""
+    """The cell's when the container started, so that a restart runs the same steps."""
     monitor: Action | None = None
     checks: CheckDefinition | None = None
     """Takes the monitor's place, even when it is empty."""
@@ -57,12 +60,15 @@ class RunRequest:
     def under(self, config: Config) -> "RunRequest":
         """What becomes of it on a cell with this configuration."""
         request = self
+        if config.post_setup_hook:
+            hook, user = config.post_setup_hook, config.post_setup_user
+            request = replace(request, post_setup_hook=hook, post_setup_user=user)
         if self.checks and not config.enable_declarative_healthcheck:
             unsupported = (*self.unsupported, "check_definition")
             request = replace(request, checks=None, unsupported=unsupported)
         if self.certificates_path and config.trusted_system_certificates_path:
             return replace(request, env={**self.env, "CF_SYSTEM_CERT_PATH": self.certificates_path})
-        return replace(request, certificates_path="")
+        return replace(request, certificates_path="") if self.certificates_path else request
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -73,15 +79,25 @@ class Container:
     state: State = State.RESERVED
     request: RunRequest | None = None
     network: Network | None = None
+    directories: tuple[str, ...] = ()
+    """The cached dependencies that it has mounted."""
     internal_routes: tuple[InternalRoute, ...] = ()
     metric_tags: dict[str, str] = field(default_factory=dict)
     routable: bool = True
     trace_id: str = ""
     """Of the last request about it. The BBS calls that follow carry it."""
+    verdict: str = ""
+    """Why the cell itself is ending it."""
     failure_reason: str = ""
     retryable: bool = False
+    result: str | None = None
+    """A task's, once it has been fetched."""
+    reported: bool = False
+    """Whether the BBS may have heard the outcome already."""
     stopped: bool = False
     deleting: bool = False
+    tentative: bool = False
+    """Until its reservation is committed, nothing acts on it."""
 
     @property
     def guid(self) -> str:
@@ -90,6 +106,12 @@ class Container:
     @property
     def failed(self) -> bool:
         return bool(self.failure_reason)
+
+    @property
+    def owes_outcome(self) -> bool:
+        """A task that has ended, and whose outcome the BBS has not acknowledged."""
+        ended = self.state is State.COMPLETED and isinstance(self.item, TaskItem)
+        return ended and not self.deleting
 
 
 def shorten_reason(reason: str) -> str:

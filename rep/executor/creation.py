@@ -27,22 +27,48 @@ class CreateError(RepError):
     """Another cell might do better, so a task is rejected and not failed."""
 
 
-class Creation:
+async def create_container(
+    request: RunRequest,
+    item: Item,
+    *,
+    facilities: Facilities,
+    cell_memory_mb: int,
+    held: AsyncExitStack | None,
+    maybe_exists: bool,
+    app_log: AppLog,
+    logger: Logger,
+) -> tuple[Container, tuple[str, ...]]:
+    """Also gives the cached directories that it has mounted, which `held` keeps for it."""
+    async with facilities.creates:
+        logger.info("creating-container")
+        with logger.session("containerstore-create").span() as store:
+            creation = _Creation(request, facilities, app_log, store.session("node-create"))
+            creation.maybe_exists = maybe_exists
+            try:
+                with facilities.timings["create"].timing():
+                    mounts = await creation.dependencies(held) if held else ()
+                    container = await creation.create(item, mounts, cell_memory_mb)
+            except CreateError as error:
+                store.error("failed-to-create-container", error)
+                raise
+    return container, tuple(str(mount.source) for mount in mounts)
+
+
+class _Creation:
     def __init__(
-        self, request: RunRequest, *, facilities: Facilities, app_log: AppLog, logger: Logger
+        self, request: RunRequest, facilities: Facilities, app_log: AppLog, logger: Logger
     ) -> None:
+        self.maybe_exists = False
         self._request = request
         self._facilities = facilities
         self._app_log = app_log
         self._logger = logger
 
-    async def create(self, item: Item, *, cell_memory_mb: int, held: AsyncExitStack) -> Container:
-        """Leaves in `held` what the container needs until it is destroyed."""
+    async def create(self, item: Item, mounts: tuple[Mount, ...], cell_memory_mb: int) -> Container:
         if self._request.has_volume_mounts:
             unsupported = CreateError("failed to mount volume, errors: rep has no volume drivers")
             self._logger.error("failed-to-mount-volume", unsupported)
             raise unsupported
-        mounts = await self._dependencies(held)
         if target := self._request.certificates_path:
             source = Path(self._facilities.config.trusted_system_certificates_path)
             mounts += (Mount(source, target, foreign=True),)
@@ -52,7 +78,7 @@ class Creation:
         started_s = monotonic_s()
         try:
             spec = self._spec(item, mounts, cell_memory_mb)
-            container = await self._facilities.backend.create(spec)
+            container = await self._facilities.runtime.patiently(lambda: self._attempt(spec))
         except (BackendError, RootFSError, CreateError) as error:
             took = {"create-took": format_duration(monotonic_s() - started_s)}
             self._logger.error("failed-to-create-container-in-garden", error)
@@ -66,6 +92,13 @@ class Creation:
         self._logger.info("created-container-in-garden", took)
         self._app_log.remark(f"{cell} successfully created container for instance {item.guid}")
         return container
+
+    async def _attempt(self, spec: ContainerSpec) -> Container:
+        # No step has run in what an unanswered attempt left, so it can simply go.
+        if self.maybe_exists:
+            await self._facilities.backend.destroy(spec.handle)
+        self.maybe_exists = True
+        return await self._facilities.backend.create(spec)
 
     def _spec(self, item: Item, mounts: tuple[Mount, ...], cell_memory_mb: int) -> ContainerSpec:
         request, config = self._request, self._facilities.config
@@ -87,7 +120,7 @@ class Creation:
             image_password=request.image_password,
         )
 
-    async def _dependencies(self, held: AsyncExitStack) -> tuple[Mount, ...]:
+    async def dependencies(self, held: AsyncExitStack) -> tuple[Mount, ...]:
         wanted = self._request.cached_dependencies
         try:
             async with asyncio.TaskGroup() as group:

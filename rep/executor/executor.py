@@ -1,9 +1,11 @@
 """The cell's containers and its ledger. The only place where either changes hands."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rep.backends.protocol import BackendError
+from rep.backends.protocol import Container as RuntimeContainer
 from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery
 from rep.executor.container import Container, RunRequest
@@ -11,6 +13,7 @@ from rep.executor.errors import ExecutorError, GuidNotAvailableError, UnknownCon
 from rep.executor.facilities import Facilities
 from rep.executor.ledger import Ledger
 from rep.executor.node import Node
+from rep.executor.registry import Restored
 from rep.lager.logger import Logger
 from rep.model.auction import Item, LRPUpdate, Resources
 
@@ -25,6 +28,47 @@ class Executor:
         self._nodes: dict[str, Node] = {}
         self._borrowed: set[str] = set()
         self._subscriber: Callable[[Container], None] | None = None
+        self._gone: dict[str, asyncio.Event] = {}
+        self._delete_locks: dict[str, asyncio.Lock] = {}
+        self.on_release: Callable[[], None] | None = None
+
+    @property
+    def revision(self) -> int:
+        return self._facilities.revision
+
+    async def restore(self, restored: Iterable[Restored]) -> None:
+        """Takes an earlier run's containers back, even if they no longer all fit."""
+        for record, marks in restored:
+            item = record.item
+            self.ledger.take(item.guid, memory_mb=item.memory_mb, disk_mb=item.disk_mb)
+            node = Node(record, facilities=self._facilities, on_change=self._emit)
+            self._nodes[item.guid] = node
+            await node.restore(marks)
+
+    def resume(self, logger: Logger) -> None:
+        memory_mb = self.ledger.total.memory_mb
+        for node in self._nodes.values():
+            node.resume(cell_memory_mb=memory_mb, nursery=self._nursery, logger=logger)
+            if self._subscriber:
+                self._subscriber(node.record)
+
+    def confirm(self, container: Container) -> None:
+        """Lets a restored container start new steps: the BBS says that it is still wanted."""
+        if node := self._live_node(container):
+            node.journal.confirm()
+
+    def is_unconfirmed(self, container: Container) -> bool:
+        node = self._live_node(container)
+        return node is not None and node.journal.unconfirmed
+
+    def save(self, container: Container) -> None:
+        """After a change to the record from outside."""
+        if node := self._live_node(container):
+            node.save()
+
+    def keep_record(self, container: Container) -> None:
+        """Leaves the stored record as it is now, for the next run, whatever follows in this one."""
+        self._node(container).journal.writable = False
 
     def subscribe(self, subscriber: Callable[[Container], None] | None) -> None:
         """It hears of each container that is reserved, starts running or completes."""
@@ -52,8 +96,11 @@ class Executor:
         finally:
             self._borrowed.discard(handle)
 
-    def reserve(self, item: Item, logger: Logger, *, trace_id: str = "") -> None:
-        """Never awaits, so that nothing can come between the check and the reservation."""
+    def reserve(self, item: Item, logger: Logger, *, trace_id: str = "") -> Container:
+        """Never awaits, so that nothing can come between the check and the reservation.
+
+        It is tentative until `announce` or `withdraw`.
+        """
         data = {"guid": item.guid}
         store = logger.session("containerstore-reserve", data)
         try:
@@ -64,9 +111,22 @@ class Executor:
             store.error("failed-to-reserve", error)
             logger.error("failed-to-allocate-container", error, data)
             raise
-        record = Container(item=item, reserved_at_s=monotonic_s(), trace_id=trace_id)
-        self._nodes[item.guid] = Node(record, facilities=self._facilities, on_change=self._emit)
-        self._emit(record)
+        record = Container(
+            item=item, reserved_at_s=monotonic_s(), trace_id=trace_id, tentative=True
+        )
+        node = Node(record, facilities=self._facilities, on_change=self._emit)
+        self._nodes[item.guid] = node
+        node.save()
+        return record
+
+    def announce(self, container: Container) -> None:
+        container.tentative = False
+        self._emit(container)
+
+    def withdraw(self, container: Container) -> None:
+        if (node := self._live_node(container)) and not container.deleting:
+            node.discard()
+            self._release(container.guid)
 
     def run(self, container: Container, request: RunRequest, logger: Logger) -> None:
         """Hands over the definition. Creation and the steps go on in the background."""
@@ -94,10 +154,14 @@ class Executor:
                 node.record.internal_routes = update.internal_routes
             if update.metric_tags is not None:
                 node.record.metric_tags = update.metric_tags
+            node.save()
             self._emit(node.record)
 
     def fail(self, container: Container, reason: str) -> None:
         self._node(container).fail(reason)
+
+    async def runtime_container(self, container: Container) -> RuntimeContainer:
+        return await self._node(container).container()
 
     async def read(
         self, container: Container, path: str, *, limit_bytes: int, logger: Logger
@@ -118,14 +182,14 @@ class Executor:
                 raise
 
     async def wait_gone(self, guid: str) -> None:
-        if node := self._nodes.get(guid):
-            await node.gone.wait()
+        if guid in self._nodes:
+            await self._gone.setdefault(guid, asyncio.Event()).wait()
 
     async def _destroy(self, container: Container, logger: Logger) -> None:
         node = self._logged_node(container, logger)
         node.record.deleting = True
-        async with node.delete_lock:
-            if node.gone.is_set():
+        async with self._delete_locks.setdefault(container.guid, asyncio.Lock()):
+            if not self._live_node(container):
                 return
             try:
                 await node.destroy()
@@ -133,9 +197,16 @@ class Executor:
                 logger.session("node-destroy").error("failed-to-destroy-container-in-garden", error)
                 logger.error("failed-to-destroy-container", error)
                 raise
-            del self._nodes[node.record.guid]
-            self.ledger.release(node.record.guid)
-            node.gone.set()
+            self._release(container.guid)
+
+    def _release(self, guid: str) -> None:
+        del self._nodes[guid]
+        self.ledger.release(guid)
+        self._delete_locks.pop(guid, None)
+        if gone := self._gone.pop(guid, None):
+            gone.set()
+        if self.on_release:
+            self.on_release()
 
     @contextmanager
     def _operation(self, verb: str, guid: str, logger: Logger) -> Iterator[Node]:
@@ -153,12 +224,15 @@ class Executor:
             raise
 
     def _node(self, container: Container | None) -> Node:
-        node = self._nodes.get(container.guid) if container else None
-        if node is None or node.record is not container:
-            raise UnknownContainerError
-        return node
+        if node := container and self._live_node(container):
+            return node
+        raise UnknownContainerError
+
+    def _live_node(self, container: Container) -> Node | None:
+        node = self._nodes.get(container.guid)
+        return node if node and node.record is container else None
 
     def _emit(self, container: Container) -> None:
         # Whoever deletes a container has already settled its fate with the BBS.
-        if self._subscriber and not container.deleting:
+        if self._subscriber and not (container.deleting or container.tentative):
             self._subscriber(container)

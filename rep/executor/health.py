@@ -24,12 +24,22 @@ class UnhealthyError(RepError):
 
 class HealthCheck:
     def __init__(self, executor: Executor, facilities: Facilities, logger: Logger) -> None:
-        self.healthy = False
+        self._passed = False
+        self._due = asyncio.Event()
         self._executor = executor
         self._facilities = facilities
         self._config = facilities.config
         self._state_logger = logger
         self._logger = logger.session("garden-health")
+
+    @property
+    def healthy(self) -> bool:
+        return self._passed and not self._facilities.runtime.problem
+
+    def recheck(self) -> None:
+        """Cuts the wait short, if the last check failed."""
+        if not self._passed:
+            self._due.set()
 
     async def pass_first(self) -> None:
         self._logger.info("starting")
@@ -43,7 +53,11 @@ class HealthCheck:
         interval_s = self._config.garden_healthcheck_interval
         try:
             while True:
-                await asyncio.sleep(interval_s if self.healthy else min(interval_s, _RECHECK_S))
+                with suppress(TimeoutError):
+                    pause_s = interval_s if self._passed else min(interval_s, _RECHECK_S)
+                    async with asyncio.timeout(pause_s):
+                        await self._due.wait()
+                self._due.clear()
                 with self._logger.span("check-starting", "check-complete"):
                     problem = await self._check("health-check", "healthcheck-timeout")
                     if not problem:
@@ -53,7 +67,7 @@ class HealthCheck:
             self._logger.info("complete")
 
     def _set(self, *, healthy: bool) -> None:
-        self.healthy = healthy
+        self._passed = healthy
         if healthy:
             self._state_logger.info("set-state-healthy")
         else:

@@ -13,6 +13,8 @@ class Ledger:
     def __init__(self, total: Resources) -> None:
         self.total = total
         self.available = total
+        """Never below zero, though a cell that restarts smaller may hold more than its total."""
+        self._free = (total.memory_mb, total.disk_mb, total.containers)
         self._held: dict[str, tuple[int, int]] = {}
 
     def reserve(self, guid: str, *, memory_mb: int, disk_mb: int) -> None:
@@ -27,17 +29,19 @@ class Ledger:
             raise InsufficientResourcesError(shortfall("disk", disk_mb, free.disk_mb))
         if not free.containers:
             raise InsufficientResourcesError(f"all {self.total.containers} slots are taken")
+        self.take(guid, memory_mb=memory_mb, disk_mb=disk_mb)
+
+    def take(self, guid: str, *, memory_mb: int, disk_mb: int) -> None:
         self._held[guid] = (memory_mb, disk_mb)
-        self.available = Resources(
-            free.memory_mb - memory_mb, free.disk_mb - disk_mb, free.containers - 1
-        )
+        self._add(-memory_mb, -disk_mb, -1)
 
     def release(self, guid: str) -> None:
-        memory_mb, disk_mb = self._held.pop(guid)
-        free = self.available
-        self.available = Resources(
-            free.memory_mb + memory_mb, free.disk_mb + disk_mb, free.containers + 1
-        )
+        self._add(*self._held.pop(guid), 1)
+
+    def _add(self, memory_mb: int, disk_mb: int, slots: int) -> None:
+        free = self._free
+        self._free = free = (free[0] + memory_mb, free[1] + disk_mb, free[2] + slots)
+        self.available = Resources(max(0, free[0]), max(0, free[1]), max(0, free[2]))
 
 
 def shortfall(resource: str, wanted_mb: int, free_mb: int) -> str:

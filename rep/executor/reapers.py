@@ -1,6 +1,7 @@
 """The loops that keep the cell's records and the runtime's containers in agreement."""
 
 import asyncio
+from collections.abc import Collection
 
 from rep.backends.protocol import Backend, BackendError
 from rep.base.clock import monotonic_s, ticks
@@ -16,7 +17,7 @@ async def prune_reservations(executor: Executor, *, expiry_s: float, logger: Log
     async for _ in ticks(expiry_s / 2):
         for container in executor.containers():
             age_s = monotonic_s() - container.reserved_at_s
-            if container.state is State.RESERVED and age_s >= expiry_s:
+            if container.state is State.RESERVED and age_s >= expiry_s and not container.tentative:
                 logger.info("expired-container", {"guid": container.guid})
                 executor.fail(container, "expired container")
 
@@ -50,8 +51,8 @@ async def _reap(executor: Executor, backend: Backend, logger: Logger) -> None:
                 logger.error("failed-to-destroy-container", error, {"handle": handle})
 
 
-async def destroy_strays(backend: Backend, logger: Logger) -> None:
-    """Removes every runtime container that is this cell's, such as an earlier run's."""
+async def destroy_strays(backend: Backend, logger: Logger, *, known: Collection[str]) -> None:
+    """Removes the runtime containers that are this cell's, but of which it has no record."""
 
     async def destroy(handle: str) -> None:
         logger.info("executor-destroying-container", {"container-handle": handle})
@@ -59,7 +60,7 @@ async def destroy_strays(backend: Backend, logger: Logger) -> None:
         logger.info("executor-destroyed-stray-container", {"handle": handle})
 
     logger.info("executor-fetching-containers-to-destroy")
-    handles = sorted(await backend.handles())
+    handles = sorted((await backend.handles()).difference(known))
     logger.info("executor-fetched-containers-to-destroy", {"num-containers": len(handles)})
     for result in await asyncio.gather(*map(destroy, handles), return_exceptions=True):
         if result is not None:

@@ -7,7 +7,7 @@ Steps take their log sessions here, children before their wrapper, as in Diego.
 import hashlib
 import itertools
 import shlex
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rep.backends.protocol import Container, Output, ProcessSpec
@@ -16,15 +16,19 @@ from rep.executor.checks import Checks
 from rep.executor.container import RunRequest
 from rep.executor.environment import network_env
 from rep.executor.facilities import Facilities
+from rep.executor.journal import Entry, Journal
 from rep.executor.steps.captured import Capture, CapturedStep
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.download import DownloadStep
 from rep.executor.steps.emit_progress import EmitProgressStep
+from rep.executor.steps.journaled import JournaledStep
 from rep.executor.steps.monitor import MonitorStep
 from rep.executor.steps.parallel import ParallelStep
+from rep.executor.steps.readiness import Routing
 from rep.executor.steps.run import RunStep
 from rep.executor.steps.serial import SerialStep
 from rep.executor.steps.step import Step
+from rep.executor.steps.stopwatch import Stopwatch
 from rep.executor.steps.timeout import TimeoutStep
 from rep.executor.steps.try_ import TryStep
 from rep.executor.steps.upload import UploadStep
@@ -45,6 +49,8 @@ class _Place:
     output: Output
     long_running: bool = False
     in_monitor: bool = False
+    stopwatches: tuple[Stopwatch, ...] = ()
+    """Those of the time-outs around a health check."""
 
     def child(self, index: int, *, log_source: str = "") -> "_Place":
         address = f"{self.address}.{index}"
@@ -53,24 +59,31 @@ class _Place:
 
 class Transformer:
     def __init__(
-        self, request: RunRequest, container: Container, *, facilities: Facilities, app_log: AppLog
+        self,
+        request: RunRequest,
+        container: Container,
+        *,
+        facilities: Facilities,
+        journal: Journal,
+        app_log: AppLog,
     ) -> None:
+        self._journal = journal
         self._request = request
         self._container = container
         self._facilities = facilities
         self._config = facilities.config
         self._app_log = app_log
 
-    def compile(self, logger: Logger, set_routable: Callable[[bool], None]) -> Step:
+    def compile(self, logger: Logger, routing: Routing) -> Step:
         """serial(setup, post-setup hook, group(action, sidecars, checks or monitor))"""
         request = self._request
-        steps: list[Step] = []
+        steps: dict[str, Step] = {}
         if request.setup:
-            steps.append(self._step(request.setup, self._root("setup", logger.session("setup"))))
-        if self._config.post_setup_hook:
+            steps["setup"] = self._step(request.setup, self._root("setup", logger.session("setup")))
+        if request.post_setup_hook:
             hook = self._post_setup_hook(logger)  # Takes its session number even if it never runs.
             if request.setup:
-                steps.append(hook)
+                steps["post-setup"] = hook
         parts = [("action", "action", request.action)]
         parts += [(f"sidecar.{i}", "sidecar", action) for i, action in enumerate(request.sidecars)]
         group = [
@@ -82,13 +95,22 @@ class Transformer:
                 request, self._container, facilities=self._facilities, app_log=self._app_log
             )
             if declared.checks:
-                group.append(checks.health(declared.checks, logger))
+                entry = self._journal.entry("health")
+                group.append(JournaledStep(checks.health(declared.checks, entry, logger), entry))
             if declared.readiness_checks:
-                group.append(checks.readiness(declared.readiness_checks, set_routable, logger))
+                group.append(checks.readiness(declared.readiness_checks, routing, logger))
         elif request.monitor:
             group.append(self._monitor(request.monitor, logger))
-        steps.append(group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False))
-        return SerialStep(steps)
+        main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False)
+        begun = self._begun(list(steps))
+        if any(self._journal.had_begun(address) for address, _, _ in parts):
+            begun = len(steps) + 1
+        return SerialStep([*steps.values(), main], begun)
+
+    def _begun(self, addresses: Sequence[str]) -> int:
+        """How many of these steps in a row an earlier run reached."""
+        reached = (i for i, each in enumerate(addresses, 1) if self._journal.had_begun(each))
+        return max(reached, default=0)
 
     def _root(self, address: str, logger: Logger, *, main: bool = False) -> _Place:
         return _Place(
@@ -100,39 +122,63 @@ class Transformer:
         )
 
     def _post_setup_hook(self, logger: Logger) -> Step:
-        path, *args = shlex.split(self._config.post_setup_hook)
+        path, *args = shlex.split(self._request.post_setup_hook)
         run = actions.RunAction(
-            path=path, args=tuple(args), user=self._config.post_setup_user, suppress_log_output=True
+            path=path,
+            args=tuple(args),
+            user=self._request.post_setup_user,
+            suppress_log_output=True,
         )
-        return self._run(run, self._root("post-setup", logger))
+        return self._step(actions.Action(run=run), self._root("post-setup", logger))
 
     def _monitor(self, action: actions.Action, logger: Logger) -> Step:
         runs = itertools.count()
+        entry = self._journal.entry("health")
+        # An earlier run's last check may still have its id.
+        root = f"monitor-{new_guid(self._facilities.rng)}" if self._journal.restored else "monitor"
 
         def new_check() -> Step:
-            place = self._root(f"monitor.{next(runs)}", logger.session("monitor-run"))
+            place = self._root(f"{root}.{next(runs)}", logger.session("monitor-run"))
             place = replace(place, output=self._app_log.check_output, in_monitor=True)
             return self._step(action, place)
 
-        return MonitorStep(
+        step = MonitorStep(
             new_check=new_check,
             limiter=self._facilities.checks,
+            runtime=self._facilities.runtime,
+            entry=entry,
             start_timeout_s=self._request.start_timeout_s,
             unhealthy_interval_s=self._config.unhealthy_monitoring_interval,
             healthy_interval_s=self._config.healthy_monitoring_interval,
             app_log=self._app_log,
             logger=logger.session("monitor").session("monitor-step"),
         )
+        return JournaledStep(step, entry)
 
     def _step(self, wrapper: actions.Action | None, place: _Place) -> Step:
         action = next(iter(wrapper.members().values()), None) if wrapper else None
+        match action:
+            case actions.SerialAction():
+                return self._serial(action, place)
+            case actions.ParallelAction():
+                return ParallelStep(self._concurrent(action, place))
+            case actions.CodependentAction():
+                return CodependentStep(self._concurrent(action, place))
+        if place.in_monitor:
+            return self._single(action, place, self._journal.scratch())
+        entry = self._journal.entry(place.address)
+        return JournaledStep(self._single(action, place, entry), entry)
+
+    def _single(self, action: actions.AnyAction | None, place: _Place, entry: Entry) -> Step:
         session = place.logger.session
         match action:
             case actions.RunAction():
-                return self._run(action, place)
+                return self._run(action, place, entry)
             case actions.DownloadAction():
                 data = {"cacheKey": action.cache_key, "to": action.to, "user": action.user}
                 return DownloadStep(
+                    runtime=self._facilities.runtime,
+                    entry=entry,
                     action=action,
                     container=self._container,
                     transfers=self._facilities.transfers,
@@ -142,6 +188,8 @@ class Transformer:
                 )
             case actions.UploadAction():
                 return UploadStep(
+                    runtime=self._facilities.runtime,
+                    entry=entry,
                     action=action,
                     container=self._container,
                     transfers=self._facilities.transfers,
@@ -149,30 +197,32 @@ class Transformer:
                     logger=session("upload-step", {"from": action.from_}),
                 )
             case actions.TimeoutAction():
-                step = self._step(action.action, place.child(0, log_source=action.log_source))
-                return TimeoutStep(step, action.timeout_ms / 1000, session("timeout-step"))
+                inner, stopwatch = place.child(0, log_source=action.log_source), Stopwatch()
+                if place.in_monitor:
+                    inner = replace(inner, stopwatches=(*place.stopwatches, stopwatch))
+                return TimeoutStep(
+                    step=self._step(action.action, inner),
+                    timeout_s=action.timeout_ms / 1000,
+                    stopwatch=stopwatch,
+                    entry=entry,
+                    logger=session("timeout-step"),
+                )
             case actions.TryAction():
                 step = self._step(action.action, place.child(0, log_source=action.log_source))
                 return TryStep(step, session("try-step"))
             case actions.EmitProgressAction():
                 step = self._step(action.action, place.child(0))
-                return EmitProgressStep(step, action, self._app_log, session("emit-progress-step"))
-            case actions.SerialAction():
-                return self._serial(action, place)
-            case actions.ParallelAction():
-                return ParallelStep(self._concurrent(action, place))
-            case actions.CodependentAction():
-                return CodependentStep(self._concurrent(action, place))
+                logger = session("emit-progress-step")
+                return EmitProgressStep(step, action, entry, self._app_log, logger)
         raise ValueError(f"{place.address} is an empty action, which validation lets no one store")
 
     def _serial(self, action: actions.SerialAction, place: _Place) -> Step:
         prelude = replace(place, long_running=False)
         last = len(action.actions) - 1
+        places = [(place if i == last else prelude).child(i) for i in range(last + 1)]
         return SerialStep(
-            [
-                self._step(child, (place if i == last else prelude).child(i))
-                for i, child in enumerate(action.actions)
-            ]
+            list(map(self._step, action.actions, places)),
+            self._begun([each.address for each in places]),
         )
 
     def _concurrent(self, action: actions.ActionList, place: _Place) -> list[Step]:
@@ -187,7 +237,7 @@ class Transformer:
                 steps.append(self._step(child, inner))
         return steps
 
-    def _run(self, action: actions.RunAction, place: _Place) -> Step:
+    def _run(self, action: actions.RunAction, place: _Place, entry: Entry) -> Step:
         spec = ProcessSpec(
             id=_process_id(place.address),
             path=action.path,
@@ -205,12 +255,15 @@ class Transformer:
         silent = action.suppress_log_output and not place.in_monitor
         return RunStep(
             container=self._container,
+            runtime=self._facilities.runtime,
+            entry=entry,
             spec=spec,
             process_guid=new_guid(self._facilities.rng),
             output=discard if silent else place.output,
             app_log=None if silent else self._app_log,
             log_source=action.log_source or place.log_source,
             is_check=place.in_monitor,
+            stopwatches=place.stopwatches,
             grace_s=self._config.graceful_shutdown_interval,
             logger=place.logger.session("run-step"),
         )

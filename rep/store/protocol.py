@@ -5,6 +5,7 @@ awaits is committed together, and never ahead of anything staged earlier. So wha
 leaves on disk is a state that the whole process was once in.
 """
 
+from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from rep.base.errors import RepError
@@ -39,3 +40,9 @@ class Store(Protocol):
 
     async def settle(self) -> None:
         """Like `commit`, but waits out a full disk: for work that is accepted already."""
+
+
+async def commit_if_possible(store: Store) -> None:
+    """Before what must go ahead even on a full disk, such as stopping or removing a container."""
+    with suppress(StoreError):
+        await store.commit()

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from rep.cluster.state_dir import StateDirError, open_state_dir
+from rep.cluster.state_dir import open_state_dir
 from rep.model.config import Config
 
 
@@ -17,20 +17,19 @@ def test_a_cell_keeps_its_identity_and_another_gets_its_own(tmp_path):
     assert owner(tmp_path / "a") == owner(tmp_path / "a") != owner(tmp_path / "b")
 
 
-def test_format_1_opens(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "rep.db")) as db:
-        db.executescript(
-            "CREATE TABLE identity"
-            " (uuid TEXT NOT NULL, backend TEXT NOT NULL, cell_id TEXT NOT NULL);"
-            "INSERT INTO identity VALUES ('stored', 'docker', 'cell-1'); PRAGMA user_version = 1;"
-        )
-    assert owner(tmp_path).uuid == "stored"
+def test_a_cell_and_a_cluster_never_share_one(tmp_path):
+    owner(tmp_path)
+    with (
+        pytest.raises(StoreError, match="belongs to `rep serve`"),
+        open_state_dir(Config(state_dir=str(tmp_path)), cluster=True),
+    ):
+        pass
 
 
 def test_a_second_process_is_locked_out(tmp_path):
     with (
         open_state_dir(Config(state_dir=str(tmp_path))),
-        pytest.raises(StateDirError, match=f"in use by process {os.getpid()}"),
+        pytest.raises(match=f"in use by process {os.getpid()}"),
     ):
         owner(tmp_path)
 
@@ -38,7 +37,7 @@ def test_a_second_process_is_locked_out(tmp_path):
 @pytest.mark.parametrize(("key", "value"), [("backend", "process"), ("cell_id", "other")])
 def test_it_refuses_another_backend_or_cell(tmp_path, key, value):
     owner(tmp_path)
-    with pytest.raises(StateDirError, match=f'belongs to {key} .*, not "{value}"'):
+    with pytest.raises(match=f'belongs to {key} .*, not "{value}"'):
         owner(tmp_path, **{key: value})
 
 
@@ -51,7 +50,7 @@ def test_a_store_that_it_cannot_read_is_left_untouched(tmp_path, script, message
     with closing(sqlite3.connect(store)) as db:
         db.executescript(script)
     before = store.read_bytes()
-    with pytest.raises(StateDirError, match=message):
+    with pytest.raises(match=message):
         owner(tmp_path)
     assert store.read_bytes() == before
 

@@ -87,10 +87,12 @@ class Simulated:
 
 
 @asynccontextmanager
-async def simulated_cell(*, transfers=None, **settings):
+async def simulated_cell(*, transfers=None, machine=None, store=None, seed=0, **settings):
     config = make_config(backend="sim", **settings)
     log = CapturedLog()
-    world = simulated_world(config, clock=loop_clock, rng=random.Random(0))
+    world = simulated_world(
+        config, clock=loop_clock, rng=random.Random(seed), machine=machine, store=store
+    )
     if transfers:
         world = replace(world, open_transfers=lambda _: nullcontext(transfers))
     async with open_standalone(

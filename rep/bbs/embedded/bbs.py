@@ -42,6 +42,9 @@ class EmbeddedBBS:
     its replacement, so a roll stops each instance first.
     """
 
+    errors = 0
+    """Within one process, every call is answered."""
+
     def __init__(
         self,
         *,

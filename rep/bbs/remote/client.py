@@ -30,6 +30,10 @@ class RemoteBBS:
         self._logger = logger
         self._trace_id = trace_id
 
+    @property
+    def errors(self) -> int:
+        return self._transport.errors
+
     def caller(self, logger: Logger, trace_id: str = "") -> "RemoteBBS":
         return RemoteBBS(self._transport, logger, trace_id)
 

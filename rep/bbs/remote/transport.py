@@ -26,6 +26,7 @@ class UnknownRouteError(BBSError):
 
 class Transport:
     def __init__(self, session: aiohttp.ClientSession, address: str, *, timeout_s: float) -> None:
+        self.errors = 0
         self._session = session
         self._address = address.rstrip("/")
         self._timeout_s = timeout_s
@@ -42,6 +43,7 @@ class Transport:
             except UnknownRouteError:
                 raise
             except BBSError as error:
+                self.errors += 1
                 logger.error("failed-doing-request", error)
                 attempts_left -= 1
                 if not attempts_left:

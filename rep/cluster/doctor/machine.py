@@ -10,8 +10,9 @@ import psutil
 
 from rep.cluster.doctor.finding import Finding
 from rep.cluster.listeners import ListenError, bind
-from rep.cluster.state_dir import StateDirError, last_pid, state_path, stored_identity
+from rep.cluster.state_dir import last_pid, state_path, stored_identity
 from rep.model.config import Address, Config
+from rep.store.protocol import StoreError
 
 
 def check_directories(config: Config) -> Iterator[Finding]:
@@ -40,7 +41,7 @@ def check_directories(config: Config) -> Iterator[Finding]:
         )
     try:
         stored_identity(config)
-    except StateDirError as error:
+    except StoreError as error:
         problems.append(Finding("fail", str(error), "Give this cell a state_dir of its own."))
     yield from problems or [Finding("ok", f"state is kept in {paths['state_dir']}")]
 

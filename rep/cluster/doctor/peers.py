@@ -17,8 +17,9 @@ from rep.cluster.doctor.finding import EMBEDDED, CheckFailedError, Finding
 from rep.cluster.doctor.machine import is_local
 from rep.cluster.doctor.quiet import quiet_logger
 from rep.cluster.joined import advertised_address
-from rep.cluster.state_dir import StateDirError, stored_identity
+from rep.cluster.state_dir import stored_identity
 from rep.model.config import Address, Config
+from rep.store.protocol import StoreError
 
 _NO_CERTIFICATE = Finding("skip", "needs a certificate that loads")
 
@@ -116,6 +117,6 @@ async def _presence(config: Config, context: ssl.SSLContext) -> Resource | None:
 
 
 def _is_ours(presence: Resource, config: Config) -> bool:
-    with suppress(StateDirError):
+    with suppress(StoreError):
         return presence.owner == stored_identity(config)
     return False

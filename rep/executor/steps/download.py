@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from rep.backends.protocol import BackendError, Container
 from rep.executor.app_log import AppLog, byte_size
+from rep.executor.journal import Entry
+from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
@@ -18,6 +20,8 @@ from rep.model.definitions import CachedDependency
 class DownloadStep:
     action: DownloadAction
     container: Container
+    runtime: Runtime
+    entry: Entry
     transfers: Transfers
     limiter: asyncio.Semaphore
     app_log: AppLog
@@ -26,6 +30,7 @@ class DownloadStep:
     async def perform(self, stop: Stop, ready: Ready) -> None:
         ready()
         self.logger.info("acquiring-limiter")
+        await self.entry.begin(stop)
         async with stop.interrupts(), self.limiter:
             self.logger.info("acquired-limiter")
             await self._download()
@@ -40,8 +45,9 @@ class DownloadStep:
             async with self.transfers.fetch(source_of(self.action)) as fetched:
                 self.logger.info("fetch-complete", {"size": fetched.size_bytes})
                 self.logger.info("stream-in-starting")
-                await self.container.stream_in(
-                    fetched.path, to=self.action.to, user=self.action.user
+                to, user = self.action.to, self.action.user
+                await self.runtime.patiently(
+                    lambda: self.container.stream_in(fetched.path, to=to, user=user)
                 )
                 self.logger.info("stream-in-complete")
         except TransferError as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rep.executor.app_log import AppLog
+from rep.executor.journal import Entry
 from rep.executor.steps.errors import EmittableError, StepError
 from rep.executor.steps.step import Ready, Step
 from rep.executor.steps.stop import Stop
@@ -14,11 +15,13 @@ from rep.model.actions import EmitProgressAction
 class EmitProgressStep:
     step: Step
     action: EmitProgressAction
+    entry: Entry
     app_log: AppLog
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
-        if self.action.start_message:
+        if self.action.start_message and not self.entry.mark.begun:
+            self.entry.note(begun=True)
             self.app_log.progress(self.action.start_message)
         try:
             await self.step.perform(stop, ready)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
+from rep.executor.journal import Entry
 from rep.executor.steps.errors import EmittableError
 from rep.executor.steps.step import Ready, Step, verdict
 from rep.executor.steps.stop import Stop
@@ -15,12 +16,23 @@ from rep.model.duration import format_duration
 class HealthCheckStep:
     startup: Step
     liveness: Step
+    entry: Entry
     app_log: AppLog
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
+        if not self.entry.mark.ready:
+            await self._until_healthy(stop)
+        ready()
+        error = await verdict(self.liveness, stop)
+        self.logger.info("transitioned-to-unhealthy")
+        self.app_log.remark(str(error))
+        self.app_log.remark("Container became unhealthy")
+        raise EmittableError(f"Instance became unhealthy: {error}") from error
+
+    async def _until_healthy(self, stop: Stop) -> None:
         self.app_log.remark("Starting health monitoring of container")
-        started_s = monotonic_s()
+        started_s = monotonic_s() - self.entry.elapsed_s()
         if error := await verdict(self.startup, stop):
             elapsed = format_duration(round(monotonic_s() - started_s, 3))
             self.app_log.remark(str(error))
@@ -29,9 +41,3 @@ class HealthCheckStep:
             raise EmittableError(f"Instance never healthy after {elapsed}: {error}") from error
         self.logger.info("transitioned-to-healthy")
         self.app_log.remark("Container became healthy")
-        ready()
-        error = await verdict(self.liveness, stop)
-        self.logger.info("transitioned-to-unhealthy")
-        self.app_log.remark(str(error))
-        self.app_log.remark("Container became unhealthy")
-        raise EmittableError(f"Instance became unhealthy: {error}") from error

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
+from rep.executor.journal import Entry
+from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, StepError
 from rep.executor.steps.step import Ready, Step, verdict
 from rep.executor.steps.stop import Stop
@@ -17,6 +19,8 @@ from rep.model.duration import format_duration
 class MonitorStep:
     new_check: Callable[[], Step]
     limiter: asyncio.Semaphore
+    runtime: Runtime
+    entry: Entry
     start_timeout_s: float
     unhealthy_interval_s: float
     healthy_interval_s: float
@@ -24,10 +28,11 @@ class MonitorStep:
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
-        self.app_log.remark("Starting health monitoring of container")
-        await self._until_healthy(stop)
-        self.logger.info("transitioned-to-healthy")
-        self.app_log.remark("Container became healthy")
+        if not self.entry.mark.ready:
+            self.app_log.remark("Starting health monitoring of container")
+            await self._until_healthy(stop)
+            self.logger.info("transitioned-to-healthy")
+            self.app_log.remark("Container became healthy")
         ready()
         error = None
         while error is None:
@@ -37,13 +42,15 @@ class MonitorStep:
         raise EmittableError(f"Instance became unhealthy: {error}") from error
 
     async def _until_healthy(self, stop: Stop) -> None:
-        started_s = monotonic_s()
+        started_s = monotonic_s() - self.entry.elapsed_s()
         while True:
             error, queued_s = await self._check_after(self.unhealthy_interval_s, stop)
             if error is None:
                 return
             # A busy cell is not the instance's fault.
-            started_s += queued_s
+            if queued_s:
+                started_s += queued_s
+                self.entry.note(since_ns=self.entry.mark.since_ns + round(queued_s * 1e9))
             elapsed_s = monotonic_s() - started_s
             if 0 < self.start_timeout_s <= elapsed_s:
                 elapsed = format_duration(round(elapsed_s, 3))
@@ -53,12 +60,17 @@ class MonitorStep:
 
     async def _check_after(self, pause_s: float, stop: Stop) -> tuple[StepError | None, float]:
         """A check's outcome, and how long it waited for its turn."""
-        async with stop.interrupts():
-            await asyncio.sleep(pause_s)
-            asked_s = monotonic_s()
-            await self.limiter.acquire()
-        queued_s = monotonic_s() - asked_s
-        try:
-            return await verdict(self.new_check(), stop), queued_s
-        finally:
-            self.limiter.release()
+        asked_s = monotonic_s() + pause_s
+        while True:
+            async with stop.interrupts():
+                await asyncio.sleep(pause_s)
+                await self.limiter.acquire()
+            queued_s, lapses = max(0, monotonic_s() - asked_s), self.runtime.lapses
+            try:
+                error = await verdict(self.new_check(), stop)
+            finally:
+                self.limiter.release()
+            # One that failed while the runtime was away says nothing of the instance.
+            if error is None or not self.runtime.lapsed_since(lapses):
+                return error, queued_s
+            pause_s = self.unhealthy_interval_s

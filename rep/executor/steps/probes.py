@@ -47,9 +47,13 @@ class UntilPassStep:
     tick_s: float
     timeout_s: float = 0
     """0 means none. Only probes and pauses use it up: a busy cell is not the instance's fault."""
+    spent_s: float = 0
+    """In earlier runs. However much that is, one whole probe is left."""
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         left_s, attempts, cause = self.timeout_s or math.inf, 0, ""
+        if self.spent_s:
+            left_s = max(left_s - self.spent_s, self.probe.timeout_s)
         async with stop.interrupts():
             while left_s > 0:
                 attempts += 1

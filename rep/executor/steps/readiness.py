@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
@@ -11,31 +12,40 @@ from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
 
 
+class Routing(NamedTuple):
+    at_first: bool
+    """True for an instance that was routable when the cell restarted."""
+    set_routable: Callable[[bool], None]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReadinessStep:
     until_ready: Step
     until_failure: Step
     least_round_s: float
     """Both phases probe at once, so an app that fails every other probe would never rest."""
-    set_routable: Callable[[bool], None]
+    routing: Routing
     app_log: AppLog
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         self.app_log.remark("Starting readiness health monitoring of container")
         ready()
+        routable = self.routing.at_first
         while True:
             started_s = monotonic_s()
-            await verdict(self.until_ready, stop)
-            self.logger.info("transitioned-to-ready")
-            self.set_routable(True)
-            self.app_log.remark(
-                "Container passed the readiness health check. "
-                "Container marked ready and added to route pool."
-            )
+            if not routable:
+                await verdict(self.until_ready, stop)
+                self.logger.info("transitioned-to-ready")
+                self.routing.set_routable(True)
+                self.app_log.remark(
+                    "Container passed the readiness health check. "
+                    "Container marked ready and added to route pool."
+                )
             await verdict(self.until_failure, stop)
             self.logger.info("transitioned-to-not-ready")
-            self.set_routable(False)
+            routable = False
+            self.routing.set_routable(False)
             self.app_log.remark(
                 "Container failed the readiness health check. "
                 "Container marked not ready and removed from route pool."

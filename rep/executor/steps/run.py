@@ -1,32 +1,41 @@
 """Runs one process. A stop is TERM, a grace period, then KILL."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from rep.backends.protocol import (
     BackendError,
     Container,
     ContainerNotFoundError,
+    Cursor,
     Output,
     Process,
     ProcessSpec,
     Signal,
+    Stream,
 )
 from rep.executor.app_log import AppLog
+from rep.executor.journal import Entry
+from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, StepError, StoppedError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
+from rep.executor.steps.stopwatch import Stopwatch
 from rep.lager.logger import Logger
 from rep.model.duration import format_duration
 
 MISSING_CONTAINER = "missing garden container"
 _EXIT_TIMEOUT_S = 1.0
+_KILLS = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunStep:
     container: Container
+    runtime: Runtime
+    entry: Entry
     spec: ProcessSpec
     process_guid: str
     output: Output
@@ -34,53 +43,91 @@ class RunStep:
     """None when the output is suppressed."""
     log_source: str
     is_check: bool
+    stopwatches: Sequence[Stopwatch]
+    """Those to pause until the process has started."""
     grace_s: float
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         self.logger.info("running")
-        if stop.requested:
-            self.logger.info("cancelled-before-creating-process")
-            raise StoppedError
-        # Not interrupted: a process that was only half started could not be stopped.
+        attaching = self.entry.mark.begun
         try:
-            process = await self.container.run(self.spec, self.output)
+            await (self.entry.resume() if attaching else self.entry.begin(stop))
+            process = await self._start()
+        except StoppedError:
+            self.logger.info("cancelled-before-creating-process")
+            stop.obey()
+            raise
         except BackendError as error:
             self.logger.error("failed-creating-process", error)
             self._remark(f"failed-creating-process: {error}")
             raise _failure(error) from error
         ready()
-        logger = self.logger.with_data({"process": self.process_guid})
         try:
-            status, signal = await self._wait(process, stop, logger)
+            status, signal = await self._wait(process, stop, ended=attaching and process.ended)
         except BackendError as error:
-            logger.error("running-error", error)
+            self._process_logger().error("running-error", error)
             raise _failure(error) from error
-        logger.info("process-exit", {"exitStatus": status, "cancelled": signal is not None})
+        data = {"exitStatus": status, "cancelled": signal is not None}
+        self._process_logger().info("process-exit", data)
         if self.is_check:
             with suppress(BackendError):
                 await process.forget()
         await self._conclude(status, signal)
 
+    async def _start(self) -> Process:
+        """Not interrupted: a process that was only half started could not be stopped."""
+        cursor = Cursor(self.entry.mark.cursor)
+
+        def output(stream: Stream, data: bytes) -> None:
+            # Staged together, so the stored output always ends at the stored cursor.
+            self.output(stream, data)
+            self.entry.note(cursor=cursor.marks)
+
+        with ExitStack() as pauses:
+            for stopwatch in self.stopwatches:
+                pauses.enter_context(stopwatch.paused())
+            return await self.runtime.patiently(
+                lambda: self.container.run(self.spec, output, cursor)
+            )
+
     async def _wait(
-        self, process: Process, stop: Stop, logger: Logger
+        self, process: Process, stop: Stop, *, ended: bool
     ) -> tuple[int, Signal | None]:
-        with suppress(StoppedError):
-            async with stop.interrupts():
+        if not self.entry.mark.kill_at_ns:
+            if ended:
                 return await process.wait(), None
-        for signal, name, patience_s in (
-            (Signal.TERM, "terminate", self.grace_s),
-            (Signal.KILL, "kill", _EXIT_TIMEOUT_S),
-        ):
-            try:
-                await process.signal(signal)
-            except BackendError as error:
-                logger.error(f"signalling-{name}-failed", error)
+            with suppress(StoppedError):
+                async with stop.interrupts():
+                    return await process.wait(), None
+        stop.obey()
+        grace_s = self.entry.grace_left_s(self.grace_s)
+        if ended:
+            status = await process.wait()
+            return status, Signal.KILL if status == 137 and not grace_s else Signal.TERM
+        if not self.entry.mark.terminated:
+            await self.entry.commit()
+            await self._signal(process, Signal.TERM, "terminate")
+            self.entry.note(terminated=True)
+            await self.entry.commit()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                return await process.wait(), Signal.TERM
+        # More than once, because only a signal tells a slow runtime from one that is away.
+        for _ in range(_KILLS):
+            await self._signal(process, Signal.KILL, "kill")
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience_s):
-                    return await process.wait(), signal
-        logger.error("process-did-not-exit", data={"timeout": round(_EXIT_TIMEOUT_S * 1e9)})
+                async with asyncio.timeout(_EXIT_TIMEOUT_S):
+                    return await process.wait(), Signal.KILL
+        waited_ns = round(_KILLS * _EXIT_TIMEOUT_S * 1e9)
+        self._process_logger().error("process-did-not-exit", data={"timeout": waited_ns})
         raise StepError("process did not exit")
+
+    async def _signal(self, process: Process, signal: Signal, name: str) -> None:
+        try:
+            await self.runtime.patiently(lambda: process.signal(signal))
+        except BackendError as error:
+            self._process_logger().error(f"signalling-{name}-failed", error)
 
     async def _conclude(self, status: int, signal: Signal | None) -> None:
         killed = ""
@@ -89,7 +136,8 @@ class RunStep:
         oom = ""
         if status and signal is None:
             with suppress(BackendError):
-                oom = " (out of memory)" if await self.container.out_of_memory() else ""
+                if await self.runtime.patiently(self.container.out_of_memory):
+                    oom = " (out of memory)"
         if not self.is_check:
             self._remark(f"Exit status {status}{killed}{oom}")
         if killed:
@@ -99,6 +147,9 @@ class RunStep:
         if status:
             exited = "" if self.is_check else f"{self.log_source}: Exited with status {status}"
             raise EmittableError(exited + oom)
+
+    def _process_logger(self) -> Logger:
+        return self.logger.with_data({"process": self.process_guid})
 
     def _remark(self, line: str) -> None:
         if self.app_log:

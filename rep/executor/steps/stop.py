@@ -1,15 +1,21 @@
 """Diego's stop: a request passed down the step tree, apart from asyncio's cancellation."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
 
 from rep.executor.steps.errors import StoppedError
 
 
 class Stop:
-    def __init__(self) -> None:
-        self.requested = False
+    __slots__ = ("_listeners", "_parent", "obeyed", "requested")
+
+    def __init__(self, parent: "Stop | None" = None) -> None:
+        self.requested: bool = parent is not None and parent.requested
+        self.obeyed = False
+        """Whether it cut a step short, or kept one from starting."""
+        self._parent = parent
         self._listeners: list[Callable[[], None]] = []
 
     def request(self) -> None:
@@ -18,32 +24,58 @@ class Stop:
             for listener in self._listeners:
                 listener()
 
+    def obey(self) -> None:
+        self.obeyed = True
+        if self._parent and self._parent.requested:
+            self._parent.obey()
+
+    def check(self) -> None:
+        if self.requested:
+            self.obey()
+            raise StoppedError
+
     @contextmanager
     def child(self) -> Iterator["Stop"]:
         """A stop that follows this one, and can also be requested alone."""
-        child = Stop()
-        child.requested = self.requested
-        with self._listening(child.request):
+        child = Stop(self)
+        self._listeners.append(child.request)
+        try:
             yield child
-
-    @asynccontextmanager
-    async def interrupts(self) -> AsyncIterator[None]:
-        """Abandons the body with `StoppedError` as soon as the stop is requested."""
-        if self.requested:
-            raise StoppedError
-        try:
-            async with asyncio.timeout(None) as scope:
-                with self._listening(lambda: scope.reschedule(0)):
-                    yield
-        except TimeoutError:
-            if scope.expired():
-                raise StoppedError from None
-            raise
-
-    @contextmanager
-    def _listening(self, listener: Callable[[], None]) -> Iterator[None]:
-        self._listeners.append(listener)
-        try:
-            yield
         finally:
-            self._listeners.remove(listener)
+            self._listeners.remove(child.request)
+
+    def interrupts(self) -> "_Interruption":
+        """Abandons the body with `StoppedError` as soon as the stop is requested."""
+        return _Interruption(self, self._listeners)
+
+
+class _Interruption:
+    """A class and not a generator, because every running instance holds one for its life."""
+
+    __slots__ = ("_listeners", "_scope", "_stop")
+
+    def __init__(self, stop: Stop, listeners: list[Callable[[], None]]) -> None:
+        self._stop = stop
+        self._listeners = listeners
+        self._scope = asyncio.timeout(None)
+
+    def __call__(self) -> None:
+        self._scope.reschedule(0)
+
+    async def __aenter__(self) -> None:
+        self._stop.check()
+        await self._scope.__aenter__()
+        self._listeners.append(self)
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._listeners.remove(self)
+        try:
+            await self._scope.__aexit__(kind, error, traceback)
+        except TimeoutError:
+            self._stop.obey()
+            raise StoppedError from None

@@ -3,31 +3,50 @@
 import asyncio
 from dataclasses import dataclass
 
-from rep.executor.steps.errors import EmittableError
+from rep.executor.journal import Entry
+from rep.executor.steps.errors import EmittableError, StepError
 from rep.executor.steps.step import Ready, Step, outcome
 from rep.executor.steps.stop import Stop
+from rep.executor.steps.stopwatch import Stopwatch
 from rep.lager.logger import Logger
 from rep.model.duration import format_duration
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TimeoutStep:
     step: Step
     timeout_s: float
+    stopwatch: Stopwatch
+    entry: Entry
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
+        left_s = self.timeout_s - self.entry.elapsed_s()
         with stop.child() as own:
-            async with asyncio.TaskGroup() as group:
-                task = group.create_task(outcome(self.step, own, ready))
-                _, late = await asyncio.wait([task], timeout=self.timeout_s)
-                if late:
-                    self.logger.error("timed-out")
-                    own.request()
-        error = task.result()
-        if late:
+            if left_s <= 0 or self.entry.mark.expired:
+                error = await self._overdue(own, ready)
+            else:
+                async with asyncio.TaskGroup() as group:
+                    task = group.create_task(outcome(self.step, own, ready))
+                    if not await self.stopwatch.ends_within(task, left_s):
+                        self._expire()
+                        own.request()
+                error = task.result()
+        if self.entry.mark.expired:
             detail = f"; {error}" if isinstance(error, EmittableError) else ""
             text = f"exceeded {format_duration(self.timeout_s)} timeout{detail}"
             raise EmittableError(text) from error
         if error:
             raise error
+
+    async def _overdue(self, own: Stop, ready: Ready) -> StepError | None:
+        """The time ran out in an earlier run, or since. A step that ended by itself is spared."""
+        own.request()
+        error = await outcome(self.step, own, ready)
+        if own.obeyed and not self.entry.mark.expired:
+            self._expire()
+        return error
+
+    def _expire(self) -> None:
+        self.logger.error("timed-out")
+        self.entry.note(expired=True)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from rep.backends.protocol import BackendError, Container
 from rep.executor.app_log import AppLog, byte_size
+from rep.executor.journal import Entry
+from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, StepError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
@@ -16,6 +18,8 @@ from rep.model.actions import UploadAction
 class UploadStep:
     action: UploadAction
     container: Container
+    runtime: Runtime
+    entry: Entry
     transfers: Transfers
     app_log: AppLog
     logger: Logger
@@ -23,13 +27,14 @@ class UploadStep:
     async def perform(self, stop: Stop, ready: Ready) -> None:
         ready()
         self.logger.info("upload-starting")
-        artifact = self.action.artifact
+        await self.entry.begin(stop)
+        artifact, path, user = self.action.artifact, self.action.from_, self.action.user
         if artifact:
             self.app_log.remark(f"Uploading {artifact}...")
         try:
             async with stop.interrupts(), self.transfers.spool() as spool:
-                await self.container.stream_out(
-                    self.action.from_, user=self.action.user, into=spool
+                await self.runtime.patiently(
+                    lambda: self.container.stream_out(path, user=user, into=spool)
                 )
                 size_bytes = await self.transfers.upload(spool, self.action.to)
         except BackendError as error:

@@ -1,0 +1,47 @@
+"""Records how a step ended, and after a restart gives that ending without running it again."""
+
+from dataclasses import dataclass
+
+from rep.executor.journal import Ending, Entry
+from rep.executor.steps.errors import EmittableError, StepError, StoppedError
+from rep.executor.steps.step import Ready, Step
+from rep.executor.steps.stop import Stop
+
+# The most particular first.
+_ERRORS: dict[Ending, type[StepError]] = {
+    "stopped": StoppedError,
+    "failed-aloud": EmittableError,
+    "failed": StepError,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class JournaledStep:
+    step: Step
+    entry: Entry
+
+    async def perform(self, stop: Stop, ready: Ready) -> None:
+        if self.entry.mark.ending:
+            self._replay(stop, ready)
+            return
+
+        def note_ready() -> None:
+            self.entry.note(ready=True)
+            ready()
+
+        try:
+            await self.step.perform(stop, note_ready)
+        except StepError as error:
+            ending = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
+            self.entry.note(ending=ending, error=str(error))
+            raise
+        self.entry.note(ending="succeeded")
+
+    def _replay(self, stop: Stop, ready: Ready) -> None:
+        mark = self.entry.mark
+        if mark.ready:
+            ready()
+        if mark.ending == "stopped":
+            stop.obey()
+        if kind := _ERRORS.get(mark.ending):
+            raise kind(mark.error)

@@ -1,0 +1,34 @@
+"""Disk space set aside, so that accepted work can finish on a disk that has filled up."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+RESERVE_BYTES = 16 * 2**20
+_BLOCK = bytes(2**20)
+
+
+class Reserve:
+    """Everything here blocks."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def take(self) -> bool:
+        """False while the disk has no room for it, and as much again."""
+        with suppress(FileNotFoundError):
+            if self._path.stat().st_size >= RESERVE_BYTES:
+                return True
+        try:
+            if shutil.disk_usage(self._path.parent).free >= 2 * RESERVE_BYTES:
+                with self._path.open("wb") as file:
+                    for _ in range(RESERVE_BYTES // len(_BLOCK)):
+                        file.write(_BLOCK)
+                return True
+        except OSError:
+            self.give_up()
+        return False
+
+    def give_up(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
