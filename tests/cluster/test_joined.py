@@ -180,7 +180,7 @@ async def test_an_instance_that_ends_while_evacuating_is_reported_so(diego, agen
 async def test_an_evacuating_record_with_no_container_is_removed(diego, agent):
     actual = await start_lrp(diego, agent)
     ghost = replace(actual, index=1, instance_guid="gone", presence="EVACUATING")
-    diego.bbs.records.actuals["p"][1] = ghost
+    diego.bbs.records._instances.actuals.put(ghost)
     await eventually(lambda: diego.bbs.calls_to(routes.REMOVE_EVACUATING))
     assert not diego.bbs.calls_to(routes.REMOVE_LRP)
 

@@ -6,6 +6,7 @@ import pytest
 
 from rep.cluster.state_dir import open_state_dir
 from rep.model.config import Config
+from rep.store.protocol import StoreError
 
 
 def owner(path, **settings):

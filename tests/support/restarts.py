@@ -1,0 +1,190 @@
+"""A simulated cell that can be killed at any instant and started again, in virtual time."""
+
+import asyncio
+import random
+import signal
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
+from rep.backends.sim import SimWorld
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.output import OutputStore
+from rep.bbs.errors import BBSError
+from rep.cluster.admission import EmbeddedAdmission
+from rep.cluster.assembly import open_cell
+from rep.cluster.definitions import Defaults
+from rep.cluster.worlds import simulated_world
+from rep.store.memory import MemoryStore
+from rep.store.protocol import StoreError
+from tests.support.logs import CapturedLog
+from tests.support.simulated import Simulated, loop_clock, make_config, simulated_cell
+
+FULL = "database or disk is full"
+_COMMIT_S = 0.004
+_LINGER_S = 0.25
+
+
+class LossyStore:
+    """Like the store on disk: a commit takes time, and a kill loses what was only staged."""
+
+    def __init__(self, disk):
+        self.problem = ""
+        self.full = False
+        self.dead = False
+        self._disk = disk
+        self._staged = []
+
+    def table(self, name, kind):
+        table = self._disk.table(name, kind)
+        return SimpleNamespace(
+            load=table.load,
+            put=lambda key, value: self._stage(table.put, key, value),
+            delete=lambda key: self._stage(table.delete, key),
+        )
+
+    async def commit(self):
+        await asyncio.sleep(_COMMIT_S)
+        if self.full:
+            raise StoreError(FULL)
+        self.flush()
+        await asyncio.sleep(_COMMIT_S)
+
+    async def settle(self):
+        while True:
+            with suppress(StoreError):
+                return await self.commit()
+            await asyncio.sleep(1)
+
+    def flush(self):
+        if not (self.dead or self.full):
+            for change, *arguments in self._staged:
+                change(*arguments)
+            self._staged.clear()
+
+    def _stage(self, *change):
+        if not self._staged:
+            asyncio.get_running_loop().call_later(_LINGER_S, self.flush)
+        self._staged.append(change)
+
+
+class DistantBBS:
+    """A BBS across a network: calls take time, and it can be away or lose a reply."""
+
+    errors = 0
+
+    def __init__(self, records):
+        self.away = False
+        self.lose_reply_to = set()
+        self.calls = []
+        self._records = records
+
+    def caller(self, logger, trace_id=""):
+        return self
+
+    def __getattr__(self, name):
+        async def call(*args, **kwargs):
+            await asyncio.sleep(0.003)
+            if self.away:
+                raise BBSError("connection refused")
+            self.calls.append(name)
+            reply = await getattr(self._records, name)(*args, **kwargs)
+            await asyncio.sleep(0.003)
+            if name in self.lose_reply_to:
+                self.lose_reply_to.remove(name)
+                raise BBSError("connection reset")
+            return reply
+
+        return call
+
+
+class Host:
+    """What outlives the agent: its machine, its disk and, if `joined`, the BBS."""
+
+    def __init__(self, *, joined, **settings):
+        self.machine = SimWorld()
+        self.disk = MemoryStore()
+        self.cell = None
+        self.store = None
+        self.settings = settings
+        self.records = EmbeddedBBS(clock=loop_clock, rng=random.Random(0)) if joined else None
+        self.link = DistantBBS(self.records)
+        self._runs = 0
+        self._agent = None
+
+    @property
+    def handles(self):
+        return {handle for each in self.machine.containers.values() for handle in each}
+
+    def container(self, handle):
+        (containers,) = self.machine.containers.values()
+        return containers[handle]
+
+    def starts(self, handle):
+        return [count for (each, _), count in self.machine.starts.items() if each == handle]
+
+    def launch(self):
+        self._runs += 1
+        self.cell, self.store = None, LossyStore(self.disk)
+        started = asyncio.get_running_loop().create_future()
+        self._agent = asyncio.create_task(self._run(started))
+        return started
+
+    async def start(self):
+        await asyncio.wait([self.launch(), self._agent], return_when=asyncio.FIRST_COMPLETED)
+        return self.cell or self._agent.result()
+
+    async def kill(self):
+        self.store.dead = True
+        self._agent.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._agent
+        assert not (self.cell and self.cell.log.find("internal-error"))
+
+    async def terminate(self):
+        await self.cell.cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
+        self.store.flush()
+        await self.kill()
+
+    async def restart(self, *, after_s=0):
+        await self.kill()
+        await asyncio.sleep(after_s)
+        return await self.start()
+
+    async def _run(self, started):
+        options = {"machine": self.machine, "store": self.store}
+        opening = self._joined if self.records else simulated_cell
+        async with opening(seed=self._runs, **options, **self.settings) as self.cell:
+            started.set_result(None)
+            await asyncio.Event().wait()
+
+    @asynccontextmanager
+    async def _joined(self, *, seed, machine, store, **settings):
+        config, log = make_config(backend="sim", **settings), CapturedLog()
+        world = simulated_world(
+            config, clock=loop_clock, rng=random.Random(seed), machine=machine, store=store
+        )
+        output = OutputStore(loop_clock)
+        # Stands in for the client who desires the work before it is auctioned.
+        admission = EmbeddedAdmission(
+            bbs=self.records,
+            output=output,
+            defaults=Defaults.of(config),
+            clock=loop_clock,
+            patience_s=15,
+        )
+        parts = {"admission": admission, "output": output, "logger": log.logger}
+        async with open_cell(config, world, bbs=self.link, rep_url="", **parts) as cell:
+            cell.bulker.sync_now()
+            parts = {"bbs": self.records, "backend": world.backend, "output": output}
+            yield Simulated(SimpleNamespace(cell=cell, **parts), log)
+
+
+@asynccontextmanager
+async def restartable(*, joined=False, **settings):
+    host = Host(joined=joined, **settings)
+    await host.start()
+    try:
+        yield host
+    finally:
+        await host.kill()
+    host.cell.log.assert_conforms()
