@@ -6,7 +6,8 @@ Every failure is a `BackendError`. After a `BackendUnavailableError` the call ma
 taken effect, and is safe to repeat; `create` needs a `destroy` first.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -205,6 +206,29 @@ class Process(Protocol):
         """
 
 
+SessionOutput = Callable[[Stream, bytes], Awaitable[object] | None]
+"""An `Output`, or one that is awaited, so that a slow reader holds the process back."""
+
+END_OF_INPUT = b"\x04"
+"""What a terminal takes for the end of a line of input, or of all input after a newline."""
+
+
+class Session(Protocol):
+    """An interactive process. On a terminal, all its output is stdout."""
+
+    async def write(self, data: bytes) -> None:
+        """To stdin. Waits while the process is behind, and is harmless once it has ended."""
+
+    async def close_stdin(self) -> None:
+        """On a terminal, types Ctrl-D."""
+
+    async def resize(self, rows: int, cols: int) -> None:
+        """Does nothing without a terminal."""
+
+    async def wait(self) -> int:
+        """As `Process.wait`, but an outage ends the session with `BackendUnavailableError`."""
+
+
 class Container(Protocol):
     """Paths are the container's own. A relative one starts at the user's home.
 
@@ -224,6 +248,11 @@ class Container(Protocol):
         An unknown user, a missing directory or a program that cannot be executed is a
         `BackendError` that names it, never an exit status. So is a NUL in any text.
         """
+
+    def exec(
+        self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
+    ) -> AbstractAsyncContextManager[Session]:
+        """Starts a process by the rules of `run`, whatever its id, and kills it on leaving."""
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
         """Unpacks a vetted, uncompressed tar as `user`, creating `to` if need be."""

@@ -14,7 +14,7 @@ import errno
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -35,6 +35,8 @@ from rep.backends.protocol import (
     Probe,
     ProcessSpec,
     Progress,
+    Session,
+    SessionOutput,
     Signal,
     Stream,
     Usage,
@@ -269,6 +271,11 @@ class _Container:
             cursor.marks = (len(process.stdout),)
             output(Stream.STDOUT, process.stdout)
         return process
+
+    def exec(
+        self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
+    ) -> AbstractAsyncContextManager[Session]:
+        raise BackendError("the sim backend runs no commands: use the docker or process backend")
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
         self._require_alive()

@@ -140,7 +140,7 @@ class DockerBackend:
         return container
 
     async def handles(self) -> set[str]:
-        return set(await self._inventory.list())
+        return await self._inventory.handles()
 
     async def destroy(self, handle: str) -> None:
         if container := self._containers.pop(handle, None):

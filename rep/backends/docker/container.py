@@ -1,18 +1,22 @@
 """A running container: its processes and its files."""
 
+import asyncio
+import hashlib
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from rep.backends.docker import reports
 from rep.backends.docker.engine import Engine, EngineError, Json
-from rep.backends.docker.execs import execute
+from rep.backends.docker.execs import INPUT_CUT, execute
 from rep.backends.docker.launch import launch_script, resolve
 from rep.backends.docker.link import Link
 from rep.backends.docker.prober import Prober
 from rep.backends.docker.process import DockerProcess
 from rep.backends.docker.remains import Remains
+from rep.backends.docker.session import DockerSession, open_session
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
 from rep.backends.protocol import (
@@ -24,30 +28,44 @@ from rep.backends.protocol import (
     Output,
     Probe,
     ProcessSpec,
+    SessionOutput,
 )
 
 _OOM_COUNTERS = "/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
 _BLOCK_BYTES = 64 * 1024
 
+# An earlier attempt at the same archive may still be writing, fed by a connection that lags, so
+# it is killed first. It is known by the key in the first line of its command. One that starts
+# late kills nothing, since it never gets its first line of input.
+#
 # As in Garden, root makes the missing directories and gives them to the user. Then tar gets
 # exactly $4 blocks. On failure they are read all the same, or the engine would drop the message.
 _UNPACK = f"""
+read -r _ || exit {INPUT_CUT}
+for other in /proc/[0-9]*; do
+    read -r -n 200 line <"$other/cmdline" && [ "$other" != "/proc/$$" ] || continue
+    case $line in *"$5"*) kill -KILL "-${{other#/proc/}}" ;; esac
+done 2>/dev/null
 make() {{
     [ -d "$1/" ] || {{ make "${{1%/*}}" && {{ [ -d "$1" ] || own "$1"; }}; }}
 }}
 own() {{ $0 mkdir -p "$1" && $0 chown -h "$owner" "$1"; }}
 owner=$2:$3
 $0 dd bs={_BLOCK_BYTES} count="$4" iflag=fullblock 2>/dev/null | {{
-    make "$1" && $0 nsenter -S "$2" -G "$3" $0 tar -xof - -C "$1" && exit
+    make "$1" && $0 nsenter -S "$2" -G "$3" $0 tar -xof - -C "$1"
+    status=$?
     $0 cat >/dev/null
-    exit 1
+    exit $status
 }}
+status=$?
+read -r _ || exit {INPUT_CUT}
+exit $status
 """
 
 _COPY_OUT = """
 [ ! -d "$1" ] || exit 0
 [ -f "$1" ] || { echo "no such file" >&2; exit 1; }
-if [ -n "$2" ]; then exec $0 head -c "$2" "$1"; else exec $0 cat "$1"; fi
+if [ -n "$2" ]; then $0 head -c "$2" "$1"; else $0 cat "$1"; fi
 """
 
 
@@ -60,6 +78,7 @@ class DockerContainer:
         self._network = reports.network(inspected)
         self._image_env = reports.image_env(inspected)
         self._remains = Remains(engine, self.id)
+        self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._users: dict[str, User] = {}
         self._prober = Prober(inspected, link, threads, self.run)
 
@@ -90,6 +109,22 @@ class DockerContainer:
                 raise
         return process
 
+    @asynccontextmanager
+    async def exec(
+        self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
+    ) -> AsyncIterator[DockerSession]:
+        user = await self._user(spec.user)
+        async with open_session(
+            self._engine,
+            self.link,
+            self.id,
+            launch_script(spec, user, self._image_env),
+            output,
+            names={"path": spec.path, "dir": resolve(spec.dir, user)},
+            tty=tty,
+        ) as session:
+            yield session
+
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
         owner = await self._user(user)
         async with self._threads.open(tar, "rb") as file:
@@ -97,14 +132,18 @@ class DockerContainer:
             padding = -size % _BLOCK_BYTES
 
             async def blocks() -> AsyncIterator[bytes]:
+                yield b"\n"
                 async for chunk in self._threads.chunks(file):
                     yield chunk
-                yield bytes(padding)
+                yield bytes(padding) + b"\n"
 
             count = (size + padding) // _BLOCK_BYTES
             args = [resolve(to, owner), str(owner.uid), str(owner.gid), str(count)]
+            key = hashlib.sha256(ascii((args, size)).encode()).hexdigest()[:16]
+            script = f": {key}{_UNPACK}"
             with _explained(f"cannot unpack into {to}"):
-                await execute(self._engine, self.id, _UNPACK, args, stdin=blocks())
+                async with self._unpacking.setdefault(key, asyncio.Lock()):
+                    await execute(self._engine, self.id, script, [*args, key], stdin=blocks())
 
     async def stream_out(self, path: str, *, user: str, into: Path) -> None:
         reader = await self._user(user)

@@ -1,15 +1,96 @@
-"""Runs the toolbox's shell through `docker exec`, for data too big to pass through the log."""
+"""Runs the toolbox's shell through `docker exec`, for data too big to pass through the log.
+
+An exec's stream has no end mark, and the engine overwrites the status of one that was cut. So
+each script ends its stdout with a trailer that holds the status, and only that is believed.
+"""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from rep.backends.docker import toolbox
-from rep.backends.docker.engine import CALL_TIMEOUT_S, STALL_TIMEOUT_S, Engine, EngineError
+from rep.backends.docker.engine import STALL_TIMEOUT_S, Connection, Engine, EngineError
 from rep.backends.docker.frames import demultiplex
-from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
+from rep.backends.protocol import BackendError, ContainerNotFoundError
 from rep.base.errors import describe
 
+INPUT_CUT = 75
+"""The status of a script whose stdin ended early."""
+
 _MAX_ERROR_BYTES = 1000
+_KILLED = 137
+
+
+class Trailer:
+    """A separator, a random word that no workload knows, and three digits."""
+
+    def __init__(self) -> None:
+        self.word = secrets.token_hex(8)
+        self.status: int | None = None
+        self._mark = b"\x1e" + self.word.encode()
+        self._held = b""
+
+    def strip(self, data: bytes) -> bytes:
+        """What surely comes before the trailer."""
+        data = self._held + data
+        if (at := data.find(self._mark)) >= 0:
+            digits = data[at + len(self._mark) :][:3]
+            if len(digits) == 3 and digits.isdigit():
+                self.status = int(digits)
+            self._held = self._mark + digits
+            return data[:at]
+        at = data.rfind(self._mark[:1], -len(self._mark))
+        if at < 0 or not self._mark.startswith(data[at:]):
+            at = len(data)
+        self._held = data[at:]
+        return data[:at]
+
+
+async def open_exec(
+    engine: Engine,
+    container_id: str,
+    command: Sequence[str],
+    *,
+    user: str = "0:0",
+    stdin: bool,
+    tty: bool = False,
+) -> tuple[str, Connection]:
+    """Its path in the engine's API, and its streams."""
+    try:
+        created = await engine.call(
+            lambda sdk: sdk.exec_create(container_id, [*command], stdin=stdin, tty=tty, user=user)
+        )
+        path = f"/exec/{created['Id']}"
+        return path, await engine.hijack(f"{path}/start", b'{"Tty": true}' if tty else b"{}")
+    except EngineError as error:
+        await require_running(engine, container_id)
+        if error.status in (404, 409):  # It is paused, or the engine has just restarted.
+            raise engine.unavailable(str(error)) from error
+        raise
+
+
+async def require_running(engine: Engine, container_id: str) -> None:
+    try:
+        running = (await engine.get(f"/containers/{container_id}/json"))["State"]["Running"]
+    except EngineError as error:
+        if error.status != 404:
+            raise
+        running = False
+    if not running:
+        raise ContainerNotFoundError("the container has stopped or is gone")
+
+
+async def why_no_trailer(engine: Engine, container_id: str, path: str, said: bytes) -> BackendError:
+    """`said` is the start of stdout, which is where the engine reports a failure to start."""
+    await require_running(engine, container_id)
+    with suppress(EngineError):
+        state = await engine.get(f"{path}/json")
+        if said.startswith(b"OCI runtime") and not state.get("Pid"):
+            return BackendError(said.decode(errors="replace").strip())
+        if state.get("ExitCode") == _KILLED:
+            return BackendError("the toolbox's shell was killed")
+    return engine.unavailable("a stream was cut short")
 
 
 async def execute(
@@ -22,65 +103,57 @@ async def execute(
     stdin: AsyncIterable[bytes] | None = None,
     stdout: Callable[[bytes], Awaitable[object]] | None = None,
 ) -> None:
-    """Raises with the script's stderr if it fails. It calls applets as `$0 NAME`.
+    """Raises with the script's stderr if it fails. It calls applets as `$0 NAME`, without `exec`.
 
     Its stdin never ends, since neither TLS nor every proxy can close half a connection.
     """
+    trailer = Trailer()
+    script = f"""trap 'printf "\\036%s%03d" {trailer.word} $?' EXIT; {script}"""
     command = [toolbox.BUSYBOX, "sh", "-c", script, toolbox.BUSYBOX, *args]
+    path, connection = await open_exec(engine, container_id, command, user=user, stdin=bool(stdin))
     try:
-        created = await engine.call(
-            lambda sdk: sdk.exec_create(container_id, command, stdin=bool(stdin), user=user)
-        )
-        path = f"/exec/{created['Id']}"
-        errors = await _converse(engine, path, stdin, stdout)
-        status = await _status(engine, path)
-    except EngineError as error:
-        if error.status in (404, 409):
-            raise ContainerNotFoundError(str(error)) from error
-        raise
+        said, errors = await _converse(connection, trailer, stdin, stdout)
     except OSError as error:
-        raise BackendUnavailableError(f"a transfer broke off: {describe(error)}") from error
-    if status:
-        raise BackendError(errors.decode(errors="replace").strip() or f"exit status {status}")
-
-
-async def _status(engine: Engine, path: str) -> int:
-    """It can lag behind the end of the output."""
-    async with asyncio.timeout(CALL_TIMEOUT_S):
-        while True:
-            state = await engine.get(f"{path}/json")
-            if not state["Running"] and state.get("ExitCode") is not None:
-                return int(state["ExitCode"])
-            await asyncio.sleep(0.02)
+        raise engine.unavailable(f"a transfer broke off: {describe(error)}") from error
+    if trailer.status is None:
+        raise await why_no_trailer(engine, container_id, path, said)
+    if trailer.status == INPUT_CUT:
+        raise engine.unavailable("a stream was cut short")
+    if trailer.status:
+        await require_running(engine, container_id)
+        reason = errors.decode(errors="replace").strip()
+        raise BackendError(reason or f"exit status {trailer.status}")
 
 
 async def _converse(
-    engine: Engine,
-    path: str,
+    connection: Connection,
+    trailer: Trailer,
     stdin: AsyncIterable[bytes] | None,
     stdout: Callable[[bytes], Awaitable[object]] | None,
-) -> bytes:
+) -> tuple[bytes, bytes]:
+    """The start of stdout, and of stderr."""
     loop = asyncio.get_running_loop()
     deadline = asyncio.timeout(STALL_TIMEOUT_S)
+    reader, writer = connection
 
     async def feed(chunks: AsyncIterable[bytes]) -> None:
-        try:
+        with suppress(ConnectionError):  # The trailer, or the lack of one, says why.
             async for chunk in chunks:
                 writer.write(chunk)
                 await writer.drain()
                 deadline.reschedule(loop.time() + STALL_TIMEOUT_S)
-        except ConnectionError:
-            pass  # The script has ended, and its status says why.
 
-    errors = b""
-    reader, writer = await engine.hijack(f"{path}/start", b"{}")
+    said = errors = b""
     try:
         async with deadline, asyncio.TaskGroup() as group:
             feeder = group.create_task(feed(stdin)) if stdin else None
             async for out, err in demultiplex(reader):
-                errors = (errors + err)[:_MAX_ERROR_BYTES]
-                if stdout and out:
-                    await stdout(out)
+                said += out[: _MAX_ERROR_BYTES - len(said)]
+                errors += err[: _MAX_ERROR_BYTES - len(errors)]
+                if (data := trailer.strip(out)) and stdout:
+                    await stdout(data)
+                if trailer.status == 0:
+                    break
                 deadline.reschedule(loop.time() + STALL_TIMEOUT_S)
             if feeder:
                 feeder.cancel()
@@ -88,4 +161,4 @@ async def _converse(
         raise failures.exceptions[0] from None
     finally:
         writer.transport.abort()  # An unread stream would hold up the container's removal.
-    return errors
+    return said, errors

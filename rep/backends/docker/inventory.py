@@ -2,22 +2,27 @@
 
 import asyncio
 import hashlib
+import json
 import re
 import secrets
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
 from docker import APIClient
 
+from rep.backends.docker import reports
 from rep.backends.docker.config import scratch_config
 from rep.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineError, Json
 from rep.backends.docker.frames import demultiplex
-from rep.backends.protocol import BackendError, Owner
+from rep.backends.docker.strays import Strays
+from rep.backends.protocol import BackendError, BackendUnavailableError, Owner
 from rep.base.clock import monotonic_s
 from rep.lager.logger import Logger
 
 _HANDLE_LABEL = "rep.handle"
+_SCRATCH = "scratch-"
+_RETRY_S = 0.05
 
 
 class Inventory:
@@ -29,17 +34,27 @@ class Inventory:
         self._prefix = f"rep-{re.sub(r'[^A-Za-z0-9_.-]', '_', owner.cell_id)[:40]}-{digest}-"
         self._creating: dict[asyncio.Task[Json], str] = {}
         self._scratches: set[str] = set()
+        self._wanted: set[str] = set()
+        """Handles between `create` and `remove`."""
+        self._strays = Strays(self._sweep, lambda error: logger.error("failed-to-sweep", error))
 
     def labels(self, handle: str) -> dict[str, str]:
         return {**self._labels, _HANDLE_LABEL: handle}
 
-    async def list(self) -> dict[str, Json]:
-        filters = {"label": [f"{name}={value}" for name, value in self._labels.items()]}
+    async def list(self, **filters: Sequence[str]) -> dict[str, Json]:
         in_use = set(self._scratches)
-        listed = await self._engine.call(lambda sdk: sdk.containers(all=True, filters=filters))
+        params = {"all": "1", "filters": _filters(self._labels, filters)}
+        listed = await self._engine.get("/containers/json", params)
         found = {each["Labels"].get(_HANDLE_LABEL): each for each in listed}
         hidden = {None, *in_use, *self._scratches}
         return {handle: each for handle, each in found.items() if handle not in hidden}
+
+    async def handles(self) -> set[str]:
+        """Also those of which only a volume is left."""
+        in_use = set(self._scratches)
+        volumes = await self._volumes(self._labels)
+        labelled = {volume["Labels"].get(_HANDLE_LABEL) for volume in volumes}
+        return {*labelled, *await self.list()} - {None, *in_use, *self._scratches}
 
     async def inspect(self, handle: str) -> Json | None:
         with _ignoring(404):
@@ -48,47 +63,50 @@ class Inventory:
         return None
 
     async def create(self, handle: str, config: Json) -> str:
-        """The engine finishes a create that its caller has left, so `remove` waits for it."""
-        name = self._name(handle)
+        """Replaces a container of that name which never started: an earlier create, come late."""
         labelled = {**config, "Labels": {**config.get("Labels", {}), **self.labels(handle)}}
-        call: asyncio.Task[Json] = asyncio.create_task(
-            self._engine.call(lambda sdk: sdk.create_container_from_config(labelled, name))  # type: ignore[no-untyped-call]
-        )
-        self._creating[call] = handle
-        call.add_done_callback(self._created)
-        created = await asyncio.shield(call)
-        for warning in created.get("Warnings") or ():
-            self._logger.debug("engine-warning", {"handle": handle, "warning": warning})
-        return str(created["Id"])
-
-    async def remove(self, handle: str) -> None:
-        if calls := [call for call, its in self._creating.items() if its == handle]:
-            await asyncio.wait(calls)
-        name = self._name(handle)
+        self._wanted.add(handle)
         deadline_s = monotonic_s() + CALL_TIMEOUT_S
         while True:
             try:
-                await self._engine.call(lambda sdk: sdk.remove_container(name, v=True, force=True))
-                return
+                return await self._create(handle, labelled)
             except EngineError as error:
-                if error.status == 404:
-                    await self._remove_volumes(handle)
-                    return
-                if error.status != 409 or monotonic_s() > deadline_s:
+                if error.status != 409:
                     raise
-            await asyncio.sleep(0.05)  # Another removal is under way.
+                holder = await self.inspect(handle)
+                if holder and reports.was_started(holder):
+                    raise
+            if monotonic_s() > deadline_s:
+                raise self._engine.unavailable(f"the name of container {handle} stays reserved")
+            await (self._remove(holder["Id"]) if holder else asyncio.sleep(_RETRY_S))
+
+    async def remove(self, handle: str) -> None:
+        """By id, so that a request that arrives late cannot hit the handle's next container."""
+        self._wanted.discard(handle)
+        if calls := [call for call, its in self._creating.items() if its == handle]:
+            await asyncio.wait(calls)
+        if inspected := await self.inspect(handle):
+            await self._remove(inspected["Id"])
+        else:
+            self._strays.suspect(handle)  # A killed agent's create may be on its way.
+        # The engine says nothing of a volume that it fails to remove.
+        if not inspected or any(each["Type"] == "volume" for each in inspected["Mounts"]):
+            for volume in await self._volumes(self.labels(handle)):
+                with _ignoring(404, 409):  # In use only by a create that came late.
+                    await self._engine.call(partial(_remove_volume, name=volume["Name"]))
 
     @asynccontextmanager
     async def scratch(self, config: Json) -> AsyncIterator[str]:
         """A container for the backend's own use. After a crash it is listed, and so swept."""
-        handle = f"scratch-{secrets.token_hex(6)}"
+        handle = f"{_SCRATCH}{secrets.token_hex(6)}"
         self._scratches.add(handle)
         try:
             yield await self.create(handle, config)
         finally:
             try:
-                with suppress(BackendError):
-                    await self.remove(handle)
+                await self.remove(handle)
+            except BackendError:
+                self._strays.suspect(handle)
             finally:
                 self._scratches.remove(handle)
 
@@ -103,16 +121,51 @@ class Inventory:
         return b"".join(pieces).decode(errors="replace")
 
     async def close(self) -> None:
+        await self._strays.close()
         if self._creating:
             await asyncio.wait(self._creating)
 
-    async def _remove_volumes(self, handle: str) -> None:
-        """Those of a container that somebody else removed."""
-        filters = {"label": [f"{name}={value}" for name, value in self.labels(handle).items()]}
-        listed = await self._engine.call(lambda sdk: sdk.volumes(filters))
-        for volume in listed["Volumes"] or ():
-            with _ignoring(404):
-                await self._engine.call(partial(_remove_volume, name=volume["Name"]))
+    async def _create(self, handle: str, config: Json) -> str:
+        """The engine finishes a create that its caller has left, so `remove` waits for it."""
+        name = self._name(handle)
+        call: asyncio.Task[Json] = asyncio.create_task(
+            self._engine.call(lambda sdk: sdk.create_container_from_config(config, name))  # type: ignore[no-untyped-call]
+        )
+        self._creating[call] = handle
+        call.add_done_callback(self._created)
+        created = await asyncio.shield(call)
+        for warning in created.get("Warnings") or ():
+            self._logger.debug("engine-warning", {"handle": handle, "warning": warning})
+        return str(created["Id"])
+
+    async def _remove(self, container: str, *, force: bool = True) -> None:
+        deadline_s = monotonic_s() + CALL_TIMEOUT_S
+        while True:
+            try:
+                await self._engine.call(
+                    lambda sdk: sdk.remove_container(container, v=True, force=force)
+                )
+                return
+            except EngineError as error:
+                if error.status == 404 or (error.status == 409 and not force):
+                    return
+                if error.status != 409:
+                    raise
+                if monotonic_s() > deadline_s:
+                    raise self._engine.unavailable(str(error)) from error
+            await asyncio.sleep(_RETRY_S)  # Another removal is under way.
+
+    async def _sweep(self) -> None:
+        """Spares whatever has started, save the backend's own scratch containers."""
+        for handle, container in (await self.list(status=["created", "exited"])).items():
+            idle = container["State"] == "created" or handle.startswith(_SCRATCH)
+            if idle and handle in self._strays and handle not in self._wanted:
+                self._logger.debug("removing-stray-container", {"handle": handle})
+                await self._remove(container["Id"], force=False)
+
+    async def _volumes(self, labels: Mapping[str, str]) -> Sequence[Json]:
+        listed = await self._engine.get("/volumes", {"filters": _filters(labels, {})})
+        return listed["Volumes"] or ()
 
     def _name(self, handle: str) -> str:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,255}", handle):
@@ -120,9 +173,13 @@ class Inventory:
         return self._prefix + handle
 
     def _created(self, call: asyncio.Task[Json]) -> None:
-        del self._creating[call]
-        if not call.cancelled():
-            call.exception()  # Its caller may have left.
+        handle = self._creating.pop(call)
+        if call.cancelled() or isinstance(call.exception(), BackendUnavailableError):
+            self._strays.suspect(handle)
+
+
+def _filters(labels: Mapping[str, str], others: Mapping[str, Sequence[str]]) -> str:
+    return json.dumps({"label": [f"{name}={value}" for name, value in labels.items()], **others})
 
 
 def _remove_volume(sdk: APIClient, name: str) -> None:
@@ -130,9 +187,9 @@ def _remove_volume(sdk: APIClient, name: str) -> None:
 
 
 @contextmanager
-def _ignoring(status: int) -> Iterator[None]:
+def _ignoring(*statuses: int) -> Iterator[None]:
     try:
         yield
     except EngineError as error:
-        if error.status != status:
+        if error.status not in statuses:
             raise

@@ -4,6 +4,7 @@ import asyncio
 import binascii
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from rep.backends.docker.engine import CALL_TIMEOUT_S
@@ -105,8 +106,7 @@ class DockerProcess:
                     self._status = int(status)
                     self._ended.set()
                 case b"failed", _:
-                    reason = fields.decode(errors="replace")
-                    self._failure = re.sub(r"\{(path|dir)\}", self._quoted, reason)
+                    self._failure = explained(fields.decode(errors="replace"), self._names)
                     self._ended.set()
                 case b"started", _:
                     pass
@@ -134,5 +134,9 @@ class DockerProcess:
         self._cursor.marks = tuple(self._pieces.values())
         self._output(stream, piece)
 
-    def _quoted(self, name: re.Match[str]) -> str:
-        return json.dumps(self._names[name[1]], ensure_ascii=False)
+
+def explained(reason: str, names: Mapping[str, str]) -> str:
+    """Fills in the user's text, which the supervisor leaves out."""
+    return re.sub(
+        r"\{(path|dir)\}", lambda name: json.dumps(names[name[1]], ensure_ascii=False), reason
+    )

@@ -14,6 +14,8 @@
 #   report PROCESS       Repeats the process's latest `started`, `failed` or `exit` record.
 #   signal PROCESS NAME  Signals the process's group, unless it has ended.
 #   forget PROCESS ID    Removes the process's files and frees ID.
+#   stage SCRIPT         Keeps SCRIPT for a `session`, which is known by this command's TOKEN.
+#   hangup SESSION       Kills what is left of a session, and removes its files.
 #   show FILES...        Answers with a `line TEXT` record for each line of each file.
 #
 # RECORDS leave on stdout, that is, through the container's log: TOKEN KIND FIELDS. Each is one
@@ -52,10 +54,11 @@ serve() {
         token=${line%% *} line=${line#* }
         verb=${line%% *} line=${line#* }
         answer=
-        # shellcheck disable=SC2086 # Only the script of `start` can hold a space or a pattern.
+        # shellcheck disable=SC2086 # Only a script can hold a space or a pattern.
         case $verb in
         start) start "${line%% *}" "${line#* }" ;;
-        report | signal | forget | show) "$verb" $line ;;
+        stage) echo "$line" >"$run/$token.start" ;;
+        report | signal | forget | show | hangup) "$verb" $line ;;
         esac
         echo "$token done $answer"
     done
@@ -96,6 +99,19 @@ forget() {
     command eval '$busybox rm -f "$run/id-$2" "$run/$1".*' && echo "$1 forgotten"
 }
 
+hangup() {
+    if read -r leader <"$run/$1.pid"; then
+        for stat in /proc/[0-9]*/stat; do
+            read -r text <"$stat" || continue
+            # After the name come the state, the parent, the group and the session.
+            text=${text##*) } && text=${text#* * }
+            group=${text%% *} && text=${text#* }
+            [ "${text%% *}" != "$leader" ] || kill -KILL "-$group"
+        done
+    fi
+    command eval '$busybox rm -f "$run/$1".*'
+}
+
 show() {
     for file; do
         [ -f "$file" ] || continue
@@ -120,16 +136,12 @@ launch() {
     process=$1 files=$run/$1
     echo $$ >"$files.launcher"
     trap 'end failed "$no_fork"' EXIT
-    uid='' gid='' nofile='' dir='' fallback_dir='' path='' name=''
-    # shellcheck disable=SC1090
-    . "$files.start"
-    [ -d "$dir" ] || dir=$fallback_dir
+    load
     set -- $busybox nsenter -S "$uid" -G "$gid" $busybox
-    if ! program=$(exec "$@" sh -s resolve "$nofile" "$dir" "$path" "$name" <"$0"); then
+    if ! find_program "$@"; then
         end failed "${program:-$no_fork}"
         exit
     fi
-    program=${program%.}
 
     # Writable by all, so that any user can open /dev/stdout.
     $busybox mkfifo -m 666 "$files.stdout" "$files.stderr" || exit
@@ -157,9 +169,57 @@ launch() {
     end exit "$status" "$stdout_pieces" "$pieces"
 }
 
+# Reads the script of $process.
+load() {
+    uid='' gid='' nofile='' dir='' fallback_dir='' path='' name='' word=''
+    # shellcheck disable=SC1090
+    . "$files.start"
+    [ -d "$dir" ] || dir=$fallback_dir
+}
+
+# Sets $program to a path, or fails and sets it to the reason. "$@" runs an applet as the user.
+find_program() {
+    program=$(exec "$@" sh -s resolve "$nofile" "$dir" "$path" "$name" <"$0") || return
+    program=${program%.}
+}
+
+# Runs a staged script under `docker exec`, with the exec's streams; stderr is descriptor 3.
+# Stdout starts with a line, which is empty or says why the program cannot run, and ends with the
+# trailer of `execs.py`. Unless it is a terminal, stdin comes in counted chunks, so that it can
+# end while the connection stays open.
+session() {
+    files=$run/$1
+    echo $$ >"$files.pid"
+    load
+    trap 'printf "\036%s%03d" "$word" $?' EXIT
+    trap : INT QUIT
+    set -- $busybox nsenter -S "$uid" -G "$gid" $busybox
+    find_program "$@" || { echo "${program:-$no_fork}" && exit; }
+    exec 4<&0
+    if [ -t 0 ]; then
+        $busybox chown "$uid" /proc/$$/fd/0
+    else
+        $busybox mkfifo -m 666 "$files.stdin" || exit
+        while read -r size && [ "$size" -gt 0 ]; do
+            $busybox dd bs="$size" count=1 iflag=fullblock || exit
+        done <&4 >"$files.stdin" 3>&- &
+        exec 4<"$files.stdin"
+    fi
+    echo
+    (
+        echo 1000 >/proc/self/oom_score_adj
+        exec <&4 2>&3 3>&- 4<&-
+        cd -P "$dir" || exit
+        [ -z "$nofile" ] || ulimit -n "$nofile"
+        with_env execute_here "$@" env -i --
+    )
+}
+
 # `env` keeps names that a shell would drop, but takes a path with `=` in it for a variable.
 # So `setsid` comes between it and the program.
 execute() { with_args exec "$@" $busybox setsid -- "$program"; }
+# The same, but keeps the session and its terminal: with no option, nsenter only executes.
+execute_here() { with_args exec "$@" $busybox nsenter -- "$program"; }
 
 # Runs as the workload's user. Prints the program's path and a dot, or fails with a reason.
 resolve() {
@@ -255,4 +315,5 @@ drain() {
     done
 }
 
+[ "$1" != session ] || exec 3>&2
 "$@" 2>/dev/null

@@ -1,13 +1,17 @@
 """A live container: turns its paths and variables into the host's."""
 
 import posixpath
+import secrets
 import shutil
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from rep.backends import probing
 from rep.backends.process.directory import ContainerDir, Record
 from rep.backends.process.files import Root
 from rep.backends.process.process import HostProcess, attach
+from rep.backends.process.session import HostSession, Streams, open_session
 from rep.backends.process.supervisor import Request, process_dir
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import (
@@ -18,6 +22,7 @@ from rep.backends.protocol import (
     Output,
     Probe,
     ProcessSpec,
+    SessionOutput,
 )
 from rep.base.nursery import Nursery
 
@@ -54,6 +59,27 @@ class HostContainer:
             cursor=cursor or Cursor(),
             nursery=self._nursery,
         )
+
+    def exec(
+        self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
+    ) -> AbstractAsyncContextManager[HostSession]:
+        spec = replace(spec, id=f"exec.{secrets.token_hex(6)}")
+        streams = Streams(self._directory.path / spec.id, tty=tty)
+
+        async def start() -> HostProcess:
+            request = await in_thread(f'run "{spec.path}"', lambda: self._request(spec))
+            request["stdio"] = streams.paths
+            return HostProcess(
+                self._directory,
+                spec.id,
+                connection=await attach(self._directory, request, program=spec.path),
+                status=None,
+                output=lambda *_: None,
+                cursor=Cursor(),
+                nursery=self._nursery,
+            )
+
+        return open_session(streams, start, output)
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
         await in_thread(f'unpack into "{to}"', lambda: self._root().unpack(tar, _at_home(user, to)))

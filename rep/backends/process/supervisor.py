@@ -14,6 +14,9 @@ Output and status go to `process_dir(id)`, so no workload ever waits for the age
 series of numbered segments, of which the newest few are kept. A segment holds `FRAME` headers,
 each followed by its data, and is complete once it has `SEGMENT_BYTES`.
 
+A request with `stdio` is a session: it gets those files as its streams, and is killed when its
+connection closes.
+
 Only a parent can signal without a race: a pid is not reused until it has been reaped.
 """
 
@@ -27,11 +30,12 @@ import socket
 import struct
 import subprocess
 import sys
+import termios
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO, NotRequired, TypedDict
 
 SOCKET = "supervisor.sock"
 PID_FILE = "supervisor.pid"
@@ -55,6 +59,7 @@ class Request(TypedDict):
     cwd: str
     env: dict[str, str]
     nofile: int | None
+    stdio: NotRequired[list[str]]
 
 
 def process_dir(process_id: str) -> str:
@@ -68,6 +73,7 @@ class _Job:
         self.directory = directory
         self.child = child
         self.pipes = {n: pipe for n, pipe in ((1, child.stdout), (2, child.stderr)) if pipe}
+        self.is_session = not self.pipes
         self.watchers: set[socket.socket] = set()
         self._segment = self._offset = 0
 
@@ -181,6 +187,8 @@ class _Supervisor:
             job.signal(number)
         if not numbers:
             job.watchers.remove(agent)
+            if job.is_session:
+                job.signal(signal.SIGKILL)
             self._drop(agent)
 
     def _start_once(self, request: Request) -> None:
@@ -212,17 +220,36 @@ class _Supervisor:
 
 def _spawn(request: Request) -> subprocess.Popen[bytes]:
     nofile = request["nofile"]
-    return subprocess.Popen(
-        request["argv"],
-        executable=request["executable"],
-        cwd=request["cwd"],
-        env=request["env"],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        process_group=0,
-        preexec_fn=None if nofile is None else partial(_limit_open_files, nofile),
-    )
+    streams = [subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE]
+    with ExitStack() as opened:
+        for number, path in enumerate(request.get("stdio", ())):
+            mode = os.O_WRONLY if number else os.O_RDONLY
+            if Path(path).is_char_device():
+                mode = os.O_RDWR
+            # Must not wait for the other end of a pipe, which a dead agent would never open.
+            streams[number] = os.open(path, mode | os.O_NONBLOCK | os.O_NOCTTY)
+            opened.callback(os.close, streams[number])
+            os.set_blocking(streams[number], True)
+        tty = os.isatty(streams[0])
+        return subprocess.Popen(
+            request["argv"],
+            executable=request["executable"],
+            cwd=request["cwd"],
+            env=request["env"],
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            start_new_session=tty,
+            process_group=None if tty else 0,
+            preexec_fn=partial(_prepare_child, nofile, tty) if tty or nofile is not None else None,
+        )
+
+
+def _prepare_child(nofile: int | None, tty: bool) -> None:
+    if tty:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    if nofile is not None:
+        _limit_open_files(nofile)
 
 
 def _limit_open_files(wanted: int) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 import threading
 import tracemalloc
+from dataclasses import replace
 
 import aiohttp
 import psutil
@@ -116,6 +117,23 @@ async def test_destroy_waits_for_a_create_that_its_caller_left(connect, proxy, o
     await destroying
     await backend.close()
     assert leftovers(owner.cell_id) == []
+
+
+async def test_siblings_share_an_engine_but_no_container_and_no_end(connect, proxy, owner):
+    first = await connect(endpoint=proxy.endpoint)
+    second = first.sibling(replace(owner, uuid="another"))
+    await second.prepare()
+    assert proxy.count("/version") == 1
+    try:
+        await first.create(box())
+        assert await second.handles() == set()
+        container = await second.create(box())
+        await first.destroy("box")
+        await first.close()
+        assert await stdout_of(container, program("echo", "alive")) == b"alive\n"
+    finally:
+        await second.destroy("box")
+        await second.close()
 
 
 async def test_a_local_engine_binds_dependencies(backend, dependency):

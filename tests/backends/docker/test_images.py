@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rep.backends.docker import builtin
-from rep.backends.protocol import BackendError
+from rep.backends.protocol import BackendError, ImageDefaults
 from rep.lager.logger import Level
 from rep.model.rootfs import DockerImage
 from tests.backends.docker.registry import Registry
@@ -114,6 +114,17 @@ class TestPulls:
         assert await stdout_of(await stayer, script("echo $FROM_IMAGE")) == b"pulled\n"
         await backend.create(box("c", rootfs=rootfs))
         assert proxy.count("fromImage") == 1
+
+    async def test_a_pull_shows_progress_and_gives_the_defaults(self, backend, registry, new_tag):
+        rootfs, seen = DockerImage(new_tag(f"{registry.host}/")), []
+        found = await backend.image_defaults(rootfs, progress=lambda *bytes_: seen.append(bytes_))
+        assert found.id == docker("inspect", "--format", "{{.Id}}", rootfs.reference)
+        assert seen == sorted(seen)
+        assert seen[-1][0] == seen[-1][1] > MIB
+
+        changes = ['ENTRYPOINT ["a"]', 'CMD ["b"]', "USER vcap", "WORKDIR /c", "EXPOSE 99 7/udp 8"]
+        found = await backend.image_defaults(DockerImage(ensure_image(new_tag(), changes=changes)))
+        assert found == ImageDefaults(found.id, ("a",), ("b",), "vcap", "/c", (8, 99))
 
     async def test_credentials_are_sent_and_never_shown(self, connect, registry, new_tag):
         log = CapturedLog(Level.DEBUG)
