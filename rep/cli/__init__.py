@@ -1,6 +1,7 @@
 """The command line. Commands import their machinery when they run, to keep `--help` quick."""
 
 import re
+from importlib import import_module
 from typing import Any
 
 import click
@@ -8,16 +9,50 @@ import click
 from rep import __version__
 from rep.base.errors import RepError
 from rep.base.text import printable
-from rep.cli.clean import clean
-from rep.cli.demo import demo
-from rep.cli.doctor import doctor
-from rep.cli.lager import lager
-from rep.cli.serve import serve
 
 _GO_FLAG = re.compile(r"^--?(config|zone)(?==|$)")
 
+# By heading in the help: each command, and the module of this package that defines it.
+_COMMANDS = {
+    "A local cluster": {
+        "demo": "demo",
+    },
+    "Its work": {},
+    "Its cells, and placement": {},
+    "One cell": {
+        "serve": "serve",
+        "doctor": "doctor",
+        "clean": "clean",
+    },
+    "Tools": {
+        "lager": "lager",
+    },
+}
+_MODULES = {name: module for group in _COMMANDS.values() for name, module in group.items()}
+
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # All of them for an unknown name, so that click can suggest one.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"rep.cli.{_MODULES[name]}"), name))
+        return self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for heading, names in _COMMANDS.items():
+            rows = [
+                (name.ljust(width), command.get_short_help_str(formatter.width - width - 4))
+                for name in names
+                if (command := self.get_command(ctx, name))
+            ]
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Diego's own command line, `rep -config FILE [-zone Z]`, means `rep serve`."""
         if args and _GO_FLAG.match(args[0]):
@@ -38,10 +73,3 @@ def main() -> None:
 
     To join a real Diego, start it as the stock cell: rep -config FILE [-zone ZONE]
     """
-
-
-main.add_command(clean)
-main.add_command(demo)
-main.add_command(doctor)
-main.add_command(lager)
-main.add_command(serve)
