@@ -45,6 +45,7 @@ async def clean(path: Path, logger: Logger) -> list[str]:
 
 
 async def _remove_containers(backend: Backend) -> list[str]:
+    await backend.ping()
     handles = sorted(await backend.handles())
     for result in await asyncio.gather(*map(backend.destroy, handles), return_exceptions=True):
         if result is not None:

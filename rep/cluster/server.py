@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from aiohttp.typedefs import Middleware
 
 from rep.base.errors import RepError, describe
+from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
 from rep.cluster.listeners import bind, browser_guard, listening, url_of
@@ -90,8 +91,9 @@ async def _start(
         admin_routes, cell_routes = routes.admin(), routes.securable()
     else:
         world = await asyncio.to_thread(real_world, config, state, store, logger=logger)
+        url, callbacks = url_of(securable, scheme), HTTPCallbacks()
         standalone = await stack.enter_async_context(
-            open_standalone(config, world, rep_url=url_of(securable, scheme), logger=logger)
+            open_standalone(config, world, rep_url=url, callbacks=callbacks, logger=logger)
         )
         cell = standalone.cell
         admin_routes, cell_routes = standalone.all_routes(), standalone.cell_routes()

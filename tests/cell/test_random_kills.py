@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from rep.model.auction import Work
 from tests.support.restarts import restartable
 from tests.support.work import (
     codependent,
@@ -59,8 +60,7 @@ async def test_nothing_is_lost_repeated_or_leaked(joined, seed):
             if n % 10 == 0:
                 action = codependent(sim(), sim())
                 items.append(lrp("p", action, index=n // 10, setup=sim(), monitor=sim()))
-            refused = await host.cell.post(*items)
-            assert not (refused.tasks or refused.lrps)
+            assert await host.cell.post(*items) == Work()
             if rng.random() < 0.2:
                 await asyncio.sleep(rng.uniform(0, 0.1))
                 host.machine.set_outage("the engine is away")

@@ -8,7 +8,7 @@ from rep.backends.protocol import Signal
 from rep.base.clock import monotonic_s
 from rep.model.auction import LRPUpdate, Work
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, ActualLRPNetInfo, ActualLRPStart
-from tests.support.restarts import FULL, restartable
+from tests.support.restarts import FULL, ignore_term, restartable
 from tests.support.work import env, lrp, serial, sh, sim, task, timeout
 
 pytestmark = pytest.mark.looptime
@@ -18,23 +18,6 @@ both = pytest.mark.parametrize("joined", [False, True], ids=["embedded", "joined
 
 def giving(result, *, after="10s"):
     return sh("", env=env(SIM_RESULT=result, SIM_DURATION=after))
-
-
-def ignore_term(host, guid):
-    """Gives the signals that the container's only process gets."""
-    (process,) = host.container(guid).processes.values()
-    signals = []
-
-    class Stubborn(type(process)):
-        __slots__ = ()
-
-        async def signal(self, signal):
-            signals.append((signal, round(monotonic_s())))
-            if signal is Signal.KILL:
-                await super().signal(signal)
-
-    process.__class__ = Stubborn
-    return signals
 
 
 @both

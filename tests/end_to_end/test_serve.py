@@ -57,7 +57,7 @@ async def test_a_second_signal_takes_away_the_grace_period(backend, tmp_path):
     assert not remains(backend, agent, tmp_path)
 
 
-async def test_a_restart_removes_what_a_killed_cell_left_and_nothing_else(backend, tmp_path):
+async def test_a_namesake_with_another_state_dir_is_left_alone(backend, tmp_path):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     ours.mkdir(), theirs.mkdir()
     async with agent_process(backend, ours) as killed:
@@ -68,8 +68,8 @@ async def test_a_restart_removes_what_a_killed_cell_left_and_nothing_else(backen
         async with agent_process(backend, ours, cell_id=killed.cell_id):
             pass
         await neighbour.lrp_is("p", "RUNNING")
-    assert messages(ours).count("rep.executor-destroyed-stray-container") == 1
-    assert "rep.executor-destroyed-stray-container" not in messages(theirs)
+    assert messages(ours).count("rep.readopt-container.readopting") == 1
+    assert "rep.executor-destroyed-stray-container" not in messages(ours) + messages(theirs)
     assert not remains(backend, killed, ours)
 
 

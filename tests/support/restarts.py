@@ -6,7 +6,9 @@ import signal
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
+from rep.backends.protocol import Signal
 from rep.backends.sim import SimWorld
+from rep.base.clock import monotonic_s
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.output import OutputStore
 from rep.bbs.errors import BBSError
@@ -100,13 +102,15 @@ class DistantBBS:
 class Host:
     """What outlives the agent: its machine, its disk and, if `joined`, the BBS."""
 
-    def __init__(self, *, joined, **settings):
+    def __init__(self, *, joined, cells=None, **settings):
         self.machine = SimWorld()
         self.disk = MemoryStore()
         self.cell = None
         self.store = None
         self.settings = settings
-        self.records = EmbeddedBBS(clock=loop_clock, rng=random.Random(0)) if joined else None
+        self.records = None
+        if joined:
+            self.records = EmbeddedBBS(clock=loop_clock, rng=random.Random(0), cells=cells)
         self.link = DistantBBS(self.records)
         self._runs = 0
         self._agent = None
@@ -188,3 +192,20 @@ async def restartable(*, joined=False, **settings):
     finally:
         await host.kill()
     host.cell.log.assert_conforms()
+
+
+def ignore_term(host, guid):
+    """Gives the signals that the container's only process gets."""
+    (process,) = host.container(guid).processes.values()
+    signals = []
+
+    class Stubborn(type(process)):
+        __slots__ = ()
+
+        async def signal(self, signal):
+            signals.append((signal, round(monotonic_s())))
+            if signal is Signal.KILL:
+                await super().signal(signal)
+
+    process.__class__ = Stubborn
+    return signals
