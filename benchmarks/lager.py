@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+from benchmarks.support.figure import Figure
+
 SIZES_MB = (100, 1000)
 
 _REP = (sys.executable, "-m", "rep", "lager")
@@ -26,31 +28,24 @@ _SESSION = re.compile(r'"session":"(\d+)(?:\.(\d+))?')
 _GUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def main() -> None:
-    print("| Log | Command | CPU seconds | Lines/s | Speed against jq | Peak RSS |")
-    print("|---|---|--:|--:|--:|--:|")
+def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
         log, page = Path(directory, "rep.log"), Path(directory, "page.html")
         commands = {
             "check": [*_REP, "check", str(log)],
             "timeline": [*_REP, "timeline", str(log)],
-            "timeline --json": [*_REP, "timeline", str(log), "--json"],
             "timeline --html": [*_REP, "timeline", str(log), "--html", str(page)],
         }
-        if shutil.which("jq"):
-            commands = {"jq -c .": ["jq", "-c", ".", str(log)], **commands}
         for size_mb in SIZES_MB:
             lines = write_log(log, size_mb * 10**6)
-            jq_s = None
+            jq_rate = None
+            if shutil.which("jq"):
+                jq_rate = lines / _measure(["jq", "-c", ".", str(log)])[0]
             for name, command in commands.items():
                 seconds, rss_mb = _measure(command)
-                jq_s = seconds if command[0] == "jq" else jq_s
-                ratio = f"{jq_s / seconds:.2f}" if jq_s else "no jq"
-                print(
-                    f"| {size_mb:,} MB, {lines:,} lines | `{name}` | {seconds:.1f}"
-                    f" | {round(lines / seconds, -3):,.0f} | {ratio} | {rss_mb:.0f} MB |",
-                    flush=True,
-                )
+                work = f"`{name}`, {size_mb:,} MB"
+                yield Figure(work, round(lines / seconds, -3), "lines/s", "`jq -c .`", jq_rate)
+                yield Figure(f"{work}, peak RSS", rss_mb, "MB", at_most=200)
 
 
 def write_log(path: Path, size_bytes: int) -> int:
@@ -108,7 +103,3 @@ def _measure(command: list[str]) -> tuple[float, float]:
         raise SystemExit(f"{' '.join(command)} exited with {os.waitstatus_to_exitcode(status)}")
     unit = 1 if sys.platform == "darwin" else 1024
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6
-
-
-if __name__ == "__main__":
-    main()
