@@ -1,5 +1,6 @@
 """`rep lager`, and its `generate` command."""
 
+import gc
 import io
 from typing import BinaryIO, Literal
 
@@ -12,8 +13,13 @@ SCENARIOS = ("push", "crash-loop", "failed-download", "timeout", "full-cell")
 
 
 @click.group()
-def lager() -> None:
+@click.pass_context
+def lager(ctx: click.Context) -> None:
     """Check, read and generate rep's logs."""
+    # Readers make many small objects and hardly a cycle, so looking often only costs time.
+    usual = gc.get_threshold()
+    ctx.call_on_close(lambda: gc.set_threshold(*usual))
+    gc.set_threshold(100_000)
 
 
 @lager.command()

@@ -49,7 +49,7 @@ def check_log(
     findings = Findings(name, catalogue.document.rules, strict=strict, select=select, ignore=ignore)
     report = _Checker(catalogue, findings).check(read_lines(source))
     if not report.records:
-        raise LogReadError(f"{name} holds no lager record")
+        raise LogReadError(f"{name} holds no lager record (JSON, one to a line)")
     return report
 
 
