@@ -3,9 +3,10 @@ import uuid
 import pytest
 
 from rep.backends.protocol import Owner
-from tests.backends.docker.proxy import EngineProxy
+from tests.backends.docker.proxy import RemoteProxy
 from tests.backends.workloads import box
 from tests.support.engine import docker, leftovers, make_docker_backend
+from tests.support.engine_proxy import EngineProxy
 
 
 @pytest.fixture
@@ -59,4 +60,10 @@ async def container(backend):
 @pytest.fixture
 async def proxy():
     async with EngineProxy() as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def remote():
+    async with RemoteProxy() as proxy:
         yield proxy

@@ -21,7 +21,7 @@ from rep.backends.protocol import (
     Mount,
     Signal,
 )
-from tests.backends.docker.proxy import UNREACHABLE_ADDRESS, EngineProxy
+from tests.backends.docker.proxy import UNREACHABLE_ADDRESS
 from tests.backends.workloads import (
     MIB,
     Captured,
@@ -34,6 +34,7 @@ from tests.backends.workloads import (
     write_tar,
 )
 from tests.support.engine import docker, leftovers
+from tests.support.engine_proxy import EngineProxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.docker
@@ -67,7 +68,7 @@ async def test_an_outage_loses_and_repeats_nothing(connect, proxy):
     )
     starting = asyncio.create_task(stdout_of(container, program("echo", "queued", id="next")))
     await eventually(lambda: proxy.count("/logs") > 2 and proxy.count("/attach") > 1)
-    proxy.down = False
+    proxy.restore()
 
     assert await waiting == 9
     assert output.stdout == b"before\nduring\n"
@@ -106,14 +107,13 @@ async def test_a_container_restarted_behind_our_back_fails_the_wait(container):
 
 async def test_destroy_waits_for_a_create_that_its_caller_left(connect, proxy, owner):
     backend = await connect(endpoint=proxy.endpoint)
-    proxy.held["/containers/create"] = release = asyncio.Event()
-    before = proxy.count("/containers/create")
+    held = proxy.inject("/containers/create", hold=True)
     creating = asyncio.create_task(backend.create(box()))
-    await eventually(lambda: proxy.count("/containers/create") > before)
+    await eventually(lambda: held.hits)
     creating.cancel()
     destroying = asyncio.create_task(backend.destroy("box"))
     await backend.handles()  # Time enough for a removal that does not wait.
-    release.set()
+    held.lift()
     await destroying
     await backend.close()
     assert leftovers(owner.cell_id) == []
@@ -143,11 +143,10 @@ async def test_a_local_engine_binds_dependencies(backend, dependency):
     assert [path.name for path in dependency.source.parent.iterdir()] == ["entry"]
 
 
-async def test_an_engine_like_a_macs_gets_copies_and_serves_its_port(connect, proxy, dependency):
-    proxy.remote = True
-    backend = await connect(endpoint=proxy.endpoint)
+async def test_an_engine_like_a_macs_gets_copies_and_serves_its_port(connect, remote, dependency):
+    backend = await connect(endpoint=remote.endpoint)
     container = await backend.create(box(mounts=(dependency,), ports=(8080,)))
-    assert proxy.refused_binds == 1  # The probe.
+    assert remote.refused_binds == 1  # The probe.
     assert container.network.container_address == UNREACHABLE_ADDRESS
 
     change = "cd /tmp/deps; stat -c %u www; touch new || touch www/new || echo >> big || echo safe"

@@ -29,16 +29,20 @@ httpd -p 8080 && httpd -p 127.0.0.1:8081 && exec nc -ll -p 8083 -e ./hints
 
 
 @pytest.fixture(params=["local", "remote"])
-async def backend(request, connect, proxy):
-    proxy.remote = request.param == "remote"
-    return await connect(endpoint=proxy.endpoint)
+def is_remote(request):
+    return request.param == "remote"
 
 
-async def test_a_probe_reaches_the_app_and_nothing_else(backend, proxy, monkeypatch):
+@pytest.fixture
+async def backend(connect, is_remote, remote):
+    return await connect(endpoint=remote.endpoint if is_remote else None)
+
+
+async def test_a_probe_reaches_the_app_and_nothing_else(backend, is_remote, monkeypatch):
     from_agent, dialled = probing.from_agent, set()
 
     def spy(address, *rest):
-        assert not proxy.remote
+        assert not is_remote
         dialled.add(address)
         return from_agent(address, *rest)
 
@@ -61,7 +65,7 @@ async def test_a_probe_reaches_the_app_and_nothing_else(backend, proxy, monkeypa
     assert await probe(8080, "/cgi-bin/slow", 0.3) == "timed out after 0.30 seconds"
     for port in (8081, 8082):  # Both are published. One is bound to loopback, the other unbound.
         assert await probe(port) == await probe(port, "/") == "connection refused"
-    assert dialled == (set() if proxy.remote else {container.network.container_address})
+    assert dialled == (set() if is_remote else {container.network.container_address})
 
     abandoned = asyncio.create_task(probe(8080, "/cgi-bin/slow?abandoned", 600))
 
@@ -99,7 +103,9 @@ async def test_an_address_is_dialled_only_if_it_is_surely_the_containers(connect
     assert not locality.is_next_door(inspected, address, facts)
 
 
-async def test_a_system_directory_is_mounted_without_a_write_beside_it(backend, proxy, tmp_path):
+async def test_a_system_directory_is_mounted_without_a_write_beside_it(
+    backend, is_remote, tmp_path
+):
     source = tmp_path / "etc" / "certs"
     source.mkdir(parents=True)
     (source / "ca.crt").write_text("trusted")
@@ -107,6 +113,6 @@ async def test_a_system_directory_is_mounted_without_a_write_beside_it(backend, 
         os.utime(directory, (0, 0))
     container = await backend.create(box(mounts=(Mount(source, "/etc/certs", foreign=True),)))
     assert await stdout_of(container, program("cat", "/etc/certs/ca.crt")) == b"trusted"
-    user = "vcap" if proxy.remote else "root"  # Root can change a copy.
+    user = "vcap" if is_remote else "root"  # Root can change a copy.
     assert (await finish(container, program("touch", "/etc/certs/new", user=user)))[0] == 1
     assert source.stat().st_mtime == source.parent.stat().st_mtime == 0
