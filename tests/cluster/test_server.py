@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import re
 import socket
 
 import pytest
 from blockbuster import blockbuster_ctx
 
+from rep.cluster import connections
 from rep.cluster.listeners import ListenError
 from tests.support.agent import running_agent
+from tests.support.blobstore import Blobstore
+from tests.support.waiting import eventually
 from tests.support.work import lrp, sim, task, work
 
 
@@ -143,3 +147,48 @@ async def test_prometheus_metrics(agent):
     _, text = await agent.request("GET", "/metrics")
     assert 'rep_containers{state="running"} 1.0\n' in text
     assert 'rep_slots{state="available"} 248.0\n' in text
+    assert 'rep_phase_duration_seconds_count{phase="create"} 1.0\n' in text
+    assert 'rep_phase_duration_seconds_count{phase="destroy"} 0.0\n' in text
+    assert "rep_engine_errors_total 0.0\nrep" in re.sub("#.*\n", "", text)
+    assert "rep_bbs_errors_total 0.0\n" in text
+
+
+async def test_an_outage_shows_in_the_state_and_the_metrics(agent):
+    async def metric(name):
+        _, text = await agent.request("GET", "/metrics")
+        return float(re.search(f"^{name} (.*)", text, re.MULTILINE)[1])
+
+    async def state_is(status):
+        return (await agent.request("GET", "/state"))[0] == status
+
+    machine = agent.cell.facilities.backend._world
+    machine.set_outage("the engine is away")
+    await agent.post(task("t", sim()))
+    await eventually(lambda: state_is(503))
+    await eventually(lambda: metric("rep_engine_errors_total"))
+    await eventually(lambda: metric("rep_event_loop_lag_seconds_count"))
+    machine.set_outage("")
+    await eventually(lambda: state_is(200))
+    assert not (await agent.finished("t"))["failed"]
+
+
+async def test_a_finished_task_calls_its_owner_back(agent):
+    async with Blobstore() as owner:
+        url = owner.url("upload/done")
+        await agent.post(task("t", sim(3), completion_callback_url=url))
+        await eventually(lambda: owner.uploads)
+    reply = json.loads(owner.uploads[0].body)
+    assert (reply["task_guid"], reply["failed"]) == ("t", True)
+
+
+async def test_a_connection_past_the_limit_is_told_so(agent, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr(connections, "FIRST_REQUEST_S", 2)
+    port = int(agent.rep_url.rpartition(":")[2])
+    idle = [await asyncio.open_connection("127.0.0.1", port) for _ in range(2)]
+    status, text = await agent.request("GET", "/state")
+    assert (status, "limit of 2 connections" in text) == (503, True)
+    for reader, writer in idle:
+        assert await reader.read() == b""
+        writer.close()
+    assert (await agent.request("GET", "/state"))[0] == 200
