@@ -9,6 +9,7 @@ from aiohttp.typedefs import Handler
 from rep.base.errors import RepError
 from rep.lager.logger import Logger
 from rep.model import gojson
+from rep.model.tracing import TRACE_HEADER, sendable
 
 T = TypeVar("T")
 
@@ -47,9 +48,7 @@ async def go_statuses(request: web.Request, handler: Handler) -> web.StreamRespo
 
 
 def trace_id(request: web.Request) -> str:
-    """It goes out again in a header, so anything but plain text is dropped."""
-    text = request.headers.get("X-Vcap-Request-Id", "")
-    return text if text.isascii() and text.isprintable() and len(text) <= 256 else ""
+    return sendable(request.headers.get(TRACE_HEADER, ""))
 
 
 def go_reply(body: bytes, status: int = 200) -> web.Response:

@@ -107,6 +107,7 @@ class EmbeddedBBS:
         self.domains = desired.domains
         self.listen = hub.listen
         self.subscribe = hub.subscribe
+        self.tracing = hub.tracing
 
         # For clients.
         self.cancel_task = tasks.cancel
@@ -127,6 +128,7 @@ class EmbeddedBBS:
         self.remove_cell = self._convergence.remove_cell
         self.converge = self._convergence.converge
         self.auction_unplaced = self._convergence.auction_unplaced
+        self.fail_task = tasks.fail
         self.fail_actual_lrp = reports.fail
 
         # For cells: the `BBS` protocol.

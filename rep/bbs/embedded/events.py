@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from typing import ClassVar, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRP
+from rep.model.gojson import OmitEmpty
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, Task
 
 MAX_BEHIND = 1024
@@ -34,22 +36,26 @@ class TaskRemoved(Struct, frozen=True):
 class DesiredLRPCreated(Struct, frozen=True):
     type: ClassVar[str] = "desired_lrp_created"
     desired_lrp: DesiredLRP
+    trace_id: OmitEmpty[str] = ""
 
 
 class DesiredLRPChanged(Struct, frozen=True):
     type: ClassVar[str] = "desired_lrp_changed"
     before: DesiredLRP
     after: DesiredLRP
+    trace_id: OmitEmpty[str] = ""
 
 
 class DesiredLRPRemoved(Struct, frozen=True):
     type: ClassVar[str] = "desired_lrp_removed"
     desired_lrp: DesiredLRP
+    trace_id: OmitEmpty[str] = ""
 
 
 class ActualLRPInstanceCreated(Struct, frozen=True):
     type: ClassVar[str] = "actual_lrp_instance_created"
     actual_lrp: ActualLRP
+    trace_id: OmitEmpty[str] = ""
 
 
 class ActualLRPInstanceChanged(Struct, frozen=True):
@@ -58,11 +64,13 @@ class ActualLRPInstanceChanged(Struct, frozen=True):
     type: ClassVar[str] = "actual_lrp_instance_changed"
     before: ActualLRP
     after: ActualLRP
+    trace_id: OmitEmpty[str] = ""
 
 
 class ActualLRPInstanceRemoved(Struct, frozen=True):
     type: ClassVar[str] = "actual_lrp_instance_removed"
     actual_lrp: ActualLRP
+    trace_id: OmitEmpty[str] = ""
 
 
 class ActualLRPCrashed(Struct, frozen=True):
@@ -85,8 +93,9 @@ Filter = Callable[[Event], bool]
 class Subscription:
     """Ends, after the events that it holds, once it is `dropped` or the BBS has stopped."""
 
-    def __init__(self, wanted: Filter | None) -> None:
+    def __init__(self, wanted: Filter | None, max_behind: int) -> None:
         self.dropped = False
+        self._max_behind = max_behind
         self._wanted = wanted
         self._ended = False
         self._events: deque[Event] = deque()
@@ -95,7 +104,7 @@ class Subscription:
     def offer(self, event: Event) -> None:
         if self._ended or (self._wanted and not self._wanted(event)):
             return
-        if len(self._events) >= MAX_BEHIND:
+        if len(self._events) >= self._max_behind:
             self.dropped = self._ended = True
         else:
             self._events.append(event)
@@ -104,6 +113,11 @@ class Subscription:
     def end(self) -> None:
         self._ended = True
         self._ready.set()
+
+    def take_waiting(self) -> list[Event]:
+        events = list(self._events)
+        self._events.clear()
+        return events
 
     def __aiter__(self) -> Self:
         return self
@@ -122,6 +136,7 @@ class Hub:
         self._logger = logger
         self._listeners: tuple[Listener, ...] = ()
         self._subscriptions: list[Subscription] = []
+        self._trace_id = ""
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Gives the way to stop. A listener runs amid a change: it may read, but not write."""
@@ -133,8 +148,10 @@ class Hub:
         return stop
 
     @contextmanager
-    def subscribe(self, wanted: Filter | None = None) -> Iterator[Subscription]:
-        subscription = Subscription(wanted)
+    def subscribe(
+        self, wanted: Filter | None = None, max_behind: int = MAX_BEHIND
+    ) -> Iterator[Subscription]:
+        subscription = Subscription(wanted, max_behind)
         self._subscriptions.append(subscription)
         try:
             yield subscription
@@ -146,7 +163,18 @@ class Hub:
         for subscription in self._subscriptions:
             subscription.end()
 
+    @contextmanager
+    def tracing(self, trace_id: str) -> Iterator[None]:
+        """Around one call that never yields to the loop: its events carry its id."""
+        self._trace_id = trace_id
+        try:
+            yield
+        finally:
+            self._trace_id = ""
+
     def emit(self, event: Event) -> None:
+        if self._trace_id and isinstance(event, DesiredLRPEvent | InstanceEvent):
+            event = replace(event, trace_id=self._trace_id)
         for subscription in self._subscriptions:
             subscription.offer(event)
         for listener in self._listeners:

@@ -3,6 +3,8 @@
 from rep.model.gojson import valid_text
 
 MAX_REASON_BYTES = 1024
+NO_REASON = "no reason given"
+"""Stands in for an empty reason, where there must be one."""
 _CUT = "(truncated)"
 
 

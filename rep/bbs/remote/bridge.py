@@ -2,19 +2,24 @@
 
 Reading is forgiving, since the records are other people's: an unknown enum value reads as
 the zero one, a route that is not JSON as its text, and a number too large as the largest.
+So is writing: parts of a definition are kept unchecked, and what a field cannot hold is left out.
 """
 
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Callable, Mapping, MutableSequence
+from functools import cache, partial
+from operator import methodcaller
 from typing import Any
 
 import msgspec
 from google.protobuf import message as protobuf
+from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor
 
 from rep.bbs.remote.schema import JsonStyle, json_style, message_class
 from rep.model import gojson
 
 Json = dict[str, Any]
+_Write = Callable[[Any, str, Any], None]
 
 _MAX_INT64 = 2**63 - 1
 
@@ -29,6 +34,13 @@ def decode(name: str, data: bytes) -> Json:
 
 def encode(name: str, value: object) -> bytes:
     return from_json(name, value).SerializeToString()
+
+
+def encode_listed(name: str, record: object) -> bytes:
+    """A list response with one record. Joined, these make the whole list."""
+    listing: Any = message_class("Listing")()
+    listing.records.append(encode(name, record))
+    return bytes(listing.SerializeToString())
 
 
 def to_json(message: Any) -> Json:
@@ -100,29 +112,44 @@ def _fill(message: Any, value: Json) -> None:
     if message.DESCRIPTOR.name == "ProtoRoutes":
         message.routes.update({key: gojson.encode(route) for key, route in value.items()})
         return
-    for field in message.DESCRIPTOR.fields:
-        if oneof := _oneof(field):
-            chosen = value.get(oneof)
-            item = None if chosen is None else chosen.get(field.name, field.default_value)
-        else:
-            item = value if json_style(field) is JsonStyle.INLINE else value.get(field.name)
+    for name, source, write in _writers(message.DESCRIPTOR):
+        item = source(value)
         if item is not None:
-            _fill_field(message, field, item)
+            try:
+                write(message, name, item)
+            except (TypeError, ValueError, AttributeError):
+                message.ClearField(name)
 
 
-def _fill_field(message: Any, field: Any, value: Any) -> None:
-    target = getattr(message, field.name)
-    if isinstance(target, Mapping):
-        _fill_map(target, _map_value(field), value)
-    elif isinstance(target, MutableSequence):
-        _fill_list(target, field, value)
-    elif field.message_type:
-        _fill(target, value)
-    else:
-        setattr(message, field.name, _scalar(field, value))
+@cache
+def _writers(descriptor: Any) -> list[tuple[str, Callable[[Json], Any], _Write]]:
+    return [(field.name, _source(field), _writer(field)) for field in descriptor.fields]
 
 
-def _fill_map(target: Any, field: Any, items: Json) -> None:
+def _source(field: Any) -> Callable[[Json], Any]:
+    name, oneof, default = field.name, _oneof(field), field.default_value
+    if oneof:
+        return lambda value: None if value.get(oneof) is None else value[oneof].get(name, default)
+    if json_style(field) is JsonStyle.INLINE:
+        return lambda value: value
+    return methodcaller("get", name)
+
+
+def _writer(field: Any) -> _Write:
+    empty = getattr(message_factory.GetMessageClass(field.containing_type)(), field.name)
+    if isinstance(empty, Mapping):
+        return partial(_fill_map, _map_value(field))
+    if isinstance(empty, MutableSequence):
+        return partial(_fill_list, field)
+    if field.message_type:
+        return lambda message, name, value: _fill(getattr(message, name), value)
+    if field.enum_type or field.type == field.TYPE_STRING:
+        return lambda message, name, value: setattr(message, name, _scalar(field, value))
+    return setattr
+
+
+def _fill_map(field: Any, message: Any, name: str, items: Json) -> None:
+    target = getattr(message, name)
     for key, item in items.items():
         if field.message_type:
             _fill(target[gojson.valid_text(key)], item)
@@ -130,7 +157,8 @@ def _fill_map(target: Any, field: Any, items: Json) -> None:
             target[gojson.valid_text(key)] = _scalar(field, item)
 
 
-def _fill_list(target: Any, field: Any, items: list[Any]) -> None:
+def _fill_list(field: Any, message: Any, name: str, items: list[Any]) -> None:
+    target = getattr(message, name)
     for item in items:
         if field.message_type:
             _fill(target.add(), item)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from ssl import SSLContext
 from typing import TypeVar
 
-from rep.bbs.embedded.reasons import stored_reason
+from rep.bbs.embedded.reasons import NO_REASON, stored_reason
 from rep.bbs.errors import BBSError
 from rep.bbs.remote import bridge, routes
 from rep.bbs.remote.bridge import Json
@@ -19,9 +19,6 @@ from rep.model.presence import CellPresence
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
 
 T = TypeVar("T")
-
-NO_REASON = "no reason given"
-"""Stands in for an empty reason, where the BBS would refuse one."""
 
 
 class RemoteBBS:
@@ -135,8 +132,7 @@ class RemoteBBS:
         try:
             return await self._exchange(route, request | since_r1)
         except UnknownRouteError:
-            older = route._replace(path=route.path.removesuffix(".r1"))
-            return await self._exchange(older, request)
+            return await self._exchange(route.before_r1(), request)
 
     async def _list(self, route: Route, request: Json, into: type[T]) -> list[T]:
         """Leaves out a record that cannot be read, rather than hide all the others."""

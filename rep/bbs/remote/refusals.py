@@ -24,3 +24,13 @@ def exception_for(error: Mapping[str, str]) -> errors.BBSError:
     text = error["message"] or error["type"]
     refusal = REFUSALS.get(error["type"])
     return refusal.saying(text) if refusal else errors.BBSError(text)
+
+
+def error_for(exception: Exception) -> dict[str, str]:
+    """The other way: as the BBS would send it."""
+    if isinstance(exception, errors.ActualLRPTransitionError):
+        name = f"ActualLRPCannotBe{exception.verb.title().removesuffix('e')}ed"
+    else:
+        known = (name for name, kind in REFUSALS.items() if type(exception) is kind)
+        name = next(known, "UnknownError")
+    return {"type": name, "message": str(exception)}

@@ -10,6 +10,10 @@ class Route(NamedTuple):
     request: str
     response: str
 
+    def before_r1(self) -> "Route":
+        """Takes the same message, with its first three fields."""
+        return self._replace(path=self.path.removesuffix(".r1"))
+
 
 _TASK = "TaskLifecycleResponse"
 _LRP = "ActualLRPLifecycleResponse"

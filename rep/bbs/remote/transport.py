@@ -12,6 +12,7 @@ from rep.base.errors import describe
 from rep.bbs.errors import BBSError
 from rep.bbs.remote.routes import CONTENT_TYPE
 from rep.lager.logger import Logger
+from rep.model.tracing import TRACE_HEADER, sendable
 
 ATTEMPTS = 3
 RETRY_PAUSE_S = 0.5
@@ -33,9 +34,7 @@ class Transport:
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def post(self, path: str, body: bytes, *, logger: Logger, trace_id: str) -> bytes:
-        # The id came from outside, and one that no header can hold must not stop the call.
-        sendable = trace_id.isascii() and trace_id.isprintable()
-        headers = {"Content-Type": CONTENT_TYPE, "X-Vcap-Request-Id": trace_id if sendable else ""}
+        headers = {"Content-Type": CONTENT_TYPE, TRACE_HEADER: sendable(trace_id)}
         attempts_left = ATTEMPTS
         while True:
             try:

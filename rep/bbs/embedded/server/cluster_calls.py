@@ -1,0 +1,32 @@
+"""Ping, cells and domains."""
+
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.server.calls import Asked, Call, Json, Listing
+from rep.bbs.remote import routes
+from rep.bbs.remote.routes import Route
+
+
+class ClusterCalls:
+    def __init__(self, bbs: EmbeddedBBS) -> None:
+        self._bbs = bbs
+
+    def calls(self) -> list[Call]:
+        upsert = Route("/v1/domains/upsert", "UpsertDomainRequest", "UpsertDomainResponse")
+        return [
+            Call(routes.PING, self._ping),
+            Call(routes.CELLS, self._cells),
+            Call(Route("/v1/domains/list", "EmptyRequest", "DomainsResponse"), self._domains),
+            Call(upsert, self._upsert_domain, writes=True),
+        ]
+
+    async def _ping(self, _: Asked) -> Json:
+        return {"available": True}
+
+    async def _cells(self, _: Asked) -> Listing:
+        return Listing("CellPresence", list(self._bbs.cells.values()))
+
+    async def _domains(self, _: Asked) -> Json:
+        return {"domains": self._bbs.domains()}
+
+    async def _upsert_domain(self, asked: Asked) -> None:
+        self._bbs.upsert_domain(asked.body["domain"], asked.body["ttl"])

@@ -1,0 +1,124 @@
+"""`/v1/desired_lrp` and the listings of desired LRPs."""
+
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import asdict, replace
+
+from rep.bbs.embedded.auctions import volume_drivers
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.server.calls import Asked, Call, Created, Json, Listing, require_room
+from rep.bbs.errors import RefusedError
+from rep.bbs.remote import routes
+from rep.bbs.remote.routes import Route
+from rep.model import gojson
+from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, MetricTagValue, ModificationTag
+from rep.store.protocol import Store
+
+_LIST = Route("/v1/desired_lrps/list.r3", "DesiredLRPsRequest", "DesiredLRPsResponse")
+_ROUTING_INFOS = _LIST._replace(path="/v1/desired_lrp_routing_infos/list")
+_SCHEDULING_INFOS = Route(
+    "/v1/desired_lrp_scheduling_infos/list",
+    "DesiredLRPsRequest",
+    "DesiredLRPSchedulingInfosResponse",
+)
+_SCHEDULING_INFO = Route(
+    "/v1/desired_lrp_scheduling_infos/get_by_process_guid",
+    "DesiredLRPByProcessGuidRequest",
+    "DesiredLRPSchedulingInfoByProcessGuidResponse",
+)
+
+
+class DesiredCalls:
+    def __init__(self, bbs: EmbeddedBBS, store: Store) -> None:
+        self._bbs = bbs
+        self._store = store
+
+    def calls(self) -> list[Call]:
+        write = partial(Call, writes=True)
+        guid = ("process_guid",)
+        return [
+            Call(_LIST, self._list),
+            Call(routes.DESIRED_LRP, self._get, guid),
+            Call(_ROUTING_INFOS, self._routing_infos),
+            Call(_SCHEDULING_INFOS, self._scheduling_infos),
+            Call(_SCHEDULING_INFO, self._scheduling_info, guid),
+            write(_route("desire.r2", "DesireLRPRequest"), self._desire, ("desired_lrp",)),
+            write(_route("update", "UpdateDesiredLRPRequest"), self._update, guid),
+            write(_route("remove", "RemoveDesiredLRPRequest"), self._remove, guid),
+        ]
+
+    async def _list(self, asked: Asked) -> Listing:
+        return Listing("DesiredLRP", map(_with_source_id, self._matching(asked.body)))
+
+    async def _get(self, asked: Asked) -> Json:
+        lrp = await self._bbs.desired_lrp(asked.body["process_guid"])
+        return {"desired_lrp": _with_source_id(lrp)}
+
+    async def _routing_infos(self, asked: Asked) -> Listing:
+        return Listing("DesiredLRP", map(_routing_info, self._matching(asked.body)))
+
+    async def _scheduling_infos(self, asked: Asked) -> Listing:
+        infos = map(_scheduling_info, self._matching(asked.body))
+        return Listing("DesiredLRPSchedulingInfo", infos)
+
+    async def _scheduling_info(self, asked: Asked) -> Json:
+        lrp = await self._bbs.desired_lrp(asked.body["process_guid"])
+        return {"desired_lrp_scheduling_info": _scheduling_info(lrp)}
+
+    async def _desire(self, asked: Asked) -> Created:
+        lrp = gojson.convert(asked.body["desired_lrp"], DesiredLRP)
+        require_room(self._store)
+        self._bbs.desire_lrp(lrp, asked.trace_id)
+        return Created(partial(self._take_back, lrp.process_guid))
+
+    def _take_back(self, guid: str) -> None:
+        with suppress(RefusedError):
+            self._bbs.remove_lrp(guid)
+
+    async def _update(self, asked: Asked) -> None:
+        guid = asked.body["process_guid"]
+        update = gojson.convert(asked.body.get("update", {}), DesiredLRPUpdate)
+        if (update.instances or 0) > (await self._bbs.desired_lrp(guid)).instances:
+            require_room(self._store)
+        self._bbs.update_lrp(guid, update, asked.trace_id)
+
+    async def _remove(self, asked: Asked) -> None:
+        self._bbs.remove_lrp(asked.body["process_guid"])
+
+    def _matching(self, body: Json) -> list[DesiredLRP]:
+        desired = self._bbs.desired
+        guids = dict.fromkeys(body.get("process_guids", ())) or desired
+        found = (desired[guid] for guid in guids if guid in desired)
+        return [lrp for lrp in found if body["domain"] in ("", lrp.domain)]
+
+
+def _route(name: str, request: str) -> Route:
+    return Route(f"/v1/desired_lrp/{name}", request, "DesiredLRPLifecycleResponse")
+
+
+def _with_source_id(lrp: DesiredLRP) -> DesiredLRP:
+    """`metrics_guid` is the tag's older name, and a read fills in whichever is missing."""
+    if source := lrp.metric_tags.get("source_id"):
+        return replace(lrp, metrics_guid=lrp.metrics_guid or source.static)
+    if lrp.metrics_guid:
+        tags = lrp.metric_tags | {"source_id": MetricTagValue(static=lrp.metrics_guid)}
+        return replace(lrp, metric_tags=tags)
+    return lrp
+
+
+def _routing_info(lrp: DesiredLRP) -> DesiredLRP:
+    return DesiredLRP(
+        process_guid=lrp.process_guid,
+        domain=lrp.domain,
+        log_guid=lrp.log_guid,
+        instances=lrp.instances,
+        routes=lrp.routes,
+        modification_tag=lrp.modification_tag,
+        metric_tags=lrp.metric_tags,
+    )
+
+
+def _scheduling_info(lrp: DesiredLRP) -> Json:
+    placement = {"volume_placement": {"driver_names": volume_drivers(lrp)}}
+    return asdict(lrp) | asdict(lrp.modification_tag or ModificationTag()) | placement

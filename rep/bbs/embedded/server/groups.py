@@ -1,0 +1,33 @@
+"""The older view of instances, in which an index has one instance and one evacuating."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from rep.model.records import EVACUATING, ORDINARY, ActualLRP, ActualLRPState
+
+Group = dict[str, ActualLRP]
+
+_PROGRESS = {ActualLRPState.CLAIMED: 1, ActualLRPState.RUNNING: 2}
+
+
+def groups(actuals: Iterable[ActualLRP]) -> Iterator[Group]:
+    """A suspect stands for its index until the replacement has come as far."""
+    for _, at_index in groupby(sorted(actuals, key=_place), _place):
+        group: Group = {}
+        for actual in sorted(at_index, key=_rank):
+            group |= group_of(actual)
+        yield group
+
+
+def group_of(actual: ActualLRP) -> Group:
+    return {"evacuating" if actual.presence == EVACUATING else "instance": actual}
+
+
+def _place(actual: ActualLRP) -> tuple[str, int]:
+    return actual.process_guid, actual.index
+
+
+def _rank(actual: ActualLRP) -> tuple[int, bool]:
+    progress = _PROGRESS.get(actual.state, 0)
+    running = actual.state is ActualLRPState.RUNNING
+    return progress, (actual.presence == ORDINARY) == running

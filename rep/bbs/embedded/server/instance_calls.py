@@ -1,0 +1,141 @@
+"""`/v1/actual_lrps` and `/v1/actual_lrp_groups`."""
+
+from functools import partial
+
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.server.calls import Asked, Call, Json, Listing
+from rep.bbs.embedded.server.groups import groups
+from rep.bbs.errors import ResourceNotFoundError
+from rep.bbs.remote import routes
+from rep.bbs.remote.routes import Route
+from rep.model import gojson
+from rep.model.records import (
+    EVACUATING,
+    ORDINARY,
+    ActualLRPInstanceKey,
+    ActualLRPKey,
+    ActualLRPStart,
+)
+
+_KEY, _INSTANCE = "actual_lrp_key", "actual_lrp_instance_key"
+_FAIL = Route("/v1/actual_lrps/fail", "FailActualLRPRequest", "ActualLRPLifecycleResponse")
+_RETIRE = Route("/v1/actual_lrps/retire", "RetireActualLRPRequest", "ActualLRPLifecycleResponse")
+_GROUPS = Route("/v1/actual_lrp_groups/list", "ActualLRPGroupsRequest", "ActualLRPGroupsResponse")
+_GROUPS_OF = Route(
+    "/v1/actual_lrp_groups/list_by_process_guid",
+    "ActualLRPGroupsByProcessGuidRequest",
+    "ActualLRPGroupsResponse",
+)
+_GROUP = Route(
+    "/v1/actual_lrp_groups/get_by_process_guid_and_index",
+    "ActualLRPGroupByProcessGuidAndIndexRequest",
+    "ActualLRPGroupResponse",
+)
+
+
+class InstanceCalls:
+    def __init__(self, bbs: EmbeddedBBS) -> None:
+        self._bbs = bbs
+
+    def calls(self) -> list[Call]:
+        write = partial(Call, writes=True)
+        keeping = partial(write, on_error={"keep_container": True})
+        keys = (_KEY, _INSTANCE)
+        running = (*keys, "actual_lrp_net_info")
+        return [
+            Call(routes.ACTUAL_LRPS, self._list),
+            Call(_GROUPS, self._groups),
+            Call(_GROUPS_OF, self._groups, ("process_guid",)),
+            Call(_GROUP, self._group, ("process_guid", "index")),
+            write(routes.CLAIM_LRP, self._claim, ("process_guid", _INSTANCE)),
+            write(routes.START_LRP, self._start, running),
+            write(routes.START_LRP.before_r1(), self._start, running),
+            write(routes.CRASH_LRP, self._crash, keys),
+            write(_FAIL, self._fail, (_KEY, "error_message")),
+            write(routes.REMOVE_LRP, self._remove, ("process_guid", "index")),
+            write(_RETIRE, self._retire, (_KEY,)),
+            keeping(routes.EVACUATE_CLAIMED, self._evacuate_claimed, keys),
+            keeping(routes.EVACUATE_RUNNING, self._evacuate_running, running),
+            keeping(routes.EVACUATE_RUNNING.before_r1(), self._evacuate_running, running),
+            write(routes.EVACUATE_STOPPED, self._evacuate_stopped, keys),
+            write(routes.EVACUATE_CRASHED, self._crash, (*keys, "error_message")),
+            write(routes.REMOVE_EVACUATING, self._remove_evacuating, keys),
+        ]
+
+    async def _list(self, asked: Asked) -> Listing:
+        return Listing("ActualLRP", self._bbs.actual_lrps(**asked.body))
+
+    async def _groups(self, asked: Asked) -> Listing:
+        return Listing("ActualLRPGroup", groups(self._bbs.actual_lrps(**asked.body)))
+
+    async def _group(self, asked: Asked) -> Json:
+        for group in groups(self._bbs.actual_lrps(**asked.body)):
+            return {"actual_lrp_group": group}
+        raise ResourceNotFoundError
+
+    async def _claim(self, asked: Asked) -> None:
+        await self._bbs.claim_actual_lrp(self._key_by_index(asked.body), _instance(asked))
+
+    async def _start(self, asked: Asked) -> None:
+        await self._bbs.start_actual_lrp(_key(asked), _instance(asked), _start(asked.body))
+
+    async def _crash(self, asked: Asked) -> None:
+        await self._bbs.crash_actual_lrp(_key(asked), _instance(asked), asked.body["error_message"])
+
+    async def _fail(self, asked: Asked) -> None:
+        self._bbs.fail_actual_lrp(_key(asked), asked.body["error_message"])
+
+    async def _remove(self, asked: Asked) -> None:
+        """With no instance named, whichever holds the index."""
+        key = self._key_by_index(asked.body)
+        if _INSTANCE in asked.body:
+            await self._bbs.remove_actual_lrp(key, _instance(asked))
+        else:
+            await self._bbs.remove_actual_lrp(key, self._holder(key, ORDINARY))
+
+    async def _retire(self, asked: Asked) -> None:
+        self._bbs.retire_actual_lrp(_key(asked))
+
+    async def _evacuate_claimed(self, asked: Asked) -> None:
+        await self._bbs.evacuate_claimed_actual_lrp(_key(asked), _instance(asked))
+
+    async def _evacuate_running(self, asked: Asked) -> Json:
+        report = (_key(asked), _instance(asked), _start(asked.body))
+        return {"keep_container": await self._bbs.evacuate_running_actual_lrp(*report)}
+
+    async def _evacuate_stopped(self, asked: Asked) -> None:
+        await self._bbs.evacuate_stopped_actual_lrp(_key(asked), _instance(asked))
+
+    async def _remove_evacuating(self, asked: Asked) -> None:
+        key, instance = _key(asked), _instance(asked)
+        if self._holder(key, EVACUATING) != instance:
+            raise ResourceNotFoundError
+        await self._bbs.remove_evacuating_actual_lrp(key, instance)
+
+    def _holder(self, key: ActualLRPKey, presence: str) -> ActualLRPInstanceKey:
+        for actual in self._bbs.actual_lrps(process_guid=key.process_guid, index=key.index):
+            if actual.presence == presence:
+                return actual.instance_key
+        raise ResourceNotFoundError
+
+    def _key_by_index(self, body: Json) -> ActualLRPKey:
+        desired = self._bbs.desired.get(body["process_guid"])
+        return ActualLRPKey(body["process_guid"], body["index"], desired.domain if desired else "")
+
+
+def _key(asked: Asked) -> ActualLRPKey:
+    return ActualLRPKey(**asked.body[_KEY])
+
+
+def _instance(asked: Asked) -> ActualLRPInstanceKey:
+    return ActualLRPInstanceKey(**asked.body[_INSTANCE])
+
+
+def _start(body: Json) -> ActualLRPStart:
+    said = body["OptionalRoutable"]
+    report = body | {
+        "net_info": body["actual_lrp_net_info"],
+        "internal_routes": body.get("actual_lrp_internal_routes"),
+        "routable": said is None or "Routable" in said,
+    }
+    return gojson.convert(report, ActualLRPStart)

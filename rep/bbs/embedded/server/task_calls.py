@@ -1,0 +1,98 @@
+"""`/v1/tasks`."""
+
+from contextlib import suppress
+from functools import partial
+
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.reasons import NO_REASON
+from rep.bbs.embedded.server.calls import (
+    UNREADABLE,
+    Asked,
+    Call,
+    Created,
+    Json,
+    Listing,
+    require_room,
+)
+from rep.bbs.errors import InvalidRequestError, InvalidStateTransitionError, RefusedError
+from rep.bbs.remote import routes
+from rep.bbs.remote.routes import Route
+from rep.model import gojson
+from rep.model.records import Task
+from rep.store.protocol import Store
+
+
+class TaskCalls:
+    def __init__(self, bbs: EmbeddedBBS, store: Store) -> None:
+        self._bbs = bbs
+        self._store = store
+
+    def calls(self) -> list[Call]:
+        write = partial(Call, writes=True)
+        guid, on_cell = ("task_guid",), ("task_guid", "cell_id")
+        return [
+            Call(routes.TASKS, self._list),
+            Call(routes.TASK, self._get, guid),
+            write(_route("desire.r2", "DesireTaskRequest"), self._desire, ("task_definition",)),
+            write(routes.START_TASK, self._start, on_cell),
+            write(routes.COMPLETE_TASK, self._complete, on_cell),
+            write(routes.REJECT_TASK, self._reject, guid),
+            write(_route("fail", "FailTaskRequest"), self._fail, (*guid, "failure_reason")),
+            write(_route("cancel"), self._cancel, guid),
+            write(_route("resolving"), self._resolving, guid),
+            write(_route("delete"), self._delete, guid),
+        ]
+
+    async def _list(self, asked: Asked) -> Listing:
+        domain, cell_id = asked.body["domain"], asked.body["cell_id"]
+        tasks = await self._bbs.tasks_on(cell_id) if cell_id else self._bbs.tasks.values()
+        return Listing("Task", [task for task in tasks if domain in ("", task.domain)])
+
+    async def _get(self, asked: Asked) -> Json:
+        return {"task": await self._bbs.task(asked.body["task_guid"])}
+
+    async def _desire(self, asked: Asked) -> Created:
+        task = gojson.convert(asked.body["task_definition"] | asked.body, Task)
+        require_room(self._store)
+        self._bbs.desire_task(task, asked.trace_id, strict=True)
+        return Created(partial(self._take_back, task.task_guid))
+
+    def _take_back(self, guid: str) -> None:
+        for step in (self._bbs.cancel_task, self._bbs.resolving_task, self._bbs.delete_task):
+            with suppress(RefusedError):
+                step(guid)
+
+    async def _start(self, asked: Asked) -> Json:
+        body = asked.body
+        return {"should_start": await self._bbs.start_task(body["task_guid"], body["cell_id"])}
+
+    async def _complete(self, asked: Asked) -> None:
+        body = asked.body
+        reason = (body["failure_reason"] or NO_REASON) if body["failed"] else ""
+        await self._bbs.complete_task(
+            body["task_guid"], body["cell_id"], failure_reason=reason, result=body["result"]
+        )
+
+    async def _reject(self, asked: Asked) -> None:
+        if not asked.body["rejection_reason"]:
+            raise InvalidRequestError("Invalid field: failure_reason")  # So Diego calls it.
+        try:
+            await self._bbs.reject_task(asked.body["task_guid"], asked.body["rejection_reason"])
+        except InvalidStateTransitionError as error:
+            raise InvalidRequestError(UNREADABLE) from error
+
+    async def _fail(self, asked: Asked) -> None:
+        self._bbs.fail_task(asked.body["task_guid"], asked.body["failure_reason"])
+
+    async def _cancel(self, asked: Asked) -> None:
+        self._bbs.cancel_task(asked.body["task_guid"])
+
+    async def _resolving(self, asked: Asked) -> None:
+        self._bbs.resolving_task(asked.body["task_guid"])
+
+    async def _delete(self, asked: Asked) -> None:
+        self._bbs.delete_task(asked.body["task_guid"])
+
+
+def _route(name: str, request: str = "TaskGuidRequest") -> Route:
+    return Route(f"/v1/tasks/{name}", request, "TaskLifecycleResponse")

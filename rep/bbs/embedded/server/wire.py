@@ -1,0 +1,149 @@
+"""Calls and event streams over HTTP, in protobuf."""
+
+import asyncio
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, count
+
+from aiohttp import web
+
+from rep.base.errors import RepError
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.server.calls import UNREADABLE, Asked, Call, Created, Json, Listing, Outcome
+from rep.bbs.embedded.server.streams import Stream, Told
+from rep.bbs.errors import InvalidRequestError
+from rep.bbs.remote import bridge
+from rep.bbs.remote.refusals import error_for
+from rep.bbs.remote.routes import CONTENT_TYPE
+from rep.model.gojson import DecodeError
+from rep.model.tracing import TRACE_HEADER, sendable
+from rep.store.protocol import Store, StoreError
+
+MAX_REQUEST_BYTES = 2 * 2**20
+MAX_EVENTS_BEHIND = 65_536
+"""Diego's 1,024 would drop the quickest reader, since here one call can make thousands at once."""
+PATIENCE_S = 30
+"""For a request's body to arrive, and for a reader to take a chunk."""
+
+_DECODE_IN_THREAD_BYTES = 32 * 2**10
+_CHUNK_BYTES = 32 * 2**10
+_EVENT_HEADERS = {
+    "Content-Type": "text/event-stream; charset=utf-8",
+    "Cache-Control": "no-cache, no-store, must-revalidate",
+}
+
+
+class Wire:
+    def __init__(self, bbs: EmbeddedBBS, store: Store) -> None:
+        self._bbs = bbs
+        self._store = store
+
+    async def answer(self, call: Call, request: web.Request) -> web.StreamResponse:
+        try:
+            outcome = await self._perform(call, request)
+        except RepError as error:
+            outcome = {"error": error_for(error), **call.on_error}
+        if isinstance(outcome, Listing):
+            return await _send_listing(request, outcome)
+        body = bridge.encode(call.route.response, outcome if isinstance(outcome, dict) else {})
+        return web.Response(body=body, content_type=CONTENT_TYPE)
+
+    async def follow(self, stream: Stream, request: web.Request) -> web.StreamResponse:
+        try:
+            cell_id = (await _read(request, "EventsByCellId"))["cell_id"]
+        except InvalidRequestError as error:
+            return web.Response(status=400, text=f"{error}\n")
+        response = web.StreamResponse(headers=_EVENT_HEADERS)
+        ids = count()
+        with self._bbs.subscribe(stream.wanted, MAX_EVENTS_BEHIND) as events:
+            await response.prepare(request)
+            async for first in events:
+                frames = (
+                    _frame(next(ids), told)
+                    for told in stream.tell([first, *events.take_waiting()])
+                    if not cell_id or not told.cells or cell_id in told.cells
+                )
+                if not await _write(request, response, _chunks(frames)):
+                    break
+        return response
+
+    async def _perform(self, call: Call, request: web.Request) -> Outcome:
+        body = await _read(request, call.route.request)
+        call.validate(body)
+        asked = Asked(body, sendable(request.headers.get(TRACE_HEADER, "")))
+        try:
+            with self._bbs.tracing(asked.trace_id):
+                outcome = await call.perform(asked)
+        except DecodeError as error:
+            raise InvalidRequestError(str(error)) from error
+        if call.writes:
+            await self._commit(outcome)
+        return outcome
+
+    async def _commit(self, outcome: Outcome) -> None:
+        try:
+            await self._store.commit()
+        except StoreError as error:
+            if isinstance(outcome, Created):
+                outcome.undo()
+                raise StoreError(f"no new work is taken: {error}") from error
+            raise StoreError(f"the change is made, but not yet saved: {error}") from error
+
+
+async def _read(request: web.Request, name: str) -> Json:
+    data = bytearray()
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            async for chunk in request.content.iter_any():
+                data += chunk
+                if max(len(data), request.content_length or 0) > MAX_REQUEST_BYTES:
+                    limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
+                    raise InvalidRequestError(f"the request is over the limit of {limit}")
+        if len(data) > _DECODE_IN_THREAD_BYTES:
+            return await asyncio.to_thread(bridge.decode, name, bytes(data))
+        return bridge.decode(name, bytes(data))
+    except (DecodeError, web.RequestPayloadError, OSError) as error:
+        raise InvalidRequestError(UNREADABLE) from error
+
+
+async def _send_listing(request: web.Request, listing: Listing) -> web.StreamResponse:
+    chunks = _chunks(bridge.encode_listed(listing.name, record) for record in listing.records)
+    first = next(chunks, b"")
+    if len(first) < _CHUNK_BYTES:
+        return web.Response(body=first, content_type=CONTENT_TYPE)
+    response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
+    await response.prepare(request)
+    await _write(request, response, chain([first], chunks))
+    return response
+
+
+def _frame(number: int, told: Told) -> bytes:
+    data = b64encode(bridge.encode(told.message, told.body))
+    return b"id: %d\nevent: %s\ndata: %s\n\n" % (number, told.type.encode(), data)
+
+
+def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for piece in pieces:
+        chunk += piece
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    if chunk:
+        yield bytes(chunk)
+
+
+async def _write(
+    request: web.Request, response: web.StreamResponse, chunks: Iterable[bytes]
+) -> bool:
+    """False if the reader has stalled or gone. It is cut off, lest it take a part for the whole."""
+    with suppress(OSError):
+        for chunk in chunks:
+            async with asyncio.timeout(PATIENCE_S):
+                await response.write(chunk)
+            await asyncio.sleep(0)
+        return True
+    if request.transport:
+        request.transport.abort()
+    return False

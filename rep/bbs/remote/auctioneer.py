@@ -1,0 +1,125 @@
+"""The `AuctioneerClient` for an auctioneer at a URL: Diego's own, or a user's."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from http import HTTPStatus
+from itertools import islice
+from ssl import SSLContext
+
+import aiohttp
+from msgspec.structs import replace
+
+from rep.base.errors import RepError, describe
+from rep.lager.logger import Logger
+from rep.model import gojson
+from rep.model.auction import LRPStartRequest, TaskItem
+from rep.model.tracing import TRACE_HEADER, sendable
+from rep.model.urls import without_credentials
+
+MAX_QUEUED = 100_000
+MAX_ITEMS_PER_POST = 1000
+TIMEOUT_S = 10
+_FIRST_PAUSE_S = 0.25
+_MAX_PAUSE_S = 5.0
+
+
+class _Wanted:
+    """What waits to be sent for one guid. Asking again adds only the indexes that are new."""
+
+    __slots__ = ("indices", "item", "trace_id")
+
+    def __init__(self, item: LRPStartRequest | TaskItem, trace_id: str) -> None:
+        self.item = item
+        self.trace_id = trace_id
+        self.indices = set(item.indices) if isinstance(item, LRPStartRequest) else set()
+
+    def body(self) -> LRPStartRequest | TaskItem:
+        item = replace(self.item, volume_drivers=self.item.volume_drivers or ())
+        return replace(item, indices=tuple(sorted(self.indices))) if self.indices else item
+
+
+class RemoteAuctioneer:
+    """Keeps asking an auctioneer that is not there, so it may be started after the cluster."""
+
+    def __init__(self, url: str, *, ssl: SSLContext | None = None, logger: Logger) -> None:
+        self._url = url.rstrip("/")
+        self._ssl = ssl
+        self._logger = logger
+        self._queues: dict[str, OrderedDict[str, _Wanted]] = {
+            "/v1/lrps": OrderedDict(),
+            "/v1/tasks": OrderedDict(),
+        }
+        self._wake = asyncio.Event()
+        self._away = False
+
+    def request_lrp_auctions(self, starts: Sequence[LRPStartRequest], trace_id: str = "") -> None:
+        for start in starts:
+            self._add("/v1/lrps", start.process_guid, _Wanted(start, trace_id))
+
+    def request_task_auctions(self, tasks: Sequence[TaskItem], trace_id: str = "") -> None:
+        for task in tasks:
+            self._add("/v1/tasks", task.guid, _Wanted(task, trace_id))
+
+    async def run(self) -> None:
+        """Sends what is queued, until cancelled."""
+        connector = aiohttp.TCPConnector(ssl=self._ssl or True)
+        async with aiohttp.ClientSession(connector=connector) as session:
+            pause_s = _FIRST_PAUSE_S
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                for path in self._queues:
+                    await self._send_some(session, path)
+                if any(self._queues.values()):
+                    self._wake.set()
+                if self._away:
+                    await asyncio.sleep(pause_s)
+                pause_s = min(2 * pause_s, _MAX_PAUSE_S) if self._away else _FIRST_PAUSE_S
+
+    def _add(self, path: str, guid: str, wanted: _Wanted) -> None:
+        queue = self._queues[path]
+        if known := queue.get(guid):
+            known.item = wanted.item
+            known.indices |= wanted.indices
+        elif len(queue) < MAX_QUEUED:
+            queue[guid] = wanted
+            self._wake.set()
+
+    async def _send_some(self, session: aiohttp.ClientSession, path: str) -> None:
+        queue = self._queues[path]
+        if not queue:
+            return
+        batch = {guid: queue.pop(guid) for guid in list(islice(queue, MAX_ITEMS_PER_POST))}
+        try:
+            await self._post(session, path, list(batch.values()))
+        except aiohttp.ClientConnectorError as error:
+            # Only what cannot have arrived is sent again: twice placed is twice reserved.
+            newer = {guid: queue.pop(guid) for guid in batch if guid in queue}
+            for guid, wanted in (*batch.items(), *newer.items()):
+                self._add(path, guid, wanted)
+            if not self._away:
+                self._report(path, describe(error))
+            self._away = True
+            return
+        except TimeoutError:
+            self._report(path, f"no answer in {TIMEOUT_S}s")
+        except (aiohttp.ClientError, OSError, RepError) as error:
+            self._report(path, describe(error))
+        self._away = False
+
+    async def _post(self, session: aiohttp.ClientSession, path: str, batch: list[_Wanted]) -> None:
+        body = gojson.encode_verbatim([wanted.body() for wanted in batch])
+        headers = {"Content-Type": "application/json", TRACE_HEADER: sendable(batch[0].trace_id)}
+        async with (
+            asyncio.timeout(TIMEOUT_S),
+            session.post(
+                self._url + path, data=body, headers=headers, allow_redirects=False
+            ) as reply,
+        ):
+            if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+                raise RepError(f"status {reply.status}")
+
+    def _report(self, path: str, why: str) -> None:
+        error = RepError(without_credentials(f'Post "{self._url}{path}": {why}'))
+        self._logger.error("failed-to-request-auction", error)
