@@ -29,6 +29,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.command()
 @click.option("--config", "path", type=_FILE, help="Diego's rep.json keys, as JSON or TOML.")
 @click.option("--backend", type=BACKENDS, help="What runs the containers.  [default: docker]")
+@click.option(
+    "--sim-profile", metavar="NAME|FILE", help="fast, realistic, chaos, or a file.  [default: fast]"
+)
 @click.option("--state-dir", metavar="DIR", help="Where the cell keeps its identity and cache.")
 @click.option("--cell-id", metavar="ID", help="[default: cell-1]")
 @click.option("--zone", metavar="ZONE", help="[default: z1]")

@@ -5,7 +5,7 @@ import time
 from contextlib import nullcontext
 
 from rep.backends.protocol import Backend, Owner
-from rep.backends.sim import Durations, SimBackend, SimWorld
+from rep.backends.sim import SimBackend, SimWorld
 from rep.base.clock import Clock
 from rep.cell.drivers import drivers_on_disk, no_drivers
 from rep.cluster.assembly import World
@@ -23,14 +23,13 @@ def simulated_world(
     *,
     clock: Clock,
     rng: random.Random,
-    durations: Durations | None = None,
     machine: SimWorld | None = None,
     store: Store | None = None,
 ) -> World:
-    machine = machine or SimWorld(durations or Durations())
+    machine = machine or SimWorld(config.sim_profile, rng)
     return World(
         backend=SimBackend(owner=Owner(config.cell_id, ""), stacks=config.stacks, world=machine),
-        open_transfers=lambda log: nullcontext(SimTransfers(log)),
+        open_transfers=lambda log: nullcontext(SimTransfers(log, machine)),
         find_drivers=no_drivers,
         store=store or NoStore(),
         clock=clock,

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from rep.model.duration import parse_duration
 from rep.model.gojson import Int32
 from rep.model.guids import GUID_RULE, is_guid
+from rep.model.profile import Profile
 from rep.model.rootfs import BUILTIN_STACK
 
 BackendName = Literal["docker", "process", "sim"]
@@ -76,6 +77,7 @@ class Config(Struct, frozen=True, kw_only=True):
     keep_containers_on_exit: bool = False
     allow_privileged_containers: bool = False
     allowed_hosts: tuple[str, ...] = ()
+    sim_profile: Profile = Profile()
 
     cell_id: str = "cell-1"
     cell_index: Int32 = 0

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from rep.backends.sim import SimWorld
 from rep.base.clock import monotonic_s
 from rep.executor.transfers.protocol import TransferError
 from rep.executor.transfers.sim import SimTransfers
@@ -81,7 +82,7 @@ async def test_suppressed_output_is_dropped():
 
 class SlowTransfers(SimTransfers):
     def __init__(self):
-        super().__init__(CapturedLog().logger)
+        super().__init__(CapturedLog().logger, SimWorld())
         self.active = self.peak = 0
 
     @asynccontextmanager

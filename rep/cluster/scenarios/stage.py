@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import aiohttp
+from msgspec.structs import replace
 
-from rep.backends.sim import Durations
 from rep.base.clock import Clock, monotonic_s
 from rep.base.virtual import VirtualLoop
 from rep.cluster.listeners import browser_guard, listening
@@ -21,6 +21,7 @@ from rep.cluster.worlds import simulated_world
 from rep.lager.logger import Sink
 from rep.lager.render import TimeFormat
 from rep.model.config import Config
+from rep.model.profile import Durations, Profile, Spread
 
 _EPOCH_S = 1_735_689_600  # 2025-01-01
 _URL = "http://localhost"
@@ -49,8 +50,11 @@ async def _play(
 ) -> None:
     clock = _ticking_clock(random.Random(rng.random()))
     logger = root_logger(config, sink, clock=clock)
-    durations = Durations(create_s=rng.uniform(0.2, 1.5), destroy_s=rng.uniform(0.1, 0.5))
-    world = simulated_world(config, clock=clock, rng=rng, durations=durations)
+    durations = Durations(
+        create=Spread(rng.uniform(0.2, 1.5)), destroy=Spread(rng.uniform(0.1, 0.5))
+    )
+    config = replace(config, sim_profile=Profile(durations=durations))
+    world = simulated_world(config, clock=clock, rng=rng)
     async with (
         open_standalone(config, world, rep_url=_URL, logger=logger) as standalone,
         listening(sock, standalone.all_routes(), guard=browser_guard((), any_address=False)),

@@ -1,0 +1,115 @@
+"""The `Backend` protocol, on a simulated machine."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+
+from rep.backends.protocol import (
+    BackendError,
+    Capacity,
+    ContainerNotFoundError,
+    ContainerSpec,
+    ImageDefaults,
+    Owner,
+    Progress,
+    Usage,
+)
+from rep.backends.sim.container import SimContainer
+from rep.backends.sim.world import SimWorld
+from rep.model.rootfs import OtherRootFS, Preloaded, RootFS
+
+_CAPACITY = Capacity(memory_bytes=16384 * 2**20, disk_bytes=131072 * 2**20)
+_NO_USAGE = Usage(cpu_ns=0, memory_bytes=0, disk_bytes=0)
+
+
+class SimBackend:
+    shell = "/bin/sh"
+
+    def __init__(
+        self, *, owner: Owner, stacks: Collection[str], world: SimWorld | None = None
+    ) -> None:
+        self._stacks = stacks
+        self.world = world or SimWorld()
+        self._containers = self.world.containers.setdefault(owner, {})
+
+    @property
+    def errors(self) -> int:
+        return self.world.errors
+
+    async def availability(self) -> AsyncIterator[str]:
+        told = ""
+        while True:
+            while self.world.outage == told:
+                await self.world.changed.wait()
+            yield (told := self.world.outage)
+
+    async def ping(self) -> None:
+        self.world.reach()
+
+    async def prepare(self) -> None:
+        self.world.reach()
+
+    async def close(self) -> None:
+        pass
+
+    async def capacity(self) -> Capacity:
+        self.world.reach()
+        return _CAPACITY
+
+    async def image_defaults(
+        self,
+        rootfs: RootFS,
+        *,
+        username: str = "",
+        password: str = "",
+        progress: Progress | None = None,
+    ) -> ImageDefaults:
+        self.world.reach()
+        return ImageDefaults()
+
+    async def create(self, spec: ContainerSpec) -> SimContainer:
+        match spec.rootfs:
+            case OtherRootFS(scheme):
+                raise BackendError(f'unsupported rootfs scheme "{scheme}"')
+            case Preloaded(stack) if stack not in self._stacks:
+                raise BackendError(f'unknown stack "{stack}"')
+        world = self.world
+        world.reach()
+        await world.spend(world.profile.durations.create)
+        # The cell's check of the runtime is spared, or chance could keep it from starting.
+        if not spec.handle.startswith("check-") and world.fails(
+            world.profile.failures.create, "fail-creates"
+        ):
+            raise BackendError("simulated failure")
+        if spec.handle in self._containers:
+            raise BackendError(f'container "{spec.handle}" already exists')
+        container = self._containers[spec.handle] = SimContainer(world, spec, world.connect(spec))
+        world.reach()  # An outage that began meanwhile loses only the reply.
+        return container
+
+    async def lookup(self, handle: str) -> SimContainer:
+        self.world.reach()
+        if handle not in self._containers:
+            raise ContainerNotFoundError(f'container "{handle}" not found')
+        return self._containers[handle]
+
+    async def handles(self) -> set[str]:
+        self.world.reach()
+        return set(self._containers)
+
+    async def destroy(self, handle: str) -> None:
+        self.world.reach()
+        await self.world.spend(self.world.profile.durations.destroy)
+        if container := self._containers.pop(handle, None):
+            container.vanish()
+        self.world.reach()
+
+    async def usage(self) -> Mapping[str, Usage]:
+        self.world.reach()
+        return {handle: _NO_USAGE for handle, each in self._containers.items() if not each.dead}
+
+    def end(self, handle: str, *, status: int, result: bytes) -> bool:
+        """Ends the container's held and long-running processes. False if it has none just now."""
+        container = self._containers.get(handle)
+        held = [p for p in container.processes.values() if p.held] if container else []
+        for process in held:
+            process.end(status, result)
+        return bool(held)

@@ -1,0 +1,247 @@
+"""Simulated containers and processes."""
+
+import asyncio
+import errno
+import re
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rep.backends import probing
+from rep.backends.protocol import (
+    BackendError,
+    ContainerNotFoundError,
+    ContainerSpec,
+    Cursor,
+    FileTooLargeError,
+    Network,
+    Output,
+    Probe,
+    ProcessSpec,
+    Session,
+    SessionOutput,
+    Signal,
+    Stream,
+)
+from rep.backends.sim.world import SimWorld
+from rep.base.clock import monotonic_s
+from rep.model.duration import parse_duration
+from rep.model.profile import draw_status
+
+
+@dataclass(slots=True, eq=False)
+class SimContainer:
+    world: SimWorld
+    spec: ContainerSpec
+    network: Network
+    processes: dict[str, "SimProcess"] = field(default_factory=dict)
+    result: bytes = b""
+    dead: bool = False
+    gone: bool = False
+    created_at_s: float = field(default_factory=monotonic_s)
+    ready_at_s: float | None = None
+    """When its health checks begin to pass. None until its action has started."""
+
+    async def run(
+        self, spec: ProcessSpec, output: Output, cursor: Cursor | None = None
+    ) -> "SimProcess":
+        self._require_present()
+        if spec.id not in self.processes:
+            self._require_alive()
+            self.processes[spec.id] = SimProcess(self, spec)
+            if self.ready_at_s is None and spec.long_running:
+                startup_s = self.world.profile.durations.startup.draw(self.world.rng)
+                self.ready_at_s = monotonic_s() + startup_s if startup_s else 0
+            self.world.count_start(self.spec.handle, spec.id)
+        process = self.processes[spec.id]
+        cursor = cursor or Cursor()
+        if process.stdout and not cursor.marks:
+            cursor.marks = (len(process.stdout),)
+            output(Stream.STDOUT, process.stdout)
+        return process
+
+    def exec(
+        self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
+    ) -> AbstractAsyncContextManager[Session]:
+        raise BackendError("the sim backend runs no commands: use the docker or process backend")
+
+    async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
+        await self.world.spend(self.world.profile.durations.unpack)
+        self._require_alive()
+
+    async def stream_out(self, path: str, *, user: str, into: Path) -> None:
+        """Leaves `into` alone: a simulation has no disk."""
+        self._require_alive()
+
+    async def read(self, path: str, *, limit_bytes: int) -> bytes:
+        self._require_present()
+        if len(self.result) > limit_bytes:
+            raise FileTooLargeError(f"{path} is larger than {limit_bytes} bytes")
+        return self.result
+
+    async def probe(self, probe: Probe) -> str | None:
+        self._require_alive()
+        if not (self.is_starting() or self.is_failing(probe.env)):
+            return None
+        refused = OSError(errno.ECONNREFUSED, "")
+        return probing.failure(probe, self.network.container_address, probe.port, refused)
+
+    async def out_of_memory(self) -> bool:
+        self.world.reach()
+        return False
+
+    def server(self) -> "SimProcess | None":
+        """An instance's action, while it runs."""
+        return next((p for p in self.processes.values() if p.long_running and not p.ended), None)
+
+    def is_starting(self) -> bool:
+        if self.ready_at_s is None:
+            return self.world.profile.durations.startup.high_s > 0
+        return monotonic_s() < self.ready_at_s
+
+    def is_failing(self, env: Mapping[str, str]) -> bool:
+        return monotonic_s() - self.created_at_s < (_seconds(env, "SIM_FAIL_FOR") or 0)
+
+    def die(self) -> None:
+        if not self.dead:
+            self.dead = True
+            self.world.disconnect(self.spec, self.network)
+        for process_id, process in list(self.processes.items()):
+            if not process.ended:
+                self.processes.pop(process_id).end(None)
+
+    def vanish(self) -> None:
+        self.die()
+        self.gone = True
+        self.processes.clear()
+
+    def _require_present(self) -> None:
+        self.world.reach()
+        if self.gone:
+            raise ContainerNotFoundError("the container is gone")
+
+    def _require_alive(self) -> None:
+        self._require_present()
+        if self.dead:
+            raise ContainerNotFoundError("the container has stopped")
+
+
+class SimProcess:
+    __slots__ = (
+        "_container",
+        "_ended",
+        "_id",
+        "_status",
+        "_timer",
+        "_waiters",
+        "held",
+        "long_running",
+        "stdout",
+    )
+
+    def __init__(self, container: SimContainer, spec: ProcessSpec) -> None:
+        duration_s, status = _fate(spec, container)
+        result = spec.env.get("SIM_RESULT", "").encode() or None
+        self.long_running = spec.long_running
+        self.held = duration_s is None
+        """It would never end by itself, but for a crash."""
+        if self.held and spec.long_running and (crashes := container.world.profile.crashes):
+            rng = container.world.rng
+            duration_s, status = crashes.every.draw(rng), draw_status(crashes.exit_statuses, rng)
+        self.stdout = spec.env.get("SIM_OUTPUT", "").encode()
+        self._container = container
+        self._id = spec.id
+        self._ended = False
+        self._status: int | None = None
+        self._waiters: list[asyncio.Future[None]] = []  # A tenth of an Event's size.
+        self._timer: asyncio.TimerHandle | None = None
+        if duration_s is not None:
+            self._timer = asyncio.get_running_loop().call_later(
+                duration_s, self.end, status, result
+            )
+
+    @property
+    def ended(self) -> bool:
+        return self._status is not None
+
+    async def wait(self) -> int:
+        if not self._ended:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            try:
+                await waiter
+            finally:
+                self._waiters.remove(waiter)
+        while self._container.world.outage:
+            await self._container.world.changed.wait()
+        if self._status is None:
+            raise ContainerNotFoundError("the container is gone")
+        return self._status
+
+    async def signal(self, signal: Signal) -> None:
+        world = self._container.world
+        world.reach()
+        if signal is Signal.KILL:
+            self.end(137)
+        elif not (stop_s := world.profile.durations.stop.draw(world.rng)):
+            self.end(143)
+        elif not self._ended:
+            loop = asyncio.get_running_loop()
+            if self._timer is None or loop.time() + stop_s < self._timer.when():
+                if self._timer:
+                    self._timer.cancel()
+                self._timer = loop.call_later(stop_s, self.end, 143)
+
+    async def forget(self) -> None:
+        self._container.world.reach()
+        if self._ended and self._container.processes.get(self._id) is self:
+            del self._container.processes[self._id]
+
+    def end(self, status: int | None, result: bytes | None = None) -> None:
+        """No status means that the container vanished. No result keeps an earlier one."""
+        if self._ended:
+            return
+        self._ended, self._status, self.held = True, status, False
+        if result is not None:
+            self._container.result = result
+        if self._timer:
+            self._timer.cancel()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+
+def _fate(spec: ProcessSpec, container: SimContainer) -> tuple[float | None, int]:
+    """How long it runs, None if it does not end by itself, and its status. Variables win."""
+    profile, rng = container.world.profile, container.world.rng
+    is_action = spec.id.startswith("action") and not spec.long_running
+    duration_s, status = _seconds(spec.env, "SIM_DURATION"), _exit_status(spec)
+    if duration_s is None and not spec.long_running:
+        duration_s = (profile.durations.action if is_action else profile.durations.process).draw(
+            rng
+        )
+    if status is None:
+        status = draw_status(profile.exit_statuses, rng) if is_action else 0
+    if container.is_failing(spec.env) or (
+        spec.id.startswith("monitor") and container.is_starting()
+    ):
+        status = 1
+    return None if spec.env.get("SIM_HOLD") else duration_s, status
+
+
+def _seconds(env: Mapping[str, str], name: str) -> float | None:
+    if not (text := env.get(name)):
+        return None
+    with suppress(ValueError):
+        if (seconds := parse_duration(text)) >= 0:
+            return seconds
+    raise BackendError(f'{name} must be a duration such as "500ms" or "1m30s"')
+
+
+def _exit_status(spec: ProcessSpec) -> int | None:
+    if not (text := spec.env.get("SIM_EXIT_STATUS")):
+        return None
+    if not re.fullmatch("[0-9]{1,3}", text) or int(text) > 255:
+        raise BackendError("SIM_EXIT_STATUS must be a number from 0 to 255")
+    return int(text)
