@@ -122,7 +122,7 @@ async def running_agent(backend, directory, *, insecure=False, tls=True, **overr
 
 
 @asynccontextmanager
-async def agent_process(backend, directory, **overrides):
+async def agent_process(backend, directory, *, check_log=True, **overrides):
     """`rep serve` itself. Its log goes to `directory / "rep.log"`."""
     settings = _settings(backend, directory / "state", overrides)
     config, ready = directory / "rep.json", directory / "ready.json"
@@ -141,5 +141,6 @@ async def agent_process(backend, directory, **overrides):
         if process.returncode is None:
             process.terminate()
         await process.wait()
-    assert "internal-error" not in (directory / "rep.log").read_text()
-    assert_conforms(directory / "rep.log", strict=True)
+    if check_log:
+        assert "internal-error" not in (directory / "rep.log").read_text()
+        assert_conforms(directory / "rep.log", strict=True)
