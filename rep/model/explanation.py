@@ -63,6 +63,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """A cell id."""
     unplaced: int = 0
     """How many of the LRP's instances have no cell."""
+    instances: dict[str, int] = {}
+    """How many of the LRP's instances each cell has, or in a plan would have."""
     request_id: str = ""
     decided_at: int = 0
     first_failed_at: int = 0

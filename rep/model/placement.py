@@ -70,6 +70,11 @@ class Rules(Struct, frozen=True, kw_only=True):
         """Labels alone do not: they are for other work's rules."""
         return bool(self.host_ports or self.affinities or self.is_global)
 
+    @property
+    def needs_company(self) -> bool:
+        """It can be placed only once some other work has been."""
+        return any(not (a.subject == "host_label" or a.negated or a.soft) for a in self.affinities)
+
     def labels_with(self, guid: str, domain: str) -> dict[str, str]:
         """Its own labels and the automatic ones."""
         return {**self.labels, "process_guid": guid, "domain": domain}
@@ -93,6 +98,14 @@ def rules_of(definition: Definition) -> Rules:
         for each in rules.affinities
     )
     return replace(rules, exclusive=True) if shuns_itself else rules
+
+
+def stored_rules(definition: Definition | None) -> Rules:
+    """Of a definition that was accepted by a BBS which may not have checked its keys."""
+    try:
+        return rules_of(definition) if definition else NO_RULES
+    except InvalidDefinitionError:
+        return NO_RULES
 
 
 def parse_rules(properties: Mapping[str, str], definition: Definition | None = None) -> Rules:

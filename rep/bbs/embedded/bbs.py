@@ -27,6 +27,7 @@ from rep.lager.logger import Level, Logger
 from rep.model.auction import Item, TaskItem
 from rep.model.definitions import Definition, DesiredLRP
 from rep.model.desire_validation import validate_desire
+from rep.model.placement import rules_of, stored_rules
 from rep.model.records import Task
 from rep.store.memory import NoStore
 from rep.store.protocol import Store
@@ -87,7 +88,7 @@ class EmbeddedBBS:
             auctioneer=auctioneer,
             cells=cells,
             to_cells=self._to_cells,
-            exclusive=exclusive,
+            exclusive=exclusive or _is_exclusive,
         )
         updates = Updates(desired, actuals, cells=cells, to_cells=self._to_cells)
         lrps = LRPs(instances, updates, check=self.check)
@@ -166,6 +167,7 @@ class EmbeddedBBS:
         """Raises the `InvalidRequestError` that desiring it would."""
         try:
             validate_desire(definition)
+            rules_of(definition)
             if self._vet:
                 self._vet(definition)
         except RepError as error:
@@ -198,6 +200,10 @@ class EmbeddedBBS:
             self._instances.desired.forget(guid)
         for actual in self.actual_lrps():
             self._instances.gone(actual.key, actual.instance_key)
+
+
+def _is_exclusive(lrp: DesiredLRP) -> bool:
+    return stored_rules(lrp).exclusive
 
 
 class _Nowhere:

@@ -11,6 +11,7 @@ from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.updates import Updates
 from rep.bbs.errors import InvalidRequestError, ResourceExistsError, ResourceNotFoundError
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, ModificationTag
+from rep.model.placement import stored_rules
 from rep.model.records import EVACUATING, ActualLRP, ActualLRPKey, ActualLRPState
 
 
@@ -66,6 +67,8 @@ class LRPs:
         self._check(desired)
         old = self._desired.get(desired.process_guid)
         desired = replace(desired, modification_tag=old.lrp.modification_tag)
+        if stored_rules(desired).is_global and stored_rules(old.lrp).is_global:
+            desired = replace(desired, instances=old.lrp.instances)  # The auctioneer counts them.
         if _what_runs(desired) != _what_runs(old.lrp):
             self._revise(old, desired)
             return True

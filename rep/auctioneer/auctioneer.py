@@ -1,0 +1,258 @@
+"""The auctioneer of `rep up`: decides when there is an auction, and of what."""
+
+import asyncio
+import random
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from rep.auctioneer import inquiries
+from rep.auctioneer.auction import Auction
+from rep.auctioneer.balancer import Balancer
+from rep.auctioneer.global_services import rescale
+from rep.auctioneer.history import History
+from rep.auctioneer.lots import TASK, Key
+from rep.auctioneer.market import Market
+from rep.auctioneer.plugins.registry import Registry
+from rep.auctioneer.rulebook import Rulebook
+from rep.auctioneer.settlement import Settlement
+from rep.base.clock import Clock, ticks
+from rep.bbs.clients import CellClient
+from rep.bbs.embedded import events
+from rep.bbs.embedded.bbs import CONVERGE_INTERVAL_S, EmbeddedBBS
+from rep.lager.logger import Logger
+from rep.model.auction import LRPStartRequest, TaskItem
+from rep.model.definitions import DesiredLRP
+from rep.model.explanation import Explanation, PluginInfo
+from rep.model.placement_settings import PlacementSettings
+from rep.model.records import Task, TaskState
+
+_LEAST_PAUSE_S = 0.05
+_PAUSE_PER_ITEM_S = 50e-6
+"""Retries are spaced by the size of the last auction, so they take a bounded share of the time."""
+_FIRST_RECHECK_S = 0.25
+_WAIT_FOR_AUCTION_S = 2
+
+
+class Auctioneer:
+    """An `AuctioneerClient`. The BBS is made with it, and then given to `attach`.
+
+    Cells for which `address_of` gives one address share its host ports.
+    """
+
+    def __init__(
+        self,
+        cells: CellClient,
+        settings: PlacementSettings,
+        *,
+        clock: Clock,
+        rng: random.Random,
+        logger: Logger,
+        address_of: Callable[[str], str] | None = None,
+    ) -> None:
+        self._plugins = plugins = Registry(settings, logger)
+        self._open_market = partial(
+            Market,
+            cells=cells,
+            plugins=plugins,
+            settings=settings,
+            address_of=address_of or str,
+            clock=clock,
+            rng=rng,
+            logger=logger,
+        )
+        self._history = History()
+        self._queue: dict[Key, None] = {}
+        """Bounded by the BBS's records, of which it holds only the keys."""
+        self._trace_id = ""
+        self._undecided: dict[Key, None] = {}
+        self._globals: dict[str, None] = {}
+        self._recount = False
+        self._wake, self._room, self._doubt = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._next_over = asyncio.Event()
+        self._current_over: asyncio.Event | None = None
+        self._pause_s = _LEAST_PAUSE_S
+
+    def attach(self, bbs: EmbeddedBBS) -> None:
+        self._market = market = self._open_market(bbs=bbs, rulebook=Rulebook(bbs))
+        balancing = market.settings.balancer
+        self._balancer = balancing and Balancer(market, balancing)
+        self._globals = {g: None for g, rules in market.rulebook.lrps.items() if rules.is_global}
+        bbs.listen(self._note)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        try:
+            if not self._plugins.loaded:
+                await self.load_plugins()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._retry())
+                group.create_task(self._recheck())
+                group.create_task(self._watch_cells())
+                if self._balancer:
+                    group.create_task(self._balance(self._balancer))
+                while True:
+                    await self._wake.wait()
+                    self._wake.clear()
+                    self._current_over, self._next_over = self._next_over, asyncio.Event()
+                    await self._contained(self._hold_auction())
+                    self._current_over.set()
+                    self._current_over = None
+        finally:
+            await self._plugins.close()
+
+    def request_lrp_auctions(self, starts: Sequence[LRPStartRequest], trace_id: str = "") -> None:
+        self._request(((s.process_guid, i) for s in starts for i in s.indices), trace_id)
+
+    def request_task_auctions(self, tasks: Sequence[TaskItem], trace_id: str = "") -> None:
+        self._request(((task.guid, TASK) for task in tasks), trace_id)
+
+    def room_appeared(self) -> None:
+        """A container has gone, or a cell has come, gone or begun to evacuate."""
+        if self._history.waiting or self._undecided or self._globals or self._current_over:
+            self._room.set()
+
+    async def explain(self, guid: str, index: int | None = None) -> Explanation:
+        """Raises `ResourceNotFoundError`. Work that was just desired gets its auction first."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_FOR_AUCTION_S):
+                await self._caught_up()
+        return await inquiries.explain(self._market, self._history, guid, index)
+
+    async def plan(self, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
+        """Raises `InvalidRequestError`."""
+        return await inquiries.plan(self._market, definitions)
+
+    @property
+    def plugins(self) -> list[PluginInfo]:
+        return list(self._plugins.listing)
+
+    async def load_plugins(self) -> list[PluginInfo]:
+        """Reads the directory afresh. On a `PluginError`, those in use stay as they were."""
+        await self._plugins.load()
+        self.room_appeared()
+        return self.plugins
+
+    def _request(self, keys: Iterable[Key], trace_id: str = "") -> None:
+        self._queue.update(dict.fromkeys(keys))
+        self._trace_id = self._trace_id or trace_id
+        self._wake.set()
+
+    async def _caught_up(self) -> None:
+        """Waits until all that has been requested so far has had its auction."""
+        if over := self._next_over if self._wake.is_set() else self._current_over:
+            await over.wait()
+
+    async def _hold_auction(self) -> None:
+        market, keys, self._queue = self._market, self._queue, {}
+        trace_id, self._trace_id = self._trace_id, ""
+        recount, self._recount = self._recount, False
+        if not (recount or any(map(market.is_unplaced, keys))):
+            return
+        snapshot = await market.snapshot(trace_id)
+        logger = market.session("auction", snapshot)
+        if self._globals:
+            rescale(market, snapshot, list(self._globals), logger)
+        # What was asked for during the survey waits for the next: it may be why room was made.
+        lots = market.lots(filter(market.is_unplaced, keys), snapshot)
+        self._pause_s = max(_LEAST_PAUSE_S, (snapshot.size + len(lots)) * _PAUSE_PER_ITEM_S)
+        if not lots:
+            return
+        auction = Auction(snapshot, lots, plugins=self._plugins, logger=logger)
+        await auction.run(self._balancer.targets if self._balancer else {})
+        settlement = Settlement(auction, market, self._history, logger)
+        await settlement.carry_out()
+        if settlement.undecided:
+            self._undecided.update(dict.fromkeys(settlement.undecided))
+            self._doubt.set()
+        if snapshot.reserved:
+            logger.info("placed", {"count": len(snapshot.reserved), "of": len(lots)})
+            book = market.rulebook
+            ruled = ((book.lrps or book.tasks) and self._history.waiting) or ()
+            rules = ((book.tasks if i == TASK else book.lrps).get(guid) for guid, i in ruled)
+            if any(each and each.needs_company for each in rules):
+                self._room.set()
+
+    async def _retry(self) -> None:
+        while True:
+            await self._room.wait()
+            await self._caught_up()  # What fails in it was judged before the room appeared.
+            self._room.clear()
+            self._recount = bool(self._globals)
+            self._request([*self._history.waiting, *self._undecided])
+            await self._caught_up()
+            await asyncio.sleep(self._pause_s)
+
+    async def _recheck(self) -> None:
+        """Comes back to work whose fate is open, less and less often."""
+        while True:
+            await self._doubt.wait()
+            pause_s = _FIRST_RECHECK_S
+            while self._doubt.is_set():
+                await asyncio.sleep(max(pause_s, self._pause_s))
+                self._doubt.clear()
+                undecided, self._undecided = self._undecided, {}
+                self._request(undecided)
+                await self._caught_up()
+                pause_s = min(2 * pause_s, CONVERGE_INTERVAL_S)
+
+    async def _watch_cells(self) -> None:
+        self._ask_recount()
+        async for _ in ticks(CONVERGE_INTERVAL_S):
+            self._ask_recount()
+
+    def _ask_recount(self) -> None:
+        self._recount = bool(self._globals)
+        self._request(())
+
+    async def _balance(self, balancer: Balancer) -> None:
+        async for _ in ticks(balancer.settings.interval):
+            await self._contained(balancer.take_turn())
+
+    async def _contained(self, job: Awaitable[None]) -> None:
+        """Convergence asks again for whatever a failed auction has dropped."""
+        try:
+            await job
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error, limit=-3))
+            self._market.logger.error("internal-error", error, {"trace": trace})
+
+    def _note(self, event: events.Event) -> None:
+        waiting = self._history.waiting
+        match event:
+            case events.ActualLRPInstanceChanged(_, actual) | events.ActualLRPInstanceRemoved(
+                actual
+            ):
+                if waiting:
+                    self._note_progress((actual.process_guid, actual.index))
+            case events.ActualLRPInstanceCreated():
+                pass
+            case events.TaskChanged(_, task):
+                if waiting:
+                    self._note_progress((task.task_guid, TASK), task.state is TaskState.COMPLETED)
+            case events.TaskCreated(task):
+                self._market.rulebook.set_task(task.task_guid, task)
+            case events.TaskRemoved(task):
+                self._market.rulebook.set_task(task.task_guid, None)
+                self._history.latest.pop(task.task_guid, None)
+            case events.DesiredLRPCreated(lrp) | events.DesiredLRPChanged(_, lrp):
+                self._note_desire(lrp.process_guid, lrp)
+            case events.DesiredLRPRemoved(lrp):
+                self._note_desire(lrp.process_guid, None)
+                self._history.latest.pop(lrp.process_guid, None)
+
+    def _note_progress(self, key: Key, is_last_word: bool = False) -> None:
+        if self._market.is_unplaced(key):
+            return
+        outcome = self._history.waiting.pop(key, None)
+        if outcome and is_last_word:
+            self._history.remember(outcome)
+        if self._market.settings.starting_container_count_maximum:
+            self._room.set()
+
+    def _note_desire(self, guid: str, lrp: DesiredLRP | None) -> None:
+        self._globals.pop(guid, None)
+        if self._market.rulebook.set_lrp(guid, lrp).is_global:
+            self._globals[guid] = None
+            self._ask_recount()

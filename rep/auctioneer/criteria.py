@@ -1,0 +1,207 @@
+"""Every check on a cell, with the words that explain it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from rep.auctioneer import diego
+from rep.auctioneer.fleet import Bidder, Fleet, holder
+from rep.auctioneer.lots import Demand
+from rep.model.explanation import CheckResult
+from rep.model.placement import Affinity, HostPort, Rules
+from rep.model.placement_table import expression
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Criterion:
+    name: str
+    wanted: str
+    holds: Callable[[Bidder], bool]
+    found: Callable[[Bidder], str]
+    failure: str
+    """The same for every cell. The holders, if any, follow it."""
+    remedy: Callable[[Bidder], str]
+    holder: Callable[[Bidder], str] = lambda _: ""
+    hard: bool = True
+
+    def check(self, cell: Bidder) -> CheckResult:
+        passed = self.holds(cell)
+        return CheckResult(
+            name=self.name,
+            passed=passed,
+            hard=self.hard,
+            wanted=self.wanted,
+            found=self.found(cell),
+            holder="" if passed else self.holder(cell),
+        )
+
+
+def diego_criteria(demand: Demand) -> Iterator[Criterion]:
+    kind = diego.rootfs_kind(demand.rootfs)
+    # Not the whole URL, which may hold a password.
+    rootfs = ":".join(kind) if kind[0].startswith("preloaded") else kind[0] or "no scheme"
+    yield Criterion(
+        name="rootfs",
+        wanted=rootfs,
+        holds=lambda cell: diego.has_rootfs(cell.state, kind),
+        found=_providers,
+        failure=f"rootfs {rootfs} not offered",
+        remedy=lambda cell: f"use a rootfs that {cell.cell_id} offers ({_providers(cell)})",
+    )
+    drivers = _listed(demand.volume_drivers)
+    yield Criterion(
+        name="volume_drivers",
+        wanted=drivers,
+        holds=lambda cell: diego.has_drivers(cell.state, demand),
+        found=lambda cell: _listed(cell.state.volume_drivers),
+        failure=f"volume drivers {drivers} not offered",
+        remedy=lambda _: f"take the volume mounts off {demand.guid}, or add a cell with {drivers}",
+    )
+    tags = _listed(demand.placement_tags)
+    yield Criterion(
+        name="placement_tags",
+        wanted=tags,
+        holds=lambda cell: diego.has_tags(cell.state, demand),
+        found=_tags,
+        failure=f"placement tags ({tags}) do not match",
+        remedy=lambda cell: f"match the placement tags of {cell.cell_id} ({_tags(cell)})",
+    )
+    yield _size(demand, "memory", demand.memory_mb, _free_memory_mb(demand))
+    yield _size(demand, "disk", demand.disk_mb, lambda cell: cell.disk_mb)
+    yield Criterion(
+        name="containers",
+        wanted="1",
+        holds=lambda cell: cell.containers > 0,
+        found=lambda cell: f"{cell.containers} free",
+        failure="no container slot free",
+        remedy=lambda cell: f"remove a container from {cell.cell_id}, or add a cell",
+    )
+
+
+def rule_criteria(fleet: Fleet, demand: Demand, rules: Rules) -> Iterator[Criterion]:
+    for port in rules.host_ports:
+        yield _host_port(fleet, demand, port)
+    for affinity in rules.affinities:
+        if affinity.subject == "host_label":
+            yield host_label(demand, affinity)
+        else:
+            yield _neighbour(fleet, demand, affinity)
+    if rules.is_global:
+        holders = fleet.tenancy().with_label("process_guid", demand.guid)
+        yield Criterion(
+            name="global",
+            wanted="one instance on each cell",
+            holds=lambda cell: cell.cell_id not in holders,
+            found=lambda cell: "an instance" if cell.cell_id in holders else "none",
+            holder=lambda cell: holder(cell.cell_id, holders[cell.cell_id]),
+            failure="one instance on each cell, taken by",
+            remedy=lambda _: "add a cell: a global service has one instance on each",
+        )
+
+
+def host_label(demand: Demand, affinity: Affinity) -> Criterion:
+    rule, label = expression(affinity), affinity.item
+    prefix = label.partition("=")[0] + "="
+    cure = f"add a cell {'without' if affinity.negated else 'with'} the label {label}"
+    return Criterion(
+        name=affinity.name,
+        wanted=rule,
+        hard=not affinity.soft,
+        holds=lambda cell: (label in labels_of(cell)) != affinity.negated,
+        found=lambda cell: _listed(tag for tag in labels_of(cell) if tag.startswith(prefix)),
+        failure=f"host label {label} {'present' if affinity.negated else 'missing'}",
+        remedy=lambda _: f"{cure}, or have {demand.guid} prefer {rule} and not require it",
+    )
+
+
+def labels_of(cell: Bidder) -> tuple[str, ...]:
+    return cell.state.optional_placement_tags or ()
+
+
+def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
+    tenancy, wanted = fleet.tenancy(), f"{port.host}/{port.protocol}"
+
+    def held_by(cell: Bidder) -> str:
+        held = tenancy.with_port(cell.cell_id, port.host, port.protocol)
+        return holder(*held) if held else ""
+
+    def remedy(cell: Bidder) -> str:
+        held = tenancy.with_port(cell.cell_id, port.host, port.protocol)
+        guid = held[1][0] if held else ""
+        cure = f"scale {guid} down" if guid == demand.guid else f"remove {guid}"
+        change = f"give {demand.guid} a host port other than {wanted}"
+        return f"{cure}, {change}, or add a cell with an address of its own"
+
+    return Criterion(
+        name="host_port",
+        wanted=wanted,
+        holds=lambda cell: tenancy.with_port(cell.cell_id, port.host, port.protocol) is None,
+        found=lambda cell: "held" if held_by(cell) else "free",
+        holder=held_by,
+        failure=f"host port {wanted} held by",
+        remedy=remedy,
+    )
+
+
+def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
+    rule, item = expression(affinity), affinity.item
+    if affinity.subject == "container":
+        what, holders = f"container {item}", fleet.tenancy().with_label("process_guid", item)
+    else:
+        what, holders = f"container label {item}", fleet.tenancy().with_label(*item.split("=", 1))
+
+    def held_by(cell: Bidder) -> str:
+        return holder(cell.cell_id, holders[cell.cell_id]) if cell.cell_id in holders else ""
+
+    cure = "add a cell" if affinity.negated else f"first start the work that {rule} looks for"
+    return Criterion(
+        name=affinity.name,
+        wanted=rule,
+        hard=not affinity.soft,
+        holds=lambda cell: (cell.cell_id in holders) != affinity.negated,
+        found=lambda cell: held_by(cell) or "none",
+        holder=held_by,
+        failure=f"{what} {'present as' if affinity.negated else 'missing'}",
+        remedy=lambda _: f"{cure}, or have {demand.guid} prefer {rule} and not require it",
+    )
+
+
+def _size(demand: Demand, name: str, wanted_mb: int, free_mb: Callable[[Bidder], int]) -> Criterion:
+    def remedy(cell: Bidder) -> str:
+        total_mb = getattr(cell.state.total_resources, f"{name}_mb")
+        ways = [f"lower {name}_mb of {demand.guid} to {free_mb(cell)}"] * (free_mb(cell) > 0)
+        if wanted_mb <= total_mb:
+            ways.append(f"free {wanted_mb - free_mb(cell)} MB of {name} on {cell.cell_id}")
+        ways.append(f"{'or ' * bool(ways)}add a cell with {wanted_mb} MB of {name}")
+        return ", ".join(ways)
+
+    return Criterion(
+        name=name,
+        wanted=f"{wanted_mb} MB",
+        holds=lambda cell: free_mb(cell) >= wanted_mb,
+        found=lambda cell: f"{free_mb(cell)} MB free",
+        failure=f"under {wanted_mb} MB of {name} free",
+        remedy=remedy,
+    )
+
+
+def _free_memory_mb(demand: Demand) -> Callable[[Bidder], int]:
+    """Less what the cell adds for a proxy."""
+    return lambda cell: cell.memory_mb - (cell.memory_for(demand) - demand.memory_mb)
+
+
+def _providers(cell: Bidder) -> str:
+    return _listed(
+        f"{scheme}:{stack}" if stack else scheme
+        for scheme, provider in cell.state.rootfs_providers.items()
+        for stack in provider.get("set", ("",))
+    )
+
+
+def _tags(cell: Bidder) -> str:
+    return f"required: {_listed(cell.state.placement_tags or ())}; optional: " + _listed(
+        labels_of(cell)
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"

@@ -1,0 +1,130 @@
+"""Diego's own filters, scores and error strings."""
+
+import re
+from collections.abc import Sequence
+
+from rep.auctioneer.fleet import Bidder, Fleet
+from rep.auctioneer.lots import Demand
+from rep.model.auction import CellState
+from rep.model.placement_settings import PlacementSettings
+
+NO_CELLS = "unable to communicate to compatible cells"
+START_LIMIT = "waiting to start instance: reached in-flight start limit"
+
+UNIT = 10**12
+"""Scores are whole multiples of its inverse, so that a sum does not depend on its order."""
+LOCALITY = 1000 * UNIT
+
+Terms = tuple[tuple[str, int], ...]
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):([^/?#][^?#]*)?")
+
+
+def rootfs_kind(rootfs: str) -> tuple[str, str]:
+    """All that a cell looks at: the scheme, and the stack if there is one."""
+    match = _URL.match(rootfs)
+    return (match[1].lower(), match[2] or "") if match else ("", "")
+
+
+def has_rootfs(state: CellState, kind: tuple[str, str]) -> bool:
+    provider = state.rootfs_providers.get(kind[0], {})
+    return provider.get("type") == "arbitrary" or kind[1] in provider.get("set", ())
+
+
+def has_drivers(state: CellState, demand: Demand) -> bool:
+    return all(driver in state.volume_drivers for driver in demand.volume_drivers)
+
+
+def has_tags(state: CellState, demand: Demand) -> bool:
+    required, wanted = state.placement_tags or (), demand.placement_tags
+    if not (required or wanted):
+        return True
+    return set(required) <= set(wanted) <= {*required, *(state.optional_placement_tags or ())}
+
+
+def compatible(cells: Sequence[Bidder], demand: Demand) -> tuple[list[Bidder], str]:
+    """With none, the error of the furthest filter that any cell reached."""
+    if not cells:
+        return [], NO_CELLS
+    kind = rootfs_kind(demand.rootfs)
+    if not (found := [cell for cell in cells if has_rootfs(cell.state, kind)]):
+        return [], "found no compatible cell for required rootfs"
+    if not (found := [cell for cell in found if has_drivers(cell.state, demand)]):
+        return [], "found no compatible cell with required volume drivers"
+    if not (found := [cell for cell in found if has_tags(cell.state, demand)]):
+        return [], f"found no compatible cell with {_tags(demand.placement_tags)}"
+    return found, ""
+
+
+def fits(cell: Bidder, demand: Demand) -> bool:
+    return (
+        cell.containers > 0
+        and cell.disk_mb >= demand.disk_mb
+        and cell.memory_mb >= cell.memory_for(demand)
+    )
+
+
+def shortage(cells: Sequence[Bidder], demand: Demand) -> str:
+    """Names only what every cell lacks."""
+    lacking = {
+        "containers": all(cell.containers < 1 for cell in cells),
+        "disk": all(cell.disk_mb < demand.disk_mb for cell in cells),
+        "memory": all(cell.memory_mb < cell.memory_for(demand) for cell in cells),
+    }
+    names = ", ".join(name for name, lacked in lacking.items() if lacked)
+    return f"insufficient resources: {names}" if names else "insufficient resources"
+
+
+def terms(fleet: Fleet, cell: Bidder, demand: Demand) -> Terms:
+    settings = fleet.settings
+    common = (
+        ("resources", _used(cell) + share(cell, demand)),
+        ("starting", _starting(cell, settings)),
+    )
+    if demand.is_task:
+        return (*common, ("locality", cell.tasks * LOCALITY))
+    siblings = fleet.spreads[demand.guid].cells.get(cell.position, 0)
+    return (*common, ("locality", siblings * LOCALITY), ("cell_index", _rank(cell, settings)))
+
+
+def standing(cell: Bidder, settings: PlacementSettings, *, is_task: bool) -> int:
+    """The part of the score that is the same for all tasks, or for all LRPs."""
+    own = cell.tasks * LOCALITY if is_task else _rank(cell, settings)
+    return _used(cell) + _starting(cell, settings) + own
+
+
+def share(cell: Bidder, demand: Demand) -> int:
+    """The part of the score that is the same on all cells of one size."""
+    return _mean_fraction(cell.state, cell.memory_for(demand), demand.disk_mb, 1)
+
+
+def _used(cell: Bidder) -> int:
+    return UNIT - _mean_fraction(cell.state, cell.memory_mb, cell.disk_mb, cell.containers)
+
+
+def _starting(cell: Bidder, settings: PlacementSettings) -> int:
+    return round(cell.starting * settings.starting_container_weight * UNIT)
+
+
+def _rank(cell: Bidder, settings: PlacementSettings) -> int:
+    return round(cell.rank * settings.bin_pack_first_fit_weight * UNIT)
+
+
+def _mean_fraction(state: CellState, memory_mb: int, disk_mb: int, containers: int) -> int:
+    total = state.total_resources
+    fractions = (
+        memory_mb / (total.memory_mb or 1)
+        + disk_mb / (total.disk_mb or 1)
+        + containers / (total.containers or 1)
+    )
+    return round(fractions / 3 * UNIT)
+
+
+def _tags(tags: Sequence[str]) -> str:
+    match [f'"{tag}"' for tag in tags]:
+        case []:
+            return "no placement tags"
+        case [only]:
+            return f"placement tag {only}"
+        case quoted:
+            return f"placement tags {', '.join(quoted[:-1])} and {quoted[-1]}"

@@ -1,0 +1,178 @@
+"""Turns a decision into an `Explanation`."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rep.auctioneer import diego
+from rep.auctioneer.contest import Contest, shortened
+from rep.auctioneer.criteria import Criterion
+from rep.auctioneer.fleet import Bidder
+from rep.auctioneer.history import Outcome
+from rep.auctioneer.lots import TASK
+from rep.model.explanation import CellVerdict, Explanation, ReasonCount, ScoreTerm
+
+_ORDER = ("chosen", "eligible", "rejected", "excluded")
+_MAX_LINES = 5
+
+
+def explanation(
+    outcome: Outcome, contest: Contest | None, *, unplaced: int, planned: bool = False
+) -> Explanation:
+    """Without the contest, only what the outcome itself holds."""
+    lot, placed = outcome.lot, not outcome.error
+    bare = Explanation(
+        guid=lot.demand.guid,
+        index=None if lot.index == TASK else lot.index,
+        placed=placed,
+        cell_id=outcome.cell_id if placed else "",
+        placement_error=outcome.error,
+        unplaced=unplaced,
+        request_id=outcome.request_id,
+        decided_at=outcome.decided_at,
+        first_failed_at=outcome.first_failed_at,
+        attempts=0 if planned else outcome.attempts,
+        score=_score(outcome.terms) if placed else None,
+        terms=_terms(outcome.terms) if placed else (),
+    )
+    found = _with_cells(bare, outcome, contest) if contest else bare
+    lines = (_placed_lines if placed else _unplaced_lines)(found, outcome, contest, planned)
+    return replace(found, summary=tuple(map(shortened, lines))[:_MAX_LINES])
+
+
+def _with_cells(bare: Explanation, outcome: Outcome, contest: Contest) -> Explanation:
+    fleet, criteria = contest.fleet, contest.criteria
+    finalists = contest.finalists()
+    positions = {cell.position for cell in finalists}
+
+    def verdict(cell: Bidder) -> CellVerdict:
+        checks = tuple(each.check(cell) for each in criteria)
+        found = CellVerdict(
+            cell_id=cell.cell_id, zone=cell.state.zone, verdict="eligible", checks=checks
+        )
+        if reason := contest.objection(cell):
+            return replace(found, verdict="rejected", reason=reason)
+        if fleet.at_start_limit:
+            return replace(found, reason=outcome.error)
+        if cell.position not in positions:
+            return replace(found, reason=_passed_over(contest, cell, finalists[0]))
+        terms = contest.terms(cell)
+        found = replace(found, score=_score(terms), terms=_terms(terms))
+        if cell.cell_id == outcome.cell_id:
+            return replace(found, verdict="chosen", reason=outcome.error)
+        tied = found.score == _score(outcome.terms)
+        return replace(found, reason="an equal score, and a later id" if tied else "a higher score")
+
+    survey = fleet.snapshot.survey
+    cells = [verdict(cell) for cell in fleet.cells]
+    for cell_id, why in survey.excluded.items():
+        zone = survey.states[cell_id].zone if cell_id in survey.states else ""
+        cells.append(CellVerdict(cell_id=cell_id, zone=zone, verdict="excluded", reason=why))
+    cells.sort(key=_merit)
+    counted = [(each, *contest.count(each)) for each in criteria]
+    reasons = [ReasonCount(reason=text, hard=c.hard, cells=n) for c, text, n in counted if n]
+    nearest, remedy = ("", "") if bare.placed else _remedy(outcome, contest, criteria)
+    return replace(
+        bare,
+        cells=tuple(cells),
+        reasons=tuple(sorted(reasons, key=lambda each: (not each.hard, -each.cells))),
+        nearest_miss=nearest,
+        remedy=remedy,
+        plugin_failures=tuple(contest.opinions.failures),
+    )
+
+
+def _remedy(outcome: Outcome, contest: Contest, criteria: list[Criterion]) -> tuple[str, str]:
+    """The nearest miss, and what would make it a hit."""
+    fleet = contest.fleet
+    if outcome.cell_id:
+        return outcome.cell_id, f"see the log of {outcome.cell_id} for why it refused"
+    if not fleet.cells:
+        return "", "add a cell, or bring back one that is evacuating or unreachable"
+    if fleet.at_start_limit:
+        return "", "wait for other work to start, or raise starting_container_count_maximum"
+    demand = outcome.lot.demand
+
+    def distance(cell: Bidder) -> tuple[int, int, int]:
+        failed = _failed(criteria, cell)
+        # Room can be made on a cell, while what it is seldom changes.
+        inherent = sum(
+            each.name.startswith(("rootfs", "volume", "placement", "host_label")) for each in failed
+        )
+        lacking_mb = max(0, demand.memory_mb - cell.memory_mb)
+        return len(failed), inherent, lacking_mb + max(0, demand.disk_mb - cell.disk_mb)
+
+    nearest = min(fleet.cells, key=distance)
+    remedies = dict.fromkeys(each.remedy(nearest) for each in _failed(criteria, nearest))
+    return nearest.cell_id, "; and ".join(remedies)
+
+
+def _placed_lines(
+    found: Explanation, outcome: Outcome, contest: Contest | None, planned: bool
+) -> Iterator[str]:
+    yield f"{outcome.lot.name} {'would be' if planned else 'was'} placed on {found.cell_id}."
+    terms = " + ".join(f"{term.name} {term.value:.4g}" for term in found.terms if term.value)
+    yield f"Score {found.score:.4g} (the lowest wins): {terms or 0}."
+    if len(found.cells) > 1:
+        second = found.cells[1]
+        score = "" if second.score is None else f" ({second.score:.4g})"
+        yield f"Next best: {second.cell_id}, {'with ' if score else ''}{second.reason}{score}."
+    checks = found.cells[0].checks if found.cells else ()
+    if broken := [check.wanted for check in checks if not check.passed]:
+        yield f"Soft rules not met there: {', '.join(broken)}."
+    if skipped := found.plugin_failures:
+        yield "Skipped: " + "; ".join(f"plug-in {each.name}: {each.error}" for each in skipped)
+
+
+def _unplaced_lines(
+    found: Explanation, outcome: Outcome, contest: Contest | None, planned: bool
+) -> Iterator[str]:
+    others = f", nor are {found.unplaced - 1} more" if found.unplaced > 1 else ""
+    tries = "1 attempt" if found.attempts == 1 else f"{found.attempts} attempts"
+    state = "would not be placed" if planned else f"is not placed after {tries}{others}"
+    yield f"{outcome.lot.name} {state}."
+    if contest is None:
+        yield f"Cause: {found.placement_error}."
+        return
+    causes = [contest.phrase(each.reason, each.cells) for each in found.reasons if each.hard]
+    if outcome.cell_id or contest.fleet.at_start_limit or not causes:
+        causes = [found.placement_error]
+    if excluded := [f"{c.cell_id} ({c.reason})" for c in found.cells if c.verdict == "excluded"]:
+        more = f" and {len(excluded) - 2} more" if len(excluded) > 2 else ""
+        causes.append(f"left out: {', '.join(excluded[:2])}{more}")
+    yield f"Cause: {'; '.join(causes)}."
+    soft = (each for each in contest.criteria if not each.hard)
+    if unmet := [each.wanted for each in soft if contest.count(each)[1]]:
+        yield f"Not the cause: {', '.join(unmet)} is unmet, but a soft rule never blocks."
+    for cell in found.cells:
+        if cell.cell_id == found.nearest_miss and cell.verdict == "rejected":
+            failed = (check for check in cell.checks if check.hard and not check.passed)
+            gaps = "; ".join(f"{c.name} (wanted {c.wanted}, found {c.found})" for c in failed)
+            yield f"Nearest miss: {cell.cell_id}, which fails only {gaps}."
+    yield f"To fix: {found.remedy}."
+
+
+def _passed_over(contest: Contest, cell: Bidder, finalist: Bidder) -> str:
+    targets = contest.opinions.targets
+    if finalist.cell_id in targets and cell.cell_id not in targets:
+        return "not among the balancer's targets"
+    if contest.soft_breaches(cell) > contest.soft_breaches(finalist):
+        return "breaks more soft rules"
+    return f"its zone has more instances ({contest.in_zone(cell)})"
+
+
+def _failed(criteria: list[Criterion], cell: Bidder) -> list[Criterion]:
+    return [each for each in criteria if each.hard and not each.holds(cell)]
+
+
+def _merit(cell: CellVerdict) -> tuple[int, bool, float, int]:
+    failed = sum(check.hard and not check.passed for check in cell.checks)
+    return _ORDER.index(cell.verdict), cell.score is None, cell.score or 0, failed
+
+
+def _score(terms: diego.Terms) -> float:
+    return sum(value for _, value in terms) / diego.UNIT
+
+
+def _terms(terms: diego.Terms) -> tuple[ScoreTerm, ...]:
+    return tuple(ScoreTerm(name, value / diego.UNIT) for name, value in terms)

@@ -1,0 +1,203 @@
+"""One auction's picture of the cells: what they said, plus what it has reserved."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from rep.auctioneer.lots import TASK, Demand, Key, Lot, key_of, name_of
+from rep.auctioneer.survey import Survey
+from rep.model.auction import CellState, Item
+from rep.model.explanation import PluginFailure
+from rep.model.placement import NO_RULES, Rules
+from rep.model.placement_settings import PlacementSettings
+from rep.model.records import TaskState
+
+
+@dataclass(slots=True)
+class Opinions:
+    """What the plug-ins said of a lot: kept, so that an explanation need not ask again."""
+
+    refusals: dict[str, int] = field(default_factory=dict)
+    """Of each filter: a bit for each cell that it refused, by position."""
+    scores: dict[str, dict[int, int]] = field(default_factory=dict)
+    failures: list[PluginFailure] = field(default_factory=list)
+    targets: tuple[str, ...] = ()
+    """The balancer's. They come before all other cells, as long as they pass."""
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Snapshot:
+    """Enough to rebuild the fleet as it was before any one reservation."""
+
+    number: int
+    request_id: str
+    taken_at: int
+    survey: Survey
+    settings: PlacementSettings
+    address_of: Callable[[str], str]
+    container_rules: dict[str, Rules]
+    rules: dict[Demand, Rules] = field(default_factory=dict)
+    """Of those in this auction that have any."""
+    reserved: list[Lot] = field(default_factory=list)
+    reserved_on: list[int] = field(default_factory=list)
+    opinions: dict[Key, Opinions] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        scores = sum(len(each) for said in self.opinions.values() for each in said.scores.values())
+        return self.survey.size + len(self.reserved) + len(self.opinions) + scores
+
+    def rules_on(self, item: Item) -> Rules:
+        return self.container_rules.get(item.guid, NO_RULES)
+
+
+class Bidder:
+    """A cell that takes work, and what it has free."""
+
+    __slots__ = (
+        "cell_id",
+        "containers",
+        "disk_mb",
+        "memory_mb",
+        "position",
+        "rank",
+        "starting",
+        "state",
+        "tasks",
+    )
+
+    def __init__(self, cell_id: str, state: CellState, position: int) -> None:
+        self.cell_id = cell_id
+        self.state = state
+        self.position = position
+        """In order of cell id, which breaks ties."""
+        self.rank = 0
+        """In its zone, by `cell_index`."""
+        self.memory_mb = state.available_resources.memory_mb
+        self.disk_mb = state.available_resources.disk_mb
+        self.containers = state.available_resources.containers
+        self.starting = state.starting_container_count
+        self.tasks = len(state.tasks)
+
+    def memory_for(self, demand: Demand) -> int:
+        return demand.memory_mb + (0 if demand.is_task else self.state.proxy_memory_allocation_mb)
+
+
+class Spread:
+    """One LRP's instances, counted by cell position and by zone."""
+
+    __slots__ = ("cells", "zones")
+
+    def __init__(self) -> None:
+        self.cells: dict[int, int] = {}
+        self.zones: dict[str, int] = {}
+
+    def add(self, cell: Bidder) -> None:
+        self.cells[cell.position] = self.cells.get(cell.position, 0) + 1
+        self.zones[cell.state.zone] = self.zones.get(cell.state.zone, 0) + 1
+
+
+class Tenancy:
+    """Who holds each label and each host port. Built only when a rule asks."""
+
+    def __init__(self, address_of: Callable[[str], str]) -> None:
+        self._address_of = address_of
+        self._labels: dict[tuple[str, str], dict[str, Key]] = {}
+        self._ports: dict[tuple[str, int, str], tuple[str, Key]] = {}
+
+    def add(self, cell_id: str, key: Key, domain: str, rules: Rules) -> None:
+        for label in (("process_guid", key[0]), ("domain", domain), *rules.labels.items()):
+            self._labels.setdefault(label, {}).setdefault(cell_id, key)
+        for port in rules.host_ports:
+            claim = self._address_of(cell_id), port.host, port.protocol
+            self._ports.setdefault(claim, (cell_id, key))
+
+    def with_label(self, key: str, value: str) -> dict[str, Key]:
+        return self._labels.get((key, value), {})
+
+    def with_port(self, cell_id: str, port: int, protocol: str) -> tuple[str, Key] | None:
+        """The holder's cell may be another, on the same address."""
+        return self._ports.get((self._address_of(cell_id), port, protocol))
+
+
+class Fleet:
+    def __init__(self, snapshot: Snapshot, guids: Iterable[str], *, replay: int = 0) -> None:
+        """Counts only the instances of `guids`, and makes the first `replay` reservations."""
+        self.snapshot = snapshot
+        self.settings = snapshot.settings
+        survey = snapshot.survey
+        self.cells = [Bidder(each, survey.states[each], n) for n, each in enumerate(survey.usable)]
+        self.spreads = {guid: Spread() for guid in guids}
+        self.starting = sum(cell.starting for cell in self.cells)
+        self.held: set[Key] = set()
+        """A cell is starting each of these already."""
+        self.leaving: set[Key] = set()
+        """Instances that have ended, and still hold their room and their ports."""
+        self.reservations = 0
+        self._tenancy: Tenancy | None = None
+        self._tenanted = 0
+        ranks: Counter[str] = Counter()
+        for cell in sorted(self.cells, key=lambda cell: cell.state.cell_index):
+            cell.rank = ranks[cell.state.zone]
+            ranks[cell.state.zone] += 1
+            self._count(cell)
+        for n in range(replay):
+            self._take(snapshot.reserved[n], self.cells[snapshot.reserved_on[n]])
+
+    @property
+    def at_start_limit(self) -> bool:
+        return 0 < self.settings.starting_container_count_maximum <= self.starting
+
+    def rules_for(self, demand: Demand) -> Rules:
+        return self.snapshot.rules.get(demand, NO_RULES)
+
+    def reserve(self, lot: Lot, cell: Bidder) -> None:
+        self.snapshot.reserved.append(lot)
+        self.snapshot.reserved_on.append(cell.position)
+        self._take(lot, cell)
+
+    def reserved_since(self, start: int) -> Iterator[tuple[Lot, Bidder]]:
+        for n in range(start, self.reservations):
+            yield self.snapshot.reserved[n], self.cells[self.snapshot.reserved_on[n]]
+
+    def tenancy(self) -> Tenancy:
+        if self._tenancy is None:
+            self._tenancy = Tenancy(self.snapshot.address_of)
+            for cell_id, state in self.snapshot.survey.states.items():
+                items: list[Item] = [*state.lrps, *state.tasks]
+                for item in items:
+                    rules = self.snapshot.rules_on(item)
+                    self._tenancy.add(cell_id, key_of(item), item.domain, rules)
+        for lot, cell in self.reserved_since(self._tenanted):
+            self._tenancy.add(cell.cell_id, lot.key, lot.demand.domain, self.rules_for(lot.demand))
+        self._tenanted = self.reservations
+        return self._tenancy
+
+    def _count(self, cell: Bidder) -> None:
+        for lrp in cell.state.lrps:
+            if spread := self.spreads.get(lrp.process_guid):
+                spread.add(cell)
+                if lrp.state == "CLAIMED":
+                    self.held.add((lrp.process_guid, lrp.index))
+                elif lrp.state != "RUNNING":  # One that runs is being replaced.
+                    self.leaving.add((lrp.process_guid, lrp.index))
+        for task in cell.state.tasks:
+            if task.state is not TaskState.COMPLETED:
+                self.held.add((task.guid, TASK))
+
+    def _take(self, lot: Lot, cell: Bidder) -> None:
+        demand = lot.demand
+        cell.memory_mb -= demand.memory_mb
+        cell.disk_mb -= demand.disk_mb
+        cell.containers -= 1
+        cell.starting += 1
+        self.starting += 1
+        self.reservations += 1
+        if demand.is_task:
+            cell.tasks += 1
+        elif spread := self.spreads.get(demand.guid):
+            spread.add(cell)
+
+
+def holder(cell_id: str, key: Key) -> str:
+    return f"{name_of(*key)} on {cell_id}"

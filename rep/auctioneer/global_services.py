@@ -1,0 +1,36 @@
+"""Gives each global service as many instances as it has cells."""
+
+from rep.auctioneer import diego
+from rep.auctioneer.criteria import host_label
+from rep.auctioneer.fleet import Fleet, Snapshot
+from rep.auctioneer.lots import Demand, demand_in
+from rep.auctioneer.market import Market
+from rep.bbs.errors import RefusedError
+from rep.lager.logger import Logger
+from rep.model.definitions import DesiredLRPUpdate
+from rep.model.placement import Rules
+
+
+def instances_for(fleet: Fleet, demand: Demand, rules: Rules) -> int:
+    """The cells that pass Diego's filters and the hard host rules, with room or without."""
+    cells, _ = diego.compatible(fleet.cells, demand)
+    hard = [a for a in rules.affinities if a.subject == "host_label" and not a.soft]
+    checks = [host_label(demand, affinity).holds for affinity in hard]
+    return sum(all(holds(cell) for holds in checks) for cell in cells)
+
+
+def rescale(market: Market, snapshot: Snapshot, guids: list[str], logger: Logger) -> None:
+    fleet = Fleet(snapshot, ())
+    for guid in guids:
+        lrp = market.bbs.desired[guid]
+        wanted = instances_for(fleet, demand_in(lrp), market.rulebook.lrps[guid])
+        # A cell that missed one call, or has yet to come back after a restart, still counts.
+        sure = snapshot.survey.complete and bool(snapshot.survey.states)
+        if wanted > lrp.instances or (wanted < lrp.instances and sure):
+            data = {"process-guid": guid, "from": lrp.instances, "to": wanted}
+            try:
+                market.bbs.update_lrp(guid, DesiredLRPUpdate(instances=wanted), snapshot.request_id)
+            except RefusedError as error:
+                logger.error("failed-to-scale-global-service", error, data)
+            else:
+                logger.info("scaled-global-service", data)

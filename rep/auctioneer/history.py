@@ -1,0 +1,93 @@
+"""What the auctions decided, and the latest snapshots from which to explain it."""
+
+from collections import OrderedDict
+from typing import Self
+
+from msgspec import Struct
+
+from rep.auctioneer.diego import Terms
+from rep.auctioneer.fleet import Snapshot
+from rep.auctioneer.lots import Key, Lot
+
+MAX_OUTCOMES = 20_000
+MAX_SNAPSHOTS = 200
+MAX_SNAPSHOT_ITEMS = 300_000
+"""Cells, containers, reservations and plug-in scores, in all. The newest snapshot always stays."""
+
+
+class Outcome(Struct, kw_only=True, gc=False):
+    lot: Lot
+    auction: int
+    position: int
+    """How many reservations the auction had made by then."""
+    request_id: str
+    decided_at: int
+    cell_id: str = ""
+    error: str = ""
+    """With a `cell_id` too, that cell refused the work."""
+    terms: Terms = ()
+    attempts: int = 1
+    first_failed_at: int = 0
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, lot: Lot, position: int) -> Self:
+        return cls(
+            lot=lot,
+            auction=snapshot.number,
+            position=position,
+            request_id=snapshot.request_id,
+            decided_at=snapshot.taken_at,
+        )
+
+
+class History:
+    def __init__(self) -> None:
+        self.waiting: dict[Key, Outcome] = {}
+        """The unplaced, oldest first."""
+        self.latest: OrderedDict[str, Outcome] = OrderedDict()
+        """By guid: the last placement, or the last word on a task that never had one."""
+        self.snapshots: dict[int, Snapshot] = {}
+        self._sizes: dict[int, int] = {}
+
+    def keep(self, snapshot: Snapshot) -> None:
+        self.snapshots[snapshot.number], self._sizes[snapshot.number] = snapshot, snapshot.size
+        while len(self._sizes) > 1 and (
+            len(self._sizes) > MAX_SNAPSHOTS or sum(self._sizes.values()) > MAX_SNAPSHOT_ITEMS
+        ):
+            oldest = next(iter(self._sizes))
+            del self.snapshots[oldest], self._sizes[oldest]
+
+    def failed(self, outcome: Outcome) -> bool:
+        """Says whether the reason is new."""
+        outcome.first_failed_at = outcome.decided_at
+        before = self._continue(outcome)
+        self.waiting[outcome.lot.key] = outcome
+        return before is None or before.error != outcome.error
+
+    def placed(self, outcome: Outcome) -> None:
+        self._continue(outcome)
+        self.remember(outcome)
+
+    def remember(self, outcome: Outcome) -> None:
+        self.latest[outcome.lot.demand.guid] = outcome
+        self.latest.move_to_end(outcome.lot.demand.guid)
+        if len(self.latest) > MAX_OUTCOMES:
+            self.latest.popitem(last=False)
+
+    def placement(self, key: Key) -> Outcome | None:
+        """The newest that is still known. One that is dug out of a snapshot has no terms."""
+        if (latest := self.latest.get(key[0])) and latest.lot.key == key:
+            return latest
+        for snapshot in reversed(self.snapshots.values()):
+            for position, lot in enumerate(snapshot.reserved):
+                if lot.index == key[1] and lot.demand.guid == key[0]:
+                    outcome = Outcome.of(snapshot, lot, position)
+                    outcome.cell_id = snapshot.survey.usable[snapshot.reserved_on[position]]
+                    return outcome
+        return None
+
+    def _continue(self, outcome: Outcome) -> Outcome | None:
+        if before := self.waiting.get(outcome.lot.key):
+            outcome.attempts = before.attempts + 1
+            outcome.first_failed_at = before.first_failed_at
+        return before

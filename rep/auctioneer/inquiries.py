@@ -1,0 +1,125 @@
+"""Answers "why is it there?" and "where would it go?". Neither reserves anything."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rep.auctioneer.auction import Auction
+from rep.auctioneer.contest import Contest
+from rep.auctioneer.explanations import explanation
+from rep.auctioneer.fleet import Fleet, Opinions, Snapshot
+from rep.auctioneer.global_services import instances_for
+from rep.auctioneer.history import History, Outcome
+from rep.auctioneer.lots import TASK, Lot, demand_in, name_of
+from rep.auctioneer.market import Market
+from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
+from rep.model.definitions import DesiredLRP
+from rep.model.explanation import Explanation
+from rep.model.placement import rules_of
+from rep.model.records import Task
+
+MAX_PLANNED_DEFINITIONS = 100
+MAX_PLANNED_INSTANCES = 250_000
+
+
+async def explain(market: Market, history: History, guid: str, index: int | None) -> Explanation:
+    bbs = market.bbs
+    if guid in bbs.desired:
+        actuals = bbs.actuals.get(guid, {})
+        if index is not None and index not in actuals:
+            raise ResourceNotFoundError
+        if not actuals:
+            return await _explain_absence(market, bbs.desired[guid])
+        waiting = sorted(i for i in actuals if (guid, i) in history.waiting)
+        latest = history.latest.get(guid)
+        if index is None:
+            last = [latest.lot.index] if latest and latest.lot.index in actuals else []
+            index = next(iter(waiting + last), min(actuals))
+        cell_id, state = actuals[index].cell_id, actuals[index].state.value
+        spread = Counter(each.cell_id for each in actuals.values() if each.cell_id)
+    elif guid in bbs.tasks and index is None:
+        index, cell_id, state = TASK, bbs.tasks[guid].cell_id, bbs.tasks[guid].state.value
+        waiting, spread = [TASK] * ((guid, TASK) in history.waiting), Counter()
+    else:
+        raise ResourceNotFoundError
+    outcome = history.waiting.get((guid, index)) or history.placement((guid, index))
+    if outcome and cell_id in ("", outcome.cell_id):
+        found = _explain(outcome, history.snapshots.get(outcome.auction), len(waiting))
+    else:
+        where = f"is on {cell_id}" if cell_id else f"is {state}"
+        found = Explanation(
+            guid=guid,
+            index=None if index == TASK else index,
+            placed=bool(cell_id),
+            cell_id=cell_id,
+            unplaced=len(waiting),
+            summary=(f"{name_of(guid, index)} {where}. No auction of it is on record.",),
+        )
+    return replace(found, instances=dict(sorted(spread.items())))
+
+
+async def plan(market: Market, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
+    """As one auction, in which work with the same guids has made way."""
+    _check(market, definitions)
+    snapshot = await market.snapshot()
+    demands = [demand_in(each) for each in definitions]
+    snapshot.survey = snapshot.survey.without({(each.guid, each.is_task) for each in demands})
+    fleet, lots = Fleet(snapshot, ()), []
+    for definition, demand in zip(definitions, demands, strict=True):
+        rules = snapshot.rules[demand] = rules_of(definition)
+        if isinstance(definition, DesiredLRP):
+            count = instances_for(fleet, demand, rules) if rules.is_global else definition.instances
+            lots += [Lot(demand, index) for index in range(max(1, count))]
+        else:
+            lots.append(Lot(demand, TASK))
+    logger = market.session("plan", snapshot)
+    auction = Auction(snapshot, lots, plugins=market.plugins, logger=logger)
+    await auction.run({})
+    spreads = {demand: Counter[str]() for demand in demands}
+    for lot, cell in auction.fleet.reserved_since(0):
+        spreads[lot.demand][cell.cell_id] += 1
+    unplaced = Counter(each.lot.demand for each in auction.failures)
+    shown = {each.lot.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
+    return [
+        replace(
+            _explain(shown[demand], snapshot, unplaced[demand], planned=True),
+            instances={} if demand.is_task else dict(sorted(spreads[demand].items())),
+        )
+        for demand in demands
+    ]
+
+
+async def _explain_absence(market: Market, lrp: DesiredLRP) -> Explanation:
+    """A global service that matches no cell has no instance to fail."""
+    [found] = await plan(market, [lrp])
+    summary = (f"{lrp.process_guid} has no instances. If it had one: {found.summary[0]}",)
+    return replace(
+        found, placed=False, cell_id="", instances={}, summary=summary + found.summary[1:]
+    )
+
+
+def _check(market: Market, definitions: Sequence[DesiredLRP | Task]) -> None:
+    if len(definitions) > MAX_PLANNED_DEFINITIONS:
+        raise InvalidRequestError(f"a plan takes at most {MAX_PLANNED_DEFINITIONS} definitions")
+    if sum(getattr(each, "instances", 1) for each in definitions) > MAX_PLANNED_INSTANCES:
+        raise InvalidRequestError(f"a plan takes at most {MAX_PLANNED_INSTANCES} instances")
+    for definition in definitions:
+        market.bbs.check(definition)
+    names = Counter((each.guid, each.is_task) for each in map(demand_in, definitions))
+    if twice := [guid for (guid, _), count in names.items() if count > 1]:
+        raise InvalidRequestError(f"{twice[0]} is defined twice")
+
+
+def _explain(
+    outcome: Outcome, snapshot: Snapshot | None, unplaced: int, *, planned: bool = False
+) -> Explanation:
+    contest = None
+    if snapshot:
+        lot = outcome.lot
+        fleet = Fleet(snapshot, [lot.demand.guid], replay=outcome.position)
+        contest = Contest(fleet, lot, snapshot.opinions.get(lot.key) or Opinions())
+        if outcome.cell_id:
+            chosen = next(cell for cell in fleet.cells if cell.cell_id == outcome.cell_id)
+            outcome = replace(outcome, terms=contest.terms(chosen))
+    return explanation(outcome, contest, unplaced=unplaced, planned=planned)

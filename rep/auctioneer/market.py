@@ -1,0 +1,71 @@
+"""What auctions, plans and the balancer share: the BBS's records and the way to the cells."""
+
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from rep.auctioneer.fleet import Snapshot
+from rep.auctioneer.lots import TASK, Demand, Key, Lot, demand_in
+from rep.auctioneer.plugins.registry import Registry
+from rep.auctioneer.rulebook import Rulebook
+from rep.auctioneer.survey import survey
+from rep.base.clock import Clock
+from rep.bbs.clients import CellClient
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.lager.logger import Logger
+from rep.model.guids import new_guid
+from rep.model.placement_settings import PlacementSettings
+from rep.model.records import ActualLRPState, TaskState
+
+
+@dataclass(slots=True, kw_only=True)
+class Market:
+    bbs: EmbeddedBBS
+    cells: CellClient
+    rulebook: Rulebook
+    plugins: Registry
+    settings: PlacementSettings
+    address_of: Callable[[str], str]
+    clock: Clock
+    rng: random.Random
+    logger: Logger
+    _snapshots: int = field(default=0, init=False)
+
+    async def snapshot(self, trace_id: str = "") -> Snapshot:
+        found = await survey(self.cells, self.bbs.cells)
+        self._snapshots += 1
+        return Snapshot(
+            number=self._snapshots,
+            request_id=trace_id or new_guid(self.rng),
+            taken_at=self.clock(),
+            survey=found,
+            settings=self.settings,
+            address_of=self.address_of,
+            container_rules=self.rulebook.of_containers(found),
+        )
+
+    def session(self, name: str, snapshot: Snapshot) -> Logger:
+        return self.logger.session(name, {"request-id": snapshot.request_id})
+
+    def is_unplaced(self, key: Key) -> bool:
+        guid, index = key
+        if index == TASK:
+            task = self.bbs.tasks.get(guid)
+            return task is not None and task.state is TaskState.PENDING
+        actuals = self.bbs.actuals.get(guid)
+        actual = actuals.get(index) if actuals and guid in self.bbs.desired else None
+        return actual is not None and actual.state is ActualLRPState.UNCLAIMED
+
+    def lots(self, keys: Iterable[Key], snapshot: Snapshot) -> list[Lot]:
+        """As the work is defined now, however long it has queued. Notes its rules."""
+        demands: dict[tuple[str, bool], Demand] = {}
+        lots = []
+        for guid, index in keys:
+            is_task = index == TASK
+            if (demand := demands.get((guid, is_task))) is None:
+                definition = self.bbs.tasks[guid] if is_task else self.bbs.desired[guid]
+                demand = demands[guid, is_task] = demand_in(definition)
+                if rules := (self.rulebook.tasks if is_task else self.rulebook.lrps).get(guid):
+                    snapshot.rules[demand] = rules
+            lots.append(Lot(demand, index))
+        return lots

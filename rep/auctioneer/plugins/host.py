@@ -1,0 +1,160 @@
+"""The program that holds one plug-in file: `python host.py FILE FD`.
+
+It answers one line of JSON on the socket FD for each that it reads, after a first that lists the
+file's classes. It imports nothing of rep, so that it starts fast.
+"""
+
+import ast
+import contextlib
+import importlib.util
+import io
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+METHODS = ("filter", "score", "balance")
+
+
+class Work(NamedTuple):
+    id: str
+    guid: str
+    instance: int | None
+    domain: str
+    memory_mb: int
+    disk_mb: int
+    state: str
+    cell_id: str
+    labels: Mapping[str, str]
+
+
+class Cell(NamedTuple):
+    id: str
+    zone: str
+    memory_mb: int
+    disk_mb: int
+    containers: int
+    free_memory_mb: int
+    free_disk_mb: int
+    free_containers: int
+    labels: Mapping[str, str]
+    work: tuple[Work, ...]
+
+
+class Cluster(NamedTuple):
+    cells: Mapping[str, Cell]
+    work: Mapping[str, Work]
+    request_id: str
+
+
+class Host:
+    def __init__(self, path: str) -> None:
+        spec = importlib.util.spec_from_file_location("rep_plugin", path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        self._plugins = {
+            cls.__name__: cls()
+            for cls in vars(module).values()
+            if isinstance(cls, type) and cls.__module__ == spec.name and _methods(cls)
+            if not cls.__name__.startswith("_")
+        }
+        self._cells: dict[str, Cell] = {}
+        self._work: dict[str, Work] = {}
+
+    def listing(self) -> list[dict[str, object]]:
+        return [
+            {
+                "name": name,
+                "description": " ".join((plugin.__doc__ or "").split()),
+                "methods": _methods(plugin),
+                "validation": getattr(plugin, "properties_validation", ""),
+            }
+            for name, plugin in self._plugins.items()
+        ]
+
+    def answer(self, request: dict[str, Any]) -> object:
+        if "cells" in request:
+            self._cells, self._work = {}, {}
+            for *fields, labels, rows in request["cells"]:
+                work = tuple(map(self._add, rows))
+                self._cells[fields[0]] = Cell._make([*fields, MappingProxyType(labels), work])
+            return None
+        for new in map(self._add, request["reserved"]):
+            cell = self._cells[new.cell_id]
+            self._cells[cell.id] = cell._replace(
+                free_memory_mb=cell.free_memory_mb - new.memory_mb,
+                free_disk_mb=cell.free_disk_mb - new.disk_mb,
+                free_containers=cell.free_containers - 1,
+                work=(*cell.work, new),
+            )
+        if request["work"]:
+            self._add(request["work"])
+        plugin = self._plugins[request["name"]]
+        views = MappingProxyType(self._cells), MappingProxyType(self._work)
+        plugin.cluster = Cluster(*views, request["request_id"])
+        return _call(getattr(plugin, f"do_{request['method']}"), request["arguments"])
+
+    def _add(self, row: list[Any]) -> Work:
+        self._work[row[0]] = work = Work._make([*row[:-1], MappingProxyType(row[-1])])
+        return work
+
+
+def _methods(plugin: object) -> list[str]:
+    return [name for name in METHODS if callable(getattr(plugin, f"do_{name}", None))]
+
+
+def _call(method: Any, arguments: list[object]) -> object:
+    """As in oVirt, a method may print its answer."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        result = method(*arguments)
+    text = printed.getvalue().strip()
+    if result is not None:
+        print(text, end="\n" * bool(text), file=sys.stderr)
+        return result
+    try:
+        return ast.literal_eval(text) if text else None
+    except (ValueError, SyntaxError):
+        raise ValueError(f"it returned None and printed no literal: {text[:100]!r}") from None
+
+
+def _plain(value: Any) -> object:
+    """Sets, generators and dictionary views are as good as lists."""
+    return list(value)
+
+
+def _die_with(parent: int) -> None:
+    """A plug-in that hangs would never notice that the socket has closed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    channel = socket.socket(fileno=int(sys.argv[2]))
+    channel.set_inheritable(False)
+    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+
+    def send(**reply: object) -> None:
+        channel.sendall(json.dumps(reply, default=_plain).encode() + b"\n")
+
+    try:
+        host = Host(sys.argv[1])
+        send(result=host.listing())
+        for line in channel.makefile("rb"):
+            send(result=host.answer(json.loads(line)))
+    except Exception as error:
+        traceback.print_exc()
+        send(error=f"{type(error).__name__}: {error}"[:500])
+
+
+if __name__ == "__main__":
+    main()

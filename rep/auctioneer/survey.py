@@ -1,0 +1,104 @@
+"""Asking every cell for its state."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rep.bbs.clients import CellClient, CellUnreachableError
+from rep.model.auction import CellState, Item, Resources
+
+T = TypeVar("T")
+
+EVACUATING = "evacuating"
+_TRIES = 4
+_CALLS_PER_SLICE = 16
+
+
+@dataclass(slots=True)
+class Survey:
+    """Everything is in order of cell id."""
+
+    states: dict[str, CellState] = field(default_factory=dict)
+    """Of every cell that answered, since an evacuating one still holds its ports."""
+    excluded: dict[str, str] = field(default_factory=dict)
+    """Why each of these takes no work."""
+
+    @property
+    def size(self) -> int:
+        return sum(1 + len(state.lrps) + len(state.tasks) for state in self.states.values())
+
+    @property
+    def usable(self) -> list[str]:
+        return [cell_id for cell_id in self.states if cell_id not in self.excluded]
+
+    @property
+    def complete(self) -> bool:
+        return all(why == EVACUATING for why in self.excluded.values())
+
+    def without(self, work: Container[tuple[str, bool]]) -> "Survey":
+        """As if that work had gone. Each is a guid, and whether it is a task's."""
+        states = {cell_id: _without(state, work) for cell_id, state in self.states.items()}
+        return Survey(states, self.excluded)
+
+
+async def survey(client: CellClient, cells: Mapping[str, object]) -> Survey:
+    for _ in range(_TRIES):
+        found = await _ask(client, sorted(cells))
+        if found.complete or found.usable:
+            break
+    return found
+
+
+async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[None]]) -> None:
+    """Side by side, but started in slices: a call that never waits must not hold the loop."""
+
+    async def run(item: T) -> None:
+        await call(item)
+
+    async with asyncio.TaskGroup() as group:
+        for n, item in enumerate(items, 1):
+            group.create_task(run(item))
+            if n % _CALLS_PER_SLICE == 0:
+                await asyncio.sleep(0)
+
+
+def _without(state: CellState, work: Container[tuple[str, bool]]) -> CellState:
+    gone: list[Item] = [lrp for lrp in state.lrps if (lrp.process_guid, False) in work]
+    gone += [task for task in state.tasks if (task.guid, True) in work]
+    free, guids = state.available_resources, {item.guid for item in gone}
+    return replace(
+        state,
+        lrps=[lrp for lrp in state.lrps if lrp.guid not in guids],
+        tasks=[task for task in state.tasks if task.guid not in guids],
+        available_resources=Resources(
+            free.memory_mb + sum(item.memory_mb for item in gone),
+            free.disk_mb + sum(item.disk_mb for item in gone),
+            free.containers + len(gone),
+        ),
+    )
+
+
+async def _ask(client: CellClient, cell_ids: list[str]) -> Survey:
+    answers: dict[str, CellState | str] = dict.fromkeys(cell_ids, "")
+
+    async def ask(cell_id: str) -> None:
+        try:
+            answers[cell_id] = await client.state(cell_id)
+        except CellUnreachableError as error:
+            answers[cell_id] = f"unreachable: {error}"
+
+    await for_each(cell_ids, ask)
+    found = Survey()
+    for cell_id, answer in answers.items():
+        if isinstance(answer, str):
+            found.excluded[cell_id] = answer
+        elif answer.cell_id not in ("", cell_id):
+            found.excluded[cell_id] = f'answers as "{answer.cell_id}"'
+        else:
+            found.states[cell_id] = answer
+            if answer.evacuating:
+                found.excluded[cell_id] = EVACUATING
+    return found
