@@ -16,7 +16,7 @@ from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
 from rep.cell.routes import CellRoutes
 from rep.cluster.admission import EmbeddedAdmission
-from rep.cluster.api import APIRoutes
+from rep.cluster.api.records import APIRoutes
 from rep.cluster.assembly import World, open_cell
 from rep.cluster.definitions import Defaults
 from rep.cluster.simulation import sim_routes

@@ -1,0 +1,1 @@
+"""`/api`, as `openapi.yaml` describes it."""

@@ -1,0 +1,38 @@
+"""The OpenAPI document: the paths of `openapi.yaml`, with schemas derived from the types."""
+
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+
+from rep import __version__
+from rep.model import api, definitions, explanation, records
+
+_SCHEMAS = "#/components/schemas/"
+
+
+def openapi_document() -> dict[str, Any]:
+    """Blocks."""
+    import yaml
+
+    source = yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_text())
+    del source["x-shared"]
+    names: dict[str, None] = {}
+    document: dict[str, Any] = _linked(source, names)
+    known = {**vars(definitions), **vars(records), **vars(explanation), **vars(api)}
+    _, schemas = msgspec.json.schema_components(
+        [known[name] for name in names], ref_template=_SCHEMAS + "{name}"
+    )
+    document["info"]["version"] = __version__
+    return document | {"components": {"schemas": schemas}}
+
+
+def _linked(node: Any, names: dict[str, None]) -> Any:
+    if isinstance(node, list):
+        return [_linked(each, names) for each in node]
+    if not isinstance(node, dict):
+        return node
+    if name := node.get("$ref"):
+        names[name] = None
+        return {"$ref": _SCHEMAS + name}
+    return {key: _linked(value, names) for key, value in node.items()}

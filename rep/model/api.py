@@ -1,0 +1,210 @@
+"""The bodies of `/api` that are not Diego's. Times are Unix nanoseconds."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from rep.model.auction import CellState
+from rep.model.definitions import DesiredLRP
+from rep.model.gojson import OmitEmpty
+from rep.model.presence import CellCapacity, CellPresence
+from rep.model.records import ActualLRP, Task
+
+BLOB_URL = "http://blobs.rep.internal/"
+"""With a blob's name after it, what definitions use. It does not change with the port."""
+
+CellStatus = Literal["ready", "unhealthy", "evacuating", "away"]
+_Side = Annotated[int, Meta(ge=0, le=65535)]
+
+
+class Info(Struct, frozen=True, kw_only=True):
+    """The cluster at a glance. The counts are by status or state, and leave out zeros."""
+
+    version: str
+    backend: str
+    auctioneer: str
+    """`built-in`, `none` or a URL."""
+    url: str
+    state_dir: str
+    pid: int
+    started_at: int
+    default_rootfs: str
+    stacks: list[str]
+    providers: list[str]
+    capacity: CellCapacity
+    available: CellCapacity
+    cells: dict[str, int]
+    tasks: dict[str, int]
+    lrps: int
+    instances: dict[str, int]
+
+
+class CellView(CellPresence, frozen=True, kw_only=True):
+    """A presence, with the cell's state."""
+
+    status: CellStatus
+    available: CellCapacity
+    instance_count: int
+    task_count: int
+    log_level: str
+    log_file: str
+    state: CellState | UnsetType | None = UNSET
+    """Null while the cell is away. Left out of the brief form."""
+
+
+class LRPView(Struct, frozen=True, kw_only=True):
+    """An LRP and its instances of every presence, by index."""
+
+    desired: DesiredLRP
+    actual: list[ActualLRP]
+    outdated: OmitEmpty[tuple[int, ...]] = ()
+    """The indexes that still have an instance of an older definition."""
+    urls: OmitEmpty[tuple[str, ...]] = ()
+    reason: OmitEmpty[str] = ""
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    """A task or an LRP in one row. A task counts as one instance until it has finished."""
+
+    kind: Literal["task", "lrp"]
+    guid: str
+    domain: str
+    rootfs: str
+    memory_mb: int
+    status: Literal[
+        "pending", "starting", "running", "rolling", "crashed", "stopped", "succeeded", "failed"
+    ]
+    instances: int
+    running: int = 0
+    starting: int = 0
+    unplaced: int = 0
+    crashed: int = 0
+    outdated: int = 0
+    cell_id: str = ""
+    """A task's."""
+    reason: str = ""
+    """In one line, why it has no cell, has crashed or has failed."""
+    urls: tuple[str, ...] = ()
+    since: int = 0
+
+
+class Change(Struct, frozen=True):
+    """One field of a definition, as in `action.run.args[1]`. Null stands for absent."""
+
+    field: str
+    before: Any
+    after: Any
+
+
+class Applied(Struct, frozen=True):
+    """`updated` restarts nothing. `replaced` rolls an LRP's instances, or runs a task again."""
+
+    outcome: Literal["created", "unchanged", "updated", "replaced"]
+    changes: tuple[Change, ...] = ()
+
+
+class Happening(Struct, frozen=True, kw_only=True):
+    """An event. The type is Diego's name for it, `cell_changed` or `gap`."""
+
+    id: int
+    at: int
+    type: str
+    guid: str = ""
+    """A task's or an LRP's."""
+    index: int | None = None
+    instance_guid: str = ""
+    cell_id: str = ""
+    state: str = ""
+    message: str = ""
+    """What happened, in a few words."""
+    data: Any = UNSET
+    """The event in cfdot's JSON. Left out of the brief form, and of timelines."""
+
+
+class Frame(Struct, frozen=True, kw_only=True):
+    """A piece of output. `cell` is for the cell's remarks, health checks' output and gaps."""
+
+    guid: str
+    """The task's or the instance's."""
+    index: int | None
+    stream: Literal["stdout", "stderr", "cell"]
+    data: bytes
+
+
+class ExecRequest(Struct, frozen=True, kw_only=True):
+    """The first message of a session. User, directory and environment default to the action's."""
+
+    path: str
+    args: tuple[str, ...] = ()
+    user: str = ""
+    dir: str = ""
+    env: dict[str, str] = {}
+    tty: bool = False
+    rows: _Side = 0
+    cols: _Side = 0
+
+
+class ExecControl(Struct, frozen=True, kw_only=True):
+    """A later text message: the end of stdin, or the terminal's new size."""
+
+    eof: bool = False
+    rows: _Side = 0
+    cols: _Side = 0
+
+
+class ExecEnd(Struct, frozen=True, kw_only=True):
+    """The last message of a session. It has one of the two."""
+
+    exit_status: OmitEmpty[int | None] = None
+    error: OmitEmpty[str] = ""
+
+
+class Blob(Struct, frozen=True, kw_only=True):
+    name: str
+    size: int
+    modified_at: int
+    url: str
+
+
+class ImageRequest(Struct, frozen=True, kw_only=True):
+    rootfs: str
+    image_username: str = ""
+    image_password: str = ""
+
+
+class Image(Struct, frozen=True, kw_only=True):
+    """What an image says about running it."""
+
+    id: str = ""
+    entrypoint: tuple[str, ...] = ()
+    cmd: tuple[str, ...] = ()
+    user: str = ""
+    workdir: str = ""
+    ports: tuple[int, ...] = ()
+
+
+class ImageLine(Struct, frozen=True, kw_only=True):
+    """A pull's bytes so far. The last line has the image or an error instead."""
+
+    done: int = 0
+    total: int = 0
+    image: OmitEmpty[Image | None] = None
+    error: OmitEmpty[str] = ""
+
+
+class PlanRequest(Struct, frozen=True, kw_only=True):
+    lrps: tuple[DesiredLRP, ...] = ()
+    tasks: tuple[Task, ...] = ()
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """What became of one item that was posted to a cell's `/work`."""
+
+    kind: str
+    guid: str
+    index: OmitEmpty[int | None] = None
+    instance_guid: OmitEmpty[str] = ""
+    accepted: bool
+    reason: str
+    received_at: int
+    cell_id: OmitEmpty[str] = ""
