@@ -1,13 +1,9 @@
-"""lager's logger and its tree of sessions, as a structlog bound logger."""
+"""lager's logger and its tree of sessions."""
 
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from enum import IntEnum
-from typing import Protocol
-
-import structlog
-from structlog.typing import Processor
+from typing import NamedTuple, Protocol
 
 from rep.base.errors import describe
 
@@ -21,53 +17,91 @@ class Level(IntEnum):
     FATAL = 3
 
 
+_DEBUG, _INFO = Level.DEBUG, Level.INFO  # Looking a member up costs more than a silent call.
+
+
 class Sink(Protocol):
     def write(self, line: bytes, /) -> object:
         """Takes one whole line. Must not block."""
 
 
-class Logger(structlog.BoundLoggerBase):
-    """A dotted name, a session id, bound data and a counter of child sessions."""
+class Scope(NamedTuple):
+    """What all the lines of one session share."""
+
+    name: str
+    session_id: str
+    fields: Data
+    """Scrubbed, and ready to encode."""
+
+
+class Writer(Protocol):
+    """There is one to a tree of sessions."""
+
+    level: Level
+
+    def prepare(self, data: Data) -> Data: ...
+
+    def write(self, level: Level, scope: Scope, action: str, data: Data | None) -> None: ...
+
+
+class Logger:
+    """A dotted name, a session id, bound data and a counter of child sessions.
+
+    Most sessions never log, so each works out its scope at its first line. Data that is given
+    to a session must therefore not change afterwards.
+    """
+
+    __slots__ = ("_children", "_data", "_number", "_parent", "_scope", "_task", "_writer")
 
     def __init__(
         self,
-        sink: Sink,
-        processors: Sequence[Processor],
-        data: Data,
-        *,
-        name: str,
-        level: Level,
-        session_id: str = "",
+        writer: Writer,
+        task: str,
+        data: Data | None = None,
+        parent: "Logger | None" = None,
+        number: int = 0,
     ) -> None:
-        super().__init__(sink, processors, dict(data))
-        self._chain = processors
-        self._name = name
-        self._level = level
-        self._session_id = session_id
+        self._writer = writer
+        self._task = task
+        self._data = data
+        self._parent = parent
+        self._number = number
         self._children = 0
+        self._scope: Scope | None = None
+
+    @property
+    def level(self) -> Level:
+        """The whole tree's: setting it reaches the sessions that exist already."""
+        return self._writer.level
+
+    @level.setter
+    def level(self, level: Level) -> None:
+        self._writer.level = level
 
     def session(self, task: str, data: Data | None = None) -> "Logger":
         """Takes the next number at once, whether or not the session ever logs."""
         self._children += 1
-        session_id = f"{self._session_id}.{self._children}".lstrip(".")
-        return self._derive(f"{self._name}.{task}", session_id, data or {})
+        return Logger(self._writer, task, data, self, self._children)
 
     def with_data(self, data: Data) -> "Logger":
         """Starts counting children from 1 again, as lager does."""
-        return self._derive(self._name, self._session_id, data)
+        return Logger(self._writer, "", data, self)
 
     def debug(self, action: str, data: Data | None = None) -> None:
-        self._log(Level.DEBUG, action, data)
+        if self._writer.level <= _DEBUG:
+            self._log(_DEBUG, action, data)
 
     def info(self, action: str, data: Data | None = None) -> None:
-        self._log(Level.INFO, action, data)
+        if self._writer.level <= _INFO:
+            self._log(_INFO, action, data)
 
     def error(
         self, action: str, error: BaseException | None = None, data: Data | None = None
     ) -> None:
-        if error is not None:
-            data = {**(data or {}), "error": describe(error)}
-        self._log(Level.ERROR, action, data)
+        if self._writer.level <= Level.ERROR:
+            if error is not None:
+                data = {**(data or {}), "error": describe(error)}
+            self._log(Level.ERROR, action, data)
 
     def fatal(self, action: str, error: BaseException) -> None:
         """Only logs. Unlike in Go, exiting is left to the caller."""
@@ -75,30 +109,39 @@ class Logger(structlog.BoundLoggerBase):
         trace = "".join(f"{each.name}\n\t{each.filename}:{each.lineno}\n" for each in frames[::-1])
         self._log(Level.FATAL, action, {"error": describe(error), "trace": trace})
 
-    @contextmanager
-    def span(self, first: str = "starting", last: str = "complete") -> Iterator["Logger"]:
+    def span(self, first: str = "starting", last: str = "complete") -> "_Span":
         """Logs an opening and a closing line; the closing one on failure too."""
-        self.info(first)
-        try:
-            yield self
-        finally:
-            self.info(last)
-
-    def _derive(self, name: str, session_id: str, data: Data) -> "Logger":
-        return Logger(
-            self._logger,
-            self._chain,
-            {**self._context, **data},
-            name=name,
-            level=self._level,
-            session_id=session_id,
-        )
+        return _Span(self, first, last)
 
     def _log(self, level: Level, action: str, data: Data | None) -> None:
-        if level < self._level:
-            return
-        fields = dict(data or {})
-        if self._session_id:
-            fields["session"] = self._session_id
-        args, _ = self._process_event(level.name.lower(), f"{self._name}.{action}", fields)
-        self._logger.write(*args)
+        self._writer.write(level, self._scope or self._resolve(), action, data)
+
+    def _resolve(self) -> Scope:
+        if parent := self._parent:
+            name, session_id, fields = parent._scope or parent._resolve()
+        else:
+            name, session_id, fields = self._task, "", {}
+        if self._data:
+            fields = {**fields, **self._writer.prepare(self._data)}
+        if self._number:
+            name = f"{name}.{self._task}"
+            session_id = f"{session_id}.{self._number}" if session_id else str(self._number)
+        self._scope = Scope(name, session_id, fields)
+        self._parent = self._data = None
+        return self._scope
+
+
+class _Span:
+    __slots__ = ("_first", "_last", "_logger")
+
+    def __init__(self, logger: Logger, first: str, last: str) -> None:
+        self._logger = logger
+        self._first = first
+        self._last = last
+
+    def __enter__(self) -> Logger:
+        self._logger.info(self._first)
+        return self._logger
+
+    def __exit__(self, *_: object) -> None:
+        self._logger.info(self._last)

@@ -1,11 +1,11 @@
-"""The structlog processors that keep secrets and bulk out of a line's data."""
+"""Keeps secrets and bulk out of a line's data."""
 
 import re
 from collections.abc import Sequence
 
 import msgspec
-from structlog.typing import EventDict, WrappedLogger
 
+from rep.lager.logger import Data
 from rep.model.urls import without_credentials
 
 TRUNCATED = "-(truncated)"
@@ -27,19 +27,25 @@ class Sanitizer:
     def __init__(self, max_length: int) -> None:
         self._max_length = max_length
 
-    def __call__(self, _logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
-        return {key: item if key == "event" else self._clean(item) for key, item in event.items()}
+    def __call__(self, data: Data) -> Data:
+        return {key: self._clean(item) for key, item in data.items()}
 
     def _clean(self, value: object) -> object:
         if isinstance(value, str):
             return self._cut(without_credentials(value))
+        if isinstance(value, int):
+            return value
         if isinstance(value, dict):
             return {key: self._clean(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self._clean(item) for item in value]
         if isinstance(value, msgspec.Struct):
-            cleaned = {name: self._clean(getattr(value, name)) for name in value.__struct_fields__}
-            return msgspec.structs.replace(value, **cleaned)
+            cleaned = {
+                name: self._clean(item)
+                for name in value.__struct_fields__
+                if not isinstance(item := getattr(value, name), int)
+            }
+            return msgspec.structs.replace(value, **cleaned) if cleaned else value
         return value
 
     def _cut(self, text: str) -> str:
@@ -56,8 +62,8 @@ class Redactor:
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [re.compile(each) for each in patterns or DEFAULT_SECRET_PATTERNS]
 
-    def __call__(self, _logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
-        return {k: item if k == "event" else self._field(k, item) for k, item in event.items()}
+    def __call__(self, data: Data) -> Data:
+        return {key: self._field(key, item) for key, item in data.items()}
 
     def _field(self, key: str, value: object) -> object:
         return REDACTED if _SECRET_KEY.search(key) else self._redact(value)

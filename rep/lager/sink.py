@@ -3,11 +3,14 @@
 import os
 import select
 import threading
+import time
 from collections.abc import Callable
 from typing import Self
 
 MAX_PENDING_BYTES = 32 * 2**20
 _CLOSE_TIMEOUT_S = 5.0
+# Between writes, so that a busy loop does not hand over the interpreter for every line.
+_PAUSE_S = 0.002
 
 
 class FileSink:
@@ -16,7 +19,8 @@ class FileSink:
     def __init__(self, fd: int, *, on_loss: Callable[[str], None]) -> None:
         self._fd = fd
         self._on_loss = on_loss
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._pending = bytearray()
         self._dropped = 0
         self._broken = False
@@ -34,12 +38,13 @@ class FileSink:
         self._thread.join(_CLOSE_TIMEOUT_S)
 
     def write(self, line: bytes) -> None:
-        with self._changed:
+        with self._lock:
+            if not self._pending:
+                self._changed.notify()
             if len(self._pending) + len(line) > MAX_PENDING_BYTES:
                 self._dropped += 1
             else:
                 self._pending += line
-                self._changed.notify()
 
     def _drain(self) -> None:
         while True:
@@ -52,6 +57,7 @@ class FileSink:
             self._write_all(memoryview(batch))
             if dropped:
                 self._on_loss(f"the log's reader was too slow: {dropped} lines were dropped")
+            time.sleep(_PAUSE_S)
 
     def _write_all(self, data: memoryview) -> None:
         try:

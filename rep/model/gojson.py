@@ -28,6 +28,7 @@ NeverNull = Annotated[T, msgspec.Meta(extra={"never_null": True})]
 MAX_DEPTH = 200
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPES = [(char.encode(), f"\\u{ord(char):04x}".encode()) for char in "<>&\u2028\u2029"]
+_LESS, _GREATER, _AMPERSAND = b"<>&"
 
 
 class DecodeError(RepError):
@@ -63,9 +64,16 @@ def encode(value: object) -> bytes:
 def encode_verbatim(value: object) -> bytes:
     """The fast path, for values that `encode` would leave as they are."""
     data = msgspec.json.encode(value)
-    for raw, escaped in _ESCAPES:
-        data = data.replace(raw, escaped)
+    if _LESS in data or _GREATER in data or _AMPERSAND in data or not data.isascii():
+        for raw, escaped in _ESCAPES:
+            data = data.replace(raw, escaped)
     return data
+
+
+def fragment(value: object) -> object:
+    """Does `encode`'s work once, for a part of many values that go to `encode_verbatim`."""
+    plain = _plain(value)
+    return plain if isinstance(plain, str | int) else msgspec.Raw(msgspec.json.encode(plain))
 
 
 def valid_text(text: str) -> str:
@@ -168,9 +176,15 @@ def _fold_struct(
 def _plain(value: object) -> object:
     if isinstance(value, str):
         return value if value.isascii() else _string(value)
+    if value is None or isinstance(value, int):
+        return value
     if isinstance(value, msgspec.Struct):
-        pairs = ((f, getattr(value, f.attribute)) for f in _fields(type(value)).values())
-        return {f.key: _plain(item) for f, item in pairs if not _omitted(f, item)}
+        return {
+            field.key: _plain(item)
+            for field in _fields(type(value)).values()
+            if (item := getattr(value, field.attribute)) is not msgspec.UNSET
+            and not (field.omit_empty and _is_empty(field, item))
+        }
     if isinstance(value, dict):
         return {valid_text(key): _plain(value[key]) for key in sorted(value)}
     if isinstance(value, list | tuple):
@@ -180,9 +194,7 @@ def _plain(value: object) -> object:
     return value
 
 
-def _omitted(field: _Field, value: object) -> bool:
-    if not field.omit_empty:
-        return value is msgspec.UNSET
+def _is_empty(field: _Field, value: object) -> bool:
     # An optional number is a pointer in Go: only its absence is left out, not a zero.
     optional = isinstance(field.type, types.Metadata) and isinstance(
         field.type.type, types.UnionType

@@ -128,3 +128,22 @@ def test_redaction_masks_by_key_and_by_pattern_and_sorts_structs(patterns, key, 
 def test_data_that_cannot_be_encoded_still_gives_a_line():
     record = json.loads(line_of(lambda root: root.info("m", {"a": float("nan")})))
     assert list(record["data"]) == ["data_dump", "lager serialisation error"]
+
+
+def test_a_new_level_reaches_the_sessions_that_exist():
+    log = CapturedLog(Level.ERROR)
+    inner = log.logger.session("a", {"x": 1}).with_data({"y": 2}).session("b")
+    inner.info("quiet")
+    log.logger.level = Level.INFO
+    inner.info("heard")
+    (record,) = log.records
+    assert record["message"] == "rep.a.b.heard"
+    assert record["data"] == {"session": "1.1", "x": 1, "y": 2}
+
+
+def test_a_sessions_data_is_scrubbed_like_a_lines():
+    data = {"url": "http://u:p@h/", "password": "x", "event": "<"}
+    line = line_of(lambda root: root.session("s", data).info("m"), redact_patterns=())
+    assert line.endswith(
+        '{"event":"\\u003c","password":"*REDACTED*","session":"1","url":"http://REDACTED@h/"}}\n'
+    )

@@ -23,7 +23,8 @@ from rep.bbs.embedded.tasks import Tasks
 from rep.bbs.embedded.timers import Timers
 from rep.bbs.embedded.updates import Updates
 from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceExistsError
-from rep.lager.logger import Level, Logger
+from rep.lager.logger import Logger
+from rep.lager.render import silent_logger
 from rep.model.auction import Item, TaskItem
 from rep.model.definitions import Definition, DesiredLRP
 from rep.model.desire_validation import validate_desire
@@ -60,7 +61,7 @@ class EmbeddedBBS:
         exclusive: Callable[[DesiredLRP], bool] | None = None,
     ) -> None:
         store = store or NoStore()
-        logger = logger or Logger(_Nowhere(), (), {}, name="bbs", level=Level.FATAL)
+        logger = logger or silent_logger()
         self._vet = vet
         self._hub = hub = Hub(logger)
         self._timers = Timers(clock)
@@ -204,8 +205,3 @@ class EmbeddedBBS:
 
 def _is_exclusive(lrp: DesiredLRP) -> bool:
     return stored_rules(lrp).exclusive
-
-
-class _Nowhere:
-    def write(self, line: bytes, /) -> None:
-        pass

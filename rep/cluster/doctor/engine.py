@@ -14,7 +14,7 @@ from rep.backends.docker.stacks import is_tar
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError
 from rep.cluster.doctor.finding import CheckFailedError, Finding
-from rep.cluster.doctor.quiet import quiet_logger
+from rep.lager.render import silent_logger
 from rep.model.config import Config
 from rep.model.rootfs import BUILTIN_STACK
 
@@ -129,7 +129,7 @@ def _ask(question: Callable[[Engine, Images], Awaitable[T]]) -> T:
         engine = Engine(None, threads)
         try:
             await engine.ping(_PING_TIMEOUT_S)
-            return await question(engine, Images(engine, threads, quiet_logger()))
+            return await question(engine, Images(engine, threads, silent_logger()))
         finally:
             await threads.close()
 

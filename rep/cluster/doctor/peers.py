@@ -15,9 +15,9 @@ from rep.cluster import tls
 from rep.cluster.doctor.dial import TIMEOUT_S, dial, resolve
 from rep.cluster.doctor.finding import EMBEDDED, CheckFailedError, Finding
 from rep.cluster.doctor.machine import is_local
-from rep.cluster.doctor.quiet import quiet_logger
 from rep.cluster.joined import advertised_address
 from rep.cluster.state_dir import stored_identity
+from rep.lager.render import silent_logger
 from rep.model.config import Address, Config
 from rep.store.protocol import StoreError
 
@@ -74,7 +74,7 @@ def check_bbs(config: Config) -> Iterator[Finding]:
 
 async def _ping(config: Config, context: ssl.SSLContext) -> bool:
     async with open_bbs(
-        config.bbs_address, ssl=context, timeout_s=TIMEOUT_S / 2, logger=quiet_logger()
+        config.bbs_address, ssl=context, timeout_s=TIMEOUT_S / 2, logger=silent_logger()
     ) as bbs:
         return await bbs.ping()
 
