@@ -143,7 +143,7 @@ class _NoAdmission:
 class _NoOutput:
     """In a real Diego, output goes to Loggregator or nowhere."""
 
-    def write(self, guid: str, data: bytes, *, own: bool) -> None:
+    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
         pass
 
     def end(self, guid: str) -> None:

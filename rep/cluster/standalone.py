@@ -65,7 +65,7 @@ async def open_standalone(
     logger: Logger,
 ) -> AsyncIterator[Standalone]:
     bbs = EmbeddedBBS(clock=world.clock, rng=world.rng, store=world.store, callbacks=callbacks)
-    output = OutputStore(world.clock)
+    output = OutputStore(world.clock, store=world.store)
     admission = EmbeddedAdmission(
         bbs=bbs,
         output=output,
@@ -79,6 +79,7 @@ async def open_standalone(
         standalone = Standalone(
             cell=cell, backend=world.backend, bbs=bbs, output=output, admission=admission
         )
+        output.end_all_but(container.guid for container in cell.executor.containers())
         await cell.facilities.transfers.sweep()
         cell.spawn_loop(bbs.run())
         cell.spawn_loop(expire_output(output))

@@ -9,7 +9,7 @@ from rep.model.urls import without_credentials
 
 
 class OutputSink(Protocol):
-    def write(self, guid: str, data: bytes, *, own: bool) -> None:
+    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
         """`own` tells the workload's output from the cell's remarks. Must not block."""
 
     def end(self, guid: str) -> None:
@@ -23,8 +23,8 @@ class AppLog:
     rate: LogRate | None = None
     """Spares the cell's remarks, which say why an instance ended."""
 
-    def output(self, _stream: Stream, data: bytes) -> None:
-        self._limited(data, own=True)
+    def output(self, stream: Stream, data: bytes) -> None:
+        self._limited(data, own=True, stderr=stream is Stream.STDERR)
 
     def check_output(self, _stream: Stream, data: bytes) -> None:
         self._limited(data, own=False)
@@ -37,12 +37,12 @@ class AppLog:
         data = f"{without_credentials(line)}\n".encode(errors="replace")
         self.sink.write(self.guid, data, own=False)
 
-    def _limited(self, data: bytes, *, own: bool) -> None:
+    def _limited(self, data: bytes, *, own: bool, stderr: bool = False) -> None:
         data, notice = self.rate.admit(data) if self.rate else (data, b"")
         if data:
-            self.sink.write(self.guid, data, own=own)
+            self.sink.write(self.guid, data, own=own, stderr=stderr)
         if notice:
-            self.sink.write(self.guid, notice, own=True)
+            self.sink.write(self.guid, notice, own=True, stderr=True)
 
 
 def discard(_stream: Stream, _data: bytes) -> None:

@@ -1,113 +1,93 @@
-"""Keeps the newest output of each container, in bounded memory, for `/api/output`."""
+"""Keeps the newest output of each container, in bounded memory and in the store."""
 
-import asyncio
-from collections import OrderedDict, deque
-from collections.abc import AsyncIterator
-from itertools import islice
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from rep.base.clock import Clock
+from rep.bbs.embedded.output_stream import MAX_PIECE_BYTES, Head, Output, Piece
 from rep.bbs.embedded.retention import KEEP_FINISHED_NS, MAX_FINISHED
+from rep.store.memory import NoStore
+from rep.store.protocol import Store
 
 MAX_BYTES_EACH = 2**20
 MAX_BYTES_FINISHED = 64 * 2**20
-_CHUNK_OVERHEAD_BYTES = 100
-_GAP = b"[earlier output was dropped]\n"
 
-
-class Output:
-    """One container's chunks. A slow reader holds nothing back: it finds a marked gap."""
-
-    def __init__(self, alias: str) -> None:
-        self.alias = alias
-        self.size_bytes = 0
-        self.ended_at_ns: int | None = None
-        self._chunks: deque[tuple[bytes, bool]] = deque()
-        self._dropped = 0
-        self._changed = asyncio.Event()
-
-    def append(self, data: bytes, *, own: bool) -> None:
-        self._chunks.append((data, own))
-        self.size_bytes += len(data) + _CHUNK_OVERHEAD_BYTES
-        self.shrink(MAX_BYTES_EACH)
-        self._wake()
-
-    def shrink(self, limit_bytes: int) -> None:
-        while self.size_bytes > limit_bytes:
-            data, _ = self._chunks.popleft()
-            self.size_bytes -= len(data) + _CHUNK_OVERHEAD_BYTES
-            self._dropped += 1
-
-    def end(self, now_ns: int) -> None:
-        self.ended_at_ns = now_ns
-        self._wake()
-
-    async def read(self, *, verbose: bool, follow: bool) -> AsyncIterator[bytes]:
-        position = 0
-        while True:
-            changed, last = self._changed, not follow or self.ended_at_ns is not None
-            unread = islice(self._chunks, max(0, position - self._dropped), None)
-            data = b"".join(chunk for chunk, own in unread if own or verbose)
-            data = _GAP + data if position < self._dropped else data
-            position = self._dropped + len(self._chunks)
-            if data:
-                yield data
-            if last:
-                return
-            await changed.wait()
-
-    def _wake(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+_MERGE_BYTES = 4096
+# More than a container can keep. Row names repeat, or deletions would pile up on a full disk.
+_ROWS = 16_384
+_LOST = Piece(b"[any later output was lost with the container]\n", own=True, stderr=True)
 
 
 class OutputStore:
-    def __init__(self, clock: Clock) -> None:
+    """Stages each write at once, so it is committed with the cursor that the executor notes."""
+
+    def __init__(self, clock: Clock, *, store: Store | None = None) -> None:
+        store = store or NoStore()
         self._clock = clock
+        self._heads = store.table("output", Head)
+        self._pieces = store.table("output_pieces", Piece)
         self._outputs: dict[str, Output] = {}
         self._latest: dict[str, str] = {}
         self._finished: OrderedDict[str, None] = OrderedDict()
         self._unshrunk: OrderedDict[str, Output] = OrderedDict()
         self._finished_bytes = 0
+        self._load()
 
     def open(self, guid: str, *, alias: str = "") -> None:
         """`alias`, a process guid, finds the newest instance even after it has crashed."""
         self.forget(guid)
-        self._outputs[guid] = Output(alias)
-        if alias:
-            self._latest[alias] = guid
+        self._heads.put(guid, self._add(guid, Head(alias)).head)
 
     def find(self, guid: str) -> Output | None:
         return self._outputs.get(guid) or self._outputs.get(self._latest.get(guid, ""))
 
-    def write(self, guid: str, data: bytes, *, own: bool) -> None:
-        if (output := self._outputs.get(guid)) and output.ended_at_ns is None:
-            output.append(data, own=own)
+    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
+        if (output := self._outputs.get(guid)) and not output.ended:
+            for start in range(0, len(data), MAX_PIECE_BYTES):
+                self._append(
+                    guid, output, Piece(data[start : start + MAX_PIECE_BYTES], own, stderr)
+                )
 
     def end(self, guid: str) -> None:
-        if (output := self._outputs.get(guid)) and output.ended_at_ns is None:
+        if (output := self._outputs.get(guid)) and not output.ended:
             output.end(self._clock())
-            self._finished[guid] = None
-            self._unshrunk[guid] = output
-            self._finished_bytes += output.size_bytes
+            self._heads.put(guid, output.head)
+            self._note_finished(guid, output)
             self.expire()
+
+    def end_all_but(self, guids: Iterable[str]) -> None:
+        """After a restart, for the containers that did not outlive it."""
+        alive = set(guids)
+        for guid, output in list(self._outputs.items()):
+            if guid not in alive and not output.ended:
+                if output.head.last.data:
+                    self._append(guid, output, _LOST)
+                self.end(guid)
 
     def forget(self, guid: str) -> None:
         if output := self._outputs.pop(guid, None):
             self._finished.pop(guid, None)
             if self._unshrunk.pop(guid, None):
                 self._finished_bytes -= output.size_bytes
-            if self._latest.get(output.alias) == guid:
-                del self._latest[output.alias]
+            if self._latest.get(output.head.alias) == guid:
+                del self._latest[output.head.alias]
             output.end(self._clock())
+            self._heads.delete(guid)
+            for number in range(output.dropped, output.head.sealed):
+                self._pieces.delete(_row(guid, number))
 
     def expire(self) -> None:
         while self._finished_bytes > MAX_BYTES_FINISHED:
-            _, output = self._unshrunk.popitem(last=False)
+            guid, output = self._unshrunk.popitem(last=False)
             self._finished_bytes -= output.size_bytes
-            output.shrink(0)
+            self._seal(guid, output, Piece())
+            self._shrink(guid, output, 0)
+            self._heads.put(guid, output.head)
         cutoff_ns = self._clock() - KEEP_FINISHED_NS
         while guid := next(iter(self._finished), ""):
-            fresh = (self._outputs[guid].ended_at_ns or 0) >= cutoff_ns
+            fresh = self._outputs[guid].head.ended_at_ns >= cutoff_ns
             if fresh and len(self._finished) <= MAX_FINISHED:
                 return
             self.forget(guid)
@@ -115,3 +95,54 @@ class OutputStore:
     def clear(self) -> None:
         for guid in list(self._outputs):
             self.forget(guid)
+
+    def _load(self) -> None:
+        pieces = self._pieces.load()
+        for guid, head in self._heads.load().items():
+            output = self._add(guid, head)
+            oldest = head.sealed
+            while oldest > head.sealed - _ROWS and _row(guid, oldest - 1) in pieces:
+                oldest -= 1
+            for number in range(oldest, head.sealed):
+                output.keep(pieces[_row(guid, number)])
+        ended = [(guid, output) for guid, output in self._outputs.items() if output.ended]
+        for guid, output in sorted(ended, key=lambda pair: pair[1].head.ended_at_ns):
+            self._note_finished(guid, output)
+
+    def _add(self, guid: str, head: Head) -> Output:
+        self._outputs[guid] = Output(head)
+        if head.alias:
+            self._latest[head.alias] = guid
+        return self._outputs[guid]
+
+    def _note_finished(self, guid: str, output: Output) -> None:
+        self._finished[guid] = None
+        self._unshrunk[guid] = output
+        self._finished_bytes += output.size_bytes
+
+    def _append(self, guid: str, output: Output, piece: Piece) -> None:
+        last = output.head.last
+        if last.kind == piece.kind and len(last.data) + len(piece.data) <= _MERGE_BYTES:
+            output.head = replace(output.head, last=replace(last, data=last.data + piece.data))
+        else:
+            self._seal(guid, output, piece)
+        self._shrink(guid, output, MAX_BYTES_EACH)
+        self._heads.put(guid, output.head)
+        for follower in output.followers:
+            follower.offer(piece)
+
+    def _seal(self, guid: str, output: Output, following: Piece) -> None:
+        head = output.head
+        if head.last.data:
+            output.keep(head.last)
+            self._pieces.put(_row(guid, head.sealed), head.last)
+        output.head = replace(head, last=following, sealed=head.sealed + bool(head.last.data))
+
+    def _shrink(self, guid: str, output: Output, limit_bytes: int) -> None:
+        while output.sealed and output.size_bytes > limit_bytes:
+            self._pieces.delete(_row(guid, output.dropped))
+            output.sealed_bytes -= output.sealed.pop(0).size_bytes
+
+
+def _row(guid: str, number: int) -> str:
+    return f"{guid} {number % _ROWS}"

@@ -1,11 +1,11 @@
-import asyncio
+"""The BBS of `rep serve`, which has no auctioneer."""
+
 import random
 
 import pytest
 
 from rep.bbs import errors
 from rep.bbs.embedded import bbs as records
-from rep.bbs.embedded import output as outputs
 from rep.bbs.embedded import retention
 from rep.model.definitions import DesiredLRP
 from rep.model.records import (
@@ -15,18 +15,11 @@ from rep.model.records import (
     ActualLRPStart,
     Task,
 )
+from tests.bbs.embedded.harness import MINUTE_NS, FakeClock
 
 KEY = ActualLRPKey("p", 0, "d")
 MINE, OTHER = ActualLRPInstanceKey("i1", "c"), ActualLRPInstanceKey("i2", "c")
 START = ActualLRPStart(net_info=ActualLRPNetInfo(address="10.0.0.1"))
-MINUTE_NS = 60 * 10**9
-
-
-class FakeClock:
-    now_ns = 1
-
-    def __call__(self):
-        return self.now_ns
 
 
 @pytest.fixture
@@ -117,44 +110,3 @@ async def test_a_desired_lrp_outlives_its_last_instance_by_an_hour(bbs, clock):
     clock.now_ns += 61 * MINUTE_NS
     bbs.converge()
     assert not bbs.desired
-
-
-async def read(store, guid, *, follow=False):
-    chunks = store.find(guid).read(verbose=False, follow=follow)
-    return b"".join([chunk async for chunk in chunks])
-
-
-async def test_output_keeps_its_tail_and_marks_the_gap(clock):
-    store = outputs.OutputStore(clock)
-    store.open("t")
-    for n in range(30):
-        store.write("t", b"%d" % (n % 10) * 100_000, own=True)
-    kept = await read(store, "t")
-    assert kept.startswith(b"[earlier output was dropped]\n0")
-    assert kept.endswith(b"9")
-    assert len(kept) < outputs.MAX_BYTES_EACH
-
-
-async def test_a_follower_gets_everything_and_ends_with_the_container(clock):
-    store = outputs.OutputStore(clock)
-    store.open("t")
-    follower = asyncio.create_task(read(store, "t", follow=True))
-    for data, own in ((b"a", True), (b"remark", False), (b"b", True)):
-        await asyncio.sleep(0)
-        store.write("t", data, own=own)
-    store.end("t")
-    assert await follower == b"ab"
-
-
-async def test_finished_output_is_bounded_in_size_and_age(clock, monkeypatch):
-    monkeypatch.setattr(outputs, "MAX_BYTES_FINISHED", 2500)
-    store = outputs.OutputStore(clock)
-    for guid in "abc":
-        store.open(guid, alias="p")
-        store.write(guid, guid.encode() * 1000, own=True)
-        store.end(guid)
-    assert await read(store, "a") == b"[earlier output was dropped]\n"
-    assert await read(store, "p") == b"c" * 1000
-    clock.now_ns += 61 * MINUTE_NS
-    store.expire()
-    assert [store.find(guid) for guid in "abcp"] == [None] * 4
