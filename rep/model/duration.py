@@ -41,4 +41,6 @@ def format_duration(seconds: float) -> str:
 
 
 def _in_unit(ns: int, unit: str) -> str:
-    return f"{(Decimal(ns) / _UNIT_NS[unit]).normalize():f}{unit}"
+    # Not with Decimal, whose context would stay with the calling task for as long as it lives.
+    whole, part = divmod(ns, size := _UNIT_NS[unit])
+    return f"{whole}.{str(size + part)[1:]}".rstrip("0").rstrip(".") + unit

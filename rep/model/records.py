@@ -127,5 +127,5 @@ class ActualLRP(Struct, frozen=True, kw_only=True):
 
 def internal_routes(desired: DesiredLRP) -> tuple[InternalRoute, ...]:
     """Raises `DecodeError`."""
-    listed = desired.routes.get("internal-router") or []
-    return gojson.convert(listed, tuple[InternalRoute, ...])
+    listed = desired.routes.get("internal-router")
+    return gojson.convert(listed, tuple[InternalRoute, ...]) if listed else ()

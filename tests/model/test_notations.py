@@ -1,6 +1,10 @@
+import random
+import uuid
+
 import pytest
 
 from rep.model.duration import format_duration, parse_duration
+from rep.model.guids import new_guid
 from rep.model.rootfs import DockerImage, OtherRootFS, Preloaded, RootFSError, parse_rootfs
 from rep.model.urls import without_credentials
 
@@ -68,3 +72,9 @@ def test_unparsable_rootfs_urls(url):
 )
 def test_credentials_are_masked(text, expected):
     assert without_credentials(text) == expected
+
+
+def test_a_new_guid_is_a_version_4_uuid():
+    for seed in range(100):
+        bits = random.Random(seed).getrandbits(128)
+        assert new_guid(random.Random(seed)) == str(uuid.UUID(int=bits, version=4))
