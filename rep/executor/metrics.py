@@ -10,18 +10,20 @@ from rep.executor.executor import Executor
 from rep.executor.ledger import MB
 from rep.lager.logger import Logger
 
+_SAMPLED = (State.CREATED, State.RUNNING)
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
     usage: Usage
     cpu_fraction: float
     """Of one core, since the sample before."""
-    taken_at_s: float
 
 
 class MetricsReporter:
     def __init__(self, executor: Executor, backend: Backend, logger: Logger) -> None:
         self.samples: dict[Container, Sample] = {}
+        self._sampled_at_s = 0.0
         self._executor = executor
         self._backend = backend
         self._logger = logger
@@ -38,23 +40,26 @@ class MetricsReporter:
         except BackendError as error:
             logger.error("failed-to-get-metrics", error)
             return
+        now_s = monotonic_s()
         self.samples = {
-            container: self._next(container, usages[container.guid])
+            container: self._next(container, usage, now_s)
             for container in containers
-            if container.guid in usages and container.state in (State.CREATED, State.RUNNING)
+            if container.state in _SAMPLED and (usage := usages.get(container.item.guid))
         }
+        self._sampled_at_s = now_s
         for container, sample in self.samples.items():
-            used, quota = sample.usage.disk_bytes, container.item.disk_mb * MB
-            if 0 < quota < used:
+            used = sample.usage.disk_bytes
+            if used and 0 < (quota := container.item.disk_mb * MB) < used:
                 reason = f"disk quota exceeded: {byte_size(used)} used of {byte_size(quota)}"
                 self._executor.fail(container, reason)
 
-    def _next(self, container: Container, usage: Usage) -> Sample:
-        now_s = monotonic_s()
+    def _next(self, container: Container, usage: Usage, now_s: float) -> Sample:
         before = self.samples.get(container)
-        since_s = before.taken_at_s if before else container.reserved_at_s
+        if before and before.usage is usage and not before.cpu_fraction:
+            return before
+        since_s = self._sampled_at_s if before else container.reserved_at_s
         spent_s = max(0, usage.cpu_ns - (before.usage.cpu_ns if before else 0)) / 1e9
-        return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0, now_s)
+        return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0)
 
 
 async def report_capacity(executor: Executor, *, interval_s: float, logger: Logger) -> None:

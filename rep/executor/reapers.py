@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from itertools import filterfalse
 
 from rep.backends.protocol import Backend, BackendError
 from rep.base.clock import monotonic_s, ticks
@@ -16,8 +17,9 @@ _EXISTING = (State.CREATED, State.RUNNING)
 async def prune_reservations(executor: Executor, *, expiry_s: float, logger: Logger) -> None:
     async for _ in ticks(expiry_s / 2):
         for container in executor.containers():
-            age_s = monotonic_s() - container.reserved_at_s
-            if container.state is State.RESERVED and age_s >= expiry_s and not container.tentative:
+            if container.state is not State.RESERVED or container.tentative:
+                continue
+            if monotonic_s() - container.reserved_at_s >= expiry_s:
                 logger.info("expired-container", {"guid": container.guid})
                 executor.fail(container, "expired container")
 
@@ -42,7 +44,7 @@ async def _reap(executor: Executor, backend: Backend, logger: Logger) -> None:
         if container.guid not in handles and container.state in _EXISTING:
             logger.info("reaped-missing-container", {"guid": container.guid})
             executor.fail(container, MISSING_CONTAINER)
-    for handle in sorted(handles):
+    for handle in sorted(filterfalse(executor.knows, handles)):
         if not executor.knows(handle):
             try:
                 with executor.borrow(handle):

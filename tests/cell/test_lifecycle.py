@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from unittest.mock import AsyncMock
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from rep.base.clock import monotonic_s
 from rep.bbs.errors import BBSError
 from rep.cell.cleanup import CleanupError
 from rep.executor.ledger import MB
+from rep.lager.logger import Level
 from rep.model.auction import LRPUpdate, Work
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, InternalRoute, Task
@@ -271,3 +273,18 @@ async def test_a_failed_shutdown_says_so():
         failing(cell.backend, "destroy", BROKEN)
         with pytest.raises(CleanupError, match="1 of the containers could not be removed"):
             await cell.cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
+
+
+async def test_at_error_level_sync_repairs_a_record_but_repeats_no_report_that_the_bbs_has():
+    async with simulated_cell() as cell:
+        await cell.post(lrp("web"))
+        actual = await cell.lrp_is("web", "RUNNING")
+        cell.log.logger.level = Level.ERROR
+        cell.bbs.start_actual_lrp = reports = AsyncMock(wraps=cell.bbs.start_actual_lrp)
+        await asyncio.sleep(100)
+        assert reports.call_count == 0
+
+        await cell.bbs.claim_actual_lrp(actual.key, actual.instance_key)
+        await asyncio.sleep(100)
+        assert cell.bbs.actuals["web"][0].state == "RUNNING"
+        assert reports.call_count == 1

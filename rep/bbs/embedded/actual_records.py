@@ -42,7 +42,7 @@ class ActualRecords:
         self.ordinary: dict[str, dict[int, ActualLRP]] = {}
         self._by_presence = {ORDINARY: self.ordinary, EVACUATING: {}, SUSPECT: {}}
         self.unclaimed: dict[str, dict[int, None]] = {}
-        self.by_cell: dict[str, dict[_Slot, None]] = {}
+        self.by_cell: dict[str, dict[_Slot, ActualLRP]] = {}
         self._revisions: dict[_Slot, int] = {}
         for row in self._table.load().values():
             self._index(row.actual, row.revision)
@@ -75,9 +75,7 @@ class ActualRecords:
         return found
 
     def on_cell(self, cell_id: str) -> list[ActualLRP]:
-        slots = self.by_cell.get(cell_id, ())
-        found = (self.get(guid, index, presence) for presence, guid, index in slots)
-        return [actual for actual in found if actual and actual.cell_id == cell_id]
+        return list(self.by_cell.get(cell_id, {}).values())
 
     def find(
         self, domain: str = "", cell_id: str = "", process_guid: str = "", index: int | None = None
@@ -139,7 +137,7 @@ class ActualRecords:
         if revision:
             self._revisions[slot] = revision
         if actual.cell_id:
-            self.by_cell.setdefault(actual.cell_id, {})[slot] = None
+            self.by_cell.setdefault(actual.cell_id, {})[slot] = actual
         elif actual.state is ActualLRPState.UNCLAIMED:
             self.unclaimed.setdefault(guid, {})[actual.index] = None
 

@@ -33,7 +33,7 @@ class Updates:
                 self._send(actual)
 
     def check(self, reported: ActualLRP) -> None:
-        """A cell repeats its reports, and so shows an update that was lost."""
+        """A report may show an update that was made while the instance was starting."""
         if self._cells and self._update_for(reported):
             self._behind[reported.process_guid, reported.index] = None
 
@@ -45,6 +45,7 @@ class Updates:
 
     def _send(self, actual: ActualLRP) -> None:
         if self._cells and (update := self._update_for(actual)):
+            self._behind[actual.process_guid, actual.index] = None  # In case it is lost.
             instance = actual.instance_key
             call = partial(self._cells.update_lrp_instance, actual.key, instance, update)
             self._to_cells.send(actual.cell_id, ("update", instance), call)
