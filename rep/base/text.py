@@ -10,6 +10,21 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def json_printable(document: str) -> str:
+    """Like `printable`, and the JSON means what it did."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", document)
+
+
 def one_line(text: str) -> str:
     """Like `printable`, and spells out line ends and tabs too."""
     return text if text.isprintable() else printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def decode_text(data: bytes) -> str:
+    """Editors and shells on Windows add a byte order mark, or write UTF-16. Raises `ValueError`."""
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"is not UTF-8 text, at line {line}; save it as UTF-8") from None

@@ -1,6 +1,9 @@
 """Writing to a person's terminal."""
 
+import os
+import sys
 from contextlib import suppress
+from typing import IO, Any
 
 import click
 
@@ -14,3 +17,30 @@ class BadUsageError(click.ClickException):
 def notice(text: str) -> None:
     with suppress(OSError):  # A closed stderr is no reason to stop a cell.
         click.echo(f"rep: {printable(text)}", err=True)
+
+
+def is_terminal(stream: IO[Any] | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: str, color: str | None = None, *, dim: bool = False) -> str:
+    """`click.echo` takes the colour out again where it is not writing to a terminal."""
+    if not text or not (color or dim) or os.environ.get("NO_COLOR"):
+        return text
+    return click.style(text, fg=color, dim=dim or None)
+
+
+def hint(text: str) -> None:
+    """Beside the output and not part of it, so that a pipe gets only the rows."""
+    click.echo(paint(printable(text), dim=True), err=True)
+
+
+def write_bytes(data: bytes, *, err: bool = False) -> None:
+    """A workload's own output, as it is."""
+    stream = (sys.stderr if err else sys.stdout).buffer
+    stream.write(data)
+    stream.flush()
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

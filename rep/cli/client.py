@@ -1,0 +1,192 @@
+"""The commands' way to a cluster's `/api`. Synchronous: aiohttp is slow to import."""
+
+import http.client
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import IO, Any, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+
+import msgspec
+
+from rep.base.errors import RepError, describe, did_you_mean
+from rep.model import gojson
+from rep.model.api import Workload
+
+T = TypeVar("T")
+
+_CONNECT_TIMEOUT_S = 5.0
+_CHUNK_BYTES = 2**16
+
+
+class APIError(RepError):
+    """The cluster has answered, and refused."""
+
+    def __init__(self, text: str, status: int) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+class UnreachableError(RepError):
+    pass
+
+
+class Client:
+    """A path is given as its segments below `/api`, and a query as keywords.
+
+    `client.get("lrps", name, into=LRPView, limit=10)`. Nothing connects before a call.
+    """
+
+    def __init__(self, url: str, *, timeout_s: float = 60.0) -> None:
+        self.timeout_s = timeout_s
+        self._parts = parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError(url)
+        if not (url.isascii() and url.isprintable()) or " " in url or "@" in parts.netloc:
+            raise ValueError(url)
+        self._prefix = parts.path.rstrip("/").removesuffix("/api")
+        self.url = f"{parts.scheme}://{parts.netloc}{self._prefix}"
+
+    def get(self, *path: str, into: type[T], **query: object) -> T:
+        return self.call("GET", *path, into=into, body=None, **query)
+
+    def call(
+        self, method: str, *path: str, into: type[T], body: object = None, **query: object
+    ) -> T:
+        return self.decode(self.send(method, *path, body=body, **query), into)
+
+    def send(self, method: str, *path: str, body: object = None, **query: object) -> bytes:
+        """The reply as it came."""
+        with self.stream(method, *path, body=body, patient=False, **query) as reply:
+            return b"".join(reply.chunks())
+
+    @contextmanager
+    def stream(
+        self, method: str, *path: str, body: object = None, patient: bool = True, **query: Any
+    ) -> Iterator["Reply"]:
+        """Sends the request at once. A patient one waits for its reply for ever."""
+        with closing(self._connect()) as connection:
+            connection.sock.settimeout(self.timeout_s)
+            headers = {"Content-Type": "application/json"}
+            if isinstance(body, Upload):
+                headers = {"Content-Length": str(body.size_bytes)}
+            data = body if body is None or isinstance(body, Upload) else gojson.encode(body)
+            # If it was refused before it was all sent, the reply says why.
+            with self.failures(), suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, self.target(*path, **query), data, headers)
+            if patient:
+                connection.sock.settimeout(None)
+            yield Reply(self, connection)
+
+    def workload(self, name: str) -> Workload:
+        """An LRP comes before a task of the same name. An error suggests another name."""
+        if name and (rows := self.get("workloads", into=list[Workload], guid=name)):
+            return rows[0]
+        known = (row.guid for row in self.get("workloads", into=list[Workload], limit=2000))
+        hint = did_you_mean(name, known) or "; `rep ps --all` lists them"
+        raise APIError(f'there is no task or LRP "{name}"{hint}', 404)
+
+    def target(self, *path: str, **query: object) -> str:
+        given = {k: int(v) if v is True else v for k, v in query.items() if v is not None}
+        given = {key: value for key, value in given.items() if value is not False}
+        segments = "/".join(quote(each, safe="", errors="replace") for each in path)
+        return f"{self._prefix}/api/{segments}?{urlencode(given, errors='replace')}".rstrip("?")
+
+    def decode(self, data: bytes, into: type[T]) -> T:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(data, type=into)
+        try:
+            return gojson.decode(data, into)  # Slower, but it knows Go's nulls.
+        except gojson.DecodeError as error:
+            raise self.stranger() from error
+
+    def refusal(self, status: int, body: bytes) -> RepError:
+        with suppress(msgspec.DecodeError, KeyError, TypeError):
+            return APIError(str(msgspec.json.decode(body)["error"]), status)
+        return self.stranger(f" (status {status})")
+
+    def stranger(self, detail: str = "") -> UnreachableError:
+        return UnreachableError(
+            f"what answers at {self.url} is not `rep up`{detail}; check --api or $REP_API"
+        )
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError as error:
+            raise UnreachableError(
+                f"the cluster at {self.url} has not answered in {self.timeout_s:.0f} s; "
+                "is it suspended, or overloaded?"
+            ) from error
+        except (OSError, http.client.IncompleteRead) as error:
+            raise UnreachableError(
+                f"lost the cluster at {self.url}; if it has stopped, `rep up` starts it again"
+            ) from error
+        except http.client.HTTPException as error:
+            raise self.stranger() from error
+
+    def _connect(self) -> http.client.HTTPConnection:
+        secure = self._parts.scheme == "https"
+        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        timeout_s = min(self.timeout_s, _CONNECT_TIMEOUT_S)
+        connection = kind(self._parts.netloc, timeout=timeout_s, blocksize=_CHUNK_BYTES)
+        try:
+            connection.connect()
+        except (OSError, UnicodeError) as error:
+            why = getattr(error, "strerror", None) or describe(error)
+            raise UnreachableError(
+                f"no cluster answers at {self.url} ({why}).\n"
+                "Start one with `rep up -d`, or name yours with --api or $REP_API."
+            ) from error
+        return connection
+
+
+class Upload:
+    """A request's body, read from the start of a file."""
+
+    def __init__(self, file: IO[bytes], progress: Callable[[int, int], None]) -> None:
+        self.size_bytes = file.seek(0, 2)
+        self._file = file
+        self._progress = progress
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        while data := self._file.read(min(2**20, self.size_bytes - self._file.tell())):
+            yield data
+            self._progress(self._file.tell(), self.size_bytes)
+
+
+class Reply:
+    def __init__(self, client: Client, connection: http.client.HTTPConnection) -> None:
+        self._client = client
+        self._connection = connection
+        self._response: http.client.HTTPResponse | None = None
+
+    def response(self) -> http.client.HTTPResponse:
+        """Waits for the headers. Raises `APIError`."""
+        if self._response is None:
+            with self._client.failures():
+                self._response = self._connection.getresponse()
+                if (status := self._response.status) >= 300:
+                    body = self._response.read(_CHUNK_BYTES)
+                    raise self._client.refusal(status, body or b'{"error": "not found"}')
+        return self._response
+
+    def chunks(self) -> Iterator[bytes]:
+        response = self.response()
+        with self._client.failures():
+            while data := response.read1(_CHUNK_BYTES):
+                yield data
+            if response.length:
+                raise http.client.IncompleteRead(b"")
+
+    def lines(self) -> Iterator[bytes]:
+        """Without the empty ones."""
+        rest = bytearray()
+        for chunk in self.chunks():
+            rest += chunk
+            if b"\n" in chunk:
+                *whole, rest = rest.split(b"\n")
+                yield from (bytes(line) for line in whole if line.strip())
+        if rest.strip():
+            yield bytes(rest)

@@ -1,0 +1,81 @@
+"""What the commands that talk to a cluster have in common."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rep.base.errors import RepError
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+
+DEFAULT_API = "http://127.0.0.1:8889"
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+_COMPLETION_TIMEOUT_S = 1.0
+
+
+def _client(ctx: click.Context, _param: click.Parameter, url: str) -> "Client":
+    from rep.cli.client import Client
+
+    if ctx.get_parameter_source("client") is not click.core.ParameterSource.COMMANDLINE:
+        # `rep --api URL ps` and `rep blobs --api URL get` mean the same as `rep ps --api URL`.
+        url = ctx.meta.get("api", url)
+    try:
+        ctx.meta["api"] = url
+        return Client(url.strip())
+    except ValueError:
+        raise click.BadParameter(f"{url!r} is not a URL such as {DEFAULT_API}") from None
+
+
+api_option = click.option(
+    "--api",
+    "client",
+    metavar="URL",
+    envvar="REP_API",
+    default=DEFAULT_API,
+    callback=_client,
+    help=f"The cluster.  [default: $REP_API or {DEFAULT_API}]",
+)
+"""Gives the command a `client`."""
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON, for scripts.")
+
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="At most this many rows; 0 for all.  [default: 100 on a terminal, else all]",
+)
+
+
+def _completer(path: str, key: str, **query: object) -> Completer:
+    def complete(ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
+        client: Client | None = ctx.params.get("client")
+        if client is None:
+            return []
+        client.timeout_s = _COMPLETION_TIMEOUT_S
+        try:
+            rows = client.get(path, into=list[dict[str, Any]], q=start or None, **query)
+        except RepError:
+            return []
+        names = (str(row.get(key)) for row in rows)
+        return [name for name in names if name.startswith(start) and name.isprintable()]
+
+    return complete
+
+
+complete_workloads = _completer("workloads", "guid", limit=2000)
+complete_lrps = _completer("workloads", "guid", kind="lrp", limit=2000)
+complete_cells = _completer("cells", "cell_id", brief=True)
+complete_blobs = _completer("blobs", "name")
+
+
+def split_instance(name: str) -> tuple[str, int | None]:
+    """`web/2` is one instance of `web`."""
+    guid, slash, index = name.partition("/")
+    if slash and not (index.isascii() and index.isdigit() and len(index) < 10):
+        raise click.UsageError(f"{name!r} is not NAME or NAME/INDEX, such as web/0")
+    return guid, int(index) if slash else None

@@ -1,0 +1,108 @@
+"""Tables for people. Every cell is made printable here, so that no caller can forget."""
+
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import click
+
+from rep.base.text import one_line
+from rep.cli.terminal import hint, is_terminal, paint
+
+ROWS_ON_A_TERMINAL = 100
+
+_GAP = "  "
+_LEAST_LAST_WIDTH = 30
+_COLORS = {
+    "green": ("running", "ready", "succeeded"),
+    "yellow": ("pending", "starting", "rolling", "evacuating", "unplaced", "stopping", "unready"),
+    "red": ("crashed", "failed", "unhealthy", "away", "suspect"),
+}
+
+
+class Painted(NamedTuple):
+    text: str
+    color: str | None
+
+
+def status(word: str) -> Painted:
+    return Painted(word, next((color for color, words in _COLORS.items() if word in words), None))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """On a terminal the last column wraps. Elsewhere a row is one line, for grep and awk."""
+    table = [[_cell(value) for value in row] for row in (headings, *rows)]
+    widths = [max(width(row[i].text) for row in table) for i in range(len(headings) - 1)]
+    indent = sum(widths) + len(_GAP) * len(widths)
+    columns = shutil.get_terminal_size().columns if is_terminal(sys.stdout) else sys.maxsize
+    lines = []
+    for *cells, last in table:
+        padded = (
+            paint(cell.text or "-", cell.color) + " " * (most - width(cell.text or "-")) + _GAP
+            for cell, most in zip(cells, widths, strict=True)
+        )
+        lines.append(("".join(padded) + _last(last, indent, columns)).rstrip())
+    lines[0] = paint(lines[0], dim=True)
+    click.echo("\n".join(lines))
+
+
+def print_json(data: bytes) -> None:
+    import msgspec
+
+    from rep.base.text import json_printable
+
+    click.echo(json_printable(msgspec.json.format(data, indent=2).decode()))
+
+
+def row_limit(limit: int | None, *, as_json: bool = False) -> int | None:
+    """What `--limit` comes to. `None` is all."""
+    if limit is None and not as_json and is_terminal(sys.stdout):
+        return ROWS_ON_A_TERMINAL
+    return limit or None
+
+
+def note_left_out(shown: int, total: int) -> None:
+    if shown < total:
+        hint(f"{shown:,} of {total:,} shown; --limit 0 shows all.")
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def age(since_ns: int) -> str:
+    seconds = max(0, time.time_ns() - since_ns) // 10**9
+    for unit, length_s in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length_s:
+            return f"{seconds // length_s}{unit}" if since_ns else ""
+    return f"{seconds}s"
+
+
+def size(size_bytes: float) -> str:
+    """As workload files write it."""
+    for unit, scale in (("T", 2**40), ("G", 2**30), ("M", 2**20), ("K", 2**10)):
+        if size_bytes >= scale:
+            return f"{size_bytes / scale:.1f}".removesuffix(".0") + unit
+    return f"{size_bytes:.0f}B" if size_bytes else "0"
+
+
+def _cell(value: object) -> Painted:
+    text, color = value if isinstance(value, Painted) else (str(value), None)
+    return Painted(one_line(text), color)
+
+
+def _last(cell: Painted, indent: int, columns: int) -> str:
+    if indent + width(cell.text) <= columns:
+        return paint(cell.text, cell.color)
+    below = columns - indent < _LEAST_LAST_WIDTH
+    margin = "\n" + " " * (4 if below else indent)
+    room = max(columns - len(margin) + 1, 10)
+    parts = textwrap.wrap(cell.text, room, break_long_words=False, break_on_hyphens=False)
+    return margin * below + margin.join(paint(part, cell.color) for part in parts)

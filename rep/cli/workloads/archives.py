@@ -1,0 +1,172 @@
+"""Packs a local directory, or a file, for a container."""
+
+import gzip
+import hashlib
+import os
+import posixpath
+import stat
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from rep.base.text import decode_text
+
+IGNORE_FILE = ".repignore"
+MAX_ENTRIES = 200_000
+
+_ALWAYS_IGNORED = (".git", ".hg", ".svn", ".DS_Store", f"/{IGNORE_FILE}")
+_ARCHIVE_SUFFIXES = (".zip", ".jar", ".war", ".tar", ".tgz", ".tar.gz")
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    name: str
+    path: Path
+    status: os.stat_result
+    link: str = ""
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.status.st_mode)
+
+    @property
+    def mode(self) -> int:
+        """As in git, only the execute bit counts, so that the umask does not."""
+        return 0o644 if self.is_file and not self.status.st_mode & stat.S_IXUSR else 0o755
+
+
+@dataclass(frozen=True, slots=True)
+class Archive:
+    """Its methods raise `ValueError`."""
+
+    path: Path
+    entries: tuple[_Entry, ...]
+    ready_made: bool = False
+
+    @classmethod
+    def of(cls, path: Path, *, without: Path | None = None) -> Self:
+        with _reading(path):
+            path = path.resolve()
+            if path.is_dir():
+                return cls(path, tuple(_limited(_walk(path, "", _ignorer(path), without))))
+            entry = _Entry(path.name, path, path.stat())
+            if not entry.is_file:
+                raise ValueError(f"{path} is neither a file nor a directory")
+            return cls(path, (entry,), path.name.lower().endswith(_ARCHIVE_SUFFIXES))
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(entry.status.st_size for entry in self.entries if entry.is_file)
+
+    def digest(self) -> str:
+        """Of names, modes, links and content: the same in any checkout, whatever the times."""
+        whole = hashlib.sha256()
+        with _reading(self.path):
+            for entry in self.entries:
+                content = "/" if stat.S_ISDIR(entry.status.st_mode) else f">{entry.link}"
+                if entry.is_file:
+                    with entry.path.open("rb") as file:
+                        content = hashlib.file_digest(file, "sha256").hexdigest()
+                whole.update(os.fsencode(f"{entry.name}\0{entry.mode}\0{content}\0"))
+        return whole.hexdigest()
+
+    def write(self, out: IO[bytes], progress: Callable[[int, int], None]) -> None:
+        """Files keep their times: a web server that saw a fixed one would call an edit stale."""
+        with _reading(self.path):
+            if self.ready_made:
+                with self.path.open("rb") as file:
+                    while data := file.read(2**20):
+                        out.write(data)
+            else:
+                self._write_tar(out, progress)
+            for entry in self.entries:
+                if entry.is_file and _version(entry.path.stat()) != _version(entry.status):
+                    raise ValueError(
+                        f"{entry.path} changed while it was packed; "
+                        f"try again, or list it in {IGNORE_FILE}"
+                    )
+
+    def _write_tar(self, out: IO[bytes], progress: Callable[[int, int], None]) -> None:
+        done_bytes, all_bytes = 0, self.size_bytes
+        with (
+            gzip.GzipFile("", "wb", compresslevel=1, fileobj=out, mtime=0) as packed,
+            tarfile.open(fileobj=packed, mode="w") as tar,
+        ):
+            for entry in self.entries:
+                info = tarfile.TarInfo(entry.name)
+                info.mode, info.mtime = entry.mode, max(0, int(entry.status.st_mtime))
+                if entry.is_file:
+                    info.size = entry.status.st_size
+                    with entry.path.open("rb") as file:
+                        tar.addfile(info, file)
+                    progress(done_bytes := done_bytes + info.size, all_bytes)
+                else:
+                    info.type = tarfile.SYMTYPE if entry.link else tarfile.DIRTYPE
+                    info.linkname = entry.link
+                    tar.addfile(info)
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _walk(
+    directory: Path, prefix: str, ignored: Callable[[str], bool], without: Path | None
+) -> Iterator[_Entry]:
+    for path in sorted(directory.iterdir(), key=lambda path: os.fsencode(path.name)):
+        name, status = prefix + path.name, path.lstat()
+        is_dir = stat.S_ISDIR(status.st_mode)
+        if path == without or ignored(name + "/" * is_dir):
+            continue
+        if stat.S_ISLNK(status.st_mode):
+            yield _Entry(name, path, status, _link(path, prefix))
+        elif is_dir:
+            yield _Entry(name, path, status)
+            yield from _walk(path, f"{name}/", ignored, without)
+        elif stat.S_ISREG(status.st_mode):
+            yield _Entry(name, path, status)
+
+
+def _link(path: Path, prefix: str) -> str:
+    target = str(path.readlink())
+    if posixpath.normpath(posixpath.join(prefix, target)).partition("/")[0] == "..":
+        raise ValueError(
+            f"{path} is a link to outside the directory; copy its target in, "
+            f"or list it in {IGNORE_FILE}"
+        )
+    return target
+
+
+def _limited(entries: Iterator[_Entry]) -> Iterator[_Entry]:
+    for count, entry in enumerate(entries, 1):
+        if count > MAX_ENTRIES:
+            raise ValueError(f"holds over {MAX_ENTRIES:,} files; list some in {IGNORE_FILE}")
+        yield entry
+
+
+def _ignorer(directory: Path) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    path = directory / IGNORE_FILE
+    try:
+        text = decode_text(path.read_bytes()) if path.is_file() else ""
+        # Unlike git, forgives indentation: a secret that is not ignored is the worse surprise.
+        lines = [line.lstrip() for line in text.splitlines()]
+        return GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines]).match_file
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(
+            f"cannot read {error.filename or path}: {error.strerror or error}"
+        ) from None
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply") from None

@@ -1,0 +1,111 @@
+"""Pulls images and sends local files, through `/api`."""
+
+import tempfile
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from rep.cli.client import APIError, Client, Upload
+from rep.cli.status import Status
+from rep.cli.workloads.site import Source
+from rep.model.api import BLOB_URL, Image, ImageLine, ImageRequest, Info
+from rep.model.rootfs import DockerImage, parse_rootfs
+
+_WORTH_A_BAR_BYTES = 8 * 2**20
+
+
+class ClusterSite:
+    """With `dry_run` it sends nothing, but still pulls: an image's defaults are inside it."""
+
+    def __init__(
+        self,
+        client: Client,
+        status: Status,
+        *,
+        dry_run: bool = False,
+        before_find: Callable[[str], None] = lambda _name: None,
+    ) -> None:
+        self._client = client
+        self._status = status
+        self._dry_run = dry_run
+        self._before_find = before_find
+        self._images: dict[str, Image] = {}
+        self.targets: list[str] = []
+        """The blobs that definitions have named as the target of an upload."""
+
+    @cached_property
+    def info(self) -> Info:
+        return self._client.get("info", into=Info)
+
+    @property
+    def default_rootfs(self) -> str:
+        return self.info.default_rootfs
+
+    def image(self, rootfs: str, username: str, password: str) -> Image:
+        if self.info.backend == "process":
+            raise ValueError(
+                "this cluster runs host processes, not images; leave the image out, "
+                "or start Docker and then `rep up --backend docker`"
+            )
+        if rootfs not in self._images:
+            request = ImageRequest(rootfs=rootfs, image_username=username, image_password=password)
+            self._images[rootfs] = self._pull(request)
+        return self._images[rootfs]
+
+    def send(self, path: Path, *, without: Path | None) -> Source:
+        from rep.cli.workloads.archives import Archive
+
+        archive = Archive.of(path, without=without)
+        large = archive.size_bytes >= _WORTH_A_BAR_BYTES
+
+        def progress(verb: str) -> Callable[[int, int], None]:
+            return self._status.transfer(f"{verb} {path}") if large else lambda _done, _all: None
+
+        if large:
+            self._status.show(f"Reading {path}")
+        name = f"tree-{archive.digest()}"
+        if not self._dry_run and self._version(name) is None:
+            with tempfile.TemporaryFile() as file:
+                archive.write(file, progress("Packing"))
+                self._client.send("PUT", "blobs", name, body=Upload(file, progress("Sending")))
+        self._status.clear()
+        return Source(BLOB_URL + name, name)
+
+    def find(self, name: str) -> Source:
+        self._before_find(name)
+        version = self._version(name)
+        if version is None and not self._dry_run:
+            raise ValueError(
+                f'there is no blob "{name}"; run the task that uploads it first, '
+                "or store it with `rep blobs put`"
+            )
+        return Source(BLOB_URL + name, f"{name}-{version}")
+
+    def url_of(self, name: str) -> str:
+        self.targets.append(name)
+        return BLOB_URL + name
+
+    def _version(self, name: str) -> str | None:
+        try:
+            with self._client.stream("HEAD", "blobs", name, patient=False) as reply:
+                return reply.response().getheader("ETag", "").strip('"')
+        except APIError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def _pull(self, request: ImageRequest) -> Image:
+        image = parse_rootfs(request.rootfs, default_stack="")
+        name = image.reference if isinstance(image, DockerImage) else "the image"
+        progress = self._status.transfer(f"Pulling {name}")
+        with self._status, self._client.stream("POST", "images", body=request) as reply:
+            for data in reply.lines():
+                line = self._client.decode(data, ImageLine)
+                if line.error:
+                    raise ValueError(
+                        f"{line.error}\nCheck the name. For a private image, `docker login` first."
+                    )
+                if line.image is not None:
+                    return line.image
+                progress(line.done, line.total)
+        raise self._client.stranger()

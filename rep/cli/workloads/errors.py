@@ -1,0 +1,27 @@
+"""What is wrong with a workload, and where."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rep.base.errors import RepError
+
+
+class WorkloadError(RepError):
+    """Names the file and the key, and says what to write instead."""
+
+
+class BadKeyError(RepError):
+    """Becomes a `WorkloadError` where the file is known."""
+
+    def __init__(self, key: str, why: str) -> None:
+        super().__init__(f"{key}: {why}" if key else why)
+        self.key = key
+        self.why = why
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadKeyError(key, str(error)) from None
