@@ -7,7 +7,7 @@ import ssl
 import aiohttp
 import pytest
 
-from tests.diego.harness.cell import containers
+from tests.diego.harness.cell import containers, until_gone
 from tests.diego.harness.certificates import Certificates
 from tests.support.reference import capture_lines
 from tests.support.waiting import eventually
@@ -76,12 +76,40 @@ async def test_sigterm_is_not_evacuation(plane, cell, scenario):
 
 @replays("restart")
 @pytest.mark.converging
-async def test_a_killed_cell_comes_back_without_waiting_for_its_presence(plane, cell, scenario):
+@pytest.mark.parametrize("cause", [signal.SIGKILL, signal.SIGTERM])
+async def test_nobody_notices_a_restart(plane, start_cell, scenario, cause):
+    """The stock cell collides with its own presence for 15 s, and then destroys everything."""
+    cell = await start_cell(keep_containers_on_exit=cause == signal.SIGTERM, polling_interval="1s")
     handle = await start_work(plane, scenario)
-    presences = await plane.cfdot("presences")
-    await cell.stop(signal.SIGKILL)
+
+    async def seen():
+        listings = [await plane.cfdot(what) for what in ("presences", "actual-lrps", "tasks")]
+        return listings, await containers(handle), await containers("task-present")
+
+    before = await seen()
+    await cell.stop(cause)
     await cell.start()
-    # The stock cell comes back under a new owner, and so collides with itself for 15 s.
-    assert await plane.cfdot("presences") == presences
-    await scenario.ends_as_expected(plane)
-    assert not await containers(handle)
+    await eventually(lambda: cell.logs[-1].read_text().count("sync.finished") > 5)
+    assert await seen() == before
+    await plane.cfdot("cancel-task", "task-present")
+    await plane.cfdot("delete-desired-lrp", "lrp-present")
+    await until_gone(handle)
+    await until_gone("task-present")
+
+
+@replays("restart")
+@pytest.mark.converging
+async def test_after_a_long_absence_the_verdict_of_the_bbs_wins(plane, cell, scenario):
+    await start_work(plane, scenario)
+    await cell.stop(signal.SIGKILL)
+    failed = await plane.cfdot.task("task-present", "Completed")
+    assert failed["failure_reason"] == "cell disappeared before completion"
+    await cell.start()
+    await until_gone("task-present")
+    assert await plane.cfdot("task", "task-present") == [failed]
+
+    async def one_instance():
+        found = await plane.cfdot("actual-lrps")
+        return [(it["state"], it["presence"]) for it in found] == [("RUNNING", "ORDINARY")]
+
+    await eventually(one_instance, interval_s=0.5)
