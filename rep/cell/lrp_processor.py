@@ -11,6 +11,7 @@ from rep.lager.logger import Logger
 from rep.model.auction import LRPItem
 from rep.model.gojson import DecodeError
 from rep.model.records import internal_routes
+from rep.model.validation import InvalidDefinitionError
 
 
 class LRPProcessor(Processor):
@@ -53,13 +54,15 @@ class LRPProcessor(Processor):
             return
         try:
             container.internal_routes = internal_routes(desired)
-        except DecodeError as error:  # A real BBS stores routes without reading them.
+            request = run_request.for_lrp(desired, item)
+        except (DecodeError, InvalidDefinitionError) as error:  # A real BBS checks neither.
             logger.error("failed-to-construct-run-request", error)
             if container.state is State.RESERVED:
-                self._executor.fail(container, f"invalid internal routes: {error}")
+                about = "invalid internal routes: " * isinstance(error, DecodeError)
+                self._executor.fail(container, f"{about}{error}")
             return
         container.metric_tags = run_request.metric_tags(desired, item)
-        self._run(container, run_request.for_lrp(desired, item), logger)
+        self._run(container, request, logger)
 
     async def _start(self, container: Container, item: LRPItem, logger: Logger) -> None:
         report = start_report(container, self._config)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import filterfalse
 
+from rep.backends.protocol import FixedPort
 from rep.executor.container import RunRequest
 from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action, DownloadAction, ParallelAction, SerialAction
@@ -14,6 +15,7 @@ from rep.model.definitions import (
     DesiredLRP,
     ImageLayer,
 )
+from rep.model.placement import host_ports
 from rep.model.records import Task
 from rep.model.validation import check_fault, check_problems
 
@@ -23,6 +25,7 @@ def for_task(task: Task) -> RunRequest:
 
 
 def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
+    """Raises `InvalidDefinitionError`: a real BBS stores host ports without reading them."""
     request = _common(desired, setup=desired.setup)
     identity = {"INSTANCE_GUID": item.instance_guid, "INSTANCE_INDEX": str(item.index)}
     identity |= {f"CF_{name}": value for name, value in identity.items()}
@@ -35,6 +38,7 @@ def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
         sidecars=tuple(sidecar.action for sidecar in desired.sidecars if sidecar.action),
         start_timeout_s=desired.start_timeout_ms / 1000,
         ports=tuple(dict.fromkeys(desired.ports)),
+        fixed_ports=tuple(FixedPort(p.host, p.container, p.protocol) for p in host_ports(desired)),
         cpu_weight=max(1, desired.cpu_weight),
     )
 

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 from rep.model import gojson
 from rep.model.config import Config
 from rep.model.definitions import DesiredLRP
+from rep.model.placement import rules_of
 from rep.model.records import Task
 from rep.model.validation import InvalidDefinitionError, validate
 
@@ -17,6 +18,7 @@ def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "defi
     try:
         definition = gojson.convert(fields, into, known_keys_only=True)
         validate(definition)
+        rules_of(definition)
     except (gojson.DecodeError, InvalidDefinitionError) as error:
         raise InvalidDefinitionError(f"{where}: {error}") from error
     return definition

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from rep.backends.protocol import Network
+from rep.backends.protocol import FixedPort, Network
 from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action
 from rep.model.auction import Item, TaskItem
@@ -46,6 +46,7 @@ class RunRequest:
     """Where the container is to have the cell's trusted system certificates."""
     has_volume_mounts: bool = False
     ports: tuple[int, ...] = ()
+    fixed_ports: tuple[FixedPort, ...] = ()
     cpu_weight: int = 0
     privileged: bool = False
     image_username: str = ""

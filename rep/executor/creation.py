@@ -114,6 +114,7 @@ class _Creation:
             max_pids=item.max_pids or DEFAULT_MAX_PIDS,
             cpu_shares=cpu_shares,
             ports=request.ports if config.enable_unproxied_port_mappings else (),
+            fixed_ports=request.fixed_ports,
             mounts=mounts,
             privileged=request.privileged,
             image_username=request.image_username,

@@ -108,6 +108,13 @@ def stored_rules(definition: Definition | None) -> Rules:
         return NO_RULES
 
 
+def host_ports(lrp: DesiredLRP) -> tuple[HostPort, ...]:
+    """The one rule that is the cell's business. Raises `InvalidDefinitionError`."""
+    properties = lrp.network.properties if lrp.network else {}
+    keys = (f"{prefix}host_ports" for prefix in PREFIXES)
+    return parse_rules({k: properties[k] for k in keys if k in properties}, lrp).host_ports
+
+
 def parse_rules(properties: Mapping[str, str], definition: Definition | None = None) -> Rules:
     """Without a definition, checks only what the properties themselves say."""
     ports: tuple[HostPort, ...] = ()

@@ -7,7 +7,11 @@ from msgspec.structs import replace
 
 from rep.bbs.errors import InvalidRequestError
 from rep.model.definitions import Network
+from rep.model.records import PortMapping
+from rep.model.validation import InvalidDefinitionError
+from tests.support import work
 from tests.support.placing import lrp, placing, task, virtual
+from tests.support.simulated import simulated_cell
 
 WEB = {"host_ports": "80,443,5000,5001,5002,8081", "affinity:container_label_soft": "unit=web-1"}
 CLASH = "found no compatible cell: host port 80/tcp held by proxy/0 on cell-0 (1 of 1 cells)"
@@ -215,3 +219,30 @@ async def test_a_malformed_rule_is_refused_at_desire_time(rules, message):
         with pytest.raises(InvalidRequestError, match=message):
             await cluster.desire(lrp("web", 1, rules))
         assert cluster.bbs.desired == {}
+
+
+@virtual
+async def test_the_cell_publishes_a_fixed_port_and_checks_it_again():
+    async with simulated_cell() as cell:
+        fixed = {"ports": [8080], "network": {"properties": {"placement.host_ports": "80:8080"}}}
+        await cell.post(work.lrp("proxy", work.sim(hold=True), **fixed))
+        assert (await cell.lrp_is("proxy", "RUNNING")).ports == (PortMapping(8080, 80),)
+        await cell.post(work.lrp("web", work.sim(hold=True), **fixed))
+        assert (
+            "host port 80/tcp is already in use"
+            in (await cell.lrp_is("web", "CRASHED")).crash_reason
+        )
+        with pytest.raises(InvalidDefinitionError, match="container port 8080 is not in ports"):
+            await cell.post(work.lrp("bad", work.sim(), **fixed | {"ports": []}))
+
+
+@virtual
+async def test_a_malformed_port_from_a_bbs_that_does_not_check_is_a_crash_reason():
+    async with simulated_cell() as cell:
+
+        async def unchecked(guid):
+            return lrp(guid, 1, {"host_ports": "70000:80", "unknown": "to the cell"})
+
+        cell.bbs.desired_lrp = unchecked
+        await cell.post(work.lrp("web"))
+        assert "port 70000 is not from" in (await cell.lrp_is("web", "CRASHED")).crash_reason
