@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rep.auctioneer.lots import TASK, Demand, Key, Lot, key_of, name_of
+from rep.auctioneer.rulebook import Edition
 from rep.auctioneer.survey import Survey
 from rep.model.auction import CellState, Item
 from rep.model.explanation import PluginFailure
@@ -35,7 +36,7 @@ class Snapshot:
     survey: Survey
     settings: PlacementSettings
     address_of: Callable[[str], str]
-    container_rules: dict[str, Rules]
+    rulebook: Edition = field(default_factory=Edition)
     rules: dict[Demand, Rules] = field(default_factory=dict)
     """Of those in this auction that have any."""
     reserved: list[Lot] = field(default_factory=list)
@@ -45,10 +46,7 @@ class Snapshot:
     @property
     def size(self) -> int:
         scores = sum(len(each) for said in self.opinions.values() for each in said.scores.values())
-        return self.survey.size + len(self.reserved) + len(self.opinions) + scores
-
-    def rules_on(self, item: Item) -> Rules:
-        return self.container_rules.get(item.guid, NO_RULES)
+        return self.survey.size + len(self.reserved) + len(self.rulebook) + scores
 
 
 class Bidder:
@@ -166,7 +164,7 @@ class Fleet:
             for cell_id, state in self.snapshot.survey.states.items():
                 items: list[Item] = [*state.lrps, *state.tasks]
                 for item in items:
-                    rules = self.snapshot.rules_on(item)
+                    rules = self.snapshot.rulebook.of(item)
                     self._tenancy.add(cell_id, key_of(item), item.domain, rules)
         for lot, cell in self.reserved_since(self._tenanted):
             self._tenancy.add(cell.cell_id, lot.key, lot.demand.domain, self.rules_for(lot.demand))

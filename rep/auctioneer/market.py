@@ -41,7 +41,7 @@ class Market:
             survey=found,
             settings=self.settings,
             address_of=self.address_of,
-            container_rules=self.rulebook.of_containers(found),
+            rulebook=self.rulebook.edition(found),
         )
 
     def session(self, name: str, snapshot: Snapshot) -> Logger:

@@ -1,9 +1,31 @@
 """The rules of everything that is desired, and of every container. `/state` carries none."""
 
+from dataclasses import dataclass, field
+
 from rep.auctioneer.survey import Survey
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.model.auction import Item, TaskItem
 from rep.model.definitions import Definition
 from rep.model.placement import NO_RULES, Rules, stored_rules
+
+
+@dataclass(frozen=True, slots=True)
+class Edition:
+    """The rulebook as it stood at one survey."""
+
+    lrps: dict[str, Rules] = field(default_factory=dict)
+    tasks: dict[str, Rules] = field(default_factory=dict)
+    outlived: dict[str, tuple[str, Rules]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lrps) + len(self.tasks) + len(self.outlived)
+
+    def of(self, item: Item) -> Rules:
+        if isinstance(item, TaskItem):
+            return self.tasks.get(item.guid, NO_RULES)
+        if outlived := self.outlived.get(item.instance_guid):
+            return outlived[1]
+        return self.lrps.get(item.process_guid, NO_RULES)
 
 
 class Rulebook:
@@ -32,24 +54,17 @@ class Rulebook:
             _put(self.lrps, guid, new)
         return new
 
-    def of_containers(self, survey: Survey) -> dict[str, Rules]:
-        """By container guid. Forgets the instances that have gone."""
-        found: dict[str, Rules] = {}
-        if not (self.lrps or self.tasks or self._outlived):
-            return found
-        for state in survey.states.values():
-            for lrp in state.lrps:
-                if outlived := self._outlived.get(lrp.instance_guid):
-                    found[lrp.instance_guid] = outlived[1]
-                elif rules := self.lrps.get(lrp.process_guid):
-                    found[lrp.instance_guid] = rules
-            found |= {t.guid: self.tasks[t.guid] for t in state.tasks if t.guid in self.tasks}
+    def edition(self, survey: Survey) -> Edition:
+        """Also forgets the instances that have gone."""
+        present: set[str] = set()
+        for cell_id in {cell_id for cell_id, _ in self._outlived.values()} & survey.states.keys():
+            present.update(lrp.instance_guid for lrp in survey.states[cell_id].lrps)
         self._outlived = {
             guid: (cell_id, rules)
             for guid, (cell_id, rules) in self._outlived.items()
-            if guid in found or (cell_id in self._bbs.cells and cell_id not in survey.states)
+            if guid in present or (cell_id in self._bbs.cells and cell_id not in survey.states)
         }
-        return found
+        return Edition(dict(self.lrps), dict(self.tasks), dict(self._outlived))
 
 
 def _put(book: dict[str, Rules], guid: str, rules: Rules) -> None:

@@ -1,12 +1,11 @@
 """The program that holds one plug-in file: `python host.py FILE FD`.
 
-It answers one line of JSON on the socket FD for each that it reads, after a first that lists the
-file's classes. It imports nothing of rep, so that it starts fast.
+It answers one line of JSON on the socket FD for each that it reads. The first is the source to
+run, or null to read the file. It imports nothing of rep, so that it starts fast.
 """
 
 import ast
 import contextlib
-import importlib.util
 import io
 import json
 import os
@@ -15,12 +14,14 @@ import socket
 import sys
 import threading
 import time
+import tokenize
 import traceback
 from collections.abc import Mapping
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 METHODS = ("filter", "score", "balance")
+_MODULE = "rep_plugin"
 
 
 class Work(NamedTuple):
@@ -55,16 +56,14 @@ class Cluster(NamedTuple):
 
 
 class Host:
-    def __init__(self, path: str) -> None:
-        spec = importlib.util.spec_from_file_location("rep_plugin", path)
-        assert spec is not None
-        assert spec.loader is not None
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+    def __init__(self, path: str, source: str) -> None:
+        module = sys.modules[_MODULE] = ModuleType(_MODULE)
+        module.__file__ = path
+        exec(compile(source, path, "exec"), vars(module))
         self._plugins = {
             cls.__name__: cls()
             for cls in vars(module).values()
-            if isinstance(cls, type) and cls.__module__ == spec.name and _methods(cls)
+            if isinstance(cls, type) and cls.__module__ == _MODULE and _methods(cls)
             if not cls.__name__.startswith("_")
         }
         self._cells: dict[str, Cell] = {}
@@ -147,9 +146,13 @@ def main() -> None:
         channel.sendall(json.dumps(reply, default=_plain).encode() + b"\n")
 
     try:
-        host = Host(sys.argv[1])
-        send(result=host.listing())
-        for line in channel.makefile("rb"):
+        lines = channel.makefile("rb")
+        if (source := json.loads(lines.readline())) is None:
+            with tokenize.open(sys.argv[1]) as file:
+                source = file.read()
+        host = Host(sys.argv[1], source)
+        send(result=[source, host.listing()])
+        for line in lines:
             send(result=host.answer(json.loads(line)))
     except Exception as error:
         traceback.print_exc()

@@ -136,7 +136,7 @@ class Panel:
         return (
             *(name_of(guid, index), guid, None if index == TASK else index, item.domain),
             *(item.memory_mb, item.disk_mb, item.state.upper(), cell_id),
-            self._fleet.snapshot.rules_on(item).labels,
+            self._fleet.snapshot.rulebook.of(item).labels,
         )
 
     def _lot_row(self, lot: Lot, cell_id: str) -> tuple[object, ...]:

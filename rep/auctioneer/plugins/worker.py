@@ -131,6 +131,8 @@ class Worker:
         self.reservations = 0
         """How many of that one's reservations it has heard of."""
         self._process: _Process | None = None
+        self._source: str | None = None
+        """As first read, so that a restart does not pick up a half-made edit."""
 
     @property
     def running(self) -> bool:
@@ -141,7 +143,11 @@ class Worker:
         if self.retired:
             raise PluginError("it was reloaded")
         self._process = _Process(self.path)
-        return await self._exchange(b"", LOAD_TIMEOUT_S, logger)
+        match await self.call(self._source, LOAD_TIMEOUT_S, logger):
+            case [str(source), listing]:
+                self._source = source
+                return listing
+        raise PluginError("its answer is not readable")
 
     async def call(self, request: object, timeout_s: float, logger: Logger) -> object:
         return await self._exchange(msgspec.json.encode(request) + b"\n", timeout_s, logger)
