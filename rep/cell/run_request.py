@@ -51,6 +51,8 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
     keys = ["egress_rules"] if definition.egress_rules else []
+    if definition.rootfs.startswith("preloaded+layer:") and definition.rootfs.partition("?")[2]:
+        keys.append("rootfs layer")
     if any((definition.certificate_properties or {}).values()):
         keys.append("certificate_properties")
     if isinstance(definition, DesiredLRP) and definition.check_definition:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 BACKENDS = click.Choice(["docker", "process", "sim"])
 NO_ISOLATION = "the process backend does not isolate: work runs on this machine, as you"
+_NO_PORTS = (
+    "enable_unproxied_port_mappings is off, and there is no Envoy proxy here, "
+    "so no instance will get a port"
+)
 _OPEN_FILES = 10240  # The most that macOS grants.
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -72,6 +76,8 @@ def serve(
         raise BadUsageError(printable(str(error))) from error
     if config.backend == "process":
         notice(NO_ISOLATION)
+    if config.bbs_address and not config.enable_unproxied_port_mappings:
+        notice(_NO_PORTS)
     _write_ready_file(ready_file, None)
     _raise_open_file_limit()
     try:

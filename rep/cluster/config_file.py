@@ -9,7 +9,7 @@ from rep.base.errors import did_you_mean
 from rep.cluster.data_file import ConfigError as ConfigError
 from rep.cluster.data_file import read_table
 from rep.cluster.definitions import Defaults
-from rep.cluster.inert_keys import INERT_KEYS, is_idle, is_inert
+from rep.cluster.inert_keys import INERT_KEYS, is_idle, is_inert, unmet_needs
 from rep.cluster.profiles import load_profile
 from rep.model import gojson
 from rep.model.config import Config, Pause
@@ -66,6 +66,8 @@ def _check_keys(fields: Mapping[str, object], *, prefix: str, warn: Callable[[st
     idle = (key for key in _KEYS if key in fields and is_idle(key, joined=joined))
     if inert := sorted((*filter(is_inert, foreign), *idle)):
         warn(f"{prefix}these keys have no effect here: {', '.join(inert)}")
+    for need in unmet_needs(fields):
+        warn(f"{prefix}{need}")
     problems = [
         f'{prefix}unknown key "{key}"{did_you_mean(key, (*_KEYS, *INERT_KEYS))}'
         for key in foreign

@@ -1,5 +1,7 @@
 """Configuration keys that are accepted, named at start-up, and have no effect."""
 
+from collections.abc import Iterator, Mapping
+
 INERT_KEYS = frozenset(
     """
     bbs_ca_cert_file bbs_client_cert_file bbs_client_key_file bbs_client_session_cache_size
@@ -27,3 +29,14 @@ def is_inert(key: str) -> bool:
 def is_idle(key: str, *, joined: bool) -> bool:
     """Whether one of our keys belongs to the other mode."""
     return key.startswith(_EMBEDDED_ONLY if joined else _JOINED_ONLY)
+
+
+def unmet_needs(fields: Mapping[str, object]) -> Iterator[str]:
+    """Inert keys that switch on something which apps rely on, and what follows without it."""
+    if fields.get("enable_container_proxy"):
+        yield "enable_container_proxy: there is no Envoy proxy, so instances get no TLS ports"
+    if fields.get("instance_identity_cred_dir"):
+        yield "instance_identity_cred_dir: containers get no instance identity certificates"
+    loggregator = fields.get("loggregator")
+    if isinstance(loggregator, dict) and loggregator.get("loggregator_use_v2_api"):
+        yield "loggregator: nothing is sent to it, so `cf logs` shows no output from this cell"

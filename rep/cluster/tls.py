@@ -1,5 +1,6 @@
 """TLS contexts, from the files that a configuration names. Everything here blocks."""
 
+import os
 import ssl
 from pathlib import Path
 
@@ -52,6 +53,12 @@ def transfer_context(config: Config) -> ssl.SSLContext:
 
 def load_all(config: Config) -> None:
     """Finds a bad file before start-up begins."""
+    trusted = config.trusted_system_certificates_path
+    if trusted and not os.path.isdir(trusted):  # noqa: PTH112 - this one never raises.
+        raise TLSError(
+            f"trusted_system_certificates_path: {trusted} is not a directory. "
+            "Copy it from a stock cell, or remove the key"
+        )
     if config.cert_file:
         server_context(config)
     if config.bbs_address:

@@ -288,3 +288,21 @@ async def test_at_error_level_sync_repairs_a_record_but_repeats_no_report_that_t
         await asyncio.sleep(100)
         assert cell.bbs.actuals["web"][0].state == "RUNNING"
         assert reports.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("query", "named"), [("?layer=https://a.test/l", ["rootfs layer"]), ("", [])]
+)
+async def test_a_layer_in_the_rootfs_is_named_as_unsupported(query, named):
+    async with simulated_cell() as cell:
+        await cell.run(task("t", sim(), item={"RootFs": f"preloaded+layer:cflinuxfs4{query}"}))
+        assert [each["data"]["feature"] for each in cell.log.find("unsupported-feature")] == named
+
+
+async def test_a_privileged_container_is_made_only_where_it_is_allowed():
+    async with simulated_cell(allow_privileged_containers=True) as cell:
+        create, specs = cell.backend.create, []
+        cell.backend.create = lambda spec: specs.append(spec) or create(spec)
+        await cell.run(task("asks", sim(), privileged=True))
+        await cell.run(task("does-not", sim()))
+        assert [spec.privileged for spec in specs] == [True, False]

@@ -115,3 +115,20 @@ def test_every_key_of_a_stock_cell_is_known(load):
     assert load(stock).evacuation_timeout == 600
     (warning,) = load.warnings
     assert "no effect here" in warning
+
+
+@pytest.mark.parametrize(
+    ("key", "on", "off", "loss"),
+    [
+        ("enable_container_proxy", True, False, "no TLS ports"),
+        ("instance_identity_cred_dir", "/creds", "", "no instance identity"),
+        ("loggregator", {"loggregator_use_v2_api": True}, {"loggregator_api_port": 1}, "cf logs"),
+    ],
+)
+def test_a_missing_feature_that_is_switched_on_gets_a_warning_of_its_own(load, key, on, off, loss):
+    load({key: off})
+    load({key: on})
+    listed, listed_again, own = load.warnings
+    assert listed == listed_again
+    assert f"rep.json: {key}: " in own
+    assert loss in own

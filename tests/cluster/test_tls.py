@@ -21,6 +21,7 @@ def certificates(tmp_path):
         ("key_file", "foreign.key", "cert_file and key_file: .* do not belong together"),
         ("key_file", "ca.crt", "must be PEM, with no passphrase"),
         ("locket_client_key_file", "foreign.key", "locket_client_key_file: .* do not belong"),
+        ("trusted_system_certificates_path", "ca.crt", "certificates_path: .* is not a directory"),
         ("path_to_tls_ca_cert", "absent", "path_to_tls_ca_cert: cannot read"),
     ],
 )

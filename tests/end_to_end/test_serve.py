@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.agent import REP, agent_process
 from tests.support.engine import leftovers
+from tests.support.fake_diego import Certificates
 from tests.support.waiting import eventually
 from tests.support.work import lrp, sh
 
@@ -102,6 +103,20 @@ def test_a_bad_configuration_exits_2_and_its_text_stays_text(tmp_path):
     assert (done.returncode, fatal["message"], fatal["log_level"]) == (2, "rep.", 3)
     assert list(fatal["data"]) == ["error", "trace"]
     assert 'unknown key "zon\\x1b[2J"' in done.stderr
+
+
+def test_a_joined_cell_that_would_publish_no_port_says_so(tmp_path):
+    certificates = Certificates(tmp_path)
+    done = serve(
+        DOCKER_HOST=f"unix://{tmp_path}/none.sock",
+        REP_BBS_ADDRESS="https://127.0.0.1:1",
+        REP_LOCKET_ADDRESS="127.0.0.1:1",
+        REP_CA_CERT_FILE=certificates.ca_file,
+        REP_CERT_FILE=certificates.cell[0],
+        REP_KEY_FILE=certificates.cell[1],
+        REP_ENABLE_UNPROXIED_PORT_MAPPINGS="false",
+    )
+    assert "no instance will get a port" in done.stderr
 
 
 def test_a_failed_first_health_check_exits_1():
