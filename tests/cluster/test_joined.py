@@ -13,6 +13,7 @@ from rep.cluster.definitions import read_definition
 from rep.model.definitions import DesiredLRP
 from rep.model.records import Task
 from tests.support.agent import ALL_ACCEPTED, running_agent
+from tests.support.engine import published_addresses
 from tests.support.fake_diego import open_diego
 from tests.support.waiting import eventually
 from tests.support.work import ROOTFS, env, lrp, sh, sim, task, work
@@ -30,7 +31,7 @@ def tls_settings(certificates):
 
 
 @asynccontextmanager
-async def joined(diego, directory, **settings):
+async def joined(diego, directory, backend="sim", **settings):
     defaults = {
         **tls_settings(diego.certificates),
         "cell_id": "cell_1",
@@ -41,7 +42,7 @@ async def joined(diego, directory, **settings):
         "lock_retry_interval": "50ms",
     }
     tls = diego.certificates.client_context()
-    async with running_agent("sim", directory, tls=tls, **defaults | settings) as agent:
+    async with running_agent(backend, directory, tls=tls, **defaults | settings) as agent:
         yield agent
 
 
@@ -209,3 +210,10 @@ async def test_an_embedded_cell_can_use_mutual_tls_too(diego, tmp_path):
     async with running_agent("sim", tmp_path, tls=tls, **settings) as agent:
         assert (await agent.get("/state"))["rep_url"].startswith("https://127.0.0.1:")
         assert not (await agent.run(task("t")))["failed"]
+
+
+@pytest.mark.docker
+async def test_ports_are_published_on_the_advertised_address(diego, tmp_path):
+    async with joined(diego, tmp_path, "docker", advertise_address="127.0.0.2") as agent:
+        actual = await start_lrp(diego, agent, action=sh("sleep 600"), ports=[8080])
+        assert published_addresses(agent.cell_id) == {"127.0.0.2"} == {actual.address}

@@ -9,7 +9,8 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 from rep.cluster import connections
-from rep.cluster.listeners import ListenError
+from rep.cluster.listeners import ListenError, bind
+from rep.model.config import Config
 from tests.support.agent import running_agent
 from tests.support.blobstore import Blobstore
 from tests.support.waiting import eventually
@@ -56,6 +57,29 @@ async def test_another_address_needs_insecure(tmp_path):
     with pytest.raises(ListenError, match=r"listen_addr: .* or pass --insecure"):
         async with running_agent("sim", tmp_path, listen_addr="0.0.0.0:0"):
             pass
+
+
+async def test_insecure_admits_any_address_as_the_host_but_still_no_name_or_page(tmp_path):
+    bind("listen_addr", "0.0.0.0:0", any_address=True).close()
+    cases = [{"Host": "192.0.2.1:1801"}, {"Host": "rebound.example"}, {"Origin": "http://a.test"}]
+    async with running_agent("sim", tmp_path, insecure=True) as agent:
+        replies = [await agent.request("GET", "/state", headers=each) for each in cases]
+    assert [status for status, _ in replies] == [200, 403, 403]
+
+
+@pytest.mark.parametrize("path", ["/api/tasks", "/metrics", "/state"])
+@pytest.mark.parametrize("headers", [{"Host": "192.0.2.1"}, {"Sec-Fetch-Site": "same-site"}])
+async def test_the_admin_listener_is_guarded_too(agent, path, headers):
+    async with agent.http.get(agent.api_url + path, headers=headers) as response:
+        assert response.status == 403
+
+
+def test_the_listeners_default_to_loopback():
+    config = Config()
+    assert (config.listen_addr, config.listen_addr_securable) == (
+        "127.0.0.1:1800",
+        "127.0.0.1:1801",
+    )
 
 
 async def test_a_taken_port_is_named_before_anything_changes(tmp_path):
@@ -161,7 +185,7 @@ async def test_an_outage_shows_in_the_state_and_the_metrics(agent):
     async def state_is(status):
         return (await agent.request("GET", "/state"))[0] == status
 
-    machine = agent.cell.facilities.backend._world
+    machine = agent.cell.facilities.backend.world
     machine.set_outage("the engine is away")
     await agent.post(task("t", sim()))
     await eventually(lambda: state_is(503))

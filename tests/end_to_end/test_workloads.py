@@ -11,6 +11,7 @@ from blockbuster import blockbuster_ctx
 
 from tests.support.agent import running_agent
 from tests.support.blobstore import make_tar, make_tgz, make_zip
+from tests.support.engine import published_addresses
 from tests.support.reference import ROOT
 from tests.support.work import download, env, lrp, serial, sh, task, timeout, try_, upload
 
@@ -245,3 +246,11 @@ async def test_the_example_web_server_answers_on_its_published_port(agent):
     url = f"http://{actual['address']}:{actual['ports'][0]['host_port']}/"
     async with agent.http.get(url) as response:
         assert await response.text() == "instance 0\n"
+
+
+@pytest.mark.docker
+async def test_ports_are_published_on_loopback_only_even_with_insecure(tmp_path):
+    async with running_agent("docker", tmp_path, insecure=True) as agent:
+        await agent.post(lrp("p", sh("sleep 600"), ports=[8080, 9090]))
+        await agent.lrp_is("p", "RUNNING")
+        assert published_addresses(agent.cell_id) == {"127.0.0.1"}

@@ -57,6 +57,12 @@ def leftovers(cell_id):
     return containers.split() + docker("volume", "ls", "--quiet", "--filter", label).split()
 
 
+def published_addresses(cell_id):
+    """The host addresses on which the engine has bound the ports of a cell's containers."""
+    ports = docker("ps", "--filter", f"label=rep.cell-id={cell_id}", "--format", "{{.Ports}}")
+    return {each.partition("->")[0].rpartition(":")[0] for each in ports.split() if "->" in each}
+
+
 def ensure_image(tag, *, changes=(), rootfs=None):
     """Makes a small busybox image with a vcap user, unless the tag is taken.
 
