@@ -2,12 +2,13 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from rep.base.pacing import paced
 from rep.cell.admission import Admission
 from rep.executor.container import Container
 from rep.executor.errors import ExecutorError, InsufficientResourcesError
@@ -20,6 +21,8 @@ from rep.model.rootfs import Preloaded, RootFSError, parse_rootfs
 from rep.store.protocol import Store, StoreError
 
 T = TypeVar("T", LRPItem, TaskItem)
+
+_NUMBERS = ("MemoryMB", "DiskMB", "MaxPids", "index")
 
 
 class _Batch(NamedTuple):
@@ -36,7 +39,10 @@ class Allocator:
         store: Store,
         config: Config,
         rng: random.Random,
+        closed: Callable[[], str],
     ) -> None:
+        """`closed` says why the cell takes no work just now, if there is a reason."""
+        self._closed = closed
         self._executor = executor
         self._admission = admission
         self._store = store
@@ -46,10 +52,12 @@ class Allocator:
 
     async def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
         """Gives the work that was refused. LRPs go first, the largest ahead."""
+        if reason := self._closed():
+            return self._refuse_all(work, reason)
         batch = _Batch(trace_id, [])
-        lrps = self._allocate(_largest_first(work.lrps or []), "lrp", logger, batch)
-        tasks = self._allocate(work.tasks or [], "task", logger, batch)
         try:
+            lrps = await self._allocate(_largest_first(work.lrps or []), "lrp", logger, batch)
+            tasks = await self._allocate(work.tasks or [], "task", logger, batch)
             if batch.reserved:
                 await self._store.commit()
         except StoreError as error:
@@ -71,18 +79,21 @@ class Allocator:
         for container in containers:
             self._executor.announce(container)
 
-    def refuse(self, work: Work, reason: str) -> Work:
+    def _refuse_all(self, work: Work, reason: str) -> Work:
         lrps = work.lrps and [self._refuse(item, reason) for item in _largest_first(work.lrps)]
         tasks = work.tasks and [self._refuse(item, reason) for item in work.tasks]
         return replace(work, lrps=lrps, tasks=tasks)
 
-    def _allocate(self, items: Sequence[T], kind: str, parent: Logger, batch: _Batch) -> list[T]:
+    async def _allocate(
+        self, items: Sequence[T], kind: str, parent: Logger, batch: _Batch
+    ) -> list[T]:
         if not items:
             return []
         logger = parent.session(f"{kind}-allocate-instances")
         refused, wanted = [], []
+        problems = {url: self._rootfs_problem(url) for url in {item.rootfs for item in items}}
         for item in items:
-            if problem := self._rootfs_problem(item.rootfs):
+            if problem := problems[item.rootfs]:
                 refused.append(self._refuse(item, problem))
             else:
                 wanted.append(item)
@@ -91,18 +102,22 @@ class Allocator:
             logger.info(f"failed-to-translate-{kind}s-to-containers", data)
         logger.info("requesting-container-allocation", {"num-requesting-allocation": len(wanted)})
         allocating = parent.session("allocate-containers")
-        errors = ((item, self._reserve(item, allocating, batch)) for item in wanted)
-        failures = [(item, error) for item, error in errors if error]
+        failures = [
+            (item, error)
+            async for item in paced(wanted)
+            if (error := self._reserve(item, allocating, batch))
+        ]
         data = {"num-failed-to-allocate": len(failures)}
         logger.info("succeeded-requesting-container-allocation", data)
-        for item, error in failures:
+        async for item, error in paced(failures):
             logger.error("container-allocation-failure", error, {"failed-request": _logged(item)})
             detail = f": {error.shortfall}" if isinstance(error, InsufficientResourcesError) else ""
             refused.append(self._refuse(item, f"{error}{detail}"))
         return refused
 
     def _reserve(self, item: Item, logger: Logger, batch: _Batch) -> ExecutorError | None:
-        if problem := _malformed(item) or self._admission.objection(item):
+        # A long request takes many turns of the loop, and the cell may close between two.
+        if problem := self._closed() or _malformed(item) or self._admission.objection(item):
             error = ExecutorError(problem)
             logger.error("invalid-request", error)
             return error
@@ -112,7 +127,7 @@ class Allocator:
         try:
             batch.reserved.append(self._executor.reserve(bare, logger, trace_id=batch.trace_id))
         except ExecutorError as error:
-            return error
+            return error.with_traceback(None)
         self._admission.accepted(item)
         return None
 
@@ -135,16 +150,19 @@ def _largest_first(lrps: list[LRPItem]) -> list[LRPItem]:
 
 
 def _malformed(item: Item) -> str:
-    numbers = {"MemoryMB": item.memory_mb, "DiskMB": item.disk_mb, "MaxPids": item.max_pids}
+    index = 0
     if isinstance(item, LRPItem):
-        numbers["index"] = item.index
+        index = item.index
         if not is_guid(item.process_guid):
             return f"process_guid must be {GUID_RULE}"
     elif not item.guid:
         return "container guid not specified"
     elif not is_guid(item.guid):
         return f"TaskGuid must be {GUID_RULE}"
-    return next((f"{key} must not be negative" for key, n in numbers.items() if n < 0), "")
+    numbers = (item.memory_mb, item.disk_mb, item.max_pids, index)
+    if (least := min(numbers)) < 0:
+        return f"{_NUMBERS[numbers.index(least)]} must not be negative"
+    return ""
 
 
 def _logged(item: Item) -> dict[str, object]:

@@ -18,7 +18,7 @@ from rep.cell.drivers import FindDrivers, sync_drivers
 from rep.cell.evacuator import run_evacuator
 from rep.cell.operation_queue import OperationQueue
 from rep.cell.operations import Operations
-from rep.cell.state import cell_state
+from rep.cell.state import StateReporter
 from rep.executor.container import Container
 from rep.executor.errors import UnknownContainerError
 from rep.executor.executor import Executor
@@ -73,17 +73,18 @@ class Cell:
         self.bbs = bbs
         self._backend = facilities.backend
         self._admission = admission
-        self._rep_url = rep_url
         self._loops = Nursery(on_error=self.abort)
         self._jobs = Nursery(on_error=self._on_error)
         self._lives = Nursery(on_error=self._on_error)
         self.executor = executor = Executor(total, facilities=facilities, nursery=self._lives)
+        self._states = StateReporter(executor, config=config, rep_url=rep_url)
         self._allocator = Allocator(
             executor=executor,
             admission=admission,
             store=facilities.store,
             config=config,
             rng=facilities.rng,
+            closed=self._why_closed,
         )
         self._queue = OperationQueue(self._jobs)
         self._operations = Operations(
@@ -177,23 +178,14 @@ class Cell:
             await nursery.close()
 
     def state(self, logger: Logger) -> CellState:
-        return cell_state(
-            self.executor,
-            config=self.config,
-            rep_url=self._rep_url,
-            evacuating=self.evacuating.is_set(),
-            logger=logger,
-        )
+        return self._states.state(evacuating=self.evacuating.is_set(), logger=logger)
+
+    def encoded_state(self, logger: Logger) -> bytes:
+        return self._states.encoded(evacuating=self.evacuating.is_set(), logger=logger)
 
     async def perform(self, work: Work, logger: Logger, *, trace_id: str = "") -> Work:
         """Gives the work that was refused. Raises `InvalidDefinitionError`."""
         work = await self._admission.prepare(work, self.executor)
-        if self.signalled:
-            return self._allocator.refuse(work, "the cell is shutting down")
-        if self.evacuating.is_set():
-            return self._allocator.refuse(work, "the cell is evacuating")
-        if problem := self.facilities.store.problem:
-            return self._allocator.refuse(work, problem)
         return await self._allocator.allocate(work, logger, trace_id=trace_id)
 
     def cancel_task(self, guid: str, logger: Logger) -> None:
@@ -203,6 +195,13 @@ class Cell:
         container.deleting = True
         self.executor.save(container)
         self._jobs.spawn(self._delete_task(container, logger))
+
+    def _why_closed(self) -> str:
+        if self.signalled:
+            return "the cell is shutting down"
+        if self.evacuating.is_set():
+            return "the cell is evacuating"
+        return self.facilities.store.problem
 
     async def _delete_task(self, container: Container, logger: Logger) -> None:
         logger.info("deleting-container")

@@ -1,6 +1,7 @@
 """Reading requests and writing replies as Go's HTTP server does."""
 
 import asyncio
+from collections.abc import Callable
 from typing import TypeVar
 
 from aiohttp import web
@@ -14,7 +15,8 @@ from rep.model.tracing import TRACE_HEADER, sendable
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 8 * 2**20
-_BODY_TIMEOUT_S = 30
+BODY_TIMEOUT_S = 30
+_INLINE_BYTES = 2**17
 
 
 class RefusalError(RepError):
@@ -23,6 +25,10 @@ class RefusalError(RepError):
     def __init__(self, response: web.Response) -> None:
         super().__init__(response.reason)
         self.response = response
+
+
+class _SlowBodyError(gojson.LimitError):
+    pass
 
 
 def error_reply(status: int, message: str) -> web.Response:
@@ -58,13 +64,31 @@ def go_reply(body: bytes, status: int = 200) -> web.Response:
 
 
 async def read_json(request: web.Request, into: type[T], logger: Logger) -> T:
+    return await read_body(request, lambda data: gojson.decode(data, into), logger)
+
+
+async def read_body(request: web.Request, decode: Callable[[bytes], T], logger: Logger) -> T:
     try:
-        async with asyncio.timeout(_BODY_TIMEOUT_S):
-            return gojson.decode(await request.read(), into)
-    except web.HTTPRequestEntityTooLarge:
-        error = RepError(f"the body is over the limit of {MAX_BODY_BYTES // 2**20} MiB")
+        data = await _read(request)
+        if len(data) <= _INLINE_BYTES:
+            return decode(data)
+        return await asyncio.to_thread(decode, data)
+    except gojson.LimitError as error:
         logger.error("failed-to-unmarshal", error)
-        raise RefusalError(error_reply(413, str(error))) from None
+        status = 408 if isinstance(error, _SlowBodyError) else 413
+        raise RefusalError(error_reply(status, str(error))) from None
     except (gojson.DecodeError, web.RequestPayloadError, OSError) as error:
         logger.error("failed-to-unmarshal", error)
         raise RefusalError(web.Response(status=400)) from error
+
+
+async def _read(request: web.Request) -> bytes:
+    try:
+        if (request.content_length or 0) <= MAX_BODY_BYTES:
+            async with asyncio.timeout(BODY_TIMEOUT_S):
+                return await request.read()
+    except TimeoutError:
+        raise _SlowBodyError(f"the body took longer than the limit of {BODY_TIMEOUT_S} s") from None
+    except web.HTTPRequestEntityTooLarge:
+        pass
+    raise gojson.LimitError(f"the body is over the limit of {MAX_BODY_BYTES // 2**20} MiB")

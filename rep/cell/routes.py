@@ -7,12 +7,13 @@ from aiohttp import web
 
 from rep.base.errors import RepError
 from rep.cell.cell import Cell
-from rep.cell.http import error_reply, go_reply, read_json, trace_id
+from rep.cell.http import error_reply, go_reply, read_body, read_json, trace_id
 from rep.cell.state import cell_metrics
+from rep.cell.work_body import decode_work
 from rep.executor.errors import UnknownContainerError
 from rep.lager.logger import Logger
 from rep.model import gojson
-from rep.model.auction import LRPUpdate, Work
+from rep.model.auction import LRPUpdate
 from rep.model.validation import InvalidDefinitionError
 
 Reset = Callable[[Logger], Awaitable[None]]
@@ -57,11 +58,11 @@ class CellRoutes:
         healthy = self._cell.health.healthy
         if not healthy:
             logger.error("failed-garden-health-check")
-        return go_reply(gojson.encode_verbatim(self._cell.state(logger)), 200 if healthy else 503)
+        return go_reply(self._cell.encoded_state(logger), 200 if healthy else 503)
 
     async def _work(self, request: web.Request) -> web.Response:
         logger = self._logger(request).session("auction-perform-work")
-        work = await read_json(request, Work, logger)
+        work = await read_body(request, decode_work, logger)
         counts = {"lrp-starts": len(work.lrps or ()), "tasks": len(work.tasks or ())}
         if work.cell_id and work.cell_id != self._cell.config.cell_id:
             mismatch = f'the work is for cell "{work.cell_id}", not "{self._cell.config.cell_id}"'

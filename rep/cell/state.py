@@ -10,6 +10,7 @@ from rep.executor.executor import Executor
 from rep.executor.ledger import MB
 from rep.executor.metrics import Sample
 from rep.lager.logger import Logger
+from rep.model import gojson
 from rep.model.auction import CellMetrics, CellState, ContainerMetrics, LRPItem, TaskItem
 from rep.model.config import Config
 from rep.model.records import TaskState
@@ -18,39 +19,62 @@ from rep.model.rootfs import PRELOADED_SCHEMES
 _STARTING = (State.RESERVED, State.INITIALIZING, State.CREATED)
 
 
-def cell_state(
-    executor: Executor, *, config: Config, rep_url: str, evacuating: bool, logger: Logger
-) -> CellState:
-    logger.info("providing")
-    containers = executor.containers(logger)
-    logger.session("remaining-resources")
-    with logger.session("volume-drivers").session("list-drivers").span("start", "end"):
-        volume_drivers: tuple[str, ...] = ()  # rep mounts no volumes, so it offers no driver.
-    state = CellState(
-        rep_url=rep_url,
-        cell_id=config.cell_id,
-        cell_index=config.cell_index,
-        rootfs_providers=_providers(config),
-        available_resources=executor.ledger.available,
-        total_resources=executor.ledger.total,
-        lrps=[_lrp(each, each.item) for each in containers if isinstance(each.item, LRPItem)],
-        tasks=[_task(each, each.item) for each in containers if isinstance(each.item, TaskItem)],
-        starting_container_count=sum(each.state in _STARTING for each in containers),
-        zone=config.zone,
-        evacuating=evacuating,
-        volume_drivers=volume_drivers,
-        placement_tags=config.placement_tags,
-        optional_placement_tags=config.optional_placement_tags,
-    )
-    data = {
-        "available-resources": state.available_resources,
-        "total-resources": state.total_resources,
-        "num-lrps": len(state.lrps),
-        "zone": state.zone,
-        "evacuating": evacuating,
-    }
-    logger.info("provided", data)
-    return state
+class StateReporter:
+    """Works the state out anew only after a change. Callers share it, and must not alter it."""
+
+    def __init__(self, executor: Executor, *, config: Config, rep_url: str) -> None:
+        self._executor = executor
+        self._config = config
+        self._rep_url = rep_url
+        self._providers = _providers(config)
+        self._revision = 0
+        self._state: CellState | None = None
+        self._encoded = b""
+
+    def state(self, *, evacuating: bool, logger: Logger) -> CellState:
+        logger.info("providing")
+        with logger.session("containerstore-list").span():
+            state, revision = self._state, self._executor.revision
+            if state is None or (self._revision, state.evacuating) != (revision, evacuating):
+                state = self._state = self._build(evacuating=evacuating)
+                self._revision, self._encoded = revision, b""
+        logger.session("remaining-resources")
+        with logger.session("volume-drivers").session("list-drivers").span("start", "end"):
+            pass  # rep mounts no volumes, so it offers no driver.
+        data = {
+            "available-resources": state.available_resources,
+            "total-resources": state.total_resources,
+            "num-lrps": len(state.lrps),
+            "zone": state.zone,
+            "evacuating": evacuating,
+        }
+        logger.info("provided", data)
+        return state
+
+    def encoded(self, *, evacuating: bool, logger: Logger) -> bytes:
+        state = self.state(evacuating=evacuating, logger=logger)
+        self._encoded = self._encoded or gojson.encode_verbatim(state)
+        return self._encoded
+
+    def _build(self, *, evacuating: bool) -> CellState:
+        config, ledger = self._config, self._executor.ledger
+        held = self._executor.containers()
+        return CellState(
+            rep_url=self._rep_url,
+            cell_id=config.cell_id,
+            cell_index=config.cell_index,
+            rootfs_providers=self._providers,
+            available_resources=ledger.available,
+            total_resources=ledger.total,
+            lrps=[_lrp(each, each.item) for each in held if isinstance(each.item, LRPItem)],
+            tasks=[_task(each, each.item) for each in held if isinstance(each.item, TaskItem)],
+            starting_container_count=sum(each.state in _STARTING for each in held),
+            zone=config.zone,
+            evacuating=evacuating,
+            volume_drivers=(),
+            placement_tags=config.placement_tags,
+            optional_placement_tags=config.optional_placement_tags,
+        )
 
 
 def cell_metrics(

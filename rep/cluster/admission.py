@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
+from rep.base.pacing import paced
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.output import OutputStore
 from rep.bbs.errors import RefusedError
@@ -55,10 +56,10 @@ class EmbeddedAdmission:
         self._patience_s = patience_s
 
     async def prepare(self, work: Work, executor: Executor) -> Work:
-        for i, task in enumerate(work.tasks or ()):
+        async for i, task in paced(enumerate(work.tasks or ())):
             if task.definition is not UNSET:
                 read_definition(task.definition, Task, where=f"Tasks[{i}].definition")
-        work = replace(work, lrps=work.lrps and _share_definitions(work.lrps))
+        work = replace(work, lrps=work.lrps and await _share_definitions(work.lrps))
         # An outcome is reported before its container is destroyed, so a caller who posts the
         # same work again as soon as it sees the outcome would otherwise be refused.
         with suppress(TimeoutError):
@@ -137,10 +138,10 @@ class EmbeddedAdmission:
         self.verdicts.append(verdict)
 
 
-def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:
+async def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:
     """A process has one definition, whichever of its items brings it."""
     found: dict[str, dict[str, Any]] = {}
-    for i, lrp in enumerate(lrps):
+    async for i, lrp in paced(enumerate(lrps)):
         if lrp.definition is not UNSET:
             where = f"LRPs[{i}].definition"
             read_definition(lrp.definition, DesiredLRP, where=where)

@@ -12,9 +12,14 @@ from rep.model.validation import InvalidDefinitionError, validate
 
 T = TypeVar("T", Task, DesiredLRP)
 
+MAX_DEFINITION_BYTES = 2**20
+
 
 def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
     """Unlike Go, refuses an unknown key: a misspelt one would change what runs, unseen."""
+    if gojson.is_longer(fields, MAX_DEFINITION_BYTES):
+        limit = f"{MAX_DEFINITION_BYTES // 2**20} MiB"
+        raise InvalidDefinitionError(f"{where}: is over the limit of {limit}")
     try:
         definition = gojson.convert(fields, into, known_keys_only=True)
         validate(definition)

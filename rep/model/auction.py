@@ -1,4 +1,7 @@
-"""The bodies of the cell's own routes. Field order and key case are Diego's."""
+"""The bodies of the cell's own routes. Field order and key case are Diego's.
+
+`gojson.decode` ignores unknown keys. Those structs that forbid them do so for `decode_exact`.
+"""
 
 from typing import Any
 
@@ -16,7 +19,7 @@ class Resources(Struct, frozen=True):
     containers: int = field(name="Containers")
 
 
-class LRPItem(Struct, frozen=True, kw_only=True):
+class LRPItem(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     instance_guid: str = ""
     process_guid: str = ""
     index: Int32 = 0
@@ -40,7 +43,7 @@ class LRPItem(Struct, frozen=True, kw_only=True):
         return ActualLRPKey(self.process_guid, self.index, self.domain)
 
 
-class TaskItem(Struct, frozen=True, kw_only=True):
+class TaskItem(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     guid: str = field(name="TaskGuid", default="")
     domain: str = field(name="Domain", default="")
     placement_tags: Names = field(name="PlacementTags", default=None)
@@ -71,7 +74,7 @@ class LRPStartRequest(Struct, frozen=True, kw_only=True):
     max_pids: Int32 = field(name="MaxPids", default=0)
 
 
-class Work(Struct, frozen=True, kw_only=True):
+class Work(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     lrps: list[LRPItem] | None = field(name="LRPs", default=None)
     tasks: list[TaskItem] | None = field(name="Tasks", default=None)
     cell_id: OmitEmpty[str] = ""

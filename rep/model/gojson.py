@@ -26,6 +26,7 @@ NeverNull = Annotated[T, msgspec.Meta(extra={"never_null": True})]
 """For Go types with a decoder of their own, which sees `null` and refuses it."""
 
 MAX_DEPTH = 200
+_TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPES = [(char.encode(), f"\\u{ord(char):04x}".encode()) for char in "<>&\u2028\u2029"]
 _LESS, _GREATER, _AMPERSAND = b"<>&"
@@ -35,8 +36,20 @@ class DecodeError(RepError):
     pass
 
 
+class LimitError(DecodeError):
+    """Go would have read it."""
+
+
 def decode(data: bytes, into: type[T]) -> T:
-    return convert(_first_value(data), into)
+    return convert(parse(data), into)
+
+
+def decode_exact(data: bytes, into: type[T]) -> T | None:
+    """The fast path, for structs that forbid unknown fields. None means that it takes `decode`."""
+    try:
+        return msgspec.json.decode(data, type=into)
+    except (ValueError, RecursionError):
+        return None
 
 
 def convert(
@@ -76,12 +89,21 @@ def fragment(value: object) -> object:
     return plain if isinstance(plain, str | int) else msgspec.Raw(msgspec.json.encode(plain))
 
 
+def is_longer(value: object, limit_bytes: int) -> bool:
+    """As compact JSON. What cannot be written at all is left for `convert` to refuse."""
+    try:
+        return len(msgspec.json.encode(value)) > limit_bytes
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
 def valid_text(text: str) -> str:
     """Replaces lone surrogates, which no encoder accepts."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def _first_value(data: bytes) -> object:
+def parse(data: bytes) -> object:
+    """The first value, untyped."""
     try:
         return msgspec.json.decode(data)
     except (ValueError, RecursionError):
@@ -93,7 +115,7 @@ def _first_value(data: bytes) -> object:
         value, _ = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode(text)
         return msgspec.json.decode(valid_text(json.dumps(value, ensure_ascii=False)))
     except RecursionError:
-        raise DecodeError(f"JSON is nested more than {MAX_DEPTH} levels deep") from None
+        raise LimitError(_TOO_DEEP) from None
     except ValueError as error:
         raise DecodeError(f"invalid JSON: {error}") from None
 
@@ -135,7 +157,7 @@ _ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0, types.StructTy
 def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) -> object:
     """Gives keys their declared spelling and nulls their zero value."""
     if len(path) > MAX_DEPTH:
-        raise DecodeError(f"JSON is nested more than {MAX_DEPTH} levels deep")
+        raise LimitError(_TOO_DEEP)
     if isinstance(info, types.Metadata):
         info = info.type
     if isinstance(info, types.UnionType):
@@ -143,7 +165,10 @@ def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) 
     if value is None:
         return _ZERO.get(type(info))
     if isinstance(value, list) and isinstance(info, types.CollectionType):
-        return [_fold(v, info.item_type, (*path, f"[{i}]"), strict) for i, v in enumerate(value)]
+        return [
+            item if type(item) is str else _fold(item, info.item_type, (*path, f"[{i}]"), strict)
+            for i, item in enumerate(value)
+        ]
     if isinstance(value, dict) and isinstance(info, types.DictType):
         return {k: _fold(v, info.value_type, (*path, f".{k}"), strict) for k, v in value.items()}
     if isinstance(value, dict) and isinstance(info, types.StructType):
@@ -151,7 +176,8 @@ def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) 
     if isinstance(value, list | dict) and isinstance(info, types.AnyType):
         # Kept as it is, but held to the depth limit too.
         for item in value.values() if isinstance(value, dict) else value:
-            _fold(item, info, (*path, ""), strict)
+            if isinstance(item, list | dict):
+                _fold(item, info, (*path, ""), strict)
     return value
 
 

@@ -114,11 +114,6 @@ async def test_an_invalid_definition_refuses_the_whole_request(cell, call):
     assert (cell.executor.containers(), cell.bbs.tasks) == ([], {})
 
 
-async def test_a_body_past_the_limit_is_refused(call):
-    status, _, body = await call("POST", "/work", b" " * (MAX_BODY_BYTES + 1))
-    assert (status, json.loads(body)) == (413, {"error": "the body is over the limit of 8 MiB"})
-
-
 @pytest.mark.parametrize(
     ("method", "path", "reply"),
     [

@@ -128,3 +128,20 @@ def test_a_damaged_body_gives_a_value_that_can_be_written_or_a_decode_error(into
         return
     written = gojson.encode(value)
     assert gojson.encode(gojson.decode(written, into)) == written
+
+
+_AUCTIONED = json.dumps(work(task("t"), lrp("p", item={"PlacementTags": ["a"]}))).encode()
+
+
+@settings(max_examples=300)
+@given(st.just(_AUCTIONED) | with_bytes_changed(_AUCTIONED) | with_a_value_changed(_AUCTIONED))
+def test_the_fast_path_agrees_with_the_slow_one_or_declines(body):
+    exact = gojson.decode_exact(body, Work)
+    assert exact == gojson.decode(body, Work) if exact else body != _AUCTIONED
+
+
+@pytest.mark.parametrize(
+    "body", [b'{"tasks":[]}', b'{"Tasks":[{"memorymb":5}]}', b'{"LRPs":[{"Index":1}]}']
+)
+def test_the_fast_path_declines_a_key_in_another_case(body):
+    assert gojson.decode_exact(body, Work) is None
