@@ -1,99 +1,102 @@
-"""What the BBS requires of a task or an LRP that a client desires, in Diego's words."""
+"""What the BBS requires of a task or an LRP that a client desires, in Diego's words and order."""
 
-import ipaddress
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, groupby, islice
 
 from rep.model import gojson
-from rep.model.definitions import DesiredLRP, Opaque
+from rep.model.definitions import DesiredLRP
+from rep.model.egress import egress_faults
 from rep.model.guids import is_guid
 from rep.model.records import Task
-from rep.model.validation import MAX_PROBLEMS_SHOWN, InvalidDefinitionError, problems
+from rep.model.validation import MAX_PROBLEMS_SHOWN, InvalidDefinitionError, Problem, problems
 
 MAX_INSTANCES = 250_000
 MAX_ROUTES_BYTES = 128 * 1024
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x1f\x7f]*")
+_TASK_ORDER = """task_guid domain rootfs action memory_mb disk_mb log_rate_limit max_pids annotation
+    egress_rules image_username image_password cached_dependencies image_layers"""
+_LRP_ORDER = """domain rootfs instances memory_mb disk_mb annotation max_pids routes metric_tags
+    process_guid setup action monitor env egress_rules cached_dependencies image_layers
+    legacy_download_user sidecars volume_mounts image_username image_password check_definition"""
+
+# Diego names some parts before it lists what is wrong inside them.
+_HEADINGS = {
+    **{name: name for name in ("setup", "action", "monitor", "metric_tags", "check_definition")},
+    "cached_dependencies": "cached_dependency",
+    "image_layers": "image_layer",
+    "egress_rules": "egress_rules",
+    "sidecars": "sidecars, Invalid field: action",
+}
+_WITHOUT_HEADING = ("", "invalid action type", "Invalid field: metric_tags")
 
 
 def validate_desire(work: Task | DesiredLRP) -> None:
-    if found := list(islice(_messages(work), MAX_PROBLEMS_SHOWN)):
-        raise InvalidDefinitionError(", ".join(found))
+    if found := list(islice(chain(_problems(work), problems(work)), MAX_PROBLEMS_SHOWN)):
+        order = (_TASK_ORDER if isinstance(work, Task) else _LRP_ORDER).split()
+        rank = {name: i for i, name in enumerate(order)}
+        found.sort(key=lambda problem: rank.get(_field(problem), len(rank)))
+        raise InvalidDefinitionError(", ".join(_messages(found)))
 
 
-def _messages(work: Task | DesiredLRP) -> Iterator[str]:
-    for name in _invalid_fields(work):
-        yield f"Invalid field: {name}"
-    for problem in problems(work):
-        yield problem.diego or str(problem)
+def _messages(found: list[Problem]) -> Iterator[str]:
+    for _, within in groupby(found, _part):
+        first, *others = within
+        if _field(first) in _HEADINGS and first.diego not in _WITHOUT_HEADING:
+            yield f"Invalid field: {_HEADINGS[_field(first)]}"
+        yield from (problem.diego or str(problem) for problem in (first, *others))
 
 
-def _invalid_fields(work: Task | DesiredLRP) -> Iterator[str]:
-    if not work.domain:
-        yield "domain"
+def _part(problem: Problem) -> str:
+    return problem.path.partition(".")[0]
+
+
+def _field(problem: Problem) -> str:
+    return _part(problem).partition("[")[0]
+
+
+def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
     guid = "task_guid" if isinstance(work, Task) else "process_guid"
     if not is_guid(getattr(work, guid)):
-        yield guid
+        yield _invalid(guid)
+    if not work.domain:
+        yield _invalid("domain")
     if not _URL.fullmatch(work.rootfs):
-        yield "rootfs"
-    yield from (size for size in ("memory_mb", "disk_mb", "max_pids") if getattr(work, size) < 0)
-    if not all(map(_is_egress_rule, work.egress_rules)):
-        yield "egress_rules"
+        yield _invalid("rootfs")
+    for size in ("memory_mb", "disk_mb", "max_pids"):
+        if getattr(work, size) < 0:
+            yield _invalid(size)
+    for i, rule in enumerate(work.egress_rules):
+        for fault in egress_faults(rule):
+            yield Problem(f"egress_rules[{i}]", "", fault)
     if isinstance(work, DesiredLRP):
-        yield from _invalid_lrp_fields(work)
+        yield from _lrp_problems(work)
 
 
-def _invalid_lrp_fields(lrp: DesiredLRP) -> Iterator[str]:
+def _lrp_problems(lrp: DesiredLRP) -> Iterator[Problem]:
     if lrp.instances < 0:
-        yield "instances"
+        yield _invalid("instances")
     if lrp.instances > MAX_INSTANCES:
-        yield f"instances (at most {MAX_INSTANCES})"
+        yield Problem("instances", f"at most {MAX_INSTANCES}")
     if sum(len(gojson.encode(route)) for route in lrp.routes.values()) > MAX_ROUTES_BYTES:
-        yield "routes"
+        yield _invalid("routes")
     source = lrp.metric_tags.get("source_id")
-    if not lrp.metric_tags or (source and lrp.metrics_guid not in ("", source.static)):
-        yield "metric_tags"
+    if not lrp.metric_tags:
+        yield _invalid("metric_tags")
+    elif lrp.metrics_guid not in ("", source and source.static):
+        differs = "Invalid field: source_id should match metrics_guid"
+        yield Problem("metric_tags.source_id", "", differs)
     for mount in lrp.volume_mounts:
-        if not mount.get("driver") or mount.get("mode") not in ("r", "rw"):
-            yield "volume_mounts"
+        shared = mount.get("shared")
+        has = {
+            "driver": mount.get("driver"),
+            "mode": mount.get("mode") in ("r", "rw"),
+            "volume id": shared is None or (isinstance(shared, dict) and shared.get("volume_id")),
+        }
+        for name in (name for name in has if not has[name]):
+            yield Problem("volume_mounts", "", f"invalid volume_mount {name}")
 
 
-def _is_egress_rule(rule: Opaque) -> bool:
-    ports, span, icmp = rule.get("ports"), rule.get("port_range"), rule.get("icmp_info")
-    match rule.get("protocol"):
-        case "tcp" | "udp":
-            fits = icmp is None and (not span and _are_ports(ports) if ports else _is_range(span))
-        case "icmp":
-            fits = icmp is not None and not ports and not span
-        case "all":
-            fits = icmp is None and not ports and not span
-        case _:
-            fits = False
-    targets = rule.get("destinations")
-    return fits and isinstance(targets, list) and bool(targets) and all(map(_is_target, targets))
-
-
-def _are_ports(ports: object) -> bool:
-    return isinstance(ports, list) and all(isinstance(port, int) and port >= 1 for port in ports)
-
-
-def _is_range(span: object) -> bool:
-    match span:
-        case {"start": int(start), "end": int(end)}:
-            return 1 <= start <= end
-    return False
-
-
-def _is_target(text: object) -> bool:
-    """Addresses, networks and ranges, with commas between them."""
-    try:
-        for part in str(text).split(","):
-            first, dash, last = part.strip().partition("-")
-            if not dash:
-                ipaddress.ip_network(first, strict=False)
-            elif int(ipaddress.ip_address(first)) > int(ipaddress.ip_address(last)):
-                return False
-    except ValueError:
-        return False
-    return True
+def _invalid(name: str) -> Problem:
+    return Problem(name, "", f"Invalid field: {name}")

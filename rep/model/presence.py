@@ -21,7 +21,7 @@ class CellPresence(Struct, frozen=True, kw_only=True):
     rep_address: str
     zone: str
     capacity: CellCapacity
-    rootfs_provider_list: tuple[Provider, ...]
+    rootfs_provider_list: tuple[Provider, ...] = ()
     placement_tags: OmitEmpty[tuple[str, ...]] = ()
     optional_placement_tags: OmitEmpty[tuple[str, ...]] = ()
     rep_url: str

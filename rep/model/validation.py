@@ -1,7 +1,7 @@
 """The BBS's rules for a definition. Guid, domain, rootfs and sizes are the cell's to judge."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rep.base.errors import RepError
 from rep.model.actions import (
@@ -56,7 +56,8 @@ def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
     for key in ("checks", "readiness_checks"):
         for i, check in enumerate(getattr(definition, key)):
             if why := check_fault(check):
-                yield Problem(f"check_definition.{key}[{i}]", why)
+                part = "check" if check.tcp_check and check.http_check else "port"
+                yield Problem(f"check_definition.{key}[{i}]", why, _field(part))
 
 
 def check_fault(check: Check) -> str | None:
@@ -85,7 +86,7 @@ def problems(definition: Definition) -> Iterator[Problem]:
     for name, tag in definition.metric_tags.items():
         if bool(tag.static) == bool(tag.dynamic):
             why = "needs exactly one of static and dynamic"
-            yield Problem(f"metric_tags.{name}", why, _field("metric_tags"))
+            yield Problem(f"metric_tags.{name}", why, f"{_field('static')}, {_field('dynamic')}")
     if isinstance(definition, DesiredLRP):
         yield from _lrp(definition)
 
@@ -153,7 +154,8 @@ def _run(run: RunAction, prefix: str) -> Iterator[Problem]:
 def _env(variables: Iterable[EnvironmentVariable], path: str) -> Iterator[Problem]:
     for i, variable in enumerate(variables):
         if not variable.name or "=" in variable.name or "\0" in variable.name:
-            yield Problem(f"{path}[{i}].name", 'must be set, and hold neither "=" nor NUL')
+            blank = "" if variable.name or path != "env" else "invalid field: name cannot be blank"
+            yield Problem(f"{path}[{i}].name", 'must be set, and hold neither "=" nor NUL', blank)
         if "\0" in variable.value:
             yield Problem(f"{path}[{i}].value", "must not hold NUL")
 
@@ -166,9 +168,11 @@ def _layer(layer: ImageLayer, prefix: str) -> Iterator[Problem]:
 
 
 def _checksum(source: DownloadAction | CachedDependency, prefix: str) -> Iterator[Problem]:
-    yield from _both_or_neither(source, prefix, "checksum_algorithm", "checksum_value")
+    for problem in _both_or_neither(source, prefix, "checksum_algorithm", "checksum_value"):
+        yield replace(problem, diego=problem.diego.replace("_", " "))
     if source.checksum_algorithm.lower() not in ("", "md5", "sha1", "sha256"):
-        yield Problem(f"{prefix}checksum_algorithm", "must be md5, sha1 or sha256")
+        why = "must be md5, sha1 or sha256"
+        yield Problem(f"{prefix}checksum_algorithm", why, _field("invalid algorithm"))
 
 
 def _required(value: object, prefix: str, *attributes: str) -> Iterator[Problem]:

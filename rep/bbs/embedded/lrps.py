@@ -58,7 +58,7 @@ class LRPs:
         """Never restarts an instance."""
         old = self._desired.get(guid)
         after = update.applied_to(old.lrp)
-        self._check(after)
+        self._check(replace(after, metrics_guid=""))  # An update's tags need not repeat it.
         self._change(old, replace(old, lrp=after))
         self._instances.auction(trace_id)
 
