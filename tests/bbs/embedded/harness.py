@@ -83,7 +83,7 @@ class Stage:
         self.cancelled = []
         self.events = []
         self.cells_answer = True
-        self._numbers = itertools.count(now_ns % 10**12)
+        self._numbers = itertools.count(now_ns)
         self.bbs = EmbeddedBBS(
             clock=lambda: self.now_ns,
             rng=random.Random(now_ns),
@@ -96,6 +96,9 @@ class Stage:
         self.bbs.listen(self.events.append)
         for cell_id in cells:
             self.bbs.add_cell(presence(cell_id))
+
+    def restarted(self, **options):
+        return Stage(self.store, now_ns=self.now_ns + 10**6, **options)
 
     def request_lrp_auctions(self, starts, trace_id=""):
         self.auctions += [(start.process_guid, i) for start in starts for i in start.indices]
