@@ -1,0 +1,53 @@
+"""The static files, and the headers under which everything here is served."""
+
+import asyncio
+from pathlib import Path
+
+from aiohttp import web
+
+_ROOT = Path(__file__).parent / "static"
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+)
+HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class Files:
+    """Read at the first request. A request only ever picks among them, and names no path."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+
+    async def serve(self, request: web.Request) -> web.Response:
+        self._files = self._files or await asyncio.to_thread(_read)
+        name = request.match_info.get("name", "index.html")
+        if name not in self._files:
+            raise web.HTTPNotFound(headers=HEADERS)
+        kind = _TYPES[Path(name).suffix]
+        body = self._files[name]
+        return web.Response(body=body, content_type=kind, charset="utf-8", headers=HEADERS)
+
+
+def _read() -> dict[str, bytes]:
+    paths = (path for path in _ROOT.rglob("*") if path.suffix in _TYPES)
+    return {path.relative_to(_ROOT).as_posix(): path.read_bytes() for path in paths}

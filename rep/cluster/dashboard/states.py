@@ -1,0 +1,29 @@
+"""The one word that the dashboard has for the state of an instance or a task."""
+
+from rep.model.records import ORDINARY, SUSPECT, ActualLRP, ActualLRPState, Task, TaskState
+
+_CANCELLED = "task was cancelled"
+
+
+def instance_state(actual: ActualLRP) -> str:
+    if actual.presence != ORDINARY:
+        return "suspect" if actual.presence == SUSPECT else "leaving"
+    if actual.state is ActualLRPState.RUNNING:
+        return "running" if actual.routable.routable else "unready"
+    if actual.state is ActualLRPState.UNCLAIMED:
+        return "unplaced" if actual.placement_error else "pending"
+    return "starting" if actual.state is ActualLRPState.CLAIMED else "crashed"
+
+
+def task_state(task: Task) -> str:
+    if task.state is TaskState.PENDING:
+        return "unplaced" if task.rejection_reason else "pending"
+    if task.state is TaskState.RUNNING:
+        return "running"
+    if task.failed:
+        return "cancelled" if task.failure_reason == _CANCELLED else "failed"
+    return "succeeded"
+
+
+def task_reason(task: Task) -> str:
+    return task.rejection_reason if task.state is TaskState.PENDING else task.failure_reason

@@ -1,0 +1,67 @@
+// Picks the page that the address names, and keeps it up to date.
+
+import { here } from "./address.js";
+import { Away } from "./api.js";
+import { h, render } from "./dom.js";
+import { sentence } from "./format.js";
+import { follow } from "./live.js";
+import * as cell from "./pages/cell.js";
+import * as cells from "./pages/cells.js";
+import * as events from "./pages/events.js";
+import * as overview from "./pages/overview.js";
+import * as workload from "./pages/workload.js";
+import * as workloads from "./pages/workloads.js";
+import { empty } from "./parts/basics.js";
+import { frame } from "./parts/frame.js";
+
+function pageAt({ section, name }) {
+  if (section === "cells") return name ? cell : cells;
+  if (section === "events") return events;
+  if (section === "lrps" || section === "tasks") return name ? workload : workloads;
+  return section === "workloads" ? workloads : overview;
+}
+
+const status = { cluster: null, heardAt: null, away: false };
+let drawn = { subject: null, content: null };
+
+function open() {
+  const address = here();
+  const page = pageAt(address);
+  document.title = `${address.name || page.title} · rep`;
+  follow(
+    () => page.load(address),
+    (outcome) => show(page, address, outcome),
+  );
+}
+
+function show(page, address, { data, error }) {
+  const subject = `${address.section}/${address.name}`;
+  const [first, moved] = [drawn.subject === null, subject !== drawn.subject];
+  status.away = error instanceof Away;
+  let content = drawn.content;
+  if (data) {
+    Object.assign(status, { cluster: data.cluster, heardAt: Date.now() });
+    content = page.draw(data, address);
+  } else if (!status.away) {
+    const back = h("a.button", { href: page.parent ?? "#/" }, "Back to the list");
+    content = empty("Nothing to show", sentence(error.message), back);
+  } else if (moved) {
+    content = empty("Waiting for the cluster", "This page will load when it answers.");
+  }
+  drawn = { subject, content };
+  render(document.getElementById("app"), frame(page.section, status, h(".page", { key: subject }, content)));
+  if (moved && !first) {
+    scrollTo(0, 0);
+    document.querySelector("main").focus({ preventScroll: true });
+  }
+}
+
+addEventListener("hashchange", open);
+addEventListener("keydown", (event) => {
+  const filter = document.querySelector("input[type=search]");
+  if (event.key === "/" && filter && !event.target.closest("input, select, dialog")) {
+    event.preventDefault();
+    filter.focus();
+  }
+});
+open();

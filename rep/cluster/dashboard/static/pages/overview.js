@@ -1,0 +1,62 @@
+// The cluster at a glance.
+
+import { link } from "../address.js";
+import { view } from "../api.js";
+import { h } from "../dom.js";
+import { count, number, sum } from "../format.js";
+import { inOrder, panel } from "../parts/basics.js";
+import { eventTable } from "../parts/events.js";
+import { resourceTiles, stack, tile } from "../parts/meters.js";
+import { firstSteps, workloadTable } from "../parts/workloads.js";
+import { zones } from "../parts/zones.js";
+
+export const [title, section] = ["Overview", "overview"];
+
+const CALM = ["ready", "running", "succeeded", "stopped", "cancelled"];
+
+export async function load() {
+  const [overview, events] = await Promise.all([view("overview"), view("events", { limit: 6 })]);
+  return { ...overview, events: events.rows };
+}
+
+export function draw({ cells, workloads, events, cluster }) {
+  const total = workloads.lrps + workloads.tasks;
+  const kinds = `${count(workloads.lrps, "LRP")}, ${count(workloads.tasks, "task")}`;
+  const ready = number(cells.states.ready ?? 0);
+  const all = (list, text) => h("a", { href: link([list]) }, text);
+  return [
+    h("h1.unseen", title),
+    h(
+      ".tiles",
+      tile(
+        "Cells",
+        ready,
+        `of ${number(sum(cells.states))} ready`,
+        stack(cells.states),
+        exceptions("cells", cells.states) ?? `in ${count(cells.zones.length, "zone")}`,
+      ),
+      tile(
+        "Workloads",
+        number(workloads.states.running ?? 0),
+        `of ${number(total)} running`,
+        stack(workloads.states),
+        exceptions("workloads", workloads.states) ?? kinds,
+      ),
+      resourceTiles(cells),
+    ),
+    zones(cells),
+    panel(
+      "Workloads",
+      total > 0 && all("workloads", total > workloads.rows.length ? `All ${number(total)}` : "All workloads"),
+      total ? workloadTable(workloads.rows, cluster.now_ms) : firstSteps(cluster),
+    ),
+    events.length > 0 && panel("Latest events", all("events", "All events"), eventTable(events)),
+  ];
+}
+
+function exceptions(list, states) {
+  const links = inOrder(states)
+    .filter(([state]) => !CALM.includes(state))
+    .map(([state, n]) => h("a", { key: state, href: link([list], { state }) }, `${number(n)} ${state}`));
+  return links.length ? links : null;
+}

@@ -1,0 +1,74 @@
+// One LRP or task: its state, its buttons, and a tab for each kind of detail.
+
+import { workloadLink } from "../address.js";
+import { Refused, view } from "../api.js";
+import { h } from "../dom.js";
+import { capital, elapsed, limit, sentence } from "../format.js";
+import { workloadActions } from "../parts/actions.js";
+import { ago, callout, cellName, facts, heading, kindTag, pill, tone } from "../parts/basics.js";
+import { progress, route } from "../parts/workloads.js";
+import { TABS } from "./workload_tabs.js";
+
+export const [title, section, parent] = ["Workload", "workloads", "#/workloads"];
+
+const TABS_OF = {
+  lrp: ["instances", "timeline", "output", "placement"],
+  task: ["output", "timeline", "placement"],
+};
+
+export async function load({ section, name: guid, tab: named, query }) {
+  const kind = section === "tasks" ? "task" : "lrp";
+  const tab = TABS_OF[kind].includes(named) ? named : TABS_OF[kind][0];
+  const refused = (error) => (error instanceof Refused ? { problem: error.message } : Promise.reject(error));
+  const [work, detail] = await Promise.all([
+    view("workload", { kind, guid }),
+    TABS[tab].load({ kind, guid }, query).catch(refused),
+  ]);
+  return { ...work, tab, detail };
+}
+
+export function draw(work, { query }) {
+  const { kind, tab, detail } = work;
+  const tabLink = (name) =>
+    h("a", { href: workloadLink(work, name), "aria-current": name === tab && "page" }, capital(name));
+  return [
+    heading({
+      trail: ["Workloads", parent],
+      title: work.guid,
+      beside: [kindTag(kind), pill(work.state)],
+      actions: workloadActions(work),
+    }),
+    work.reason && reason(work),
+    h("section.panel", definition(work, work.cluster.now_ms)),
+    h("nav.tabs", { "aria-label": "Details" }, TABS_OF[kind].map(tabLink)),
+    h(
+      "section.panel",
+      { key: tab },
+      detail.problem ? h("p.none", sentence(detail.problem)) : TABS[tab].draw(detail, work, query),
+    ),
+  ];
+}
+
+function reason(work) {
+  const [tab, text] = work.state === "unplaced" ? ["placement", "See why"] : ["timeline", "See the timeline"];
+  const more = work.tab !== tab && h("a", { href: workloadLink(work, tab) }, text);
+  return callout(tone(work.state), h("span", work.reason), more);
+}
+
+function definition(work, nowMs) {
+  const lrp = work.kind === "lrp";
+  return facts(
+    ["Running", lrp && progress(work)],
+    ["Routes", lrp && work.hosts.map((host) => h("div", route(host)))],
+    ["Cell", work.cell && cellName(work.cell)],
+    ["Created", !lrp && ago(work.created_ms, nowMs)],
+    ["Took", work.ended_ms && elapsed(work.ended_ms - work.created_ms)],
+    ["Memory", limit(work.memory_mb)],
+    ["Disk", limit(work.disk_mb)],
+    ["Ports", work.ports?.join(", ")],
+    ["Root filesystem", work.rootfs],
+    ["Domain", work.domain],
+    ["Command", work.commands.map((command) => h("pre", command)), "wide"],
+    ["Result", work.result && h("pre", work.result), "wide"],
+  );
+}

@@ -1,0 +1,99 @@
+// The buttons that change the cluster.
+
+import { change } from "../api.js";
+import { h } from "../dom.js";
+import { count } from "../format.js";
+import { confirm } from "./dialog.js";
+
+const MAX_INT32 = 2 ** 31 - 1;
+
+const button = (question) =>
+  h(
+    "button.button",
+    { key: question.verb, class: question.danger && "wary", onclick: () => confirm(question) },
+    question.verb,
+  );
+
+export function workloadActions(work) {
+  return work.kind === "lrp" ? lrpActions(work) : taskActions(work);
+}
+
+function lrpActions({ guid, wanted }) {
+  const scale = (instances) => change("PATCH", ["lrps", guid], { instances });
+  const input = { name: "instances", type: "number", min: 0, max: MAX_INT32, required: true };
+  return [
+    button({
+      verb: "Scale",
+      title: `Scale ${guid}`,
+      text: `It has ${count(wanted, "instance")}. Scaling down stops the highest indexes.`,
+      field: h("label.field", "Instances", h("input", { ...input, defaultValue: wanted })),
+      act: async ({ instances }) => {
+        await scale(Number(instances));
+        return `Scaling ${guid} to ${count(Number(instances), "instance")}`;
+      },
+    }),
+    wanted > 0 &&
+      button({
+        verb: "Restart",
+        title: `Restart ${guid}?`,
+        text: "Its instances are replaced a few at a time.",
+        act: () => change("POST", ["lrps", guid, "restart"]).then(() => `Restarting ${guid}`),
+      }),
+    wanted > 0 &&
+      button({
+        verb: "Stop",
+        danger: true,
+        title: `Stop ${guid}?`,
+        text: `This stops ${count(wanted, "instance")} and keeps the definition. Scale it to start it again.`,
+        act: () => scale(0).then(() => `Stopping ${guid}`),
+      }),
+    removal("lrps", guid, "This stops its instances and deletes its definition."),
+  ];
+}
+
+function taskActions({ guid, ended_ms }) {
+  if (ended_ms) return removal("tasks", guid, "This deletes its record and its output.");
+  return button({
+    verb: "Stop",
+    danger: true,
+    title: `Stop ${guid}?`,
+    text: "The task is cancelled, and does not run again.",
+    act: () => change("DELETE", ["tasks", guid]).then(() => `Stopping ${guid}`),
+  });
+}
+
+const removal = (collection, guid, text) =>
+  button({
+    verb: "Remove",
+    danger: true,
+    title: `Remove ${guid}?`,
+    text,
+    act: async () => {
+      await change("DELETE", [collection, guid]);
+      location.assign("#/workloads");
+      return `Removed ${guid}`;
+    },
+  });
+
+export function cellActions({ id, state, containers }) {
+  if (state === "away") {
+    return button({
+      verb: "Bring back",
+      title: `Bring ${id} back?`,
+      text: "It takes new work again. Instances that have moved away stay where they are.",
+      act: () => change("POST", ["cells", id, "start"]).then(() => `Bringing ${id} back`),
+    });
+  }
+  return (
+    state !== "evacuating" &&
+    button({
+      verb: "Evacuate",
+      danger: true,
+      title: `Evacuate ${id}?`,
+      text:
+        `It holds ${count(containers[0], "container")}, and will take no more. Instances serve until ` +
+        "their replacements run elsewhere, and tasks get time to finish. Then the cell leaves the cluster.",
+      act: () => change("POST", ["cells", id, "evacuate"]).then(() => `Evacuating ${id}`),
+    })
+  );
+}

@@ -1,0 +1,57 @@
+// Small pieces that every page uses.
+
+import { cellLink } from "../address.js";
+import { h } from "../dom.js";
+import { capital, duration } from "../format.js";
+
+// In the order in which bars and filters show them.
+const TONES = {
+  good: ["running", "ready", "succeeded", "chosen"],
+  busy: ["starting", "replacing", "leaving", "eligible"],
+  warn: ["unplaced", "unready", "evacuating", "suspect"],
+  bad: ["crashed", "failed", "unhealthy", "away", "rejected"],
+  idle: ["pending", "stopping", "stopped", "cancelled", "excluded"],
+};
+const STATES = Object.values(TONES).flat();
+
+export const tone = (state) => Object.keys(TONES).find((t) => TONES[t].includes(state)) ?? "idle";
+
+/** `{state: count}` as pairs, in a steady order. */
+export const inOrder = (counts) => STATES.filter((s) => s in counts).map((s) => [s, counts[s]]);
+
+export const pill = (state) => h("span.pill", { class: tone(state) }, capital(state));
+
+export const kindTag = (kind) => h("span.tag", kind === "lrp" ? "LRP" : "Task");
+
+export const nothing = () => h("span.faint", "–");
+
+export const cellName = (id) => (id ? h("a", { href: cellLink(id) }, id) : nothing());
+
+export const ago = (ms, nowMs) =>
+  h("time", { title: new Date(ms).toLocaleString() }, `${duration(nowMs - ms)} ago`);
+
+export const empty = (title, ...rest) =>
+  h(".empty", h("h2", title), rest.map((each) => (typeof each === "string" ? h("p", each) : each)));
+
+export const panel = (title, aside, ...body) =>
+  h("section.panel", { key: title }, h("header", h("h2", title), aside), body);
+
+/** A page's title. `trail` is the list that the page belongs to, as `[name, href]`. */
+export const heading = ({ trail, title, beside, actions }) =>
+  h(
+    "header.heading",
+    trail && h("a.trail", { href: trail[1] }, trail[0]),
+    h(".title", h("h1", title), beside),
+    actions && h(".actions", actions),
+  );
+
+/** `[name, value]` pairs. Those with no value are left out. */
+export const facts = (...pairs) =>
+  h(
+    "dl.facts",
+    pairs
+      .filter(([, value]) => value && value.length !== 0)
+      .map(([name, value, wide]) => h("div", { key: name, class: wide }, h("dt", name), h("dd", value))),
+  );
+
+export const callout = (toneName, ...body) => h(".callout", { class: toneName }, body);

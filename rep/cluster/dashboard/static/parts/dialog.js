@@ -1,0 +1,66 @@
+// Asks before a change, and stays open with the cluster's reason if it is refused.
+
+import { h, render } from "../dom.js";
+import { sentence } from "../format.js";
+import { refresh } from "../live.js";
+import { callout } from "./basics.js";
+
+const TOAST_MS = 4000;
+let toastTimer;
+
+function toast(text) {
+  const place = document.getElementById("toast");
+  render(place, h("p", text));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => render(place), TOAST_MS);
+}
+
+/** `act` gets the form's fields, makes the change, and says what it did. */
+export function confirm({ title, text, field, verb, danger, act }) {
+  const dialog = document.getElementById("dialog");
+  let busy = false;
+
+  async function submit(event) {
+    event.preventDefault();
+    if (busy) return;
+    const form = event.target;
+    const stillAsking = () => dialog.open && form.isConnected;
+    busy = true;
+    draw();
+    try {
+      toast(await act(Object.fromEntries(new FormData(form))));
+      if (stillAsking()) dialog.close();
+      refresh();
+    } catch (error) {
+      busy = false;
+      const problem = `Could not ${verb.toLowerCase()}: ${error.message}`;
+      if (stillAsking()) draw(sentence(problem));
+      else toast(sentence(problem));
+    }
+  }
+
+  function draw(problem) {
+    const go = { class: danger ? "danger" : "primary", "aria-disabled": String(busy) };
+    render(
+      dialog,
+      h(
+        "form",
+        { onsubmit: submit },
+        h("h2", { id: "dialog-title" }, title),
+        h("p", text),
+        field,
+        problem && callout("bad", h("span", { role: "alert" }, problem)),
+        h(
+          ".actions",
+          h("button.button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+          h("button.button", go, verb),
+        ),
+      ),
+    );
+  }
+
+  render(dialog);
+  draw();
+  dialog.showModal();
+  dialog.querySelector("input")?.select();
+}

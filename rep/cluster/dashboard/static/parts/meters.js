@@ -1,0 +1,49 @@
+// Bars: how full something is, and how a whole divides among states.
+
+import { h } from "../dom.js";
+import { capital, number, size, sum } from "../format.js";
+import { inOrder, tone } from "./basics.js";
+
+export const RESOURCES = { memory: size, disk: size, containers: number };
+
+export const percent = ([used, total]) => (total ? Math.round((100 * used) / total) : 0);
+
+export function amount(resource, [used, total]) {
+  const show = RESOURCES[resource];
+  return total ? `${show(used)} of ${show(total)}` : "–";
+}
+
+export function bar(resource, usage) {
+  const full = percent(usage);
+  return h(
+    ".track",
+    {
+      role: "meter",
+      "aria-label": `${capital(resource)} reserved`,
+      "aria-valuenow": full,
+      "aria-valuetext": amount(resource, usage),
+    },
+    usage[0] > 0 && h("i", { class: full >= 90 ? "warn" : "fill", "--share": `${full}%` }),
+  );
+}
+
+export const meter = (resource, usage) =>
+  h(".meter", h("span.name", capital(resource)), bar(resource, usage), h("span.amount", amount(resource, usage)));
+
+export function stack(counts, whole = sum(counts)) {
+  const parts = inOrder(counts);
+  const total = Math.max(whole, sum(counts));
+  const label = parts.map(([state, n]) => `${number(n)} ${state}`).join(", ") || "none";
+  const part = ([state, n]) => h("i", { key: state, class: tone(state), "--share": `${(100 * n) / total}%` });
+  return h(".track.stack", { role: "img", "aria-label": label, title: label }, parts.map(part));
+}
+
+export const tile = (name, figure, note, graphic, foot) =>
+  h(".tile", h("h2", name), h("p.figure", h("strong", figure), " ", note), graphic, h("p.foot", foot));
+
+export const resourceTiles = (usages) =>
+  Object.entries(RESOURCES).map(([name, show]) => {
+    const [used, total] = usages[name];
+    const foot = `${percent(usages[name])}% reserved, ${show(total - used)} free`;
+    return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usages[name]), foot);
+  });

@@ -1,0 +1,57 @@
+// The table of workloads, and what to try when there are none.
+
+import { workloadLink } from "../address.js";
+import { h } from "../dom.js";
+import { limit, number } from "../format.js";
+import { ago, cellName, empty, kindTag, nothing, pill } from "./basics.js";
+import { table } from "./lists.js";
+import { stack } from "./meters.js";
+
+const LOCAL_NAME = /^([a-z0-9_-]+\.)+localhost$/i;
+
+/** Only a name that is sure to lead to this cluster becomes a link. */
+export function route(host) {
+  if (!LOCAL_NAME.test(host)) return h("span", host);
+  const authority = location.port ? `${host}:${location.port}` : host;
+  const href = `${location.protocol}//${authority}/`;
+  return h("a.route", { href, target: "_blank", rel: "noopener noreferrer" }, authority);
+}
+
+export const progress = ({ counts, wanted }) =>
+  h(".progress", stack(counts, wanted), h("span", `${number(counts.running ?? 0)} of ${number(wanted)}`));
+
+export function workloadTable(rows, nowMs) {
+  const name = (row) => [
+    h(".named", h("a.strong", { href: workloadLink(row) }, row.guid), kindTag(row.kind)),
+    row.reason && h("p.reason", { title: row.reason }, row.reason),
+  ];
+  const running = (row) => {
+    if (row.kind === "lrp") return progress(row);
+    return h("span.soft", row.cell ? ["on ", cellName(row.cell)] : ["created ", ago(row.created_ms, nowMs)]);
+  };
+  const columns = [
+    ["Name", name, "grow"],
+    ["State", (row) => pill(row.state)],
+    ["Running", running, "roomy"],
+    ["Memory", (row) => limit(row.memory_mb), "right optional"],
+    ["Route", (row) => (row.hosts?.length ? route(row.hosts[0]) : nothing()), "clipped roomy"],
+  ];
+  return table("Workloads", columns, rows, (row) => `${row.kind} ${row.guid}`);
+}
+
+export function firstSteps({ bare }) {
+  if (bare) {
+    return empty("Nothing is running yet", "There is no auctioneer, so post work to a cell's /work yourself.");
+  }
+  const api = location.port === "8889" ? "" : ` --api ${location.origin}`;
+  const line = (command, purpose) => h("div", h("dt", purpose), h("dd", h("code", command)));
+  return empty(
+    "Nothing is running yet",
+    "Try one of these in a terminal. It shows up here at once.",
+    h(
+      "dl.commands",
+      line(`rep run${api} -- echo hello`, "Run a task"),
+      line(`rep apply${api} config/web.yaml`, "Start the example web app, from a clone of rep"),
+    ),
+  );
+}

@@ -1,0 +1,80 @@
+// The cells by zone: a card each while they are few, and a map once they are many.
+
+import { cellLink, link, workloadLink } from "../address.js";
+import { h } from "../dom.js";
+import { count, instanceName, number, size } from "../format.js";
+import { pill, tone } from "./basics.js";
+import { amount, meter, RESOURCES } from "./meters.js";
+
+const LEVELS = [0, 25, 50, 75, 90];
+
+export function zones({ cards, zones }) {
+  const zone = (each) =>
+    h(
+      "section.zone",
+      { key: each.name, "--cells": each.cells.length },
+      h(
+        "header",
+        h("h3", h("a", { href: link(["cells"], { zone: each.name }) }, `Zone ${each.name || "(none)"}`)),
+        h("span", `${count(each.cells.length, "cell")} · ${amount("memory", each.memory)}`),
+      ),
+      cards ? h(".cards", each.cells.map(card)) : map(each),
+    );
+  return [h(".zones", { class: cards ? "few" : "many" }, zones.map(zone)), !cards && legend()];
+}
+
+function card(cell) {
+  const more = cell.containers[0] - cell.held.length;
+  const chip = (held) =>
+    h(
+      "a.chip",
+      {
+        key: held.instance,
+        href: workloadLink(held),
+        title: `${instanceName(held)}: ${held.state}, ${size(held.memory_mb)}`,
+      },
+      h("i.dot", { class: tone(held.state) }),
+      h("span", held.guid),
+      held.index !== null && h("b", `/${held.index}`),
+    );
+  return h(
+    "article.card",
+    { key: cell.id, "aria-label": cell.id },
+    h("header", h("a", { href: cellLink(cell.id) }, cell.id), pill(cell.state)),
+    h(".meters", Object.keys(RESOURCES).map((name) => meter(name, cell[name]))),
+    h(
+      ".chips",
+      cell.held.map(chip),
+      more > 0 && h("a.chip.more", { href: cellLink(cell.id) }, `${number(more)} more`),
+      !cell.held.length && h("span.faint", "No containers"),
+    ),
+  );
+}
+
+// The map is one stop for Tab, and the arrow keys move within it.
+function map({ name, cells }) {
+  const square = ([id, state, full], position) => {
+    const level = LEVELS.filter((floor) => full > floor).length;
+    const title = state === "ready" ? `${id}: ${full}% full` : `${id}: ${state}`;
+    const look = state === "ready" ? `level-${level}` : `marked ${tone(state)}`;
+    return h("a.square", { key: id, href: cellLink(id), class: look, title, tabindex: position ? -1 : 0 });
+  };
+  return h(".map", { role: "group", "aria-label": `Cells of zone ${name}`, onkeydown: move }, cells.map(square));
+}
+
+function move(event) {
+  const squares = [...event.currentTarget.children];
+  const across = getComputedStyle(event.currentTarget).gridTemplateColumns.split(" ").length;
+  const by = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
+  if (!by) return;
+  event.preventDefault();
+  squares[squares.indexOf(event.target) + by]?.focus();
+}
+
+const legend = () =>
+  h(
+    "p.legend",
+    h("span", "Empty", [0, 1, 2, 3, 4, 5].map((level) => h("i.square", { class: `level-${level}` })), "Full, by its scarcest resource"),
+    h("span", h("i.square.marked.warn"), "Evacuating"),
+    h("span", h("i.square.marked.bad"), "Away or unhealthy"),
+  );
