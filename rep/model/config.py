@@ -74,6 +74,7 @@ class Config(Struct, frozen=True, kw_only=True):
     default_task: dict[str, Any] | None = None
     default_lrp: dict[str, Any] | None = None
     toolbox_image: str = "busybox:musl"
+    docker_timeout: Seconds = Seconds(60)
     keep_containers_on_exit: bool = False
     allow_privileged_containers: bool = False
     allowed_hosts: tuple[str, ...] = ()

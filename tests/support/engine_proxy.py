@@ -33,6 +33,8 @@ class Fault:
     """Before the request goes on."""
     hold: bool = False
     """The request goes on once the fault is lifted, even if its client has left."""
+    hang_up: bool = False
+    """The client loses its connection at once, and the request goes on all the same."""
     status: int | None = None
     """Answered in the engine's name, and never passed on."""
     message: str = "injected failure"
@@ -105,6 +107,9 @@ class EngineProxy:
     def count(self, text):
         return sum(text in request for request in self.requests)
 
+    def fault_for(self, line):
+        return next((each for each in self._faults if each.strikes(line)), Fault(""))
+
     async def relay(self, line, request, reader, writer, fault):
         """A subclass may answer in the engine's place."""
         engine_reader, engine_writer = await asyncio.open_unix_connection(self.engine_socket)
@@ -133,8 +138,10 @@ class EngineProxy:
                 return
             if length := re.search(rb"(?i)\ncontent-length: (\d+)", request):
                 request += await reader.readexactly(int(length[1]))
-            fault = next((each for each in self._faults if each.strikes(line)), Fault(""))
+            fault = self.fault_for(line)
             fault.hits += 1
+            if fault.hang_up:
+                writer.close()
             await asyncio.sleep(fault.delay_s)
             if fault.hold:
                 await fault.lifted.wait()

@@ -5,10 +5,10 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
-from rep.backends.docker import config, reports, toolbox, watch
+from rep.backends.docker import config, reports, toolbox
 from rep.backends.docker.container import DockerContainer
 from rep.backends.docker.endpoint import Endpoint
-from rep.backends.docker.engine import EngineError
+from rep.backends.docker.engine import CALL_TIMEOUT_S, EngineError
 from rep.backends.docker.host import Host
 from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.link import Link
@@ -42,6 +42,7 @@ class DockerBackend:
         logger: Logger,
         publish_address: str = "127.0.0.1",
         endpoint: Endpoint | None = None,
+        timeout_s: float = CALL_TIMEOUT_S,
     ) -> None:
         self._logger = logger
         self._publish_address = publish_address
@@ -52,6 +53,7 @@ class DockerBackend:
             work_dir=work_dir,
             logger=logger,
             endpoint=endpoint,
+            timeout_s=timeout_s,
         )
         self._host.users.add(self)
         self._engine = self._host.engine
@@ -62,7 +64,9 @@ class DockerBackend:
         """For another cell, with this one's engine, stacks and bounds. Each is closed by itself."""
         other = copy.copy(self)
         other._logger = logger or self._logger
-        other._inventory = Inventory(self._engine, owner, other._logger)
+        other._inventory = self._host.inventory  # It knows which scratch containers are in use.
+        if owner != other._inventory.owner:
+            other._inventory = Inventory(self._engine, owner, other._logger)
         other._containers = {}
         self._host.users.add(other)
         return other
@@ -72,7 +76,7 @@ class DockerBackend:
         return self._engine.errors
 
     def availability(self) -> AsyncIterator[str]:
-        return watch.availability(self._engine)
+        return self._host.watch.availability()
 
     async def ping(self) -> None:
         await self._engine.ping()

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import math
 import os
 import re
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
 import aiohttp
@@ -23,8 +24,6 @@ Json = Mapping[str, Any]
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 CALL_TIMEOUT_S = 60
-STALL_TIMEOUT_S = 300
-"""For transfers, which may take any time as long as they move."""
 _PROBE_TIMEOUT_S = 2
 _PING_TIMEOUT_S = 10
 _OLDEST_API, _NEWEST_API = (1, 41), (1, 52)
@@ -45,8 +44,13 @@ class EngineError(BackendError):
 
 
 class Engine:
-    def __init__(self, endpoint: Endpoint | None, threads: Threads) -> None:
+    def __init__(
+        self, endpoint: Endpoint | None, threads: Threads, timeout_s: float = CALL_TIMEOUT_S
+    ) -> None:
         self.errors = 0
+        self.timeout_s = timeout_s
+        self.stall_s = 5 * timeout_s
+        """For transfers, which may take any time as long as they move."""
         self._given = endpoint
         self._threads = threads
         self._ssl: ssl.SSLContext | None = None
@@ -68,6 +72,12 @@ class Engine:
             except (EngineError, ValueError, LookupError, TypeError) as error:
                 raise self.unavailable(f"unexpected answer: {describe(error)[:200]}") from error
 
+    async def answers(self) -> bool:
+        with suppress(BackendError):
+            async with self.stream("GET", "/_ping", stall_s=self.timeout_s):
+                return True
+        return False
+
     async def call(self, work: Callable[[docker.APIClient], T]) -> T:
         """A short call through the SDK."""
         with self._reaching():
@@ -82,7 +92,7 @@ class Engine:
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
         """For calls made of every container at once, which would fill the SDK's pool."""
-        async with self.stream("GET", path, params, stall_s=CALL_TIMEOUT_S) as reply:
+        async with self.stream("GET", path, params, stall_s=self.timeout_s) as reply:
             body = await reply.read()
         try:
             return json.loads(body)
@@ -98,9 +108,11 @@ class Engine:
         *,
         body: AsyncIterable[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
-        stall_s: float | None = STALL_TIMEOUT_S,
+        stall_s: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        timeout = aiohttp.ClientTimeout(connect=CALL_TIMEOUT_S, sock_read=stall_s)
+        """`stall_s` is a transfer's unless given. Infinity lets a stream be silent for ever."""
+        read_s = None if stall_s == math.inf else stall_s or self.stall_s
+        timeout = aiohttp.ClientTimeout(connect=self.timeout_s, sock_read=read_s)
         options = {"params": params, "data": body, "headers": headers, "timeout": timeout}
         with self._reaching():
             async with self._request(method, f"/v{self._version}{path}", **options) as reply:
@@ -111,11 +123,11 @@ class Engine:
     ) -> bytes:
         """Sends an archive and gives the reply. aiohttp alone would never time a stalled write."""
         loop = asyncio.get_running_loop()
-        deadline = asyncio.timeout(STALL_TIMEOUT_S)
+        deadline = asyncio.timeout(self.stall_s)
 
         async def moving() -> AsyncIterator[bytes]:
             async for chunk in tar:
-                deadline.reschedule(loop.time() + STALL_TIMEOUT_S)
+                deadline.reschedule(loop.time() + self.stall_s)
                 yield chunk
 
         headers = {"Content-Type": "application/x-tar"}
@@ -129,7 +141,7 @@ class Engine:
     async def hijack(self, path: str, body: bytes = b"") -> Connection:
         """A POST whose connection then carries a process's stdin and output."""
         with self._reaching():
-            async with asyncio.timeout(CALL_TIMEOUT_S):
+            async with asyncio.timeout(self.timeout_s):
                 if socket_path := self._endpoint.socket_path:
                     reader, writer = await asyncio.open_unix_connection(socket_path)
                 else:
@@ -179,7 +191,7 @@ class Engine:
         if self._sdk is None:
             endpoint = self._endpoint
             url = endpoint.url if endpoint.socket_path else endpoint.http_url
-            client = docker.APIClient(url, version=self._version, timeout=CALL_TIMEOUT_S)
+            client = docker.APIClient(url, version=self._version, timeout=math.ceil(self.timeout_s))
             client.trust_env = False  # No proxy variable applies to the engine.
             client.headers["Connection"] = "close"  # It would keep a socket for each URL.
             if tls := endpoint.tls:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from rep.backends.docker import toolbox
-from rep.backends.docker.engine import STALL_TIMEOUT_S, Connection, Engine, EngineError
+from rep.backends.docker.engine import Connection, Engine, EngineError
 from rep.backends.docker.frames import demultiplex
 from rep.backends.protocol import BackendError, ContainerNotFoundError
 from rep.base.errors import describe
@@ -112,7 +112,7 @@ async def execute(
     command = [toolbox.BUSYBOX, "sh", "-c", script, toolbox.BUSYBOX, *args]
     path, connection = await open_exec(engine, container_id, command, user=user, stdin=bool(stdin))
     try:
-        said, errors = await _converse(connection, trailer, stdin, stdout)
+        said, errors = await _converse(connection, trailer, stdin, stdout, engine.stall_s)
     except OSError as error:
         raise engine.unavailable(f"a transfer broke off: {describe(error)}") from error
     if trailer.status is None:
@@ -130,10 +130,11 @@ async def _converse(
     trailer: Trailer,
     stdin: AsyncIterable[bytes] | None,
     stdout: Callable[[bytes], Awaitable[object]] | None,
+    stall_s: float,
 ) -> tuple[bytes, bytes]:
     """The start of stdout, and of stderr."""
     loop = asyncio.get_running_loop()
-    deadline = asyncio.timeout(STALL_TIMEOUT_S)
+    deadline = asyncio.timeout(stall_s)
     reader, writer = connection
 
     async def feed(chunks: AsyncIterable[bytes]) -> None:
@@ -141,7 +142,7 @@ async def _converse(
             async for chunk in chunks:
                 writer.write(chunk)
                 await writer.drain()
-                deadline.reschedule(loop.time() + STALL_TIMEOUT_S)
+                deadline.reschedule(loop.time() + stall_s)
 
     said = errors = b""
     try:
@@ -154,7 +155,7 @@ async def _converse(
                     await stdout(data)
                 if trailer.status == 0:
                     break
-                deadline.reschedule(loop.time() + STALL_TIMEOUT_S)
+                deadline.reschedule(loop.time() + stall_s)
             if feeder:
                 feeder.cancel()
     except ExceptionGroup as failures:

@@ -15,6 +15,7 @@ from rep.backends.docker.mounts import Mounts
 from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
+from rep.backends.docker.watch import Watch
 from rep.backends.protocol import BackendError, Capacity, Owner
 from rep.lager.logger import Logger
 
@@ -33,10 +34,12 @@ class Host:
         work_dir: Path,
         logger: Logger,
         endpoint: Endpoint | None,
+        timeout_s: float,
     ) -> None:
         """`owner` gets the scratch containers, and sweeps them after a crash."""
         self.threads = threads = Threads()
-        self.engine = engine = Engine(endpoint, threads)
+        self.engine = engine = Engine(endpoint, threads, timeout_s)
+        self.watch = Watch(engine)
         self.inventory = inventory = Inventory(engine, owner, logger)
         images = Images(engine, threads, logger)
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)

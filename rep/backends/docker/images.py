@@ -16,6 +16,7 @@ from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError, Progress
+from rep.base.clock import monotonic_s
 from rep.lager.logger import Logger
 
 # Enough to keep a name inside its URL. The engine checks the rest.
@@ -97,6 +98,7 @@ class Images:
         tagged = (
             reference if docker.utils.parse_repository_tag(reference)[1] else f"{reference}:latest"
         )
+        heard_s = monotonic_s()
         try:
             headers = await self._threads.run(lambda: _auth_headers(reference, login))
             async with (
@@ -112,9 +114,13 @@ class Images:
                             if watched == reference:
                                 progress(*layers.totals())
                     deadline.reschedule(None)
+                    heard_s = monotonic_s()
         except TimeoutError:
             raise BackendError(f"cannot pull {reference}: the registry does not answer") from None
         except BackendError as error:
+            # Taken for an outage, a registry that hangs would be waited for without end.
+            if monotonic_s() - heard_s >= self._engine.stall_s and await self._engine.answers():
+                raise BackendError(f"cannot pull {reference}: the registry has stalled") from None
             error.args = (f"cannot pull {reference}: {_redacted(str(error), login)}",)
             raise
 

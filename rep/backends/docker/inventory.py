@@ -13,7 +13,7 @@ from docker import APIClient
 
 from rep.backends.docker import reports
 from rep.backends.docker.config import scratch_config
-from rep.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineError, Json
+from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.frames import demultiplex
 from rep.backends.docker.strays import Strays
 from rep.backends.protocol import BackendError, BackendUnavailableError, Owner
@@ -27,6 +27,7 @@ _RETRY_S = 0.05
 
 class Inventory:
     def __init__(self, engine: Engine, owner: Owner, logger: Logger) -> None:
+        self.owner = owner
         self._engine = engine
         self._logger = logger
         self._labels = {"rep.cell-id": owner.cell_id, "rep.owner": owner.uuid}
@@ -66,7 +67,7 @@ class Inventory:
         """Replaces a container of that name which never started: an earlier create, come late."""
         labelled = {**config, "Labels": {**config.get("Labels", {}), **self.labels(handle)}}
         self._wanted.add(handle)
-        deadline_s = monotonic_s() + CALL_TIMEOUT_S
+        deadline_s = monotonic_s() + self._engine.timeout_s
         while True:
             try:
                 return await self._create(handle, labelled)
@@ -114,7 +115,8 @@ class Inventory:
         """Runs a short script in an image that has the toolbox."""
         async with self.scratch(scratch_config(image, script, mounts)) as container:
             await self._engine.call(lambda sdk: sdk.start(container))
-            await self._engine.call(lambda sdk: sdk.wait(container, timeout=CALL_TIMEOUT_S))
+            async with self._engine.stream("POST", f"/containers/{container}/wait") as reply:
+                await reply.read()
             path = f"/containers/{container}/logs"
             async with self._engine.stream("GET", path, {"stdout": "1"}) as reply:
                 pieces = [stdout async for stdout, _ in demultiplex(reply.content)]
@@ -139,7 +141,7 @@ class Inventory:
         return str(created["Id"])
 
     async def _remove(self, container: str, *, force: bool = True) -> None:
-        deadline_s = monotonic_s() + CALL_TIMEOUT_S
+        deadline_s = monotonic_s() + self._engine.timeout_s
         while True:
             try:
                 await self._engine.call(

@@ -1,13 +1,14 @@
 """The agent's end of the protocol that `supervisor.sh` describes."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rep.backends.docker.engine import CALL_TIMEOUT_S, Connection, Engine, EngineError, Json
+from rep.backends.docker.engine import Connection, Engine, EngineError, Json
 from rep.backends.docker.frames import demultiplex
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
 from rep.base.clock import monotonic_s
@@ -60,7 +61,7 @@ async def read_log(
 ) -> AsyncGenerator[list[tuple[bytes, bytes, bytes]], None]:
     """Batches of records, each a token, a kind and fields."""
     params = {"follow": str(int(follow)), "stdout": "1"}
-    stall_s = None if follow else CALL_TIMEOUT_S
+    stall_s = math.inf if follow else engine.timeout_s
     async with engine.stream("GET", f"{path}/logs", params, stall_s=stall_s) as reply:
         async for data, _ in demultiplex(reply.content):
             # The engine frames whole lines.
@@ -73,6 +74,7 @@ class Link:
     """Connects on first use, and again after every outage."""
 
     def __init__(self, engine: Engine, inspected: Json, *, handle: str, logger: Logger) -> None:
+        self.timeout_s = engine.timeout_s
         self._engine = engine
         self._path = f"/containers/{inspected['Id']}"
         self._started_at = inspected["State"]["StartedAt"]
@@ -82,6 +84,7 @@ class Link:
         self._tasks = Nursery(on_error=self._crashed)
         self._follower: asyncio.Task[None] | None = None
         self._heard_s = 0.0
+        self._mute_since_s: float | None = None
         self._stdin: Connection | None = None
         self._sending = asyncio.Lock()
         self._lost: BackendError | None = None
@@ -119,28 +122,44 @@ class Link:
         if not self._follower:
             self.reread()
         asked_s = monotonic_s()
+        resend_s, silence_s = (
+            min(_RESEND_S, self.timeout_s / 4),
+            min(_SILENCE_S, self.timeout_s / 2),
+        )
         try:
-            async with asyncio.timeout(CALL_TIMEOUT_S):
+            async with asyncio.timeout(self.timeout_s):
                 while True:
                     # The first newline ends whatever an earlier connection left half-written.
                     sent = await self._send(f"\n{len(line)} {line}\n".encode("ascii"))
-                    if await is_set_within(answer.settled, _RESEND_S if sent else _RESEND_S / 10):
+                    if await is_set_within(answer.settled, resend_s if sent else resend_s / 10):
                         break
-                    if monotonic_s() - max(asked_s, self._heard_s) > _SILENCE_S:
+                    if monotonic_s() - max(asked_s, self._heard_s) > silence_s:
                         self._hang_up()  # A connection can die without a word.
                         self.reread()
         except TimeoutError:
             self._engine.errors += 1
             self._hang_up()
+            await self._give_up_if_mute()
             raise BackendUnavailableError(f"container {self._handle} does not answer") from None
         finally:
             self.unlisten(token, answer)
+        self._mute_since_s = None
         self.check()
         return answer
 
     async def close(self, reason: BackendError) -> None:
         self._lose(reason)
         await self._tasks.close()
+
+    async def _give_up_if_mute(self) -> None:
+        """A paused container is no outage. Nobody could stop it, if it were waited for."""
+        if not await self._engine.answers():
+            self._mute_since_s = None
+        elif self._mute_since_s is None:
+            self._mute_since_s = monotonic_s()
+        elif monotonic_s() - self._mute_since_s > self._engine.stall_s:
+            self._lose(BackendError(f"container {self._handle} is paused or hung"))
+        self.check()
 
     async def _send(self, data: bytes) -> bool:
         async with self._sending:

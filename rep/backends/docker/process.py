@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from rep.backends.docker.engine import CALL_TIMEOUT_S
 from rep.backends.docker.link import Link, is_set_within, new_token
 from rep.backends.protocol import (
     BackendError,
@@ -62,7 +61,7 @@ class DockerProcess:
                 self._link.listen(holder, self)
                 self._link.reread()
                 await self._link.ask(f"report {holder}")
-            if not await is_set_within(self._started, CALL_TIMEOUT_S):
+            if not await is_set_within(self._started, self._link.timeout_s):
                 await self._link.ask(f"report {holder}")
             self._link.check()
             if self._failure and self._failure != _LAUNCHER_KILLED:  # That one may have run.
@@ -74,7 +73,7 @@ class DockerProcess:
             raise
 
     async def wait(self) -> int:
-        while not await is_set_within(self._ended, _POLL_S):
+        while not await is_set_within(self._ended, min(_POLL_S, self._link.timeout_s / 4)):
             # The log may have been rotated past the `exit` record.
             with suppress(BackendUnavailableError):
                 await self._link.ask(f"report {self._token}")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from rep.backends.docker import toolbox
-from rep.backends.docker.engine import CALL_TIMEOUT_S, Connection, Engine, EngineError
+from rep.backends.docker.engine import Connection, Engine, EngineError
 from rep.backends.docker.execs import Trailer, open_exec, why_no_trailer
 from rep.backends.docker.frames import demultiplex
 from rep.backends.docker.link import Link, is_set_within, new_token
@@ -45,7 +45,7 @@ class DockerSession:
             size = {"h": str(rows), "w": str(cols)}
             with suppress(EngineError):  # It has ended.
                 async with self._engine.stream(
-                    "POST", f"{self._path}/resize", size, stall_s=CALL_TIMEOUT_S
+                    "POST", f"{self._path}/resize", size, stall_s=self._engine.timeout_s
                 ):
                     pass
 
@@ -60,7 +60,7 @@ class DockerSession:
         """Why the program cannot run, or nothing."""
         self._following = self._tasks.spawn(self._follow(container_id, trailer, output))
         self._following.add_done_callback(lambda _: self._greeted.set())
-        if not await is_set_within(self._greeted, CALL_TIMEOUT_S):
+        if not await is_set_within(self._greeted, self._engine.timeout_s):
             raise self._engine.unavailable("timed out")
         if not self._greeting.endswith(b"\n"):
             return f"the toolbox's shell exited with status {await self.wait()}"

@@ -11,9 +11,9 @@ class SharedWork:
         self._runs: dict[Hashable, tuple[asyncio.Future[None], set[object]]] = {}
 
     async def join(self, key: Hashable, work: Callable[[], Awaitable[None]]) -> None:
-        if key not in self._runs:
+        if key not in self._runs or self._runs[key][0].done():
             self._runs[key] = asyncio.ensure_future(work()), set()
-        run, callers = self._runs[key]
+        run, callers = joined = self._runs[key]
         callers.add(caller := object())
         try:
             await asyncio.wait([run])
@@ -21,6 +21,7 @@ class SharedWork:
         finally:
             callers.remove(caller)
             if not callers:
-                del self._runs[key]
+                if self._runs.get(key) is joined:
+                    del self._runs[key]
                 run.cancel()
                 await asyncio.gather(run, return_exceptions=True)

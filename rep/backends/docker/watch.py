@@ -4,20 +4,32 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from rep.backends.docker.engine import Engine
+from rep.backends.docker.shared import SharedWork
 from rep.backends.protocol import BackendError
 
 _INTERVAL_S = 0.5
 _TICK_S, _TICKS = 0.25, 7
 
 
-async def availability(engine: Engine) -> AsyncIterator[str]:
-    away = False
-    while True:
-        problem = await _problem(engine)
-        if bool(problem) != away:
-            away = not away
-            yield problem
+class Watch:
+    """However many cells listen, the engine is asked once."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._polls = SharedWork()
+        self._problem = ""
+
+    async def availability(self) -> AsyncIterator[str]:
+        away = False
+        while True:
+            await self._polls.join("poll", self._poll)
+            if bool(self._problem) != away:
+                away = not away
+                yield self._problem
+
+    async def _poll(self) -> None:
         await asyncio.sleep(_INTERVAL_S)
+        self._problem = await _problem(self._engine)
 
 
 async def _problem(engine: Engine) -> str:
