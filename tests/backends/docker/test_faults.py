@@ -94,7 +94,8 @@ async def test_repeating_each_call_gives_the_right_result(
 @pytest.fixture
 async def hasty(connect, proxy, container):
     """A backend that waits little, and its view of the container."""
-    backend = await repeat(lambda: connect(endpoint=proxy.endpoint, timeout_s=0.3))
+    backend = await repeat(lambda: connect(endpoint=proxy.endpoint, timeout_s=1))
+    backend._engine.stall_s = 60
     return backend, await repeat(lambda: backend.lookup("box"))
 
 
@@ -112,6 +113,7 @@ async def test_no_call_waits_for_ever_on_an_engine_that_hangs(hasty, proxy, tmp_
         outcomes = await asyncio.gather(*calls, return_exceptions=True)
         assert [type(each) for each in outcomes] == [BackendUnavailableError] * len(calls)
 
+    backend._engine.stall_s = 1
     stall = proxy.inject("/exec/.*/start", stall_after=0)
     await all_time_out(
         container.stream_in(tar, to=".", user="vcap"),
@@ -131,6 +133,7 @@ async def test_no_call_waits_for_ever_on_an_engine_that_hangs(hasty, proxy, tmp_
         process.signal(Signal.TERM),
         enter_session(),
     )
+    backend._engine.stall_s = 60
     proxy.restore()
     await repeat(lambda: process.signal(Signal.TERM))
     assert await process.wait() == 143
@@ -150,6 +153,7 @@ async def test_a_paused_container_is_given_up_and_can_be_destroyed(hasty):
     backend, container = hasty
     process = await repeat(lambda: container.run(program("sleep", "600"), Captured()))
     docker("pause", container.id)
+    backend._engine.stall_s = 0.5
     with pytest.raises(BackendError, match="paused or hung"):
         await process.wait()
     with pytest.raises(BackendError, match="paused or hung"):
@@ -157,12 +161,12 @@ async def test_a_paused_container_is_given_up_and_can_be_destroyed(hasty):
     await repeat(lambda: backend.destroy("box"))
 
 
-async def test_a_registry_that_hangs_is_not_taken_for_an_outage(connect):
-    backend = await repeat(lambda: connect(timeout_s=0.3))
+async def test_a_registry_that_hangs_is_not_taken_for_an_outage(backend):
+    backend._engine.stall_s = 0.5
     async with Registry(busybox_rootfs(applets=())) as registry:
         registry.answering.clear()
         with pytest.raises(BackendError, match="the registry has stalled"):
-            await repeat(lambda: backend.image_defaults(DockerImage(f"{registry.host}/a:b")))
+            await backend.image_defaults(DockerImage(f"{registry.host}/a:b"))
 
 
 async def test_cells_share_one_watch_on_the_engine(connect, proxy, owner):
