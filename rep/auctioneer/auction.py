@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from rep.auctioneer import diego
 from rep.auctioneer.contest import Contest
 from rep.auctioneer.fleet import Bidder, Fleet, Opinions, Snapshot
@@ -11,10 +13,12 @@ from rep.auctioneer.lots import Demand, Key, Lot, in_auction_order
 from rep.auctioneer.plugins.panel import Panel
 from rep.auctioneer.plugins.registry import Registry
 from rep.auctioneer.ranking import Ranking
+from rep.auctioneer.sieves import sieves
 from rep.lager.logger import Logger
 
 _EFFORT_PER_SLICE = 1000
 """Cells looked at, roughly, before the event loop gets a turn."""
+_EFFORT_OF_RULES = 20
 
 
 class Auction:
@@ -27,7 +31,7 @@ class Auction:
         self.fleet = Fleet(snapshot, (each.guid for each in self._last if not each.is_task))
         self._ranking = Ranking(self.fleet, self._last)
         self._panel = Panel(plugins, self.fleet, logger)
-        self._errors: dict[Demand, tuple[int, str]] = {}
+        self._failed: dict[Demand, Outcome] = {}
         self._effort = 0
         self.held: list[Lot] = []
         """A cell is starting these already."""
@@ -58,18 +62,27 @@ class Auction:
             self.held.append(lot)
         elif fleet.cells and fleet.at_start_limit:
             self._fail(lot, diego.START_LIMIT)
-        elif targets or fleet.settings.plugins or fleet.rules_for(demand).constrains:
+        elif targets or fleet.settings.plugins:
             await self._contest(lot, targets)
+        elif fleet.rules_for(demand).constrains:
+            self._effort += _EFFORT_OF_RULES
+            winners = (self._ranking.winner(demand, sieve) for sieve in sieves(fleet, demand))
+            if cell := next(filter(None, winners), None):
+                self._place(lot, cell, None)
+            else:
+                await self._contest(lot, ())  # For the reason.
         elif cell := self._ranking.winner(demand):
             self._place(lot, cell, None)
         else:
             self._fail(lot, self._ranking.error(demand))
 
     async def _contest(self, lot: Lot, targets: tuple[str, ...]) -> None:
-        reservations, error = self._errors.get(lot.demand, (-1, ""))
-        if reservations == self.fleet.reservations:
-            self._fail(lot, error)
-            return
+        if earlier := self._failed.get(lot.demand):
+            # Cells only fill, so nothing but the arrival of other work can change the verdict.
+            unchanged = earlier.position == self.fleet.reservations
+            if unchanged or not self.fleet.rules_for(lot.demand).needs_company:
+                self.failures.append(replace(earlier, lot=lot))
+                return
         self._effort += len(self.fleet.cells)
         contest = await self._panel.contest(lot, targets)
         if contest.opinions != Opinions():
@@ -77,9 +90,9 @@ class Auction:
         if cell := contest.winner():
             self._place(lot, cell, contest)
             return
-        self._fail(lot, error := contest.error())
+        self._fail(lot, contest.error())
         if not contest.opinions.refusals:  # A plug-in may tell one instance from the next.
-            self._errors[lot.demand] = self.fleet.reservations, error
+            self._failed[lot.demand] = self.failures[-1]
 
     def _place(self, lot: Lot, cell: Bidder, contest: Contest | None) -> None:
         if self._last[lot.demand] is lot:
@@ -89,6 +102,7 @@ class Auction:
                 contest.terms(cell) if contest else diego.terms(self.fleet, cell, lot.demand)
             )
             self.last_placed.append(outcome)
+            self._ranking.forget(lot.demand)
         self.fleet.reserve(lot, cell)
 
     def _fail(self, lot: Lot, error: str) -> None:

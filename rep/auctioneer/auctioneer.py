@@ -113,6 +113,13 @@ class Auctioneer:
         if self._history.waiting or self._undecided or self._globals or self._current_over:
             self._room.set()
 
+    def reason(self, guid: str) -> str:
+        """Why the task, or some instance of the LRP, has no cell. Empty if it has."""
+        for index in self._history.waiting_indexes.get(guid, ()):
+            return self._history.waiting[guid, index].error
+        nowhere = guid in self._globals and not self._market.bbs.desired[guid].instances
+        return "no cell matches this global service" if nowhere else ""
+
     async def explain(self, guid: str, index: int | None = None) -> Explanation:
         """Raises `ResourceNotFoundError`. Work that was just desired gets its auction first."""
         with suppress(TimeoutError):
@@ -168,10 +175,7 @@ class Auctioneer:
             self._doubt.set()
         if snapshot.reserved:
             logger.info("placed", {"count": len(snapshot.reserved), "of": len(lots)})
-            book = market.rulebook
-            ruled = ((book.lrps or book.tasks) and self._history.waiting) or ()
-            rules = ((book.tasks if i == TASK else book.lrps).get(guid) for guid, i in ruled)
-            if any(each and each.needs_company for each in rules):
+            if any(map(market.rulebook.needs_company, self._history.waiting_indexes)):
                 self._room.set()
 
     async def _retry(self) -> None:
@@ -245,7 +249,7 @@ class Auctioneer:
     def _note_progress(self, key: Key, is_last_word: bool = False) -> None:
         if self._market.is_unplaced(key):
             return
-        outcome = self._history.waiting.pop(key, None)
+        outcome = self._history.stop_waiting(key)
         if outcome and is_last_word:
             self._history.remember(outcome)
         if self._market.settings.starting_container_count_maximum:

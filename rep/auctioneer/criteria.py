@@ -144,10 +144,10 @@ def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
 
 def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
     rule, item = expression(affinity), affinity.item
-    if affinity.subject == "container":
-        what, holders = f"container {item}", fleet.tenancy().with_label("process_guid", item)
-    else:
-        what, holders = f"container label {item}", fleet.tenancy().with_label(*item.split("=", 1))
+    what, holders = (
+        f"{affinity.subject.replace('_', ' ')} {item}",
+        fleet.tenancy().matching(affinity),
+    )
 
     def held_by(cell: Bidder) -> str:
         return holder(cell.cell_id, holders[cell.cell_id]) if cell.cell_id in holders else ""

@@ -9,7 +9,7 @@ from rep.auctioneer.rulebook import Edition
 from rep.auctioneer.survey import Survey
 from rep.model.auction import CellState, Item
 from rep.model.explanation import PluginFailure
-from rep.model.placement import NO_RULES, Rules
+from rep.model.placement import NO_RULES, Affinity, Rules
 from rep.model.placement_settings import PlacementSettings
 from rep.model.records import TaskState
 
@@ -112,6 +112,11 @@ class Tenancy:
 
     def with_label(self, key: str, value: str) -> dict[str, Key]:
         return self._labels.get((key, value), {})
+
+    def matching(self, affinity: Affinity) -> dict[str, Key]:
+        if affinity.subject == "container":
+            return self.with_label("process_guid", affinity.item)
+        return self.with_label(*affinity.item.split("=", 1))
 
     def with_port(self, cell_id: str, port: int, protocol: str) -> tuple[str, Key] | None:
         """The holder's cell may be another, on the same address."""

@@ -44,6 +44,7 @@ class History:
     def __init__(self) -> None:
         self.waiting: dict[Key, Outcome] = {}
         """The unplaced, oldest first."""
+        self.waiting_indexes: dict[str, dict[int, None]] = {}
         self.latest: OrderedDict[str, Outcome] = OrderedDict()
         """By guid: the last placement, or the last word on a task that never had one."""
         self.snapshots: dict[int, Snapshot] = {}
@@ -62,7 +63,15 @@ class History:
         outcome.first_failed_at = outcome.decided_at
         before = self._continue(outcome)
         self.waiting[outcome.lot.key] = outcome
+        self.waiting_indexes.setdefault(outcome.lot.demand.guid, {})[outcome.lot.index] = None
         return before is None or before.error != outcome.error
+
+    def stop_waiting(self, key: Key) -> Outcome | None:
+        if outcome := self.waiting.pop(key, None):
+            del self.waiting_indexes[key[0]][key[1]]
+            if not self.waiting_indexes[key[0]]:
+                del self.waiting_indexes[key[0]]
+        return outcome
 
     def placed(self, outcome: Outcome) -> None:
         self._continue(outcome)

@@ -31,7 +31,7 @@ async def explain(market: Market, history: History, guid: str, index: int | None
             raise ResourceNotFoundError
         if not actuals:
             return await _explain_absence(market, bbs.desired[guid])
-        waiting = sorted(i for i in actuals if (guid, i) in history.waiting)
+        waiting = sorted(i for i in history.waiting_indexes.get(guid, ()) if i in actuals)
         latest = history.latest.get(guid)
         if index is None:
             last = [latest.lot.index] if latest and latest.lot.index in actuals else []

@@ -1,6 +1,6 @@
-"""Finds the winner for work with no rule and no plug-in, without scoring every cell.
+"""Finds the winner when no plug-in has a say, without scoring every cell.
 
-Cells of one zone and size keep their order whatever the size of the work, so each such group
+Cells of one zone, size and kind keep their order whatever the size of the work, so each such group
 is a sorted list. Only an LRP's own instances disturb that order, and the walk down a list ends
 at the first cell that has as few of them as any. `Contest` picks the same winners by a scan.
 """
@@ -10,8 +10,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from rep.auctioneer import diego
+from rep.auctioneer.criteria import labels_of
 from rep.auctioneer.fleet import Bidder, Fleet, Spread
 from rep.auctioneer.lots import Demand
+from rep.auctioneer.sieves import Sieve
 
 _NO_SPREAD = Spread()
 
@@ -55,28 +57,31 @@ class Ranking:
         self._fields: dict[Hashable, _Field] = {}
         self._groups: dict[Hashable, _Group] = {}
         self._groups_of: list[list[_Group]] = [[] for _ in fleet.cells]
-        self._walks: dict[Demand, list[_Walk]] = {}
+        self._walks: dict[Demand, dict[Hashable, list[_Walk]]] = {}
         self._seen = fleet.reservations
 
-    def winner(self, demand: Demand) -> Bidder | None:
+    def winner(self, demand: Demand, sieve: Sieve | None = None) -> Bidder | None:
         for _, cell in self._fleet.reserved_since(self._seen):
             for group in self._groups_of[cell.position]:
                 self._seat(cell, group)
         self._seen = self._fleet.reservations
         spread = _NO_SPREAD if demand.is_task else self._fleet.spreads[demand.guid]
         best: tuple[int, int] | None = None
-        for walk in self._walks.get(demand) or self._start_walks(demand):
+        for walk in self._walks_for(demand, sieve):
             in_zone = spread.zones.get(walk.zone, 0)
             if best is not None and in_zone > best[0]:
                 continue
-            key = self._lowest(walk, demand.disk_mb, spread.cells)
+            key = self._lowest(walk, demand.disk_mb, spread.cells, sieve)
             if key is not None and (best is None or (in_zone, key) < best):
                 best = in_zone, key
         return None if best is None else self._fleet.cells[best[1] % self._width]
 
+    def forget(self, demand: Demand) -> None:
+        self._walks.pop(demand, None)
+
     def error(self, demand: Demand) -> str:
         """Why there is no winner."""
-        found, now = self._field(demand), self._fleet.reservations
+        found, now = self._field(demand, ()), self._fleet.reservations
         if found.error:
             return found.error
         size = demand.memory_mb, demand.disk_mb
@@ -84,7 +89,9 @@ class Ranking:
             found.shortages[size] = now, diego.shortage(found.cells, demand)
         return found.shortages[size][1]
 
-    def _lowest(self, walk: _Walk, disk_mb: int, instances: dict[int, int]) -> int | None:
+    def _lowest(
+        self, walk: _Walk, disk_mb: int, instances: dict[int, int], sieve: Sieve | None
+    ) -> int | None:
         if (floor := walk.fewest) is None:
             return None
         cells, width, memory_mb = self._fleet.cells, self._width, walk.memory_mb
@@ -95,7 +102,7 @@ class Ranking:
             if cell.memory_mb < memory_mb or cell.disk_mb < disk_mb:
                 continue
             count = instances.get(cell.position, 0)
-            if fewest is not None and count >= fewest:
+            if (fewest is not None and count >= fewest) or (sieve and not sieve.passes(cell)):
                 continue
             fewest = count
             if lowest is None or key + count * step < lowest:
@@ -105,28 +112,32 @@ class Ranking:
         walk.fewest = fewest
         return None if lowest is None else lowest + walk.share
 
-    def _start_walks(self, demand: Demand) -> list[_Walk]:
-        self._walks[demand] = walks = [
-            _Walk(
-                group,
-                group.sample.state.zone,
-                diego.share(group.sample, demand) * self._width,
-                group.sample.memory_for(demand),
-            )
-            for group in self._field(demand).groups
-        ]
-        return walks
+    def _walks_for(self, demand: Demand, sieve: Sieve | None) -> list[_Walk]:
+        walks, identity = self._walks.setdefault(demand, {}), sieve and sieve.identity
+        if identity not in walks:
+            walks[identity] = [
+                _Walk(
+                    group,
+                    group.sample.state.zone,
+                    diego.share(group.sample, demand) * self._width,
+                    group.sample.memory_for(demand),
+                )
+                for group in self._field(demand, sieve.host_labels if sieve else ()).groups
+                if sieve is None or sieve.might_pass(group.sample)
+            ]
+        return walks[identity]
 
-    def _field(self, demand: Demand) -> _Field:
+    def _field(self, demand: Demand, labels: tuple[str, ...]) -> _Field:
         kind = diego.rootfs_kind(demand.rootfs)
-        needs = demand.is_task, kind, demand.volume_drivers, demand.placement_tags
+        needs = demand.is_task, kind, demand.volume_drivers, demand.placement_tags, labels
         if needs not in self._fields:
             cells, error = diego.compatible(self._fleet.cells, demand)
             alike: dict[Hashable, list[Bidder]] = {}
             for cell in cells:
                 state = cell.state
                 likeness = state.zone, state.total_resources, state.proxy_memory_allocation_mb
-                alike.setdefault(likeness, []).append(cell)
+                has = tuple(label in labels_of(cell) for label in labels)
+                alike.setdefault((likeness, has), []).append(cell)
             groups = [self._group(members, is_task=demand.is_task) for members in alike.values()]
             self._fields[needs] = _Field(cells, error, groups)
         return self._fields[needs]

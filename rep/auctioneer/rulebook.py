@@ -54,6 +54,9 @@ class Rulebook:
             _put(self.lrps, guid, new)
         return new
 
+    def needs_company(self, guid: str) -> bool:
+        return any(book[guid].needs_company for book in (self.lrps, self.tasks) if guid in book)
+
     def edition(self, survey: Survey) -> Edition:
         """Also forgets the instances that have gone."""
         present: set[str] = set()

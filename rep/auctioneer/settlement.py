@@ -44,7 +44,7 @@ class Settlement:
                     outcome.cell_id, outcome.error = self._refused[lot.key]
                     self.undecided.append(lot.key)
                 else:
-                    history.waiting.pop(lot.key, None)
+                    history.stop_waiting(lot.key)
         await self._report(failures)
 
     async def _deliver(self, award: tuple[str, list[Lot]]) -> None:

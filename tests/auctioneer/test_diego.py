@@ -5,15 +5,18 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from rep.auctioneer.auction import Auction
 from rep.auctioneer.contest import Contest
 from rep.auctioneer.fleet import Fleet, Opinions, Snapshot
 from rep.auctioneer.lots import TASK, Demand, Lot, in_auction_order
+from rep.auctioneer.plugins.registry import Registry
 from rep.auctioneer.survey import Survey
+from rep.lager.render import silent_logger
 from rep.model.auction import CellState, LRPItem, Resources, TaskItem
+from rep.model.placement import parse_rules
 from rep.model.placement_settings import PlacementSettings
-from tests.support.logs import CapturedLog
 from tests.support.placing import lrp, placing, task, virtual
 
 GUIDS = ("p", "q", "r")
@@ -58,6 +61,25 @@ def random_demand(rng, guid, is_task):
         disk_mb=rng.choice([0, 32, 128, 1200]),
         max_pids=0,
     )
+
+
+def snapshot_of(states, settings=None, **fields):
+    return Snapshot(
+        number=1,
+        request_id="",
+        taken_at=0,
+        survey=Survey({state.cell_id: state for state in states}),
+        settings=settings or PlacementSettings(),
+        address_of=str,
+        **fields,
+    )
+
+
+async def hold(snapshot, lots):
+    logger = silent_logger()
+    auction = Auction(snapshot, lots, plugins=Registry(snapshot.settings, logger), logger=logger)
+    await auction.run({})
+    return auction
 
 
 class Diego:
@@ -128,16 +150,8 @@ async def test_on_random_fleets_the_winners_and_errors_are_diegos():
         lots = [Lot(demand, index) for demand in demands for index in range(rng.randrange(9))]
         lots += [Lot(random_demand(rng, f"t{n}", True), TASK) for n in range(rng.randrange(5))]
         weight = rng.choice([0, 0.1, 700])
-        snapshot = Snapshot(
-            number=1,
-            request_id="",
-            taken_at=0,
-            survey=Survey({state.cell_id: state for state in states}),
-            settings=PlacementSettings(bin_pack_first_fit_weight=weight),
-            address_of=str,
-        )
-        auction = Auction(snapshot, lots, plugins=None, logger=CapturedLog().logger)
-        await auction.run({})
+        snapshot = snapshot_of(states, PlacementSettings(bin_pack_first_fit_weight=weight))
+        auction = await hold(snapshot, lots)
         winners = {lot: cell_id for cell_id, won in auction.awards().items() for lot in won}
         errors = {outcome.lot: outcome.error for outcome in auction.failures}
         diego, placed = Diego(states, weight), 0
@@ -155,6 +169,40 @@ async def test_on_random_fleets_the_winners_and_errors_are_diegos():
         seen["placed"] += placed
     assert seen["placed"] > 1000
     assert len(seen) > 12
+
+
+def random_rules(rng):
+    items = {
+        "host_label": "k=v",
+        "container_label": "process_guid=q",
+        "container": rng.choice(GUIDS),
+    }
+    properties = {
+        f"placement.affinity:{subject}{rng.choice(['', '_ne', '_soft', '_soft', '_soft_ne'])}": item
+        for subject, item in items.items()
+        if rng.random() < 0.6
+    }
+    return parse_rules(properties | rng.choice([{}, {}, {"placement.host_ports": "80"}]))
+
+
+async def test_with_rules_the_quick_search_and_the_full_scan_agree():
+    placed = 0
+    for seed in range(300):
+        rng = random.Random(seed)
+        states = [random_cell(rng, n) for n in range(12)]
+        states = [replace(s, optional_placement_tags=rng.choice([(), ("k=v",)])) for s in states]
+        demands = [random_demand(rng, guid, False) for guid in GUIDS]
+        snapshot = snapshot_of(states, rules={demand: random_rules(rng) for demand in demands})
+        lots = [Lot(demand, index) for demand in demands for index in range(6)]
+        auction = await hold(snapshot, lots)
+        assert len(snapshot.reserved) + len(auction.failures) == len(lots)
+        for n, lot in enumerate(snapshot.reserved):
+            scan = Contest(Fleet(snapshot, GUIDS, replay=n), lot, Opinions())
+            assert scan.winner().position == snapshot.reserved_on[n], seed
+        for failure in auction.failures:
+            assert Contest(auction.fleet, failure.lot, Opinions()).winner() is None, seed
+        placed += len(snapshot.reserved)
+    assert placed > 1000
 
 
 def test_the_order_is_first_instances_then_tasks_then_the_rest_with_the_largest_ahead():

@@ -32,7 +32,7 @@ async def test_a_port_clash_names_its_holder_and_causes_no_churn():
         assert (record.state, record.placement_error) == ("UNCLAIMED", CLASH)
         assert cluster.containers() == 1
         [line] = cluster.log.find("failed-to-place")
-        assert line["data"]["error"] == CLASH
+        assert line["data"]["error"] == cluster.auctioneer.reason("web") == CLASH
         found = await cluster.explain("web")
         assert found.summary == (
             "web/0 is not placed after 4 attempts.",
@@ -62,6 +62,7 @@ async def test_waiting_work_is_placed_as_soon_as_room_appears(cure):
         assert cluster.running("web") == ["cell-0" if cure == "remove" else "cell-1"]
         found = await cluster.explain("web")
         assert (found.placed, found.attempts, found.unplaced) == (True, 2, 0)
+        assert cluster.auctioneer.reason("web") == ""
 
 
 @virtual

@@ -66,6 +66,7 @@ class Host:
             if isinstance(cls, type) and cls.__module__ == _MODULE and _methods(cls)
             if not cls.__name__.startswith("_")
         }
+        self._surveyed: dict[str, Cell] = {}
         self._cells: dict[str, Cell] = {}
         self._work: dict[str, Work] = {}
 
@@ -82,10 +83,10 @@ class Host:
 
     def answer(self, request: dict[str, Any]) -> object:
         if "cells" in request:
-            self._cells, self._work = {}, {}
-            for *fields, labels, rows in request["cells"]:
-                work = tuple(map(self._add, rows))
-                self._cells[fields[0]] = Cell._make([*fields, MappingProxyType(labels), work])
+            rows = request["cells"].items()  # Null for a cell that has not changed.
+            self._surveyed = {k: _cell(row) if row else self._surveyed[k] for k, row in rows}
+            self._cells = dict(self._surveyed)
+            self._work = {work.id: work for cell in self._cells.values() for work in cell.work}
             return None
         for new in map(self._add, request["reserved"]):
             cell = self._cells[new.cell_id]
@@ -103,8 +104,17 @@ class Host:
         return _call(getattr(plugin, f"do_{request['method']}"), request["arguments"])
 
     def _add(self, row: list[Any]) -> Work:
-        self._work[row[0]] = work = Work._make([*row[:-1], MappingProxyType(row[-1])])
+        self._work[row[0]] = work = _work(row)
         return work
+
+
+def _cell(row: list[Any]) -> Cell:
+    *fields, labels, work = row
+    return Cell._make([*fields, MappingProxyType(labels), tuple(map(_work, work))])
+
+
+def _work(row: list[Any]) -> Work:
+    return Work._make([*row[:-1], MappingProxyType(row[-1])])
 
 
 def _methods(plugin: object) -> list[str]:

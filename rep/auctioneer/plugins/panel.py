@@ -1,5 +1,6 @@
 """The plug-ins in use, for the length of one auction."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ from rep.model.explanation import PluginFailure
 from rep.model.placement_settings import PluginCall, PluginSettings
 
 T = TypeVar("T")
+
+_CELLS_PER_SLICE = 50
 
 
 class Panel:
@@ -109,12 +112,20 @@ class Panel:
                 raise
 
     async def _brief(self, worker: Worker, logger: Logger) -> None:
-        """The cells' states go over once. Later calls carry only the new reservations."""
+        """The cells' states go over once, if they changed. Calls carry the new reservations."""
         if not worker.running:
             await worker.start(logger)
         if worker.viewer is not self._token:
-            rows = [self._cell_row(cell) for cell in self._fleet.cells]
+            cells, rulebook = self._fleet.cells, self._fleet.snapshot.rulebook
+            known = worker.briefed[0] if worker.briefed[1] == rulebook else {}
+            rows = {}
+            for n, cell in enumerate(cells, 1):
+                same = known.get(cell.cell_id) == cell.state
+                rows[cell.cell_id] = None if same else self._cell_row(cell)
+                if n % _CELLS_PER_SLICE == 0:
+                    await asyncio.sleep(0)
             await worker.call({"cells": rows}, LOAD_TIMEOUT_S, logger)
+            worker.briefed = {cell.cell_id: cell.state for cell in cells}, rulebook
             worker.viewer, worker.reservations = self._token, 0
 
     # A row holds the fields of `host.Cell` or `host.Work`, in their order.

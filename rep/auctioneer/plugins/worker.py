@@ -14,9 +14,11 @@ from pathlib import Path
 
 import msgspec
 
+from rep.auctioneer.rulebook import Edition
 from rep.base.errors import RepError
 from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Logger
+from rep.model.auction import CellState
 from rep.model.duration import format_duration
 
 LOAD_TIMEOUT_S = 5
@@ -128,6 +130,8 @@ class Worker:
         self.retired = False
         self.viewer: object = None
         """Whose snapshot the process holds."""
+        self.briefed: tuple[dict[str, CellState], Edition] = {}, Edition()
+        """What it was last told of the cells."""
         self.reservations = 0
         """How many of that one's reservations it has heard of."""
         self._process: _Process | None = None
@@ -154,6 +158,7 @@ class Worker:
 
     def stop(self) -> int:
         process, self._process, self.viewer = self._process, None, None
+        self.briefed = {}, Edition()
         return process.kill() if process else 0
 
     async def retire(self) -> None:
