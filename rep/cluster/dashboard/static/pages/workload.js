@@ -38,7 +38,7 @@ export function draw(work, { query }) {
       beside: [kindTag(kind), pill(work.state)],
       actions: workloadActions(work),
     }),
-    work.reason && reason(work),
+    work.reason && !(tab === "placement" && work.state === "unplaced" && detail.summary) && reason(work),
     h("section.panel", definition(work, work.cluster.now_ms)),
     h("nav.tabs", { "aria-label": "Details" }, TABS_OF[kind].map(tabLink)),
     h(
@@ -68,7 +68,7 @@ function definition(work, nowMs) {
     ["Ports", work.ports?.join(", ")],
     ["Root filesystem", work.rootfs],
     ["Domain", work.domain],
-    ["Command", work.commands.map((command) => h("pre", command)), "wide"],
+    ["Command", work.commands.map((command) => h("pre", command))],
     ["Result", work.result && h("pre", work.result), "wide"],
   );
 }

@@ -39,11 +39,11 @@ export function stack(counts, whole = sum(counts)) {
 }
 
 export const tile = (name, figure, note, graphic, foot) =>
-  h(".tile", h("h2", name), h("p.figure", h("strong", figure), " ", note), graphic, h("p.foot", foot));
+  h(".tile", h("h2", name), h("p.figure", h("strong", figure), " ", h("span", note)), graphic, h("p.foot", foot));
 
 export const resourceTiles = (usages) =>
   Object.entries(RESOURCES).map(([name, show]) => {
     const [used, total] = usages[name];
-    const foot = `${percent(usages[name])}% reserved, ${show(total - used)} free`;
+    const foot = [h("span", `${percent(usages[name])}% reserved`), h("span", `${show(total - used)} free`)];
     return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usages[name]), foot);
   });

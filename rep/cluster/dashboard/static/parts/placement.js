@@ -51,18 +51,18 @@ function matrix({ columns, cells, nearest_miss }) {
     cell.score === null
       ? nothing()
       : [h("b", score(cell.score)), terms(cell.terms.filter((t) => t.value)).map((t) => h("p.soft", t))];
+  const fails = (position) => cells.rows.some((cell) => cell.checks[position]?.passed === false);
   const checkColumn = ({ name, hard, wanted }, position) => [
     [h("code", name), !hard && h("span.tag", "Soft"), h("p", wanted && `wants ${wanted}`)],
     (cell) => (cell.checks[position] ? check(cell.checks[position], wanted) : nothing()),
-    "check",
+    fails(position) ? "check telling" : "check",
   ];
-  // What failed somewhere comes first, where it is seen without scrolling.
-  const fails = (position) => cells.rows.some((cell) => cell.checks[position]?.passed === false);
   const checks = columns.map(checkColumn);
   const all = [
     ["Cell", name, "pinned"],
     ["Verdict", verdict, "verdict"],
     cells.rows.some((cell) => cell.score !== null) && ["Score", scored],
+    // What failed somewhere comes first, where it is seen without scrolling.
     ...checks.filter((_, position) => fails(position)),
     ...checks.filter((_, position) => !fails(position)),
   ];
@@ -77,7 +77,7 @@ function check({ passed, hard, wanted, found, holder }, usuallyWanted) {
     h("span.sign", { role: "img", "aria-label": word }, sign),
     h(
       "div",
-      found,
+      !(holder && found === "held") && found,
       wanted !== usuallyWanted && h("p", `wants ${wanted}`),
       holder && h("p", "held by ", h("b", holder)),
     ),

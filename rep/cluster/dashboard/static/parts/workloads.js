@@ -27,7 +27,7 @@ export function workloadTable(rows, nowMs) {
   ];
   const running = (row) => {
     if (row.kind === "lrp") return progress(row);
-    return h("span.soft", row.cell ? ["on ", cellName(row.cell)] : ["created ", ago(row.created_ms, nowMs)]);
+    return h("span.soft", row.cell ? ["on ", cellName(row.cell)] : ago(row.created_ms, nowMs));
   };
   const columns = [
     ["Name", name, "grow"],
