@@ -17,8 +17,22 @@ _COMMANDS = {
     "A local cluster": {
         "demo": "demo",
     },
-    "Its work": {},
-    "Its cells, and placement": {},
+    "Its work": {
+        "run": "run",
+        "apply": "apply",
+        "ps": "ps",
+        "logs": "logs",
+        "exec": "exec",
+        "scale": "manage",
+        "restart": "manage",
+        "rm": "manage",
+        "events": "events",
+        "blobs": "blobs",
+    },
+    "Its cells, and placement": {
+        "cells": "cells",
+        "evacuate": "cells",
+    },
     "One cell": {
         "serve": "serve",
         "doctor": "doctor",
@@ -26,6 +40,7 @@ _COMMANDS = {
     },
     "Tools": {
         "lager": "lager",
+        "completion": "completion",
     },
 }
 _MODULES = {name: module for group in _COMMANDS.values() for name, module in group.items()}
@@ -38,7 +53,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # All of them for an unknown name, so that click can suggest one.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-            self.add_command(getattr(import_module(f"rep.cli.{_MODULES[name]}"), name))
+            found = vars(import_module(f"rep.cli.{_MODULES[name]}"))
+            self.add_command(found.get(name) or found[f"{name}_"])
         return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -68,8 +84,14 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rep")
-def main() -> None:
-    """Cloud Foundry Diego's cell agent, on Docker. Try `rep demo` first.
+@click.option("--api", hidden=True)
+@click.pass_context
+def main(ctx: click.Context, api: str | None) -> None:
+    """Cloud Foundry Diego's cell agent, on Docker, and a local cluster of them.
+
+    Try `rep up -d`, and then `rep run -- echo hello`.
 
     To join a real Diego, start it as the stock cell: rep -config FILE [-zone ZONE]
     """
+    if api:
+        ctx.meta["api"] = api

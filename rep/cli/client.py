@@ -109,6 +109,11 @@ class Client:
             f"what answers at {self.url} is not `rep up`{detail}; check --api or $REP_API"
         )
 
+    def lost(self) -> UnreachableError:
+        return UnreachableError(
+            f"lost the cluster at {self.url}; if it has stopped, `rep up` starts it again"
+        )
+
     @contextmanager
     def failures(self) -> Iterator[None]:
         try:
@@ -119,9 +124,7 @@ class Client:
                 "is it suspended, or overloaded?"
             ) from error
         except (OSError, http.client.IncompleteRead) as error:
-            raise UnreachableError(
-                f"lost the cluster at {self.url}; if it has stopped, `rep up` starts it again"
-            ) from error
+            raise self.lost() from error
         except http.client.HTTPException as error:
             raise self.stranger() from error
 

@@ -1,6 +1,7 @@
 """What the commands that talk to a cluster have in common."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -43,6 +44,28 @@ api_option = click.option(
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON, for scripts.")
 
+detach_option = click.option("--detach", "-d", is_flag=True, help="Return without waiting.")
+
+
+def _seconds(_ctx: click.Context, _param: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    from rep.cli.workloads.notations import milliseconds
+
+    try:
+        return milliseconds(text) / 1000
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+timeout_option = click.option(
+    "--timeout",
+    "timeout_s",
+    metavar="DURATION",
+    callback=_seconds,
+    help="Stop waiting, and fail, after this long, as in 90s.",
+)
+
 limit_option = click.option(
     "--limit",
     type=click.IntRange(min=0),
@@ -79,3 +102,10 @@ def split_instance(name: str) -> tuple[str, int | None]:
     if slash and not (index.isascii() and index.isdigit() and len(index) < 10):
         raise click.UsageError(f"{name!r} is not NAME or NAME/INDEX, such as web/0")
     return guid, int(index) if slash else None
+
+
+def variables(texts: Sequence[str]) -> list[str]:
+    """`--env`, with this process's value where none is given."""
+    if unset := [text for text in texts if "=" not in text and text not in os.environ]:
+        raise click.UsageError(f"--env: you have no variable {unset[0]!r}; write NAME=VALUE")
+    return [text if "=" in text else f"{text}={os.environ[text]}" for text in texts]

@@ -18,7 +18,7 @@ _GAP = "  "
 _LEAST_LAST_WIDTH = 30
 _COLORS = {
     "green": ("running", "ready", "succeeded"),
-    "yellow": ("pending", "starting", "rolling", "evacuating", "unplaced", "stopping", "unready"),
+    "yellow": ("pending", "starting", "rolling", "evacuating", "unplaced", "leaving", "unready"),
     "red": ("crashed", "failed", "unhealthy", "away", "suspect"),
 }
 
@@ -57,9 +57,9 @@ def print_json(data: bytes) -> None:
     click.echo(json_printable(msgspec.json.format(data, indent=2).decode()))
 
 
-def row_limit(limit: int | None, *, as_json: bool = False) -> int | None:
+def row_limit(limit: int | None, *, whole: bool = False) -> int | None:
     """What `--limit` comes to. `None` is all."""
-    if limit is None and not as_json and is_terminal(sys.stdout):
+    if limit is None and not whole and is_terminal(sys.stdout):
         return ROWS_ON_A_TERMINAL
     return limit or None
 

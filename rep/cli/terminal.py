@@ -14,6 +14,15 @@ class BadUsageError(click.ClickException):
     exit_code = 2
 
 
+class OwnFailureError(click.ClickException):
+    """For commands that exit with a workload's status. As in Docker, 125 is rep's own."""
+
+    exit_code = 125
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
 def notice(text: str) -> None:
     with suppress(OSError):  # A closed stderr is no reason to stop a cell.
         click.echo(f"rep: {printable(text)}", err=True)

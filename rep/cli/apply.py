@@ -1,0 +1,74 @@
+"""`rep apply`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.base.errors import RepError
+from rep.cli.options import api_option, detach_option, json_option, timeout_option
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(readable=False, allow_dash=True))
+@click.option("--file", "-f", "more", multiple=True, type=click.Path(readable=False), hidden=True)
+@click.option("--dry-run", is_flag=True, help="Only say what would change.")
+@click.option("--wait", is_flag=True, help="Wait for tasks to finish, not only to start.")
+@detach_option
+@timeout_option
+@json_option
+@api_option
+def apply(
+    client: "Client",
+    files: tuple[str, ...],
+    more: tuple[str, ...],
+    dry_run: bool,
+    wait: bool,
+    detach: bool,
+    timeout_s: float | None,
+    as_json: bool,
+) -> None:
+    """Start or update the workloads in a file.
+
+    FILES are cfdot's JSON, or the same in YAML or TOML, with defaults for what they leave out.
+    The default is ./rep.yml, and - is stdin. The short keys, all optional:
+
+    \b
+      name: web                  # else the file's name
+      kind: lrp                  # or task, which runs once
+      image: python:3.13         # else the cluster's first stack
+      command: python app.py     # else the image's
+      dir: .                     # copied in, but for what .repignore lists
+      env: {MODE: dev}
+      memory: 256M
+      instances: 2
+      ports: [8080]              # the first answers at http://web.localhost:8889
+      check: /health             # else a connection to that port
+      placement: {require: host.disk=ssd}
+
+    Also stack, entrypoint, workdir, user, disk, route and start_timeout, and a task's timeout
+    and uploads. A change replaces instances with no downtime. Exits 1 if work does not run.
+    """
+    import msgspec
+
+    from rep.cli.applying import Applier
+    from rep.cli.status import Status
+    from rep.cli.table import print_json
+    from rep.cli.waiting import interruptible
+    from rep.cli.workloads.definition import check_workloads
+    from rep.cli.workloads.workload import read_workloads
+
+    workloads = [each for file in (*files, *more) or (".",) for each in read_workloads(file)]
+    check_workloads(workloads)
+    with interruptible("What was applied goes on; see `rep ps`."), Status() as status:
+        applier = Applier(client, status, dry_run=dry_run, quiet=as_json, timeout_s=timeout_s)
+        for workload in workloads:
+            applier.submit(workload)
+        if not (detach or dry_run):
+            applier.wait(tasks_to_end=wait)
+    if as_json:
+        print_json(msgspec.json.encode([item.document() for item in applier.items]))
+    if errors := [item.error for item in applier.items if item.error]:
+        raise RepError("\n\n".join(errors))

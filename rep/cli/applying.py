@@ -1,0 +1,170 @@
+"""Brings the cluster in line with a list of workloads, and tells how it goes."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from rep.base.errors import RepError
+from rep.base.text import one_line
+from rep.cli import waiting
+from rep.cli.client import APIError, Client
+from rep.cli.status import Status
+from rep.cli.terminal import paint
+from rep.cli.workloads.cluster_site import ClusterSite
+from rep.cli.workloads.definition import definition_of
+from rep.cli.workloads.workload import Workload
+from rep.model import gojson
+from rep.model.api import BLOB_URL, Applied, Change
+from rep.model.api import Workload as Row
+from rep.model.definitions import DesiredLRP
+from rep.model.records import Task
+
+_CHANGES_SHOWN = 20
+_VALUE_LENGTH = 70
+
+
+@dataclass(slots=True, kw_only=True)
+class Item:
+    name: str
+    kind: str
+    definition: Task | DesiredLRP
+    applied: Applied
+    after_event: int
+    uploads: list[str] = field(default_factory=list)
+    row: Row | None = None
+    error: str = ""
+
+    def document(self) -> dict[str, Any]:
+        definition = self.definition
+        if definition.image_password:
+            definition = replace(definition, image_password="*REDACTED*")
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            **msgspec.to_builtins(self.applied),
+            "status": self.row.status if self.row else None,
+            "urls": self.row.urls if self.row else (),
+            "error": self.error,
+            "definition": json.loads(gojson.encode(definition)),
+        }
+
+
+class Applier:
+    def __init__(
+        self,
+        client: Client,
+        status: Status,
+        *,
+        dry_run: bool = False,
+        quiet: bool = False,
+        timeout_s: float | None = None,
+    ) -> None:
+        self._client = client
+        self._status = status
+        self._dry_run = dry_run
+        self._quiet = quiet
+        self._timeout_s = timeout_s
+        self._site = ClusterSite(client, status, dry_run=dry_run, before_find=self._await_uploader)
+        self.items: list[Item] = []
+
+    def submit(self, workload: Workload) -> None:
+        name, kind = workload.name, "task" if workload.is_task else "lrp"
+        earlier_targets = len(self._site.targets)
+        definition = definition_of(workload, self._site)
+        if isinstance(definition, DesiredLRP) and "instances" not in workload.given:
+            # So that a file which does not say keeps what `rep scale` said.
+            for row in self._client.get("workloads", into=list[Row], guid=name, kind=kind):
+                definition = replace(definition, instances=row.instances)
+        after_event = waiting.last_event(self._client, name)
+        try:
+            applied = self._client.call(
+                "PUT", f"{kind}s", name, into=Applied, body=definition, dry_run=self._dry_run
+            )
+        except APIError as error:
+            raise RepError(f"{workload.origin or name}: {error}") from error
+        item = Item(
+            name=name,
+            kind=kind,
+            definition=definition,
+            applied=applied,
+            after_event=after_event,
+            uploads=self._site.targets[earlier_targets:],
+        )
+        self.items.append(item)
+        self._say(name, self._verdict(item), *_described(applied.changes))
+
+    def wait(self, *, tasks_to_end: bool) -> None:
+        """Goes on after a failure, so that each workload has its own outcome."""
+        for item in self.items:
+            if item.row is None:
+                try:
+                    self._wait_for(item, to_end=tasks_to_end)
+                except waiting.NotRunningError as error:
+                    item.error = str(error)
+
+    def _wait_for(self, item: Item, *, to_end: bool) -> None:
+        client, status, timeout_s = self._client, self._status, self._timeout_s
+        if item.kind == "task":
+            row = waiting.await_task(client, item.name, status, to_end=to_end, timeout_s=timeout_s)
+        else:
+            row = waiting.await_lrp(
+                client, item.name, status, after_event=item.after_event, timeout_s=timeout_s
+            )
+        item.row = row
+        self._say(item.name, paint(one_line(waiting.outcome(row)), "green"))
+
+    def _await_uploader(self, blob: str) -> None:
+        for item in self.items:
+            if blob in item.uploads and item.kind == "task" and not (self._dry_run or item.row):
+                self._wait_for(item, to_end=True)
+
+    def _verdict(self, item: Item) -> str:
+        match item.applied.outcome, item.kind:
+            case "unchanged", _:
+                return "unchanged"
+            case "replaced", "task":
+                return "changed, and would run again" if self._dry_run else "changed; running again"
+            case "replaced", _:
+                doing = "would replace" if self._dry_run else "replacing"
+                return f"changed; {doing} its instances"
+            case outcome, _:
+                return f"would be {outcome}" if self._dry_run else outcome
+
+    def _say(self, name: str, text: str, *details: str) -> None:
+        self._status.clear()
+        if not self._quiet:
+            click.echo("\n  ".join((f"{name}: {text}", *details)))
+
+
+def _described(changes: tuple[Change, ...]) -> list[str]:
+    lines = list(dict.fromkeys(filter(None, map(_describe, changes))))
+    if (more := len(lines) - _CHANGES_SHOWN) > 0:
+        lines[_CHANGES_SHOWN:] = [f"and {more} more; --json lists them all"]
+    return [one_line(line) for line in lines]
+
+
+def _describe(change: Change) -> str:
+    before, after = change.before, change.after
+    if all(
+        isinstance(each, str) and each.startswith(BLOB_URL + "tree-") for each in (before, after)
+    ):
+        return "local files: changed"
+    if change.field.endswith("cache_key") and str(after).startswith("tree-"):
+        return "local files: changed"
+    if change.field.endswith("cache_key"):
+        return f"the content of {change.field.removesuffix('.cache_key')}: changed"
+    if change.field == "image_id":
+        return f"image: {str(before)[:19]} -> {str(after)[:19]}"
+    if "env" in change.field.replace("[", ".").split(".") or change.field == "image_password":
+        verb = "added" if before is None else "removed" if after is None else "changed"
+        return f"{change.field}: {verb}"  # A value may be a secret.
+    return f"{change.field}: {_value(before)} -> {_value(after)}"
+
+
+def _value(value: object) -> str:
+    text = "none" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _VALUE_LENGTH else text[: _VALUE_LENGTH - 3] + "..."

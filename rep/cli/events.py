@@ -1,0 +1,56 @@
+"""`rep events`"""
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.base.text import json_printable, one_line
+from rep.cli.options import api_option, complete_cells, complete_workloads
+from rep.cli.terminal import paint
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+    from rep.model.api import Happening
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=complete_workloads)
+@click.option("--follow", "-f", is_flag=True, help="Go on as they happen.")
+@click.option("--cell", metavar="CELL", shell_complete=complete_cells, help="Only this cell's.")
+@click.option(
+    "--last",
+    "-n",
+    type=click.IntRange(min=0),
+    default=50,
+    metavar="N",
+    help="Start with this many past events.  [default: 50]",
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="Write a line of JSON for each, with records."
+)
+@api_option
+def events(
+    client: "Client", name: str | None, follow: bool, cell: str | None, last: int, as_json: bool
+) -> None:
+    """Show what has happened, to one workload or to all."""
+    from rep.model.api import Happening
+
+    query = {"guid": name, "cell_id": cell, "last": last, "follow": int(follow)}
+    with client.stream(
+        "GET", "events", body=None, patient=follow, brief=not as_json, **query
+    ) as reply:
+        for line in reply.lines():
+            if line.startswith(b"data:"):
+                data = line.removeprefix(b"data:").strip()
+                event = client.decode(data, Happening)
+                click.echo(json_printable(data.decode()) if as_json else _line(event))
+
+
+def _line(event: "Happening") -> str:
+    seconds, ns = divmod(event.at, 10**9)
+    at = f"{time.strftime('%H:%M:%S', time.localtime(seconds))}.{ns // 10**6:03}"
+    subject = event.guid if event.index is None else f"{event.guid}/{event.index}"
+    bad = event.type in ("actual_lrp_crashed", "gap") or event.message.startswith("failed")
+    message = paint(one_line(event.message or event.type), "red" if bad else None)
+    return f"{paint(at, dim=True)}  {one_line(subject or event.cell_id):<16}  {message}"

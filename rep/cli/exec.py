@@ -1,0 +1,64 @@
+"""`rep exec`"""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.base.errors import RepError
+from rep.cli.options import api_option, complete_workloads, split_instance, variables
+from rep.cli.terminal import OwnFailureError
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("name", metavar="NAME[/INDEX]", shell_complete=complete_workloads)
+@click.argument("command", nargs=-1)
+@click.option("--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="Without a value, yours.")
+@click.option("--user", "-u", default="", metavar="USER", help="[default: the workload's]")
+@click.option("--workdir", "-w", default="", metavar="PATH", help="[default: the workload's]")
+@click.option(
+    "--tty/--no-tty", "-t/-T", default=None, help="Give it a terminal.  [default: if this is one]"
+)
+@click.option(
+    "-i", is_flag=True, hidden=True, expose_value=False
+)  # From habit: stdin is always on.
+@api_option
+def exec_(
+    client: "Client",
+    name: str,
+    command: tuple[str, ...],
+    env: tuple[str, ...],
+    user: str,
+    workdir: str,
+    tty: bool | None,
+) -> None:
+    """Run a command, or a shell, in a running container.
+
+    It has the workload's variables and your stdin. It exits with the command's status, or 125
+    if rep could not run it.
+    """
+    import asyncio
+
+    from rep.cli.exec_session import run_session
+    from rep.model.api import ExecRequest
+
+    guid, index = split_instance(name)
+    path, *args = (command[1:] if command[:1] == ("--",) else command) or ("sh",)
+    if path.startswith("-"):
+        raise click.UsageError(f"put {path} before the name: what follows it is the command")
+    if tty is None:
+        tty = os.isatty(0) and os.isatty(1)
+    given = dict(text.split("=", 1) for text in variables(env))
+    if tty:
+        given.setdefault("TERM", os.environ.get("TERM", "xterm"))
+    request = ExecRequest(path=path, args=tuple(args), user=user, dir=workdir, env=given, tty=tty)
+    try:
+        if not client.workload(guid).running:
+            raise RepError(f"{guid} has no running container; `rep ps {guid}` says why")
+        sys.exit(asyncio.run(run_session(client, guid, index, request)))
+    except RepError as error:
+        raise OwnFailureError(str(error)) from error

@@ -1,0 +1,180 @@
+"""The tables of `rep ps` and `rep cells`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeVar
+
+import click
+
+from rep.base.errors import did_you_mean
+from rep.base.text import one_line
+from rep.cli.client import APIError, Client
+from rep.cli.table import Painted, age, note_left_out, print_json, print_table, size, status
+from rep.cli.terminal import count, hint
+from rep.model.api import CellView, Info, LRPView, Workload
+from rep.model.records import EVACUATING, SUSPECT, ActualLRP, ActualLRPState, Task
+
+T = TypeVar("T")
+Form = Literal["table", "names", "json"]
+
+_INSTANCE_HEADINGS = ("INSTANCE", "STATUS", "CELL", "ZONE", "CRASHES", "SINCE", "DETAIL")
+
+
+def workloads(client: Client, form: Form, limit: int | None, **query: object) -> None:
+    rows, total = _page(client, form, "workloads", list[Workload], limit=limit, **query)
+    if form == "names":
+        _names(row.guid for row in rows)
+    elif form == "table":
+        headings = ("NAME", "KIND", "STATUS", "READY", "MEMORY", "SINCE", "DETAIL")
+        print_table(headings, map(_workload_row, rows))
+        note_left_out(len(rows), total)
+        if not rows and query.get("active"):
+            hint("Nothing is running. Try `rep run -- echo hello`; --all lists finished tasks.")
+
+
+def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
+    data = client.send("GET", "lrps", name, limit=limit if form == "json" else None)
+    if form == "json":
+        print_json(data)
+        return
+    view = client.decode(data, LRPView)
+    actuals = view.actual
+    if limit and len(actuals) > limit:  # Those that need attention must not be the ones left out.
+        actuals = sorted(actuals, key=lambda actual: actual.serving)[:limit]
+    if form == "names":
+        _names(actual.instance_guid for actual in actuals if actual.instance_guid)
+        return
+    print_table(_INSTANCE_HEADINGS, map(_instance_row, actuals))
+    note_left_out(len(actuals), len(view.actual))
+
+
+def task(client: Client, form: Form, name: str) -> None:
+    data = client.send("GET", "tasks", name)
+    if form == "json":
+        print_json(data)
+        return
+    workloads(client, form, None, guid=name, kind="task")
+    if form == "table" and (result := client.decode(data, Task).result):
+        click.echo(f"\nResult: {one_line(result.strip())}")
+
+
+def cells(client: Client, form: Form, limit: int | None, **query: object) -> None:
+    most = limit if form == "json" else None
+    rows, total = _page(client, form, "cells", list[CellView], brief=True, limit=most, **query)
+    if limit and len(rows) > limit:
+        rows = sorted(rows, key=lambda cell: cell.status == "ready")[:limit]
+    if form == "names":
+        _names(cell.cell_id for cell in rows)
+    elif form == "table":
+        print_table(_cell_headings(rows), map(_cell_row, rows))
+        note_left_out(len(rows), total)
+        if total > 10:
+            hint(_totals(client.get("info", into=Info)))
+
+
+def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
+    view = find_cell(client, cell_id)
+    if form == "json":
+        print_json(client.send("GET", "cells", cell_id))
+        return
+    actuals = client.get("instances", into=list[ActualLRP], cell_id=cell_id)
+    tasks = client.get("tasks", into=list[Task], cell_id=cell_id, state="Running")
+    rows = [*map(_instance_row, actuals)]
+    rows += [
+        (t.task_guid, status("running"), cell_id, view.zone, "", age(t.updated_at), "task")
+        for t in tasks
+    ]
+    if form == "names":
+        _names(str(row[0]) for row in rows[:limit])
+        return
+    print_table(_cell_headings([view]), [_cell_row(view)])
+    click.echo()
+    print_table(_INSTANCE_HEADINGS, rows[:limit])
+    note_left_out(len(rows[:limit]), len(rows))
+    if view.log_file:
+        hint(f"Its log is {view.log_file}")
+
+
+def find_cell(client: Client, cell_id: str) -> CellView:
+    try:
+        return client.get("cells", cell_id or " ", into=CellView, brief=True)
+    except APIError as error:
+        if error.status != 404:
+            raise
+    known = (cell.cell_id for cell in client.get("cells", into=list[CellView], brief=True))
+    remedy = did_you_mean(cell_id, known) or "; `rep cells` lists them"
+    raise APIError(f'there is no cell "{cell_id}"{remedy}', 404)
+
+
+def _page(
+    client: Client, form: Form, path: str, into: type[list[T]], **query: object
+) -> tuple[list[T], int]:
+    with client.stream("GET", path, body=None, patient=False, **query) as reply:
+        data = b"".join(reply.chunks())
+        total = reply.response().getheader("X-Total-Count", "")
+    rows = client.decode(data, into)
+    if form == "json":
+        print_json(data)
+    return rows, int(total) if total.isdigit() else len(rows)
+
+
+def _names(names: Iterable[str]) -> None:
+    click.echo("".join(f"{one_line(name)}\n" for name in names), nl=False)
+
+
+def _workload_row(row: Workload) -> Sequence[object]:
+    ready = f"{row.running}/{row.instances}" if row.kind == "lrp" else ""
+    detail = row.reason or " ".join(row.urls) or (row.cell_id and f"on {row.cell_id}")
+    memory = size(row.memory_mb * 2**20) if row.memory_mb else ""
+    return row.guid, row.kind, status(row.status), ready, memory, age(row.since), detail
+
+
+def _instance_row(actual: ActualLRP) -> Sequence[object]:
+    ports = (f"{actual.address}:{p.host_port}->{p.container_port}" for p in actual.ports or ())
+    crash = actual.crash_reason and f"last crash: {actual.crash_reason}"
+    detail = actual.placement_error or (" ".join(ports) if actual.serving else "") or crash
+    name, since = f"{actual.process_guid}/{actual.index}", age(actual.since)
+    zone = actual.availability_zone
+    return name, _state(actual), actual.cell_id, zone, actual.crash_count, since, detail
+
+
+def _state(actual: ActualLRP) -> Painted:
+    if actual.presence in (EVACUATING, SUSPECT):
+        return status("leaving" if actual.presence == EVACUATING else "suspect")
+    match actual.state:
+        case ActualLRPState.UNCLAIMED:
+            return status("unplaced" if actual.placement_error else "pending")
+        case ActualLRPState.CLAIMED:
+            return status("starting")
+        case ActualLRPState.RUNNING:
+            return status("running" if actual.serving else "unready")
+    return status("crashed")
+
+
+def _cell_headings(rows: list[CellView]) -> Sequence[str]:
+    tagged = any(cell.placement_tags or cell.optional_placement_tags for cell in rows)
+    return "CELL", "ZONE", "STATUS", "MEMORY", "DISK", "INSTANCES", "TASKS", "TAGS" * tagged
+
+
+def _cell_row(cell: CellView) -> Sequence[object]:
+    whole, free = cell.capacity, cell.available
+    here = cell.status != "away"
+    return (
+        cell.cell_id,
+        cell.zone,
+        status(cell.status),
+        _used(whole.memory_mb, free.memory_mb) if here else "",
+        _used(whole.disk_mb, free.disk_mb) if here else "",
+        cell.instance_count,
+        cell.task_count,
+        " ".join((*cell.placement_tags, *cell.optional_placement_tags)),
+    )
+
+
+def _used(whole_mb: int, free_mb: int) -> str:
+    return f"{size((whole_mb - free_mb) * 2**20)}/{size(whole_mb * 2**20)}"
+
+
+def _totals(info: Info) -> str:
+    states = ", ".join(f"{number:,} {word}" for word, number in info.cells.items())
+    memory = _used(info.capacity.memory_mb, info.available.memory_mb)
+    return f"{count(sum(info.cells.values()), 'cell')} in all: {states}. Memory in use: {memory}."

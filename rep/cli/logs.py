@@ -1,0 +1,71 @@
+"""`rep logs`"""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.cli.options import api_option, complete_workloads, split_instance
+from rep.cli.terminal import is_terminal, paint, write_bytes
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+    from rep.model.api import Frame
+
+_COLORS = ("cyan", "yellow", "green", "magenta", "blue")
+_LONGEST_LINE_BYTES = 2**16
+
+
+@click.command()
+@click.argument("name", metavar="NAME[/INDEX]", shell_complete=complete_workloads)
+@click.option("--follow", "-f", is_flag=True, help="Go on as it is written, and as instances come.")
+@click.option("--verbose", "-v", is_flag=True, help="Add health checks and the cell's remarks.")
+@api_option
+def logs(client: "Client", name: str, follow: bool, verbose: bool) -> None:
+    """Show the output of a task, an LRP or one instance.
+
+    A task's stdout and stderr stay apart. An LRP's lines go to stdout, each after its instance.
+    """
+    from rep.cli.client import APIError
+    from rep.cli.terminal import hint
+    from rep.model.api import Frame
+
+    guid, index = split_instance(name)
+    is_lrp = client.workload(guid).kind == "lrp"
+    query = {"index": index, "all": index is None} if is_lrp else {}
+    query |= {"follow": follow, "verbose": verbose, "frames": True}
+    with client.stream("GET", "output", guid, body=None, patient=follow, **query) as reply:
+        frames = (client.decode(line, Frame) for line in reply.lines())
+        try:
+            if is_lrp:
+                _interleave(frames, guid)
+            else:
+                for frame in frames:
+                    write_bytes(frame.data, err=frame.stream != "stdout")
+        except APIError as error:
+            if error.status != 404:
+                raise
+            hint(f"{name} has no output; `rep ps {guid}` shows whether it has started.")
+
+
+def _interleave(frames: Iterable["Frame"], name: str) -> None:
+    """By whole lines, so that two instances never share one."""
+    colored = is_terminal(sys.stdout)
+    unfinished: dict[tuple[str, int | None, str], bytes] = {}
+
+    def write(index: int | None, lines: list[bytes]) -> None:
+        label = f"{name}/{index} |"
+        prefix = (paint(label, _COLORS[(index or 0) % len(_COLORS)]) if colored else label).encode()
+        write_bytes(b"".join(b"%s %s\n" % (prefix, line) for line in lines))
+
+    for frame in frames:
+        key = frame.guid, frame.index, frame.stream
+        *lines, rest = (unfinished.pop(key, b"") + frame.data).split(b"\n")
+        if len(rest) > _LONGEST_LINE_BYTES:
+            lines.append(rest)
+        elif rest:
+            unfinished[key] = rest
+        write(frame.index, lines)
+    for (_, index, _), rest in unfinished.items():
+        write(index, [rest])

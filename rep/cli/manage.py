@@ -1,0 +1,187 @@
+"""`rep scale`, `rep restart` and `rep rm`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.base.errors import RepError
+from rep.base.text import one_line
+from rep.cli.options import (
+    api_option,
+    complete_lrps,
+    complete_workloads,
+    detach_option,
+    split_instance,
+    timeout_option,
+)
+from rep.cli.terminal import count, paint
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+    from rep.model.api import Workload
+
+_GOES_ON = "It goes on; see `rep ps`."
+
+
+@click.command()
+@click.argument("name", shell_complete=complete_lrps)
+@click.argument("instances", required=False)
+@detach_option
+@timeout_option
+@api_option
+def scale(
+    client: "Client", name: str, instances: str | None, detach: bool, timeout_s: float | None
+) -> None:
+    """Set an LRP's number of instances.
+
+    As in `rep scale web 5` or `rep scale web=5`. With 0 it is stopped, and keeps its definition.
+    """
+    from rep.cli.waiting import last_event
+    from rep.model.api import LRPView
+    from rep.model.definitions import DesiredLRPUpdate
+    from rep.model.desire_validation import MAX_INSTANCES
+    from rep.model.placement import rules_of
+
+    if instances is None:
+        name, _, instances = name.partition("=")
+    digits = instances.isascii() and instances.isdigit() and len(instances) < 10
+    if not digits or (wanted := int(instances)) > MAX_INSTANCES:
+        raise click.UsageError(f"give a number from 0 to {MAX_INSTANCES:,}, as in: rep scale web 5")
+    row = client.workload(name)
+    if row.kind == "task":
+        raise RepError(f"{name} is a task, which runs once; `rep restart {name}` runs it again")
+    if rules_of(client.get("lrps", name, into=LRPView, limit=0).desired).is_global:
+        raise RepError(
+            f"{name} is global, with one instance on each cell; apply it without that to scale it"
+        )
+    after_event = last_event(client, name)
+    client.send("PATCH", "lrps", name, body=DesiredLRPUpdate(instances=wanted))
+    click.echo(f"{name}: scaling from {row.instances:,} to {count(wanted, 'instance')}")
+    if not detach:
+        if wanted < row.instances:
+            _await_stopped(client, name, keep=wanted, timeout_s=timeout_s)
+        _await_running(client, row, after_event, timeout_s)
+
+
+@click.command()
+@click.argument(
+    "names", metavar="NAME[/INDEX]...", nargs=-1, required=True, shell_complete=complete_workloads
+)
+@detach_option
+@timeout_option
+@api_option
+def restart(
+    client: "Client", names: tuple[str, ...], detach: bool, timeout_s: float | None
+) -> None:
+    """Replace instances with no downtime, or run a task again."""
+    from rep.cli.waiting import last_event
+
+    targets = [(client.workload(name), index) for name, index in map(split_instance, names)]
+    for row, index in targets:
+        after_event = last_event(client, row.guid)
+        if row.kind == "task":
+            _rerun(client, row.guid)
+        elif index is None:
+            client.send("POST", "lrps", row.guid, "restart")
+        else:
+            client.send("DELETE", "lrps", row.guid, "instances", str(index), replace=True)
+        click.echo(f"{row.guid}{'' if index is None else f'/{index}'}: restarting")
+        if not detach:
+            _await_running(client, row, after_event, timeout_s)
+
+
+@click.command()
+@click.argument("names", nargs=-1, shell_complete=complete_workloads)
+@click.option(
+    "--file",
+    "-f",
+    "files",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="Those of this file's workloads that are there.",
+)
+@detach_option
+@timeout_option
+@api_option
+def rm(
+    client: "Client",
+    names: tuple[str, ...],
+    files: tuple[str, ...],
+    detach: bool,
+    timeout_s: float | None,
+) -> None:
+    """Stop workloads, and remove their records and output."""
+    from rep.model.api import Workload
+
+    if not (names or files):
+        raise click.UsageError("name what to remove; `rep ps --all` lists it")
+    rows = [client.workload(name) for name in dict.fromkeys(names)]
+    for file in files:
+        from rep.cli.workloads.workload import read_workloads
+
+        for each in read_workloads(file):
+            kind = "task" if each.is_task else "lrp"
+            found = client.get("workloads", into=list[Workload], guid=each.name or " ", kind=kind)
+            rows += [row for row in found if row.guid not in names]
+    for row in rows:
+        if row.kind == "task":
+            _remove_task(client, row.guid)
+        else:
+            client.send("DELETE", "lrps", row.guid)
+    for row in rows:
+        if row.kind == "lrp" and not detach:
+            _await_stopped(client, row.guid, keep=0, timeout_s=timeout_s)
+        click.echo(f"{row.guid}: removed")
+
+
+def _remove_task(client: "Client", name: str) -> None:
+    if client.send("DELETE", "tasks", name):  # It had not finished, and is only cancelled so far.
+        client.send("DELETE", "tasks", name)
+
+
+def _rerun(client: "Client", name: str) -> None:
+    from msgspec.structs import asdict
+
+    from rep.model.definitions import TaskDefinition
+    from rep.model.records import Task
+
+    old = client.get("tasks", name, into=Task)
+    if old.image_password:
+        raise RepError(f"{name} has a password, which is not given back; `rep rm` and apply it")
+    kept = (*TaskDefinition.__struct_fields__, "task_guid", "domain")
+    _remove_task(client, name)
+    client.send("POST", "tasks", body=Task(**{k: v for k, v in asdict(old).items() if k in kept}))
+
+
+def _await_running(
+    client: "Client", row: "Workload", after_event: int, timeout_s: float | None
+) -> None:
+    from rep.cli import waiting
+    from rep.cli.status import Status
+
+    name = row.guid
+    with waiting.interruptible(_GOES_ON), Status() as status:
+        if row.kind == "task":
+            row = waiting.await_task(client, name, status, to_end=False, timeout_s=timeout_s)
+        else:
+            row = waiting.await_lrp(
+                client, name, status, after_event=after_event, timeout_s=timeout_s
+            )
+    click.echo(f"{name}: {paint(one_line(waiting.outcome(row)), 'green')}")
+
+
+def _await_stopped(client: "Client", name: str, *, keep: int, timeout_s: float | None) -> None:
+    from rep.cli import waiting
+    from rep.cli.status import Status
+    from rep.model.records import ActualLRP
+
+    most = 0
+    with waiting.interruptible(_GOES_ON), Status() as status:
+        for elapsed_s in waiting.ticks():
+            actuals = client.get("instances", into=list[ActualLRP], process_guid=name)
+            if not (left := sum(actual.index >= keep for actual in actuals)):
+                return
+            if timeout_s and elapsed_s > timeout_s:
+                raise RepError(f"{count(left, 'instance')} of {name} have not stopped yet")
+            most = max(most, left)
+            status.show(f"{name}: stopping", most - left, most, f"{left:,} left")

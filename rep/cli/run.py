@@ -1,0 +1,126 @@
+"""`rep run`"""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rep.base.errors import RepError
+from rep.cli.options import api_option, variables
+from rep.cli.terminal import OwnFailureError
+
+if TYPE_CHECKING:
+    from rep.cli.client import Client
+
+_RULE = "host.KEY=VALUE, label.KEY=VALUE or container=NAME, or with !="
+_PLACEMENT = ("require", "prefer", "labels", "global")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1)
+@click.option(
+    "--image", "-i", metavar="IMAGE", help="As in python:3.13.  [default: the first stack]"
+)
+@click.option("--dir", type=click.Path(readable=False), help="Copy this in, and run there.")
+@click.option("--memory", "-m", metavar="SIZE", help="[default: 256M]")
+@click.option("--disk", metavar="SIZE", help="[default: no quota]")
+@click.option("--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="Without a value, yours.")
+@click.option("--name", metavar="NAME", help="[default: a random one]")
+@click.option("--user", "-u", metavar="USER", help="[default: the image's, or vcap]")
+@click.option("--workdir", "-w", metavar="PATH", help="[default: the image's]")
+@click.option("--entrypoint", metavar="COMMAND", help="[default: the image's]")
+@click.option("--stack", metavar="STACK", help="One of the cells' own root filesystems.")
+@click.option("--timeout", metavar="DURATION", help="Stop the task after this long, as in 5m.")
+@click.option(
+    "--upload",
+    "uploads",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="Keep this file of the container, for `rep blobs get`.",
+)
+@click.option("--detach", "-d", is_flag=True, help="Print the name, and leave it running.")
+@click.option("--queue", is_flag=True, help="If no cell takes it, wait until one does.")
+@click.option("--require", multiple=True, metavar="RULE", help=f"Only where this holds: {_RULE}.")
+@click.option("--prefer", multiple=True, metavar="RULE", help="Where this holds, if possible.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="For others' rules.")
+@click.option("--tag", "placement_tags", multiple=True, metavar="TAG", help="A placement tag.")
+@click.option(
+    "--port",
+    "-p",
+    "ports",
+    multiple=True,
+    metavar="[HOST:]PORT",
+    help="Run an LRP that serves on this port.",
+)
+@click.option("--instances", metavar="N", help="Run an LRP with this many instances.")
+@click.option("--global", is_flag=True, help="Run an LRP with an instance on every cell.")
+@api_option
+def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
+    """Run a command in a container, and show its output.
+
+    It exits with the command's status: 124 after --timeout, and 125 if rep could not run it.
+    Ctrl-C cancels it. With --port, --instances or --global it is an LRP instead, which is kept
+    running until `rep rm`.
+
+    \b
+      rep run -- echo hello
+      rep run --image python:3.13 --dir . -- python test.py
+      rep run --image nginx --name web --port 80
+    """
+    from rep.cli.running import run_lrp, run_task
+    from rep.cli.workloads.definition import check_workloads
+    from rep.cli.workloads.workload import Workload
+
+    try:
+        workload = Workload.of(_document(flags), origin="", base=Path(), name=_new_name(flags))
+        check_workloads([workload])
+        if workload.is_task:
+            raise click.exceptions.Exit(run_task(client, workload, detach=detach, queue=queue))
+        run_lrp(client, workload, detach=detach)
+    except RepError as error:
+        raise OwnFailureError(str(error)) from error
+
+
+def _document(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags as a workload file would have them."""
+    given = {key: value for key, value in flags.items() if value not in (None, (), False)}
+    fields = {
+        key: list(value) if isinstance(value, tuple) else value for key, value in given.items()
+    }
+    is_lrp = fields.keys() & {"ports", "instances", "global"}
+    if is_lrp and fields.keys() & {"timeout", "uploads"}:
+        raise click.UsageError("--timeout and --upload are for a task, and this would be an LRP")
+    if not fields.keys() & {"command", "image", "entrypoint"}:
+        raise click.UsageError("say what to run, as in: rep run -- echo hello")
+    if len(command := fields.get("command", ())) == 1 and len(command[0].split()) > 1:
+        fields["command"] = command[0]
+    if "env" in fields:
+        fields["env"] = variables(fields["env"])
+    if "labels" in fields:
+        fields["labels"] = dict(map(_label, fields["labels"]))
+    if "uploads" in fields:
+        fields["uploads"] = dict(map(_upload, fields["uploads"]))
+        if len(fields["uploads"]) < len(given["uploads"]):
+            raise click.UsageError("--upload: two files have one name; write NAME=PATH")
+    placement = {key: fields.pop(key) for key in _PLACEMENT if key in fields}
+    return {**fields, "kind": "lrp" if is_lrp else "task", "placement": placement}
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise click.UsageError(f"--label: {text!r} is not KEY=VALUE")
+    return key, value
+
+
+def _upload(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    return (name, path) if equals else (text.rpartition("/")[2], text)
+
+
+def _new_name(flags: dict[str, Any]) -> str:
+    first = flags["image"] or next(iter(flags["command"]), "")
+    word = re.search(r"([a-z][a-z0-9]{0,19})[^/]*$", first.lower().partition(" ")[0])
+    return f"{word[1] if word else 'run'}-{os.urandom(3).hex()}"

@@ -1,0 +1,173 @@
+"""Waits for work to run, or finds out why it does not."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import click
+
+from rep.base.errors import RepError
+from rep.base.text import one_line
+from rep.cli.client import APIError, Client
+from rep.cli.status import Status
+from rep.cli.terminal import count, hint
+from rep.model.api import Happening, LRPView, Workload
+
+UNPLACED_GRACE_S = 2.0
+"""Room is often on its way: a container that was just stopped takes a moment to go."""
+UNCHECKED_GRACE_S = 1.0
+"""Work with no health check counts as running at once, even if it is about to fail."""
+
+_OUTPUT_LINES = 15
+
+
+class NotRunningError(RepError):
+    pass
+
+
+def ticks() -> Iterator[float]:
+    """The seconds since the first, at once and then less and less often."""
+    start = time.monotonic()
+    while True:
+        yield (elapsed_s := time.monotonic() - start)
+        time.sleep(min(0.02 + elapsed_s / 20, 0.25))
+
+
+@contextmanager
+def interruptible(goes_on: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        hint(f"\nStopped waiting. {goes_on}")
+        raise click.exceptions.Exit(130) from None
+
+
+def last_event(client: Client, name: str) -> int:
+    """Taken before a change, it tells that change's crashes from older ones."""
+    return max((event.id for event in _timeline(client, name)), default=-1)
+
+
+def row_of(client: Client, name: str, kind: str) -> Workload:
+    if rows := client.get("workloads", into=list[Workload], guid=name, kind=kind):
+        return rows[0]
+    raise NotRunningError(f"{name} has been removed")
+
+
+def await_lrp(
+    client: Client, name: str, status: Status, *, after_event: int, timeout_s: float | None
+) -> Workload:
+    desired = client.get("lrps", name, into=LRPView, limit=0).desired
+    checked = desired.monitor or (desired.check_definition and desired.check_definition.checks)
+    steady_s = 0.0 if checked else UNCHECKED_GRACE_S
+    unready_at_s = placing_at_s = 0.0
+    for elapsed_s in ticks():
+        row = row_of(client, name, "lrp")
+        ready = max(0, min(row.running, row.instances) - row.outdated)
+        _raise_crash(client, row, after_event)
+        if ready < row.instances or row.status not in ("running", "stopped"):
+            unready_at_s = elapsed_s
+        elif not unready_at_s or elapsed_s - unready_at_s >= steady_s:
+            return row
+        if row.starting or not (row.reason and (row.unplaced or row.crashed)):
+            placing_at_s = elapsed_s
+        elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
+            raise _unplaced(row) if row.unplaced else _crashed(client, row, name, row.reason)
+        if timeout_s and elapsed_s > timeout_s:
+            raise _timed_out(row, timeout_s)
+        verb = "replacing" if row.outdated else "starting"
+        status.show(f"{name}: {verb}", ready, row.instances, f"{ready:,} of {row.instances:,}")
+    raise AssertionError
+
+
+def await_task(
+    client: Client, name: str, status: Status, *, to_end: bool, timeout_s: float | None
+) -> Workload:
+    pending_at_s = placing_at_s = 0.0
+    for elapsed_s in ticks():
+        row = row_of(client, name, "task")
+        if row.status == "failed":
+            raise NotRunningError(
+                f"{name} failed: {one_line(row.reason)}\n{_last_output(client, name)}"
+                f"`rep logs {name}` has its output, and `rep restart {name}` runs it again."
+            )
+        if row.status == "succeeded":
+            return row
+        if row.status != "running":
+            pending_at_s = elapsed_s
+        elif not to_end and elapsed_s - pending_at_s >= UNCHECKED_GRACE_S:
+            return row
+        if row.status != "pending" or not row.reason:
+            placing_at_s = elapsed_s
+        elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
+            raise _unplaced(row)
+        if timeout_s and elapsed_s > timeout_s:
+            raise _timed_out(row, timeout_s)
+        status.show(f"{name}: {row.status}")
+    raise AssertionError
+
+
+def outcome(row: Workload) -> str:
+    if row.kind == "task":
+        where = f" on {row.cell_id}" if row.status == "running" else ""
+        return f"{row.status}{where}; `rep logs {'-f ' * bool(where)}{row.guid}` has its output"
+    if not row.instances:
+        return "no instances"
+    at = f" at {' and '.join(row.urls)}" if row.urls else ""
+    return f"{count(row.instances, 'instance')} running{at}"
+
+
+def _timeline(client: Client, name: str) -> list[Happening]:
+    try:
+        return client.get("timeline", name, into=list[Happening])
+    except APIError as error:
+        if error.status != 404:
+            raise
+        return []
+
+
+def _raise_crash(client: Client, row: Workload, after_event: int) -> None:
+    for event in reversed(_timeline(client, row.guid)):
+        if event.id > after_event and event.type == "actual_lrp_crashed":
+            raise _crashed(client, row, event.instance_guid, event.message, event.index)
+
+
+def _crashed(
+    client: Client, row: Workload, instance: str, reason: str, index: int | None = None
+) -> NotRunningError:
+    name = row.guid if index is None else f"{row.guid}/{index}"
+    reason = one_line(reason.removeprefix("crashed").lstrip(": ").strip())
+    cure = ""
+    if "never healthy" in reason:
+        cure = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
+    elif "out of memory" in reason:
+        cure = f"It needs more memory than {row.memory_mb}M. "
+    elif not reason or "status 0" in reason:
+        cure = "An LRP must stay in the foreground; what runs once is `kind: task`. "
+    still = "The old instances still serve. " if row.outdated and row.running else ""
+    return NotRunningError(
+        f"{name} crashed: {reason or 'it exited'}\n{_last_output(client, instance)}{cure}{still}"
+        f"It is retried until you apply a fix, or `rep rm {row.guid}`."
+    )
+
+
+def _unplaced(row: Workload) -> NotRunningError:
+    what = f"{row.unplaced:,} of {count(row.instances, 'instance')} of {row.guid}"
+    return NotRunningError(
+        f"no cell takes {what if row.instances > 1 else row.guid}: {one_line(row.reason)}\n"
+        f"It starts as soon as there is room. `rep explain {row.guid}` says what would help."
+    )
+
+
+def _timed_out(row: Workload, timeout_s: float) -> NotRunningError:
+    return NotRunningError(
+        f"{row.guid} is still {row.status} after {timeout_s:g} s; "
+        f"see `rep ps {row.guid}` and `rep logs --verbose {row.guid}`"
+    )
+
+
+def _last_output(client: Client, guid: str) -> str:
+    text = ""
+    with suppress(APIError):
+        text = client.send("GET", "output", guid, verbose=True).decode(errors="replace")
+    lines = text.splitlines()[-_OUTPUT_LINES:]
+    return "".join(f"  | {line[:500]}\n" for line in lines)
