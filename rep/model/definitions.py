@@ -77,7 +77,7 @@ class Network(Struct, frozen=True):
     properties: OmitEmpty[dict[str, str]] = {}
 
 
-class ModificationTag(Struct, frozen=True):
+class ModificationTag(Struct, frozen=True, gc=False):
     epoch: str = ""
     index: UInt32 = 0
 

@@ -43,18 +43,18 @@ ORDINARY, EVACUATING, SUSPECT = "ORDINARY", "EVACUATING", "SUSPECT"
 """An index has at most one record of each presence."""
 
 
-class ActualLRPKey(Struct, frozen=True):
+class ActualLRPKey(Struct, frozen=True, gc=False):
     process_guid: str
     index: int
     domain: str
 
 
-class ActualLRPInstanceKey(Struct, frozen=True):
+class ActualLRPInstanceKey(Struct, frozen=True, gc=False):
     instance_guid: str
     cell_id: str
 
 
-class PortMapping(Struct, frozen=True):
+class PortMapping(Struct, frozen=True, gc=False):
     container_port: int
     host_port: int
     container_tls_proxy_port: int = 0
@@ -68,11 +68,11 @@ class ActualLRPNetInfo(Struct, frozen=True, kw_only=True):
     preferred_address: str = "UNKNOWN"
 
 
-class InternalRoute(Struct, frozen=True):
+class InternalRoute(Struct, frozen=True, gc=False):
     hostname: str = ""
 
 
-class Routable(Struct, frozen=True):
+class Routable(Struct, frozen=True, gc=False):
     routable: bool
 
 
@@ -86,7 +86,7 @@ class ActualLRPStart(Struct, frozen=True, kw_only=True):
     availability_zone: str = ""
 
 
-class ActualLRP(Struct, frozen=True, kw_only=True):
+class ActualLRP(Struct, frozen=True, kw_only=True, gc=False):
     process_guid: str
     index: int
     domain: str

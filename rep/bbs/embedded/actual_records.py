@@ -1,10 +1,12 @@
 """The ActualLRPs of every presence, with their indexes. Every change is stored and announced."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rep.bbs.embedded.events import (
     ActualLRPInstanceChanged,
@@ -26,11 +28,21 @@ from rep.store.protocol import Store
 K = TypeVar("K")
 V = TypeVar("V")
 
+_REPEATED = (
+    "process_guid",
+    "domain",
+    "cell_id",
+    "address",
+    "preferred_address",
+    "presence",
+    "availability_zone",
+)
+
 _Slot = tuple[str, str, int]
 _NONE: Mapping[int, ActualLRP] = MappingProxyType({})
 
 
-class _Row(Struct, frozen=True):
+class _Row(Struct, frozen=True, gc=False):
     actual: ActualLRP
     revision: int = 0
 
@@ -45,7 +57,7 @@ class ActualRecords:
         self.by_cell: dict[str, dict[_Slot, ActualLRP]] = {}
         self._revisions: dict[_Slot, int] = {}
         for row in self._table.load().values():
-            self._index(row.actual, row.revision)
+            self._index(_sharing_text(row.actual), row.revision)
 
     def get(self, guid: str, index: int, presence: str = ORDINARY) -> ActualLRP | None:
         return self._by_presence[presence].get(guid, _NONE).get(index)
@@ -148,6 +160,11 @@ class ActualRecords:
             _discard(self.by_cell, actual.cell_id, slot)
         else:
             _discard(self.unclaimed, actual.process_guid, actual.index)
+
+
+def _sharing_text(actual: ActualLRP) -> ActualLRP:
+    """Decoding gives each record its own copy of what thousands have in common."""
+    return replace(actual, **{name: sys.intern(getattr(actual, name)) for name in _REPEATED})
 
 
 def _matching(

@@ -18,7 +18,7 @@ _FIRST_PAUSE_NS = 10**9
 _MAX_PAUSE_NS = 30 * 10**9
 
 
-class Stop(Struct, frozen=True):
+class Stop(Struct, frozen=True, gc=False):
     key: ActualLRPKey
     instance: ActualLRPInstanceKey
     due_ns: int
@@ -75,7 +75,10 @@ class Stops:
         if self._cells:
             call = partial(self._ask, self._cells, stop, pause_ns)
             send = partial(self._to_cells.send, stop.instance.cell_id, stop.instance, call)
-            self._timers.at(due_ns, stop.instance, send)
+            if due_ns <= self._clock():
+                send()
+            else:
+                self._timers.at(due_ns, stop.instance, send)
 
     async def _ask(self, cells: CellClient, stop: Stop, pause_ns: int) -> None:
         if self.find(stop.instance) is not stop:
