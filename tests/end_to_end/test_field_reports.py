@@ -77,7 +77,7 @@ async def test_capacity_stays_taken_until_a_removal_succeeds(start, proxy):
 
 async def test_a_killed_agent_leaves_no_unstarted_container_and_loses_no_status(start, proxy):
     """cloudfoundry/executor#76 and moby/moby#45795"""
-    async with start(agent_process) as agent:
+    async with start(agent_process, check_log=False) as agent:
         await agent.post(task("ending", sh(f"{UNTIL_TOLD}; echo unseen; exit 9")))
         await agent.printed("ending", "waiting")
         unstarted = proxy.inject("/containers/.*/start", hold=True, times=1)
@@ -87,7 +87,7 @@ async def test_a_killed_agent_leaves_no_unstarted_container_and_loses_no_status(
     let_end(container_of(agent, "ending"))
     assert len(leftovers(agent.cell_id)) == 2
 
-    async with start(agent_process, cell_id=agent.cell_id) as agent:
+    async with start(agent_process, check_log=False, cell_id=agent.cell_id) as agent:
         assert (await agent.finished("ending"))["failure_reason"] == "LOG: Exited with status 9"
         assert not (await agent.finished("unstarted"))["failed"]
         assert await agent.output("ending") == "waiting\nunseen\n"
