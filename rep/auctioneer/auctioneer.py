@@ -232,7 +232,9 @@ class Auctioneer:
                     self._note_progress((actual.process_guid, actual.index))
             case events.ActualLRPInstanceCreated():
                 pass
-            case events.TaskChanged(_, task):
+            case events.TaskChanged(before, task):
+                if task.network is not before.network:
+                    self._market.rulebook.set_task(task.task_guid, task)
                 if waiting:
                     self._note_progress((task.task_guid, TASK), task.state is TaskState.COMPLETED)
             case events.TaskCreated(task):

@@ -32,6 +32,9 @@ _COMMANDS = {
     "Its cells, and placement": {
         "cells": "cells",
         "evacuate": "cells",
+        "explain": "placement",
+        "plan": "placement",
+        "plugins": "placement",
     },
     "One cell": {
         "serve": "serve",

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from tests.diego.harness.workloads import task
+from tests.diego.harness.workloads import answers, task, web_app
 from tests.support.blobstore import make_tgz, make_zip
 
 
@@ -56,3 +56,15 @@ async def test_what_is_not_supported_is_named_or_never_placed(plane, start_cell)
     for key in asks:
         assert f'"feature":"{key}"' in cell.logs[0].read_text()
     assert "volume drivers" in (await plane.cfdot.task("mounting", "Pending"))["rejection_reason"]
+
+
+async def test_the_cell_publishes_a_fixed_host_port(plane, start_cell, unused_tcp_port):
+    await start_cell()
+    properties = {"placement.host_ports": f"{unused_tcp_port}:8080", "placement.global": "true"}
+    await plane.cfdot.desire(web_app("fixed") | {"network": {"properties": properties}})
+    instance = await plane.cfdot.instance("fixed", "RUNNING")
+    assert instance["ports"][0]["host_port"] == unused_tcp_port
+    assert await answers(instance)
+    await plane.cfdot.desire(web_app("late") | {"network": {"properties": properties}})
+    crashed = await plane.cfdot.instance("late", "CRASHED")
+    assert f"host port {unused_tcp_port}/tcp is already in use" in crashed["crash_reason"]
