@@ -1,6 +1,7 @@
 """`/v1`, through a socket."""
 
 import asyncio
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from rep.model.records import ActualLRPInstanceKey
 from rep.store.protocol import StoreError
 from tests.bbs.embedded.harness import START, key, lrp, lrp_json, task, task_json
 from tests.support.invalid_desires import INVALID_DESIRES
+from tests.support.reference import ROOT
 from tests.support.waiting import eventually
 from tests.support.work import sh, try_
 
@@ -79,6 +81,17 @@ async def test_no_route_fails_on_an_empty_or_a_broken_body(v1):
         await v1.post(path, b"")
         assert await v1.post(path, b"\xff\xff") == invalid("the request received is invalid")
     assert (await v1.http.post(TASKS, data=b"\xff\xff")).status == 400
+
+
+async def test_the_manual_lists_the_routes_that_are_served(v1):
+    section = (ROOT / "docs/bbs.md").read_text().partition("| Routes |")[2].partition("\n\n")[0]
+    rows = [row.split("|")[1:3] for row in section.strip().splitlines()]
+    listed = {
+        f"/v1/{prefix.strip(' `')}{name}"
+        for prefix, names in rows
+        for name in re.findall("`(.*?)`", names)
+    }
+    assert listed == {route.resource.canonical for route in v1.http.app.router.routes()}
 
 
 async def test_a_request_past_the_limit_is_refused_and_one_below_it_is_not(v1, bbs):
