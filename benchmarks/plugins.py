@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.support.figure import Figure
 from rep.auctioneer.auction import Auction
 from rep.auctioneer.contest import Contest
-from rep.auctioneer.fleet import Opinions, Snapshot
+from rep.auctioneer.fleet import Bias, Opinions, Snapshot
 from rep.auctioneer.lots import Demand, Lot
 from rep.auctioneer.plugins.registry import Registry
 from rep.auctioneer.rulebook import Edition
@@ -46,7 +46,7 @@ print(plugin.do_score(list(cells), "web/0", {}))
 class _DiegoOnly(Auction):
     """An auction that has never heard of rules or plug-ins."""
 
-    async def _decide(self, lot: Lot, targets: tuple[str, ...]) -> None:
+    async def _decide(self, lot: Lot, bias: Bias | None) -> None:
         self._effort += 1
         if self.fleet.held and lot.key in self.fleet.held:
             self.held.append(lot)
@@ -55,7 +55,7 @@ class _DiegoOnly(Auction):
 
 
 class _Rescanning(Auction):
-    async def _decide(self, lot: Lot, targets: tuple[str, ...]) -> None:
+    async def _decide(self, lot: Lot, bias: Bias | None) -> None:
         if cell := Contest(self.fleet, lot, Opinions()).winner():
             self._place(lot, cell, None)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rep.auctioneer import diego
 from rep.auctioneer.contest import Contest
-from rep.auctioneer.fleet import Bidder, Fleet, Opinions, Snapshot
+from rep.auctioneer.fleet import Bias, Bidder, Fleet, Opinions, Snapshot
 from rep.auctioneer.history import Outcome
 from rep.auctioneer.lots import Demand, Key, Lot, in_auction_order
 from rep.auctioneer.plugins.panel import Panel
@@ -39,11 +39,11 @@ class Auction:
         self.last_placed: list[Outcome] = []
         """Each task, and of each LRP the last instance."""
 
-    async def run(self, targets: Mapping[Key, tuple[str, ...]]) -> None:
+    async def run(self, biases: Mapping[Key, Bias]) -> None:
         lots = self._lots
         while lots:
             for lot in lots:
-                await self._decide(lot, targets.get(lot.key, ()) if targets else ())
+                await self._decide(lot, biases.get(lot.key) if biases else None)
                 if self._effort >= _EFFORT_PER_SLICE:
                     self._effort = 0
                     await asyncio.sleep(0)
@@ -55,28 +55,28 @@ class Auction:
             by_cell.setdefault(cell.cell_id, []).append(lot)
         return by_cell
 
-    async def _decide(self, lot: Lot, targets: tuple[str, ...]) -> None:
+    async def _decide(self, lot: Lot, bias: Bias | None) -> None:
         fleet, demand = self.fleet, lot.demand
         self._effort += 1
         if fleet.held and lot.key in fleet.held:
             self.held.append(lot)
         elif fleet.cells and fleet.at_start_limit:
             self._fail(lot, diego.START_LIMIT)
-        elif targets or fleet.settings.plugins:
-            await self._contest(lot, targets)
+        elif bias or fleet.settings.plugins:
+            await self._contest(lot, bias)
         elif fleet.rules_for(demand).constrains:
             self._effort += _EFFORT_OF_RULES
             winners = (self._ranking.winner(demand, sieve) for sieve in sieves(fleet, demand))
             if cell := next(filter(None, winners), None):
                 self._place(lot, cell, None)
             else:
-                await self._contest(lot, ())  # For the reason.
+                await self._contest(lot, None)  # For the reason.
         elif cell := self._ranking.winner(demand):
             self._place(lot, cell, None)
         else:
             self._fail(lot, self._ranking.error(demand))
 
-    async def _contest(self, lot: Lot, targets: tuple[str, ...]) -> None:
+    async def _contest(self, lot: Lot, bias: Bias | None) -> None:
         if earlier := self._failed.get(lot.demand):
             # Cells only fill, so nothing but the arrival of other work can change the verdict.
             unchanged = earlier.position == self.fleet.reservations
@@ -84,7 +84,7 @@ class Auction:
                 self.failures.append(replace(earlier, lot=lot))
                 return
         self._effort += len(self.fleet.cells)
-        contest = await self._panel.contest(lot, targets)
+        contest = await self._panel.contest(lot, bias)
         if contest.opinions != Opinions():
             self.snapshot.opinions[lot.key] = contest.opinions
         if cell := contest.winner():

@@ -167,7 +167,9 @@ class Auctioneer:
         if not lots:
             return
         auction = Auction(snapshot, lots, plugins=self._plugins, logger=logger)
-        await auction.run(self._balancer.targets if self._balancer else {})
+        await auction.run(
+            (self._balancer.biases if self._balancer else {}) | self._history.biases()
+        )
         settlement = Settlement(auction, market, self._history, logger)
         await settlement.carry_out()
         if settlement.undecided:

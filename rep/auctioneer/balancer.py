@@ -1,7 +1,7 @@
 """Moves the instance that a balance plug-in names, one at a time and with no downtime."""
 
 from rep.auctioneer.contest import shortened
-from rep.auctioneer.fleet import Fleet, Snapshot
+from rep.auctioneer.fleet import Bias, Fleet, Snapshot
 from rep.auctioneer.lots import Key, name_of
 from rep.auctioneer.market import Market
 from rep.auctioneer.plugins.panel import Panel
@@ -20,16 +20,16 @@ class Balancer:
     def __init__(self, market: Market, settings: BalancerSettings) -> None:
         self._market = market
         self.settings = settings
-        self.targets: dict[Key, tuple[str, ...]] = {}
+        self.biases: dict[Key, Bias] = {}
         """Of the move that is under way."""
         self._cooling_until_ns: dict[Key, int] = {}
         self._last_refusal = ""
 
     async def take_turn(self) -> None:
         market, now_ns = self._market, self._market.clock()
-        if any(len(self._records(key)) > 1 for key in self.targets):
+        if any(len(self._records(key)) > 1 for key in self.biases):
             return
-        self.targets.clear()
+        self.biases.clear()
         self._cooling_until_ns = {k: ns for k, ns in self._cooling_until_ns.items() if ns > now_ns}
         snapshot = await market.snapshot()
         logger = market.session("balancer", snapshot)
@@ -62,7 +62,7 @@ class Balancer:
             raise _IllegalMoveError(shortened(why))
         if self._movable(name).instance_guid != actual.instance_guid:
             raise _IllegalMoveError("it was replaced meanwhile")
-        self.targets[key] = targets
+        self.biases[key] = Bias(targets, True, "not among the balancer's targets")
         self._cooling_until_ns[key] = market.clock() + round(self.settings.cooldown * 10**9)
         logger.info("moving", {"instance": name, "from": actual.cell_id, "targets": targets})
         market.bbs.replace_instance(actual.key)

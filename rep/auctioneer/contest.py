@@ -37,8 +37,8 @@ class Contest:
     def finalists(self) -> list[Bidder]:
         """Those that break the fewest soft rules, and then lie in the emptiest zones."""
         cells = self.eligible()
-        if targets := self.opinions.targets:
-            cells = [cell for cell in cells if cell.cell_id in targets] or cells
+        if bias := self.opinions.bias:
+            cells = [cell for cell in cells if bias.likes(cell.cell_id)] or cells
         if any(not rule.hard for rule in self._rules):
             cells = _least(cells, [self.soft_breaches(cell) for cell in cells])
         if not self.lot.demand.is_task:

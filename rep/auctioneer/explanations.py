@@ -153,9 +153,9 @@ def _unplaced_lines(
 
 
 def _passed_over(contest: Contest, cell: Bidder, finalist: Bidder) -> str:
-    targets = contest.opinions.targets
-    if finalist.cell_id in targets and cell.cell_id not in targets:
-        return "not among the balancer's targets"
+    bias = contest.opinions.bias
+    if bias and bias.likes(finalist.cell_id) and not bias.likes(cell.cell_id):
+        return bias.against_others
     if contest.soft_breaches(cell) > contest.soft_breaches(finalist):
         return "breaks more soft rules"
     return f"its zone has more instances ({contest.in_zone(cell)})"

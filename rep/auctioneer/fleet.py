@@ -14,6 +14,19 @@ from rep.model.placement_settings import PlacementSettings
 from rep.model.records import TaskState
 
 
+@dataclass(frozen=True, slots=True)
+class Bias:
+    """Cells that come before all others, or after them. It never keeps work from a cell."""
+
+    cell_ids: tuple[str, ...]
+    favours: bool
+    against_others: str
+    """Why a cell that it does not favour was passed over."""
+
+    def likes(self, cell_id: str) -> bool:
+        return (cell_id in self.cell_ids) == self.favours
+
+
 @dataclass(slots=True)
 class Opinions:
     """What the plug-ins said of a lot: kept, so that an explanation need not ask again."""
@@ -22,8 +35,7 @@ class Opinions:
     """Of each filter: a bit for each cell that it refused, by position."""
     scores: dict[str, dict[int, int]] = field(default_factory=dict)
     failures: list[PluginFailure] = field(default_factory=list)
-    targets: tuple[str, ...] = ()
-    """The balancer's. They come before all other cells, as long as they pass."""
+    bias: Bias | None = None
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

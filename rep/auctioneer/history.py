@@ -6,13 +6,14 @@ from typing import Self
 from msgspec import Struct
 
 from rep.auctioneer.diego import Terms
-from rep.auctioneer.fleet import Snapshot
+from rep.auctioneer.fleet import Bias, Snapshot
 from rep.auctioneer.lots import Key, Lot
 
 MAX_OUTCOMES = 20_000
 MAX_SNAPSHOTS = 200
 MAX_SNAPSHOT_ITEMS = 300_000
 """Cells, containers, reservations and plug-in scores, in all. The newest snapshot always stays."""
+_REFUSALS = 5
 
 
 class Outcome(Struct, kw_only=True, gc=False):
@@ -28,6 +29,8 @@ class Outcome(Struct, kw_only=True, gc=False):
     terms: Terms = ()
     attempts: int = 1
     first_failed_at: int = 0
+    refusers: tuple[str, ...] = ()
+    """The cell of each refusal, of the first few in a row."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, lot: Lot, position: int) -> Self:
@@ -62,9 +65,19 @@ class History:
         """Says whether the reason is new."""
         outcome.first_failed_at = outcome.decided_at
         before = self._continue(outcome)
+        if outcome.cell_id:
+            outcome.refusers = (*(before.refusers if before else ()), outcome.cell_id)[:_REFUSALS]
         self.waiting[outcome.lot.key] = outcome
         self.waiting_indexes.setdefault(outcome.lot.demand.guid, {})[outcome.lot.index] = None
         return before is None or before.error != outcome.error
+
+    def biases(self) -> dict[Key, Bias]:
+        """Or a broken cell, being the emptiest, would win every auction."""
+        return {
+            key: Bias(outcome.refusers, False, "did not take this work before")
+            for key, outcome in self.waiting.items()
+            if len(outcome.refusers) > 1
+        }
 
     def stop_waiting(self, key: Key) -> Outcome | None:
         if outcome := self.waiting.pop(key, None):

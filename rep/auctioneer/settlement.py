@@ -83,10 +83,10 @@ class Settlement:
                 await asyncio.sleep(0)
             if not self._market.is_unplaced(key := outcome.lot.key):
                 continue
-            if is_new := self._history.failed(outcome):
+            if self._history.failed(outcome):
                 news.setdefault((key[0], outcome.error), []).append(key[1])
             # A cell's first refusal is most often a race, such as with its evacuation.
-            if not (is_new and outcome.cell_id):
+            if len(outcome.refusers) != 1:
                 await self._tell_bbs(key, outcome.error)
         for (guid, error), indexes in news.items():
             lrp = {"process-guid": guid, "index": indexes[0], "instances": len(indexes)}

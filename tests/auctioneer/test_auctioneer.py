@@ -53,6 +53,19 @@ async def test_work_that_a_cell_did_not_take_is_soon_offered_again(times):
 
 
 @virtual
+async def test_a_cell_that_keeps_refusing_does_not_swallow_the_work():
+    async with placing("a", "b") as cluster:
+
+        async def refuse(work, logger, trace_id):
+            return work
+
+        cluster.cells.all["a"].perform = refuse
+        await cluster.desire(lrp("web"))
+        assert cluster.running("web") == ["b"]
+        assert (await cluster.explain("web")).cells[1].reason == "did not take this work before"
+
+
+@virtual
 async def test_a_new_reason_is_logged_and_so_is_nothing_else():
     async with placing() as cluster:
         await cluster.desire(lrp("web", memory_mb=4096), wait_s=70)

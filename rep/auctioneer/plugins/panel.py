@@ -7,7 +7,7 @@ from typing import TypeVar
 from rep.auctioneer.contest import Contest
 from rep.auctioneer.criteria import labels_of
 from rep.auctioneer.diego import UNIT
-from rep.auctioneer.fleet import Bidder, Fleet, Opinions
+from rep.auctioneer.fleet import Bias, Bidder, Fleet, Opinions
 from rep.auctioneer.lots import TASK, Lot, key_of, name_of
 from rep.auctioneer.plugins import answers
 from rep.auctioneer.plugins.registry import Registry
@@ -30,9 +30,9 @@ class Panel:
         self._token = object()  # Not `self`, which would keep the snapshot alive in a worker.
         self._failed: dict[tuple[str, str], str] = {}
 
-    async def contest(self, lot: Lot, targets: tuple[str, ...] = ()) -> Contest:
+    async def contest(self, lot: Lot, bias: Bias | None = None) -> Contest:
         """Runs the whole pipeline for a lot, with whichever plug-ins are in use."""
-        contest = Contest(self._fleet, lot, opinions := Opinions(targets=targets))
+        contest = Contest(self._fleet, lot, opinions := Opinions(bias=bias))
         if self._fleet.at_start_limit:
             return contest
         for use in self._offering("filter") if contest.allowed else ():
