@@ -29,7 +29,8 @@ from rep.model.placement_settings import PlacementSettings
 from rep.model.records import Task, TaskState
 
 _LEAST_PAUSE_S = 0.05
-_PAUSE_PER_ITEM_S = 50e-6
+_PAUSE_PER_CONTAINER_S = 2e-6
+_PAUSE_PER_LOT_S = 50e-6
 """Retries are spaced by the size of the last auction, so they take a bounded share of the time."""
 _FIRST_RECHECK_S = 0.25
 _WAIT_FOR_AUCTION_S = 2
@@ -116,7 +117,8 @@ class Auctioneer:
     def reason(self, guid: str) -> str:
         """Why the task, or some instance of the LRP, has no cell. Empty if it has."""
         for index in self._history.waiting_indexes.get(guid, ()):
-            return self._history.waiting[guid, index].error
+            if not (outcome := self._history.waiting[guid, index]).may_be_a_race:
+                return outcome.error
         nowhere = guid in self._globals and not self._market.bbs.desired[guid].instances
         return "no cell matches this global service" if nowhere else ""
 
@@ -163,7 +165,8 @@ class Auctioneer:
             rescale(market, snapshot, list(self._globals), logger)
         # What was asked for during the survey waits for the next: it may be why room was made.
         lots = market.lots(filter(market.is_unplaced, keys), snapshot)
-        self._pause_s = max(_LEAST_PAUSE_S, (snapshot.size + len(lots)) * _PAUSE_PER_ITEM_S)
+        pause_s = snapshot.size * _PAUSE_PER_CONTAINER_S + len(lots) * _PAUSE_PER_LOT_S
+        self._pause_s = max(_LEAST_PAUSE_S, pause_s)
         if not lots:
             return
         auction = Auction(snapshot, lots, plugins=self._plugins, logger=logger)

@@ -32,6 +32,11 @@ class Outcome(Struct, kw_only=True, gc=False):
     refusers: tuple[str, ...] = ()
     """The cell of each refusal, of the first few in a row."""
 
+    @property
+    def may_be_a_race(self) -> bool:
+        """A cell's first refusal most often is, such as with its evacuation."""
+        return len(self.refusers) == 1
+
     @classmethod
     def of(cls, snapshot: Snapshot, lot: Lot, position: int) -> Self:
         return cls(

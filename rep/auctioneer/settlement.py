@@ -85,8 +85,7 @@ class Settlement:
                 continue
             if self._history.failed(outcome):
                 news.setdefault((key[0], outcome.error), []).append(key[1])
-            # A cell's first refusal is most often a race, such as with its evacuation.
-            if len(outcome.refusers) != 1:
+            if not outcome.may_be_a_race:
                 await self._tell_bbs(key, outcome.error)
         for (guid, error), indexes in news.items():
             lrp = {"process-guid": guid, "index": indexes[0], "instances": len(indexes)}

@@ -47,7 +47,9 @@ async def test_work_that_a_cell_did_not_take_is_soon_offered_again(times):
             lambda _: errors.update(a.placement_error for a in cluster.bbs.actual_lrps())
         )
         failing(cluster.cells, "perform", CellUnreachableError("reset"), times=times)
-        await cluster.desire(lrp("web"))
+        await cluster.desire(lrp("web"), wait_s=0.1)
+        assert cluster.auctioneer.reason("web") == ""
+        await asyncio.sleep(3)
         assert cluster.running("web") == ["a"]
         assert ("a did not answer when it was given the work" in errors) == (times > 1)
 
