@@ -15,6 +15,8 @@ _GO_FLAG = re.compile(r"^--?(config|zone)(?==|$)")
 # By heading in the help: each command, and the module of this package that defines it.
 _COMMANDS = {
     "A local cluster": {
+        "up": "up",
+        "down": "up",
         "demo": "demo",
     },
     "Its work": {

@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,11 +28,11 @@ _NO_PORTS = (
     "so no instance will get a port"
 )
 _OPEN_FILES = 10240  # The most that macOS grants.
-_FILE = click.Path(dir_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--config", "path", type=_FILE, help="Diego's rep.json keys, as JSON or TOML.")
+@click.option("--config", "path", type=FILE, help="Diego's rep.json keys, as JSON or TOML.")
 @click.option("--backend", type=BACKENDS, help="What runs the containers.  [default: docker]")
 @click.option(
     "--sim-profile", metavar="NAME|FILE", help="fast, realistic, chaos, or a file.  [default: fast]"
@@ -48,7 +49,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="The auctioneer's routes.  [default: 127.0.0.1:1801]",
 )
 @click.option("--log-level", metavar="LEVEL", help="debug, info, error or fatal.  [default: info]")
-@click.option("--ready-file", type=_FILE, help="Write the URLs here, as JSON, once they answer.")
+@click.option("--ready-file", type=FILE, help="Write the URLs here, as JSON, once they answer.")
 @click.option("--insecure", is_flag=True, help="Allow plain HTTP beyond loopback.")
 @click.option("--pretty", is_flag=True, help="Show the log as `rep lager pretty` does.")
 def serve(
@@ -78,15 +79,15 @@ def serve(
         notice(NO_ISOLATION)
     if config.bbs_address and not config.enable_unproxied_port_mappings:
         notice(_NO_PORTS)
-    _write_ready_file(ready_file, None)
-    _raise_open_file_limit()
+    write_ready_file(ready_file, None)
+    raise_open_file_limit()
     try:
         with FileSink(sys.stdout.fileno(), on_loss=notice) as stdout:
             sink = PrettySink(stdout, color=wants_color()) if pretty else stdout
             asyncio.run(_serve(config, sink, ready_file, insecure=insecure))
     finally:
         with suppress(RepError):
-            _write_ready_file(ready_file, None)
+            write_ready_file(ready_file, None)
 
 
 async def _serve(
@@ -104,15 +105,19 @@ async def _serve(
         with shutdown.on_signals(), suppress(StoppedError):
             async with serving(config, sink=sink, shutdown=shutdown, insecure=insecure) as server:
                 urls = {"api_url": server.api_url, "rep_url": server.rep_url}
-                await asyncio.to_thread(_write_ready_file, ready_file, urls)
+                await asyncio.to_thread(write_ready_file, ready_file, urls)
                 ready = f"{config.cell_id} is ready on {server.api_url}, with {config.backend}"
                 await asyncio.to_thread(notice, ready)
                 await shutdown.wait(server.cell.ended)
     except BackendUnavailableError as error:
-        raise RepError(
-            f"{error}\nStart Docker, or pass --backend process (real commands, no isolation) "
-            "or --backend sim (runs nothing)."
-        ) from error
+        raise no_engine(error) from error
+
+
+def no_engine(error: RepError) -> RepError:
+    return RepError(
+        f"{error}\nStart Docker, or pass --backend process (real commands, no isolation) "
+        "or --backend sim (runs nothing)."
+    )
 
 
 def _log_fatal(error: RepError) -> None:
@@ -124,7 +129,7 @@ def _log_fatal(error: RepError) -> None:
         new_logger("rep", sink, clock=time.time_ns).fatal("", error)
 
 
-def _raise_open_file_limit() -> None:
+def raise_open_file_limit() -> None:
     """A container takes up to three sockets, and the usual soft limit is 256 or 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
@@ -133,7 +138,7 @@ def _raise_open_file_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _write_ready_file(path: Path | None, urls: dict[str, str] | None) -> None:
+def write_ready_file(path: Path | None, urls: Mapping[str, object] | None) -> None:
     """Whole or absent, so that a reader never sees half of it or an earlier run's."""
     if path is None:
         return

@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
@@ -16,44 +16,85 @@ from rep.bbs.errors import RefusedError
 from rep.cluster.definitions import Defaults, read_definition
 from rep.executor.container import State
 from rep.executor.executor import Executor
+from rep.model.api import Verdict
 from rep.model.auction import Item, LRPItem, TaskItem, Work
+from rep.model.config import Config
 from rep.model.definitions import DesiredLRP
-from rep.model.gojson import OmitEmpty
 from rep.model.records import ActualLRP, ActualLRPState, Task
 from rep.model.validation import InvalidDefinitionError
 
 MAX_VERDICTS = 1000
 _MAX_TEXT = 300
+_DESTROY_ALLOWANCE_S = 5
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
-    """One row of `/api/work`."""
+class WorkLog:
+    """What `/api/work` shows."""
 
-    kind: str
-    guid: str
-    index: OmitEmpty[int | None] = None
-    instance_guid: OmitEmpty[str] = ""
-    accepted: bool
-    reason: str
-    received_at: int
+    def __init__(self, clock: Clock) -> None:
+        self.verdicts: deque[Verdict] = deque(maxlen=MAX_VERDICTS)
+        self._clock = clock
+
+    def note(self, item: Item, reason: str, cell_id: str) -> None:
+        lrp = item if isinstance(item, LRPItem) else None
+        self.verdicts.append(
+            Verdict(
+                kind="lrp" if lrp else "task",
+                guid=(lrp.process_guid if lrp else item.guid)[:_MAX_TEXT],
+                index=lrp.index if lrp else None,
+                instance_guid=item.guid if lrp and not reason else "",
+                accepted=not reason,
+                reason=reason[:_MAX_TEXT],
+                received_at=self._clock(),
+                cell_id=cell_id,
+            )
+        )
 
 
-class EmbeddedAdmission:
+class RecordingAdmission:
+    """For work that the BBS knows before the cell does. It only takes notes."""
+
+    def __init__(self, *, output: OutputStore, log: WorkLog, cell_id: str = "") -> None:
+        self._output = output
+        self._log = log
+        self._cell_id = cell_id
+
+    async def prepare(self, work: Work, executor: Executor) -> Work:
+        refuse_definitions(work)
+        return work
+
+    def objection(self, item: Item) -> str:
+        return ""
+
+    def accepted(self, item: Item) -> None:
+        self._output.open(item.guid, alias=item.process_guid if isinstance(item, LRPItem) else "")
+        self._log.note(item, "", self._cell_id)
+
+    def withdrawn(self, item: Item, reason: str) -> None:
+        self._log.note(item, reason, self._cell_id)
+
+    def refused(self, item: Item, reason: str) -> None:
+        self._log.note(item, reason, self._cell_id)
+
+    def cancel_task(self, guid: str) -> None:
+        pass
+
+
+class EmbeddedAdmission(RecordingAdmission):
     def __init__(
         self,
+        config: Config,
         *,
         bbs: EmbeddedBBS,
         output: OutputStore,
+        log: WorkLog,
         defaults: Defaults,
-        clock: Clock,
-        patience_s: float,
+        cell_id: str = "",
     ) -> None:
-        self.verdicts: deque[Verdict] = deque(maxlen=MAX_VERDICTS)
+        super().__init__(output=output, log=log, cell_id=cell_id)
         self._bbs = bbs
-        self._output = output
         self._defaults = defaults
-        self._clock = clock
-        self._patience_s = patience_s
+        self._patience_s = config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S
 
     async def prepare(self, work: Work, executor: Executor) -> Work:
         async for i, task in paced(enumerate(work.tasks or ())):
@@ -82,21 +123,16 @@ class EmbeddedAdmission:
             if item.definition is not UNSET:
                 task = read_definition(item.definition, Task)
             self._bbs.desire_task(replace(task, task_guid=item.guid, **_from_item(item, task)))
-            self._output.open(item.guid)
         else:
             desired = self._desired(item)
             fields = _from_item(item, desired)
             desired = replace(desired, process_guid=item.process_guid, **fields)
             self._bbs.desire_instance(desired, item.index)
-            self._output.open(item.guid, alias=item.process_guid)
-        self._note(item, "")
+        super().accepted(item)
 
     def withdrawn(self, item: Item, reason: str) -> None:
         self._bbs.withdraw(item, reason)
-        self._note(item, reason)
-
-    def refused(self, item: Item, reason: str) -> None:
-        self._note(item, reason)
+        super().withdrawn(item, reason)
 
     def cancel_task(self, guid: str) -> None:
         with suppress(RefusedError):  # Unknown or finished: the route answers 202 all the same.
@@ -119,23 +155,12 @@ class EmbeddedAdmission:
         actual = self._actual(item)
         return actual.instance_guid if actual else ""
 
-    def _note(self, item: Item, reason: str) -> None:
-        verdict = Verdict(
-            kind="task",
-            guid=item.guid[:_MAX_TEXT],
-            accepted=not reason,
-            reason=reason[:_MAX_TEXT],
-            received_at=self._clock(),
+
+def refuse_definitions(work: Work) -> None:
+    if any(item.definition is not UNSET for item in (*(work.lrps or ()), *(work.tasks or ()))):
+        raise InvalidDefinitionError(
+            "definition: this cell takes definitions from its BBS; desire the work there"
         )
-        if isinstance(item, LRPItem):
-            verdict = replace(
-                verdict,
-                kind="lrp",
-                guid=item.process_guid[:_MAX_TEXT],
-                index=item.index,
-                instance_guid="" if reason else item.guid,
-            )
-        self.verdicts.append(verdict)
 
 
 async def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:

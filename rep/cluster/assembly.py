@@ -17,7 +17,10 @@ from rep.executor.facilities import Facilities
 from rep.executor.registry import Registry
 from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
+from rep.model.auction import Resources
 from rep.model.config import Config
+from rep.model.presence import CellCapacity, CellPresence, Provider
+from rep.model.rootfs import PRELOADED_SCHEMES
 from rep.store.protocol import Store, commit_if_possible
 
 
@@ -77,3 +80,17 @@ async def open_cell(
         stack.push_async_callback(cell.detach)
         await cell.start(world.find_drivers, restored)
         yield cell
+
+
+def presence_of(config: Config, total: Resources, rep_address: str, rep_url: str) -> CellPresence:
+    preloaded = (Provider(scheme, tuple(config.stacks)) for scheme in PRELOADED_SCHEMES)
+    return CellPresence(
+        cell_id=config.cell_id,
+        rep_address=rep_address,
+        zone=config.zone,
+        capacity=CellCapacity(total.memory_mb, total.disk_mb, total.containers),
+        rootfs_provider_list=(*preloaded, *map(Provider, config.providers)),
+        placement_tags=config.placement_tags,
+        optional_placement_tags=config.optional_placement_tags,
+        rep_url=rep_url,
+    )

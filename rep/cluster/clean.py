@@ -13,7 +13,7 @@ from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.store.disk import open_store
 from rep.store.file import read_identity
-from rep.store.protocol import StoreError
+from rep.store.protocol import Store, StoreError
 
 
 async def clean(path: Path, logger: Logger) -> list[str]:
@@ -34,13 +34,21 @@ async def clean(path: Path, logger: Logger) -> list[str]:
         for cell_id in stored_cells(store):
             owner = Owner(cell_id, identity.uuid)
             backend = await asyncio.to_thread(make_backend, config, state, owner, logger=logger)
-            stack.push_async_callback(backend.close)
-            removed += await _remove_containers(backend)
-            registry = Registry(store, cell_id=cell_id, clock=lambda: 0)
-            for record, marks in registry.load():
-                if record.state is not State.RESERVED and not record.owes_outcome:
-                    registry.erase(record.guid, marks)
+            removed += await clean_cell(backend, store, cell_id)
         await store.commit()
+    return removed
+
+
+async def clean_cell(backend: Backend, store: Store, cell_id: str) -> list[str]:
+    """Closes the backend."""
+    try:
+        removed = await _remove_containers(backend)
+    finally:
+        await backend.close()
+    registry = Registry(store, cell_id=cell_id, clock=lambda: 0)
+    for record, marks in registry.load():
+        if record.state is not State.RESERVED and not record.owes_outcome:
+            registry.erase(record.guid, marks)
     return removed
 
 

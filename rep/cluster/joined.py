@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
-from msgspec import UNSET
-
 from rep.base.errors import RepError
 from rep.base.nursery import Nursery
 from rep.bbs.remote.client import open_bbs
@@ -16,14 +14,12 @@ from rep.bbs.remote.locket import open_locket
 from rep.bbs.remote.presence import Presence
 from rep.cell.cell import Cell
 from rep.cluster import tls
-from rep.cluster.assembly import World, open_cell
+from rep.cluster.admission import refuse_definitions
+from rep.cluster.assembly import World, open_cell, presence_of
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
-from rep.model.auction import Item, Resources, Work
+from rep.model.auction import Item, Work
 from rep.model.config import Config
-from rep.model.presence import CellCapacity, CellPresence, Provider
-from rep.model.rootfs import PRELOADED_SCHEMES
-from rep.model.validation import InvalidDefinitionError
 
 
 @asynccontextmanager
@@ -60,7 +56,7 @@ async def open_joined(
         )
         presence = Presence(
             locket,
-            _presence(config, cell.executor.ledger.total, rep_address, rep_url),
+            presence_of(config, cell.executor.ledger.total, rep_address, rep_url),
             owner=owner,
             ttl_s=config.lock_ttl,
             retry_s=config.lock_retry_interval,
@@ -100,28 +96,11 @@ def advertised_address(config: Config) -> str:
         ) from error
 
 
-def _presence(config: Config, total: Resources, rep_address: str, rep_url: str) -> CellPresence:
-    preloaded = (Provider(scheme, tuple(config.stacks)) for scheme in PRELOADED_SCHEMES)
-    return CellPresence(
-        cell_id=config.cell_id,
-        rep_address=rep_address,
-        zone=config.zone,
-        capacity=CellCapacity(total.memory_mb, total.disk_mb, total.containers),
-        rootfs_provider_list=(*preloaded, *map(Provider, config.providers)),
-        placement_tags=config.placement_tags,
-        optional_placement_tags=config.optional_placement_tags,
-        rep_url=rep_url,
-    )
-
-
 class _NoAdmission:
     """The real BBS knows the work before the cell does."""
 
     async def prepare(self, work: Work, executor: Executor) -> Work:
-        if any(item.definition is not UNSET for item in (*(work.lrps or ()), *(work.tasks or ()))):
-            raise InvalidDefinitionError(
-                "definition: this cell takes definitions from its BBS; desire the work there"
-            )
+        refuse_definitions(work)
         return work
 
     def objection(self, item: Item) -> str:

@@ -18,10 +18,11 @@ from aiohttp.typedefs import Handler, Middleware
 
 from rep.base.errors import RepError
 from rep.cell.http import MAX_BODY_BYTES, error_reply, go_statuses
+from rep.cluster.api.replies import api_errors
 from rep.cluster.connections import IDLE_S, Doorman
-from rep.model.config import Address
+from rep.model.config import Address, Config
 
-_BACKLOG = 1024
+BACKLOG = 1024
 _DRAIN_S = 1.0
 
 
@@ -64,12 +65,25 @@ def url_of(sock: socket.socket, scheme: str = "http") -> str:
 
 @asynccontextmanager
 async def listening(
-    sock: socket.socket, routes: Iterable[web.RouteDef], *, guard: Middleware | ssl.SSLContext
+    sock: socket.socket,
+    routes: Iterable[web.RouteDef],
+    *,
+    guard: Middleware | ssl.SSLContext,
+    router: Middleware | None = None,
 ) -> AsyncIterator[None]:
-    """`guard` is what keeps strangers out: `browser_guard`, or a context for mutual TLS."""
+    """`guard` is what keeps strangers out: `browser_guard`, or a context for mutual TLS.
+
+    A `router` takes apps' requests before the guard or any route sees them.
+    """
     tls, middlewares = (guard, []) if isinstance(guard, ssl.SSLContext) else (None, [guard])
     doorman = Doorman()
-    middlewares = [doorman.middleware, *middlewares, go_statuses]
+    middlewares = [
+        doorman.middleware,
+        *filter(None, [router]),
+        *middlewares,
+        api_errors,
+        go_statuses,
+    ]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
     app.add_routes(routes)
     # Cancelling on disconnect is what frees a follower of silent output.
@@ -79,13 +93,14 @@ async def listening(
         shutdown_timeout=_DRAIN_S,
         handler_cancellation=True,
         keepalive_timeout=IDLE_S,
+        auto_decompress=router is None,
     )
     await runner.setup()
     doorman.server = runner.server
     try:
         try:
             server = await asyncio.get_running_loop().create_server(
-                doorman, sock=sock, backlog=_BACKLOG, ssl=tls
+                doorman, sock=sock, backlog=BACKLOG, ssl=tls
             )
         except OSError as error:  # Another process was quicker between its bind and its listen.
             raise ListenError(f"cannot listen on {url_of(sock)}: {error.strerror}") from error
@@ -96,6 +111,13 @@ async def listening(
         await runner.cleanup()
 
 
+def guard_for(config: Config, listened: Iterable[str], *, insecure: bool) -> Middleware:
+    names = [*config.allowed_hosts, *(Address.parse(text).host for text in listened)]
+    if insecure:
+        names.append(socket.gethostname())
+    return browser_guard(names, any_address=insecure)
+
+
 def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
     """A `Host` that is an address cannot come from DNS rebinding, but a name can."""
     allowed = {"localhost", *(name.lower() for name in names)}
@@ -103,19 +125,26 @@ def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         authority = request.headers.get("Host", "localhost")
-        host = _host_of(authority)
+        host = host_of(authority)
         if not (host in allowed or _is_loopback(host) or (any_address and _address(host))):
             return error_reply(403, f'the Host "{authority}" is not listed in allowed_hosts')
         own = f"http://{authority}"
         site = request.headers.get("Sec-Fetch-Site", "none")
-        if request.headers.get("Origin", own) != own or site not in ("none", "same-origin"):
+        foreign = request.headers.get("Origin", own) != own or site not in ("none", "same-origin")
+        if foreign and not _follows_link(request):
             return error_reply(403, "cross-site browser requests are refused")
         return await handler(request)
 
     return guard
 
 
-def _host_of(authority: str) -> str:
+def _follows_link(request: web.Request) -> bool:
+    """To the dashboard, in a tab of its own and not in a frame."""
+    to_front_page = (request.method, request.path) == ("GET", "/")
+    return to_front_page and request.headers.get("Sec-Fetch-Dest") == "document"
+
+
+def host_of(authority: str) -> str:
     try:
         return urlsplit(f"//{authority}").hostname or ""
     except ValueError:

@@ -15,7 +15,7 @@ from rep.base.errors import RepError, describe
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
-from rep.cluster.listeners import bind, browser_guard, listening, url_of
+from rep.cluster.listeners import bind, guard_for, listening, url_of
 from rep.cluster.logs import root_logger
 from rep.cluster.prometheus import Metrics
 from rep.cluster.shutdown import Shutdown
@@ -25,7 +25,7 @@ from rep.cluster.tls import server_context
 from rep.cluster.worlds import real_world
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Logger, Sink
-from rep.model.config import Address, Config
+from rep.model.config import Config
 from rep.store.disk import open_store
 from rep.store.memory import NoStore
 from rep.store.protocol import Store
@@ -137,8 +137,4 @@ async def _join(
 def _guard(config: Config, *, insecure: bool) -> Middleware | ssl.SSLContext:
     if config.cert_file:
         return server_context(config)
-    listened = (config.listen_addr, config.listen_addr_securable)
-    names = [*config.allowed_hosts, *(Address.parse(text).host for text in listened)]
-    if insecure:
-        names.append(socket.gethostname())
-    return browser_guard(names, any_address=insecure)
+    return guard_for(config, (config.listen_addr, config.listen_addr_securable), insecure=insecure)

@@ -15,8 +15,9 @@ from rep.bbs.embedded.output import OutputStore
 from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
 from rep.cell.routes import CellRoutes
-from rep.cluster.admission import EmbeddedAdmission
-from rep.cluster.api.records import APIRoutes
+from rep.cluster.admission import EmbeddedAdmission, WorkLog
+from rep.cluster.api.output import OutputRoutes
+from rep.cluster.api.records import RecordRoutes
 from rep.cluster.assembly import World, open_cell
 from rep.cluster.definitions import Defaults
 from rep.cluster.simulation import sim_routes
@@ -24,7 +25,6 @@ from rep.lager.logger import Logger
 from rep.model.config import Config
 
 _EXPIRY_INTERVAL_S = 30
-_DESTROY_ALLOWANCE_S = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +33,7 @@ class Standalone:
     backend: Backend
     bbs: EmbeddedBBS
     output: OutputStore
-    admission: EmbeddedAdmission
+    work: WorkLog
 
     def cell_routes(self) -> list[web.RouteDef]:
         if isinstance(self.backend, SimBackend):
@@ -42,9 +42,9 @@ class Standalone:
         return CellRoutes(self.cell).securable()
 
     def all_routes(self) -> list[web.RouteDef]:
-        api = APIRoutes(bbs=self.bbs, output=self.output, admission=self.admission)
+        records, output = RecordRoutes(self.bbs, self.work), OutputRoutes(self.bbs, self.output)
         admin = CellRoutes(self.cell).admin()
-        return [*self.cell_routes(), *admin, *api.routes()]
+        return [*self.cell_routes(), *admin, *records.routes(), *output.routes()]
 
     async def _reset(self, logger: Logger) -> None:
         executor = self.cell.executor
@@ -52,7 +52,7 @@ class Standalone:
             await delete_all(executor, containers, logger)
         self.bbs.clear()
         self.output.clear()
-        self.admission.verdicts.clear()
+        self.work.verdicts.clear()
 
 
 @asynccontextmanager
@@ -66,19 +66,14 @@ async def open_standalone(
 ) -> AsyncIterator[Standalone]:
     bbs = EmbeddedBBS(clock=world.clock, rng=world.rng, store=world.store, callbacks=callbacks)
     output = OutputStore(world.clock, store=world.store)
+    work = WorkLog(world.clock)
     admission = EmbeddedAdmission(
-        bbs=bbs,
-        output=output,
-        defaults=Defaults.of(config),
-        clock=world.clock,
-        patience_s=config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S,
+        config, bbs=bbs, output=output, log=work, defaults=Defaults.of(config)
     )
     async with open_cell(
         config, world, bbs=bbs, admission=admission, output=output, rep_url=rep_url, logger=logger
     ) as cell:
-        standalone = Standalone(
-            cell=cell, backend=world.backend, bbs=bbs, output=output, admission=admission
-        )
+        standalone = Standalone(cell=cell, backend=world.backend, bbs=bbs, output=output, work=work)
         output.end_all_but(container.guid for container in cell.executor.containers())
         await cell.facilities.transfers.sweep()
         cell.spawn_loop(bbs.run())

@@ -12,7 +12,7 @@ from rep.base.clock import monotonic_s
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.output import OutputStore
 from rep.bbs.errors import BBSError
-from rep.cluster.admission import EmbeddedAdmission
+from rep.cluster.admission import EmbeddedAdmission, WorkLog
 from rep.cluster.assembly import open_cell
 from rep.cluster.definitions import Defaults
 from rep.cluster.worlds import simulated_world
@@ -170,11 +170,11 @@ class Host:
         output = OutputStore(loop_clock)
         # Stands in for the client who desires the work before it is auctioned.
         admission = EmbeddedAdmission(
+            config,
             bbs=self.records,
             output=output,
+            log=WorkLog(loop_clock),
             defaults=Defaults.of(config),
-            clock=loop_clock,
-            patience_s=15,
         )
         parts = {"admission": admission, "output": output, "logger": log.logger}
         async with open_cell(config, world, bbs=self.link, rep_url="", **parts) as cell:

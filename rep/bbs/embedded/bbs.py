@@ -131,6 +131,7 @@ class EmbeddedBBS:
         self.converge = self._convergence.converge
         self.auction_unplaced = self._convergence.auction_unplaced
         self.fail_task = tasks.fail
+        self.drain_while = instances.stops.drain_while
         self.fail_actual_lrp = reports.fail
 
         # For cells: the `BBS` protocol.

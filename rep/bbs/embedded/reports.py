@@ -45,7 +45,7 @@ class Reports:
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
     ) -> None:
         if stop := self._stops.find(instance):
-            if stop.due_ns <= self._clock():
+            if self._stops.is_due(stop):
                 raise ActualLRPTransitionError("start")  # On which the cell stops it.
             return
         before = self._actuals.held_by(key, instance) or self._actuals.get(
@@ -102,7 +102,7 @@ class Reports:
     ) -> bool:
         guid, index = key.process_guid, key.index
         if stop := self._stops.find(instance):
-            return stop.due_ns > self._clock()
+            return not self._stops.is_due(stop)
         if self._instances.bare:  # There is nowhere to go, so it keeps its place.
             await self.start(key, instance, start)
             return True

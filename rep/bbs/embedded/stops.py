@@ -16,6 +16,8 @@ from rep.store.protocol import Store
 
 _FIRST_PAUSE_NS = 10**9
 _MAX_PAUSE_NS = 30 * 10**9
+MAX_DRAIN_NS = 10 * 10**9
+_DRAIN_PAUSE_NS = 10**8
 
 
 class Stop(Struct, frozen=True, gc=False):
@@ -42,6 +44,7 @@ class Stops:
         self._cells = cells
         self._to_cells = to_cells
         self._on_gone = on_gone
+        self._is_busy: Callable[[str], bool] = lambda _: False
         self._table = store.table("bbs_stops", Stop)
         self.by_cell: dict[str, dict[str, Stop]] = {}
         for stop in self._table.load().values():
@@ -50,6 +53,14 @@ class Stops:
     def find(self, instance: ActualLRPInstanceKey) -> Stop | None:
         on_cell = self.by_cell.get(instance.cell_id)
         return on_cell.get(instance.instance_guid) if on_cell else None
+
+    def drain_while(self, is_busy: Callable[[str], bool]) -> None:
+        """An instance whose guid `is_busy` with requests gets up to `MAX_DRAIN_NS` longer."""
+        self._is_busy = is_busy
+
+    def is_due(self, stop: Stop) -> bool:
+        grace_ns = MAX_DRAIN_NS if self._is_busy(stop.instance.instance_guid) else 0
+        return stop.due_ns + grace_ns <= self._clock()
 
     def order(self, key: ActualLRPKey, instance: ActualLRPInstanceKey, after_ns: int = 0) -> None:
         if not self.find(instance):
@@ -82,6 +93,9 @@ class Stops:
 
     async def _ask(self, cells: CellClient, stop: Stop, pause_ns: int) -> None:
         if self.find(stop.instance) is not stop:
+            return
+        if not self.is_due(stop):
+            self._send_at(self._clock() + _DRAIN_PAUSE_NS, stop, pause_ns)
             return
         try:
             await cells.stop_lrp_instance(stop.key, stop.instance)

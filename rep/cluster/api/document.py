@@ -24,7 +24,8 @@ def openapi_document() -> dict[str, Any]:
         [known[name] for name in names], ref_template=_SCHEMAS + "{name}"
     )
     document["info"]["version"] = __version__
-    return document | {"components": {"schemas": schemas}}
+    # Through JSON, which turns the tuples among the defaults into lists.
+    return document | {"components": {"schemas": msgspec.json.decode(msgspec.json.encode(schemas))}}
 
 
 def _linked(node: Any, names: dict[str, None]) -> Any:

@@ -1,39 +1,38 @@
-"""`/api`: the embedded BBS's records, in cfdot's JSON."""
+"""Reading the embedded BBS's records, in cfdot's JSON. `rep serve` has these too."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Callable
+from itertools import chain
 
 from aiohttp import web
-from msgspec import Struct
-from msgspec.structs import replace
 
+from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.output import OutputStore
-from rep.cell.http import error_reply
-from rep.cluster.admission import EmbeddedAdmission
-from rep.model import gojson
+from rep.cluster.admission import WorkLog
+from rep.cluster.api.replies import (
+    APIError,
+    flag,
+    json_reply,
+    list_reply,
+    masked,
+    matching,
+    not_found,
+    page,
+)
+from rep.model.api import LRPView
 from rep.model.definitions import DesiredLRP
-from rep.model.records import ActualLRP, Task
+from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
 
-T = TypeVar("T", Task, DesiredLRP)
-
-_SLICE = 100
+UNFINISHED = (TaskState.PENDING, TaskState.RUNNING)
 
 
-class _LRP(Struct):
-    desired: DesiredLRP
-    actual: list[ActualLRP]
-
-
-class APIRoutes:
+class RecordRoutes:
     def __init__(
-        self, *, bbs: EmbeddedBBS, output: OutputStore, admission: EmbeddedAdmission
+        self, bbs: EmbeddedBBS, work: WorkLog, urls: Callable[[str], tuple[str, ...]] = lambda _: ()
     ) -> None:
         self._bbs = bbs
-        self._output = output
-        self._admission = admission
+        self._work = work
+        self._urls = urls
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -41,70 +40,91 @@ class APIRoutes:
             web.get("/api/tasks/{guid}", self._task),
             web.get("/api/lrps", self._lrps),
             web.get("/api/lrps/{guid}", self._lrp),
-            web.get("/api/output/{guid}", self._read_output, allow_head=False),
-            web.get("/api/work", self._work),
+            web.get("/api/instances", self._instances),
+            web.get("/api/work", self._verdicts),
         ]
 
-    async def _tasks(self, _request: web.Request) -> web.Response:
-        return await _json_list([_masked(task) for task in self._bbs.tasks.values()])
+    def view(self, desired: DesiredLRP, request: web.Request | None = None) -> LRPView:
+        """With a `request`, it has the page of instances that this asks for."""
+        guid = desired.process_guid
+        actuals = self._bbs.actual_lrps(process_guid=guid)
+        actuals.sort(key=lambda actual: (actual.index, actual.presence != ORDINARY))
+        return LRPView(
+            desired=masked(desired),
+            actual=list(page(request, actuals)) if request else actuals,
+            outdated=tuple(self._bbs.outdated(guid)),
+            urls=self._urls(guid),
+            reason=next(filter(None, map(trouble, actuals)), ""),
+        )
+
+    async def _tasks(self, request: web.Request) -> web.StreamResponse:
+        tasks = self._bbs.tasks.values()
+        found = matching(request, tasks, "domain", "cell_id", "state", name="task_guid")
+        return await list_reply(request, found, masked)
 
     async def _task(self, request: web.Request) -> web.Response:
-        task = self._bbs.tasks.get(request.match_info["guid"])
-        return _json(gojson.encode(_masked(task))) if task else _not_found("task", request)
+        task = find_task(self._bbs, request)
+        while flag(request, "wait") and task.state in UNFINISHED:
+            task = await next_change(self._bbs, task.task_guid)
+        return json_reply(masked(task))
 
-    async def _lrps(self, _request: web.Request) -> web.Response:
-        return await _json_list([self._with_actuals(each) for each in self._bbs.desired.values()])
+    async def _lrps(self, request: web.Request) -> web.StreamResponse:
+        found = matching(request, self._bbs.desired.values(), "domain", name="process_guid")
+        return await list_reply(request, found, self.view)
 
     async def _lrp(self, request: web.Request) -> web.Response:
-        desired = self._bbs.desired.get(request.match_info["guid"])
-        if desired is None:
-            return _not_found("LRP", request)
-        return _json(gojson.encode(self._with_actuals(desired)))
+        return json_reply(self.view(find_lrp(self._bbs, request), request))
 
-    async def _work(self, _request: web.Request) -> web.Response:
-        return await _json_list(list(self._admission.verdicts))
+    async def _instances(self, request: web.Request) -> web.StreamResponse:
+        where = {key: request.query.get(key, "") for key in ("domain", "cell_id", "process_guid")}
+        actuals = self._bbs.actual_lrps(where["domain"], where["cell_id"], where["process_guid"])
+        return await list_reply(request, matching(request, actuals, "state"))
 
-    async def _read_output(self, request: web.Request) -> web.StreamResponse:
-        output = self._output.find(request.match_info["guid"])
-        if output is None:
-            return _not_found("task or instance", request)
-        response = web.StreamResponse(headers={"X-Content-Type-Options": "nosniff"})
-        response.content_type, response.charset = "text/plain", "utf-8"
-        verbose, follow = (_flag(request, name) for name in ("verbose", "follow"))
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            async for data in output.read(verbose=verbose, follow=follow):
-                await response.write(data)
-        return response
-
-    def _with_actuals(self, desired: DesiredLRP) -> _LRP:
-        actuals = self._bbs.actuals.get(desired.process_guid, {})
-        return _LRP(_masked(desired), [actuals[index] for index in sorted(actuals)])
+    async def _verdicts(self, request: web.Request) -> web.StreamResponse:
+        return await list_reply(request, matching(request, self._work.verdicts, "cell_id"))
 
 
-def _masked(definition: T) -> T:
-    if definition.image_password:
-        return replace(definition, image_password="*REDACTED*")
-    return definition
+def find_task(bbs: EmbeddedBBS, request: web.Request) -> Task:
+    if (task := bbs.tasks.get(guid := request.match_info["guid"])) is None:
+        raise missing(bbs, "task", guid)
+    return task
 
 
-def _flag(request: web.Request, name: str) -> bool:
-    return request.query.get(name, "0").lower() not in ("0", "false", "no")
+def find_lrp(bbs: EmbeddedBBS, request: web.Request) -> DesiredLRP:
+    if (desired := bbs.desired.get(guid := request.match_info["guid"])) is None:
+        raise missing(bbs, "LRP", guid)
+    return desired
 
 
-def _json(body: bytes) -> web.Response:
-    return web.Response(body=body + b"\n", content_type="application/json")
+def missing(bbs: EmbeddedBBS, what: str, guid: str) -> APIError:
+    if bbs.bare:
+        return APIError(404, f"{not_found(what, guid)}; /api/work shows what was refused")
+    names = chain(bbs.desired if what != "task" else (), bbs.tasks if what != "LRP" else ())
+    return not_found(what, guid, names)
 
 
-async def _json_list(records: Sequence[Struct]) -> web.Response:
-    """In slices, so that ten thousand records do not hold up the auctioneer."""
-    slices = []
-    for start in range(0, len(records), _SLICE):
-        slices.append(gojson.encode(records[start : start + _SLICE])[1:-1])
-        await asyncio.sleep(0)
-    return _json(b"[%s]" % b",".join(slices))
+def trouble(actual: ActualLRP) -> str:
+    """Why an instance is not running, in one line."""
+    if actual.state is ActualLRPState.RUNNING:
+        return ""
+    return (actual.placement_error or actual.crash_reason).partition("\n")[0]
 
 
-def _not_found(what: str, request: web.Request) -> web.Response:
-    guid = request.match_info["guid"]
-    return error_reply(404, f'there is no {what} "{guid}"; /api/work shows what was refused')
+async def next_change(bbs: EmbeddedBBS, guid: str) -> Task:
+    """The task as it was just then: one with a callback is deleted soon after it completes."""
+    changed, seen = asyncio.Event(), list[Task]()
+
+    def note(event: events.Event) -> None:
+        match event:
+            case events.TaskChanged(_, task) | events.TaskRemoved(task) if task.task_guid == guid:
+                seen.append(task)
+                changed.set()
+
+    stop = bbs.listen(note)
+    try:
+        await changed.wait()
+    finally:
+        stop()
+    if guid not in bbs.tasks and seen[-1].state in UNFINISHED:
+        raise missing(bbs, "task", guid)
+    return seen[-1]

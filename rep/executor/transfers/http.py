@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import random
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -36,7 +36,10 @@ class HTTPTransfers:
         uploader_log: Logger,
         rng: random.Random,
         timing: Timing | None = None,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
+        """A URL that starts with a key of `aliases` is dialled with its value there instead."""
+        self._aliases = aliases or {}
         self._cache = Cache(cache_path, max_size_bytes=max_cache_size_bytes)
         self._work_dir = work_dir
         self._ssl = ssl
@@ -79,7 +82,13 @@ class HTTPTransfers:
             yield path
 
     async def upload(self, path: Path, url: str) -> int:
-        return await self._uploader.upload(path, Endpoint.parse(url))
+        return await self._uploader.upload(path, self._endpoint(url))
+
+    def _endpoint(self, url: str) -> Endpoint:
+        for alias, real in self._aliases.items():
+            if url.startswith(alias):
+                return Endpoint.parse(real + url.removeprefix(alias))
+        return Endpoint.parse(url)
 
     def _scratch(self, prefix: str) -> AbstractAsyncContextManager[Path]:
         return disk.scratch(self._work_dir / f"{prefix}{next(self._numbers)}")
@@ -97,7 +106,7 @@ class HTTPTransfers:
         self, source: Source, key: str, convert: _Convert, held: AsyncExitStack
     ) -> Fetched:
         """What it gives lasts as long as `held`."""
-        endpoint, checksum = Endpoint.parse(source.url), Checksum.of(source)
+        endpoint, checksum = self._endpoint(source.url), Checksum.of(source)
         resource = _digest(endpoint.resource)
         async with self._cache.find(key) as cached, self._scratch("download") as body:
             known = _usable_validators(cached.label if cached else None, resource, checksum)

@@ -1,0 +1,80 @@
+"""`rep up` and `rep down`"""
+
+import os
+from pathlib import Path
+
+import click
+
+from rep.base.text import printable
+from rep.cli.serve import BACKENDS, FILE
+from rep.cli.terminal import BadUsageError, notice
+
+
+@click.command()
+@click.option("--cells", type=int, metavar="N", help="How many cells.  [default: 3]")
+@click.option(
+    "--backend",
+    type=BACKENDS,
+    help="What runs the containers.  [default: docker if it answers, else process]",
+)
+@click.option(
+    "--sim-profile", metavar="NAME|FILE", help="fast, realistic, chaos, or a file.  [default: fast]"
+)
+@click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:8889]")
+@click.option("--state-dir", metavar="DIR", help="Where records, logs and blobs are kept.")
+@click.option("--config", "path", type=FILE, help="Settings and cell groups, as JSON or TOML.")
+@click.option(
+    "--auctioneer", metavar="URL|none", help="Send the auctions there, or leave placing to you."
+)
+@click.option("--tls", is_flag=True, default=None, help="Add a mutual TLS port, as cfdot needs.")
+@click.option("--listen-tls", metavar="HOST:PORT", help="[default: the port after --listen's]")
+@click.option(
+    "--log-level", metavar="LEVEL", help="[default: info, and error with more than 20 cells]"
+)
+@click.option("-d", "--detach", is_flag=True, help="Run in the background, until `rep down`.")
+@click.option("--ready-file", type=FILE, help="Write the URLs here, as JSON, once they answer.")
+@click.option("--insecure", is_flag=True, help="Allow plain HTTP beyond loopback.")
+def up(
+    path: Path | None, detach: bool, ready_file: Path | None, insecure: bool, **flags: object
+) -> None:
+    """Run a local cluster: cells, an auctioneer and a BBS.
+
+    Ctrl-C removes the containers and keeps the records, so LRPs come back at the next start.
+    Flags override REP_* variables, which override the file. Port 0 picks a free port.
+    """
+    from rep.cli.up_session import best_backend, run_cluster
+    from rep.cluster.config_file import ConfigError
+    from rep.cluster.tls import TLSError, load_all
+    from rep.cluster.up.background import fork_into_background
+    from rep.cluster.up.settings import load_cluster_config
+
+    background = fork_into_background() if detach else None
+    given = {key: value for key, value in flags.items() if value is not None}
+    try:
+        config = load_cluster_config(
+            path, environ=os.environ, flags=given, warn=notice, best_backend=best_backend
+        )
+        load_all(config)
+    except (ConfigError, TLSError) as error:
+        raise BadUsageError(printable(str(error))) from error
+    run_cluster(config, ready_file=ready_file, insecure=insecure, background=background)
+
+
+@click.command()
+@click.option("--api", metavar="URL", envvar="REP_API", help="Stop the cluster that answers here.")
+@click.option(
+    "--state-dir", metavar="DIR", envvar="REP_STATE_DIR", help="Or the one that uses this."
+)
+@click.option("--now", is_flag=True, help="Give the work no time to stop by itself.")
+@click.pass_context
+def down(ctx: click.Context, api: str | None, state_dir: str | None, now: bool) -> None:
+    """Stop the cluster, as Ctrl-C would, and wait until it has gone."""
+    from rep.cluster.up.background import find_running, stop
+
+    if api and ctx.get_parameter_source("state_dir") is not click.core.ParameterSource.COMMANDLINE:
+        state_dir = None
+    if (running := find_running(api=api, state_dir=state_dir)) is None:
+        notice("no cluster is running" + (f" at {where}" if (where := state_dir or api) else ""))
+        return
+    stop(running, now=now)
+    click.echo("The cluster is down.")

@@ -1,0 +1,137 @@
+"""One run of `rep up`, and what it tells the person who started it."""
+
+import asyncio
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from rep.backends.protocol import BackendUnavailableError
+from rep.base.errors import RepError
+from rep.base.text import printable
+from rep.cli.serve import NO_ISOLATION, no_engine, raise_open_file_limit, write_ready_file
+from rep.cli.terminal import notice
+from rep.cluster.shutdown import Shutdown
+from rep.cluster.up.background import DEFAULT_URL, Background
+from rep.cluster.up.server import Served, serving_cluster
+from rep.executor.steps.errors import StoppedError
+from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
+from rep.model.config import BackendName
+from rep.model.urls import without_credentials
+
+_RUNS_ON = {"docker": "on Docker", "process": "on the process backend", "sim": "simulated"}
+
+
+def best_backend() -> BackendName:
+    from rep.backends.docker import engine_problem
+
+    if problem := asyncio.run(engine_problem()):
+        notice(f"{problem}\nUsing the process backend instead.")
+        return "process"
+    return "docker"
+
+
+def run_cluster(
+    config: ClusterConfig, *, ready_file: Path | None, insecure: bool, background: Background | None
+) -> None:
+    if config.backend == "process":
+        notice(NO_ISOLATION)
+    write_ready_file(ready_file, None)
+    raise_open_file_limit()
+    try:
+        with suppress(StoppedError):
+            asyncio.run(_run(config, ready_file, background, insecure=insecure))
+    except BackendUnavailableError as error:
+        raise no_engine(error) from error
+    finally:
+        with suppress(RepError):
+            write_ready_file(ready_file, None)
+
+
+async def _run(
+    config: ClusterConfig, ready_file: Path | None, background: Background | None, *, insecure: bool
+) -> None:
+    shutdown = Shutdown()
+    with shutdown.on_signals():
+        opening = serving_cluster(config, shutdown=shutdown, warn=notice, insecure=insecure)
+        async with opening as served:
+            banner = _banner(served, detached=background is not None)
+            await asyncio.to_thread(_say, banner)
+            await asyncio.to_thread(write_ready_file, ready_file, _ready(served))
+            if background:
+                await asyncio.to_thread(
+                    background.release, served.state_dir / "logs" / "stderr.txt"
+                )
+            await shutdown.wait(served.cluster.ended)
+            if not config.keep_containers_on_exit and not served.cluster.failure:
+                count = sum(len(cell.executor.containers()) for cell in served.cluster.present())
+                if count:
+                    await asyncio.to_thread(
+                        notice, f"stopping {_count(count, 'container')}; Ctrl-C again to hurry"
+                    )
+
+
+def _ready(served: Served) -> dict[str, object]:
+    cells = {cell_id: member.rep_url for cell_id, member in served.cluster.members.items()}
+    return {
+        "api_url": served.url,
+        "bbs_url": served.cfdot_env.get("BBS_URL", served.url),
+        "rep_urls": cells,
+        "backend": served.cluster.config.backend,
+        "state_dir": str(served.state_dir),
+        "pid": os.getpid(),
+        "cfdot_env": served.cfdot_env,
+    }
+
+
+def _banner(served: Served, *, detached: bool) -> list[str]:
+    cluster, url = served.cluster, served.url
+    config, members = cluster.config, list(cluster.members.values())
+    zones = {member.config.zone for member in members}
+    memory_mb = sum(member.presence.capacity.memory_mb for member in members)
+    placed_by = {BUILT_IN: "", NO_AUCTIONEER: "none: post work to the cells yourself"}
+    quiet = f", at {config.log_level} level" if config.log_level != "info" else ""
+    places = {
+        "Dashboard": url,
+        "API": f"{url}/api/openapi.json",
+        "Apps": ""
+        if config.backend == "sim"
+        else f"http://NAME.localhost:{url.rpartition(':')[2]}",
+        "Cells": f"{members[0].rep_url}/state, and so on",
+        "Auctioneer": placed_by.get(config.auctioneer, without_credentials(config.auctioneer)),
+        "Logs": f"{served.state_dir / 'logs'}{quiet}",
+        "Restored": _count(len(cluster.bbs.desired), "LRP") if cluster.bbs.desired else "",
+    }
+    lines = [
+        click.style("The cluster is ready: ", bold=True)
+        + f"{_count(len(members), 'cell')} in {_count(len(zones), 'zone')}, "
+        f"{_RUNS_ON[config.backend]}, with {memory_mb / 1024:,.1f} GB in all.",
+        "",
+        *(f"  {name:<11}{printable(place)}" for name, place in places.items() if place),
+    ]
+    if served.cfdot_env:
+        exports = (
+            f"  export {key}={shlex.quote(value)}" for key, value in served.cfdot_env.items()
+        )
+        lines += ["", "For cfdot:", *exports]
+    lines += ["", "Try:" if detached else "Try, in another terminal:"]
+    if url != DEFAULT_URL:
+        lines.append(f"  export REP_API={url}")
+    if config.auctioneer == NO_AUCTIONEER:
+        work = '{"Tasks":[{"TaskGuid":"hello","MemoryMB":64,"DiskMB":64}]}'
+        lines.append(f"  curl {url}/cells/{members[0].config.cell_id}/work -d '{work}'")
+    else:
+        lines.append("  rep run -- echo hello")
+    lines += ["  rep ps", "  rep cells", ""]
+    return [*lines, "`rep down` stops it." if detached else "Ctrl-C stops it."]
+
+
+def _say(lines: list[str]) -> None:
+    with suppress(OSError):  # A closed stdout is no reason to stop a cluster.
+        click.echo("\n".join(lines))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,160 @@
+"""`/api/output`: one container's output, or that of all an LRP's instances together."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+
+from rep.bbs.embedded import events
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.output import OutputStore
+from rep.bbs.embedded.output_stream import Output, Piece
+from rep.cluster.api.records import missing, next_change
+from rep.cluster.api.replies import APIError, flag, number, stream
+from rep.model.api import Frame
+from rep.model.records import TaskState
+
+MAX_INSTANCES = 100
+
+
+class OutputRoutes:
+    def __init__(self, bbs: EmbeddedBBS, output: OutputStore) -> None:
+        self._bbs = bbs
+        self._output = output
+        self._crashed: dict[str, dict[int, str]] = {}
+        """The instance that crashed last, by LRP and index. Its record no longer names it."""
+        bbs.listen(self._note)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/api/output/{guid}", self._read, allow_head=False)]
+
+    async def _read(self, request: web.Request) -> web.StreamResponse:
+        guid, index = request.match_info["guid"], number(request, "index")
+        bbs, follow = self._bbs, flag(request, "follow")
+        merged = guid in bbs.desired and (flag(request, "all") or index is not None)
+        if not (self._output.find(guid) or guid in bbs.tasks or guid in bbs.desired):
+            raise missing(bbs, "task or instance", guid)
+        frames = flag(request, "frames")
+        response = stream("application/x-ndjson" if frames else "text/plain; charset=utf-8")
+        writer = _Writer(response.write, frames=frames, verbose=flag(request, "verbose"))
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            if merged:
+                await self._merge(guid, index, writer, follow=follow)
+            elif guid in bbs.tasks:
+                await self._of_task(guid, writer, follow=follow)
+            else:
+                if follow and not self._output.find(guid):
+                    await self._first_claim(guid)
+                await writer.copy(self._output.find(guid), guid, None, follow=follow)
+        return response
+
+    async def _of_task(self, guid: str, writer: "_Writer", *, follow: bool) -> None:
+        task = self._bbs.tasks.get(guid)
+        with suppress(APIError):  # It was removed meanwhile.
+            while follow and task and task.state is TaskState.PENDING:
+                task = await next_change(self._bbs, guid)
+        await writer.copy(self._output.find(guid), guid, None, follow=follow)
+
+    async def _first_claim(self, guid: str) -> None:
+        with self._bbs.subscribe(lambda event: _concerns(event, guid)) as changes:
+            await anext(changes, None)
+
+    async def _merge(
+        self, guid: str, index: int | None, writer: "_Writer", *, follow: bool
+    ) -> None:
+        if not follow:
+            for instance, at in list(self._instances(guid, index).items())[:MAX_INSTANCES]:
+                await writer.copy(self._output.find(instance), instance, at, follow=False)
+            return
+        begun: dict[str, asyncio.Task[None]] = {}
+        changed = asyncio.Event()
+        stop = self._bbs.listen(lambda event: changed.set() if _concerns(event, guid) else None)
+        try:
+            async with asyncio.TaskGroup() as group:
+                while guid in self._bbs.desired:
+                    changed.clear()
+                    instances = self._instances(guid, index)
+                    begun = {k: job for k, job in begun.items() if k in instances or not job.done()}
+                    room = MAX_INSTANCES - sum(not job.done() for job in begun.values())
+                    for instance in [each for each in instances if each not in begun][:room]:
+                        output, at = self._output.find(instance), instances[instance]
+                        begun[instance] = group.create_task(
+                            writer.copy(output, instance, at, follow=True)
+                        )
+                    await changed.wait()
+        except* ConnectionError:
+            pass
+        finally:
+            stop()
+
+    def _instances(self, guid: str, index: int | None) -> dict[str, int]:
+        """By instance guid. An index that is not serving also gives its last crash."""
+        found: dict[str, int] = {}
+        actuals = self._bbs.actual_lrps(process_guid=guid, index=index)
+        for actual in sorted(actuals, key=lambda actual: (actual.index, not actual.serving)):
+            crashed = self._crashed.get(guid, {}).get(actual.index)
+            if crashed and actual.crash_count and not actual.serving:
+                found[crashed] = actual.index
+            if actual.instance_guid:
+                found[actual.instance_guid] = actual.index
+        return found
+
+    def _note(self, event: events.Event) -> None:
+        if isinstance(event, events.ActualLRPCrashed):
+            guid = event.key.process_guid
+            self._crashed.setdefault(guid, {})[event.key.index] = event.instance.instance_guid
+        elif isinstance(event, events.DesiredLRPRemoved):
+            self._crashed.pop(event.desired_lrp.process_guid, None)
+
+
+def _concerns(event: events.Event, guid: str) -> bool:
+    """An instance of that LRP is claimed or crashes, or the LRP is removed."""
+    match event:
+        case events.ActualLRPInstanceChanged(before, after):
+            return after.process_guid == guid and before.instance_guid != after.instance_guid
+        case events.ActualLRPCrashed(key):
+            return key.process_guid == guid
+        case events.DesiredLRPRemoved(lrp):
+            return lrp.process_guid == guid
+    return False
+
+
+class _Writer:
+    def __init__(
+        self, write: Callable[[bytes], Awaitable[None]], *, frames: bool, verbose: bool
+    ) -> None:
+        self._write = write
+        self._frames = frames
+        self._verbose = verbose
+        self._turn = asyncio.Lock()
+        self._in_line_of = ""
+        """The instance whose last line has not ended."""
+
+    async def copy(
+        self, output: Output | None, guid: str, index: int | None, *, follow: bool
+    ) -> None:
+        if output is None:
+            return
+        async with aclosing(output.pieces(verbose=self._verbose, follow=follow)) as pieces:
+            async for piece in pieces:
+                async with self._turn:
+                    await self._write(self._render(piece, guid, index))
+
+    def _render(self, piece: Piece, guid: str, index: int | None) -> bytes:
+        if self._frames:
+            own: Literal["stdout", "stderr"] = "stderr" if piece.stderr else "stdout"
+            name = own if piece.own else "cell"
+            return (
+                msgspec.json.encode(Frame(guid=guid, index=index, stream=name, data=piece.data))
+                + b"\n"
+            )
+        if index is None:
+            return piece.data
+        label, ended = b"[%d] " % index, piece.data.endswith(b"\n")
+        start = b"" if self._in_line_of == guid else b"\n" * bool(self._in_line_of) + label
+        self._in_line_of = "" if ended else guid
+        return start + piece.data.removesuffix(b"\n").replace(b"\n", b"\n" + label) + b"\n" * ended

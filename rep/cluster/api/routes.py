@@ -1,0 +1,51 @@
+"""All of a cluster's `/api`."""
+
+import asyncio
+from pathlib import Path
+
+from aiohttp import web
+
+from rep.backends.protocol import Backend
+from rep.cluster.api.artifacts import ArtifactRoutes
+from rep.cluster.api.cells import CellAPI
+from rep.cluster.api.desires import DesireRoutes
+from rep.cluster.api.document import openapi_document
+from rep.cluster.api.history import History
+from rep.cluster.api.output import OutputRoutes
+from rep.cluster.api.placement import placement_routes
+from rep.cluster.api.records import RecordRoutes
+from rep.cluster.api.sessions import SessionRoutes
+from rep.cluster.api.workloads import WorkloadRoutes
+from rep.cluster.up.blobs import BlobStore
+from rep.cluster.up.core import Cluster
+from rep.cluster.up.log_files import LogFiles
+from rep.cluster.up.routing import RoutingTable
+
+
+def api_routes(
+    cluster: Cluster,
+    *,
+    url: str,
+    state_dir: Path,
+    logs: LogFiles,
+    blobs: BlobStore,
+    images: Backend,
+    table: RoutingTable,
+) -> list[web.RouteDef]:
+    records = RecordRoutes(cluster.bbs, cluster.work, table.urls)
+    return [
+        web.get("/api/openapi.json", _document),
+        *WorkloadRoutes(cluster, url=url, state_dir=state_dir, urls=table.urls).routes(),
+        *CellAPI(cluster, logs).routes(),
+        *records.routes(),
+        *DesireRoutes(cluster, records, images).routes(),
+        *History(cluster).routes(),
+        *OutputRoutes(cluster.bbs, cluster.output).routes(),
+        *SessionRoutes(cluster).routes(),
+        *ArtifactRoutes(blobs, images, default_stack=cluster.config.default_stack).routes(),
+        *placement_routes(cluster),
+    ]
+
+
+async def _document(_request: web.Request) -> web.Response:
+    return web.json_response(await asyncio.to_thread(openapi_document))

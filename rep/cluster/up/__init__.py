@@ -1,0 +1,1 @@
+"""`rep up`: cells, an auctioneer and the embedded BBS in one process."""

@@ -1,0 +1,103 @@
+"""What each cell of a cluster does with a `/work` item before and after reserving it."""
+
+from msgspec import UNSET
+
+from rep.bbs.embedded import events
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.output import OutputStore
+from rep.cluster.admission import EmbeddedAdmission, RecordingAdmission, WorkLog
+from rep.cluster.definitions import Defaults
+from rep.model.auction import Item, LRPItem
+from rep.model.config import Config
+from rep.model.records import ActualLRPState, TaskState
+
+_Place = tuple[str, int | None]
+
+
+class Admissions:
+    def __init__(
+        self, config: Config, *, bbs: EmbeddedBBS, output: OutputStore, log: WorkLog
+    ) -> None:
+        self.bbs, self.output, self.log = bbs, output, log
+        self.defaults = Defaults.of(config)
+        self.reserved: dict[_Place, str] = {}
+        """The cell of each item whose record does not name it yet."""
+        bbs.listen(self._note if bbs.bare else self._forget_output)
+
+    def for_cell(self, config: Config) -> RecordingAdmission:
+        if self.bbs.bare:
+            return _Bare(config, self)
+        return _Placed(config, self)
+
+    def _forget_output(self, event: events.Event) -> None:
+        """A new task must not show what an earlier one with its guid said."""
+        if isinstance(event, events.TaskCreated):
+            self.output.forget(event.task.task_guid)
+
+    def _note(self, event: events.Event) -> None:
+        match event:
+            case events.TaskChanged(_, task) | events.TaskRemoved(task):
+                self.reserved.pop((task.task_guid, None), None)
+            case events.ActualLRPInstanceChanged(_, lrp) | events.ActualLRPInstanceRemoved(lrp):
+                self.reserved.pop((lrp.process_guid, lrp.index), None)
+
+
+class _Placed(RecordingAdmission):
+    """Behind an auctioneer, which may send a task twice, or one that has finished."""
+
+    def __init__(self, config: Config, shared: Admissions) -> None:
+        super().__init__(output=shared.output, log=shared.log, cell_id=config.cell_id)
+        self._bbs = shared.bbs
+
+    def accepted(self, item: Item) -> None:
+        task = None if isinstance(item, LRPItem) else self._bbs.tasks.get(item.guid)
+        if task and task.state is not TaskState.PENDING:  # It keeps the output that it has.
+            self._log.note(item, "", self._cell_id)
+        else:
+            super().accepted(item)
+
+
+class _Bare(EmbeddedAdmission):
+    """As under `rep serve`, but work may be on another cell, or desired and waiting for one."""
+
+    def __init__(self, config: Config, shared: Admissions) -> None:
+        super().__init__(
+            config,
+            bbs=shared.bbs,
+            output=shared.output,
+            log=shared.log,
+            defaults=shared.defaults,
+            cell_id=config.cell_id,
+        )
+        self._reserved = shared.reserved
+
+    def objection(self, item: Item) -> str:
+        guid, index = place = _place(item)
+        holder = self._reserved.get(place, "")
+        if isinstance(item, LRPItem):
+            if (actual := self._actual(item)) and actual.placed:
+                holder = actual.cell_id
+            where = "this cell" if holder == self._cell_id else holder
+            return holder and f"index {index} of {guid} is already on {where}"
+        if (task := self._bbs.tasks.get(guid)) and task.state is TaskState.RUNNING:
+            holder = task.cell_id
+        # On this cell, the ledger refuses it in Diego's words.
+        return "" if holder in ("", self._cell_id) else f"task {guid} is already on {holder}"
+
+    def accepted(self, item: Item) -> None:
+        if item.definition is UNSET and self._is_desired(item):
+            RecordingAdmission.accepted(self, item)
+        else:
+            super().accepted(item)
+        self._reserved[_place(item)] = self._cell_id
+
+    def _is_desired(self, item: Item) -> bool:
+        if isinstance(item, LRPItem):
+            actual = self._actual(item)
+            return actual is not None and actual.state is ActualLRPState.UNCLAIMED
+        task = self._bbs.tasks.get(item.guid)
+        return task is not None and task.state is TaskState.PENDING
+
+
+def _place(item: Item) -> _Place:
+    return (item.process_guid, item.index) if isinstance(item, LRPItem) else (item.guid, None)
