@@ -31,6 +31,10 @@ class Program:
         return self._process is not None and self._process.returncode is None
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def stderr(self):
         return self.logs[-1].with_suffix(".err").read_text(errors="replace")
 

@@ -1,0 +1,107 @@
+"""A full cell's `/state`, `/work` and memory, beside the stock rep if `DIEGO_BIN` is set.
+
+The two take turns, so that whatever else the machine does falls on both.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
+from http.client import HTTPSConnection
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.support.contenders import (
+    SLOTS,
+    Contender,
+    Contest,
+    against_bare,
+    against_stock,
+    exchange,
+)
+from benchmarks.support.figure import Figure, UnavailableError
+from benchmarks.support.load import Load, load
+from tests.diego.harness.postgres import find_postgres
+from tests.support.work import ROOTFS
+
+ROUNDS = 3
+REQUESTS = 2000
+ITEMS = 100
+POSTS = 21
+
+
+def figures() -> Iterator[Figure]:
+    if not shutil.which("curl"):
+        raise UnavailableError("needs curl")
+    stock = bool(os.environ.get("DIEGO_BIN"))
+    if stock and not find_postgres():
+        raise UnavailableError("with DIEGO_BIN, needs PostgreSQL's initdb")
+    with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
+        yield from asyncio.run(_measure(Path(directory), stock=stock))
+
+
+async def _measure(directory: Path, *, stock: bool) -> list[Figure]:
+    async with (against_stock if stock else against_bare)(directory) as contest:
+        return [
+            Figure(work, ours, unit, contest.theirs.name, theirs, **(target if stock else {}))
+            async for work, unit, (ours, theirs), target in _rows(contest)
+        ]
+
+
+async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], dict[str, float]]]:
+    cells = (contest.ours, contest.theirs)
+    rss_mib = [psutil.Process(cell.program.pid).memory_info().rss / 2**20 for cell in cells]
+    work = f"`/state`, {SLOTS} containers"
+    one, many = await _state(contest, 1), await _state(contest, 16)
+    yield f"{work}, 1 connection", "/s", [each.per_second for each in one], {"at_least": 2}
+    yield f"{work}, 16 connections", "/s", [each.per_second for each in many], {"at_least": 1.5}
+    yield f"{work}, 16 connections, p99", "ms", [each.p99_ms for each in many], {"at_most": 1}
+    await contest.shrink(SLOTS - ITEMS)
+    yield f"`/work`, {ITEMS} items", "ms", await _work_ms(cells), {"at_most": 2}
+    yield f"RSS, {SLOTS} containers", "MiB", rss_mib, {"at_most": 1}
+
+
+async def _state(contest: Contest, connections: int) -> list[Load]:
+    runs: dict[Contender, list[Load]] = {contest.ours: [], contest.theirs: []}
+    for _ in range(ROUNDS):
+        for cell, loads in runs.items():
+            url, identity = f"https://127.0.0.1:{cell.port}/state", contest.certificates
+            loads.append(
+                await load(url, connections=connections, requests=REQUESTS, identity=identity)
+            )
+    return [Load(*map(median, zip(*loads, strict=True))) for loads in runs.values()]
+
+
+async def _work_ms(cells: tuple[Contender, Contender]) -> list[float]:
+    times: dict[Contender, list[float]] = {cell: [] for cell in cells}
+    for n in range(POSTS):
+        for cell in cells:
+            with closing(cell.connect()) as connection:
+                times[cell].append(await asyncio.to_thread(_post, connection, _tasks(n)))
+            if cell.is_cell:
+                await cell.holds(SLOTS - ITEMS)
+    return [1000 * median(each) for each in times.values()]
+
+
+def _post(connection: HTTPSConnection, body: bytes) -> float:
+    exchange(connection, "/state")  # As an auctioneer does first. It also warms the connection.
+    started = time.perf_counter()
+    reply = exchange(connection, "/work", body)
+    seconds = time.perf_counter() - started
+    if json.loads(reply) != {"LRPs": None, "Tasks": None}:
+        raise SystemExit(f"work was refused: {reply[:200]!r}")
+    return seconds
+
+
+def _tasks(batch: int) -> bytes:
+    """As the auctioneer writes them. A real BBS does not know them, so they are dropped later."""
+    item = {"Domain": "tests", "PlacementTags": None, "VolumeDrivers": [], "RootFs": ROOTFS}
+    item |= {"MemoryMB": 1, "DiskMB": 1, "MaxPids": 0, "state": "Invalid", "failed": False}
+    tasks = [{"TaskGuid": f"task-{batch}-{n}", **item} for n in range(ITEMS)]
+    return json.dumps({"LRPs": None, "Tasks": tasks}, separators=(",", ":")).encode()

@@ -1,0 +1,253 @@
+"""Our cell and what it is measured against, each in a process of its own, behind mutual TLS."""
+
+import asyncio
+import json
+import ssl
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from http.client import HTTPSConnection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from benchmarks.support.garden import garden_stand_in
+from tests.diego.harness.certificates import Certificates
+from tests.diego.harness.control_plane import running_control_plane
+from tests.diego.harness.postgres import running_postgres
+from tests.diego.harness.programs import Program, diego_program, listens, reserved_port
+from tests.support.agent import REP
+from tests.support.waiting import eventually
+from tests.support.work import ROOTFS, lrp, sh, work
+
+SLOTS = 249
+_SIZES = {"memory_mb": 8, "disk_mb": 8}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    program: Program
+    port: int
+    tls: ssl.SSLContext
+    is_cell: bool = True
+
+    def connect(self) -> HTTPSConnection:
+        return HTTPSConnection("127.0.0.1", self.port, context=self.tls, timeout=30)
+
+    def call(self, path: str, body: bytes | None = None) -> bytes:
+        connection = self.connect()
+        try:
+            return exchange(connection, path, body)
+        finally:
+            connection.close()
+
+    async def holds(self, instances: int) -> None:
+        """Waits until it runs that many, and nothing else."""
+
+        async def probe() -> bool:
+            state = json.loads(await asyncio.to_thread(self.call, "/state"))
+            states = [each["state"] for each in state["LRPs"] + state["Tasks"]]
+            return states == ["RUNNING"] * instances
+
+        await eventually(probe, timeout_s=180, interval_s=0.1)
+
+
+class Contest(NamedTuple):
+    ours: Contender
+    theirs: Contender
+    certificates: Certificates
+    shrink: Callable[[int], Awaitable[None]]
+    """Both start full. This leaves them so many instances."""
+
+
+def exchange(connection: HTTPSConnection, path: str, body: bytes | None = None) -> bytes:
+    connection.request("GET" if body is None else "POST", path, body)
+    reply = connection.getresponse()
+    if reply.status >= 300:
+        raise SystemExit(f"{path} gave {reply.status}")
+    return reply.read()
+
+
+@asynccontextmanager
+async def against_stock(directory: Path) -> AsyncIterator[Contest]:
+    """Both cells join one real Diego, and placement tags give each its own instances."""
+    certificates = Certificates(directory)
+    async with AsyncExitStack() as stack:
+        database = stack.enter_context(running_postgres())
+        plane = await stack.enter_async_context(
+            running_control_plane(
+                directory, database=database, certificates=certificates, converge_every="30s"
+            )
+        )
+        await stack.enter_async_context(garden_stand_in(directory / "garden.sock"))
+        joined = {
+            "bbs_address": plane.bbs_url,
+            "locket_address": plane.locket_address,
+            **certificates.keys(
+                "locket_ca_cert_file", "locket_client_cert_file", "locket_client_key_file"
+            ),
+        }
+        start = partial(_start_cell, stack, directory, certificates)
+        # Diego dials <cell_id>.<advertise_domain>, and both of these spell 127.0.0.1.
+        our_name = {"cell_id": "127", "advertise_domain": "0.0.1", "placement_tags": ["ours"]}
+        its_name = {"cell_id": "127.0", "advertise_domain": "0.1", "placement_tags": ["stock"]}
+        ours = await start("ours", REP, joined | our_name | _our_settings(directory))
+        stock = await start(
+            "stock rep", [diego_program("rep")], joined | its_name | _stock_settings(directory)
+        )
+
+        async def shrink(instances: int) -> None:
+            for tag, cell in (("ours", ours), ("stock", stock)):
+                await plane.cfdot("update-desired-lrp", tag, {"instances": instances})
+                await cell.holds(instances)
+
+        for tag, cell in (("ours", ours), ("stock", stock)):
+            await plane.cfdot.desire(_app(tag))
+            await cell.holds(SLOTS)
+        yield Contest(ours, stock, certificates, shrink)
+
+
+@asynccontextmanager
+async def against_bare(directory: Path) -> AsyncIterator[Contest]:
+    """Ours has its embedded BBS. The other only returns the bytes that ours does."""
+    certificates = Certificates(directory)
+    async with AsyncExitStack() as stack:
+        ours = await _start_cell(
+            stack, directory, certificates, "ours", REP, _our_settings(directory)
+        )
+        sizes = {"MemoryMB": 8, "DiskMB": 8}
+        items = [lrp("ours", index=index, item=sizes) for index in range(SLOTS)]
+        ours.call("/work", json.dumps(work(*items)).encode())
+        await ours.holds(SLOTS)
+        (directory / "state.json").write_bytes(state := ours.call("/state"))
+        port = stack.enter_context(reserved_port())
+        command = [sys.executable, "-m", __name__, str(directory), str(port)]
+        bare = await _start(stack, directory, certificates, "bare aiohttp", command, port)
+
+        async def shrink(instances: int) -> None:
+            for each in json.loads(state)["LRPs"][instances:]:
+                ours.call(f"/v1/lrps/ours/instances/{each['instance_guid']}/stop", b"")
+            await ours.holds(instances)
+
+        yield Contest(ours, replace(bare, is_cell=False), certificates, shrink)
+
+
+async def _start_cell(
+    stack: AsyncExitStack,
+    directory: Path,
+    certificates: Certificates,
+    name: str,
+    program: Any,
+    settings: dict[str, object],
+) -> Contender:
+    admin, port = (stack.enter_context(reserved_port()) for _ in range(2))
+    common = {
+        "listen_addr": f"127.0.0.1:{admin}",
+        "listen_addr_securable": f"127.0.0.1:{port}",
+        **certificates.keys("ca_cert_file", "cert_file", "key_file"),
+        "memory_mb": "4096",
+        "disk_mb": "16384",
+        "zone": "z1",
+        "log_level": "info",
+        "time_format": "unix-epoch",
+        "max_data_string_length": 640,
+    }
+    path = directory / f"{name}.json"
+    path.write_text(json.dumps(common | settings))
+    return await _start(stack, directory, certificates, name, [*program, "-config", path], port)
+
+
+async def _start(
+    stack: AsyncExitStack,
+    directory: Path,
+    certificates: Certificates,
+    name: str,
+    command: list[Any],
+    port: int,
+) -> Contender:
+    program = Program(name, command, directory, ready=partial(listens, port))
+    stack.push_async_callback(program.stop)
+    await program.start()
+    return Contender(name, program, port, certificates.client_context(certificates))
+
+
+def _our_settings(directory: Path) -> dict[str, object]:
+    return {"backend": "sim", "state_dir": str(directory / "state")}
+
+
+def _stock_settings(directory: Path) -> dict[str, object]:
+    """It has no defaults. Where ours has one, this is the same."""
+    (directory / "rootfs.tar").touch()
+    pools = {"create": 32, "delete": 32, "read": 64, "metrics": 8, "healthcheck": 64}
+    return {
+        **{f"{name}_work_pool_size": size for name, size in pools.items()},
+        "session_name": "rep",
+        "garden_network": "unix",
+        "garden_addr": str(directory / "garden.sock"),
+        "preloaded_root_fs": [f"cflinuxfs4:{directory / 'rootfs.tar'}"],
+        "cache_path": str(directory / "cache"),
+        "temp_dir": str(directory / "tmp"),
+        "max_cache_size_in_bytes": 10**10,
+        "max_concurrent_downloads": 5,
+        "container_owner_name": "executor",
+        "healthcheck_container_owner_name": "executor-health-check",
+        "container_max_cpu_shares": 1024,
+        "enable_unproxied_port_mappings": True,
+        "garden_healthcheck_process_path": "/bin/true",
+        "garden_healthcheck_process_user": "root",
+        "garden_healthcheck_interval": "10m",
+        "garden_healthcheck_timeout": "10m",
+        "garden_healthcheck_emission_interval": "30s",
+        "garden_healthcheck_command_retry_pause": "1s",
+        "lock_ttl": "15s",
+        "lock_retry_interval": "5s",
+        "communication_timeout": "10s",
+        "polling_interval": "30s",
+        "evacuation_polling_interval": "10s",
+        "evacuation_timeout": "10m",
+        "graceful_shutdown_interval": "10s",
+        "envoy_config_reload_duration": "5s",
+        "healthy_monitoring_interval": "30s",
+        "unhealthy_monitoring_interval": "2s",
+        "reserved_expiration_time": "1m",
+        "container_reap_interval": "1m",
+        "container_metrics_report_interval": "15s",
+        "report_interval": "1m",
+    }
+
+
+def _app(tag: str) -> dict[str, object]:
+    return {
+        "process_guid": tag,
+        "domain": "tests",
+        "rootfs": ROOTFS,
+        **_SIZES,
+        "instances": SLOTS,
+        "placement_tags": [tag],
+        "ports": [8080],
+        "metric_tags": {"source_id": {"static": tag}},
+        "action": sh("sleep 3600"),
+    }
+
+
+def _serve_bare(directory: Path, port: int) -> None:
+    state = (directory / "state.json").read_bytes()
+
+    async def answer(request: web.Request) -> web.Response:
+        posted = await request.read()
+        return web.Response(body=b'{"LRPs":null,"Tasks":null}\n' if posted else state)
+
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=directory / "ca")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    tls.load_cert_chain(directory / "cert", directory / "key")
+    app = web.Application()
+    app.add_routes([web.get("/state", answer), web.post("/work", answer)])
+    web.run_app(app, host="127.0.0.1", port=port, ssl_context=tls, access_log=None)
+
+
+if __name__ == "__main__":
+    _serve_bare(Path(sys.argv[1]), int(sys.argv[2]))
