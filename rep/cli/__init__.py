@@ -37,6 +37,7 @@ _COMMANDS = {
         "explain": "placement",
         "plan": "placement",
         "plugins": "placement",
+        "fault": "fault",
     },
     "One cell": {
         "serve": "serve",
@@ -44,6 +45,7 @@ _COMMANDS = {
         "clean": "clean",
     },
     "Tools": {
+        "simulate": "simulate",
         "lager": "lager",
         "completion": "completion",
     },

@@ -1,4 +1,4 @@
-"""The routes by which a test steers a simulated cell."""
+"""A simulated cell on its own: the routes by which a test steers it, and how faults show."""
 
 import asyncio
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from rep.backends.sim import SimBackend
+from rep.backends.sim import SimBackend, SimWorld
 from rep.cell.cell import Cell
 from rep.cell.http import error_reply
 from rep.executor.container import State
@@ -19,6 +19,37 @@ _POLL_S = 0.01
 class _Ending(Struct):
     exit_status: Annotated[int, Meta(ge=0, le=255)] = 0
     result: str = ""
+
+
+class LoneHost:
+    """`Hosts` for a cell that is the whole process: only its containers and its answers can go."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def is_leaving(self, cell_id: str) -> bool:
+        return self._cell.evacuating.is_set()
+
+    async def cut_off(self, cell_id: str) -> None:
+        pass
+
+    async def drain(self, cell_id: str) -> None:
+        self._cell.evacuate()
+        await self._cell.ended.wait()
+
+    async def restart(self, cell_id: str) -> None:
+        pass
+
+
+def with_faults(route: web.RouteDef, machine: SimWorld) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if "vanish" in machine.faults:
+            return error_reply(503, "the cell has vanished")
+        if route.path == "/state" and not await machine.answers_state():
+            return web.Response(status=500)
+        return await route.handler(request)
+
+    return web.route(route.method, route.path, handle, **route.kwargs)
 
 
 def sim_routes(cell: Cell, backend: SimBackend) -> list[web.RouteDef]:

@@ -16,11 +16,13 @@ from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
 from rep.cell.routes import CellRoutes
 from rep.cluster.admission import EmbeddedAdmission, WorkLog
+from rep.cluster.api.faults import fault_routes
 from rep.cluster.api.output import OutputRoutes
 from rep.cluster.api.records import RecordRoutes
 from rep.cluster.assembly import World, open_cell
 from rep.cluster.definitions import Defaults
-from rep.cluster.simulation import sim_routes
+from rep.cluster.faults import Faults
+from rep.cluster.simulation import LoneHost, sim_routes, with_faults
 from rep.lager.logger import Logger
 from rep.model.config import Config
 
@@ -34,17 +36,20 @@ class Standalone:
     bbs: EmbeddedBBS
     output: OutputStore
     work: WorkLog
+    faults: Faults | None
 
     def cell_routes(self) -> list[web.RouteDef]:
         if isinstance(self.backend, SimBackend):
             routes = CellRoutes(self.cell, reset=self._reset).securable()
+            routes = [with_faults(route, self.backend.world) for route in routes]
             return routes + sim_routes(self.cell, self.backend)
         return CellRoutes(self.cell).securable()
 
     def all_routes(self) -> list[web.RouteDef]:
         records, output = RecordRoutes(self.bbs, self.work), OutputRoutes(self.bbs, self.output)
         admin = CellRoutes(self.cell).admin()
-        return [*self.cell_routes(), *admin, *records.routes(), *output.routes()]
+        faults = fault_routes(self.faults, {self.cell.config.cell_id: self.cell.config.zone})
+        return [*self.cell_routes(), *admin, *records.routes(), *output.routes(), *faults]
 
     async def _reset(self, logger: Logger) -> None:
         executor = self.cell.executor
@@ -73,7 +78,19 @@ async def open_standalone(
     async with open_cell(
         config, world, bbs=bbs, admission=admission, output=output, rep_url=rep_url, logger=logger
     ) as cell:
-        standalone = Standalone(cell=cell, backend=world.backend, bbs=bbs, output=output, work=work)
+        faults = None
+        if isinstance(world.backend, SimBackend):
+            machines = {config.cell_id: world.backend.world}
+            faults = Faults(machines, LoneHost(cell), clock=world.clock, rng=world.rng)
+            cell.spawn_loop(faults.run())
+        standalone = Standalone(
+            cell=cell,
+            backend=world.backend,
+            bbs=bbs,
+            output=output,
+            work=work,
+            faults=faults,
+        )
         output.end_all_but(container.guid for container in cell.executor.containers())
         await cell.facilities.transfers.sweep()
         cell.spawn_loop(bbs.run())

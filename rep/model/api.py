@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from rep.model.auction import CellState
 from rep.model.definitions import DesiredLRP
@@ -50,6 +50,19 @@ class CellView(CellPresence, frozen=True, kw_only=True):
     log_file: str
     state: CellState | UnsetType | None = UNSET
     """Null while the cell is away. Left out of the brief form."""
+
+
+class FaultView(Struct, frozen=True, kw_only=True):
+    """A fault on a simulated cell."""
+
+    cell_id: str
+    kind: str
+    since: int
+    until: int | None
+    """Null if it lasts until it is cleared, or until some time after an evacuation."""
+    lasts: OmitEmpty[str] = field(name="for", default="")
+    delay: OmitEmpty[str] = ""
+    crashed: OmitEmpty[int] = 0
 
 
 class LRPView(Struct, frozen=True, kw_only=True):

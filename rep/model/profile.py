@@ -131,6 +131,12 @@ class Fault(Struct, frozen=True, kw_only=True):
             raise ValueError('a crash is over at once, and takes no "for"')
 
 
+class AimedFault(Fault, frozen=True, kw_only=True):
+    cells: str
+    """A cell id, or a shell pattern."""
+    zone: str = ""
+
+
 class RandomFault(Fault, frozen=True, kw_only=True):
     every: Rate
     """For each cell, from the end of the last one."""

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from rep.model.config import Count, Pause, Seconds
 from rep.model.guids import is_guid
-from rep.model.profile import Fault, Rate, Spread
+from rep.model.profile import AimedFault, Rate, Spread
 
 MAX_DURATION_S = 366 * 86400
 MAX_CONTAINERS = 1_000_000
@@ -77,12 +77,15 @@ class Tasks(Arrivals, frozen=True, kw_only=True):
         return True
 
 
-class PlannedFault(Fault, frozen=True, kw_only=True):
+class PlannedFault(AimedFault, frozen=True, kw_only=True):
     at: Pause
     cells: str = "*"
-    """A shell pattern."""
-    zone: str = ""
     at_a_time: _Many | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.at_a_time and not self.lasts and self.kind != "crash":
+            raise ValueError('"at_a_time" needs a "for", or the next cell\'s turn would never come')
 
 
 class Scenario(Struct, frozen=True, kw_only=True):

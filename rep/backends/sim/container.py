@@ -207,6 +207,8 @@ class SimProcess:
             self._container.result = result
         if self._timer:
             self._timer.cancel()
+        if self.long_running and (listener := self._container.world.on_server_exit):
+            listener(self._container.spec.handle)
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
@@ -68,6 +69,8 @@ class SimWorld:
     fixed_ports: set[tuple[int, str]] = field(default_factory=set)
     starts: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By handle and process id. Only the newest 10,000 are kept, so that memory stays flat."""
+    on_server_exit: Callable[[str], None] | None = None
+    """Takes the handle, as soon as an instance's action ends."""
     outage: str = ""
     errors: int = 0
     changed: asyncio.Event = field(default_factory=asyncio.Event)

@@ -44,46 +44,55 @@ def task_template(tasks: Tasks, *, stack: str, where: str) -> Task:
     return replace(task, task_guid=tasks.name, domain=tasks.name)
 
 
-async def bring_apps(apps: Apps, lrp: DesiredLRP, bbs: EmbeddedBBS, rng: random.Random) -> None:
-    living: dict[str, None] = {}
+class Calendar:
+    """Its times count from when it is made."""
 
-    async def leave(guid: str, after_s: float) -> None:
-        await asyncio.sleep(after_s)
-        del living[guid]
-        bbs.remove_lrp(guid)
+    def __init__(self, bbs: EmbeddedBBS) -> None:
+        self._bbs = bbs
+        self._began_s = monotonic_s()
 
-    async def change() -> None:
-        for each in sorted(apps.changes, key=lambda each: each.at):
-            await sleep_until(each.at)
-            for guid in living:
-                bbs.update_lrp(guid, DesiredLRPUpdate(instances=each.instances))
-                if each.restart:
-                    bbs.restart_lrp(guid)
+    def now_s(self) -> float:
+        return monotonic_s() - self._began_s
 
-    async with asyncio.TaskGroup() as group:
-        group.create_task(change())
-        for at_s, guid in _schedule(apps, rng):
-            await sleep_until(at_s)
-            bbs.desire_lrp(replace(lrp, process_guid=guid))
-            living[guid] = None
-            if apps.lives:
-                group.create_task(leave(guid, apps.lives.draw(rng)))
+    async def until(self, at_s: float) -> None:
+        """Does not yield for what is due, so that work which arrives together shares an auction."""
+        if (left_s := at_s - self.now_s()) > 1e-6:
+            await asyncio.sleep(left_s)
+
+    async def bring_apps(self, apps: Apps, lrp: DesiredLRP, rng: random.Random) -> None:
+        living: dict[str, None] = {}
+
+        async def leave(guid: str, after_s: float) -> None:
+            await asyncio.sleep(after_s)
+            del living[guid]
+            self._bbs.remove_lrp(guid)
+
+        async def change() -> None:
+            for each in sorted(apps.changes, key=lambda each: each.at):
+                await self.until(each.at)
+                for guid in living:
+                    self._bbs.update_lrp(guid, DesiredLRPUpdate(instances=each.instances))
+                    if each.restart:
+                        self._bbs.restart_lrp(guid)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(change())
+            for at_s, guid in _schedule(apps, rng):
+                await self.until(at_s)
+                self._bbs.desire_lrp(replace(lrp, process_guid=guid))
+                living[guid] = None
+                if apps.lives:
+                    group.create_task(leave(guid, apps.lives.draw(rng)))
 
 
-async def bring_tasks(tasks: Tasks, task: Task, bbs: EmbeddedBBS, rng: random.Random) -> None:
-    for at_s, guid in _schedule(tasks, rng):
-        await sleep_until(at_s)
-        env = task.env
-        if tasks.takes:
-            takes = format_duration(tasks.takes.draw(rng))
-            env += (EnvironmentVariable(name="SIM_DURATION", value=takes),)
-        bbs.desire_task(replace(task, task_guid=guid, env=env))
-
-
-async def sleep_until(at_s: float) -> None:
-    """Does not yield for what is due, so that work which arrives together shares an auction."""
-    if (left_s := at_s - monotonic_s()) > 1e-9:
-        await asyncio.sleep(left_s)
+    async def bring_tasks(self, tasks: Tasks, task: Task, rng: random.Random) -> None:
+        for at_s, guid in _schedule(tasks, rng):
+            await self.until(at_s)
+            env = task.env
+            if tasks.takes:
+                takes = format_duration(tasks.takes.draw(rng))
+                env += (EnvironmentVariable(name="SIM_DURATION", value=takes),)
+            self._bbs.desire_task(replace(task, task_guid=guid, env=env))
 
 
 def _schedule(arrivals: Arrivals, rng: random.Random) -> Iterator[tuple[float, str]]:

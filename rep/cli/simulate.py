@@ -1,0 +1,155 @@
+"""`rep simulate`"""
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rep.base.errors import RepError
+from rep.base.text import printable
+from rep.cli.terminal import BadUsageError, notice
+
+if TYPE_CHECKING:
+    from rep.cluster.simulate.files import Plan
+    from rep.cluster.simulate.report import Run
+    from rep.model.placement_settings import PlacementSettings
+
+MAX_PLACEMENTS = 4
+_ALARMS_SHOWN = 5
+
+
+@click.command()
+@click.argument("scenario")
+@click.option(
+    "--placement",
+    "placements",
+    multiple=True,
+    metavar="NAME|FILE",
+    help="spread, bin-pack, or a file with a placement table. Repeat it to compare.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="For the scenario's.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write a self-contained page with plots.",
+)
+@click.option(
+    "--log-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the logs of the cells and the auctioneer there.",
+)
+@click.option("--print", "as_source", is_flag=True, help="Only print the scenario's file, to copy.")
+def simulate(
+    scenario: str,
+    placements: tuple[str, ...],
+    seed: int | None,
+    as_json: bool,
+    html: Path | None,
+    log_dir: Path | None,
+    as_source: bool,
+) -> None:
+    """Play a scenario in virtual time, and report how the work was placed.
+
+    SCENARIO is rolling-upgrade, zone-outage, day, or a file. It runs on the real cells, BBS and
+    auctioneer, and one seed always gives one report.
+    """
+    import dataclasses
+
+    import msgspec
+    from rich.console import Console
+
+    from rep.base.collector import collecting_seldom
+    from rep.cluster.data_file import ConfigError
+    from rep.cluster.simulate.files import load_plan
+    from rep.cluster.simulate.page import page
+    from rep.cluster.simulate.report import Report
+    from rep.cluster.simulate.terminal import show
+
+    try:
+        plan = load_plan(scenario, warn=notice)
+        if as_source:
+            click.echo(plan.path.read_bytes(), nl=False)
+            return
+        if seed is not None:
+            plan = dataclasses.replace(plan, scenario=msgspec.structs.replace(plan.scenario, seed=seed))
+        chosen = _load_placements(placements) or {"scenario": plan.config.placement}
+        if html:
+            _check_target(html, [scenario, *placements])
+        with collecting_seldom():
+            runs = [
+                _run(plan, name, settings, log_dir and log_dir / (str(n) if chosen.keys() - {name} else ""))
+                for n, (name, settings) in enumerate(chosen.items(), 1)
+            ]
+    except ConfigError as error:
+        raise BadUsageError(printable(str(error))) from error
+    report = Report(
+        scenario=plan.name,
+        description=plan.scenario.description,
+        seed=plan.scenario.seed,
+        duration_s=float(plan.scenario.duration),
+        runs=runs,
+    )
+    if as_json:
+        from rep.base.text import json_printable
+
+        click.echo(json_printable(msgspec.json.encode(report).decode()))
+    else:
+        show(report, Console(width=None if sys.stdout.isatty() else 120))
+    if html:
+        try:
+            html.write_text(page(report), encoding="utf-8")
+        except OSError as error:
+            raise RepError(f"--html: cannot write {html}: {error.strerror}") from error
+        notice(f"wrote {html}")
+
+
+def _load_placements(given: Sequence[str]) -> dict[str, "PlacementSettings"]:
+    """Each by its file's name, or by its path if two names are the same."""
+    from rep.cluster.simulate.files import load_placement
+
+    if len(given) > MAX_PLACEMENTS or len(set(given)) < len(given):
+        raise click.UsageError(f"give at most {MAX_PLACEMENTS} placements, each once")
+    loaded = [load_placement(each) for each in given]
+    if len(dict(loaded)) == len(loaded):
+        return dict(loaded)
+    return {path: settings for path, (_, settings) in zip(given, loaded, strict=True)}
+
+
+def _check_target(html: Path, inputs: Sequence[str]) -> None:
+    if not html.absolute().parent.is_dir():
+        raise BadUsageError(printable(f"--html: there is no directory {html.parent}"))
+    if html.exists() and any(Path(each).exists() and html.samefile(each) for each in inputs):
+        raise BadUsageError(printable(f"--html would overwrite {html}, which is an input"))
+
+
+def _run(plan: "Plan", name: str, placement: "PlacementSettings", log_dir: Path | None) -> "Run":
+    from rep.cli.status import Status
+    from rep.cluster.simulate.logs import Logs
+    from rep.cluster.simulate.runs import SAMPLES, play
+    from rep.cluster.up.log_files import LogFiles
+
+    with ExitStack() as stack:
+        logs = Logs()
+        if log_dir:
+            try:
+                log_dir.mkdir(parents=True, exist_ok=True)
+                if any(log_dir.glob("*.log")):
+                    raise BadUsageError(printable(f"--log-dir: {log_dir} holds logs already"))
+            except OSError as error:
+                raise RepError(f"--log-dir: cannot use {log_dir}: {error.strerror}") from error
+            logs = Logs(stack.enter_context(LogFiles(log_dir, on_loss=notice)).sink)
+        status = stack.enter_context(Status())
+        run = play(
+            plan,
+            name,
+            placement,
+            logs=logs,
+            progress=lambda n: status.show(f"Simulating {name}", n, SAMPLES, f"{n / SAMPLES:.0%}"),
+        )
+    for alarm, times in logs.alarms.most_common(_ALARMS_SHOWN):
+        notice(f"{name}: {alarm} ({times:,} times)" if times > 1 else f"{name}: {alarm}")
+    return run

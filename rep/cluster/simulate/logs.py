@@ -1,0 +1,30 @@
+"""Where a run's logs go, and what in them the user must hear of."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+
+from rep.lager.logger import Sink
+
+_ALARMS = (b'internal-error"', b'plugin.failed"')
+
+
+class Logs:
+    def __init__(self, files: Callable[[str], Sink] | None = None) -> None:
+        self.alarms: Counter[str] = Counter()
+        """Errors that the report would not show, and that may have changed it."""
+        self.kept = files is not None
+        self._files = files
+
+    def sink(self, name: str) -> Sink:
+        return SimpleNamespace(write=partial(self._write, self._files(name) if self._files else None))
+
+    def _write(self, file: Sink | None, line: bytes) -> None:
+        if file:
+            file.write(line)
+        if any(alarm in line for alarm in _ALARMS):
+            data = json.loads(line)["data"]
+            what = f"plug-in {data['plugin']}" if "plugin" in data else "internal error"
+            self.alarms[f"{what}: {data.get('error')}"] += 1
