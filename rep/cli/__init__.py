@@ -37,6 +37,7 @@ _COMMANDS = {
         "explain": "placement",
         "plan": "placement",
         "plugins": "placement",
+        "log-level": "cells",
         "fault": "fault",
     },
     "One cell": {
@@ -61,7 +62,7 @@ class _Commands(click.Group):
         # All of them for an unknown name, so that click can suggest one.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
             found = vars(import_module(f"rep.cli.{_MODULES[name]}"))
-            self.add_command(found.get(name) or found[f"{name}_"])
+            self.add_command(found.get(name.replace("-", "_")) or found[f"{name}_"])
         return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -124,3 +124,17 @@ def _obstacles(client: "Client", cell: str) -> set[str]:
         if row.unplaced and row.reason
     }
     return stuck | {f"Waiting for a task; `rep rm {task.task_guid}` ends it." for task in tasks}
+
+
+@click.command("log-level")
+@click.argument("cell", shell_complete=complete_cells)
+@click.argument("level", required=False, type=click.Choice(["debug", "info", "error", "fatal"]))
+@api_option
+def log_level(client: "Client", cell: str, level: str | None) -> None:
+    """Turn one cell's log up or down, and say where it is."""
+    from rep.cli.listings import find_cell
+
+    view = find_cell(client, cell)
+    if level:
+        client.send("PUT", "cells", cell, "log-level", body={"log_level": level})
+    click.echo(one_line(f"{cell} logs at {level or view.log_level} level to {view.log_file}"))

@@ -75,13 +75,20 @@ def simulate(
             click.echo(plan.path.read_bytes(), nl=False)
             return
         if seed is not None:
-            plan = dataclasses.replace(plan, scenario=msgspec.structs.replace(plan.scenario, seed=seed))
+            plan = dataclasses.replace(
+                plan, scenario=msgspec.structs.replace(plan.scenario, seed=seed)
+            )
         chosen = _load_placements(placements) or {"scenario": plan.config.placement}
         if html:
             _check_target(html, [scenario, *placements])
         with collecting_seldom():
             runs = [
-                _run(plan, name, settings, log_dir and log_dir / (str(n) if chosen.keys() - {name} else ""))
+                _run(
+                    plan,
+                    name,
+                    settings,
+                    log_dir and log_dir / (str(n) if chosen.keys() - {name} else ""),
+                )
                 for n, (name, settings) in enumerate(chosen.items(), 1)
             ]
     except ConfigError as error:

@@ -3,12 +3,13 @@
 import asyncio
 import os
 import shlex
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import click
 
 from rep.backends.protocol import BackendUnavailableError
+from rep.base.collector import collecting_seldom
 from rep.base.errors import RepError
 from rep.base.text import printable
 from rep.cli.serve import NO_ISOLATION, no_engine, raise_open_file_limit, write_ready_file
@@ -40,8 +41,9 @@ def run_cluster(
         notice(NO_ISOLATION)
     write_ready_file(ready_file, None)
     raise_open_file_limit()
+    fleet = config.backend == "sim"
     try:
-        with suppress(StoppedError):
+        with suppress(StoppedError), collecting_seldom() if fleet else nullcontext():
             asyncio.run(_run(config, ready_file, background, insecure=insecure))
     except BackendUnavailableError as error:
         raise no_engine(error) from error

@@ -52,6 +52,10 @@ class CellView(CellPresence, frozen=True, kw_only=True):
     """Null while the cell is away. Left out of the brief form."""
 
 
+class LogLevel(Struct, frozen=True):
+    log_level: Literal["debug", "info", "error", "fatal"]
+
+
 class FaultView(Struct, frozen=True, kw_only=True):
     """A fault on a simulated cell."""
 

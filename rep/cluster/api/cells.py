@@ -6,12 +6,13 @@ from aiohttp import web
 from msgspec import UNSET
 
 from rep.base.errors import RepError
-from rep.cluster.api.replies import APIError, flag, json_reply, list_reply, not_found
+from rep.cluster.api.replies import APIError, flag, json_reply, list_reply, not_found, read_body
 from rep.cluster.up.core import Cluster
 from rep.cluster.up.log_files import LogFiles
 from rep.cluster.up.members import Member
+from rep.lager.logger import Level
 from rep.lager.render import silent_logger
-from rep.model.api import CellView
+from rep.model.api import CellView, LogLevel
 from rep.model.auction import TaskItem
 from rep.model.presence import CellCapacity
 
@@ -29,6 +30,7 @@ class CellAPI:
             web.get("/api/cells/{cell_id}", self._one),
             web.post("/api/cells/{cell_id}/evacuate", self._evacuate),
             web.post("/api/cells/{cell_id}/start", self._start),
+            web.put("/api/cells/{cell_id}/log-level", self._set_log_level),
         ]
 
     def view(self, member: Member, *, brief: bool = True) -> CellView:
@@ -79,6 +81,12 @@ class CellAPI:
             raise APIError(409, f"{member.config.cell_id} is away already")
         member.cell.evacuate()
         return json_reply(self.view(member), 202)
+
+    async def _set_log_level(self, request: web.Request) -> web.Response:
+        member = find_member(self._cluster, request)
+        level = (await read_body(request, LogLevel)).log_level
+        self._cluster.set_log_level(member.config.cell_id, Level[level.upper()])
+        return json_reply(self.view(member))
 
     async def _start(self, request: web.Request) -> web.Response:
         member = find_member(self._cluster, request)

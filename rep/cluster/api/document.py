@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rep import __version__
-from rep.model import api, definitions, explanation, records
+from rep.model import api, definitions, explanation, profile, records
 
 _SCHEMAS = "#/components/schemas/"
 
@@ -20,8 +20,11 @@ def openapi_document() -> dict[str, Any]:
     names: dict[str, None] = {}
     document: dict[str, Any] = _linked(source, names)
     known = {**vars(definitions), **vars(records), **vars(explanation), **vars(api)}
+    known["AimedFault"] = profile.AimedFault
     _, schemas = msgspec.json.schema_components(
-        [known[name] for name in names], ref_template=_SCHEMAS + "{name}"
+        [known[name] for name in names],
+        ref_template=_SCHEMAS + "{name}",
+        schema_hook=lambda _: {"type": "string", "examples": ["30s", "10s..1m"]},
     )
     document["info"]["version"] = __version__
     # Through JSON, which turns the tuples among the defaults into lists.

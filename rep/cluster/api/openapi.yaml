@@ -67,6 +67,31 @@ paths:
     post:
       summary: Brings back a cell that is away. 409 while it is evacuating.
       responses: {"200": {description: Ready., content: *cell_view}, default: *error}
+  /api/cells/{cell_id}/log-level:
+    parameters: [*cell]
+    put:
+      summary: Sets what the cell logs, until the cluster stops.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: LogLevel}}}}
+      responses: {"200": {description: Set., content: *cell_view}, default: *error}
+
+  /api/faults:
+    get:
+      summary: The faults that are in force. 409 unless the cells are simulated.
+      parameters: &aim
+        - {name: cells, in: query, description: A cell id or a shell pattern., schema: {type: string}}
+        - {name: zone, in: query, schema: {type: string}}
+        - {name: kind, in: query, schema: {type: string}}
+      responses: &faults
+        "200": {description: One for each cell., content: {application/json: {schema: {type: array, items: {$ref: FaultView}}}}}
+        default: *error
+    post:
+      summary: Injects a fault, in place of any of its kind.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: AimedFault}}}}
+      responses: *faults
+    delete:
+      summary: Clears faults.
+      parameters: *aim
+      responses: *faults
 
   /api/workloads:
     get:

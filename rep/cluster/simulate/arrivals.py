@@ -84,7 +84,6 @@ class Calendar:
                 if apps.lives:
                     group.create_task(leave(guid, apps.lives.draw(rng)))
 
-
     async def bring_tasks(self, tasks: Tasks, task: Task, rng: random.Random) -> None:
         for at_s, guid in _schedule(tasks, rng):
             await self.until(at_s)

@@ -96,7 +96,10 @@ def _plan(path: Path, fields: dict[str, Any]) -> Plan:
 def check_work(plan: Plan, bbs: EmbeddedBBS) -> None:
     """So that nothing is refused hours into a run."""
     entries = zip(plan.apps, plan.scenario.apps, strict=True)
-    for work in (*(replace(lrp, instances=a.most_instances) for lrp, a in entries), *plan.tasks):
+    largest: list[DesiredLRP | Task] = [
+        replace(lrp, instances=a.most_instances) for lrp, a in entries
+    ]
+    for work in largest + list(plan.tasks):
         try:
             bbs.check(work)
         except RepError as error:

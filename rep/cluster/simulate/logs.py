@@ -19,7 +19,9 @@ class Logs:
         self._files = files
 
     def sink(self, name: str) -> Sink:
-        return SimpleNamespace(write=partial(self._write, self._files(name) if self._files else None))
+        return SimpleNamespace(
+            write=partial(self._write, self._files(name) if self._files else None)
+        )
 
     def _write(self, file: Sink | None, line: bytes) -> None:
         if file:

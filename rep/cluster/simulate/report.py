@@ -80,6 +80,7 @@ class App(Struct, frozen=True, kw_only=True):
     outages: int
     longest_outage_s: float
     degraded_s: float
+    """While it served, but had lost an instance."""
     crashes: int
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import random
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,12 +12,12 @@ from rep.base.virtual import VirtualLoop
 from rep.cluster.faults import Faults, select_cells, without_jitter
 from rep.cluster.simulate.arrivals import Calendar
 from rep.cluster.simulate.files import Plan, check_work
+from rep.cluster.simulate.logs import Logs
 from rep.cluster.simulate.recorder import Recorder
 from rep.cluster.simulate.report import Run
 from rep.cluster.up.core import open_cluster
 from rep.cluster.up.faults import start_faults, zones_of
 from rep.cluster.worlds import simulated_world
-from rep.cluster.simulate.logs import Logs
 from rep.model.placement_settings import PlacementSettings
 from rep.model.profile import Fault
 from rep.model.scenario import PlannedFault

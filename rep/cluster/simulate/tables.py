@@ -119,8 +119,10 @@ def _downtime(runs: list[Run]) -> Table:
     rows = [
         _row("Apps that never ran", total(_never_ran)),
         _row("Apps that went down", total(lambda app: app.outages > 0)),
-        _row("Time with no instance, all apps", total(lambda app: app.downtime_s), seconds),
-        _row("Time with too few, all apps", total(lambda app: app.degraded_s), seconds),
+        _row("Down, with no instance, all apps", total(lambda app: app.downtime_s), seconds),
+        _row(
+            "Degraded, with an instance lost, all apps", total(lambda app: app.degraded_s), seconds
+        ),
         _row("Crashes", total(lambda app: app.crashes)),
     ]
     return Table("Downtime", rows)
@@ -148,7 +150,7 @@ def _health(app: App) -> str:
         return "never ran"
     if app.outages:
         return f"{seconds(app.downtime_s)} in {counted(app.outages, 'outage')}"
-    return f"0, too few for {seconds(app.degraded_s)}" if app.degraded_s else "0"
+    return f"0; degraded {seconds(app.degraded_s)}" if app.degraded_s else "0"
 
 
 def _tasks(runs: list[Run], limit: int) -> Table:

@@ -22,6 +22,8 @@ class _App:
     serving: Counter[int] = field(default_factory=Counter)
     """By index, of those that are desired or not."""
     up: int = 0
+    started: set[int] = field(default_factory=set)
+    """The desired indexes that have served."""
     first_start_s: float | None = None
     outages_s: list[float] = field(default_factory=list)
     is_down: bool = False
@@ -37,7 +39,7 @@ class _App:
         was_down, self.is_down = self.is_down, self.desired > 0 and not self.up
         if self.is_down:
             self.outages_s.append((self.outages_s.pop() if was_down else 0) + span_s)
-        elif self.up < self.desired:
+        elif self.up < len(self.started):
             self.degraded_s += span_s
 
 
@@ -96,6 +98,7 @@ class Uptime:
         app = self._apps.setdefault(name, _App(name, monotonic_s(), monotonic_s()))
         app.most = max(app.most, instances)
         self._set(app, desired=instances, up=sum(index < instances for index in app.serving))
+        app.started = {index for index in (*app.started, *app.serving) if index < instances}
 
     def _record(self, actual: ActualLRP) -> None:
         if not (guid := actual.instance_guid):
@@ -122,6 +125,7 @@ class Uptime:
             del app.serving[index]
         if index < app.desired:
             self._set(app, desired=app.desired, up=app.up + (index in app.serving) - had)
+            app.started.add(index)
 
     def _set(self, app: _App, *, desired: int, up: int) -> None:
         app.account()

@@ -48,7 +48,9 @@ class _Hosts:
                 cluster.output.end(container.guid)
             if earlier := self._expiries.get(cell_id):
                 earlier.cancel()
-            self._expiries[cell_id] = cluster.spawn_loop(self._expire(cell_id, cell.config.lock_ttl))
+            self._expiries[cell_id] = cluster.spawn_loop(
+                self._expire(cell_id, cell.config.lock_ttl)
+            )
 
     async def drain(self, cell_id: str) -> None:
         member = self._cluster.members[cell_id]

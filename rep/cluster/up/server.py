@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from rep.base.errors import RepError, describe
 from rep.bbs.embedded import server as bbs_server
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
+from rep.cluster.api.faults import fault_routes
 from rep.cluster.api.routes import api_routes
 from rep.cluster.listeners import BACKLOG, ListenError, bind, guard_for, listening, url_of
 from rep.cluster.logs import root_logger
@@ -26,6 +27,7 @@ from rep.cluster.tls import bbs_context, server_context
 from rep.cluster.up.blobs import BlobStore
 from rep.cluster.up.cell_routes import cell_routes
 from rep.cluster.up.core import CLUSTER_LOG, Cluster, open_cluster
+from rep.cluster.up.faults import start_faults, zones_of
 from rep.cluster.up.log_files import LogFiles
 from rep.cluster.up.machine import open_machine
 from rep.cluster.up.router import Router
@@ -172,6 +174,8 @@ async def _start(
         table=table,
     )
     guard = guard_for(config, [config.listen], insecure=insecure)
+    faults = start_faults(cluster, random.Random()) if config.backend == "sim" else None
+    api += fault_routes(faults, zones_of(cluster))
     routes = [*diego, *api, metrics.route()]
     await enter(listening(site.plain, routes, guard=guard, router=router.middleware))
     if site.secure:
