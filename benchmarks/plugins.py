@@ -69,8 +69,8 @@ def figures() -> Iterator[Figure]:
 
 async def _plugin_calls() -> list[Figure]:
     settings = PlacementSettings(plugin_dir=str(PLUGINS), plugins=(PluginSettings(name="BinPack"),))
-    plugins = Registry(settings, LOGGER)
-    await plugins.load()
+    plugins = Registry(settings)
+    await plugins.load(LOGGER)
     survey, clock = _fleet(100, containers=10), time.perf_counter
     options = {"settings": settings, "plugins": plugins, "clock": clock}
     # The second fleet differs from the first on every cell.
@@ -145,7 +145,7 @@ async def _time(
         rules={} if rules is NO_RULES else {lot.demand: rules for lot in lots},
     )
     started_s = clock()
-    auction = kind(snapshot, lots, plugins=plugins or Registry(settings, LOGGER), logger=LOGGER)
+    auction = kind(snapshot, lots, plugins=plugins or Registry(settings), logger=LOGGER)
     await auction.run({})
     took_s = clock() - started_s
     assert len(snapshot.reserved) == len(lots)

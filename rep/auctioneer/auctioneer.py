@@ -25,6 +25,7 @@ from rep.lager.logger import Logger
 from rep.model.auction import LRPStartRequest, TaskItem
 from rep.model.definitions import DesiredLRP
 from rep.model.explanation import Explanation, PluginInfo
+from rep.model.guids import new_guid
 from rep.model.placement_settings import PlacementSettings
 from rep.model.records import Task, TaskState
 
@@ -52,7 +53,7 @@ class Auctioneer:
         logger: Logger,
         address_of: Callable[[str], str] | None = None,
     ) -> None:
-        self._plugins = plugins = Registry(settings, logger)
+        self._plugins = plugins = Registry(settings)
         self._open_market = partial(
             Market,
             cells=cells,
@@ -139,7 +140,9 @@ class Auctioneer:
 
     async def load_plugins(self) -> list[PluginInfo]:
         """Reads the directory afresh. On a `PluginError`, those in use stay as they were."""
-        await self._plugins.load()
+        market = self._market
+        data = {"request-id": new_guid(market.rng)}
+        await self._plugins.load(market.logger.session("load-plugins", data))
         self.room_appeared()
         return self.plugins
 

@@ -129,7 +129,9 @@ def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
         guid = held[1][0] if held else ""
         cure = f"scale {guid} down" if guid == demand.guid else f"remove {guid}"
         change = f"give {demand.guid} a host port other than {wanted}"
-        return f"{cure}, {change}, or add a cell with an address of its own"
+        if (address := fleet.snapshot.address_of(cell.cell_id)) != cell.cell_id:
+            return f"{cure}, or {change}: every cell on {address} shares its ports"
+        return f"{cure}, {change}, or add a cell"
 
     return Criterion(
         name="host_port",

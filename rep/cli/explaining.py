@@ -58,7 +58,7 @@ def _check_row(check: CheckResult) -> tuple[object, ...]:
 
 def _notes(found: Explanation, cells_shown: int, checks_shown: int) -> Iterator[str]:
     if found.attempts:
-        failed = f"; first failed {age(found.first_failed_at)} ago" * bool(found.first_failed_at)
+        failed = f"; first failed {age(found.first_failed_at)} ago" * (found.attempts > 1)
         yield f"Request {one_line(found.request_id)}, {age(found.decided_at)} ago{failed}."
     if cells_shown < len(found.cells):
         yield f"--all shows all {len(found.cells):,} cells, and the checks that passed."

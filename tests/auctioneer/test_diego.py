@@ -77,7 +77,7 @@ def snapshot_of(states, settings=None, **fields):
 
 async def hold(snapshot, lots):
     logger = silent_logger()
-    auction = Auction(snapshot, lots, plugins=Registry(snapshot.settings, logger), logger=logger)
+    auction = Auction(snapshot, lots, plugins=Registry(snapshot.settings), logger=logger)
     await auction.run({})
     return auction
 

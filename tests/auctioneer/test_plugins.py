@@ -124,7 +124,7 @@ async def test_bad_settings_are_refused_by_key(plug, use, message):
         ("return [('a', 1), ('b', 2), ('z', 3)]", "it named the cell 'z', which it was not given"),
         ("return [('a', float('nan')), ('b', 2)]", "its score for a is nan"),
         ("return 'b'", "do_score must give (cell id, number) pairs, not 'b'"),
-        ("return 1 / 0", "ZeroDivisionError: division by zero"),
+        ("return 1 / 0", "ZeroDivisionError: division by zero (line 5)"),
         ("os._exit(3)", "its process exited with status 3"),
     ],
 )
@@ -147,10 +147,11 @@ async def test_the_listing_shows_broken_files_and_duplicate_names(plug, tmp_path
         (tmp_path / f"{name}.py").write_text("class Twin:\n  'Twice.'\n  def do_score(self): pass")
     async with placing(**settings) as cluster:
         assert [(p.name, p.in_use, p.error) for p in cluster.auctioneer.plugins] == [
-            ("", False, "ModuleNotFoundError: No module named 'nowhere'"),
+            ("", False, "ModuleNotFoundError: No module named 'nowhere' (line 1)"),
             ("Mine", True, ""),
             *[("Twin", False, "the name is used in one.py and two.py")] * 2,
         ]
+        assert len({line["data"]["request-id"] for line in cluster.log.records}) == 1
 
 
 @virtual

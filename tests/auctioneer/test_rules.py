@@ -39,8 +39,7 @@ async def test_a_port_clash_names_its_holder_and_causes_no_churn():
             "Cause: host port 80/tcp held by proxy/0 on cell-0 (1 of 1 cells).",
             "Not the cause: label.unit=web-1 is unmet, but a soft rule never blocks.",
             "Nearest miss: cell-0, which fails only host_port (wanted 80/tcp, found held).",
-            "To fix: remove proxy, give web a host port other than 80/tcp,"
-            " or add a cell with an address of its own.",
+            "To fix: remove proxy, give web a host port other than 80/tcp, or add a cell.",
         )
         assert found.first_failed_at < found.decided_at
         assert [(c.name, c.hard, c.holder) for c in found.cells[0].checks if not c.passed] == [
@@ -182,6 +181,10 @@ async def test_cells_on_one_address_share_its_ports():
     async with placing("a", "b", address_of=lambda _: "127.0.0.1") as cluster:
         await cluster.desire(lrp("web", 2, {"host_ports": "80"}))
         assert cluster.error("web", 1).endswith("held by web/0 on a (2 of 2 cells)")
+        assert (await cluster.explain("web")).remedy == (
+            "scale web down, or give web a host port other than 80/tcp:"
+            " every cell on 127.0.0.1 shares its ports"
+        )
 
 
 @virtual

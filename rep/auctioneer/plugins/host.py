@@ -165,8 +165,10 @@ def main() -> None:
         for line in lines:
             send(result=host.answer(json.loads(line)))
     except Exception as error:
-        traceback.print_exc()
-        send(error=f"{type(error).__name__}: {error}"[:500])
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+        print(*traceback.format_list(frames), sep="", end="", file=sys.stderr)
+        places = [f" (line {frame.lineno})" for frame in frames if frame.filename == sys.argv[1]]
+        send(error=f"{type(error).__name__}: {error}"[:500] + "".join(places[-1:]))
 
 
 if __name__ == "__main__":

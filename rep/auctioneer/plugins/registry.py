@@ -33,21 +33,20 @@ class Plugin:
 
 
 class Registry:
-    def __init__(self, settings: PlacementSettings, logger: Logger) -> None:
+    def __init__(self, settings: PlacementSettings) -> None:
         self._settings = settings
-        self._logger = logger
         self._loading = asyncio.Lock()
         self.loaded = False
         self.listing: tuple[PluginInfo, ...] = ()
         self.in_use: dict[str, Plugin] = {}
 
-    async def load(self) -> None:
+    async def load(self, logger: Logger) -> None:
         """Raises `PluginError` if the settings cannot be met, and then keeps those in use."""
         async with self._loading:
             workers = [Worker(path) for path in await self._files()]
             in_use: dict[str, Plugin] = {}
             try:
-                found = _unique([each for w in workers for each in await self._inspect(w)])
+                found = _unique([each for w in workers for each in await self._inspect(w, logger)])
                 calls = self._calls()
                 names = {call.name for _, call, _ in calls}
                 self.listing = tuple(replace(p.info, in_use=p.info.name in names) for p in found)
@@ -80,15 +79,15 @@ class Registry:
             return _python_files(directory)
         return await asyncio.to_thread(_python_files, directory)
 
-    async def _inspect(self, worker: Worker) -> list[Plugin]:
+    async def _inspect(self, worker: Worker, logger: Logger) -> list[Plugin]:
         try:
-            listed = msgspec.convert(await worker.start(self._logger), list[_Listed])
+            listed = msgspec.convert(await worker.start(logger), list[_Listed])
             infos = [_info(each, worker.path.name) for each in listed]
             if not infos:
                 raise PluginError("no class has do_filter, do_score or do_balance")
         except (PluginError, msgspec.ValidationError) as error:
             infos = [PluginInfo(name="", file=worker.path.name, error=str(error))]
-            self._logger.error("failed-to-load", error, {"file": worker.path.name})
+            logger.error("failed-to-load", error, {"file": worker.path.name})
         return [Plugin(info, worker) for info in infos]
 
 
