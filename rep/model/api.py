@@ -179,6 +179,7 @@ class ExecEnd(Struct, frozen=True, kw_only=True):
 class Blob(Struct, frozen=True, kw_only=True):
     name: str
     size: int
+    etag: str
     modified_at: int
     url: str
 

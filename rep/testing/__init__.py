@@ -1,6 +1,7 @@
-"""A real cell for your tests. Installing rep also installs the `rep_cell` pytest fixture."""
+"""A real cell or cluster for your tests, also as the fixtures `rep_cell` and `rep_cluster`."""
 
 from rep.testing.assertions import assert_conforms
 from rep.testing.cell import RepCell
+from rep.testing.cluster import RepCluster
 
-__all__ = ["RepCell", "assert_conforms"]
+__all__ = ["RepCell", "RepCluster", "assert_conforms"]

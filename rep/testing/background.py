@@ -1,42 +1,77 @@
-"""Runs a cell on an event loop of its own, in a thread, so that callers need no loop."""
+"""Runs a cell or a cluster on an event loop of its own, in a thread, so callers need no loop."""
 
 import asyncio
 import signal
 import tempfile
 import warnings
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from typing import Any, TypeVar
 
 from rep.cluster.config_file import load_config
 from rep.cluster.server import Server, serving
 from rep.cluster.shutdown import Shutdown
+from rep.cluster.up.server import Served, serving_cluster
+from rep.cluster.up.settings import load_cluster_config
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Sink
-from rep.model.config import Config
+
+T = TypeVar("T")
+
+_ANY_PORT = "127.0.0.1:0"
 
 
 @contextmanager
 def cell_in_background(settings: Mapping[str, object], sink: Sink) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory(prefix="rep-") as state_dir, ThreadPoolExecutor(1) as pool:
-        defaults = {
-            "backend": "sim",
-            "state_dir": state_dir,
-            "listen_addr": "127.0.0.1:0",
-            "listen_addr_securable": "127.0.0.1:0",
-        }
+    with tempfile.TemporaryDirectory(prefix="rep-") as state_dir:
+        defaults = {"backend": "sim", "state_dir": state_dir}
+        defaults |= {"listen_addr": _ANY_PORT, "listen_addr_securable": _ANY_PORT}
         config = load_config(None, environ={}, flags={**defaults, **settings}, warn=warnings.warn)
-        loop, shutdown = asyncio.new_event_loop(), Shutdown()
-        started: Future[Server] = Future()
-        ended = pool.submit(_run, loop, _serve(config, sink, shutdown, started))
+        shutdown = Shutdown()
+        opening = serving(config, sink=sink, shutdown=shutdown)
+        with _in_background(opening, shutdown, lambda server: server.cell.ended) as server:
+            yield server
+
+
+@contextmanager
+def cluster_in_background(settings: Mapping[str, object]) -> Iterator[Served]:
+    with tempfile.TemporaryDirectory(prefix="rep-") as state_dir:
+        flags = {"backend": "sim", "listen": _ANY_PORT, **settings}
+        if flags["backend"] != "sim":
+            flags.setdefault("state_dir", state_dir)
+        config = load_cluster_config(
+            None, environ={}, flags=flags, warn=warnings.warn, best_backend=lambda: "sim"
+        )
+        shutdown = Shutdown()
+        opening = serving_cluster(config, shutdown=shutdown, warn=warnings.warn)
+        with _in_background(opening, shutdown, lambda served: served.cluster.ended) as served:
+            yield served
+
+
+@contextmanager
+def _in_background(
+    opening: AbstractAsyncContextManager[T],
+    shutdown: Shutdown,
+    ended_of: Callable[[T], asyncio.Event],
+) -> Iterator[T]:
+    started: Future[T] = Future()
+
+    async def serve() -> None:
+        async with opening as server:
+            started.set_result(server)
+            await shutdown.wait(ended_of(server))
+
+    with ThreadPoolExecutor(1) as pool:
+        loop = asyncio.new_event_loop()
+        ended = pool.submit(_run, loop, serve())
         try:
             either: list[Future[Any]] = [started, ended]
             wait(either, return_when="FIRST_COMPLETED")
             if started.done():
                 yield started.result()
         finally:
-            with suppress(RuntimeError):  # The cell has ended by itself.
+            with suppress(RuntimeError):  # It has ended by itself.
                 for _ in ("stop", "and give no grace"):
                     loop.call_soon_threadsafe(shutdown.request, signal.SIGTERM)
             ended.result()
@@ -45,9 +80,3 @@ def cell_in_background(settings: Mapping[str, object], sink: Sink) -> Iterator[S
 def _run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
     with asyncio.Runner(loop_factory=lambda: loop) as runner, suppress(StoppedError):
         runner.run(main)
-
-
-async def _serve(config: Config, sink: Sink, shutdown: Shutdown, started: Future[Server]) -> None:
-    async with serving(config, sink=sink, shutdown=shutdown) as server:
-        started.set_result(server)
-        await shutdown.wait(server.cell.ended)

@@ -2,40 +2,29 @@
 
 from __future__ import annotations
 
-import http.client
-import json
-import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import quote, urlsplit
+from typing import TYPE_CHECKING, Any, Self
+
+from rep.testing.client import Client, last_error, wait, wait_for_record
 
 if TYPE_CHECKING:
     from rep.lager import Record
 
-T = TypeVar("T")
 
-_POLL_S = 0.01
-_HTTP_TIMEOUT_S = 30
-
-
-class RepCell:
+class RepCell(Client):
     """A real cell with an embedded BBS, running while its `with` block lasts.
 
     Settings are configuration keys. The backend is `sim` unless they name another.
     Every method blocks, and a wait that runs out raises `AssertionError`.
     """
 
-    url: str
-    """Serves every route."""
     rep_url: str
     """Serves the routes that an auctioneer uses."""
 
     def __init__(self, **settings: object) -> None:
-        self._settings = settings
+        super().__init__(**settings)
         self._lines = _Lines()
         self._records: list[Record] = []
-        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         from rep.testing.background import cell_in_background
@@ -43,9 +32,6 @@ class RepCell:
         server = self._stack.enter_context(cell_in_background(self._settings, self._lines))
         self.url, self.rep_url = server.api_url, server.rep_url
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     @property
     def log(self) -> bytes:
@@ -62,53 +48,12 @@ class RepCell:
             self._records.append(record)
         return self._records.copy()
 
-    def get(self, path: str) -> Any:
-        """The reply's JSON, or its text under `/api/output` and `/metrics`."""
-        return self._expect_success("GET", path, None)
-
-    def post(self, path: str, body: object = None) -> Any:
-        """The reply's JSON, or None if it is empty."""
-        return self._expect_success("POST", path, body)
-
     def wait_for_log(
         self, message: str, data: Mapping[str, object] | None = None, *, timeout_s: float = 10
     ) -> Record:
         """The first record, past or future, whose message ends so and whose data has `data`."""
         __tracebackhide__ = True
-
-        def matches(record: Record) -> bool:
-            named = f".{record.message}".endswith(f".{message}")
-            return named and all(record.data.get(k) == v for k, v in (data or {}).items())
-
-        def look() -> tuple[Record | None, object]:
-            records = self.records
-            return next(filter(matches, records), None), [each.message for each in records[-5:]]
-
-        return _wait(look, f"a record {message} {dict(data or {})}", timeout_s)
-
-    def wait_for_task(self, guid: str, state: str = "Completed", *, timeout_s: float = 10) -> Any:
-        """The task's record, once it is in `state`."""
-        __tracebackhide__ = True
-
-        def look() -> tuple[Any, object]:
-            _, task = self._request("GET", f"/api/tasks/{quote(guid, safe='')}", None)
-            return task if task.get("state") == state else None, task
-
-        return _wait(look, f"task {guid} to be {state}", timeout_s)
-
-    def wait_for_lrp(
-        self, process_guid: str, state: str = "RUNNING", *, index: int = 0, timeout_s: float = 10
-    ) -> Any:
-        """The instance's ActualLRP, once it is in `state`."""
-        __tracebackhide__ = True
-
-        def look() -> tuple[Any, object]:
-            _, lrp = self._request("GET", f"/api/lrps/{quote(process_guid, safe='')}", None)
-            actuals = lrp.get("actual", ())
-            found = (each for each in actuals if (each["index"], each["state"]) == (index, state))
-            return next(found, None), actuals or lrp
-
-        return _wait(look, f"index {index} of {process_guid} to be {state}", timeout_s)
+        return wait_for_record(lambda: self.records, message, data, timeout_s)
 
     def wait_for_state(self, condition: Callable[[Any], object], *, timeout_s: float = 10) -> Any:
         """The body of `/state`, once `condition` holds for it."""
@@ -118,42 +63,11 @@ class RepCell:
             _, state = self._request("GET", "/state", None)
             return state if condition(state) else None, state
 
-        return _wait(look, "/state to meet the condition", timeout_s)
+        return wait(look, "/state to meet the condition", timeout_s)
 
-    def _expect_success(self, method: str, path: str, body: object) -> Any:
-        __tracebackhide__ = True
-        status, reply = self._request(method, path, body)
-        if status >= 400:
-            # Diego's errors have no body. Their cause is in the log.
-            causes = [each.data["error"] for each in self.records[-5:] if "error" in each.data]
-            raise AssertionError(f"{method} {path} gave {status}: {reply or causes[-1:]}")
-        return reply
-
-    def _request(self, method: str, path: str, body: object) -> tuple[int, Any]:
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=_HTTP_TIMEOUT_S)
-        try:
-            connection.request(method, path, None if body is None else json.dumps(body))
-            response = connection.getresponse()
-            text = response.read().decode(errors="replace")
-        finally:
-            connection.close()
-        if path.startswith(("/api/output/", "/metrics")) or response.status in (404, 405):
-            is_json = response.getheader("Content-Type") == "application/json"
-            return response.status, json.loads(text) if is_json else text
-        return response.status, json.loads(text) if text else None
+    def _cause(self, path: str) -> object:
+        return last_error(self.records)
 
 
 class _Lines(list[bytes]):
     write = list.append
-
-
-def _wait(look: Callable[[], tuple[T | None, object]], wanted: str, timeout_s: float) -> T:
-    __tracebackhide__ = True
-    deadline_s = time.monotonic() + timeout_s
-    while True:
-        found, seen = look()
-        if found is not None:
-            return found
-        if time.monotonic() > deadline_s:
-            raise AssertionError(f"waited {timeout_s:g} s for {wanted}; last saw {seen}")
-        time.sleep(_POLL_S)

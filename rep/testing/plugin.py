@@ -5,17 +5,30 @@ from collections.abc import Iterator
 import pytest
 
 from rep.testing.cell import RepCell
+from rep.testing.cluster import RepCluster
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "rep_cell(**settings): configures the rep_cell fixture")
+    for name in ("rep_cell", "rep_cluster"):
+        config.addinivalue_line("markers", f"{name}(**settings): configures the {name} fixture")
 
 
 @pytest.fixture
 def rep_cell(request: pytest.FixtureRequest) -> Iterator[RepCell]:
     """A running cell on free ports. Configure it with `@pytest.mark.rep_cell(key=value)`."""
-    settings: dict[str, object] = {}
-    for marker in reversed(list(request.node.iter_markers("rep_cell"))):
-        settings |= marker.kwargs
-    with RepCell(**settings) as cell:
+    with RepCell(**_settings(request, "rep_cell")) as cell:
         yield cell
+
+
+@pytest.fixture
+def rep_cluster(request: pytest.FixtureRequest) -> Iterator[RepCluster]:
+    """`rep up` on a free port. Configure it with `@pytest.mark.rep_cluster(key=value)`."""
+    with RepCluster(**_settings(request, "rep_cluster")) as cluster:
+        yield cluster
+
+
+def _settings(request: pytest.FixtureRequest, name: str) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for marker in reversed(list(request.node.iter_markers(name))):
+        settings |= marker.kwargs
+    return settings

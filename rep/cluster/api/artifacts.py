@@ -17,11 +17,8 @@ from rep.model.rootfs import parse_rootfs
 _STALL_S = 60
 _PROGRESS_INTERVAL_S = 0.1
 # So that no browser ever runs a blob with the API's origin.
-_INERT = {
-    "Content-Type": "application/octet-stream",
-    "Content-Disposition": "attachment",
-    "X-Content-Type-Options": "nosniff",
-}
+_NOT_A_PAGE = {"Content-Disposition": "attachment"}
+_BLOCK_BYTES = 2**19
 
 
 class ArtifactRoutes:
@@ -44,9 +41,24 @@ class ArtifactRoutes:
         return await list_reply(request, [blob for _, blob in sorted(self._blobs.blobs.items())])
 
     async def _get(self, request: web.Request) -> web.StreamResponse:
-        if (path := self._blobs.find(name := request.match_info["name"])) is None:
+        if (blob := self._blobs.find(name := request.match_info["name"])) is None:
             raise not_found("blob", name)
-        return web.FileResponse(path, headers=_INERT)
+        etag = {"ETag": f'"{blob.etag}"'}
+        if any(each.value == blob.etag for each in request.if_none_match or ()):
+            return web.Response(status=304, headers=etag)
+        try:
+            file = await asyncio.to_thread(self._blobs.path(blob).open, "rb")
+        except OSError as error:
+            raise APIError(503, f"cannot read the blob: {error.strerror}") from error
+        response = stream("application/octet-stream", etag | _NOT_A_PAGE)
+        response.content_length = blob.size
+        with file, suppress(ConnectionError):
+            await response.prepare(request)
+            while request.method == "GET" and (
+                data := await asyncio.to_thread(file.read, _BLOCK_BYTES)
+            ):
+                await response.write(data)
+        return response
 
     async def _put(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]

@@ -247,7 +247,8 @@ paths:
     description: |
       Definitions download from, and upload to, `http://blobs.rep.internal/NAME`.
       A name is up to 200 letters, digits, `.`, `-` and `_`.
-      One of the form `sha256-HEX` must match its content, and is removed once no definition has used it for an hour.
+      One of the form `sha256-HEX` must match its content.
+      Those, and those of the form `tree-HEX`, are removed once no definition has used them for an hour.
     parameters: [{name: name, in: path, required: true, schema: {type: string}}]
     get:
       summary: A blob's bytes. HEAD says whether it is there.

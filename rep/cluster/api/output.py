@@ -53,11 +53,18 @@ class OutputRoutes:
         return response
 
     async def _of_task(self, guid: str, writer: "_Writer", *, follow: bool) -> None:
-        task = self._bbs.tasks.get(guid)
+        """A cell may hand a task back, and then the next attempt's output follows."""
+        task, copied = self._bbs.tasks.get(guid), None
         with suppress(APIError):  # It was removed meanwhile.
-            while follow and task and task.state is TaskState.PENDING:
-                task = await next_change(self._bbs, guid)
-        await writer.copy(self._output.find(guid), guid, None, follow=follow)
+            while task:
+                waiting = follow and task.state is TaskState.PENDING
+                if (output := self._output.find(guid)) is not copied and (output or not waiting):
+                    await writer.copy(copied := output, guid, None, follow=follow)
+                    task = self._bbs.tasks.get(guid)
+                elif waiting and not (self._bbs.bare and copied):
+                    task = await next_change(self._bbs, guid)
+                else:
+                    return
 
     async def _first_claim(self, guid: str) -> None:
         with self._bbs.subscribe(lambda event: _concerns(event, guid)) as changes:

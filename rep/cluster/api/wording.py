@@ -34,12 +34,13 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 message=f"crash {count}: {reason[:_MAX_REASON]}",
             )
         case events.TaskCreated(task) | events.TaskChanged(_, task) | events.TaskRemoved(task):
+            was_on = event.before.cell_id if isinstance(event, events.TaskChanged) else ""
             return Happening(
                 id=number,
                 at=at,
                 type=event.type,
                 guid=task.task_guid,
-                cell_id=task.cell_id,
+                cell_id=task.cell_id or was_on,
                 state=task.state.value,
                 message="removed" if isinstance(event, events.TaskRemoved) else _task_state(task),
             )

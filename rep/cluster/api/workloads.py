@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from rep import __version__
 from rep.bbs.embedded import events
@@ -76,6 +77,11 @@ class WorkloadRoutes:
         lrps = sorted(bbs.desired) if guid is None else [guid] * (guid in bbs.desired)
         tasks = reversed(bbs.tasks) if guid is None else [guid] * (guid in bbs.tasks)
         rows = [self._summary(bbs.desired[each]).row for each in lrps]
+        if auctioneer := self._cluster.auctioneer:  # A global service may have no instance to tell.
+            rows = [
+                row if row.instances else replace(row, reason=auctioneer.reason(row.guid))
+                for row in rows
+            ]
         active = flag(request, "active")
         rows += (
             _task_row(task)

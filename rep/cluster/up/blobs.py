@@ -25,8 +25,8 @@ KEEP_UNUSED_NS = 3600 * 10**9
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,199}")
 _DIGEST = re.compile(r"sha256-([0-9a-f]{64})")
-# Also keeps aiohttp from serving the blob NAME.gz in place of NAME.
-_SUFFIX = ".blob"
+_ADDRESSED = re.compile(r"(?:sha256|tree)-[0-9a-f]+")
+_ETAG_DIGITS = 32
 _BLOCK_BYTES = 2**20
 _SWEEP_INTERVAL_S = 300
 
@@ -47,21 +47,27 @@ class BlobStore:
         self._directory = directory
         self._clock = clock
         self._used_at_ns: dict[str, int] = {}
-        self._arriving_bytes = 0
+        self._stored_bytes = self._arriving_bytes = 0
         self._numbers = itertools.count()
         self._turn = asyncio.Lock()
         with _storing():
             shutil.rmtree(directory / "arriving", ignore_errors=True)
             (directory / "arriving").mkdir(parents=True)
-            for path in directory.glob(f"*{_SUFFIX}"):
-                self._note(path.stem, path.stat())
+            files = [(path.stat(), path) for path in directory.glob("*.*") if path.is_file()]
+            for status, path in sorted(files, key=lambda pair: pair[0].st_mtime_ns):
+                if old := self.blobs.get(path.stem):  # A crash came amid its replacement.
+                    self.path(old).unlink()
+                self._note(path, status)
 
-    def find(self, name: str) -> Path | None:
+    def find(self, name: str) -> Blob | None:
         """Whoever asks may be about to use it, so it is kept for another hour."""
         if name not in self.blobs:
             return None
         self._used_at_ns[name] = self._clock()
-        return self._path(name)
+        return self.blobs[name]
+
+    def path(self, blob: Blob) -> Path:
+        return self._directory / f"{blob.name}.{blob.etag}"
 
     async def put(self, name: str, chunks: AsyncIterator[bytes], *, size_bytes: int | None) -> Blob:
         """Whole or not at all, and on disk when it returns."""
@@ -73,17 +79,22 @@ class BlobStore:
             digest = await self._receive(name, chunks, partial)
             if (named := _DIGEST.fullmatch(name)) and named[1] != digest:
                 raise BadBlobError(f"the content's name is sha256-{digest}")
+            path = self._directory / f"{name}.{digest[:_ETAG_DIGITS]}"
             async with self._turn:
-                return self._note(name, await asyncio.to_thread(self._publish, partial, name))
+                old = self.blobs.get(name)
+                blob = self._note(path, await asyncio.to_thread(self._publish, partial, path))
+                if old and old.etag != blob.etag:
+                    await self._unlink(old)
+                return blob
         finally:
             await asyncio.to_thread(partial.unlink, missing_ok=True)
 
     async def delete(self, name: str) -> None:
         async with self._turn:
-            self.blobs.pop(name, None)
-            self._used_at_ns.pop(name, None)
-            with _storing():
-                await asyncio.to_thread(self._path(name).unlink, missing_ok=True)
+            if blob := self.blobs.pop(name, None):
+                del self._used_at_ns[name]
+                self._stored_bytes -= blob.size
+                await self._unlink(blob)
 
     async def sweep_for_ever(self, definitions: Callable[[], Iterable[object]]) -> None:
         async for _ in ticks(_SWEEP_INTERVAL_S):
@@ -92,10 +103,10 @@ class BlobStore:
 
     async def sweep(self, definitions: Iterable[object]) -> None:
         """Only of blobs that are named by their content: their owner can send them again."""
-        if not (addressed := list(filter(_DIGEST.fullmatch, self.blobs))):
+        if not (addressed := list(filter(_ADDRESSED.fullmatch, self.blobs))):
             return
-        for digest in await asyncio.to_thread(_digests_in, list(definitions)):
-            self.find(f"sha256-{digest}")
+        for name in await asyncio.to_thread(_addresses_in, list(definitions)):
+            self.find(name)
         for name in addressed:
             if self._clock() - self._used_at_ns.get(name, 0) > KEEP_UNUSED_NS:
                 await self.delete(name)
@@ -133,17 +144,19 @@ class BlobStore:
     def _check_room(self, name: str, size_bytes: int, to_come_bytes: int) -> None:
         if size_bytes > MAX_BLOB_BYTES:
             raise BlobTooLargeError
-        others = [blob.size for blob in self.blobs.values() if blob.name != name]
-        total_bytes = sum(others) + self._arriving_bytes + to_come_bytes
-        if total_bytes > MAX_TOTAL_BYTES or len(others) >= MAX_BLOBS:
+        old = self.blobs.get(name)
+        total_bytes = self._stored_bytes + self._arriving_bytes + to_come_bytes
+        if total_bytes - (old.size if old else 0) > MAX_TOTAL_BYTES or (
+            not old and len(self.blobs) >= MAX_BLOBS
+        ):
             raise StoreError(
                 f"the blob store is at its limit of {MAX_TOTAL_BYTES // 2**20} MiB or "
                 f"{MAX_BLOBS} blobs; remove some with DELETE /api/blobs/NAME"
             )
 
-    def _publish(self, partial: Path, name: str) -> os.stat_result:
+    def _publish(self, partial: Path, path: Path) -> os.stat_result:
         with _storing():
-            path = partial.replace(self._path(name))
+            partial.replace(path)
             directory = os.open(self._directory, os.O_RDONLY)
             try:
                 os.fsync(directory)
@@ -151,15 +164,22 @@ class BlobStore:
                 os.close(directory)
             return path.stat()
 
-    def _note(self, name: str, status: os.stat_result) -> Blob:
+    def _note(self, path: Path, status: os.stat_result) -> Blob:
+        name, old = path.stem, self.blobs.get(path.stem)
+        self._stored_bytes += status.st_size - (old.size if old else 0)
         self._used_at_ns[name] = self._clock()
         self.blobs[name] = Blob(
-            name=name, size=status.st_size, modified_at=status.st_mtime_ns, url=BLOB_URL + name
+            name=name,
+            size=status.st_size,
+            etag=path.suffix[1:],
+            modified_at=status.st_mtime_ns,
+            url=BLOB_URL + name,
         )
         return self.blobs[name]
 
-    def _path(self, name: str) -> Path:
-        return self._directory / f"{name}{_SUFFIX}"
+    async def _unlink(self, blob: Blob) -> None:
+        with _storing():
+            await asyncio.to_thread(self.path(blob).unlink, missing_ok=True)
 
 
 @contextmanager
@@ -170,6 +190,6 @@ def _storing() -> Iterator[None]:
         raise StoreError(f"cannot use the blob store: {error.strerror}") from error
 
 
-def _digests_in(definitions: list[object]) -> set[str]:
-    texts = (msgspec.to_builtins(each) for each in definitions)
-    return {digest for text in texts for digest in _DIGEST.findall(str(text))}
+def _addresses_in(definitions: list[object]) -> set[str]:
+    texts = (str(msgspec.to_builtins(each)) for each in definitions)
+    return {name for text in texts for name in _ADDRESSED.findall(text)}

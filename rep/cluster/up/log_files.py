@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ class LogFiles:
         self._directory = directory
         self._on_loss = on_loss
         self._lock = threading.Lock()
+        self._writing = threading.Lock()
         self._pending: dict[str, list[bytes]] = {}
         self._pending_bytes = 0
         self._problem = self._reported = ""
@@ -44,6 +46,13 @@ class LogFiles:
     def sink(self, name: str) -> Sink:
         return SimpleNamespace(write=partial(self._write, name))
 
+    def read(self, name: str) -> bytes:
+        """Blocks. Gives the file, with every line logged so far."""
+        self._flush()
+        with suppress(FileNotFoundError), self._writing:
+            return self.path(name).read_bytes()
+        return b""
+
     def _write(self, name: str, line: bytes) -> None:
         with self._lock:
             if self._pending_bytes > MAX_PENDING_BYTES:
@@ -59,9 +68,13 @@ class LogFiles:
         while not closing:
             self._due.wait()
             self._closing.wait(_PAUSE_S)  # So that a burst opens each file once.
+            self._due.clear()
+            closing = self._closing.is_set()
+            self._flush()
+
+    def _flush(self) -> None:
+        with self._writing:
             with self._lock:
-                self._due.clear()
-                closing = self._closing.is_set()
                 batch, self._pending, self._pending_bytes = self._pending, {}, 0
                 problem, self._problem = self._problem, ""
             for name, lines in batch.items():
@@ -71,7 +84,8 @@ class LogFiles:
                     problem = error.strerror or str(error)
             if problem and problem != self._reported:
                 self._on_loss(f"log lines are being dropped in {self._directory}: {problem}")
-            self._reported = problem
+            if batch:
+                self._reported = problem
 
     def _append(self, path: Path, data: bytes) -> None:
         self._directory.mkdir(exist_ok=True)
