@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from rep.base.errors import RepError, did_you_mean
 from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceNotFoundError
-from rep.cell.http import MAX_BODY_BYTES, error_reply
+from rep.cell import http
+from rep.cell.http import error_reply
+from rep.lager.render import silent_logger
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP
 from rep.model.records import Task
@@ -21,7 +23,6 @@ D = TypeVar("D", Task, DesiredLRP)
 
 REDACTED = "*REDACTED*"
 _SLICE_S = 0.005
-_BODY_TIMEOUT_S = 30
 _MAX_SUGGESTED_FROM = 1000
 _STATUSES: tuple[tuple[type[RepError], int], ...] = (
     (InvalidRequestError, 400),
@@ -93,15 +94,19 @@ def page(request: web.Request, records: Sequence[T]) -> Sequence[T]:
 
 async def read_body(request: web.Request, into: type[T]) -> T:
     """Unlike Diego's own routes, these refuse a key that they do not know."""
-    try:
-        async with asyncio.timeout(_BODY_TIMEOUT_S):
-            data = await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise APIError(
-            413, f"the body is over the limit of {MAX_BODY_BYTES // 2**20} MiB"
-        ) from None
-    except (web.RequestPayloadError, OSError):
-        raise APIError(400, "the body did not arrive whole") from None
+
+    def decode(data: bytes) -> T:
+        try:
+            return decode_strictly(data, into)
+        except gojson.LimitError:
+            raise
+        except gojson.DecodeError as error:
+            raise APIError(400, str(error)) from None
+
+    return await http.read_body(request, decode, silent_logger())
+
+
+def decode_strictly(data: bytes, into: type[T]) -> T:
     return gojson.convert(gojson.decode(data, dict[str, Any]), into, known_keys_only=True)
 
 

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
 
 from aiohttp import WSMsgType, web
 
@@ -12,15 +11,13 @@ from rep.backends.protocol import ProcessSpec, Session, Stream
 from rep.base.errors import RepError
 from rep.cell.cell import Cell
 from rep.cluster.api.records import missing
-from rep.cluster.api.replies import APIError, number
+from rep.cluster.api.replies import APIError, decode_strictly, number
 from rep.cluster.up.core import Cluster
 from rep.executor.container import Container, State
 from rep.executor.environment import network_env
 from rep.model import gojson
 from rep.model.actions import Action, ActionList, RunAction, WrapperAction
 from rep.model.api import ExecControl, ExecEnd, ExecRequest
-
-T = TypeVar("T")
 
 MAX_SESSIONS = 64
 _FIRST_MESSAGE_S = 30
@@ -83,7 +80,7 @@ async def _converse(socket: web.WebSocketResponse, cell: Cell, container: Contai
         raise RepError(f"no command came in {_FIRST_MESSAGE_S}s") from None
     if first.type is not WSMsgType.TEXT:
         raise RepError("the first message must be the command, as JSON text")
-    wanted = _decode(first.data, ExecRequest)
+    wanted = decode_strictly(first.data.encode(), ExecRequest)
     turn = asyncio.Lock()
 
     async def output(stream: Stream, data: bytes) -> None:
@@ -111,16 +108,12 @@ async def _feed(socket: web.WebSocketResponse, session: Session) -> int:
         if message.type is WSMsgType.BINARY:
             await session.write(message.data)
         elif message.type is WSMsgType.TEXT:
-            control = _decode(message.data, ExecControl)
+            control = decode_strictly(message.data.encode(), ExecControl)
             if control.rows and control.cols:
                 await session.resize(control.rows, control.cols)
             if control.eof:
                 await session.close_stdin()
     raise ConnectionResetError
-
-
-def _decode(text: str, into: type[T]) -> T:
-    return gojson.convert(gojson.decode(text.encode(), dict[str, Any]), into, known_keys_only=True)
 
 
 def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
