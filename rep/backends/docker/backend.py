@@ -120,7 +120,7 @@ class DockerBackend:
             supervisor=host.supervisor,
             publish_address=self._publish_address,
         )
-        async with host.starts:
+        async with host.starts.take():
             container = await self._inventory.create(spec.handle, wanted)
             if needs_toolbox:
                 await host.builtin.put_toolbox(container)
@@ -147,13 +147,17 @@ class DockerBackend:
         return await self._inventory.handles()
 
     async def destroy(self, handle: str) -> None:
-        if container := self._containers.pop(handle, None):
-            await container.link.close(ContainerNotFoundError(f"container {handle} was destroyed"))
-        async with self._host.removals:
+        await self._let_go(handle)
+        async with self._host.removals.take():
             await self._inventory.remove(handle)
+        await self._let_go(handle)  # It may have been looked up meanwhile.
 
     async def usage(self) -> Mapping[str, Usage]:
         return await sample(self._engine, await self._inventory.list(), self._logger)
+
+    async def _let_go(self, handle: str) -> None:
+        if container := self._containers.pop(handle, None):
+            await container.link.close(ContainerNotFoundError(f"container {handle} was destroyed"))
 
     async def _start(self, container: str, spec: ContainerSpec) -> None:
         try:

@@ -1,6 +1,5 @@
 """What the cells of one process share: the engine, its images, and the bounds on its work."""
 
-import asyncio
 import os
 from collections.abc import Mapping
 from importlib.resources import files
@@ -15,11 +14,12 @@ from rep.backends.docker.mounts import Mounts
 from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
+from rep.backends.docker.turns import Turns
 from rep.backends.docker.watch import Watch
 from rep.backends.protocol import BackendError, Capacity, Owner
 from rep.lager.logger import Logger
 
-# More at once only adds latency. The bound on removals leaves threads for other calls.
+# More at once only adds latency.
 _CONCURRENT_STARTS = 4
 _CONCURRENT_REMOVALS = 4
 
@@ -45,8 +45,8 @@ class Host:
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
         self.stacks = Stacks(stacks, images, self.builtin, threads)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
-        self.starts = asyncio.Semaphore(_CONCURRENT_STARTS)
-        self.removals = asyncio.Semaphore(_CONCURRENT_REMOVALS)
+        self.starts = Turns(_CONCURRENT_STARTS)
+        self.removals = Turns(_CONCURRENT_REMOVALS)
         self.supervisor = ""
         self.users: set[object] = set()
         self._work = SharedWork()

@@ -141,6 +141,7 @@ class Inventory:
         return str(created["Id"])
 
     async def _remove(self, container: str, *, force: bool = True) -> None:
+        pause_s = _RETRY_S
         deadline_s = monotonic_s() + self._engine.timeout_s
         while True:
             try:
@@ -155,7 +156,8 @@ class Inventory:
                     raise
                 if monotonic_s() > deadline_s:
                     raise self._engine.unavailable(str(error)) from error
-            await asyncio.sleep(_RETRY_S)  # Another removal is under way.
+            await asyncio.sleep(pause_s)  # Another removal is under way.
+            pause_s = min(1.5 * pause_s, 1)
 
     async def _sweep(self) -> None:
         """Spares whatever has started, save the backend's own scratch containers."""

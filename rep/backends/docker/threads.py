@@ -12,7 +12,8 @@ from rep.backends.protocol import BackendError, BackendUnavailableError
 T = TypeVar("T")
 
 CHUNK_BYTES = 256 * 1024
-_MAX_THREADS = 12
+_MAX_THREADS = 64
+"""More than can hang in starts and removals, before the first of them times out."""
 
 
 class Threads:

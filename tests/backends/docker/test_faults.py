@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from rep.backends.docker import turns
 from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Mount, Signal
 from rep.model.rootfs import DockerImage
 from tests.backends.docker.registry import Registry
@@ -159,6 +160,22 @@ async def test_a_paused_container_is_given_up_and_can_be_destroyed(hasty):
     with pytest.raises(BackendError, match="paused or hung"):
         await container.read("/etc/passwd", limit_bytes=MIB)
     await repeat(lambda: backend.destroy("box"))
+
+
+async def test_containers_that_hang_hold_up_no_other(connect, proxy, monkeypatch):
+    monkeypatch.setattr(turns, "_LONGEST_S", 0.05)
+    backend = await connect(endpoint=proxy.endpoint)
+    creates = proxy.inject("/containers/create.*stuck", hold=True, status=400)
+    removals = proxy.inject("GET /containers/.*stuck", hold=True)
+    stuck = [asyncio.create_task(backend.create(box(f"stuck-{n}"))) for n in range(13)]
+    stuck += [asyncio.create_task(backend.destroy(f"also-stuck-{n}")) for n in range(13)]
+    await eventually(lambda: creates.hits == removals.hits == 13, timeout_s=30)
+    await backend.create(box())
+    await backend.destroy("box")
+    assert not any(call.done() for call in stuck)
+    creates.lift()
+    removals.lift()
+    await asyncio.gather(*stuck, return_exceptions=True)
 
 
 async def test_a_registry_that_hangs_is_not_taken_for_an_outage(backend):
