@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection
 from itertools import filterfalse
 
-from rep.backends.protocol import Backend, BackendError
+from rep.backends.protocol import Backend, BackendError, BackendUnavailableError
 from rep.base.clock import monotonic_s, ticks
 from rep.executor.container import State
 from rep.executor.executor import Executor
@@ -58,8 +58,14 @@ async def destroy_strays(backend: Backend, logger: Logger, *, known: Collection[
 
     async def destroy(handle: str) -> None:
         logger.info("executor-destroying-container", {"container-handle": handle})
-        await backend.destroy(handle)
-        logger.info("executor-destroyed-stray-container", {"handle": handle})
+        try:
+            await backend.destroy(handle)
+        except BackendUnavailableError:
+            raise
+        except BackendError as error:  # No reason to desert the others. The reaper tries again.
+            logger.error("executor-left-stray-container", error, {"handle": handle})
+        else:
+            logger.info("executor-destroyed-stray-container", {"handle": handle})
 
     logger.info("executor-fetching-containers-to-destroy")
     handles = sorted((await backend.handles()).difference(known))

@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import pytest
 
+from tests.backends.workloads import box
 from tests.support.agent import agent_process, running_agent
 from tests.support.engine import docker, leftovers
 from tests.support.engine_proxy import EngineProxy
@@ -75,6 +76,18 @@ async def test_capacity_stays_taken_until_a_removal_succeeds(start, proxy):
         assert leftovers(agent.cell_id) == []
 
 
+async def test_a_stray_that_cannot_be_removed_does_not_keep_the_cell_down(start, proxy):
+    async with start() as agent:
+        backend = agent.cell.facilities.backend
+        stray = await backend.create(box("stray"))
+    busy = proxy.inject(f"DELETE /containers/{stray.id}", status=500, message="device is busy")
+    async with start(cell_id=agent.cell_id, container_reap_interval="200ms") as agent:
+        await state_is(agent, 200)
+        assert agent.log.find("executor-left-stray-container")
+        busy.lift()
+        await eventually(lambda: not leftovers(agent.cell_id))
+
+
 async def test_a_killed_agent_leaves_no_unstarted_container_and_loses_no_status(start, proxy):
     """cloudfoundry/executor#76 and moby/moby#45795"""
     async with start(agent_process, check_log=False) as agent:
@@ -98,7 +111,7 @@ async def test_a_killed_agent_leaves_no_unstarted_container_and_loses_no_status(
 
 async def test_a_create_that_outlasts_its_caller_runs_once_and_leaves_nothing(start, proxy):
     """hashicorp/nomad#11178"""
-    async with start(docker_timeout="2s") as agent:
+    async with start(docker_timeout="4s") as agent:
         unanswered = proxy.inject("/containers/create.*-answer", stall_after=-1, times=1)
         late = proxy.inject("/containers/create.*-request", hold=True, times=1)
         guids = "late-answer", "late-request"
