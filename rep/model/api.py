@@ -132,6 +132,8 @@ class Happening(Struct, frozen=True, kw_only=True):
     instance_guid: str = ""
     cell_id: str = ""
     state: str = ""
+    status: str = ""
+    """One word for what it has become, such as `unplaced`, `crashed` or `scaled`."""
     message: str = ""
     """What happened, in a few words."""
     data: Any = UNSET

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -46,6 +47,12 @@ class History:
             web.get("/api/timeline/{guid}", self._timeline),
         ]
 
+    def newest_first(self, guid: str = "") -> Iterator[Happening]:
+        """One workload's or, with no `guid`, the cluster's. Read them before the next await."""
+        if guid:
+            return reversed(self._timelines.get(guid, deque()))
+        return (happening for happening, _ in reversed(self._ring))
+
     def _note(self, event: events.Event) -> None:
         happening = describe(event, self._next_id, self._clock())
         self._add(happening, event)
@@ -66,6 +73,7 @@ class History:
             type="cell_changed",
             cell_id=member.config.cell_id,
             state=member.status,
+            status=member.status,
             message=member.status,
         )
         self._add(happening, None)

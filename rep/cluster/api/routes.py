@@ -31,6 +31,7 @@ def api_routes(
     blobs: BlobStore,
     images: Backend,
     table: RoutingTable,
+    history: History,
 ) -> list[web.RouteDef]:
     records = RecordRoutes(cluster.bbs, cluster.work, table.urls)
     return [
@@ -39,7 +40,7 @@ def api_routes(
         *CellAPI(cluster, logs).routes(),
         *records.routes(),
         *DesireRoutes(cluster, records, images).routes(),
-        *History(cluster).routes(),
+        *history.routes(),
         *OutputRoutes(cluster.bbs, cluster.output).routes(),
         *SessionRoutes(cluster).routes(),
         *ArtifactRoutes(blobs, images, default_stack=cluster.config.default_stack).routes(),

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from rep.bbs.embedded import events
 from rep.cluster.api.changes import changes
 from rep.cluster.api.replies import masked
+from rep.cluster.api.states import instance_state, task_state
 from rep.model.api import Happening
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
@@ -31,9 +32,11 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 instance_guid=instance.instance_guid,
                 cell_id=instance.cell_id,
                 state=ActualLRPState.CRASHED.value,
+                status="crashed",
                 message=f"crash {count}: {reason[:_MAX_REASON]}",
             )
         case events.TaskCreated(task) | events.TaskChanged(_, task) | events.TaskRemoved(task):
+            gone = isinstance(event, events.TaskRemoved)
             was_on = event.before.cell_id if isinstance(event, events.TaskChanged) else ""
             return Happening(
                 id=number,
@@ -42,15 +45,20 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 guid=task.task_guid,
                 cell_id=task.cell_id or was_on,
                 state=task.state.value,
-                message="removed" if isinstance(event, events.TaskRemoved) else _task_state(task),
+                status="removed" if gone else task_state(task),
+                message="removed" if gone else _task_state(task),
             )
         case events.DesiredLRPCreated(lrp):
+            status = "desired"
             message = f"desired, with {lrp.instances} instance{'s' * (lrp.instances != 1)}"
         case events.DesiredLRPChanged(old, lrp):
+            status = "changed" if old.instances == lrp.instances else "scaled"
             message = _desire_change(old, lrp)
         case events.DesiredLRPRemoved(lrp):
-            message = "removed"
-    return Happening(id=number, at=at, type=event.type, guid=lrp.process_guid, message=message)
+            status = message = "removed"
+    return Happening(
+        id=number, at=at, type=event.type, guid=lrp.process_guid, status=status, message=message
+    )
 
 
 def without_passwords(event: events.Event) -> events.Event:
@@ -61,6 +69,7 @@ def without_passwords(event: events.Event) -> events.Event:
 
 
 def _of_instance(kind: str, number: int, at: int, actual: ActualLRP, message: str) -> Happening:
+    gone = kind == events.ActualLRPInstanceRemoved.type
     return Happening(
         id=number,
         at=at,
@@ -70,6 +79,7 @@ def _of_instance(kind: str, number: int, at: int, actual: ActualLRP, message: st
         instance_guid=actual.instance_guid,
         cell_id=actual.cell_id,
         state=actual.state.value,
+        status="stopped" if gone else instance_state(actual),
         message=message,
     )
 

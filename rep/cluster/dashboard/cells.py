@@ -3,16 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from rep.cell.cell import Cell
 from rep.cluster.dashboard.query import NotFoundError, Query, View
+from rep.cluster.up.members import Member
 from rep.executor.container import Container, State
 from rep.model.auction import TaskItem
-from rep.model.config import Config
 
 MAX_CARDS = 12
 """With more cells than this, the overview shows a map, and no containers."""
@@ -20,14 +18,6 @@ _CONTAINERS_ON_A_CARD = 14
 
 Usage = tuple[int, int]
 """Reserved, and in all."""
-
-
-class Member(Protocol):
-    @property
-    def config(self) -> Config: ...
-
-    @property
-    def cell(self) -> Cell | None: ...
 
 
 class _Row(Struct, gc=False):
@@ -96,13 +86,12 @@ class CellViews:
 def _row(member: Member) -> _Row:
     config, cell = member.config, member.cell
     if cell is None:
-        return _Row(config.cell_id, config.zone, "away")
+        return _Row(config.cell_id, config.zone, member.status)
     total, free = cell.executor.ledger.total, cell.executor.ledger.available
-    state = "ready" if cell.health.healthy else "unhealthy"
     return _Row(
         config.cell_id,
         config.zone,
-        "evacuating" if cell.evacuating.is_set() else state,
+        member.status,
         (total.memory_mb - free.memory_mb, total.memory_mb),
         (total.disk_mb - free.disk_mb, total.disk_mb),
         (total.containers - free.containers, total.containers),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.cluster.dashboard.states import instance_state, task_state
+from rep.cluster.api.states import instance_state, task_state
 from rep.model.records import ActualLRP
 
 

@@ -2,20 +2,21 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
+from rep.cluster.api.states import instance_state, task_reason, task_state
 from rep.cluster.dashboard.census import Census, States
 from rep.cluster.dashboard.query import NotFoundError, Query, View
-from rep.cluster.dashboard.states import instance_state, task_reason, task_state
+from rep.cluster.up.routing import routed_names
 from rep.model.actions import Action, ActionList, RunAction, WrapperAction
 from rep.model.definitions import DesiredLRP
+from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
-
-Hostnames = Callable[[DesiredLRP], Iterable[str]]
+from rep.model.urls import without_credentials
 
 _ON_THE_OVERVIEW = 8
 _AMISS = ("unplaced", "crashed")
@@ -25,10 +26,9 @@ _MAX_COMMAND_CHARS = 2000
 
 
 class WorkloadViews:
-    def __init__(self, bbs: EmbeddedBBS, census: Census, hostnames: Hostnames) -> None:
+    def __init__(self, bbs: EmbeddedBBS, census: Census) -> None:
         self._bbs = bbs
         self._census = census
-        self._hostnames = hostnames
 
     def overview(self) -> View:
         """Those that need attention come first."""
@@ -62,10 +62,14 @@ class WorkloadViews:
             raise NotFoundError(f'there is no {"task" if kind == "task" else "LRP"} "{guid}"')
         view = self._row((kind, guid))
         commands = islice(_commands(work.action), _MAX_SHOWN)
-        view |= {"domain": work.domain, "rootfs": work.rootfs, "commands": list(commands)}
+        view |= {
+            "domain": work.domain,
+            "rootfs": without_credentials(work.rootfs),
+            "commands": list(commands),
+        }
         if isinstance(work, Task):
             return view | {"result": work.result, "ended_ms": work.first_completed_at // 10**6}
-        return view | {"ports": work.ports}
+        return view | {"ports": work.ports, "global": stored_rules(work).is_global}
 
     def instances(self, query: Query) -> View:
         state, index = query["state"], query.number("index")
@@ -111,7 +115,7 @@ class WorkloadViews:
             "reason": tally.reason,
             "wanted": lrp.instances,
             "counts": tally.counts,
-            "hosts": list(islice(self._hostnames(lrp), _MAX_SHOWN)),
+            "hosts": list(islice(routed_names(lrp), _MAX_SHOWN)),
         }
 
     def _instance(self, actual: ActualLRP) -> View:

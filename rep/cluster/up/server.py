@@ -17,7 +17,9 @@ from rep.base.errors import RepError, describe
 from rep.bbs.embedded import server as bbs_server
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cluster.api.faults import fault_routes
+from rep.cluster.api.history import History
 from rep.cluster.api.routes import api_routes
+from rep.cluster.dashboard.routes import dashboard_routes
 from rep.cluster.listeners import BACKLOG, ListenError, bind, guard_for, listening, url_of
 from rep.cluster.logs import root_logger
 from rep.cluster.prometheus import Metrics
@@ -164,6 +166,7 @@ async def _start(
         site.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])
     )
     diego = [*bbs_server.routes(bbs, store), *cell_routes(cluster)]
+    history = History(cluster)
     api = api_routes(
         cluster,
         url=url,
@@ -172,11 +175,12 @@ async def _start(
         blobs=site.blobs,
         images=machine.backend,
         table=table,
+        history=history,
     )
     guard = guard_for(config, [config.listen], insecure=insecure)
     faults = start_faults(cluster, random.Random()) if config.backend == "sim" else None
     api += fault_routes(faults, zones_of(cluster))
-    routes = [*diego, *api, metrics.route()]
+    routes = [*diego, *api, *dashboard_routes(cluster, history), metrics.route()]
     await enter(listening(site.plain, routes, guard=guard, router=router.middleware))
     if site.secure:
         await enter(listening(site.secure[0], diego, guard=site.secure[1]))

@@ -59,6 +59,7 @@ function definition(work, nowMs) {
   const lrp = work.kind === "lrp";
   return facts(
     ["Running", lrp && progress(work)],
+    ["Instances", work.global && "one on each matching cell"],
     ["Routes", lrp && work.hosts.map((host) => h("div", route(host)))],
     ["Cell", work.cell && cellName(work.cell)],
     ["Created", !lrp && ago(work.created_ms, nowMs)],

@@ -1,6 +1,6 @@
 // The tabs of a workload's page: what each one loads, and how it is drawn.
 
-import { refine, search, workloadLink } from "../address.js";
+import { changed, refine, search, workloadLink } from "../address.js";
 import { apiPath, view } from "../api.js";
 import { h } from "../dom.js";
 import { duration, number } from "../format.js";
@@ -11,12 +11,13 @@ import "../parts/output.js";
 import { placement } from "../parts/placement.js";
 import { timeline } from "../parts/timeline.js";
 
+const MAX_MERGED = 100;
 const SOURCES = [
   ["", "Its own output"],
   ["1", "With the cell's messages"],
 ];
 
-const indexBox = ({ kind, wanted }, index) =>
+const indexBox = ({ kind, wanted }, index, placeholder) =>
   kind === "lrp" &&
   h(
     "label.inline",
@@ -26,8 +27,9 @@ const indexBox = ({ kind, wanted }, index) =>
       min: 0,
       max: Math.max(0, wanted - 1),
       value: index,
+      placeholder,
       oninput: ({ target }) =>
-        target.value && target.validity.valid && refine({ index: target.valueAsNumber, instance: null }),
+        target.validity.valid && refine({ index: target.value && target.valueAsNumber }),
     }),
   );
 
@@ -40,7 +42,7 @@ function drawInstances(list, work, query) {
   const links = ({ index, instance, presence }) =>
     h(
       ".links",
-      h("a", { href: workloadLink(work, "output", presence === "ORDINARY" ? { index } : { index, instance }) }, "Output"),
+      h("a", { href: workloadLink(work, "output", presence === "ORDINARY" ? { index } : { instance }) }, "Output"),
       h("a", { href: workloadLink(work, "placement", { index }) }, "Placement"),
     );
   const columns = [
@@ -61,34 +63,28 @@ function drawInstances(list, work, query) {
   ];
 }
 
-/** For an index with no container, the last one that it had: a crash is when output matters most. */
-async function findOutput({ kind, guid }, { index = 0, instance }) {
-  if (kind === "task" || instance) return { source: instance ?? guid };
-  const { rows } = await view("instances", { guid, index });
-  const current = rows.find((row) => row.instance)?.instance;
-  if (current) return { source: current };
-  const events = await view("events", { kind, guid, limit: 200 });
-  return { source: events.rows.find((e) => e.index === Number(index) && e.instance)?.instance, past: true };
-}
-
-function drawOutput({ source, past }, work, query) {
-  const path = (follow) => apiPath("output", source) + search({ verbose: query.verbose, follow });
+/** An index follows its containers through crashes and moves. An `instance` is one container. */
+function drawOutput(_, work, { index, instance, verbose }) {
+  const all = work.kind === "lrp" && !instance && !index && work.wanted <= MAX_MERGED;
+  const chosen = work.kind === "lrp" && !instance && !all ? (index ?? 0) : null;
+  const path = (follow) =>
+    apiPath("output", instance ?? work.guid) + search({ index: chosen, all: all ? 1 : null, verbose, follow });
   return [
     toolbar(
-      indexBox(work, query.index ?? 0),
-      chooser("What to show", "verbose", query, SOURCES),
-      source && work.kind === "lrp" && h("span.soft", past ? "Its last container, " : "Container ", h("code", source)),
-      source && h(".actions", h("a", { href: path(), target: "_blank" }, "Plain text")),
+      instance
+        ? h("a.button", { href: changed({ instance: null }), title: "Show all" }, `Container ${instance} ✕`)
+        : indexBox(work, chosen, work.wanted <= MAX_MERGED ? "All" : "0"),
+      chooser("What to show", "verbose", { verbose }, SOURCES),
+      h(".actions", h("a", { href: path(), target: "_blank" }, "Plain text")),
     ),
-    source
-      ? h("live-output", {
-          key: `${path(1)} ${work.created_ms}`,
-          src: path(1),
-          tabindex: 0,
-          role: "region",
-          "aria-label": "Output",
-        })
-      : h("p.none", "This instance has had no container yet."),
+    h("live-output", {
+      key: `${path(1)} ${work.created_ms}`,
+      src: path(1),
+      endless: work.kind === "lrp" && !instance,
+      tabindex: 0,
+      role: "region",
+      "aria-label": "Output",
+    }),
   ];
 }
 
@@ -101,7 +97,7 @@ export const TABS = {
     load: (work) => view("events", { ...work, limit: 200 }),
     draw: ({ rows, cluster }, work) => [timeline(rows, work, cluster.now_ms), eventTable(rows, "No recent events.")],
   },
-  output: { load: findOutput, draw: drawOutput },
+  output: { load: async () => ({}), draw: drawOutput },
   placement: {
     load: ({ guid }, query) => view("placement", { ...query, guid }),
     draw: (found, work, query) => [

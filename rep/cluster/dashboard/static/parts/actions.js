@@ -18,11 +18,12 @@ export function workloadActions(work) {
   return work.kind === "lrp" ? lrpActions(work) : taskActions(work);
 }
 
-function lrpActions({ guid, wanted }) {
+function lrpActions({ guid, wanted, global }) {
   const scale = (instances) => change("PATCH", ["lrps", guid], { instances });
   const input = { name: "instances", type: "number", min: 0, max: MAX_INT32, required: true };
+  // The auctioneer gives a global service its count, and would put it back.
   return [
-    button({
+    !global && button({
       verb: "Scale",
       title: `Scale ${guid}`,
       text: `It has ${count(wanted, "instance")}. Scaling down stops the highest indexes.`,
@@ -39,7 +40,7 @@ function lrpActions({ guid, wanted }) {
         text: "Its instances are replaced a few at a time.",
         act: () => change("POST", ["lrps", guid, "restart"]).then(() => `Restarting ${guid}`),
       }),
-    wanted > 0 &&
+    wanted > 0 && !global &&
       button({
         verb: "Stop",
         danger: true,

@@ -3,7 +3,7 @@
 import { workloadLink } from "../address.js";
 import { h } from "../dom.js";
 import { clock, instanceName } from "../format.js";
-import { cellName, pill } from "./basics.js";
+import { cellName, nothing, pill } from "./basics.js";
 import { table } from "./lists.js";
 
 const ENDINGS = ["crashed", "stopped"];
@@ -20,12 +20,14 @@ export function eventTable(rows, none = "No events since the cluster started.") 
     h("span.soft", row.detail),
     ENDINGS.includes(row.state) && [
       " ",
-      h("a", { href: workloadLink(row, "output", { index: row.index, instance: row.instance }) }, "Output"),
+      h("a", { href: workloadLink(row, "output", { instance: row.instance }) }, "Output"),
     ],
   ];
+  const workload = (row) =>
+    row.guid ? h("a", { href: workloadLink(row, "timeline") }, instanceName(row)) : nothing();
   const columns = [
     ["Time", time],
-    ["Workload", (row) => h("a", { href: workloadLink(row, "timeline") }, instanceName(row)), "clipped"],
+    ["Workload", workload, "clipped"],
     ["Event", (row) => pill(row.state)],
     ["Cell", (row) => cellName(row.cell), "clipped"],
     ["Detail", detail, "grow wraps"],

@@ -1,4 +1,5 @@
 // <live-output src>: follows a stream of text. It scrolls along only while the reader is at the end.
+// An `endless` stream ends only because the cluster is going away, so it is asked for again.
 
 const MAX_CHARS = 1_000_000;
 const RETRY_MS = 1000;
@@ -36,8 +37,10 @@ class LiveOutput extends HTMLElement {
         this.dataset.state = response.ok ? "following" : "absent";
         if (response.ok) {
           await this.#read(response.body.pipeThrough(new TextDecoderStream()).getReader());
-          this.dataset.state = "ended";
-          return;
+          if (!this.hasAttribute("endless")) {
+            this.dataset.state = "ended";
+            return;
+          }
         }
       } catch {
         // The frame says that the cluster is away.

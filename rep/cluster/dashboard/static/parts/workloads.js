@@ -51,7 +51,7 @@ export function firstSteps({ bare }) {
     h(
       "dl.commands",
       line(`rep run${api} -- echo hello`, "Run a task"),
-      line(`rep apply${api} config/web.yaml`, "Start the example web app, from a clone of rep"),
+      line(`rep apply${api} config/web`, "Start the example web app, from a clone of rep"),
     ),
   );
 }

@@ -1,4 +1,4 @@
-"""The one word that the dashboard has for the state of an instance or a task."""
+"""One word for the state of an instance or a task, which tells more than Diego's own."""
 
 from rep.model.records import ORDINARY, SUSPECT, ActualLRP, ActualLRPState, Task, TaskState
 
