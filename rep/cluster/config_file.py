@@ -39,6 +39,8 @@ def load_settings(
     """Also gives the keys that were set, each with the prefix that names its origin."""
     keys = kind.__struct_fields__
     from_file = read_table(path) if path else {}
+    if path and not from_file:
+        warn(f"{path}: sets nothing, so the defaults apply")
     fields = {_canonical(key, keys): value for key, value in from_file.items()}
     origins = dict.fromkeys(fields, f"{path}: ")
     for key in keys:

@@ -3,7 +3,9 @@
 import codecs
 import json
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -14,6 +16,7 @@ from rep.model.profile import FaultKind
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
+_LOOKALIKE = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d]")
 
 
 class ConfigError(RepError):
@@ -64,15 +67,27 @@ def read_table(path: Path) -> dict[str, Any]:
     except UnicodeError as error:
         raise ConfigError(f"{path}: is not UTF-8 text: {error}") from error
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: invalid TOML: {error}") from error
+        raise ConfigError(f"{path}: invalid TOML: {error}{_hint(text)}") from error
     except json.JSONDecodeError as error:
-        hint = "JSON allows no comment or trailing comma" if text.strip() else "the file is empty"
-        raise ConfigError(f"{path}: invalid JSON: {error}; {hint}") from error
+        hint = _hint(text) or "; JSON allows no comment or trailing comma"
+        raise ConfigError(f"{path}: invalid JSON: {error}{hint}") from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: invalid JSON: {error}") from error
     if not isinstance(fields, dict):
         raise ConfigError(f"{path}: must hold one JSON object")
     return fields
+
+
+def _hint(text: str) -> str:
+    """What copying from a page leaves behind, and parsers describe badly."""
+    if not text.strip():
+        return "; the file is empty"
+    if text.lstrip().startswith("```"):
+        return "; remove the ``` lines"
+    if found := _LOOKALIKE.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f"; line {line} has a {unicodedata.name(found[0]).lower()}"
+    return ""
 
 
 def _text(data: bytes) -> str:

@@ -132,3 +132,28 @@ def test_a_missing_feature_that_is_switched_on_gets_a_warning_of_its_own(load, k
     assert listed == listed_again
     assert f"rep.json: {key}: " in own
     assert loss in own
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "hint"),
+    [
+        ("rep.toml", '```toml\nzone = "z"\n```', "remove the ``` lines"),
+        ("rep.json", "```json\n{}\n```", "remove the ``` lines"),
+        ("rep.toml", '# A cell\nzone =\u00a0"z"', "line 2 has a no-break space"),
+        ("rep.json", '{"zone": \u201cz\u201d}', "line 1 has a left double quotation mark"),
+    ],
+)
+def test_what_copying_from_a_page_leaves_behind_is_named(load, name, text, hint):
+    with pytest.raises(ConfigError, match=f"; {hint}$"):
+        load(text.encode(), name)
+
+
+def test_an_empty_file_is_not_taken_in_silence(load):
+    load(b"", "rep.toml")
+    assert load.warnings[0].endswith("rep.toml: sets nothing, so the defaults apply")
+
+
+def test_a_file_past_the_limit_is_refused(load):
+    load(b"{}".ljust(2**20))
+    with pytest.raises(ConfigError, match="is over the limit of 1 MiB"):
+        load(b"{}".ljust(2**20 + 1))
