@@ -30,8 +30,7 @@ def page(report: Report) -> str:
             f"{figures and f'<div>{figures}</div>'}</section>\n"
         )
         if table.title == "Balance":
-            sections.append(f"<section>{''.join(plots.cells())}</section>\n")
-            sections.append(f"<section>{''.join(plots.zones())}</section>\n")
+            sections.append(f"<section>{''.join([*plots.cells(), *plots.zones()])}</section>\n")
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return Template(template).substitute(
         title=escape(report.scenario),
@@ -64,7 +63,8 @@ class _Plots:
         self._times = time_ticks(report.duration_s)
 
     def unplaced(self) -> Iterator[str]:
-        yield self._counts("Work that is unplaced", lambda run: run.timeline.unplaced)
+        if any(run.placement_failures.count for run in self._runs):
+            yield self._counts("Work that is unplaced", lambda run: run.timeline.unplaced)
 
     def missing(self) -> Iterator[str]:
         yield self._counts("Desired instances not serving", lambda run: run.timeline.missing)

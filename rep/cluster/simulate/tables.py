@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from rep.cluster.simulate.report import App, Gap, Report, Run, Waits
 from rep.lager.timeline.wording import counted, duration
 
+_CLEAR_LEAD = 0.9
+
 
 @dataclass(frozen=True, slots=True)
 class Row:
     label: str
     values: list[str]
     best: int | None = None
-    """The column with the lowest figure, if one stands alone."""
+    """The column with the lowest figure, if it is clearly so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +58,9 @@ def tables(runs: list[Run], *, limit: int) -> Iterator[Table]:
 
 def _row(label: str, figures: list[float], show: Callable[[float], str] = "{:,.0f}".format) -> Row:
     values = [show(figure) for figure in figures]
-    best = figures.index(min(figures))
-    return Row(label, values, best if len(values) > 1 == values.count(values[best]) else None)
+    lowest, *others = sorted(figures)
+    clear = others and lowest < _CLEAR_LEAD * others[0] and show(lowest) != show(others[0])
+    return Row(label, values, figures.index(lowest) if clear else None)
 
 
 def _reasons(counts: list[dict[str, int]], limit: int) -> tuple[list[Row], str]:
@@ -76,8 +79,8 @@ def _placement(runs: list[Run], limit: int) -> Table:
     counts = [{f"{r.name}: {r.reason}": r.count for r in each.reasons} for each in found]
     details, note = _reasons(counts, limit)
     rows = [
-        _row("Instances and tasks that lost an auction", [each.count for each in found]),
         _row("Unplaced at the end", [each.unplaced_at_end for each in found]),
+        _row("Instances and tasks that lost an auction", [each.count for each in found]),
     ]
     return Table("Placement failures", rows, note, details)
 
