@@ -9,10 +9,10 @@ export function h(selector, ...children) {
   props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
   const { key = null, ...rest } = props;
   const present = children.flat(Infinity).filter((child) => child || child === 0);
-  return { tag: tag || "div", key, props: rest, children: present.map(described) };
+  return { selector, tag: tag || "div", key, props: rest, children: present.map(described) };
 }
 
-const described = (child) => (child.tag ? child : { tag: "#text", key: null, text: String(child) });
+const described = (child) => (child.tag ? child : { selector: "#text", tag: "#text", key: null, text: String(child) });
 
 export function render(parent, ...children) {
   const selection = getSelection();
@@ -21,11 +21,11 @@ export function render(parent, ...children) {
 
 const shown = new WeakMap();
 
-// Those without a key are matched by their order among siblings of the same tag and first class.
+// Those without a key are matched by their order among siblings with the same selector.
 function identities(descriptions) {
   const seen = new Map();
-  return descriptions.map(({ tag, key, props }) => {
-    const name = key === null ? `${tag}.${props?.class?.split(" ")[0] ?? ""}` : `${tag}=${key}`;
+  return descriptions.map(({ selector, key } = {}) => {
+    const name = `${selector} ${key}`;
     seen.set(name, (seen.get(name) ?? 0) + 1);
     return `${seen.get(name)} ${name}`;
   });

@@ -1,0 +1,91 @@
+"""The views that the pages read, with no browser."""
+
+import asyncio
+import random
+from collections import Counter
+from urllib.error import HTTPError
+
+import pytest
+
+from rep.cluster.api.states import instance_state, task_state
+from rep.cluster.dashboard.census import Census
+from rep.cluster.dashboard.query import Query
+from rep.cluster.dashboard.workloads import WorkloadViews
+from rep.model.definitions import DesiredLRPUpdate
+from tests.support.placing import lrp, placing, task, virtual
+from tests.support.work import sim
+
+
+@virtual
+async def test_the_census_agrees_with_the_records_through_every_kind_of_change():
+    rng, seen = random.Random(1), set()
+    async with placing("a", "b", "c") as cluster:
+        bbs = cluster.bbs
+        census = Census(bbs)
+        bbs.listen(census.note)
+        for step in range(150):
+            guid = f"w{rng.randrange(4)}"
+            action = rng.choice([sim(hold=True), sim(1, after="1s")])
+            if guid not in bbs.desired:
+                bbs.desire_lrp(lrp(guid, 3, memory_mb=200, action=action))
+            elif step % 7 == 0:
+                bbs.remove_lrp(guid)
+            elif step % 5 == 0:
+                bbs.restart_lrp(guid)
+            elif step % 3 == 0:
+                bbs.desire_task(task(f"t{step}", action=sim(step % 2, after="1s")))
+            else:
+                bbs.update_lrp(guid, DesiredLRPUpdate(instances=rng.randrange(7)))
+            if step == 100:
+                cluster.cells.all["a"].evacuate()
+            if step == 120:
+                bbs.remove_cell("b")
+            await asyncio.sleep(rng.choice([0, 0.2, 4]))
+
+            afresh = Census(bbs)
+            assert census.lrps.of == afresh.lrps.of
+            assert +census.lrps.counts == Counter(afresh.lrps.of.values())
+            assert list(census.lrps_by_name()) == sorted(bbs.desired)
+            assert census.tasks.of == {guid: task_state(t) for guid, t in bbs.tasks.items()}
+            for guid in bbs.desired:
+                counts = Counter(map(instance_state, bbs.actual_lrps(process_guid=guid)))
+                assert census.tally(guid) == afresh.tally(guid)
+                assert census.tally(guid).counts == counts
+                seen |= set(counts)
+    assert seen >= {"pending", "unplaced", "running", "crashed", "leaving", "suspect"}
+
+
+@virtual
+async def test_workloads_are_filtered_and_paged_and_trouble_comes_first():
+    async with placing("a") as cluster:
+        stopped = [lrp(f"app-{number:03}", 0) for number in range(120)]
+        await cluster.desire(*stopped, lrp("zoo", memory_mb=5000), task("app-job"))
+        views = WorkloadViews(cluster.bbs, Census(cluster.bbs))
+
+        def names(**query):
+            return [row["guid"] for row in views.listing(Query(query))["rows"]]
+
+        assert names(page="9")[-3:] == ["app-119", "zoo", "app-job"]
+        assert len(names()) == 50
+        assert names(q="APP 119") == ["app-119"]
+        assert names(kind="task") == names(state="running") == ["app-job"]
+        assert views.listing(Query({"q": "app"}))["states"] == {"stopped": 120, "running": 1}
+        first = views.overview()["rows"][0]
+        assert (first["guid"], first["reason"]) == ("zoo", "insufficient resources: memory")
+
+
+def test_a_bad_request_is_refused_with_its_cause(up):
+    up.start("--auctioneer", "none")
+    for path, status, cause in [
+        ("cells?page=-1", 400, "page must be a whole number"),
+        ("events?until=" + "9" * 5000, 400, "until must be a whole number"),
+        ("cell?id=nowhere", 404, "there is no cell"),
+        ("workload?kind=task&guid=nothing", 404, "there is no task"),
+        ("placement?guid=web", 404, "only the built-in auctioneer"),
+        ("static/..%2Froutes.py", 404, "Not Found"),
+    ]:
+        with pytest.raises(HTTPError) as refusal:
+            up.call("GET", f"/ui/{path}")
+        with refusal.value as reply:
+            assert reply.status == status
+            assert cause in reply.read().decode()
