@@ -1,5 +1,6 @@
 """Waits for work to run, or finds out why it does not."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -135,7 +136,7 @@ def _crashed(
     client: Client, row: Workload, instance: str, reason: str, index: int | None = None
 ) -> NotRunningError:
     name = row.guid if index is None else f"{row.guid}/{index}"
-    reason = one_line(reason.removeprefix("crashed").lstrip(": ").strip())
+    reason = one_line(re.sub(r"^crash \d+: ?", "", reason).strip())
     cure = ""
     if "never healthy" in reason:
         cure = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "

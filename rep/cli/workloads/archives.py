@@ -6,6 +6,7 @@ import os
 import posixpath
 import stat
 import tarfile
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -154,10 +155,16 @@ def _ignorer(directory: Path) -> Callable[[str], bool]:
     try:
         text = decode_text(path.read_bytes()) if path.is_file() else ""
         # Unlike git, forgives indentation: a secret that is not ignored is the worse surprise.
-        lines = [line.lstrip() for line in text.splitlines()]
-        return GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines]).match_file
+        lines = [line.lstrip() for line in _composed(text).splitlines()]
+        spec = GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines])
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    # Whatever the locale, and whichever way macOS has spelt an accent.
+    return lambda name: spec.match_file(_composed(os.fsencode(name).decode(errors="replace")))
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 @contextmanager

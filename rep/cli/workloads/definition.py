@@ -114,10 +114,11 @@ class _Builder:
 
     def _name(self) -> None:
         fields, name, is_task = self._fields, self._workload.name, self._workload.is_task
+        key = "task_guid" if is_task else "process_guid"
         if not is_guid(name):
             why = f'"{name[:100]}" must be {GUID_RULE}' if name else 'is missing; add "name: web"'
-            raise BadKeyError("name", why)
-        fields["task_guid" if is_task else "process_guid"] = name
+            raise BadKeyError(key if key in fields else "name", why)
+        fields[key] = name
         fields.pop("modification_tag", None)
         fields["domain"] = fields.get("domain") or DOMAIN
         fields.setdefault("log_guid", name)

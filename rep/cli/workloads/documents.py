@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import tomllib
+import unicodedata
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,20 @@ def read_documents(path: Path | None, shown: str) -> list[object]:
     except json.JSONDecodeError as error:
         raise WorkloadError(
             f"{shown}: invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
-            "JSON needs double quotes, and allows no comment or trailing comma"
+            f"JSON needs double quotes, and allows no comment or trailing comma{_pasted(text)}"
         ) from None
     except ValueError as error:
-        raise WorkloadError(f"{shown}: invalid {syntax}: {error}") from None
+        raise WorkloadError(f"{shown}: invalid {syntax}: {error}{_pasted(text)}") from None
+
+
+def _pasted(text: str) -> str:
+    """What comes along from a web page, and is hard to see."""
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.startswith("```"):
+            return f". Remove the ``` of line {number}"
+        if odd := re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]", line):
+            return f". Line {number} has a {unicodedata.name(odd[0]).lower()}; type it again"
+    return ""
 
 
 def _read(path: Path | None, shown: str) -> str:
@@ -66,7 +77,7 @@ def _syntax(path: Path | None, text: str) -> str:
 
 def _json_values(text: str) -> list[object]:
     """cfdot lists one value a line."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Decimal)
+    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Decimal, parse_constant=str)
     values: list[object] = []
     end = 0
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):

@@ -42,7 +42,7 @@ def milliseconds(text: str) -> int:
 
 def port(text: str) -> int | HostPort:
     """`8080` is published on any free port, and `80:8080` on port 80."""
-    text = text.strip().lower()
+    text = text.strip().lower().removesuffix(".0")
     if not re.fullmatch(r"[0-9]+(:[0-9]+)?(/tcp|/udp)?", text):
         raise ValueError(f'"{text[:100]}" is not 8080 or 80:8080; list several as [8080, 9090]')
     (parsed,) = parse_host_ports([text])

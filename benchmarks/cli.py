@@ -1,0 +1,69 @@
+"""The command line, from a new process to its exit, beside the `docker` command."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.support.figure import Figure, UnavailableError
+
+ROUNDS = 11
+
+_REP = (sys.executable, "-m", "rep")
+_BARE_CLICK = (sys.executable, "-c", "import click; click.Command('x').main(['--help'])")
+
+
+def figures() -> Iterator[Figure]:
+    ours, theirs = _medians_ms((*_REP, "--help"), _BARE_CLICK)
+    yield Figure("`rep --help`", ours, "ms", at_most=150)
+    yield Figure("The same", ours, "ms", "an empty click command", theirs)
+
+    with _cluster("--backend", "sim", "--cells", "1000") as api:
+        listing = (*_REP, "cells", "--api", api)
+        ours, theirs = _medians_ms(listing, (*listing, "--limit", "1", "--json"))
+        yield Figure("`rep cells`, 1,000 rows", ours, "ms", "one row", theirs, at_most=2)
+
+    if not shutil.which("docker") or subprocess.run(["docker", "ps"], capture_output=True).returncode:
+        raise UnavailableError("`rep run` needs a Docker engine")
+    with _cluster("--backend", "docker") as api:
+        images = ("docker", "images", "--quiet", "--filter", "reference=rep-stack:builtin-*")
+        stack = subprocess.check_output(images, text=True).split()[0]
+        limits = ("--memory", "256m", "--pids-limit", "4096")
+        ours, theirs = _medians_ms(
+            (*_REP, "run", "--api", api, "--", "true"),
+            ("docker", "run", "--rm", *limits, stack, "true"),
+        )
+        yield Figure("`rep run -- true` on Docker", ours, "ms", at_most=1500)
+        yield Figure("The same", ours, "ms", "`docker run --rm`", theirs)
+
+
+def _medians_ms(*commands: tuple[str, ...]) -> list[float]:
+    """In turns, so that a busy moment hits both. The first round only warms the caches."""
+    rounds = [[_wall_ms(command) for command in commands] for _ in range(ROUNDS + 1)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def _wall_ms(command: tuple[str, ...]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return (time.perf_counter() - start) * 1000
+
+
+@contextmanager
+def _cluster(*flags: str) -> Iterator[str]:
+    environ = {name: value for name, value in os.environ.items() if name != "REP_API"}
+    with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
+        ready, state = Path(directory, "ready.json"), ("--state-dir", f"{directory}/state")
+        up = (*_REP, "up", "-d", "--listen", "127.0.0.1:0", "--ready-file", str(ready), *state)
+        subprocess.run((*up, *flags), check=True, stdout=subprocess.DEVNULL, env=environ)
+        try:
+            yield json.loads(ready.read_text())["api_url"]
+        finally:
+            subprocess.run((*_REP, "down", *state), stdout=subprocess.DEVNULL, env=environ)
