@@ -1,0 +1,30 @@
+import pytest
+
+from tests.cli.terminal import running_cluster
+
+
+@pytest.fixture(scope="session")
+def _process_cluster(tmp_path_factory):
+    with running_cluster("process", tmp_path_factory.mktemp("cluster")) as terminal:
+        yield terminal
+
+
+@pytest.fixture(scope="session")
+def _docker_cluster(tmp_path_factory):
+    with running_cluster("docker", tmp_path_factory.mktemp("cluster")) as terminal:
+        yield terminal
+
+
+@pytest.fixture
+def backend():
+    return "process"
+
+
+@pytest.fixture
+def rep(request, backend, tmp_path, monkeypatch):
+    """The commands, in a directory of their own, on a cluster that tests share and leave empty."""
+    monkeypatch.chdir(tmp_path)
+    terminal = request.getfixturevalue(f"_{backend}_cluster")
+    yield terminal
+    if names := terminal("ps", "--all", "--quiet").stdout.split():
+        terminal("rm", "--detach", *names)

@@ -1,0 +1,78 @@
+"""A person's terminal, with a cluster to talk to."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+from click.testing import CliRunner
+
+from rep.cli import main
+from tests.support.engine import ABSENT_TOOLBOX
+
+REP = (sys.executable, "-m", "rep")
+BRISK = {"REP_UNHEALTHY_MONITORING_INTERVAL": "100ms", "REP_GRACEFUL_SHUTDOWN_INTERVAL": "2s"}
+
+on_both_backends = pytest.mark.parametrize(
+    "backend", [pytest.param("docker", marks=pytest.mark.docker), "process"]
+)
+on_docker = pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker)])
+
+
+class Terminal:
+    def __init__(self, url):
+        self.url = url
+
+    def __call__(self, *args, status=0, stdin=None):
+        """In this process, which is quick."""
+        result = CliRunner().invoke(
+            main, list(map(str, args)), stdin, {"REP_API": self.url}, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    def json(self, *args):
+        return json.loads(self(*args, "--json").stdout)
+
+    @contextmanager
+    def spawn(self, *args, env=None, **options):
+        """For signals, pipes and terminals."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environ = os.environ | {"REP_API": self.url} | (env or {})
+        with subprocess.Popen([*REP, *args], env=environ, **pipes | options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def page(self, name, path="/"):
+        request = urllib.request.Request(self.url + path, headers={"Host": f"{name}.localhost"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            return reply.read().decode()
+
+
+def until(probe, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (found := probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def running_cluster(backend, directory, *flags):
+    ready = directory / "ready.json"
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("REP_")}
+    environ |= BRISK | {"REP_TOOLBOX_IMAGE": ABSENT_TOOLBOX}
+    places = ("--listen", "127.0.0.1:0", "--state-dir", directory / "state", "--ready-file", ready)
+    command = [*REP, "up", "--backend", backend, *places, *flags]
+    with subprocess.Popen(command, env=environ, stdout=subprocess.DEVNULL) as up:
+        try:
+            until(lambda: ready.exists() or up.poll() is not None)
+            yield Terminal(json.loads(ready.read_text())["api_url"])
+        finally:
+            up.terminate()
