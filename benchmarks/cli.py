@@ -30,7 +30,10 @@ def figures() -> Iterator[Figure]:
         ours, theirs = _medians_ms(listing, (*listing, "--limit", "1", "--json"))
         yield Figure("`rep cells`, 1,000 rows", ours, "ms", "one row", theirs, at_most=2)
 
-    if not shutil.which("docker") or subprocess.run(["docker", "ps"], capture_output=True).returncode:
+    if (
+        not shutil.which("docker")
+        or subprocess.run(["docker", "ps"], capture_output=True).returncode
+    ):
         raise UnavailableError("`rep run` needs a Docker engine")
     with _cluster("--backend", "docker") as api:
         images = ("docker", "images", "--quiet", "--filter", "reference=rep-stack:builtin-*")

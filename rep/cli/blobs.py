@@ -113,11 +113,11 @@ def _save(reply: "Reply", path: Path) -> int:
 
 def _copy(reply: "Reply", file: IO[bytes], path: Path) -> int:
     from rep.cli.status import Status
-    from rep.cli.table import size
 
     done, total = 0, reply.response().length or 0
     with Status() as status:
+        progress = status.transfer(f"Fetching {path.name}")
         for chunk in reply.chunks():
             done += file.write(chunk)
-            status.show(f"Fetching {path.name}", done, total, f"{size(done)} of {size(total)}")
+            progress(done, total)
     return done

@@ -53,4 +53,5 @@ def _line(event: "Happening") -> str:
     subject = event.guid if event.index is None else f"{event.guid}/{event.index}"
     bad = event.type in ("actual_lrp_crashed", "gap") or event.message.startswith("failed")
     message = paint(one_line(event.message or event.type), "red" if bad else None)
-    return f"{paint(at, dim=True)}  {one_line(subject or event.cell_id):<16}  {message}"
+    where = f"{one_line(subject) or '-':<16}  {one_line(event.cell_id) or '-':<8}"
+    return f"{paint(at, dim=True)}  {where}  {message}"

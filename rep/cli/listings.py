@@ -1,5 +1,6 @@
 """The tables of `rep ps` and `rep cells`."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeVar
 
@@ -175,6 +176,6 @@ def _used(whole_mb: int, free_mb: int) -> str:
 
 
 def _totals(info: Info) -> str:
-    states = ", ".join(f"{number:,} {word}" for word, number in info.cells.items())
+    states = ", ".join(f"{n:,} {word}" for word, n in Counter(info.cells).most_common())
     memory = _used(info.capacity.memory_mb, info.available.memory_mb)
     return f"{count(sum(info.cells.values()), 'cell')} in all: {states}. Memory in use: {memory}."

@@ -136,7 +136,7 @@ def _failure_status(client: Client, task: Task) -> int:
     if re.match(r"exceeded \S+ timeout", reason):
         notice(reason)
         return 124
-    if "cannot run" in reason:
+    if re.match(r'exec: |cannot run "[^"]*": (?!no directory)', reason):
         notice(reason)
         return 127 if re.search("not found|no such file", reason, re.IGNORECASE) else 126
     raise RepError(f"{reason}\n`rep logs --verbose {task.task_guid}` has the cell's account.")

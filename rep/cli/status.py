@@ -13,6 +13,8 @@ from rep.cli.terminal import is_terminal
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
+WORTH_A_BAR_BYTES = 8 * 2**20
+
 
 class Status:
     """On stderr. Off a terminal there is no such line, and only a transfer is announced."""
@@ -43,10 +45,12 @@ class Status:
         )
         progress.start()
 
-    def transfer(self, text: str) -> Callable[[int, int], None]:
+    def transfer(self, text: str, *, always: bool = False) -> Callable[[int, int], None]:
         from rep.cli.table import size
 
         def progress(done: int, total: int) -> None:
+            if total < WORTH_A_BAR_BYTES and not always:
+                return
             if not is_terminal(sys.stderr) and self._announced != text:
                 self._announced = text
                 click.echo(f"{one_line(text)}...", err=True)

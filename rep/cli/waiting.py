@@ -20,6 +20,10 @@ UNCHECKED_GRACE_S = 1.0
 """Work with no health check counts as running at once, even if it is about to fail."""
 
 _OUTPUT_LINES = 15
+_ROUTINE = re.compile(
+    r"Cell \S+ [a-z ]+ for instance \S+|Download(ing \S+\.\.\.|ed \S+( \(\S+\))?)"
+    r"|Starting health monitoring of container|Exit status \d+"
+)
 
 
 class NotRunningError(RepError):
@@ -59,15 +63,17 @@ def await_lrp(
 ) -> Workload:
     desired = client.get("lrps", name, into=LRPView, limit=0).desired
     checked = desired.monitor or (desired.check_definition and desired.check_definition.checks)
-    steady_s = 0.0 if checked else UNCHECKED_GRACE_S
+    grace_s = 0.0 if checked else UNCHECKED_GRACE_S
     unready_at_s = placing_at_s = 0.0
     for elapsed_s in ticks():
         row = row_of(client, name, "lrp")
-        ready = max(0, min(row.running, row.instances) - row.outdated)
+        # An instance that is being replaced still counts as running.
+        unready = max(row.outdated, row.starting + row.unplaced + row.crashed)
+        ready = max(0, min(row.running, row.instances - unready))
         _raise_crash(client, row, after_event)
         if ready < row.instances or row.status not in ("running", "stopped"):
             unready_at_s = elapsed_s
-        elif not unready_at_s or elapsed_s - unready_at_s >= steady_s:
+        elif _steady_s(row, elapsed_s - unready_at_s) >= grace_s:
             return row
         if row.starting or not (row.reason and (row.unplaced or row.crashed)):
             placing_at_s = elapsed_s
@@ -95,7 +101,7 @@ def await_task(
             return row
         if row.status != "running":
             pending_at_s = elapsed_s
-        elif not to_end and elapsed_s - pending_at_s >= UNCHECKED_GRACE_S:
+        elif not to_end and _steady_s(row, elapsed_s - pending_at_s) >= UNCHECKED_GRACE_S:
             return row
         if row.status != "pending" or not row.reason:
             placing_at_s = elapsed_s
@@ -115,6 +121,11 @@ def outcome(row: Workload) -> str:
         return "no instances"
     at = f" at {' and '.join(row.urls)}" if row.urls else ""
     return f"{count(row.instances, 'instance')} running{at}"
+
+
+def _steady_s(row: Workload, watched_s: float) -> float:
+    """The cluster's clock may be ahead of ours."""
+    return max(watched_s, time.time() - row.since / 1e9)
 
 
 def _timeline(client: Client, name: str) -> list[Happening]:
@@ -170,5 +181,5 @@ def _last_output(client: Client, guid: str) -> str:
     text = ""
     with suppress(APIError):
         text = client.send("GET", "output", guid, verbose=True).decode(errors="replace")
-    lines = text.splitlines()[-_OUTPUT_LINES:]
+    lines = [line for line in text.splitlines() if not _ROUTINE.fullmatch(line)][-_OUTPUT_LINES:]
     return "".join(f"  | {line[:500]}\n" for line in lines)

@@ -58,7 +58,16 @@ def test_every_real_change_changes_the_digest(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_ignore_file(tmp_path, encoding):
     rules = "*.log\r\n!keep.log\r\n# comment\r\n\r\n  .env  \r\n/build/\r\né\r\n".encode(encoding)
-    names = ["a.log", "keep.log", ".env", "build/x", "src/build/x", ".git/HEAD", "rep.yml", "e\u0301"]
+    names = [
+        "a.log",
+        "keep.log",
+        ".env",
+        "build/x",
+        "src/build/x",
+        ".git/HEAD",
+        "rep.yml",
+        "e\u0301",
+    ]
     make(tmp_path, {".repignore": rules, **dict.fromkeys(names, "")})
     os.mkfifo(tmp_path / "fifo")
     kept = members(tmp_path, without=tmp_path / "rep.yml")

@@ -6,12 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from rep.cli.client import APIError, Client, Upload
-from rep.cli.status import Status
+from rep.cli.status import WORTH_A_BAR_BYTES, Status
 from rep.cli.workloads.site import Source
 from rep.model.api import BLOB_URL, Image, ImageLine, ImageRequest, Info
 from rep.model.rootfs import DockerImage, parse_rootfs
-
-_WORTH_A_BAR_BYTES = 8 * 2**20
 
 
 class ClusterSite:
@@ -56,18 +54,14 @@ class ClusterSite:
         from rep.cli.workloads.archives import Archive
 
         archive = Archive.of(path, without=without)
-        large = archive.size_bytes >= _WORTH_A_BAR_BYTES
-
-        def progress(verb: str) -> Callable[[int, int], None]:
-            return self._status.transfer(f"{verb} {path}") if large else lambda _done, _all: None
-
-        if large:
+        if archive.size_bytes >= WORTH_A_BAR_BYTES:
             self._status.show(f"Reading {path}")
         name = f"tree-{archive.digest()}"
         if not self._dry_run and self._version(name) is None:
             with tempfile.TemporaryFile() as file:
-                archive.write(file, progress("Packing"))
-                self._client.send("PUT", "blobs", name, body=Upload(file, progress("Sending")))
+                archive.write(file, self._status.transfer(f"Packing {path}"))
+                body = Upload(file, self._status.transfer(f"Sending {path}"))
+                self._client.send("PUT", "blobs", name, body=body)
         self._status.clear()
         return Source(BLOB_URL + name, name)
 
@@ -97,7 +91,7 @@ class ClusterSite:
     def _pull(self, request: ImageRequest) -> Image:
         image = parse_rootfs(request.rootfs, default_stack="")
         name = image.reference if isinstance(image, DockerImage) else "the image"
-        progress = self._status.transfer(f"Pulling {name}")
+        progress = self._status.transfer(f"Pulling {name}", always=True)
         with self._status, self._client.stream("POST", "images", body=request) as reply:
             for data in reply.lines():
                 line = self._client.decode(data, ImageLine)

@@ -1,0 +1,113 @@
+"""`rep run` and `rep exec`: a command's streams and status, as if it ran here."""
+
+import os
+import pty
+import signal
+import termios
+from pathlib import Path
+
+import pytest
+
+from tests.cli.terminal import on_both_backends, on_docker, until
+from tests.support.engine import ensure_image
+
+
+@on_both_backends
+def test_streams_status_and_a_directory(rep):
+    Path("data").write_bytes(b"\xff\x00bytes")
+    result = rep("run", "--dir", ".", "-e", "A=a b", 'cat data; echo "$A" >&2; exit 3', status=3)
+    assert (result.stdout_bytes, result.stderr) == (b"\xff\x00bytes", "a b\n")
+    assert "no-such-program" in rep("run", "no-such-program", status=127).stderr
+
+
+def test_output_far_beyond_what_is_kept_arrives_whole(rep):
+    assert rep("run", "seq", "500000").stdout.split() == [str(n + 1) for n in range(500_000)]
+
+
+def test_an_upload_is_fetched_back(rep):
+    assert "rep blobs get out" in rep("run", "--upload", "out", "echo 42 > out").stderr
+    assert {"name": "out", "size": 3}.items() <= next(
+        blob for blob in rep.json("blobs") if blob["name"] == "out"
+    ).items()
+    rep("blobs", "get", "out")
+    assert Path("out").read_text() == "42\n"
+    assert "add --output" in rep("blobs", "get", "out", status=1).stderr
+    assert rep("blobs", "put", "out", "--name", "copy").stdout == "blob:copy\n"
+    rep("blobs", "rm", "out")
+    assert rep("blobs", "get", "copy", "-o", "-").stdout == "42\n"
+    assert 'no blob "out"' in rep("blobs", "get", "out", "-o", "out", status=1).stderr
+    assert Path("out").read_text() == "42\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "error"),
+    [
+        (("--timeout", "100ms"), 124, "exceeded 100ms timeout"),
+        (("--memory", "lots"), 125, '--memory: "lots" is not a size'),
+        (("--require", "ssd"), 125, '--require: "ssd" is not host.KEY=VALUE'),
+        (("--image", "nginx"), 125, "--image: this cluster runs host processes"),
+        (("--dir", "gone"), 125, '--dir: cannot read "gone"'),
+        (("--require", "host.disk=ssd"), 125, "disk=ssd"),
+        (("--env", "NO_SUCH_VARIABLE"), 2, "write NAME=VALUE"),
+    ],
+)
+def test_what_keeps_it_from_running_is_named_and_nothing_is_left(rep, flags, status, error):
+    assert error in rep("run", *flags, "sleep", "60", status=status).stderr
+    assert rep.json("ps") == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_cancels_the_task(rep, number):
+    heeded = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with rep.spawn("run", "--name", "nap", "echo started; sleep 600", **heeded) as run:
+        assert run.stdout.readline() == b"started\n"
+        run.send_signal(number)
+        assert (run.stderr.read(), run.wait()) == (b"rep: cancelled nap\n", 128 + number)
+    assert rep.json("ps", "nap")["failure_reason"] == "task was cancelled"
+
+
+def test_a_closed_pipe_is_quiet_and_cancels_the_task(rep):
+    with rep.spawn("run", "--name", "yes", "while echo y; do sleep 0.05; done") as run:
+        assert run.stdout.readline() == b"y\n"
+        run.stdout.close()
+        assert run.stderr.read() == b""
+    assert rep.json("ps", "yes")["failure_reason"] == "task was cancelled"
+
+
+def test_queued_work_starts_when_its_rule_holds(rep):
+    with rep.spawn("run", "--queue", "--require", "label.role=db", "echo", "beside") as run:
+        assert b"is waiting for a cell" in run.stderr.readline()
+        rep("run", "-d", "--label", "role=db", "sleep", "600")
+        assert (run.stdout.read(), run.wait()) == (b"beside\n", 0)
+
+
+@on_docker
+def test_an_images_own_settings_are_the_defaults(rep):
+    changes = ('ENTRYPOINT ["sh","-c"]', 'CMD ["id -un; pwd"]', "USER vcap", "WORKDIR /etc")
+    image = ensure_image("rep-test/defaults:1", changes=changes)
+    assert rep("run", "--image", image).stdout == "vcap\n/etc\n"
+    Path("mine").write_text("copied\n")
+    assert rep("run", "-i", image, "--dir", ".", "--entrypoint", "cat", "mine").stdout == "copied\n"
+
+
+@on_both_backends
+def test_exec_joins_this_terminal_to_the_container(rep):
+    rep("run", "-d", "--name", "box", "--instances", "1", "-e", "A=1", "sleep", "600")
+    until(lambda: rep.json("ps")[0]["running"])
+    with rep.spawn("exec", "box/0", "--", "sh", "-c", 'wc -c; echo "$A" >&2; exit 4') as piped:
+        out, err = piped.communicate(b"x" * 300_000)
+    assert (out.split(), err, piped.returncode) == ([b"300000"], b"1\n", 4)
+
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (17, 93))
+    before = termios.tcgetattr(theirs)
+    with rep.spawn("exec", "box", stdin=theirs, stdout=theirs) as shell:
+        until(lambda: termios.tcgetattr(theirs) != before)
+        seen = os.read(ours, 4096)
+        os.write(ours, b"stty size; exit 5\n")
+        while b"17 93" not in seen:
+            seen += os.read(ours, 4096)
+        assert shell.wait() == 5
+    assert termios.tcgetattr(theirs) == before
+    os.close(ours)
+    os.close(theirs)
