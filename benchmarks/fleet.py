@@ -1,0 +1,147 @@
+"""A simulated fleet: 1,000 cells under `rep up`, and a day under `rep simulate`."""
+
+import asyncio
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import psutil
+
+from benchmarks.support.figure import Figure
+
+SMALL, LARGE = 100, 1000
+SLOTS = 300
+INSTANCES_PER_CELL = 250
+INSTANCES_PER_APP = 100
+CONNECTIONS = 50
+IDLE_S = 60
+"""One round of the slowest loop that visits every container."""
+OPEN_FILES = 256
+_POLL_S = 0.1
+_PATIENCE_S = 1800
+_REP = [sys.executable, "-m", "rep"]
+
+
+@dataclass(frozen=True)
+class Fill:
+    wall_s: float
+    cpu_s: float
+    longest_reply_s: float
+
+
+@dataclass(frozen=True)
+class Idle:
+    cpu_share: float
+    replies_s: list[float]
+
+
+def figures() -> Iterator[Figure]:
+    with fleet(SMALL) as (url, process):
+        small = asyncio.run(fill(url, process, SMALL))
+    with fleet(LARGE) as (url, process):
+        large = asyncio.run(fill(url, process, LARGE))
+        idle = asyncio.run(rest(url, process))
+    work = f"{LARGE * INSTANCES_PER_CELL:,} instances on {LARGE:,} cells, desired to running"
+    baseline = f"{SMALL * INSTANCES_PER_CELL:,} on {SMALL}"
+    yield Figure(work, large.wall_s, "s", baseline, small.wall_s, at_most=12)
+    yield Figure("The same, in CPU time", large.cpu_s, "s", baseline, small.cpu_s, at_most=12)
+    yield Figure("The same, against two minutes", large.wall_s, "s", at_most=120)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    yield Figure("Peak RSS", peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024), "GB", at_most=4)
+    yield Figure("Slowest `/api/info` while they start", large.longest_reply_s, "s")
+    yield Figure("Idle CPU afterwards", 100 * idle.cpu_share, "% of a core")
+    replies_s = sorted(idle.replies_s)
+    yield Figure("`/api/info` when idle: median", 1000 * replies_s[len(replies_s) // 2], "ms")
+    yield Figure("`/api/info` when idle: slowest", 1000 * replies_s[-1], "ms")
+    started_s = time.monotonic()
+    subprocess.run([*_REP, "simulate", "day"], check=True, stdout=subprocess.DEVNULL)
+    yield Figure("`rep simulate day`", time.monotonic() - started_s, "s", at_most=60)
+
+
+@contextmanager
+def fleet(cells: int, rep: list[str] = _REP) -> Iterator[tuple[str, psutil.Process]]:
+    def limit_open_files() -> None:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+
+    with tempfile.TemporaryDirectory() as directory:
+        config, ready = Path(directory, "fleet.json"), Path(directory, "ready.json")
+        settings = {"backend": "sim", "cells": cells, "max_containers": SLOTS}
+        config.write_text(json.dumps(settings | {"listen": "127.0.0.1:0"}))
+        environ = {key: value for key, value in os.environ.items() if not key.startswith("REP_")}
+        with subprocess.Popen(
+            [*rep, "up", "--config", config, "--ready-file", ready],
+            env=environ | {"TMPDIR": directory},
+            stdout=subprocess.DEVNULL,
+            preexec_fn=limit_open_files,
+        ) as child:
+            try:
+                while not ready.exists():
+                    if child.poll() is not None:
+                        raise RuntimeError("rep up has ended")
+                    time.sleep(_POLL_S)
+                yield json.loads(ready.read_text())["api_url"], psutil.Process(child.pid)
+            finally:
+                child.kill()
+
+
+async def fill(url: str, process: psutil.Process, cells: int) -> Fill:
+    wanted = cells * INSTANCES_PER_CELL
+    apps = iter(range(wanted // INSTANCES_PER_APP))
+    async with aiohttp.ClientSession(url, raise_for_status=True) as http:
+
+        async def desire() -> None:
+            for n in apps:
+                async with http.post("/api/lrps", json=_app(f"app-{n}")) as reply:
+                    await reply.read()
+
+        started_s, cpu_s, longest_s, running = time.monotonic(), _cpu_s(process), 0.0, 0
+        async with asyncio.timeout(_PATIENCE_S), asyncio.TaskGroup() as group:
+            for _ in range(CONNECTIONS):
+                group.create_task(desire())
+            while running < wanted:
+                await asyncio.sleep(_POLL_S)
+                running, took_s = await _count_running(http)
+                longest_s = max(longest_s, took_s)
+        return Fill(time.monotonic() - started_s, _cpu_s(process) - cpu_s, longest_s)
+
+
+async def rest(url: str, process: psutil.Process) -> Idle:
+    async with aiohttp.ClientSession(url, raise_for_status=True) as http:
+        started_s, cpu_s, replies_s = time.monotonic(), _cpu_s(process), []
+        while (elapsed_s := time.monotonic() - started_s) < IDLE_S:
+            replies_s.append((await _count_running(http))[1])
+            await asyncio.sleep(0.5)
+        return Idle((_cpu_s(process) - cpu_s) / elapsed_s, replies_s)
+
+
+async def _count_running(http: aiohttp.ClientSession) -> tuple[int, float]:
+    started_s = time.monotonic()
+    async with http.get("/api/info") as reply:
+        return (await reply.json())["instances"].get("RUNNING", 0), time.monotonic() - started_s
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def _app(guid: str) -> dict[str, object]:
+    return {
+        "process_guid": guid,
+        "domain": "bench",
+        "rootfs": "preloaded:cflinuxfs4",
+        "instances": INSTANCES_PER_APP,
+        "memory_mb": 32,
+        "disk_mb": 256,
+        "ports": [8080],
+        "action": {"run": {"path": "server", "user": "vcap"}},
+        "metric_tags": {"source_id": {"static": guid}},
+    }
