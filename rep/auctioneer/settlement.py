@@ -16,6 +16,7 @@ from rep.model.auction import Item, LRPItem, TaskItem, Work
 _HANDOVER_NS = 10 * 10**9
 """How long an instance waits in silence for its forerunner's container to be removed."""
 _REPORTS_PER_SLICE = 500
+_LOTS_PER_CALL = 8
 
 
 class Settlement:
@@ -35,7 +36,12 @@ class Settlement:
         history.keep(snapshot)
         for outcome in auction.last_placed:
             history.placed(outcome)
-        await for_each(auction.awards().items(), self._deliver)
+        # The cells share this loop, and start at once all that they are given.
+        await for_each(
+            auction.awards().items(),
+            self._deliver,
+            lambda award: 1 + len(award[1]) / _LOTS_PER_CALL,
+        )
         failures = [each for each in auction.failures if not self._in_handover(each.lot)]
         if history.waiting or self._refused:
             for position, lot in enumerate(snapshot.reserved):

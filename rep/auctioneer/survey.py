@@ -52,16 +52,25 @@ async def survey(client: CellClient, cells: Mapping[str, object]) -> Survey:
     return found
 
 
-async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[None]]) -> None:
-    """Side by side, but started in slices: a call that never waits must not hold the loop."""
+async def for_each(
+    items: Iterable[T],
+    call: Callable[[T], Awaitable[None]],
+    effort: Callable[[T], float] = lambda _: 1,
+) -> None:
+    """Side by side, but started in slices: a call that never waits must not hold the loop.
+
+    `effort` says for how many ordinary calls one counts.
+    """
 
     async def run(item: T) -> None:
         await call(item)
 
     async with asyncio.TaskGroup() as group:
-        for n, item in enumerate(items, 1):
+        spent = 0.0
+        for item in items:
             group.create_task(run(item))
-            if n % _CALLS_PER_SLICE == 0:
+            if (spent := spent + effort(item)) >= _CALLS_PER_SLICE:
+                spent = 0
                 await asyncio.sleep(0)
 
 
