@@ -56,7 +56,9 @@ def figures() -> Iterator[Figure]:
     yield Figure("The same, in CPU time", large.cpu_s, "s", baseline, small.cpu_s, at_most=12)
     yield Figure("The same, against two minutes", large.wall_s, "s", at_most=120)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    yield Figure("Peak RSS", peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024), "GB", at_most=4)
+    yield Figure(
+        "Peak RSS", peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024), "GB", at_most=4
+    )
     yield Figure("Slowest `/api/info` while they start", large.longest_reply_s, "s")
     yield Figure("Idle CPU afterwards", 100 * idle.cpu_share, "% of a core")
     replies_s = sorted(idle.replies_s)
@@ -89,6 +91,8 @@ def fleet(cells: int, rep: list[str] = _REP) -> Iterator[tuple[str, psutil.Proce
                         raise RuntimeError("rep up has ended")
                     time.sleep(_POLL_S)
                 yield json.loads(ready.read_text())["api_url"], psutil.Process(child.pid)
+                child.terminate()
+                child.wait(_PATIENCE_S)
             finally:
                 child.kill()
 

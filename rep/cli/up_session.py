@@ -22,6 +22,7 @@ from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import BackendName
 from rep.model.urls import without_credentials
 
+_DROPPED_ABOVE = 10_000
 _RUNS_ON = {"docker": "on Docker", "process": "on the process backend", "sim": "simulated"}
 
 
@@ -67,12 +68,16 @@ async def _run(
                     background.release, served.state_dir / "logs" / "stderr.txt"
                 )
             await shutdown.wait(served.cluster.ended)
-            if not config.keep_containers_on_exit and not served.cluster.failure:
-                count = sum(len(cell.executor.containers()) for cell in served.cluster.present())
-                if count:
-                    await asyncio.to_thread(
-                        notice, f"stopping {_count(count, 'container')}; Ctrl-C again to hurry"
-                    )
+            count = sum(len(cell.executor.containers()) for cell in served.cluster.present())
+            if served.discard and count > _DROPPED_ABOVE and not served.cluster.failure:
+                # They exist only in this process, and stopping each could take minutes.
+                served.discard()
+                write_ready_file(ready_file, None)
+                os._exit(0)
+            if count and not (config.keep_containers_on_exit or served.cluster.failure):
+                await asyncio.to_thread(
+                    notice, f"stopping {_count(count, 'container')}; Ctrl-C again to hurry"
+                )
 
 
 def _ready(served: Served) -> dict[str, object]:

@@ -71,7 +71,7 @@ def _plan(path: Path, fields: dict[str, Any]) -> Plan:
         if key not in (known := _OWN + _OF_A_CLUSTER):
             raise ConfigError(f'unknown key "{key[:100]}"{did_you_mean(key, known)}')
     scenario = typed({key: fields.pop(key) for key in _OWN if key in fields}, Scenario)
-    if "cells" in fields and "cell_groups" in fields:
+    if fields.get("cells") and fields.get("cell_groups"):
         raise ConfigError("cells: cannot be used with cell_groups")
     try:
         profile = load_profile(fields.get("sim_profile", "fast"), base=path.parent)

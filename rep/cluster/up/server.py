@@ -1,6 +1,7 @@
 """A cluster on real sockets, a real disk and the real clock."""
 
 import asyncio
+import dataclasses
 import random
 import socket
 import ssl
@@ -49,6 +50,8 @@ class Served:
     logs: LogFiles
     cfdot_env: dict[str, str]
     """Empty without TLS."""
+    discard: Callable[[], None] | None = None
+    """Removes the files of a cluster that keeps nothing, for a process about to exit. Blocks."""
 
 
 @dataclass(slots=True)
@@ -79,6 +82,8 @@ async def serving_cluster(
         site = await asyncio.to_thread(_prepare, blocking, config, warn, insecure=insecure)
         async with shutdown.stop.interrupts():
             served = await _start(stack, config, site, insecure=insecure)
+        if _is_ephemeral(config):
+            served = dataclasses.replace(served, discard=blocking.close)
         try:
             yield served
         finally:
