@@ -82,11 +82,11 @@ class _Plots:
 
     def gaps(self) -> Iterator[str]:
         series = self._each(lambda run: run.timeline.cell_memory_gap)
-        yield self._shares("Memory, fullest less emptiest cell", series)
+        yield self._shares("Memory gap between cells", series)
 
     def cells(self) -> Iterator[str]:
         for i, run in enumerate(self._runs):
-            title = self._titled("Memory reserved, by cell", run)
+            title = self._titled("Memory by cell", run)
             yield heat_map(
                 title, run.balance.cells, run.faults, duration_s=self._duration_s, tint=i
             )
@@ -96,7 +96,7 @@ class _Plots:
             zones = list(run.balance.zones.items())
             series = [Series(*zone, _TINTS - 1 - i) for i, zone in enumerate(zones[:_TINTS])]
             cut = f" ({_TINTS} of {len(zones):,})" * (len(zones) > _TINTS)
-            yield self._shares(self._titled(f"Memory reserved, by zone{cut}", run), series)
+            yield self._shares(self._titled(f"Memory by zone{cut}", run), series)
 
     def _titled(self, title: str, run: Run) -> str:
         return f"{title}: {run.placement}" if len(self._runs) > 1 else title

@@ -104,9 +104,9 @@ def _waiting(runs: list[Run]) -> Table:
 def _balance(runs: list[Run]) -> Table:
     rows = []
     for label, name, show in (
-        ("Memory, fullest less emptiest cell", "cell_memory_gap", "{:.1%}".format),
-        ("Memory, fullest less emptiest zone", "zone_memory_gap", "{:.1%}".format),
-        ("An app's instances, gap between zones", "app_zone_gap", "{:.2f}".format),
+        ("Memory gap between cells", "cell_memory_gap", "{:.1%}".format),
+        ("Memory gap between zones", "zone_memory_gap", "{:.1%}".format),
+        ("An app's gap between zones", "app_zone_gap", "{:.2f}".format),
     ):
         gaps: list[Gap] = [getattr(run.balance, name) for run in runs]
         rows.append(_row(f"{label}: mean", [gap.mean for gap in gaps], show))
