@@ -64,7 +64,7 @@ class Auction:
             self._fail(lot, diego.START_LIMIT)
         elif bias or fleet.settings.plugins:
             await self._contest(lot, bias)
-        elif fleet.rules_for(demand).constrains:
+        elif self.snapshot.rules and fleet.rules_for(demand).constrains:
             self._effort += _EFFORT_OF_RULES
             winners = (self._ranking.winner(demand, sieve) for sieve in sieves(fleet, demand))
             if cell := next(filter(None, winners), None):
