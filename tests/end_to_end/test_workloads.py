@@ -56,6 +56,29 @@ async def test_image_layers_become_dependencies_and_downloads(agent, blobs):
     assert await agent.output("t") == "SHAREDEXCLUSIVE"
 
 
+async def test_a_dependency_replaced_while_mounted_stays_until_its_container_goes(
+    agent, blobs, tmp_path
+):
+    """As in cloudfoundry/diego-release#773, where it was never released."""
+
+    def version(text):
+        url = blobs.put("dep", make_tgz({"version": text.encode()}), etag=text)
+        return [{"from": url, "to": "/tmp/dep", "cache_key": "dep"}]
+
+    def cached():
+        return sorted(path.read_text() for path in tmp_path.glob("state/download-cache/**/version"))
+
+    read = 'cat "$CONTAINER_ROOT/tmp/dep/version"'
+    again_on_term = f"trap '{read}; exit' TERM; {read}; while :; do sleep 0.1; done 2>/dev/null"
+    await agent.post(task("a", sh(again_on_term), cached_dependencies=version("one")))
+    await agent.printed("a", "one")
+    await agent.run(task("b", sh(read), cached_dependencies=version("two")))
+    assert (await agent.output("b"), cached()) == ("two", ["one", "two"])
+    await agent.cancel("a")
+    await agent.empty()
+    assert (await agent.output("a"), cached()) == ("oneone", ["two"])
+
+
 async def test_an_lrp_gets_diegos_environment(agent):
     action = sh("env; echo end; exec sleep 600", env=env(B="action"))
     await agent.post(lrp("p", action, index=3, env=env(A="$HOME", B="lrp"), ports=[8080, 2222]))
