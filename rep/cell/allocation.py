@@ -22,6 +22,7 @@ from rep.store.protocol import Store, StoreError
 
 T = TypeVar("T", LRPItem, TaskItem)
 
+_FIRST_WAVE, _LATER_WAVE = 300, 20
 _NUMBERS = ("MemoryMB", "DiskMB", "MaxPids", "index")
 
 
@@ -75,9 +76,13 @@ class Allocator:
             asyncio.get_running_loop().call_soon(self._announce, batch.reserved)
         return Work(lrps=lrps or None, tasks=tasks or None)
 
-    def _announce(self, containers: list[Container]) -> None:
-        for container in containers:
+    def _announce(self, containers: list[Container], start: int = 0) -> None:
+        """Thousands that began together would take every step in the same turn of the loop."""
+        end = start + (_LATER_WAVE if start else _FIRST_WAVE)
+        for container in containers[start:end]:
             self._executor.announce(container)
+        if end < len(containers):
+            asyncio.get_running_loop().call_soon(self._announce, containers, end)
 
     def _refuse_all(self, work: Work, reason: str) -> Work:
         lrps = work.lrps and [self._refuse(item, reason) for item in _largest_first(work.lrps)]

@@ -3,18 +3,22 @@
 import asyncio
 import io
 import json
+import re
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
 import pytest
 
 from rep.base import pacing
+from rep.bbs.embedded import output
 from rep.cell import http
 from rep.cell.work_body import MAX_ITEMS
 from rep.cluster import connections
 from rep.cluster.definitions import MAX_DEFINITION_BYTES
+from rep.executor.transfers.archive import entry
 from rep.model.validation import MAX_ACTION_DEPTH
 from tests.support.agent import ALL_ACCEPTED, running_agent
+from tests.support.reference import ROOT
 from tests.support.simulated import simulated_cell
 from tests.support.work import env, lrp, serial, sh, sim, task, work
 
@@ -129,3 +133,35 @@ async def test_what_was_reserved_when_the_caller_hung_up_still_runs(short_turns)
         (await part_way(cell)).cancel()
         await cell.empty()
         assert [each.state for each in cell.bbs.tasks.values()] == ["Completed"] * 5
+
+
+@pytest.mark.looptime
+async def test_hundreds_of_items_start_in_waves_and_all_run():
+    async with simulated_cell(max_containers=400) as cell:
+        await cell.post(*(task(f"t{n}", item={"MemoryMB": 1, "DiskMB": 1}) for n in range(345)))
+        await asyncio.sleep(0)
+        assert sum(each.tentative for each in cell.executor.containers()) == 45
+        await cell.empty()
+        assert {(each.state, each.failed) for each in cell.bbs.tasks.values()} == {
+            ("Completed", False)
+        }
+
+
+def test_the_manual_states_the_limits_that_hold():
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|", (ROOT / "docs/limits.md").read_text(), re.M)
+    stated = dict(rows)
+    actual = {
+        "Body": f"{http.MAX_BODY_BYTES >> 20} MiB, within {http.BODY_TIMEOUT_S} s",
+        "Items in one `/work`": f"{MAX_ITEMS:,}",
+        "Connections to one listener": f"{connections.MAX_CONNECTIONS:,}",
+        "A `definition`": f"{MAX_DEFINITION_BYTES >> 20} MiB",
+        "Action nesting": f"{MAX_ACTION_DEPTH} levels",
+        "An archive, as downloaded and as unpacked": f"{entry.MAX_UNPACKED_BYTES >> 30} GiB",
+        f"Its expansion, once past {entry.FREE_EXPANSION_BYTES >> 30} GiB": (
+            f"{entry.MAX_EXPANSION} times its size"
+        ),
+        "Its entries": f"{entry.MAX_ENTRIES:,}, with {entry.MAX_INDEX_BYTES >> 20} MiB of names",
+        "Output of a container": f"{output.MAX_BYTES_EACH >> 20} MiB",
+        "Output of all finished containers": f"{output.MAX_BYTES_FINISHED >> 20} MiB",
+    }
+    assert {name: stated.get(name) for name in actual} == actual
