@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from tests.cli.terminal import REP, on_both_backends, running_cluster, until
 
+from tests.cli.terminal import REP, on_both_backends, running_cluster, until
 from tests.end_to_end.test_docs import blocks
 from tests.support.reference import ROOT
 

@@ -53,6 +53,8 @@ class ActualRecords:
         self._table = store.table("bbs_actual_lrps", _Row)
         self.ordinary: dict[str, dict[int, ActualLRP]] = {}
         self._by_presence = {ORDINARY: self.ordinary, EVACUATING: {}, SUSPECT: {}}
+        self.counts = dict.fromkeys(ActualLRPState, 0)
+        """Of the ordinary ones."""
         self.unclaimed: dict[str, dict[int, None]] = {}
         self.by_cell: dict[str, dict[_Slot, ActualLRP]] = {}
         self._revisions: dict[_Slot, int] = {}
@@ -146,6 +148,7 @@ class ActualRecords:
     def _index(self, actual: ActualLRP, revision: int) -> None:
         guid, slot = actual.process_guid, _slot(actual)
         self._by_presence[actual.presence].setdefault(guid, {})[actual.index] = actual
+        self.counts[actual.state] += actual.presence == ORDINARY
         if revision:
             self._revisions[slot] = revision
         if actual.cell_id:
@@ -155,6 +158,7 @@ class ActualRecords:
 
     def _unindex(self, actual: ActualLRP) -> None:
         slot = _slot(actual)
+        self.counts[actual.state] -= actual.presence == ORDINARY
         self._revisions.pop(slot, None)
         if actual.cell_id:
             _discard(self.by_cell, actual.cell_id, slot)

@@ -103,6 +103,7 @@ class EmbeddedBBS:
         self.tasks = self._task_records.all
         self.desired = desired.lrps
         self.actuals = actuals.ordinary
+        self.instance_counts = actuals.counts
         self.cells = self._convergence.cells
         self.actual_lrps = actuals.find
         self.outdated = instances.rolls.outdated

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -22,11 +21,6 @@ from rep.model.records import ORDINARY, ActualLRPState, Task, TaskState
 from rep.model.urls import without_credentials
 
 
-class _Summary(NamedTuple):
-    row: Workload
-    states: Counter[str]
-
-
 class WorkloadRoutes:
     def __init__(
         self, cluster: Cluster, *, url: str, state_dir: Path, urls: Callable[[str], tuple[str, ...]]
@@ -37,7 +31,7 @@ class WorkloadRoutes:
         self._state_dir = state_dir
         self._urls = urls
         self._started_at = cluster.clock()
-        self._summaries: dict[str, _Summary] = {}
+        self._summaries: dict[str, Workload] = {}
         """Of the LRPs that have not changed since they were last asked about."""
         self._bbs.listen(self._note)
 
@@ -46,9 +40,6 @@ class WorkloadRoutes:
 
     async def _info(self, _request: web.Request) -> web.Response:
         config, members = self._cluster.config, list(self._cluster.members.values())
-        instances: Counter[str] = Counter()
-        for lrp in self._bbs.desired.values():
-            instances.update(self._summary(lrp).states)
         here = [member for member in members if member.cell]
         stacks = list(config.all_stacks())
         return json_reply(
@@ -68,7 +59,7 @@ class WorkloadRoutes:
                 cells=dict(Counter[str](member.status for member in members)),
                 tasks=dict(Counter(task.state.value for task in self._bbs.tasks.values())),
                 lrps=len(self._bbs.desired),
-                instances=dict(instances),
+                instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
             )
         )
 
@@ -76,7 +67,7 @@ class WorkloadRoutes:
         bbs, guid = self._bbs, request.query.get("guid")
         lrps = sorted(bbs.desired) if guid is None else [guid] * (guid in bbs.desired)
         tasks = reversed(bbs.tasks) if guid is None else [guid] * (guid in bbs.tasks)
-        rows = [self._summary(bbs.desired[each]).row for each in lrps]
+        rows = [self._summary(bbs.desired[each]) for each in lrps]
         if auctioneer := self._cluster.auctioneer:  # A global service may have no instance to tell.
             rows = [
                 row if row.instances else replace(row, reason=auctioneer.reason(row.guid))
@@ -92,12 +83,12 @@ class WorkloadRoutes:
             request, matching(request, rows, "kind", "status", "domain", name="guid")
         )
 
-    def _summary(self, lrp: DesiredLRP) -> _Summary:
+    def _summary(self, lrp: DesiredLRP) -> Workload:
         if (summary := self._summaries.get(lrp.process_guid)) is None:
             summary = self._summaries[lrp.process_guid] = self._summarise(lrp)
         return summary
 
-    def _summarise(self, lrp: DesiredLRP) -> _Summary:
+    def _summarise(self, lrp: DesiredLRP) -> Workload:
         guid = lrp.process_guid
         actuals = [a for a in self._bbs.actual_lrps(process_guid=guid) if a.index < lrp.instances]
         ordinary = [actual for actual in actuals if actual.presence == ORDINARY]
@@ -106,7 +97,7 @@ class WorkloadRoutes:
         unplaced, crashed = states[ActualLRPState.UNCLAIMED], states[ActualLRPState.CRASHED]
         starting = sum(actual.placed and not actual.serving for actual in ordinary)
         outdated = len(self._bbs.outdated(guid))
-        row = Workload(
+        return Workload(
             kind="lrp",
             guid=guid,
             domain=lrp.domain,
@@ -130,7 +121,6 @@ class WorkloadRoutes:
             urls=self._urls(guid),
             since=max((actual.since for actual in ordinary), default=0),
         )  # fmt: skip
-        return _Summary(row, states)
 
     def _note(self, event: events.Event) -> None:
         if self._summaries:
