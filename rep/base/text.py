@@ -18,13 +18,3 @@ def json_printable(document: str) -> str:
 def one_line(text: str) -> str:
     """Like `printable`, and spells out line ends and tabs too."""
     return text if text.isprintable() else printable(text).replace("\n", r"\n").replace("\t", r"\t")
-
-
-def decode_text(data: bytes) -> str:
-    """Editors and shells on Windows add a byte order mark, or write UTF-16. Raises `ValueError`."""
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"is not UTF-8 text, at line {line}; save it as UTF-8") from None

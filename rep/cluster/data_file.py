@@ -1,22 +1,19 @@
 """Reads the files that people write by hand, in JSON or TOML."""
 
-import codecs
 import json
 import os
-import re
 import tomllib
-import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from rep.base.errors import RepError, did_you_mean
+from rep.base.handwritten import decode_text, syntax_hint, unique_pairs
 from rep.model import gojson
 from rep.model.profile import FaultKind
 
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
-_LOOKALIKE = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d]")
 
 
 class ConfigError(RepError):
@@ -59,47 +56,22 @@ def read_table(path: Path) -> dict[str, Any]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError(f"{path}: is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
-        text = _text(data)
+        text = decode_text(data)
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
-        fields = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
+        fields = (
+            json.loads(text, object_pairs_hook=unique_pairs) if is_json else tomllib.loads(text)
+        )
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
-        raise ConfigError(f"{path}: is not UTF-8 text: {error}") from error
+        raise ConfigError(f"{path}: {error}") from error
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: invalid TOML: {error}{_hint(text)}") from error
+        raise ConfigError(f"{path}: invalid TOML: {error}{syntax_hint(text)}") from error
     except json.JSONDecodeError as error:
-        hint = _hint(text) or "; JSON allows no comment or trailing comma"
+        hint = syntax_hint(text) or "; JSON allows no comment or trailing comma"
         raise ConfigError(f"{path}: invalid JSON: {error}{hint}") from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: invalid JSON: {error}") from error
     if not isinstance(fields, dict):
         raise ConfigError(f"{path}: must hold one JSON object")
-    return fields
-
-
-def _hint(text: str) -> str:
-    """What copying from a page leaves behind, and parsers describe badly."""
-    if not text.strip():
-        return "; the file is empty"
-    if text.lstrip().startswith("```"):
-        return "; remove the ``` lines"
-    if found := _LOOKALIKE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        return f"; line {line} has a {unicodedata.name(found[0]).lower()}"
-    return ""
-
-
-def _text(data: bytes) -> str:
-    """Editors and shells on Windows add a byte order mark, or write UTF-16."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig")
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields and fields[key] != value:
-            raise ValueError(f'"{key}" is given twice, with different values')
-        fields[key] = value
     return fields

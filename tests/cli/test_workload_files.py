@@ -220,8 +220,8 @@ def test_checks_routes_and_placement(load):
         ("command: x\nenv: [A]", "env[0]: must be NAME=value"),
         ("command: x\nenv:\n\tA: b", "line 3, column 1: found character"),
         ("command: echo a: b", "quote a value that holds a colon"),
-        ("name:\xa0a\ncommand: x", "Line 1 has a no-break space"),
-        ("```yaml\ncommand: x\n```", "Remove the ``` of line 1"),
+        ("name:\xa0a\ncommand: x", "line 1 has a no-break space"),
+        ("```yaml\ncommand: x\n```", "remove the ``` lines"),
         ("command: echo 'a", "command: has a quote that is not closed"),
         (
             "command: x\ntimeout: 5s",

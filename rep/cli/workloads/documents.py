@@ -4,12 +4,10 @@ import json
 import re
 import sys
 import tomllib
-import unicodedata
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from rep.base.text import decode_text
+from rep.base.handwritten import decode_text, syntax_hint, unique_pairs
 from rep.cli.workloads.errors import WorkloadError
 
 MAX_FILE_BYTES = 4 * 2**20
@@ -35,20 +33,10 @@ def read_documents(path: Path | None, shown: str) -> list[object]:
     except json.JSONDecodeError as error:
         raise WorkloadError(
             f"{shown}: invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
-            f"JSON needs double quotes, and allows no comment or trailing comma{_pasted(text)}"
+            f"JSON needs double quotes, and allows no comment or trailing comma{syntax_hint(text)}"
         ) from None
     except ValueError as error:
-        raise WorkloadError(f"{shown}: invalid {syntax}: {error}{_pasted(text)}") from None
-
-
-def _pasted(text: str) -> str:
-    """What comes along from a web page, and is hard to see."""
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.startswith("```"):
-            return f". Remove the ``` of line {number}"
-        if odd := re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]", line):
-            return f". Line {number} has a {unicodedata.name(odd[0]).lower()}; type it again"
-    return ""
+        raise WorkloadError(f"{shown}: invalid {syntax}: {error}{syntax_hint(text)}") from None
 
 
 def _read(path: Path | None, shown: str) -> str:
@@ -77,18 +65,12 @@ def _syntax(path: Path | None, text: str) -> str:
 
 def _json_values(text: str) -> list[object]:
     """cfdot lists one value a line."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Decimal, parse_constant=str)
+    decoder = json.JSONDecoder(
+        object_pairs_hook=unique_pairs, parse_float=Decimal, parse_constant=str
+    )
     values: list[object] = []
     end = 0
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
         value, end = decoder.raw_decode(text, gap.end())
         values.append(value)
     return values
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if fields.setdefault(key, value) != value:
-            raise ValueError(f'"{key[:100]}" is given twice; remove one')
-    return fields
