@@ -1,6 +1,7 @@
 """The system's Chromium, and `rep up` in a process of its own."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -14,6 +15,9 @@ from tests.support.agent import REP
 from tests.support.work import ROOTFS, sim
 
 PATIENCE_S = 60
+# Chromium drops its requests whenever another test's container changes the machine's addresses.
+# The pages ask again for views and output. All else is fetched for it.
+FETCHED_FOR_IT = re.compile(r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells)/)")
 
 
 class Up:
@@ -94,7 +98,9 @@ def tab(chromium, up):
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda message: remarks.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
+    page.route(FETCHED_FOR_IT, lambda route: route.fulfill(response=route.fetch()))
     yield page
+    page.unroute_all(behavior="ignoreErrors")
     page.context.close()
     assert faults == []
     assert [each for each in remarks if not each.startswith("Failed to load resource")] == []

@@ -206,9 +206,11 @@ def test_it_says_when_the_cluster_is_away_and_recovers(up, tab, tmp_path):
     expect(output).to_contain_text("line 199")
     assert output.evaluate("box => box.scrollTop") > 0
     output.evaluate("box => box.scrollTop = 100")
+    tab.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # A new stream.
     up.call("PATCH", "/api/lrps/web", {"instances": 2})
     expect(output).to_contain_text("[1] line 199")
     assert output.evaluate("box => box.scrollTop") == 100
+    assert output.text_content().count("[0] line 199") == 1
 
     up.stop()
     expect(tab.get_by_role("alert")).to_contain_text("The cluster is not answering")
@@ -219,6 +221,20 @@ def test_it_says_when_the_cluster_is_away_and_recovers(up, tab, tmp_path):
     up.call("PATCH", "/api/lrps/web", {"instances": 3})
     expect(output).to_contain_text("[2] line 199")
     assert output.text_content().count("[2] line 199") == 1
+
+
+def test_a_dropped_request_costs_nothing(up, tab):
+    up.start()
+    up.lrp("web")
+    for path in ("ui/static/parts/zones.js", "api/lrps/web"):
+        tab.route(f"{up.url}/{path}", lambda route: route.abort(), times=1)
+    tab.goto(f"{up.url}/#/lrps/web", wait_until="commit")
+
+    scale(tab, 2)
+
+    expect(tab.get_by_role("dialog")).to_contain_text("may or may not have happened")
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_text("2 of 2")).to_be_visible()
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(up, tab):

@@ -1,6 +1,9 @@
 """The static files, and the headers under which everything here is served."""
 
 import asyncio
+import base64
+import hashlib
+import re
 from pathlib import Path
 
 from aiohttp import web
@@ -14,7 +17,6 @@ _TYPES = {
 }
 _POLICY = (
     "default-src 'none'",
-    "script-src 'self'",
     "style-src 'self'",
     "img-src 'self'",
     "connect-src 'self'",
@@ -45,7 +47,16 @@ class Files:
             raise web.HTTPNotFound(headers=HEADERS)
         kind = _TYPES[Path(name).suffix]
         body = self._files[name]
-        return web.Response(body=body, content_type=kind, charset="utf-8", headers=HEADERS)
+        headers = _page_headers(body) if kind == "text/html" else HEADERS
+        return web.Response(body=body, content_type=kind, charset="utf-8", headers=headers)
+
+
+def _page_headers(page: bytes) -> dict[str, str]:
+    """Lets the page run our files, and by its hash the script that it holds."""
+    [script] = re.findall(rb"<script>(.*?)</script>", page, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.replace(b"\r\n", b"\n")).digest()).decode()
+    policy = "; ".join((*_POLICY, f"script-src 'self' 'sha256-{digest}'"))
+    return HEADERS | {"Content-Security-Policy": policy}
 
 
 def _read() -> dict[str, bytes]:

@@ -2,7 +2,8 @@
 
 import { search } from "./address.js";
 
-const TIMEOUT_MS = 10_000;
+const VIEW_TIMEOUT_MS = 6000;
+const CHANGE_TIMEOUT_MS = 30_000;
 
 /** The cluster did not answer. */
 export class Away extends Error {}
@@ -10,10 +11,10 @@ export class Away extends Error {}
 /** The cluster answered, and said why not. */
 export class Refused extends Error {}
 
-async function call(path, options = {}) {
+async function call(path, timeoutMs, options) {
   let response, text;
   try {
-    response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS), ...options });
+    response = await fetch(path, { signal: AbortSignal.timeout(timeoutMs), ...options });
     text = await response.text();
   } catch {
     throw new Away("the cluster is not answering");
@@ -29,11 +30,20 @@ async function call(path, options = {}) {
   throw new Refused(reason);
 }
 
-export const view = async (name, query = {}) => JSON.parse(await call(`/ui/${name}${search(query)}`));
+/** Asks twice, since one dropped request (see index.html) does not mean that the cluster is away. */
+export async function view(name, query = {}) {
+  const ask = () => call(`/ui/${name}${search(query)}`, VIEW_TIMEOUT_MS);
+  return JSON.parse(
+    await ask().catch((error) => (error instanceof Away ? ask() : Promise.reject(error))),
+  );
+}
 
 export const apiPath = (...parts) => `/api/${parts.map(encodeURIComponent).join("/")}`;
 
 export function change(method, parts, body) {
-  const json = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
-  return call(apiPath(...parts), { method, ...json });
+  const json = body && {
+    body: JSON.stringify(body),
+    headers: { "Content-Type": "application/json" },
+  };
+  return call(apiPath(...parts), CHANGE_TIMEOUT_MS, { method, ...json });
 }

@@ -12,7 +12,8 @@ export function h(selector, ...children) {
   return { selector, tag: tag || "div", key, props: rest, children: present.map(described) };
 }
 
-const described = (child) => (child.tag ? child : { selector: "#text", tag: "#text", key: null, text: String(child) });
+const described = (child) =>
+  child.tag ? child : { selector: "#text", tag: "#text", key: null, text: String(child) };
 
 export function render(parent, ...children) {
   const selection = getSelection();

@@ -49,7 +49,10 @@ function show(page, address, { data, error }) {
     content = empty("Waiting for the cluster", "This page will load when it answers.");
   }
   drawn = { subject, content };
-  render(document.getElementById("app"), frame(page.section, status, h(".page", { key: subject }, content)));
+  render(
+    document.getElementById("app"),
+    frame(page.section, status, h(".page", { key: subject }, content)),
+  );
   if (moved && !first) {
     scrollTo(0, 0);
     document.querySelector("main").focus({ preventScroll: true });
@@ -64,4 +67,5 @@ addEventListener("keydown", (event) => {
     filter.focus();
   }
 });
+if (!window.reloading) history.replaceState(null, ""); // Ends the count that index.html keeps.
 open();

@@ -13,7 +13,10 @@ import { resourceTiles } from "../parts/meters.js";
 export const [title, section, parent] = ["Cell", "cells", "#/cells"];
 
 const NOTES = {
-  evacuating: ["warn", "It takes no new work, and leaves the cluster once its containers have gone."],
+  evacuating: [
+    "warn",
+    "It takes no new work, and leaves the cluster once its containers have gone.",
+  ],
   away: ["idle", "It has left the cluster, and takes no work until it is brought back."],
   unhealthy: ["bad", "It could not run its test container, so it gets no work. Its log says why."],
 };
@@ -27,9 +30,14 @@ export async function load({ name, query }) {
 }
 
 export function draw(cell, { query }) {
-  const output = (held) => workloadLink(held, "output", held.kind === "lrp" ? { index: held.index } : {});
+  const output = (held) =>
+    workloadLink(held, "output", held.kind === "lrp" ? { index: held.index } : {});
   const name = (held) =>
-    h(".named", h("a.strong", { href: workloadLink(held) }, instanceName(held)), kindTag(held.kind));
+    h(
+      ".named",
+      h("a.strong", { href: workloadLink(held) }, instanceName(held)),
+      kindTag(held.kind),
+    );
   const columns = [
     ["Workload", name, "grow"],
     ["State", (held) => pill(held.state)],
@@ -40,7 +48,12 @@ export function draw(cell, { query }) {
   ];
   const none = query.q ? undefined : "No containers.";
   return [
-    heading({ trail: ["Cells", parent], title: cell.id, beside: pill(cell.state), actions: cellActions(cell) }),
+    heading({
+      trail: ["Cells", parent],
+      title: cell.id,
+      beside: pill(cell.state),
+      actions: cellActions(cell),
+    }),
     NOTES[cell.state] && callout(...NOTES[cell.state]),
     h(
       "section.panel",

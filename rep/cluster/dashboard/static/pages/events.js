@@ -19,16 +19,28 @@ export function draw({ rows, older }, { query }) {
       "section.panel",
       toolbar(
         filterBox("Filter by workload, event, cell or reason", query),
-        query.cell && h("a.button", { href: changed({ cell: null }), title: "Show all cells" }, `${query.cell} ✕`),
+        query.cell &&
+          h(
+            "a.button",
+            { href: changed({ cell: null }), title: "Show all cells" },
+            `${query.cell} ✕`,
+          ),
         h(
           ".actions",
           query.until && h("span.soft", "Newer events are not shown"),
-          query.until ? step("Resume", { until: null }) : step("Pause", rows[0] && { until: rows[0].number }),
+          query.until
+            ? step("Resume", { until: null })
+            : step("Pause", rows[0] && { until: rows[0].number }),
         ),
       ),
       eventTable(rows, narrowed ? "No recent event matches." : undefined),
       (older || query.until) &&
-        h("footer.pager", h("span"), step("Newest", query.until && { until: null }), step("Older", older && { until: older })),
+        h(
+          "footer.pager",
+          h("span"),
+          step("Newest", query.until && { until: null }),
+          step("Older", older && { until: older }),
+        ),
     ),
   ];
 }

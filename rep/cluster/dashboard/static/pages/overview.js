@@ -47,7 +47,8 @@ export function draw({ cells, workloads, events, cluster }) {
     zones(cells),
     panel(
       "Workloads",
-      total > 0 && all("workloads", total > workloads.rows.length ? `All ${number(total)}` : "All workloads"),
+      total > 0 &&
+        all("workloads", total > workloads.rows.length ? `All ${number(total)}` : "All workloads"),
       total ? workloadTable(workloads.rows, cluster.now_ms) : firstSteps(cluster),
     ),
     events.length > 0 && panel("Latest events", all("events", "All events"), eventTable(events)),
@@ -57,6 +58,8 @@ export function draw({ cells, workloads, events, cluster }) {
 function exceptions(list, states) {
   const links = inOrder(states)
     .filter(([state]) => !CALM.includes(state))
-    .map(([state, n]) => h("a", { key: state, href: link([list], { state }) }, `${number(n)} ${state}`));
+    .map(([state, n]) =>
+      h("a", { key: state, href: link([list], { state }) }, `${number(n)} ${state}`),
+    );
   return links.length ? links : null;
 }

@@ -19,7 +19,8 @@ const TABS_OF = {
 export async function load({ section, name: guid, tab: named, query }) {
   const kind = section === "tasks" ? "task" : "lrp";
   const tab = TABS_OF[kind].includes(named) ? named : TABS_OF[kind][0];
-  const refused = (error) => (error instanceof Refused ? { problem: error.message } : Promise.reject(error));
+  const refused = (error) =>
+    error instanceof Refused ? { problem: error.message } : Promise.reject(error);
   const [work, detail] = await Promise.all([
     view("workload", { kind, guid }),
     TABS[tab].load({ kind, guid }, query).catch(refused),
@@ -30,7 +31,11 @@ export async function load({ section, name: guid, tab: named, query }) {
 export function draw(work, { query }) {
   const { kind, tab, detail } = work;
   const tabLink = (name) =>
-    h("a", { href: workloadLink(work, name), "aria-current": name === tab && "page" }, capital(name));
+    h(
+      "a",
+      { href: workloadLink(work, name), "aria-current": name === tab && "page" },
+      capital(name),
+    );
   return [
     heading({
       trail: ["Workloads", parent],
@@ -38,7 +43,9 @@ export function draw(work, { query }) {
       beside: [kindTag(kind), pill(work.state)],
       actions: workloadActions(work),
     }),
-    work.reason && !(tab === "placement" && work.state === "unplaced" && detail.summary) && reason(work),
+    work.reason &&
+      !(tab === "placement" && work.state === "unplaced" && detail.summary) &&
+      reason(work),
     h("section.panel", definition(work, work.cluster.now_ms)),
     h("nav.tabs", { "aria-label": "Details" }, TABS_OF[kind].map(tabLink)),
     h(
@@ -50,7 +57,8 @@ export function draw(work, { query }) {
 }
 
 function reason(work) {
-  const [tab, text] = work.state === "unplaced" ? ["placement", "See why"] : ["timeline", "See the timeline"];
+  const [tab, text] =
+    work.state === "unplaced" ? ["placement", "See why"] : ["timeline", "See the timeline"];
   const more = work.tab !== tab && h("a", { href: workloadLink(work, tab) }, text);
   return callout(tone(work.state), h("span", work.reason), more);
 }

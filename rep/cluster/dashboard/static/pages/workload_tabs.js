@@ -36,20 +36,32 @@ const indexBox = ({ kind, wanted }, index, placeholder) =>
 function drawInstances(list, work, query) {
   const nowMs = list.cluster.now_ms;
   const note = (row) => [
-    row.reason && h("span.soft", row.crashes && row.state !== "unplaced" ? `Last crash: ${row.reason}` : row.reason),
+    row.reason &&
+      h(
+        "span.soft",
+        row.crashes && row.state !== "unplaced" ? `Last crash: ${row.reason}` : row.reason,
+      ),
     row.restart_ms > 0 && h("p.soft", `Restarts in ${duration(row.restart_ms - nowMs)}`),
   ];
   const links = ({ index, instance, presence }) =>
     h(
       ".links",
-      h("a", { href: workloadLink(work, "output", presence === "ORDINARY" ? { index } : { instance }) }, "Output"),
+      h(
+        "a",
+        { href: workloadLink(work, "output", presence === "ORDINARY" ? { index } : { instance }) },
+        "Output",
+      ),
       h("a", { href: workloadLink(work, "placement", { index }) }, "Placement"),
     );
   const columns = [
     ["Index", (row) => h("b", row.index)],
     ["State", (row) => pill(row.state)],
     ["Cell", (row) => [cellName(row.cell), " ", h("span.faint", row.zone)], "clipped"],
-    ["Address", (row) => (row.addresses.length ? row.addresses.map((a) => h("p", h("code", a))) : nothing()), "optional"],
+    [
+      "Address",
+      (row) => (row.addresses.length ? row.addresses.map((a) => h("p", h("code", a))) : nothing()),
+      "optional",
+    ],
     ["Since", (row) => ago(row.since_ms, nowMs), "optional"],
     ["Crashes", (row) => (row.crashes ? number(row.crashes) : nothing()), "right optional"],
     ["Detail", note, "grow wraps"],
@@ -68,11 +80,16 @@ function drawOutput(_, work, { index, instance, verbose }) {
   const all = work.kind === "lrp" && !instance && !index && work.wanted <= MAX_MERGED;
   const chosen = work.kind === "lrp" && !instance && !all ? (index ?? 0) : null;
   const path = (follow) =>
-    apiPath("output", instance ?? work.guid) + search({ index: chosen, all: all ? 1 : null, verbose, follow });
+    apiPath("output", instance ?? work.guid) +
+    search({ index: chosen, all: all ? 1 : null, verbose, follow, frames: follow });
   return [
     toolbar(
       instance
-        ? h("a.button", { href: changed({ instance: null }), title: "Show all" }, `Container ${instance} ✕`)
+        ? h(
+            "a.button",
+            { href: changed({ instance: null }), title: "Show all" },
+            `Container ${instance} ✕`,
+          )
         : indexBox(work, chosen, work.wanted <= MAX_MERGED ? "All" : "0"),
       chooser("What to show", "verbose", { verbose }, SOURCES),
       h(".actions", h("a", { href: path(), target: "_blank" }, "Plain text")),
@@ -80,6 +97,7 @@ function drawOutput(_, work, { index, instance, verbose }) {
     h("live-output", {
       key: `${path(1)} ${work.created_ms}`,
       src: path(1),
+      labelled: all,
       endless: work.kind === "lrp" && !instance,
       tabindex: 0,
       role: "region",
@@ -95,7 +113,10 @@ export const TABS = {
   },
   timeline: {
     load: (work) => view("events", { ...work, limit: 200 }),
-    draw: ({ rows, cluster }, work) => [timeline(rows, work, cluster.now_ms), eventTable(rows, "No recent events.")],
+    draw: ({ rows, cluster }, work) => [
+      timeline(rows, work, cluster.now_ms),
+      eventTable(rows, "No recent events."),
+    ],
   },
   output: { load: async () => ({}), draw: drawOutput },
   placement: {

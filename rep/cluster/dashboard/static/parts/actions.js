@@ -23,16 +23,17 @@ function lrpActions({ guid, wanted, global }) {
   const input = { name: "instances", type: "number", min: 0, max: MAX_INT32, required: true };
   // The auctioneer gives a global service its count, and would put it back.
   return [
-    !global && button({
-      verb: "Scale",
-      title: `Scale ${guid}`,
-      text: `It has ${count(wanted, "instance")}. Scaling down stops the highest indexes.`,
-      field: h("label.field", "Instances", h("input", { ...input, defaultValue: wanted })),
-      act: async ({ instances }) => {
-        await scale(Number(instances));
-        return `Scaling ${guid} to ${count(Number(instances), "instance")}`;
-      },
-    }),
+    !global &&
+      button({
+        verb: "Scale",
+        title: `Scale ${guid}`,
+        text: `It has ${count(wanted, "instance")}. Scaling down stops the highest indexes.`,
+        field: h("label.field", "Instances", h("input", { ...input, defaultValue: wanted })),
+        act: async ({ instances }) => {
+          await scale(Number(instances));
+          return `Scaling ${guid} to ${count(Number(instances), "instance")}`;
+        },
+      }),
     wanted > 0 &&
       button({
         verb: "Restart",
@@ -40,7 +41,8 @@ function lrpActions({ guid, wanted, global }) {
         text: "Its instances are replaced a few at a time.",
         act: () => change("POST", ["lrps", guid, "restart"]).then(() => `Restarting ${guid}`),
       }),
-    wanted > 0 && !global &&
+    wanted > 0 &&
+      !global &&
       button({
         verb: "Stop",
         danger: true,

@@ -31,7 +31,11 @@ export const ago = (ms, nowMs) =>
   h("time", { title: new Date(ms).toLocaleString() }, `${duration(nowMs - ms)} ago`);
 
 export const empty = (title, ...rest) =>
-  h(".empty", h("h2", title), rest.map((each) => (typeof each === "string" ? h("p", each) : each)));
+  h(
+    ".empty",
+    h("h2", title),
+    rest.map((each) => (typeof each === "string" ? h("p", each) : each)),
+  );
 
 export const panel = (title, aside, ...body) =>
   h("section.panel", { key: title }, h("header", h("h2", title), aside), body);
@@ -51,7 +55,9 @@ export const facts = (...pairs) =>
     "dl.facts",
     pairs
       .filter(([, value]) => value && value.length !== 0)
-      .map(([name, value, wide]) => h("div", { key: name, class: wide }, h("dt", name), h("dd", value))),
+      .map(([name, value, wide]) =>
+        h("div", { key: name, class: wide }, h("dt", name), h("dd", value)),
+      ),
   );
 
 export const callout = (toneName, ...body) => h(".callout", { class: toneName }, body);

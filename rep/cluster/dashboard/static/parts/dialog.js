@@ -1,5 +1,6 @@
 // Asks before a change, and stays open with the cluster's reason if it is refused.
 
+import { Away } from "../api.js";
 import { h, render } from "../dom.js";
 import { sentence } from "../format.js";
 import { refresh } from "../live.js";
@@ -33,7 +34,10 @@ export function confirm({ title, text, field, verb, danger, act }) {
       refresh();
     } catch (error) {
       busy = false;
-      const problem = `Could not ${verb.toLowerCase()}: ${error.message}`;
+      const problem =
+        error instanceof Away
+          ? "The cluster did not answer, so this may or may not have happened"
+          : `Could not ${verb.toLowerCase()}: ${error.message}`;
       if (stillAsking()) draw(sentence(problem));
       else toast(sentence(problem));
     }

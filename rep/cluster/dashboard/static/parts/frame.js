@@ -11,7 +11,10 @@ export function frame(section, { cluster, heardAt, away }, page) {
   const tab = (name) =>
     h(
       "a",
-      { href: name === "overview" ? "#/" : `#/${name}`, "aria-current": name === section && "page" },
+      {
+        href: name === "overview" ? "#/" : `#/${name}`,
+        "aria-current": name === section && "page",
+      },
       capital(name),
     );
   return [
@@ -23,7 +26,11 @@ export function frame(section, { cluster, heardAt, away }, page) {
         h("span.brand", h("img", { src: "/ui/static/icon.svg", alt: "" }), "rep"),
         h("nav", { "aria-label": "Sections" }, SECTIONS.map(tab)),
         cluster &&
-          h("span.backend", { title: `rep ${cluster.version}` }, BACKENDS[cluster.backend] ?? cluster.backend),
+          h(
+            "span.backend",
+            { title: `rep ${cluster.version}` },
+            BACKENDS[cluster.backend] ?? cluster.backend,
+          ),
         h("span.pulse", { class: away ? "bad" : "good" }, away ? "Offline" : "Live"),
         h("button.theme", { onclick: switchTheme, "aria-label": "Switch between light and dark" }),
       ),

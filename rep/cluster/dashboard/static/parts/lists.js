@@ -15,8 +15,17 @@ export function table(label, columns, rows, keyOf, none = "Nothing matches.") {
     h(
       "table",
       { "aria-label": label },
-      h("thead", h("tr", present.map(([title, , name]) => h("th", { scope: "col", class: name }, title)))),
-      h("tbody", rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          present.map(([title, , name]) => h("th", { scope: "col", class: name }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", { key: keyOf(row) }, cells(row))),
+      ),
     ),
   );
 }
@@ -67,7 +76,10 @@ export function stateFilter(counts, query) {
 export const step = (text, changes) =>
   h(
     "button.button",
-    { "aria-disabled": String(!changes), onclick: () => changes && location.assign(changed(changes)) },
+    {
+      "aria-disabled": String(!changes),
+      onclick: () => changes && location.assign(changed(changes)),
+    },
     text,
   );
 

@@ -28,22 +28,37 @@ export function bar(resource, usage) {
 }
 
 export const meter = (resource, usage) =>
-  h(".meter", h("span.name", capital(resource)), bar(resource, usage), h("span.amount", amount(resource, usage)));
+  h(
+    ".meter",
+    h("span.name", capital(resource)),
+    bar(resource, usage),
+    h("span.amount", amount(resource, usage)),
+  );
 
 export function stack(counts, whole = sum(counts)) {
   const parts = inOrder(counts);
   const total = Math.max(whole, sum(counts));
   const label = parts.map(([state, n]) => `${number(n)} ${state}`).join(", ") || "none";
-  const part = ([state, n]) => h("i", { key: state, class: tone(state), "--share": `${(100 * n) / total}%` });
+  const part = ([state, n]) =>
+    h("i", { key: state, class: tone(state), "--share": `${(100 * n) / total}%` });
   return h(".track.stack", { role: "img", "aria-label": label, title: label }, parts.map(part));
 }
 
 export const tile = (name, figure, note, graphic, foot) =>
-  h(".tile", h("h2", name), h("p.figure", h("strong", figure), " ", h("span", note)), graphic, h("p.foot", foot));
+  h(
+    ".tile",
+    h("h2", name),
+    h("p.figure", h("strong", figure), " ", h("span", note)),
+    graphic,
+    h("p.foot", foot),
+  );
 
 export const resourceTiles = (usages) =>
   Object.entries(RESOURCES).map(([name, show]) => {
     const [used, total] = usages[name];
-    const foot = [h("span", `${percent(usages[name])}% reserved`), h("span", `${show(total - used)} free`)];
+    const foot = [
+      h("span", `${percent(usages[name])}% reserved`),
+      h("span", `${show(total - used)} free`),
+    ];
     return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usages[name]), foot);
   });

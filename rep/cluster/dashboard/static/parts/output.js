@@ -1,17 +1,49 @@
-// <live-output src>: follows a stream of text. It scrolls along only while the reader is at the end.
+// <live-output src>: follows a stream of frames, and scrolls along while the reader is at the end.
 // An `endless` stream ends only because the cluster is going away, so it is asked for again.
 
 const MAX_CHARS = 1_000_000;
+const BLOCK_CHARS = 10_000;
 const RETRY_MS = 1000;
+const FLUSH_MS = 50;
+const GAP = "[earlier output was dropped]\n";
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))/g;
 const UNFINISHED_ESCAPE = /\x1b(\[[0-?]{0,40})?$/;
 const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f]/g;
 
+/** One container's bytes as plain text, wherever the frames cut them. */
+class Source {
+  shownBytes = 0;
+  #decoder = new TextDecoder();
+  #held = "";
+
+  /** `binary` has a character for each byte. */
+  text(binary) {
+    this.shownBytes += binary.length;
+    const bytes = Uint8Array.from(binary, (character) => character.charCodeAt(0));
+    const raw = this.#held + this.#decoder.decode(bytes, { stream: true });
+    this.#held = raw.slice(-50).match(UNFINISHED_ESCAPE)?.[0] ?? "";
+    return raw
+      .slice(0, raw.length - this.#held.length)
+      .replace(ESCAPES, "")
+      .replace(CONTROLS, "");
+  }
+}
+
+async function* frames(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let part, rest = ""; !(part = await reader.read()).done;) {
+    const lines = (rest + part.value).split("\n");
+    rest = lines.pop();
+    yield* lines.map((line) => JSON.parse(line));
+  }
+}
+
 class LiveOutput extends HTMLElement {
   #stop = null;
+  #sources = new Map();
+  #inLineOf = null;
   #pending = [];
   #chars = 0;
-  #whole = true;
 
   // A hidden tab lets go, since a browser has only six connections to a host.
   #onVisibility = () => {
@@ -35,68 +67,60 @@ class LiveOutput extends HTMLElement {
       try {
         const response = await fetch(this.getAttribute("src"), { signal });
         this.dataset.state = response.ok ? "following" : "absent";
-        if (response.ok) {
-          await this.#read(response.body.pipeThrough(new TextDecoderStream()).getReader());
-          if (!this.hasAttribute("endless")) {
-            this.dataset.state = "ended";
-            return;
-          }
+        if (response.ok) await this.#read(response.body);
+        if (response.ok && !this.hasAttribute("endless")) {
+          this.dataset.state = "ended";
+          return;
         }
       } catch {
-        // The frame says that the cluster is away.
+        // If the cluster is away, the page says so.
       }
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
   }
 
   /** Every stream starts from the beginning, so what is shown already is passed over. */
-  async #read(reader) {
-    this.#flush();
-    if (!this.#whole) this.#clear();
-    const shown = this.textContent;
-    let [matched, held] = [0, ""];
-    for (let part; !(part = await reader.read()).done; ) {
-      const raw = held + part.value;
-      held = raw.slice(-50).match(UNFINISHED_ESCAPE)?.[0] ?? "";
-      let text = raw.slice(0, raw.length - held.length).replace(ESCAPES, "").replace(CONTROLS, "");
-      const overlap = shown.slice(matched, matched + text.length);
-      if (text.startsWith(overlap)) {
-        [matched, text] = [matched + overlap.length, text.slice(overlap.length)];
-      } else {
-        this.#clear();
-        [matched, text] = [shown.length, shown.slice(0, matched) + text];
-      }
-      if (text && this.#pending.push(text) === 1) setTimeout(() => this.#flush(), 50);
+  async #read(body) {
+    const received = new Map();
+    for await (const { guid, index, data } of frames(body)) {
+      const [binary, before] = [atob(data), received.get(guid) ?? 0];
+      // Past a gap the counts no longer agree, so what the cluster still has is shown again.
+      if (!this.#sources.has(guid) || (!before && binary === GAP))
+        this.#sources.set(guid, new Source());
+      const source = this.#sources.get(guid);
+      received.set(guid, before + binary.length);
+      this.#write(source.text(binary.slice(source.shownBytes - before)), guid, index);
     }
-    this.#flush();
   }
 
-  #clear() {
-    this.replaceChildren();
-    [this.#chars, this.#whole] = [0, true];
+  #write(text, guid, index) {
+    if (!text) return;
+    const label = index !== null && this.hasAttribute("labelled") ? `[${index}] ` : "";
+    const start = this.#inLineOf === guid ? "" : (this.#inLineOf ? "\n" : "") + label;
+    this.#inLineOf = text.endsWith("\n") ? null : guid;
+    const waiting = this.#pending.push(start + text.replace(/\n(?!$)/g, `\n${label}`));
+    if (waiting === 1) setTimeout(() => this.#flush(), FLUSH_MS);
   }
 
   #flush() {
-    const text = this.#pending.splice(0).join("");
-    if (!text) return;
+    const text = this.#pending.splice(0).join("").slice(-MAX_CHARS);
     const atEnd = this.scrollHeight - this.scrollTop - this.clientHeight < 24;
     // In blocks of whole lines, so that new text does not lay all the old out again.
-    for (const piece of text.slice(-MAX_CHARS).match(/[^]{1,20000}(?<=\n)|[^]{1,20000}/g)) {
+    for (let from = 0, to; from < text.length; from = to) {
+      const lineEnd = text.lastIndexOf("\n", from + BLOCK_CHARS) + 1;
+      to = lineEnd > from ? lineEnd : from + BLOCK_CHARS;
       const last = this.lastChild?.textContent;
-      const full = last === undefined || last.length > (last.endsWith("\n") ? 10_000 : 100_000);
-      (full ? this.appendChild(document.createElement("div")) : this.lastChild).append(piece);
-      this.#chars += piece.length;
+      const full = !last || last.length > BLOCK_CHARS * (last.endsWith("\n") ? 1 : 10);
+      (full ? this.appendChild(document.createElement("div")) : this.lastChild).append(
+        text.slice(from, to),
+      );
     }
-    if (text.length > MAX_CHARS) this.#whole = false;
-    while (this.#chars > MAX_CHARS) {
+    for (this.#chars += text.length; this.#chars > MAX_CHARS; this.firstChild.remove()) {
       this.#chars -= this.firstChild.textContent.length;
-      this.firstChild.remove();
-      this.#whole = false;
     }
-    if (atEnd && !this.contains(selectionStart())) this.scrollTop = this.scrollHeight;
+    const selecting = !getSelection().isCollapsed && this.contains(getSelection().anchorNode);
+    if (atEnd && !selecting) this.scrollTop = this.scrollHeight;
   }
 }
-
-const selectionStart = () => (getSelection().isCollapsed ? null : getSelection().anchorNode);
 
 customElements.define("live-output", LiveOutput);

@@ -15,11 +15,22 @@ export function placement(found, query, nowMs) {
   const reason = ({ reason, hard, cells }) =>
     h("div", reason, h("span.soft", ` (${hard ? "" : "soft, "}${count(cells, "cell")})`));
   const failure = ({ name, method, error, blocking }) =>
-    h("div", `${name}.${method}: ${error}`, h("span.soft", blocking ? " (blocks placement)" : " (skipped)"));
+    h(
+      "div",
+      `${name}.${method}: ${error}`,
+      h("span.soft", blocking ? " (blocks placement)" : " (skipped)"),
+    );
   return [
     h(
       ".summary",
-      callout(found.placed ? "good" : "warn", h("div", h("strong", verdict), lines.map((line) => h("p", line)))),
+      callout(
+        found.placed ? "good" : "warn",
+        h(
+          "div",
+          h("strong", verdict),
+          lines.map((line) => h("p", line)),
+        ),
+      ),
       facts(
         ["Decided", when(found.decided_at)],
         ["First failed", when(found.first_failed_at)],
@@ -50,7 +61,10 @@ function matrix({ columns, cells, nearest_miss }) {
   const scored = (cell) =>
     cell.score === null
       ? nothing()
-      : [h("b", score(cell.score)), terms(cell.terms.filter((t) => t.value)).map((t) => h("p.soft", t))];
+      : [
+          h("b", score(cell.score)),
+          terms(cell.terms.filter((t) => t.value)).map((t) => h("p.soft", t)),
+        ];
   const fails = (position) => cells.rows.some((cell) => cell.checks[position]?.passed === false);
   const checkColumn = ({ name, hard, wanted }, position) => [
     [h("code", name), !hard && h("span.tag", "Soft"), h("p", wanted && `wants ${wanted}`)],
@@ -66,11 +80,16 @@ function matrix({ columns, cells, nearest_miss }) {
     ...checks.filter((_, position) => fails(position)),
     ...checks.filter((_, position) => !fails(position)),
   ];
-  return h(".matrix", table("Checks on each cell", all, cells.rows, (cell) => cell.cell_id));
+  return h(
+    ".matrix",
+    table("Checks on each cell", all, cells.rows, (cell) => cell.cell_id),
+  );
 }
 
 function check({ passed, hard, wanted, found, holder }, usuallyWanted) {
-  const [look, sign, word] = passed ? ["good", "✓", "passed"] : [hard ? "bad" : "warn", "✕", "failed"];
+  const [look, sign, word] = passed
+    ? ["good", "✓", "passed"]
+    : [hard ? "bad" : "warn", "✕", "failed"];
   return h(
     ".outcome",
     { class: `${look} ${word}` },

@@ -18,7 +18,11 @@ export function route(host) {
 }
 
 export const progress = ({ counts, wanted }) =>
-  h(".progress", stack(counts, wanted), h("span", `${number(counts.running ?? 0)} of ${number(wanted)}`));
+  h(
+    ".progress",
+    stack(counts, wanted),
+    h("span", `${number(counts.running ?? 0)} of ${number(wanted)}`),
+  );
 
 export function workloadTable(rows, nowMs) {
   const name = (row) => [
@@ -41,7 +45,10 @@ export function workloadTable(rows, nowMs) {
 
 export function firstSteps({ bare }) {
   if (bare) {
-    return empty("Nothing is running yet", "There is no auctioneer, so post work to a cell's /work yourself.");
+    return empty(
+      "Nothing is running yet",
+      "There is no auctioneer, so post work to a cell's /work yourself.",
+    );
   }
   const api = location.port === "8889" ? "" : ` --api ${location.origin}`;
   const line = (command, purpose) => h("div", h("dt", purpose), h("dd", h("code", command)));

@@ -15,7 +15,10 @@ export function zones({ cards, zones }) {
       { key: each.name, "--cells": each.cells.length },
       h(
         "header",
-        h("h3", h("a", { href: link(["cells"], { zone: each.name }) }, `Zone ${each.name || "(none)"}`)),
+        h(
+          "h3",
+          h("a", { href: link(["cells"], { zone: each.name }) }, `Zone ${each.name || "(none)"}`),
+        ),
         h("span", `${count(each.cells.length, "cell")} · ${amount("memory", each.memory)}`),
       ),
       cards ? h(".cards", each.cells.map(card)) : map(each),
@@ -41,7 +44,10 @@ function card(cell) {
     "article.card",
     { key: cell.id, "aria-label": cell.id },
     h("header", h("a", { href: cellLink(cell.id) }, cell.id), pill(cell.state)),
-    h(".meters", Object.keys(RESOURCES).map((name) => meter(name, cell[name]))),
+    h(
+      ".meters",
+      Object.keys(RESOURCES).map((name) => meter(name, cell[name])),
+    ),
     h(
       ".chips",
       cell.held.map(chip),
@@ -57,9 +63,19 @@ function map({ name, cells }) {
     const level = LEVELS.filter((floor) => full > floor).length;
     const title = state === "ready" ? `${id}: ${full}% full` : `${id}: ${state}`;
     const look = state === "ready" ? `level-${level}` : `marked ${tone(state)}`;
-    return h("a.square", { key: id, href: cellLink(id), class: look, title, tabindex: position ? -1 : 0 });
+    return h("a.square", {
+      key: id,
+      href: cellLink(id),
+      class: look,
+      title,
+      tabindex: position ? -1 : 0,
+    });
   };
-  return h(".map", { role: "group", "aria-label": `Cells of zone ${name}`, onkeydown: move }, cells.map(square));
+  return h(
+    ".map",
+    { role: "group", "aria-label": `Cells of zone ${name}`, onkeydown: move },
+    cells.map(square),
+  );
 }
 
 function move(event) {
@@ -74,7 +90,12 @@ function move(event) {
 const legend = () =>
   h(
     "p.legend",
-    h("span", "Empty", [0, 1, 2, 3, 4, 5].map((level) => h("i.square", { class: `level-${level}` })), "Full, by its scarcest resource"),
+    h(
+      "span",
+      "Empty",
+      [0, 1, 2, 3, 4, 5].map((level) => h("i.square", { class: `level-${level}` })),
+      "Full, by its scarcest resource",
+    ),
     h("span", h("i.square.marked.warn"), "Evacuating"),
     h("span", h("i.square.marked.bad"), "Away or unhealthy"),
   );
