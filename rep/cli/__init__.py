@@ -1,6 +1,8 @@
 """The command line. Commands import their machinery when they run, to keep `--help` quick."""
 
+import io
 import re
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -88,6 +90,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except RepError as error:
             raise click.ClickException(printable(str(error))) from error
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            raise click.exceptions.Exit(130) from None
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:  # Such as a full disk behind stdout.
+            raise click.ClickException(printable(str(error))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -101,5 +110,7 @@ def main(ctx: click.Context, api: str | None) -> None:
 
     To join a real Diego, start it as the stock cell: rep -config FILE [-zone ZONE]
     """
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the locale.
     if api:
         ctx.meta["api"] = api

@@ -74,11 +74,14 @@ class Applier:
     def submit(self, workload: Workload) -> None:
         name, kind = workload.name, "task" if workload.is_task else "lrp"
         earlier_targets = len(self._site.targets)
+        rows = {row.kind: row for row in self._client.get("workloads", into=list[Row], guid=name)}
+        if rows and kind not in rows:
+            other = "an LRP" if workload.is_task else "a task"
+            raise RepError(f'{workload.origin}: "{name}" is {other} now; `rep rm {name}` first')
         definition = definition_of(workload, self._site)
-        if isinstance(definition, DesiredLRP) and "instances" not in workload.given:
+        if rows and not workload.is_task and "instances" not in workload.given:
             # So that a file which does not say keeps what `rep scale` said.
-            for row in self._client.get("workloads", into=list[Row], guid=name, kind=kind):
-                definition = replace(definition, instances=row.instances)
+            definition = replace(definition, instances=rows["lrp"].instances)
         after_event = waiting.last_event(self._client, name)
         try:
             applied = self._client.call(

@@ -17,6 +17,7 @@ from rep.cli.workloads.cluster_site import ClusterSite
 from rep.cli.workloads.definition import definition_of
 from rep.cli.workloads.workload import Workload
 from rep.model.api import Frame
+from rep.model.api import Workload as Row
 from rep.model.records import Task
 
 _QUIET_START_S = 1.0
@@ -30,12 +31,13 @@ class _Signalled(BaseException):
 
 def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -> int:
     name = workload.name
+    _require_free(client, name)
     with Status() as status:
         site = ClusterSite(client, status)
         definition = definition_of(workload, site)
         try:
             with _stopping_on_signals():
-                _desire(client, name, definition)
+                client.send("POST", "tasks", body=definition)
                 if detach:
                     click.echo(name)
                     return 0
@@ -45,7 +47,7 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
                     _copy_output(client, reply)
                 with client.stream("GET", "tasks", name, wait=True) as reply:
                     task = client.decode(b"".join(reply.chunks()), Task)
-        except BrokenPipeError:
+        except OSError:  # Nobody can read its output.
             _cancel(client, name)
             raise
         except _Signalled as stop:
@@ -63,6 +65,7 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
 def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
     from rep.cli.applying import Applier
 
+    _require_free(client, workload.name)
     with waiting.interruptible(f"`rep rm {workload.name}` removes it."), Status() as status:
         applier = Applier(client, status, quiet=detach)
         applier.submit(workload)
@@ -74,15 +77,9 @@ def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
         raise RepError(error)
 
 
-def _desire(client: Client, name: str, definition: object) -> None:
-    try:
-        client.send("POST", "tasks", body=definition)
-    except APIError as error:
-        if error.status != 409:
-            raise
-        raise RepError(
-            f'there is a task "{name}" already; `rep rm {name}`, or pick another --name'
-        ) from error
+def _require_free(client: Client, name: str) -> None:
+    if client.get("workloads", into=list[Row], guid=name):
+        raise RepError(f'the name "{name}" is taken; pick another, or `rep rm {name}`')
 
 
 def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> None:

@@ -15,7 +15,7 @@ from rep.cli.terminal import hint, is_terminal, paint
 ROWS_ON_A_TERMINAL = 100
 
 _GAP = "  "
-_LEAST_LAST_WIDTH = 30
+_LEAST_LAST_WIDTH = 24
 _COLORS = {
     "green": ("running", "ready", "succeeded"),
     "yellow": ("pending", "starting", "rolling", "evacuating", "unplaced", "leaving", "unready"),

@@ -1,7 +1,6 @@
 """Writing to a person's terminal."""
 
 import os
-import sys
 from contextlib import suppress
 from typing import IO, Any
 
@@ -46,9 +45,7 @@ def hint(text: str) -> None:
 
 def write_bytes(data: bytes, *, err: bool = False) -> None:
     """A workload's own output, as it is."""
-    stream = (sys.stderr if err else sys.stdout).buffer
-    stream.write(data)
-    stream.flush()
+    click.echo(data, nl=False, err=err)
 
 
 def count(number: int, noun: str) -> str:

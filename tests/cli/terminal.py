@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -42,6 +43,8 @@ class Terminal:
     def spawn(self, *args, env=None, **options):
         """For signals, pipes and terminals."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        # A suite that runs in the background has SIGINT ignored, and children inherit that.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         environ = os.environ | {"REP_API": self.url} | (env or {})
         with subprocess.Popen([*REP, *args], env=environ, **pipes | options) as process:
             try:

@@ -82,6 +82,15 @@ def test_each_workload_that_does_not_run_says_why(rep):
     assert rep.json("ps", "fails")["created_at"] > first_run
 
 
+def test_a_name_is_not_taken_over_by_accident(rep):
+    rep("apply", "-d", "-", stdin="{name: w, command: sleep 600}")
+    for flags in ((), ("--instances", "3")):
+        assert '"w" is taken' in rep("run", "--name", "w", *flags, "true", status=125).stderr
+    error = rep("apply", "-", stdin="{name: w, kind: task, command: id}", status=1).stderr
+    assert '"w" is an LRP now; `rep rm w` first' in error
+    assert [(row["kind"], row["instances"]) for row in rep.json("ps", "--all")] == [("lrp", 1)]
+
+
 def test_one_bad_file_keeps_all_from_being_applied(rep):
     Path("good.yml").write_text("command: sleep 600")
     Path("bad.toml").write_text('comand = "x"')

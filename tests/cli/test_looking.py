@@ -5,12 +5,14 @@ import json
 import os
 import pty
 import re
+import signal
 import socket
 import subprocess
 import sys
 import termios
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -86,12 +88,21 @@ def test_following_logs_and_events(rep):
     with rep.spawn("events", "-f", "--json", "chatty") as events:
         rep("run", "-d", "--name", "chatty", "--instances", "1", "printf a; echo b; sleep 600")
         assert json.loads(events.stdout.readline())["type"] == "desired_lrp_created"
+        events.send_signal(signal.SIGINT)
+        assert (events.stderr.read(), events.wait()) == (b"\n", 130)
     with rep.spawn("logs", "-f", "chatty") as logs:
         assert logs.stdout.readline() == b"chatty/0 | ab\n"
         rep("scale", "-d", "chatty", "2")
         assert logs.stdout.readline() == b"chatty/1 | ab\n"
         rep("rm", "chatty")
         assert (logs.stderr.read(), logs.wait()) == (b"", 0)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_behind_stdout_is_one_line(rep):
+    with Path("/dev/full").open("wb") as full, rep.spawn("cells", stdout=full) as cells:
+        error = cells.stderr.read()
+    assert error == b"Error: [Errno 28] No space left on device\n"
 
 
 def test_completion_offers_names(rep):

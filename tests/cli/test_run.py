@@ -58,8 +58,7 @@ def test_what_keeps_it_from_running_is_named_and_nothing_is_left(rep, flags, sta
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_cancels_the_task(rep, number):
-    heeded = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with rep.spawn("run", "--name", "nap", "echo started; sleep 600", **heeded) as run:
+    with rep.spawn("run", "--name", "nap", "echo started; sleep 600") as run:
         assert run.stdout.readline() == b"started\n"
         run.send_signal(number)
         assert (run.stderr.read(), run.wait()) == (b"rep: cancelled nap\n", 128 + number)
