@@ -81,7 +81,8 @@ class Client:
             text = response.read().decode(errors="replace")
         finally:
             connection.close()
-        if path.startswith(("/api/output/", "/metrics")) or response.status in (404, 405):
+        as_text = ("/api/output/", "/api/events", "/api/blobs/", "/api/images", "/metrics")
+        if path.startswith(as_text) or response.status in (404, 405):
             is_json = response.getheader("Content-Type") == "application/json"
             return response.status, json.loads(text) if is_json else text
         return response.status, json.loads(text) if text else None

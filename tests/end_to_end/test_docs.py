@@ -58,9 +58,9 @@ def test_the_readmes_session(backend, tmp_path):
 
 
 def test_the_plug_ins_example(tmp_path):
-    (example,) = blocks("docs/testing.md", "python")
-    (tmp_path / "test_example.py").write_text(example)
-    assert "1 passed" in shell(f"{sys.executable} -m pytest --strict-markers", cwd=tmp_path)
+    for n, example in enumerate(blocks("docs/testing.md", "python")):
+        (tmp_path / f"test_example_{n}.py").write_text(example)
+    assert "2 passed" in shell(f"{sys.executable} -m pytest --strict-markers", cwd=tmp_path)
 
 
 def test_every_key_is_documented():

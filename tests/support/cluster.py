@@ -96,6 +96,7 @@ async def running_cluster(backend="sim", **settings):
         api = API(http, served.url)
         api.served, api.cluster = served, served.cluster
         yield api
+        await served.cluster.shut_down(shutdown.cause, hurry=shutdown.hurry)
         assert b"internal-error" not in served.logs.read("cluster")
         for cell_id in served.cluster.members if config.log_level == "info" else ():
             assert_conforms(served.logs.read(cell_id), strict=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 D = TypeVar("D", Task, DesiredLRP)
 
 REDACTED = "*REDACTED*"
+STALL_S = 300
 _SLICE_S = 0.005
 _MAX_SUGGESTED_FROM = 1000
 _STATUSES: tuple[tuple[type[RepError], int], ...] = (
@@ -143,6 +145,23 @@ async def list_reply(
     return response
 
 
+class _Stream(web.StreamResponse):
+    """Cuts off a reader that has stalled, and so frees what is waiting for it."""
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        self._transport = request.transport
+        return await super().prepare(request)
+
+    async def write(self, data: "bytes | bytearray | memoryview[Any]") -> None:
+        try:
+            async with asyncio.timeout(STALL_S):
+                await super().write(data)
+        except TimeoutError:
+            if self._transport:
+                self._transport.abort()
+            raise ConnectionResetError from None
+
+
 def stream(content_type: str, headers: dict[str, str] | None = None) -> web.StreamResponse:
     own = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
-    return web.StreamResponse(headers=own | (headers or {}))
+    return _Stream(headers=own | (headers or {}))

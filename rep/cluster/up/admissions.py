@@ -22,12 +22,17 @@ class Admissions:
         self.defaults = Defaults.of(config)
         self.reserved: dict[_Place, str] = {}
         """The cell of each item whose record does not name it yet."""
+        self.speakers: dict[str, str] = {}
+        """The cell whose container each task's output is from."""
         bbs.listen(self._note if bbs.bare else self._forget_output)
 
     def for_cell(self, config: Config) -> RecordingAdmission:
         if self.bbs.bare:
             return _Bare(config, self)
         return _Placed(config, self)
+
+    def output_for(self, config: Config) -> "_CellOutput":
+        return _CellOutput(config.cell_id, self)
 
     def _forget_output(self, event: events.Event) -> None:
         """A new task must not show what an earlier one with its guid said."""
@@ -42,19 +47,40 @@ class Admissions:
                 self.reserved.pop((lrp.process_guid, lrp.index), None)
 
 
+class _CellOutput:
+    """A task may be running again elsewhere while its old container here is still going."""
+
+    def __init__(self, cell_id: str, shared: Admissions) -> None:
+        self._cell_id = cell_id
+        self._output = shared.output
+        self._speakers = shared.speakers
+
+    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
+        if self._speakers.get(guid, self._cell_id) == self._cell_id:
+            self._output.write(guid, data, own=own, stderr=stderr)
+
+    def end(self, guid: str) -> None:
+        if self._speakers.get(guid, self._cell_id) == self._cell_id:
+            self._speakers.pop(guid, None)
+            self._output.end(guid)
+
+
 class _Placed(RecordingAdmission):
     """Behind an auctioneer, which may send a task twice, or one that has finished."""
 
     def __init__(self, config: Config, shared: Admissions) -> None:
         super().__init__(output=shared.output, log=shared.log, cell_id=config.cell_id)
         self._bbs = shared.bbs
+        self._speakers = shared.speakers
 
     def accepted(self, item: Item) -> None:
         task = None if isinstance(item, LRPItem) else self._bbs.tasks.get(item.guid)
         if task and task.state is not TaskState.PENDING:  # It keeps the output that it has.
             self._log.note(item, "", self._cell_id)
-        else:
-            super().accepted(item)
+            return
+        super().accepted(item)
+        if task:
+            self._speakers[item.guid] = self._cell_id
 
 
 class _Bare(EmbeddedAdmission):
@@ -70,6 +96,7 @@ class _Bare(EmbeddedAdmission):
             cell_id=config.cell_id,
         )
         self._reserved = shared.reserved
+        self._speakers = shared.speakers
 
     def objection(self, item: Item) -> str:
         guid, index = place = _place(item)
@@ -90,6 +117,8 @@ class _Bare(EmbeddedAdmission):
         else:
             super().accepted(item)
         self._reserved[_place(item)] = self._cell_id
+        if not isinstance(item, LRPItem):
+            self._speakers[item.guid] = self._cell_id
 
     def _is_desired(self, item: Item) -> bool:
         if isinstance(item, LRPItem):

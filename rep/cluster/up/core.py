@@ -7,6 +7,7 @@ import ssl
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from rep.auctioneer.auctioneer import Auctioneer
@@ -116,6 +117,7 @@ class Cluster:
         member = self.members[cell_id]
         async with member.turn:
             if member.cell is None and not self.closing:
+                member.renew_logger()
                 await self._attach(member)
 
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
@@ -125,7 +127,7 @@ class Cluster:
 
         async def shut_down(member: Member) -> None:
             async with member.turn:
-                if cell := member.cell:
+                if (cell := member.cell) and not cell.signalled:
                     cell.failure = cell.failure or self.failure
                     await cell.shut_down(cause, hurry=hurry)
 
@@ -158,7 +160,7 @@ class Cluster:
                 member.world,
                 bbs=self.bbs,
                 admission=self._admissions.for_cell(config),
-                output=self.output,
+                output=self._admissions.output_for(config),
                 rep_url=member.rep_url,
                 logger=member.logger,
             )
@@ -199,13 +201,10 @@ class Cluster:
         async with member.turn:
             if member.cell is not cell:
                 return
-            left = [container.guid for container in cell.executor.containers()]
             try:
                 await cell.shut_down(signal.SIGTERM, hurry=self._hurry)
             except RepError as error:
                 member.logger.error("exited-with-failure", error)
-            for guid in left:
-                self.output.end(guid)
             await self._detach(member)
             self.drop_presence(member.config.cell_id)
 
@@ -247,7 +246,7 @@ async def open_cluster(
         Member(
             config=each,
             world=world_for(each),
-            logger=root_logger(each, sink_for(each.cell_id), clock=clock),
+            new_logger=partial(root_logger, each, sink_for(each.cell_id), clock=clock),
             rep_url=f"{url}/cells/{each.cell_id}",
         )
         for each in cell_configs or config.cell_configs()

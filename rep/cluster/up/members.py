@@ -23,15 +23,24 @@ STATE_TIMEOUT_S = 1
 class Member:
     config: Config
     world: World
-    logger: Logger
+    new_logger: Callable[[], Logger]
     rep_url: str
     cell: Cell | None = None
     """None while it is away."""
+    logger: Logger = field(init=False)
+    """Each of its lives has one, so that sessions count from 1 as after any restart."""
     presence: CellPresence = field(init=False)
     """Set at its first start."""
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while it comes or goes."""
+
+    def __post_init__(self) -> None:
+        self.logger = self.new_logger()
+
+    def renew_logger(self) -> None:
+        level, self.logger = self.logger.level, self.new_logger()
+        self.logger.level = level
 
     @property
     def status(self) -> CellStatus:

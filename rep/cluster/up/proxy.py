@@ -40,9 +40,10 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 class UpstreamError(RepError):
     """Nothing has been sent to the client yet."""
 
-    def __init__(self, what: str, *, repeatable: bool) -> None:
+    def __init__(self, what: str, *, heard: bool = True, repeatable: bool = False) -> None:
         super().__init__(what)
-        self.repeatable = repeatable
+        self.heard = heard
+        self.repeatable = repeatable or not heard
 
 
 class Proxy:
@@ -111,11 +112,11 @@ class Exchange:
                 allow_redirects=False,
             )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise UpstreamError("is not listening on its port", repeatable=True) from error
+            raise UpstreamError("is not listening on its port", heard=False) from error
         except TimeoutError as error:
-            raise UpstreamError("did not answer in time", repeatable=False) from error
+            raise UpstreamError("did not answer in time") from error
         except aiohttp.ClientResponseError as error:
-            raise UpstreamError("did not answer in HTTP", repeatable=False) from error
+            raise UpstreamError("did not answer in HTTP") from error
         except (aiohttp.ClientError, OSError) as error:
             what = "closed the connection with no answer; does it listen on 0.0.0.0:$PORT?"
             raise UpstreamError(what, repeatable=self._repeatable) from error

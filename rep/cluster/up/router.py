@@ -7,7 +7,7 @@ from typing import Self
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from rep.base.clock import monotonic_s
+from rep.base.clock import Clock, monotonic_s
 from rep.cluster.listeners import host_of
 from rep.cluster.up.proxy import Exchange, Proxy, UpstreamError
 from rep.cluster.up.routing import SUFFIX, RoutingTable, Target
@@ -15,11 +15,13 @@ from rep.cluster.up.routing import SUFFIX, RoutingTable, Target
 PATIENCE_S = 3.0
 """How long a request waits for an instance that is starting, or restarting."""
 _PAUSE_S = 0.025
+_YOUNG_NS = 10 * 10**9
 
 
 class Router:
-    def __init__(self, table: RoutingTable, *, simulated: bool) -> None:
+    def __init__(self, table: RoutingTable, *, clock: Clock, simulated: bool) -> None:
         self._table = table
+        self._clock = clock
         self._simulated = simulated
         self._in_flight: Counter[str] = Counter()
 
@@ -45,6 +47,7 @@ class Router:
         exchange = await self._proxy.begin(request)
         give_up_s = monotonic_s() + PATIENCE_S
         refusal = _refusal(503, f"{name} has no routable instance; `rep ps` says why")
+        last_try = False
         while True:
             for target in self._table.in_turn(name):
                 try:
@@ -52,8 +55,11 @@ class Router:
                 except UpstreamError as error:
                     who = f"{target.actual.process_guid}/{target.actual.index}"
                     refusal = _refusal(502, f"{who} {error}; see `rep logs`")
-                    if not error.repeatable:
+                    if not error.repeatable or (error.heard and last_try):
                         return refusal
+                    # Docker hangs up for an app that does not listen yet. But with an older one,
+                    # the request itself may be the cause, and must not end every instance.
+                    last_try |= error.heard and self._clock() - target.actual.since > _YOUNG_NS
             wanted = any(lrp.instances for lrp in self._table.owners(name))
             if not wanted or monotonic_s() > give_up_s:
                 return refusal

@@ -164,7 +164,7 @@ async def _start(
     )
     bbs = cluster.bbs
     table = RoutingTable(cluster, port=site.plain.getsockname()[1])
-    router = await enter(Router(table, simulated=config.backend == "sim"))
+    router = await enter(Router(table, clock=cluster.clock, simulated=config.backend == "sim"))
     metrics = Metrics(cluster.present)
     cluster.spawn_loop(metrics.watch_loop())
     cluster.spawn_loop(

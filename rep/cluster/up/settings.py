@@ -1,13 +1,16 @@
 """Reads the configuration of `rep up`, and fills in the defaults that depend on other things."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rep.cluster.config_file import ConfigError, load_settings
+from rep.cluster.state_dir import STORE_NAME
 from rep.model.cluster_config import BUILT_IN, ClusterConfig
 from rep.model.config import Address, BackendName
+from rep.store.file import read_identity
 
 QUIET_ABOVE_CELLS = 20
 
@@ -23,7 +26,7 @@ def load_cluster_config(
     warn: Callable[[str], None],
     best_backend: Callable[[], BackendName],
 ) -> ClusterConfig:
-    """`best_backend` is asked only if nothing names one."""
+    """`best_backend` is asked only if no setting names one, and no `state_dir` remembers one."""
     config, given = load_settings(ClusterConfig, path, environ=environ, flags=flags, warn=warn)
     for key in _OF_JOINING:
         if getattr(config, key):
@@ -38,7 +41,7 @@ def load_cluster_config(
     if "placement" in given and config.auctioneer != BUILT_IN:
         warn("placement has no effect: the auctioneer is not the built-in one")
     if "backend" not in given:
-        config = replace(config, backend=best_backend())
+        config = replace(config, backend=_stored_backend(config) or best_backend())
     if "log_level" not in given and config.cell_count > QUIET_ABOVE_CELLS:
         config = replace(config, log_level="error")
     if "listen_tls" not in given:
@@ -49,3 +52,8 @@ def load_cluster_config(
         found = str((base / Path(plugin_dir).expanduser()).absolute())
         config = replace(config, placement=replace(config.placement, plugin_dir=found))
     return config
+
+
+def _stored_backend(config: ClusterConfig) -> str:
+    path = Path(config.state_dir, STORE_NAME).expanduser()
+    return read_identity(path).backend if config.state_dir and os.access(path, os.F_OK) else ""

@@ -37,7 +37,7 @@ async def test_applying_a_task_runs_it_again_only_if_it_changed(api):
     assert await api.get("/api/tasks/t") == first
     change = {"field": "action.run.env.SIM_OUTPUT", "before": "one", "after": "two"}
     assert (await apply(sim(says="two")))[1]["changes"] == [change]
-    assert await api.get("/api/output/t?follow=1") == "two\n"
+    assert await api.get("/api/output/t?follow=1") == "two"
     await apply(sim(hold=True))
     assert (await apply(sim()))[0] == 409
 
@@ -71,7 +71,7 @@ async def test_scale_restart_stop_and_remove(api):
     await api.call("PATCH", "/api/lrps/web", {"instances": 2})
     seen = guids(await api.settled("web"))
     await api.call("DELETE", "/api/lrps/web/instances/1")
-    await api.until("/api/instances?state=running", lambda all: seen[1] not in guids(all))
+    await api.until("/api/instances?state=running", lambda now: seen[1] not in guids(now))
     assert guids(await api.settled("web"))[0] == seen[0]
     await api.call("DELETE", "/api/lrps/web/instances/1?replace=1")
     assert (await api.call("POST", "/api/lrps/web/restart"))["outdated"]

@@ -2,8 +2,9 @@ import asyncio
 import base64
 import json
 
-from rep.cluster.api import history
+from rep.cluster.api import history, replies
 from tests.support.cluster import desired_lrp, desired_task, running_cluster
+from tests.support.waiting import eventually
 from tests.support.work import sim
 
 
@@ -84,6 +85,25 @@ async def test_a_reader_that_falls_behind_is_told(monkeypatch):
         assert happenings((await stream.content.readuntil(b"\n\n")).decode())[0]["type"] == "gap"
 
 
+async def test_a_stalled_reader_holds_nothing_up_and_is_cut_off(api, monkeypatch):
+    monkeypatch.setattr(replies, "STALL_S", 0.05)
+    await api.apply(desired_lrp("web"))
+    (actual,) = await api.settled("web")
+    guid, store = actual["instance_guid"], api.cluster.output
+    async with api.http.get(f"{api.url}/api/output/web?follow=1"):
+        await eventually(lambda: store.find(guid).followers)
+        await eventually(
+            lambda: store.write(guid, b"x" * 2**20, own=True) or not store.find(guid).followers
+        )
+
+
+async def test_a_task_that_runs_again_has_its_own_output(api):
+    for word in ("one", "two", "three"):
+        await api.call("PUT", "/api/tasks/t", desired_task("t", sim(says=word, hold=True)))
+        await api.until("/api/output/t", word.__eq__)
+        await api.call("DELETE", "/api/tasks/t")
+
+
 async def test_following_a_task_waits_for_its_cell():
     async with running_cluster(cells=1, max_containers=1) as api:
         await api.apply(desired_lrp("hog"))
@@ -92,11 +112,11 @@ async def test_following_a_task_waits_for_its_cell():
         following = asyncio.create_task(api.get("/api/output/t?follow=1&frames=1"))
         await api.call("DELETE", "/api/lrps/hog")
         frame = json.loads(await following)
-        assert (frame["stream"], base64.b64decode(frame["data"])) == ("stdout", b"at last\n")
+        assert (frame["stream"], base64.b64decode(frame["data"])) == ("stdout", b"at last")
 
 
 async def test_the_output_of_all_instances(api):
-    await api.apply(desired_lrp("web", 2, sim(says="a\nb", hold=True)))
+    await api.apply(desired_lrp("web", 2, sim(says="a\nb\n", hold=True)))
     whole = "[0] a\n[0] b\n[1] a\n[1] b\n"
     await api.until("/api/output/web?all=1", whole.__eq__)
     assert await api.get("/api/output/web?index=1") == "[1] a\n[1] b\n"
@@ -111,4 +131,4 @@ async def test_a_crashed_instance_still_shows_why(api):
     await api.call("POST", "/api/lrps", desired_lrp("web", 1, sim(1, after="1ms", says="oops")))
     (row,) = await api.until("/api/workloads", lambda rows: rows[0]["status"] == "crashed")
     assert "status 1" in row["reason"]
-    assert await api.get("/api/output/web?all=1") == "[0] oops\n"
+    assert await api.get("/api/output/web?all=1") == "[0] oops"

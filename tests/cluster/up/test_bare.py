@@ -34,7 +34,7 @@ async def test_desired_work_waits_for_the_caller_and_keeps_its_definition(api):
     await api.call("POST", "/api/tasks", desired_task("t", sim(says="mine")))
     await api.call("POST", "/api/lrps", desired_lrp("web", 2, annotation="mine"))
     assert await refusal(api, "cell-0", task("t")) == await refusal(api, "cell-0", lrp("web")) == ""
-    assert await api.get("/api/output/t?follow=1") == "mine\n"
+    assert await api.get("/api/output/t?follow=1") == "mine"
     web = await api.until("/api/lrps/web", lambda web: web["actual"][0]["state"] == "RUNNING")
     assert (web["desired"]["annotation"], web["actual"][1]["state"]) == ("mine", "UNCLAIMED")
     assert (await api.request("GET", "/api/explain/web"))[0] == 409
@@ -58,4 +58,4 @@ async def test_behind_an_auctioneer_a_cell_takes_no_definition():
         await api.until("/api/info", lambda info: info["available"] == info["capacity"])
         assert await refusal(api, "cell-0", task("t")) == ""
         await api.until("/api/info", lambda info: info["available"] == info["capacity"])
-        assert await api.get("/api/output/t") == "once\n"
+        assert await api.get("/api/output/t") == "once"

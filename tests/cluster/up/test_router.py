@@ -70,6 +70,13 @@ async def test_a_broken_answer_shows_and_a_post_is_never_repeated(api):
     assert heard.count("heard POST") == 1
 
 
+async def test_a_request_that_breaks_instances_is_repeated_only_once(api, monkeypatch):
+    monkeypatch.setattr(router, "_YOUNG_NS", 0)
+    monkeypatch.setattr(router, "PATIENCE_S", 3600)
+    async with api.visit("web", "/cut", "DELETE") as reply:
+        assert reply.status == 502
+
+
 async def test_websockets_pass(api):
     host = {"Host": "web.localhost"}
     async with api.http.ws_connect(f"{api.url}/socket", headers=host, protocols=["chat"]) as ws:
@@ -104,7 +111,8 @@ async def test_with_nothing_to_answer_it_says_why(api, monkeypatch):
 
 
 async def test_an_instance_is_stopped_only_after_its_requests(api):
-    (actual,) = await api.apply(app("slow")) and await api.settled("slow")
+    await api.apply(app("slow"))
+    (actual,) = await api.settled("slow")
     pieces = asyncio.Queue()
 
     async def body():

@@ -5,8 +5,12 @@ import pytest
 from rep.backends.protocol import Capacity
 from rep.base.errors import RepError
 from rep.cluster.config_file import ConfigError
+from rep.cluster.state_dir import open_state_dir
 from rep.cluster.up.machine import share_out
+from rep.model.cluster_config import CellGroup, ClusterConfig
+from rep.model.config import Config
 from tests.support.cluster import cluster_config
+from tests.support.reference import ROOT
 
 GIB = 2**30
 
@@ -28,12 +32,25 @@ def test_groups_take_what_they_leave_out_from_the_top():
 
 def test_defaults_that_depend_on_other_settings(tmp_path):
     assert cluster_config(cells=20).log_level == "info"
-    assert cluster_config(cells=1000).log_level == "error"
-    assert cluster_config(cells=1000, log_level="info").log_level == "info"
+    assert cluster_config(cells=21).log_level == "error"
+    assert cluster_config(cells=21, log_level="info").log_level == "info"
     assert cluster_config(listen="127.0.0.1:7000").listen_tls == "127.0.0.1:7001"
     assert cluster_config(listen="127.0.0.1:0").listen_tls == "127.0.0.1:0"
     (file := tmp_path / "up.toml").write_text('[placement]\nplugin_dir = "plugins"\n')
     assert cluster_config(file).placement.plugin_dir == str(tmp_path / "plugins")
+
+
+def test_every_key_is_documented_and_the_example_loads(tmp_path):
+    page = (ROOT / "docs/cluster.md").read_text()
+    keys = {*ClusterConfig.__struct_fields__} - {*Config.__struct_fields__}
+    assert [key for key in (*keys, *CellGroup.__struct_fields__) if f"`{key}`" not in page] == []
+    (file := tmp_path / "up.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
+    assert [cell.cell_id for cell in cluster_config(file).cell_configs()][-1] == "gpu-0"
+
+
+def test_a_state_dir_keeps_its_backend(tmp_path):
+    with open_state_dir(cluster_config(backend="process", state_dir=str(tmp_path)), cluster=True):
+        assert cluster_config(state_dir=str(tmp_path)).backend == "process"
 
 
 @pytest.mark.parametrize(
