@@ -12,6 +12,7 @@ import { zones } from "../parts/zones.js";
 
 export const [title, section] = ["Overview", "overview"];
 
+const AT_REST = ["succeeded", "failed", "cancelled", "stopped"];
 const CALM = ["ready", "running", "succeeded", "stopped", "cancelled"];
 
 export async function load() {
@@ -23,6 +24,9 @@ export function draw({ cells, workloads, events, cluster }) {
   const total = workloads.lrps + workloads.tasks;
   const kinds = `${count(workloads.lrps, "LRP")}, ${count(workloads.tasks, "task")}`;
   const ready = number(cells.states.ready ?? 0);
+  const active = Object.fromEntries(
+    inOrder(workloads.states).filter(([state]) => !AT_REST.includes(state)),
+  );
   const all = (list, text) => h("a", { href: link([list]) }, text);
   return [
     h("h1.unseen", title),
@@ -38,8 +42,8 @@ export function draw({ cells, workloads, events, cluster }) {
       tile(
         "Workloads",
         number(workloads.states.running ?? 0),
-        `of ${number(total)} running`,
-        stack(workloads.states),
+        `of ${number(sum(active))} running`,
+        stack(active),
         exceptions("workloads", workloads.states) ?? kinds,
       ),
       resourceTiles(cells),

@@ -5,7 +5,7 @@ import { count, number } from "../format.js";
 import { ago, callout, cellName, facts, nothing, pill } from "./basics.js";
 import { filterBox, pager, stateFilter, table, toolbar } from "./lists.js";
 
-const score = (value) => String(Number(value.toPrecision(4)));
+const score = (value) => String(Number(value.toFixed(4)));
 
 const terms = (list) => list.map(({ name, value }) => `${name} ${score(value)}`);
 
@@ -37,7 +37,6 @@ export function placement(found, query, nowMs) {
         ["Attempts", found.attempts && number(found.attempts)],
         ["Nearest miss", found.nearest_miss && cellName(found.nearest_miss)],
         ["Request id", found.request_id && h("code", found.request_id)],
-        ["Score terms", terms(found.terms).join(", "), "wide"],
         ["Unmet", found.reasons.map(reason), "wide"],
         ["Plug-in failures", found.plugin_failures.map(failure), "wide"],
       ),
