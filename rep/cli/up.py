@@ -42,6 +42,10 @@ def up(
     Ctrl-C removes the containers and keeps the records, so LRPs come back at the next start.
     Flags override REP_* variables, which override the file. Port 0 picks a free port.
     """
+    from rep.base.collector import collecting_seldom
+
+    # Before the imports, a quarter of whose time would be the collector's.
+    click.get_current_context().with_resource(collecting_seldom())
     from rep.cli.up_session import best_backend, run_cluster
     from rep.cluster.config_file import ConfigError
     from rep.cluster.tls import TLSError, load_all

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rep.backends.protocol import Backend
 from rep.base.clock import Clock
+from rep.base.shared import SharedWork
 from rep.bbs.protocol import BBS
 from rep.cell.admission import Admission
 from rep.cell.cell import Cell
@@ -35,6 +36,8 @@ class World:
     store: Store
     clock: Clock
     rng: random.Random
+    shared_checks: SharedWork | None = None
+    """Cells on one runtime that check its health at the same time use one container."""
 
 
 @asynccontextmanager
@@ -68,6 +71,7 @@ async def open_cell(
             store=world.store,
             registry=registry,
             rng=world.rng,
+            shared_checks=world.shared_checks,
         )
         cell = Cell(
             total,

@@ -4,6 +4,7 @@ import asyncio
 import random
 
 from rep.backends.protocol import Backend
+from rep.base.shared import SharedWork
 from rep.executor.app_log import OutputSink
 from rep.executor.registry import Registry
 from rep.executor.runtime import Runtime
@@ -24,6 +25,7 @@ class Facilities:
         store: Store,
         registry: Registry,
         rng: random.Random,
+        shared_checks: SharedWork | None = None,
     ) -> None:
         self.config = config
         self.backend = backend
@@ -31,6 +33,7 @@ class Facilities:
         self.output = output
         self.store = store
         self.rng = rng
+        self.shared_checks = shared_checks
         self.runtime = Runtime(backend)
         self.registry = registry
         self.timings = {phase: Histogram() for phase in PHASES}

@@ -92,6 +92,12 @@ class HealthCheck:
             return str(error)
 
     async def _attempt(self) -> None:
+        if shared := self._facilities.shared_checks:
+            await shared.join(self._config.default_stack, self._try_container)
+        else:
+            await self._try_container()
+
+    async def _try_container(self) -> None:
         backend = self._facilities.backend
         spec = ContainerSpec(
             handle=f"check-{new_guid(self._facilities.rng)}",

@@ -98,6 +98,13 @@ async def test_blobs_in_and_out_and_a_session(backend, tmp_path):
         assert (await api.request("GET", "/api/exec/copy"))[0] == 409
 
 
+async def test_cells_share_their_first_health_check(tmp_path):
+    script = ("-c", f"echo checked >> {tmp_path}/checks")
+    check = {"garden_healthcheck_process_path": "sh", "garden_healthcheck_process_args": script}
+    async with running_cluster("process", state_dir=str(tmp_path), cells=10, **check):
+        assert 1 <= len((tmp_path / "checks").read_text().split()) < 10
+
+
 @pytest.mark.docker
 async def test_a_rebuilt_image_rolls_the_instances(tmp_path):
     tag = f"rep-test-{uuid.uuid4().hex[:8]}"

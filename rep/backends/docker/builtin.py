@@ -11,9 +11,9 @@ from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.images import Images
 from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.remains import first_file
-from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError
+from rep.base.shared import SharedWork
 
 _REGISTRY_ANSWER_S = 4.0
 

@@ -11,12 +11,12 @@ from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.images import Images
 from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.mounts import Mounts
-from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.turns import Turns
 from rep.backends.docker.watch import Watch
 from rep.backends.protocol import BackendError, Capacity, Owner
+from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
 
 # More at once only adds latency.

@@ -13,10 +13,10 @@ import docker.errors
 import docker.utils
 
 from rep.backends.docker.engine import Engine, EngineError, Json
-from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError, Progress
 from rep.base.clock import monotonic_s
+from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
 
 # Enough to keep a name inside its URL. The engine checks the rest.

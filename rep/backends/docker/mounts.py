@@ -12,9 +12,9 @@ from rep.backends.docker import config
 from rep.backends.docker.builtin import BuiltinStack
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.inventory import Inventory
-from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import Mount
+from rep.base.shared import SharedWork
 
 
 class Mounts:

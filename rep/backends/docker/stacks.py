@@ -7,10 +7,10 @@ from pathlib import Path
 from rep.backends.docker.builtin import BuiltinStack
 from rep.backends.docker.engine import Json
 from rep.backends.docker.images import Images, Login
-from rep.backends.docker.shared import SharedWork
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, ContainerSpec, Progress
 from rep.base.errors import did_you_mean
+from rep.base.shared import SharedWork
 from rep.model.rootfs import BUILTIN_STACK, DockerImage, Preloaded, RootFS
 
 _TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")

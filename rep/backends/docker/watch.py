@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from rep.backends.docker.engine import Engine
-from rep.backends.docker.shared import SharedWork
 from rep.backends.protocol import BackendError
+from rep.base.shared import SharedWork
 
 _INTERVAL_S = 0.5
 _TICK_S, _TICKS = 0.25, 7

@@ -12,6 +12,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from rep.backends.protocol import Backend, Capacity, Owner
+from rep.base.shared import SharedWork
 from rep.cell.drivers import drivers_on_disk
 from rep.cluster.assembly import World
 from rep.cluster.clean import clean_cell
@@ -47,7 +48,7 @@ async def open_machine(
 ) -> AsyncIterator[Machine]:
     stacks = tuple(map(":".join, config.all_stacks().items()))
     whole = replace(config, preloaded_root_fs=stacks)
-    rng = random.Random()
+    rng, checks = random.Random(), SharedWork()
     backend = await asyncio.to_thread(
         make_backend, whole, state, Owner(_SCRATCH, state.owner.uuid), logger=logger
     )
@@ -67,10 +68,15 @@ async def open_machine(
             store=store,
             clock=time.time_ns,
             rng=rng,
+            shared_checks=checks,
         )
 
     async with AsyncExitStack() as stack:
         stack.push_async_callback(backend.close)
+        tls = None
+        if config.backend != "sim":  # Reading the system's authorities takes as long as the rest.
+            tls = asyncio.create_task(asyncio.to_thread(transfer_context, config))
+            stack.push_async_callback(asyncio.wait, [tls])
         await backend.ping()
         await backend.prepare()
         for handle in await backend.handles():
@@ -80,13 +86,12 @@ async def open_machine(
         for cell_id in stored_cells(store):
             if cell_id not in wanted:  # An earlier run had it, and may have been killed.
                 await clean_cell(backend_for(replace(cells[0], cell_id=cell_id)), store, cell_id)
-        if config.backend == "sim":
+        if tls is None:
             simulated = partial(simulated_world, clock=time.time_ns, rng=rng, store=store)
             yield Machine(backend, cells, simulated)
         else:
-            tls = await asyncio.to_thread(transfer_context, config)
             shares = share_out(cells, await backend.capacity())
-            yield Machine(backend, shares, partial(real_world, tls))
+            yield Machine(backend, shares, partial(real_world, await tls))
 
 
 def share_out(cells: list[Config], capacity: Capacity) -> list[Config]:
