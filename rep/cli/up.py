@@ -44,13 +44,12 @@ def up(
     """
     from rep.base.collector import collecting_seldom
 
-    # Before the imports, a quarter of whose time would be the collector's.
-    click.get_current_context().with_resource(collecting_seldom())
-    from rep.cli.up_session import best_backend, run_cluster
-    from rep.cluster.config_file import ConfigError
-    from rep.cluster.tls import TLSError, load_all
-    from rep.cluster.up.background import fork_into_background
-    from rep.cluster.up.settings import load_cluster_config
+    with collecting_seldom():  # It would take a quarter of these imports' time.
+        from rep.cli.up_session import best_backend, run_cluster
+        from rep.cluster.config_file import ConfigError
+        from rep.cluster.tls import TLSError, load_all
+        from rep.cluster.up.background import fork_into_background
+        from rep.cluster.up.settings import load_cluster_config
 
     background = fork_into_background() if detach else None
     given = {key: value for key, value in flags.items() if value is not None}

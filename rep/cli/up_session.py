@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from rep.backends.protocol import BackendUnavailableError
+from rep.base.collector import collecting_seldom
 from rep.base.errors import RepError
 from rep.base.text import printable
 from rep.cli.serve import NO_ISOLATION, no_engine, raise_open_file_limit, write_ready_file
@@ -43,7 +44,7 @@ def run_cluster(
     raise_open_file_limit()
     fleet = config.backend == "sim"
     try:
-        with suppress(StoppedError) if fleet else nullcontext():
+        with suppress(StoppedError), collecting_seldom() if fleet else nullcontext():
             asyncio.run(_run(config, ready_file, background, insecure=insecure))
     except BackendUnavailableError as error:
         raise no_engine(error) from error
