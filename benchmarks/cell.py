@@ -28,6 +28,7 @@ from benchmarks.support.contenders import (
 from benchmarks.support.figure import Figure, UnavailableError
 from benchmarks.support.load import Load, load
 from tests.diego.harness.postgres import find_postgres
+from tests.support.engine import engine_problem
 from tests.support.work import ROOTFS
 
 ROUNDS = 3
@@ -56,7 +57,7 @@ async def _measure(directory: Path, *, stock: bool) -> list[Figure]:
 
 async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], dict[str, float]]]:
     cells = (contest.ours, contest.theirs)
-    rss_mib = [psutil.Process(cell.program.pid).memory_info().rss / 2**20 for cell in cells]
+    rss_mib = [_rss_mib(cell) for cell in cells]
     work = f"`/state`, {SLOTS} containers"
     one, many = await _state(contest, 1), await _state(contest, 16)
     yield f"{work}, 1 connection", "/s", [each.per_second for each in one], {"at_least": 2}
@@ -65,6 +66,13 @@ async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], 
     await contest.shrink(SLOTS - ITEMS)
     yield f"`/work`, {ITEMS} items", "ms", await _work_ms(cells), {"at_most": 2}
     yield f"RSS, {SLOTS} containers", "MiB", rss_mib, {"at_most": 1}
+    if contest.fill_on_docker and not await asyncio.to_thread(engine_problem):
+        on_docker = [_rss_mib(await contest.fill_on_docker()), rss_mib[1]]
+        yield "The same, with ours on Docker", "MiB", on_docker, {"at_most": 1}
+
+
+def _rss_mib(cell: Contender) -> float:
+    return psutil.Process(cell.program.pid).memory_info().rss / 2**20
 
 
 async def _state(contest: Contest, connections: int) -> list[Load]:

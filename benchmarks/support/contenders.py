@@ -20,11 +20,12 @@ from tests.diego.harness.control_plane import running_control_plane
 from tests.diego.harness.postgres import running_postgres
 from tests.diego.harness.programs import Program, diego_program, listens, reserved_port
 from tests.support.agent import REP
+from tests.support.engine import ABSENT_TOOLBOX
 from tests.support.waiting import eventually
 from tests.support.work import ROOTFS, lrp, sh, work
 
 SLOTS = 249
-_SIZES = {"memory_mb": 8, "disk_mb": 8}
+_SIZES = {"memory_mb": 16, "disk_mb": 16, "max_pids": 32}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Contender:
             states = [each["state"] for each in state["LRPs"] + state["Tasks"]]
             return states == ["RUNNING"] * instances
 
-        await eventually(probe, timeout_s=180, interval_s=0.1)
+        await eventually(probe, timeout_s=600, interval_s=0.2)
 
 
 class Contest(NamedTuple):
@@ -62,6 +63,8 @@ class Contest(NamedTuple):
     certificates: Certificates
     shrink: Callable[[int], Awaitable[None]]
     """Both start full. This leaves them so many instances."""
+    fill_on_docker: Callable[[], Awaitable[Contender]] | None = None
+    """Starts one more of ours, with real containers."""
 
 
 def exchange(connection: HTTPSConnection, path: str, body: bytes | None = None) -> bytes:
@@ -92,12 +95,11 @@ async def against_stock(directory: Path) -> AsyncIterator[Contest]:
             ),
         }
         start = partial(_start_cell, stack, directory, certificates)
-        # Diego dials <cell_id>.<advertise_domain>, and both of these spell 127.0.0.1.
-        our_name = {"cell_id": "127", "advertise_domain": "0.0.1", "placement_tags": ["ours"]}
-        its_name = {"cell_id": "127.0", "advertise_domain": "0.1", "placement_tags": ["stock"]}
-        ours = await start("ours", REP, joined | our_name | _our_settings(directory))
+        ours = await start("ours", REP, joined | _identity(1, "ours") | _our_settings(directory))
         stock = await start(
-            "stock rep", [diego_program("rep")], joined | its_name | _stock_settings(directory)
+            "stock rep",
+            [diego_program("rep")],
+            joined | _identity(2, "stock") | _stock_settings(directory),
         )
 
         async def shrink(instances: int) -> None:
@@ -105,10 +107,18 @@ async def against_stock(directory: Path) -> AsyncIterator[Contest]:
                 await plane.cfdot("update-desired-lrp", tag, {"instances": instances})
                 await cell.holds(instances)
 
-        for tag, cell in (("ours", ours), ("stock", stock)):
+        async def fill(tag: str, cell: Contender) -> Contender:
             await plane.cfdot.desire(_app(tag))
             await cell.holds(SLOTS)
-        yield Contest(ours, stock, certificates, shrink)
+            return cell
+
+        async def fill_on_docker() -> Contender:
+            settings = joined | _identity(3, "docker") | _our_settings(directory, "docker")
+            return await fill("docker", await start("docker", REP, settings))
+
+        await fill("ours", ours)
+        await fill("stock", stock)
+        yield Contest(ours, stock, certificates, shrink, fill_on_docker)
 
 
 @asynccontextmanager
@@ -175,8 +185,16 @@ async def _start(
     return Contender(name, program, port, certificates.client_context(certificates))
 
 
-def _our_settings(directory: Path) -> dict[str, object]:
-    return {"backend": "sim", "state_dir": str(directory / "state")}
+def _identity(n: int, tag: str) -> dict[str, object]:
+    """Diego dials <cell_id>.<advertise_domain>, and each of these spells 127.0.0.1."""
+    parts = ["127", "0", "0", "1"]
+    cell_id, domain = ".".join(parts[:n]), ".".join(parts[n:])
+    return {"cell_id": cell_id, "advertise_domain": domain, "placement_tags": [tag]}
+
+
+def _our_settings(directory: Path, backend: str = "sim") -> dict[str, object]:
+    state_dir = str(directory / f"state-{backend}")
+    return {"backend": backend, "state_dir": state_dir, "toolbox_image": ABSENT_TOOLBOX}
 
 
 def _stock_settings(directory: Path) -> dict[str, object]:
@@ -230,7 +248,7 @@ def _app(tag: str) -> dict[str, object]:
         "placement_tags": [tag],
         "ports": [8080],
         "metric_tags": {"source_id": {"static": tag}},
-        "action": sh("sleep 3600"),
+        "action": sh("exec sleep 3600"),
     }
 
 

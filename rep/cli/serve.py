@@ -81,6 +81,7 @@ def serve(
         notice(_NO_PORTS)
     write_ready_file(ready_file, None)
     raise_open_file_limit()
+    shrink_tls_buffers()
     try:
         with FileSink(sys.stdout.fileno(), on_loss=notice) as stdout:
             sink = PrettySink(stdout, color=wants_color()) if pretty else stdout
@@ -127,6 +128,13 @@ def _log_fatal(error: RepError) -> None:
 
     with FileSink(sys.stdout.fileno(), on_loss=notice) as sink:
         new_logger("rep", sink, clock=time.time_ns).fatal("", error)
+
+
+def shrink_tls_buffers() -> None:
+    """asyncio fills 256 KiB for each TLS connection: 1 GiB for a listener at its limit."""
+    from asyncio.sslproto import SSLProtocol
+
+    SSLProtocol.max_size = 32 * 1024
 
 
 def raise_open_file_limit() -> None:

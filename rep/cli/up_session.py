@@ -12,7 +12,13 @@ from rep.backends.protocol import BackendUnavailableError
 from rep.base.collector import collecting_seldom
 from rep.base.errors import RepError
 from rep.base.text import printable
-from rep.cli.serve import NO_ISOLATION, no_engine, raise_open_file_limit, write_ready_file
+from rep.cli.serve import (
+    NO_ISOLATION,
+    no_engine,
+    raise_open_file_limit,
+    shrink_tls_buffers,
+    write_ready_file,
+)
 from rep.cli.terminal import notice
 from rep.cluster.shutdown import Shutdown
 from rep.cluster.up.background import DEFAULT_URL, Background
@@ -42,6 +48,7 @@ def run_cluster(
         notice(NO_ISOLATION)
     write_ready_file(ready_file, None)
     raise_open_file_limit()
+    shrink_tls_buffers()
     fleet = config.backend == "sim"
     try:
         with suppress(StoppedError), collecting_seldom() if fleet else nullcontext():
