@@ -56,7 +56,7 @@ def cells(
 
 @click.command()
 @click.argument("cell", shell_complete=complete_cells)
-@click.option("--undo", is_flag=True, help="Bring back a cell that is away.")
+@click.option("--undo", is_flag=True, help="Bring the cell back, or call the evacuation off.")
 @detach_option
 @timeout_option
 @api_option

@@ -15,7 +15,7 @@ from rep.cell.drivers import FindDrivers
 from rep.cell.startup import prepare_runtime
 from rep.executor.app_log import OutputSink
 from rep.executor.facilities import Facilities
-from rep.executor.registry import Registry
+from rep.executor.registry import Registry, Restored
 from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
 from rep.model.auction import Resources
@@ -50,13 +50,14 @@ async def open_cell(
     output: OutputSink,
     rep_url: str,
     logger: Logger,
+    inherited: list[Restored] | None = None,
 ) -> AsyncIterator[Cell]:
     """Leaving only detaches: `Cell.shut_down` is what removes the containers."""
     async with AsyncExitStack() as stack:
         backend = world.backend
         stack.push_async_callback(backend.close)
         registry = Registry(world.store, cell_id=config.cell_id, clock=world.clock)
-        restored = registry.load()
+        restored = registry.load() if inherited is None else inherited
         await commit_if_possible(world.store)
         known = [each.record.guid for each in restored]
         total = await prepare_runtime(

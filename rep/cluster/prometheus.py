@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from rep.backends.protocol import Backend
 from rep.base.clock import monotonic_s
 from rep.cell.cell import Cell
 from rep.executor.container import State
@@ -33,8 +34,12 @@ _HELP = {
 class Metrics:
     """Of one cell, or the sums over a cluster's."""
 
-    def __init__(self, cells: Callable[[], Iterable[Cell]]) -> None:
+    def __init__(
+        self, cells: Callable[[], Iterable[Cell]], *, engine: Backend | None = None
+    ) -> None:
+        """Cells that share an `engine` each report all of its errors."""
         self._cells = cells
+        self._engine = engine
         self._lag = Histogram()
 
     def route(self) -> web.RouteDef:
@@ -52,6 +57,8 @@ class Metrics:
         for cell in list(self._cells()):
             reading.add(cell)
             await asyncio.sleep(0)
+        if self._engine:
+            reading.counters["engine_errors"] = self._engine.errors
         body = await asyncio.to_thread(reading.render)
         return web.Response(body=body, content_type="text/plain", charset="utf-8")
 

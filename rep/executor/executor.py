@@ -45,6 +45,10 @@ class Executor:
             self._nodes[item.guid] = node
             await node.restore(marks)
 
+    def hand_over(self) -> list[Restored]:
+        """Once detached: what the store would give a successor, for one in this process."""
+        return [Restored(node.record, node.journal.marks) for node in self._nodes.values()]
+
     def resume(self, logger: Logger) -> None:
         memory_mb = self.ledger.total.memory_mb
         for node in self._nodes.values():

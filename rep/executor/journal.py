@@ -57,6 +57,10 @@ class Journal:
         self._verdict = (asyncio.Event(), stop)
 
     @property
+    def marks(self) -> dict[str, Mark]:
+        return dict(self._marks)
+
+    @property
     def restored(self) -> bool:
         return self._begun is not None
 

@@ -98,6 +98,19 @@ async def test_blobs_in_and_out_and_a_session(backend, tmp_path):
         assert (await api.request("GET", "/api/exec/copy"))[0] == 409
 
 
+async def test_a_cell_comes_back_during_its_evacuation_and_after_it(backend, tmp_path):
+    async with running_cluster(backend, state_dir=str(tmp_path), cells=1) as api:
+        await api.call("POST", "/api/tasks", desired_task("long", FOR_EVER))
+        await api.until("/api/output/long", bool)
+        await api.call("POST", "/api/cells/cell-0/evacuate")
+        assert (await api.call("POST", "/api/cells/cell-0/start"))["task_count"] == 1
+        assert (await api.call("DELETE", "/api/tasks/long"))["failure_reason"].endswith("cancelled")
+        await api.call("POST", "/api/cells/cell-0/evacuate")
+        await api.until("/api/cells?status=away", bool)
+        await api.call("POST", "/api/cells/cell-0/start")
+        assert not (await api.run(desired_task("after", sh("true"))))["failed"]
+
+
 async def test_cells_share_their_first_health_check(tmp_path):
     script = ("-c", f"echo checked >> {tmp_path}/checks")
     check = {"garden_healthcheck_process_path": "sh", "garden_healthcheck_process_args": script}

@@ -91,8 +91,6 @@ class CellAPI:
     async def _start(self, request: web.Request) -> web.Response:
         member = find_member(self._cluster, request)
         cell_id = member.config.cell_id
-        if member.status == "evacuating":
-            raise APIError(409, f"{cell_id} is still evacuating; it can start once it is away")
         outcome: list[RepError] = []
 
         async def start() -> None:

@@ -65,7 +65,7 @@ paths:
   /api/cells/{cell_id}/start:
     parameters: [*cell]
     post:
-      summary: Brings back a cell that is away. 409 while it is evacuating.
+      summary: Brings back a cell that is away, or ends its evacuation by restarting it.
       responses: {"200": {description: Ready., content: *cell_view}, default: *error}
   /api/cells/{cell_id}/log-level:
     parameters: [*cell]

@@ -25,6 +25,7 @@ from rep.cluster.logs import root_logger
 from rep.cluster.standalone import expire_output
 from rep.cluster.up.admissions import Admissions
 from rep.cluster.up.members import LocalCells, Member
+from rep.executor.registry import Restored
 from rep.lager.logger import Level, Logger, Sink
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import Config
@@ -113,12 +114,16 @@ class Cluster:
             self._room_appeared()
 
     async def bring_back(self, cell_id: str) -> None:
-        """Does nothing to a cell that is there."""
+        """An evacuating cell restarts, and adopts what it still has. A ready one stays so."""
         member = self.members[cell_id]
         async with member.turn:
+            inherited = None
+            if (cell := member.cell) and cell.evacuating.is_set() and not self.closing:
+                await self._detach(member)
+                inherited = cell.executor.hand_over()
             if member.cell is None and not self.closing:
-                member.renew_logger()
-                await self._attach(member)
+                member.renew()
+                await self._attach(member, inherited)
 
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
         """Removes the containers, and keeps the records. After a failure it keeps both."""
@@ -152,7 +157,7 @@ class Cluster:
         await self._loops.close()
         await _for_all(self.members.values(), self._detach)
 
-    async def _attach(self, member: Member) -> None:
+    async def _attach(self, member: Member, inherited: list[Restored] | None = None) -> None:
         config = member.config
         cell = await member.stack.enter_async_context(
             open_cell(
@@ -163,6 +168,7 @@ class Cluster:
                 output=self._admissions.output_for(config),
                 rep_url=member.rep_url,
                 logger=member.logger,
+                inherited=inherited,
             )
         )
         url = member.rep_url
@@ -245,7 +251,7 @@ async def open_cluster(
     members = (
         Member(
             config=each,
-            world=world_for(each),
+            new_world=partial(world_for, each),
             new_logger=partial(root_logger, each, sink_for(each.cell_id), clock=clock),
             rep_url=f"{url}/cells/{each.cell_id}",
         )

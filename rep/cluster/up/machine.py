@@ -85,7 +85,8 @@ async def open_machine(
         wanted = {cell.cell_id for cell in cells}
         for cell_id in stored_cells(store):
             if cell_id not in wanted:  # An earlier run had it, and may have been killed.
-                await clean_cell(backend_for(replace(cells[0], cell_id=cell_id)), store, cell_id)
+                await (former := backend_for(replace(cells[0], cell_id=cell_id))).prepare()
+                await clean_cell(former, store, cell_id)
         if tls is None:
             simulated = partial(simulated_world, clock=time.time_ns, rng=rng, store=store)
             yield Machine(backend, cells, simulated)

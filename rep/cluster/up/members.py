@@ -22,13 +22,13 @@ STATE_TIMEOUT_S = 1
 @dataclass(slots=True, kw_only=True, eq=False)
 class Member:
     config: Config
-    world: World
+    new_world: Callable[[], World]
     new_logger: Callable[[], Logger]
     rep_url: str
     cell: Cell | None = None
     """None while it is away."""
+    world: World = field(init=False)
     logger: Logger = field(init=False)
-    """Each of its lives has one, so that sessions count from 1 as after any restart."""
     presence: CellPresence = field(init=False)
     """Set at its first start."""
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
@@ -36,9 +36,12 @@ class Member:
     """Held while it comes or goes."""
 
     def __post_init__(self) -> None:
-        self.logger = self.new_logger()
+        self.world, self.logger = self.new_world(), self.new_logger()
 
-    def renew_logger(self) -> None:
+    def renew(self) -> None:
+        """For its next life: a real backend cannot be reopened, and sessions count from 1."""
+        if self.config.backend != "sim":
+            self.world = self.new_world()
         level, self.logger = self.logger.level, self.new_logger()
         self.logger.level = level
 

@@ -165,7 +165,9 @@ async def _start(
     bbs = cluster.bbs
     table = RoutingTable(cluster, port=site.plain.getsockname()[1])
     router = await enter(Router(table, clock=cluster.clock, simulated=config.backend == "sim"))
-    metrics = Metrics(cluster.present)
+    metrics = Metrics(
+        cluster.present, engine=machine.backend if config.backend == "docker" else None
+    )
     cluster.spawn_loop(metrics.watch_loop())
     cluster.spawn_loop(
         site.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])

@@ -48,7 +48,6 @@ async def test_cells_leave_and_return(api):
     assert cells[1]["rep_url"] == f"{api.url}/cells/cell-1"
 
     assert (await api.call("POST", "/api/cells/cell-1/evacuate"))["status"] == "evacuating"
-    assert (await api.request("POST", "/api/cells/cell-1/start"))[0] == 409
     (away,) = await api.until("/api/cells?status=away&brief=1", bool)
     assert (away["cell_id"], "state" in away) == ("cell-1", False)
     assert "cell-1" not in {each["cell_id"] for each in await api.settled("web")}
@@ -61,6 +60,19 @@ async def test_cells_leave_and_return(api):
     changes = [each["state"] for each in said if each["type"] == "cell_changed"]
     assert changes == ["evacuating", "away", "ready"]
     assert 'rep_cell{state="healthy"} 3' in await api.get("/metrics")
+
+
+async def test_an_evacuation_with_nowhere_to_go_can_be_called_off():
+    async with running_cluster(cells=1) as api:
+        await api.apply(desired_lrp("web"))
+        await api.call("POST", "/api/tasks", desired_task("t", sim(hold=True)))
+        await api.until("/api/tasks/t", lambda task: task["state"] == "Running")
+        await api.call("POST", "/api/cells/cell-0/evacuate")
+        await api.until("/api/lrps/web", lambda web: "reason" in web)
+        assert (await api.call("POST", "/api/cells/cell-0/start"))["status"] == "ready"
+        await api.settled("web")
+        await api.call("POST", "/cells/cell-0/sim/end/t")
+        assert not (await api.get("/api/tasks/t?wait=1"))["failed"]
 
 
 async def test_events_stream_resume_and_make_timelines(api):
