@@ -102,10 +102,13 @@ async def against_stock(directory: Path) -> AsyncIterator[Contest]:
             joined | _identity(2, "stock") | _stock_settings(directory),
         )
 
+        async def scale(tag: str, cell: Contender, instances: int) -> None:
+            await plane.cfdot("update-desired-lrp", tag, {"instances": instances})
+            await cell.holds(instances)
+
         async def shrink(instances: int) -> None:
-            for tag, cell in (("ours", ours), ("stock", stock)):
-                await plane.cfdot("update-desired-lrp", tag, {"instances": instances})
-                await cell.holds(instances)
+            await scale("ours", ours, instances)
+            await scale("stock", stock, instances)
 
         async def fill(tag: str, cell: Contender) -> Contender:
             await plane.cfdot.desire(_app(tag))
@@ -114,7 +117,10 @@ async def against_stock(directory: Path) -> AsyncIterator[Contest]:
 
         async def fill_on_docker() -> Contender:
             settings = joined | _identity(3, "docker") | _our_settings(directory, "docker")
-            return await fill("docker", await start("docker", REP, settings))
+            cell = await start("docker", REP, settings)
+            # A slow engine needs longer to empty than a program is given to exit.
+            stack.push_async_callback(scale, "docker", cell, 0)
+            return await fill("docker", cell)
 
         await fill("ours", ours)
         await fill("stock", stock)
