@@ -94,7 +94,7 @@ class DesireRoutes:
         lrp = await read_body(request, DesiredLRP)
         self._require_room()
         self._bbs.desire_lrp(lrp)
-        return await self._view(lrp.process_guid, 201)
+        return await self._view(request, lrp.process_guid, 201)
 
     async def _apply_lrp(self, request: web.Request) -> web.Response:
         lrp = _named(await read_body(request, DesiredLRP), "process_guid", request)
@@ -126,7 +126,7 @@ class DesireRoutes:
         if update.instances not in (None, lrp.instances) and stored_rules(lrp).is_global:
             raise APIError(409, f'"{lrp.process_guid}" is global: it has one instance on each cell')
         self._bbs.update_lrp(lrp.process_guid, update)
-        return await self._view(lrp.process_guid)
+        return await self._view(request, lrp.process_guid)
 
     async def _remove_lrp(self, request: web.Request) -> web.Response:
         self._bbs.remove_lrp(find_lrp(self._bbs, request).process_guid)
@@ -135,7 +135,7 @@ class DesireRoutes:
     async def _restart_lrp(self, request: web.Request) -> web.Response:
         guid = find_lrp(self._bbs, request).process_guid
         self._bbs.restart_lrp(guid)
-        return await self._view(guid, 202)
+        return await self._view(request, guid, 202)
 
     async def _stop_instance(self, request: web.Request) -> web.Response:
         lrp, index = find_lrp(self._bbs, request), number(request, "index") or 0
@@ -180,8 +180,8 @@ class DesireRoutes:
         if problem := self._cluster.store.problem:
             raise StoreError(problem)
 
-    async def _view(self, guid: str, status: int = 200) -> web.Response:
-        return await self._committed(self._records.view(self._bbs.desired[guid]), status)
+    async def _view(self, request: web.Request, guid: str, status: int = 200) -> web.Response:
+        return await self._committed(self._records.view(self._bbs.desired[guid], request), status)
 
     async def _committed(self, body: object, status: int = 200) -> web.Response:
         try:

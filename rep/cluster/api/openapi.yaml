@@ -160,6 +160,7 @@ paths:
       responses: {"200": *applied, default: *error}
     patch:
       summary: Scales, or changes routes, annotation or metric tags. Restarts nothing.
+      parameters: [*limit]
       requestBody: {required: true, content: {application/json: {schema: {$ref: DesiredLRPUpdate}}}}
       responses: {"200": {description: Updated., content: *lrp}, default: *error}
     delete:
@@ -169,6 +170,7 @@ paths:
     parameters: [*guid]
     post:
       summary: Replaces every instance with no downtime.
+      parameters: [*limit]
       responses: {"202": {description: Under way., content: *lrp}, default: *error}
   /api/lrps/{guid}/instances/{index}:
     parameters: [*guid, {name: index, in: path, required: true, schema: {type: integer}}]
