@@ -55,7 +55,9 @@ def test_buttons_scale_restart_stop_and_remove(up, tab):
     up.task("job")
     tab.goto(f"{up.url}/#/lrps/web")
 
-    scale(tab, 4)
+    with tab.expect_response(re.compile("/api/lrps/web")) as reply:
+        scale(tab, 4)
+    assert reply.value.json()["actual"] == []  # It could have had 250,000.
     expect(rows(tab, "Instances").locator(".pill")).to_have_text(["Running"] * 4)
     press(tab, "Restart")
     expect(tab.get_by_role("dialog")).to_be_hidden()
@@ -158,11 +160,14 @@ def test_users_text_stays_text_and_fits_a_narrow_window(up, tab):
     up.lrp("picky", placement_tags=[MARKUP + "!"])
     up.task("loud", action=sim(1, says=f"\x1b[31m{MARKUP}\x1b[0m\x07", log_source=MARKUP))
     tab.set_viewport_size({"width": 360, "height": 700})
-    places = ["", "workloads", "cells", "cells/cell-0", "events", f"lrps/{name}", "tasks/loud"]
-    places += ["lrps/picky/timeline", "lrps/picky/placement", "cells/%3Cb%20id=intruder%3E%E0"]
+    places = ["workloads", "", "cells", "cells/cell-0", "events", "lrps/picky/timeline"]
+    places += [f"lrps/{name}", "lrps/picky/placement", "tasks/loud", "cells/%3Cb%20id=intruder%3E"]
+    tab.goto(f"{up.url}/#/lrps/%E0")
 
     for place in places:
-        tab.goto(f"{up.url}/?{places.index(place)}#/{place}")
+        left = tab.wait_for_selector(".page")
+        tab.goto(f"{up.url}/#/{place}")
+        left.wait_for_element_state("hidden")
         expect(tab.get_by_role("main")).to_contain_text("id=intruder")
         assert tab.locator("main img, #intruder, a[href^=javascript]").count() == 0, place
         assert tab.evaluate(SIDEWAYS) == 0, place
@@ -226,7 +231,7 @@ def test_it_says_when_the_cluster_is_away_and_recovers(up, tab, tmp_path):
 def test_a_dropped_request_costs_nothing(up, tab):
     up.start()
     up.lrp("web")
-    for path in ("ui/static/parts/zones.js", "api/lrps/web"):
+    for path in ("ui/static/parts/zones.js", "api/lrps/web*"):
         tab.route(f"{up.url}/{path}", lambda route: route.abort(), times=1)
     tab.goto(f"{up.url}/#/lrps/web", wait_until="commit")
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -44,7 +45,7 @@ class CellViews:
         for row in rows:
             zones.setdefault(row.zone, []).append(row)
         cards = len(rows) <= MAX_CARDS
-        show = self._card if cards else lambda row: (row.id, row.state, round(100 * row.fullness))
+        show = self._card if cards else lambda row: (row.id, row.state, ceil(100 * row.fullness))
         listed = [
             {"name": name, **_totals(zones[name]), "cells": [show(row) for row in zones[name]]}
             for name in sorted(zones, key=_natural)

@@ -45,5 +45,6 @@ export function change(method, parts, body) {
     body: JSON.stringify(body),
     headers: { "Content-Type": "application/json" },
   };
-  return call(apiPath(...parts), CHANGE_TIMEOUT_MS, { method, ...json });
+  // Without the limit, the reply about an LRP would list every instance.
+  return call(`${apiPath(...parts)}?limit=0`, CHANGE_TIMEOUT_MS, { method, ...json });
 }

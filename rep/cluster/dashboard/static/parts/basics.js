@@ -7,8 +7,8 @@ import { capital, duration } from "../format.js";
 // In the order in which bars and filters show them.
 const TONES = {
   good: ["running", "ready", "succeeded", "chosen"],
-  busy: ["starting", "replacing", "leaving", "eligible"],
-  warn: ["unplaced", "unready", "evacuating", "suspect"],
+  busy: ["starting", "replacing", "eligible"],
+  warn: ["unplaced", "unready", "evacuating", "leaving", "suspect"],
   bad: ["crashed", "failed", "unhealthy", "away", "rejected"],
   idle: ["pending", "stopping", "stopped", "cancelled", "excluded"],
 };

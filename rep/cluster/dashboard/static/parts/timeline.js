@@ -11,11 +11,7 @@ const ENDS = ["stopped", "crashed", "succeeded", "failed", "cancelled", "removed
 function lanesOf(events, indexes) {
   const [lanes, latest] = [[], new Map()];
   for (const event of events) {
-    if (event.kind === "lrp" && event.index === null) {
-      if (event.state === "removed") lanes.length = 0;
-      if (event.state === "removed") latest.clear();
-      continue;
-    }
+    if (event.kind === "lrp" && event.index === null) continue;
     const waiting = `index ${event.index}`;
     const key = event.instance || waiting;
     let lane = latest.get(key) ?? (ENDS.includes(event.state) ? null : latest.get(waiting));
