@@ -12,8 +12,6 @@ from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aiohttp import web
-
 from benchmarks.support.garden import garden_stand_in
 from tests.diego.harness.certificates import Certificates
 from tests.diego.harness.control_plane import running_control_plane
@@ -141,7 +139,7 @@ async def against_bare(directory: Path) -> AsyncIterator[Contest]:
         await ours.holds(SLOTS)
         (directory / "state.json").write_bytes(state := ours.call("/state"))
         port = stack.enter_context(reserved_port())
-        command = [sys.executable, "-m", __name__, str(directory), str(port)]
+        command = [sys.executable, "-m", "benchmarks.support.bare", str(directory), str(port)]
         bare = await _start(stack, directory, certificates, "bare aiohttp", command, port)
 
         async def shrink(instances: int) -> None:
@@ -256,22 +254,3 @@ def _app(tag: str) -> dict[str, object]:
         "metric_tags": {"source_id": {"static": tag}},
         "action": sh("exec sleep 3600"),
     }
-
-
-def _serve_bare(directory: Path, port: int) -> None:
-    state = (directory / "state.json").read_bytes()
-
-    async def answer(request: web.Request) -> web.Response:
-        posted = await request.read()
-        return web.Response(body=b'{"LRPs":null,"Tasks":null}\n' if posted else state)
-
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=directory / "ca")
-    tls.verify_mode = ssl.CERT_REQUIRED
-    tls.load_cert_chain(directory / "cert", directory / "key")
-    app = web.Application()
-    app.add_routes([web.get("/state", answer), web.post("/work", answer)])
-    web.run_app(app, host="127.0.0.1", port=port, ssl_context=tls, access_log=None)
-
-
-if __name__ == "__main__":
-    _serve_bare(Path(sys.argv[1]), int(sys.argv[2]))
