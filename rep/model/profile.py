@@ -164,7 +164,8 @@ class Profile(Struct, frozen=True, kw_only=True):
 def draw_status(weights: Weights, rng: random.Random) -> int:
     if len(weights) == 1:
         return int(next(iter(weights)))
-    return int(rng.choices(list(weights), list(weights.values()))[0])
+    statuses = sorted(weights)  # So that the order of a file's keys changes nothing.
+    return int(rng.choices(statuses, [weights[status] for status in statuses])[0])
 
 
 def _check_weights(weights: Weights) -> None:

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from rep.cluster.config_file import ConfigError, load_config
 from rep.cluster.profiles import load_profile
 from rep.lager.timeline.reader import read_containers
-from rep.model.profile import Profile, Spread
+from rep.model.profile import Profile, Spread, draw_status
 from tests.support.reference import REFERENCE
 
 
@@ -65,3 +66,15 @@ def test_a_configuration_names_a_file_beside_it_or_holds_the_table(tmp_path, giv
 def test_a_bad_profile_is_refused_with_its_cause(given, message):
     with pytest.raises(ConfigError, match=f"^sim_profile: .*{re.escape(message)}"):
         load_config(None, environ={}, flags={"backend": "sim", "sim_profile": given}, warn=print)
+
+
+def test_an_empty_file_is_not_taken_for_the_default(tmp_path):
+    (tmp_path / "empty.toml").touch()
+    with pytest.raises(ConfigError, match="sets nothing"):
+        load_profile("empty.toml", base=tmp_path)
+
+
+def test_the_order_of_weights_changes_no_draw():
+    orders = ({"0": 1, "1": 2}, {"1": 2, "0": 1})
+    draws = [[draw_status(each, random.Random(n)) for n in range(20)] for each in orders]
+    assert draws[0] == draws[1]

@@ -15,4 +15,6 @@ def load_profile(given: object, *, base: Path = Path()) -> Profile:
     if not isinstance(given, str):
         raise ConfigError("must be a profile's name, a file or a table")
     path = find_file(given, shipped=SHIPPED, base=base, what="profile")
-    return typed(read_table(path), Profile, prefix=f"{path}: ")
+    if not (fields := read_table(path)):
+        raise ConfigError(f"{path}: sets nothing")
+    return typed(fields, Profile, prefix=f"{path}: ")
