@@ -112,7 +112,7 @@ async def fill(url: str, process: psutil.Process, cells: int) -> Fill:
             for _ in range(CONNECTIONS):
                 group.create_task(desire())
             while running < wanted:
-                await asyncio.sleep(_POLL_S)
+                await asyncio.sleep(cells / 2000)  # So that each size is asked as many times.
                 running, took_s = await _count_running(http)
                 longest_s = max(longest_s, took_s)
         return Fill(time.monotonic() - started_s, _cpu_s(process) - cpu_s, longest_s)

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Instances live long, so by default a fleet's start goes on walking over them again.
+    """Looks at new objects once, and at the others very rarely.
 
-    Nothing is frozen: a frozen instance's cycles would stay for ever once it had stopped.
+    By default half of a fleet's start goes on walking over instances again and again. That finds
+    nothing: an instance that ends leaves no cycle.
     """
     usual = gc.get_threshold()
-    gc.set_threshold(50_000, 2, 200)
+    gc.set_threshold(50_000, 1000, 1)
     try:
         yield
     finally:

@@ -1,7 +1,7 @@
 """Turns the BBS's definitions into the executor's run requests."""
 
-from dataclasses import replace
 from itertools import filterfalse
+from typing import Any
 
 from rep.backends.protocol import FixedPort
 from rep.executor.container import RunRequest
@@ -21,25 +21,25 @@ from rep.model.validation import check_fault, check_problems
 
 
 def for_task(task: Task) -> RunRequest:
-    return replace(_common(task, setup=None), result_file=task.result_file)
+    return _request(task, setup=None, result_file=task.result_file)
 
 
 def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
     """Raises `InvalidDefinitionError`: a real BBS stores host ports without reading them."""
-    request = _common(desired, setup=desired.setup)
     identity = {"INSTANCE_GUID": item.instance_guid, "INSTANCE_INDEX": str(item.index)}
     identity |= {f"CF_{name}": value for name, value in identity.items()}
-    return replace(
-        request,
+    return _request(
+        desired,
+        setup=desired.setup,
+        env=identity,
         long_running=True,
-        env={**identity, **request.env},
         monitor=desired.monitor,
         checks=desired.check_definition and _valid_checks(desired.check_definition),
         sidecars=tuple(sidecar.action for sidecar in desired.sidecars if sidecar.action),
         start_timeout_s=desired.start_timeout_ms / 1000,
         ports=tuple(dict.fromkeys(desired.ports)),
         fixed_ports=tuple(FixedPort(p.host, p.container, p.protocol) for p in host_ports(desired)),
-        cpu_weight=max(1, desired.cpu_weight),
+        least_cpu_weight=1,
     )
 
 
@@ -68,7 +68,14 @@ def _valid_checks(definition: CheckDefinition) -> CheckDefinition:
     )
 
 
-def _common(definition: Definition, *, setup: Action | None) -> RunRequest:
+def _request(
+    definition: Definition,
+    *,
+    setup: Action | None,
+    env: dict[str, str] | None = None,
+    least_cpu_weight: int = 0,
+    **more: Any,
+) -> RunRequest:
     layers, log_rate = definition.image_layers, definition.log_rate_limit
     shared = tuple(_dependency(layer) for layer in layers if layer.layer_type == "SHARED")
     exclusive = tuple(
@@ -83,11 +90,11 @@ def _common(definition: Definition, *, setup: Action | None) -> RunRequest:
         rootfs=definition.rootfs,
         action=definition.action or Action(),
         setup=setup,
-        env={variable.name: variable.value for variable in definition.env or ()},
+        env=(env or {}) | {variable.name: variable.value for variable in definition.env or ()},
         cached_dependencies=shared + definition.cached_dependencies,
         certificates_path=definition.trusted_system_certificates_path,
         has_volume_mounts=bool(definition.volume_mounts),
-        cpu_weight=definition.cpu_weight,
+        cpu_weight=max(least_cpu_weight, definition.cpu_weight),
         privileged=definition.privileged,
         image_username=definition.image_username,
         image_password=definition.image_password,
@@ -95,6 +102,7 @@ def _common(definition: Definition, *, setup: Action | None) -> RunRequest:
         log_bytes_per_second=log_rate.bytes_per_second if log_rate else UNLIMITED,
         metrics_guid=definition.metrics_guid,
         unsupported=unsupported(definition),
+        **more,
     )
 
 

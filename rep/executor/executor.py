@@ -26,6 +26,7 @@ class Executor:
         self._facilities = facilities
         self._nursery = nursery
         self._nodes: dict[str, Node] = {}
+        self._restored_any = False
         self._borrowed: set[str] = set()
         self._subscriber: Callable[[Container], None] | None = None
         self._gone: dict[str, asyncio.Event] = {}
@@ -43,6 +44,7 @@ class Executor:
             self.ledger.take(item.guid, memory_mb=item.memory_mb, disk_mb=item.disk_mb)
             node = Node(record, facilities=self._facilities, on_change=self._emit)
             self._nodes[item.guid] = node
+            self._restored_any = True
             await node.restore(marks)
 
     def hand_over(self) -> list[Restored]:
@@ -62,8 +64,13 @@ class Executor:
             node.journal.confirm()
 
     def is_unconfirmed(self, container: Container) -> bool:
-        node = self._live_node(container)
+        node = self._live_node(container) if self._restored_any else None
         return node is not None and node.journal.unconfirmed
+
+    def let_go(self) -> None:
+        """Once the cell has detached. Else its records would wait for the garbage collector."""
+        while self._nodes:
+            self._nodes.popitem()[1].let_go()
 
     def save(self, container: Container) -> None:
         """After a change to the record from outside."""

@@ -150,6 +150,9 @@ class Node:
             await self._held.aclose()
         self.discard()
 
+    def let_go(self) -> None:
+        self._life = None  # Once cancelled, it holds this node by its traceback.
+
     def discard(self) -> None:
         self._facilities.revision += 1
         self._facilities.output.end(self.record.guid)

@@ -1,6 +1,7 @@
 """Faults on a cluster, in virtual time, and then by way of `rep fault`."""
 
 import asyncio
+import gc
 import random
 from contextlib import asynccontextmanager
 from typing import get_args
@@ -15,6 +16,7 @@ from rep.cluster.data_file import typed
 from rep.cluster.up.core import open_cluster
 from rep.cluster.up.faults import start_faults
 from rep.cluster.worlds import simulated_world
+from rep.executor.node import Node
 from rep.model.cluster_config import ClusterConfig
 from rep.model.profile import Fault, FaultKind
 from rep.store.memory import NoStore
@@ -192,3 +194,26 @@ def test_a_lone_cell_takes_a_profile_and_faults():
         assert cell._request("GET", "/state", None)[0] == 500
         rep(cell, "fault", "cell-1", "vanish")
         assert cell._request("POST", "/work", {})[0] == 503
+
+
+@virtual
+async def test_instances_that_crash_vanish_and_stop_are_freed_without_the_collector():
+    def nodes():
+        return sum(isinstance(each, Node) for each in gc.get_objects())
+
+    async with fleet(cells=2, log_level="error") as (cluster, strike):
+        gc.collect()
+        before = nodes()
+        gc.disable()
+        try:
+            cluster.bbs.desire_lrp(lrp("web", 20))
+            for kind in ("crash", "vanish"):
+                await asyncio.sleep(60)
+                strike(kind)
+            await asyncio.sleep(60)
+            assert nodes() == before + 20
+            cluster.bbs.remove_lrp("web")
+            await asyncio.sleep(60)
+            assert nodes() == before
+        finally:
+            gc.enable()
