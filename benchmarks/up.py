@@ -42,8 +42,9 @@ def figures() -> Iterator[Figure]:
             for starts in zip(*rounds, strict=True)
         )
         yield Figure(f"Three `{backend}` cells, to ready", ours.wall_s, "s", at_most=2)
-        yield Figure("Its own CPU time", ours.cpu_s, "s", _BASELINE, empty.cpu_s)
-        yield Figure("Its memory", ours.rss_mb, "MB", at_most=120)
+        yield Figure("The same", ours.wall_s, "s", _BASELINE, empty.wall_s)
+        yield Figure(f"`{backend}`: CPU time", ours.cpu_s, "s", _BASELINE, empty.cpu_s)
+        yield Figure(f"`{backend}`: memory", ours.rss_mb, "MB", at_most=120)
         yield Figure("The same", ours.rss_mb, "MB", _BASELINE, empty.rss_mb)
 
 

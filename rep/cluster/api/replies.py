@@ -24,7 +24,7 @@ D = TypeVar("D", Task, DesiredLRP)
 
 REDACTED = "*REDACTED*"
 STALL_S = 300
-_SLICE_S = 0.005
+SLICE_S = 0.005
 _MAX_SUGGESTED_FROM = 1000
 _STATUSES: tuple[tuple[type[RepError], int], ...] = (
     (InvalidRequestError, 400),
@@ -128,7 +128,7 @@ async def list_reply(
     wanted = page(request, records)
     response = stream("application/json", {"X-Total-Count": str(len(records))})
     now_s = asyncio.get_running_loop().time
-    parts, due_s = [b"["], now_s() + _SLICE_S
+    parts, due_s = [b"["], now_s() + SLICE_S
     try:
         await response.prepare(request)
         if request.method == "HEAD":
@@ -138,7 +138,7 @@ async def list_reply(
             if now_s() > due_s:
                 await response.write(b"".join(parts))
                 await asyncio.sleep(0)
-                parts, due_s = [], now_s() + _SLICE_S
+                parts, due_s = [], now_s() + SLICE_S
         await response.write_eof(b"".join((*parts, b"]\n")))
     except ConnectionError:
         pass

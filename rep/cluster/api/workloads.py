@@ -1,5 +1,6 @@
 """The light views: one row for each workload, and the cluster's totals."""
 
+import asyncio
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -9,10 +10,11 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from rep import __version__
+from rep.base.clock import monotonic_s
 from rep.bbs.embedded import events
 from rep.cluster.api.cells import available
 from rep.cluster.api.records import UNFINISHED, trouble
-from rep.cluster.api.replies import flag, json_reply, list_reply, matching
+from rep.cluster.api.replies import SLICE_S, flag, json_reply, list_reply, matching
 from rep.cluster.up.core import Cluster
 from rep.model.api import Info, Workload
 from rep.model.definitions import DesiredLRP
@@ -66,8 +68,14 @@ class WorkloadRoutes:
     async def _workloads(self, request: web.Request) -> web.StreamResponse:
         bbs, guid = self._bbs, request.query.get("guid")
         lrps = sorted(bbs.desired) if guid is None else [guid] * (guid in bbs.desired)
+        rows, due_s = [], monotonic_s() + SLICE_S
+        for each in lrps:
+            if monotonic_s() > due_s:  # Counting a whole fleet at once would hold the loop.
+                await asyncio.sleep(0)
+                due_s = monotonic_s() + SLICE_S
+            if lrp := bbs.desired.get(each):
+                rows.append(self._summary(lrp))
         tasks = reversed(bbs.tasks) if guid is None else [guid] * (guid in bbs.tasks)
-        rows = [self._summary(bbs.desired[each]) for each in lrps]
         if auctioneer := self._cluster.auctioneer:  # A global service may have no instance to tell.
             rows = [
                 row if row.instances else replace(row, reason=auctioneer.reason(row.guid))
