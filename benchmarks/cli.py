@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.support.figure import Figure, UnavailableError
 
@@ -21,6 +22,15 @@ _BARE_CLICK = (sys.executable, "-c", "import click; click.Command('x').main(['--
 
 
 def figures() -> Iterator[Figure]:
+    # An installed package has its bytecode, even where a checkout may not write any.
+    with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as cache, patch.dict(os.environ):
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.pop("REP_API", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = cache
+        yield from _figures()
+
+
+def _figures() -> Iterator[Figure]:
     ours, theirs = _medians_ms((*_REP, "--help"), _BARE_CLICK)
     yield Figure("`rep --help`", ours, "ms", at_most=150)
     yield Figure("The same", ours, "ms", "an empty click command", theirs)
@@ -61,12 +71,11 @@ def _wall_ms(command: tuple[str, ...]) -> float:
 
 @contextmanager
 def _cluster(*flags: str) -> Iterator[str]:
-    environ = {name: value for name, value in os.environ.items() if name != "REP_API"}
     with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
         ready, state = Path(directory, "ready.json"), ("--state-dir", f"{directory}/state")
         up = (*_REP, "up", "-d", "--listen", "127.0.0.1:0", "--ready-file", str(ready), *state)
-        subprocess.run((*up, *flags), check=True, stdout=subprocess.DEVNULL, env=environ)
+        subprocess.run((*up, *flags), check=True, stdout=subprocess.DEVNULL)
         try:
             yield json.loads(ready.read_text())["api_url"]
         finally:
-            subprocess.run((*_REP, "down", *state), stdout=subprocess.DEVNULL, env=environ)
+            subprocess.run((*_REP, "down", *state), stdout=subprocess.DEVNULL)

@@ -77,6 +77,12 @@ class Client:
                 connection.sock.settimeout(None)
             yield Reply(self, connection)
 
+    def page(self, *path: str, **query: object) -> tuple[bytes, int]:
+        """A list as it came, and how long it would be without `limit`."""
+        with self.stream("GET", *path, body=None, patient=False, **query) as reply:
+            total = reply.response().getheader("X-Total-Count", "")
+            return b"".join(reply.chunks()), int(total) if total.isdecimal() else 0
+
     def workload(self, name: str) -> Workload:
         """An LRP comes before a task of the same name. An error suggests another name."""
         if name and (rows := self.get("workloads", into=list[Workload], guid=name)):

@@ -109,13 +109,11 @@ def find_cell(client: Client, cell_id: str) -> CellView:
 def _page(
     client: Client, form: Form, path: str, into: type[list[T]], **query: object
 ) -> tuple[list[T], int]:
-    with client.stream("GET", path, body=None, patient=False, **query) as reply:
-        data = b"".join(reply.chunks())
-        total = reply.response().getheader("X-Total-Count", "")
+    data, total = client.page(path, **query)
     rows = client.decode(data, into)
     if form == "json":
         print_json(data)
-    return rows, int(total) if total.isdigit() else len(rows)
+    return rows, total
 
 
 def _names(names: Iterable[str]) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rep.model.api import Workload
 
 _GOES_ON = "It goes on; see `rep ps`."
+_FEW = 100
 
 
 @click.command()
@@ -178,10 +179,13 @@ def _await_stopped(client: "Client", name: str, *, keep: int, timeout_s: float |
     most = 0
     with waiting.interruptible(_GOES_ON), Status() as status:
         for elapsed_s in waiting.ticks():
-            actuals = client.get("instances", into=list[ActualLRP], process_guid=name)
-            if not (left := sum(actual.index >= keep for actual in actuals)):
+            left = client.page("instances", process_guid=name, limit=0)[1] - keep
+            if 0 < left < _FEW:  # An index that is being replaced has two records.
+                actuals = client.get("instances", into=list[ActualLRP], process_guid=name)
+                left = sum(actual.index >= keep for actual in actuals)
+            if left <= 0:
                 return
             if timeout_s and elapsed_s > timeout_s:
-                raise RepError(f"{count(left, 'instance')} of {name} have not stopped yet")
+                raise RepError(f"{count(left, 'instance')} of {name} had not stopped in time")
             most = max(most, left)
             status.show(f"{name}: stopping", most - left, most, f"{left:,} left")

@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from rep.cli import main
+from rep.testing import assert_conforms
 from tests.support.engine import ABSENT_TOOLBOX
 
 REP = (sys.executable, "-m", "rep")
@@ -79,3 +80,6 @@ def running_cluster(backend, directory, *flags):
             yield Terminal(json.loads(ready.read_text())["api_url"])
         finally:
             up.terminate()
+    for log in (directory / "state/logs").glob("cell-*.log"):
+        if log.stat().st_size:
+            assert_conforms(log)
