@@ -2,13 +2,14 @@
 
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +18,7 @@ from benchmarks.support.figure import Figure, UnavailableError
 
 ROUNDS = 11
 
+_Command = tuple[str, ...]
 _REP = (sys.executable, "-m", "rep")
 _BARE_CLICK = (sys.executable, "-c", "import click; click.Command('x').main(['--help'])")
 
@@ -31,14 +33,14 @@ def figures() -> Iterator[Figure]:
 
 
 def _figures() -> Iterator[Figure]:
-    ours, theirs = _medians_ms((*_REP, "--help"), _BARE_CLICK)
-    yield Figure("`rep --help`", ours, "ms", at_most=150)
+    ours, theirs = _medians_ms(_cpu_ms, (*_REP, "--help"), _BARE_CLICK)
+    yield Figure("`rep --help`, CPU time", ours, "ms", at_most=150)
     yield Figure("The same", ours, "ms", "an empty click command", theirs)
 
     with _cluster("--backend", "sim", "--cells", "1000") as api:
         listing = (*_REP, "cells", "--api", api)
-        ours, theirs = _medians_ms(listing, (*listing, "--limit", "1", "--json"))
-        yield Figure("`rep cells`, 1,000 rows", ours, "ms", "one row", theirs, at_most=2)
+        ours, theirs = _medians_ms(_cpu_ms, listing, (*listing, "--limit", "1", "--json"))
+        yield Figure("`rep cells`, 1,000 rows, CPU time", ours, "ms", "one row", theirs, at_most=2)
 
     if (
         not shutil.which("docker")
@@ -50,20 +52,29 @@ def _figures() -> Iterator[Figure]:
         stack = subprocess.check_output(images, text=True).split()[0]
         limits = ("--memory", "256m", "--pids-limit", "4096")
         ours, theirs = _medians_ms(
+            _wall_ms,
             (*_REP, "run", "--api", api, "--", "true"),
             ("docker", "run", "--rm", *limits, stack, "true"),
         )
-        yield Figure("`rep run -- true` on Docker", ours, "ms", at_most=1500)
+        yield Figure("`rep run -- true` on Docker, wall time", ours, "ms", at_most=1500)
         yield Figure("The same", ours, "ms", "`docker run --rm`", theirs)
 
 
-def _medians_ms(*commands: tuple[str, ...]) -> list[float]:
+def _medians_ms(measure: Callable[[_Command], float], *commands: _Command) -> list[float]:
     """In turns, so that a busy moment hits both. The first round only warms the caches."""
-    rounds = [[_wall_ms(command) for command in commands] for _ in range(ROUNDS + 1)]
+    rounds = [[measure(command) for command in commands] for _ in range(ROUNDS + 1)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def _wall_ms(command: tuple[str, ...]) -> float:
+def _cpu_ms(command: _Command) -> float:
+    """For a command that waits for nothing, this is its wall time on an idle machine."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1000
+
+
+def _wall_ms(command: _Command) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return (time.perf_counter() - start) * 1000

@@ -83,6 +83,9 @@ class _Commands(click.Group):
         """Diego's own command line, `rep -config FILE [-zone Z]`, means `rep serve`."""
         if args and _GO_FLAG.match(args[0]):
             args = ["serve", *(_GO_FLAG.sub(r"--\1", arg) for arg in args)]
+        if args and args[0].partition("=")[0] == "--api":  # It belongs to the command.
+            n = 1 if "=" in args[0] else 2
+            args = [*args[n : n + 1], *args[:n], *args[n + 1 :]]
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -101,9 +104,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rep")
-@click.option("--api", hidden=True)
-@click.pass_context
-def main(ctx: click.Context, api: str | None) -> None:
+def main() -> None:
     """Cloud Foundry Diego's cell agent, on Docker, and a local cluster of them.
 
     Try `rep up -d`, and then `rep run -- echo hello`.
@@ -112,5 +113,3 @@ def main(ctx: click.Context, api: str | None) -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the locale.
-    if api:
-        ctx.meta["api"] = api

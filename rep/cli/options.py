@@ -22,8 +22,7 @@ def _client(ctx: click.Context, _param: click.Parameter, url: str) -> "Client":
     from rep.cli.client import Client
 
     if ctx.get_parameter_source("client") is not click.core.ParameterSource.COMMANDLINE:
-        # `rep --api URL ps` and `rep blobs --api URL get` mean the same as `rep ps --api URL`.
-        url = ctx.meta.get("api", url)
+        url = ctx.meta.get("api", url)  # As in `rep blobs --api URL get`.
     try:
         ctx.meta["api"] = url
         return Client(url.strip())

@@ -2,12 +2,14 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
 import sys
+import termios
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from click.testing import CliRunner
@@ -57,6 +59,19 @@ class Terminal:
         request = urllib.request.Request(self.url + path, headers={"Host": f"{name}.localhost"})
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return reply.read().decode()
+
+
+def on_a_terminal(rep, *args, columns):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
+    seen, env = b"", {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": ""}
+    with rep.spawn(*args, stdout=theirs, stderr=theirs, env=env):
+        os.close(theirs)
+        with suppress(OSError):  # Linux ends a terminal with EIO.
+            while data := os.read(ours, 2**16):
+                seen += data
+    os.close(ours)
+    return seen.decode().splitlines()
 
 
 def until(probe, timeout_s=60):

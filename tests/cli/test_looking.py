@@ -3,21 +3,18 @@
 import http.server
 import json
 import os
-import pty
 import re
 import signal
 import socket
 import subprocess
 import sys
-import termios
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from rep.cli import main
-from tests.cli.terminal import Terminal, running_cluster, until
+from tests.cli.terminal import Terminal, on_a_terminal, running_cluster, until
 from tests.support.reference import ROOT
 
 
@@ -25,19 +22,6 @@ from tests.support.reference import ROOT
 def fleet(tmp_path_factory):
     with running_cluster("sim", tmp_path_factory.mktemp("fleet"), "--cells", "120") as terminal:
         yield terminal
-
-
-def on_a_terminal(rep, *args, columns):
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, columns))
-    seen, env = b"", {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": ""}
-    with rep.spawn(*args, stdout=theirs, stderr=theirs, env=env):
-        os.close(theirs)
-        with suppress(OSError):  # Linux ends a terminal with EIO.
-            while data := os.read(ours, 2**16):
-                seen += data
-    os.close(ours)
-    return seen.decode().splitlines()
 
 
 def test_a_terminal_gets_the_cells_in_trouble_first_and_a_pipe_gets_all(fleet):

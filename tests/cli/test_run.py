@@ -1,15 +1,18 @@
 """`rep run` and `rep exec`: a command's streams and status, as if it ran here."""
 
+import asyncio
 import os
 import pty
+import re
 import signal
 import termios
 from pathlib import Path
 
 import pytest
 
-from tests.cli.terminal import on_both_backends, on_docker, until
-from tests.support.engine import ensure_image
+from tests.backends.docker.registry import Registry
+from tests.cli.terminal import on_a_terminal, on_both_backends, on_docker, until
+from tests.support.engine import busybox_rootfs, docker, ensure_image
 
 
 @on_both_backends
@@ -87,6 +90,17 @@ def test_an_images_own_settings_are_the_defaults(rep):
     assert rep("run", "--image", image).stdout == "vcap\n/etc\n"
     Path("mine").write_text("copied\n")
     assert rep("run", "-i", image, "--dir", ".", "--entrypoint", "cat", "mine").stdout == "copied\n"
+
+
+@on_docker
+async def test_a_pull_shows_a_bar(rep):
+    async with Registry(busybox_rootfs(files={"unique": os.urandom(2**20)})) as registry:
+        image = f"{registry.host}/pulled:1"
+        lines = await asyncio.to_thread(on_a_terminal, rep, "run", "-i", image, "id", columns=120)
+    rep("rm", *rep("ps", "-aq").stdout.split())
+    await asyncio.to_thread(docker, "rmi", "--force", image)
+    assert re.search(rf"Pulling {image} .* of [\d.]+M", "\n".join(lines))
+    assert "uid=0" in lines[-1]
 
 
 @on_both_backends

@@ -55,7 +55,7 @@ def test_the_tutorial(tmp_path):
         for script, shown in steps:
             done, deadline = shell(script), time.monotonic() + 90
             # Like the reader, it looks again where the page says "in a few seconds".
-            only_looks = script.startswith("rep ps")
+            only_looks = script.startswith(("rep ps", "curl"))
             while only_looks and missing(shown, done.stdout) and time.monotonic() < deadline:
                 done = shell(script)
             assert (done.returncode, missing(shown, done.stdout)) == (0, []), script + done.stdout

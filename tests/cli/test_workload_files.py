@@ -138,6 +138,8 @@ def test_an_images_settings_are_the_defaults(load):
     assert (lrp.rootfs, argv(lrp)) == ("docker:///nginx#1.27", ["/init", "serve"])
     assert (run.user, run.dir, lrp.ports, env(lrp)) == ("www", "/srv", (80, 443), {"PORT": "80"})
     assert argv(load("image: a\ncommand: --port 1")) == ["/init", "--port", "1"]
+    expanded = ["/bin/sh", "-c", 'exec "$0" "$@" -p $PORT', "/init"]
+    assert argv(load("image: a\ncommand: -p $PORT")) == expanded
     assert argv(load("image: a\nentrypoint: env")) == ["env"]
     assert argv(load("image: a\nentrypoint: ''\ncommand: id")) == ["id"]
     assert load("image: a\nports: []").ports == ()
@@ -273,6 +275,11 @@ def test_an_image_keeps_its_name_through_diegos_url(name):
 )
 def test_what_needs_a_shell_gets_one(command):
     assert notations.words(command) == ("/bin/sh", "-c", command)
+
+
+def test_what_is_quoted_needs_no_shell():
+    assert notations.words(r"""a 'b; $c' "it's *" \;""") == ("a", "b; $c", "it's *", ";")
+    assert notations.words("""a "'$b'" """)[0] == "/bin/sh"
 
 
 KEYS = sorted({key for cls in (ShortTask, ShortLRP, Task, DesiredLRP) for key in fields_of(cls)})

@@ -145,6 +145,9 @@ class _Builder:
         if short.command:
             with blaming("command"):
                 command = notations.words(short.command)
+        if entrypoint and command[:2] == notations.SHELL and str(short.command).startswith("-"):
+            # Flags for the entrypoint, which only need the shell to expand them.
+            entrypoint, command = (*notations.SHELL, f'exec "$0" "$@" {command[2]}'), entrypoint
         if not (argv := [*entrypoint, *command]) or not argv[0]:
             lacks = ", and the image has no ENTRYPOINT or CMD" if self._is_image else ""
             raise BadKeyError("command", f"is missing{lacks}; say what to run, such as echo hello")

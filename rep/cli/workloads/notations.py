@@ -8,6 +8,8 @@ from decimal import Decimal
 from rep.model.duration import parse_duration
 from rep.model.placement import HostPort, parse_host_ports
 
+SHELL = ("/bin/sh", "-c")
+
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])(?:i?b|i)?)?", re.IGNORECASE)
 _KB_IN = {"k": 1, "m": 2**10, "g": 2**20, "t": 2**30}
 _IMAGE = re.compile(
@@ -16,6 +18,8 @@ _IMAGE = re.compile(
     r"(?::(\w[\w.-]{0,127}))?(?:@(sha(?:256|512):[0-9a-f]+))?",
     re.ASCII,
 )
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+\"""")
+_EXPANDS = re.compile(r'"[^$`]*[$`]')
 _NEEDS_SHELL = re.compile(
     r"[$`|&;<>()*?\[~#\n]|^\w+=|^(?:[.:!]|cd|eval|exec|exit|export|read|set|trap|ulimit|umask)(?!\S)"
 )
@@ -67,8 +71,10 @@ def words(command: str | list[str]) -> tuple[str, ...]:
     """As in `make`, text goes to a shell only if it needs one: some images have none."""
     if not isinstance(command, str):
         return tuple(command)
-    if _NEEDS_SHELL.search(command := command.strip()):
-        return ("/bin/sh", "-c", command)
+    command = command.strip()
+    unquoted = _QUOTED.sub(lambda found: "$" if _EXPANDS.match(found[0]) else "x", command)
+    if _NEEDS_SHELL.search(unquoted):
+        return (*SHELL, command)
     try:
         return tuple(shlex.split(command))
     except ValueError:
