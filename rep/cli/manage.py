@@ -24,7 +24,7 @@ _GOES_ON = "It goes on; see `rep ps`."
 _FEW = 100
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # So that -1 is a bad number.
 @click.argument("name", shell_complete=complete_lrps)
 @click.argument("instances", required=False)
 @detach_option

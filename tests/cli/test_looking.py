@@ -108,6 +108,7 @@ def test_a_wrong_name_gets_a_suggestion(rep):
     rep("run", "-d", "--name", "worker", "true")
     assert 'did you mean "worker"?' in rep("logs", "wroker", status=1).stderr
     assert 'did you mean "cell-1"?' in rep("evacuate", "cel-1", status=1).stderr
+    assert "give a number from 0" in rep("scale", "worker", "-1", status=2).stderr
     assert "runs once" in rep("scale", "worker", "2", status=1).stderr
 
 
