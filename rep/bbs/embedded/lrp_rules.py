@@ -19,13 +19,13 @@ _FIRST_BACKOFF_NS = 30 * 10**9
 _MAX_BACKOFF_NS = 16 * 60 * 10**9
 
 _ROUTABLE, _UNROUTABLE = Routable(True), Routable(False)
+# As in Diego, `routable` keeps its last value. It means something only while RUNNING.
 _NO_NET_INFO = {
     "address": "",
     "ports": None,
     "instance_address": "",
     "preferred_address": "UNKNOWN",
     "placement_error": "",
-    "routable": _UNROUTABLE,
 }
 _NOWHERE = {"instance_guid": "", "cell_id": "", **_NO_NET_INFO}
 
