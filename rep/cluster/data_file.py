@@ -61,6 +61,8 @@ def read_table(path: Path) -> dict[str, Any]:
         fields = (
             json.loads(text, object_pairs_hook=unique_pairs) if is_json else tomllib.loads(text)
         )
+        if is_json and gojson.valid_text(flat := json.dumps(fields, ensure_ascii=False)) != flat:
+            raise ValueError("an escape stands for half of a character")
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:

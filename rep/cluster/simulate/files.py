@@ -15,6 +15,7 @@ from rep.cluster.profiles import load_profile
 from rep.cluster.simulate.arrivals import app_template, task_template
 from rep.model.cluster_config import ClusterConfig
 from rep.model.definitions import DesiredLRP
+from rep.model.gojson import valid_text
 from rep.model.placement_settings import PlacementSettings
 from rep.model.records import Task
 from rep.model.scenario import Scenario
@@ -39,7 +40,7 @@ class Plan:
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        return valid_text(self.path.stem)
 
 
 def load_plan(given: str, *, warn: Callable[[str], None]) -> Plan:
@@ -59,7 +60,7 @@ def load_placement(given: str) -> tuple[str, PlacementSettings]:
     fields = _read(path)
     prefix = f"{path}: placement." if "placement" in fields else f"{path}: "
     settings = typed(fields.get("placement", fields), PlacementSettings, prefix=prefix)
-    return path.stem, _beside(path, settings)
+    return valid_text(path.stem), _beside(path, settings)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -195,6 +195,7 @@ def test_the_documented_scenario_and_profile_run(simulate):
     ("scenario", "message"),
     [
         ("rolling", 'there is no scenario or file "rolling"'),
+        ({"description": "\ud800"}, "half of a character"),
         ({}, "there is nothing to run"),
         ({"aps": []}, 's.json: unknown key "aps"; did you mean "apps"?'),
         ({"apps": [WEB], "duration": 60}, "duration: must be a duration in quotes"),
