@@ -73,18 +73,29 @@ async def _plugin_calls() -> list[Figure]:
     await plugins.load(LOGGER)
     survey, clock = _fleet(100, containers=10), time.perf_counter
     options = {"settings": settings, "plugins": plugins, "clock": clock}
-    # The second fleet differs from the first on every cell.
-    changed = [survey, _fleet(100, containers=11)] * 25
-    cold = [await _time(each, _lots(1, 1), **options) for each in changed]
-    warm = [await _time(survey, _lots(1, 1), **options) for _ in range(200)]
+    fuller, other = _fleet(100, containers=11), _fleet(100, containers=10, name="other")
+    relabelled = Edition({"old-0": parse_rules({"placement.label.app": "db"})})
+    turns = {
+        "An auction of one instance, scored by a plug-in over 100 cells": (survey, None),
+        "The same, after an LRP on every cell has changed its labels": (survey, relabelled),
+        "The same, after a container has come or gone on every cell": (fuller, None),
+        "The same, after all 1,000 containers have been replaced": (other, None),
+    }
+    times_ms = {}
+    for work, turn in turns.items():
+        took = [
+            await _time(each, _lots(1, 1), rulebook=rulebook, **options)
+            for each, rulebook in [(survey, None), turn] * 50
+        ]
+        times_ms[work] = 1000 * statistics.median(took)
     await plugins.close()
     baseline = "an interpreter a call", 1000 * statistics.median(_spawn(survey) for _ in range(20))
-    warm_ms, cold_ms = (1000 * statistics.median(each) for each in (warm, cold))
-    work = "An auction of one instance, scored by a plug-in over 100 cells"
+    usual, *changed, worst = times_ms.items()
     return [
-        Figure(work, warm_ms, "ms", at_most=5),
-        Figure("The same", warm_ms, "ms", *baseline),
-        Figure("The same, when all 1,000 containers must be sent anew", cold_ms, "ms", *baseline),
+        Figure(*usual, "ms", at_most=5),
+        Figure("The same", usual[1], "ms", *baseline),
+        *(Figure(*each, "ms", at_most=5) for each in changed),
+        Figure(*worst, "ms", *baseline),
     ]
 
 
@@ -171,7 +182,7 @@ def _lots(lrps: int, instances: int) -> list[Lot]:
     return [Lot(demand, index) for demand in demands for index in range(instances)]
 
 
-def _fleet(cells: int, containers: int = 0) -> Survey:
+def _fleet(cells: int, containers: int = 0, name: str = "old") -> Survey:
     states = (
         CellState(
             rep_url="",
@@ -181,7 +192,7 @@ def _fleet(cells: int, containers: int = 0) -> Survey:
             available_resources=Resources(65536 - 64 * containers, 65536, 300 - containers),
             total_resources=Resources(65536, 65536, 300),
             lrps=[
-                LRPItem(process_guid=f"old-{k}", index=n, memory_mb=64, state="RUNNING")
+                LRPItem(process_guid=f"{name}-{k}", index=n, memory_mb=64, state="RUNNING")
                 for k in range(containers)
             ],
             tasks=[],

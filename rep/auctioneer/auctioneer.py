@@ -136,7 +136,7 @@ class Auctioneer:
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        return list(self._plugins.listing)
+        return self._plugins.listing()
 
     async def load_plugins(self) -> list[PluginInfo]:
         """Reads the directory afresh. On a `PluginError`, those in use stay as they were."""

@@ -106,15 +106,11 @@ def host_label(demand: Demand, affinity: Affinity) -> Criterion:
         name=affinity.name,
         wanted=rule,
         hard=not affinity.soft,
-        holds=lambda cell: (label in labels_of(cell)) != affinity.negated,
-        found=lambda cell: _listed(tag for tag in labels_of(cell) if tag.startswith(prefix)),
+        holds=lambda cell: (label in cell.labels) != affinity.negated,
+        found=lambda cell: _listed(tag for tag in cell.labels if tag.startswith(prefix)),
         failure=f"host label {label} {'present' if affinity.negated else 'missing'}",
         remedy=lambda _: f"{cure}, or have {demand.guid} prefer {rule} and not require it",
     )
-
-
-def labels_of(cell: Bidder) -> tuple[str, ...]:
-    return cell.state.optional_placement_tags or ()
 
 
 def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
@@ -200,9 +196,8 @@ def _providers(cell: Bidder) -> str:
 
 
 def _tags(cell: Bidder) -> str:
-    return f"required: {_listed(cell.state.placement_tags or ())}; optional: " + _listed(
-        labels_of(cell)
-    )
+    required, optional = cell.state.placement_tags, cell.state.optional_placement_tags
+    return f"required: {_listed(required or ())}; optional: {_listed(optional or ())}"
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -10,7 +10,14 @@ from rep.auctioneer.criteria import Criterion
 from rep.auctioneer.fleet import Bidder
 from rep.auctioneer.history import Outcome
 from rep.auctioneer.lots import TASK
-from rep.model.explanation import CellVerdict, Explanation, ReasonCount, ScoreTerm
+from rep.model.explanation import (
+    CellVerdict,
+    Explanation,
+    ReasonCount,
+    ScoreTerm,
+    format_score,
+    format_terms,
+)
 
 _ORDER = ("chosen", "eligible", "rejected", "excluded")
 _MAX_LINES = 5
@@ -111,17 +118,26 @@ def _placed_lines(
     found: Explanation, outcome: Outcome, contest: Contest | None, planned: bool
 ) -> Iterator[str]:
     yield f"{outcome.lot.name} {'would be' if planned else 'was'} placed on {found.cell_id}."
-    terms = " + ".join(f"{term.name} {term.value:.4g}" for term in found.terms if term.value)
-    yield f"Score {found.score:.4g} (the lowest wins): {terms or 0}."
+    score = format_score(found.score or 0)
+    yield f"Score {score} (the lowest wins): {format_terms(found.terms) or 0}."
     if len(found.cells) > 1:
-        second = found.cells[1]
-        score = "" if second.score is None else f" ({second.score:.4g})"
-        yield f"Next best: {second.cell_id}, {'with ' if score else ''}{second.reason}{score}."
+        yield _runner_up(found.cells[1], found.score or 0)
     checks = found.cells[0].checks if found.cells else ()
     if broken := [check.wanted for check in checks if not check.passed]:
         yield f"Soft rules not met there: {', '.join(broken)}."
     if skipped := found.plugin_failures:
         yield "Skipped: " + "; ".join(f"plug-in {each.name}: {each.error}" for each in skipped)
+
+
+def _runner_up(cell: CellVerdict, best: float) -> str:
+    if cell.verdict != "eligible":
+        return f"No other cell could take it; {cell.cell_id}: {cell.reason}."
+    if cell.score is None:
+        return f"Next best: {cell.cell_id}: {cell.reason}."
+    score = format_score(cell.score)
+    if cell.score > best and score == format_score(best):
+        score = f"by {cell.score - best:.1g}"
+    return f"Next best: {cell.cell_id}, with {cell.reason} ({score})."
 
 
 def _unplaced_lines(
@@ -143,12 +159,13 @@ def _unplaced_lines(
     yield f"Cause: {'; '.join(causes)}."
     soft = (each for each in contest.criteria if not each.hard)
     if unmet := [each.wanted for each in soft if contest.count(each)[1]]:
-        yield f"Not the cause: {', '.join(unmet)} is unmet, but a soft rule never blocks."
+        verb = "is" if len(unmet) == 1 else "are"
+        yield f"Not the cause: {', '.join(unmet)} {verb} unmet, but a soft rule never blocks."
     for cell in found.cells:
         if cell.cell_id == found.nearest_miss and cell.verdict == "rejected":
-            failed = (check for check in cell.checks if check.hard and not check.passed)
+            failed = [check for check in cell.checks if check.hard and not check.passed]
             gaps = "; ".join(f"{c.name} (wanted {c.wanted}, found {c.found})" for c in failed)
-            yield f"Nearest miss: {cell.cell_id}, which fails only {gaps}."
+            yield f"Nearest miss: {cell.cell_id}, which fails {'only ' * (len(failed) == 1)}{gaps}."
     yield f"To fix: {found.remedy}."
 
 

@@ -65,6 +65,7 @@ class Bidder:
     """A cell that takes work, and what it has free."""
 
     __slots__ = (
+        "_labels",
         "cell_id",
         "containers",
         "disk_mb",
@@ -88,6 +89,16 @@ class Bidder:
         self.containers = state.available_resources.containers
         self.starting = state.starting_container_count
         self.tasks = len(state.tasks)
+        self._labels: tuple[str, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Its optional tags, and its zone unless one of them names another."""
+        if self._labels is None:
+            self._labels = self.state.optional_placement_tags or ()
+            if self.state.zone and not any(tag.startswith("zone=") for tag in self._labels):
+                self._labels += (f"zone={self.state.zone}",)
+        return self._labels
 
     def memory_for(self, demand: Demand) -> int:
         return demand.memory_mb + (0 if demand.is_task else self.state.proxy_memory_allocation_mb)

@@ -1,5 +1,6 @@
 """Answers "why is it there?" and "where would it go?". Neither reserves anything."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 
@@ -81,13 +82,13 @@ async def plan(market: Market, definitions: Sequence[DesiredLRP | Task]) -> list
         spreads[lot.demand][cell.cell_id] += 1
     unplaced = Counter(each.lot.demand for each in auction.failures)
     shown = {each.lot.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
-    return [
-        replace(
-            _explain(shown[demand], snapshot, unplaced[demand], planned=True),
-            instances={} if demand.is_task else dict(sorted(spreads[demand].items())),
-        )
-        for demand in demands
-    ]
+    plans = []
+    for demand in demands:
+        await asyncio.sleep(0)  # Each goes over every cell.
+        found = _explain(shown[demand], snapshot, unplaced[demand], planned=True)
+        spread = {} if demand.is_task else dict(sorted(spreads[demand].items()))
+        plans.append(replace(found, instances=spread))
+    return plans
 
 
 async def _explain_absence(market: Market, lrp: DesiredLRP) -> Explanation:

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from rep.auctioneer import diego
-from rep.auctioneer.criteria import labels_of
 from rep.auctioneer.fleet import Bidder, Fleet, Spread
 from rep.auctioneer.lots import Demand
 from rep.auctioneer.sieves import Sieve
@@ -136,7 +135,7 @@ class Ranking:
             for cell in cells:
                 state = cell.state
                 likeness = state.zone, state.total_resources, state.proxy_memory_allocation_mb
-                has = tuple(label in labels_of(cell) for label in labels)
+                has = tuple(label in cell.labels for label in labels)
                 alike.setdefault((likeness, has), []).append(cell)
             groups = [self._group(members, is_task=demand.is_task) for members in alike.values()]
             self._fields[needs] = _Field(cells, error, groups)

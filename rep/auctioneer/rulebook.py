@@ -1,5 +1,6 @@
 """The rules of everything that is desired, and of every container. `/state` carries none."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rep.auctioneer.survey import Survey
@@ -26,6 +27,14 @@ class Edition:
         if outlived := self.outlived.get(item.instance_guid):
             return outlived[1]
         return self.lrps.get(item.process_guid, NO_RULES)
+
+    def differences(self, other: "Edition") -> set[str]:
+        """The guids of the LRPs, tasks and instances whose entries differ."""
+        return {
+            *_differing(self.lrps, other.lrps),
+            *_differing(self.tasks, other.tasks),
+            *_differing(self.outlived, other.outlived),
+        }
 
 
 class Rulebook:
@@ -68,6 +77,11 @@ class Rulebook:
             if guid in present or (cell_id in self._bbs.cells and cell_id not in survey.states)
         }
         return Edition(dict(self.lrps), dict(self.tasks), dict(self._outlived))
+
+
+def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    guids = () if one == other else one.keys() | other.keys()
+    return [guid for guid in guids if one.get(guid) != other.get(guid)]
 
 
 def _put(book: dict[str, Rules], guid: str, rules: Rules) -> None:

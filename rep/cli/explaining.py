@@ -7,7 +7,7 @@ import click
 from rep.base.text import one_line
 from rep.cli.table import Painted, age, print_table
 from rep.cli.terminal import hint, paint
-from rep.model.explanation import CellVerdict, CheckResult, Explanation, PluginInfo
+from rep.model.explanation import CellVerdict, CheckResult, Explanation, PluginInfo, format_terms
 
 _CELLS_SHOWN = 10
 _COLORS = {"chosen": "green", "rejected": "red", "excluded": "yellow"}
@@ -43,10 +43,9 @@ def print_plugins(plugins: Sequence[PluginInfo]) -> None:
 
 
 def _cell_row(cell: CellVerdict, instances: int) -> tuple[object, ...]:
-    terms = " + ".join(f"{term.name} {term.value:.4g}" for term in cell.terms if term.value)
     score = "" if cell.score is None else f"{cell.score:.4f}"
     verdict = Painted(cell.verdict, _COLORS.get(cell.verdict))
-    why = ": ".join(filter(None, (cell.reason, terms)))
+    why = ": ".join(filter(None, (cell.reason, format_terms(cell.terms))))
     return cell.cell_id, cell.zone, instances, verdict, score, why
 
 

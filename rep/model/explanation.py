@@ -1,5 +1,6 @@
 """Why work was placed where it was, or why not; and the plug-ins that have a say."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +20,15 @@ class CheckResult(Struct, frozen=True, kw_only=True):
 class ScoreTerm(Struct, frozen=True):
     name: str
     value: float
+
+
+def format_score(value: float) -> str:
+    """To a fixed place: beside a locality of 1000, the last digits are those that decide."""
+    return f"{value:.4f}".rstrip("0").rstrip(".")
+
+
+def format_terms(terms: Iterable[ScoreTerm]) -> str:
+    return " + ".join(f"{term.name} {format_score(term.value)}" for term in terms if term.value)
 
 
 class CellVerdict(Struct, frozen=True, kw_only=True):

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import random
+import signal
+import sys
 import textwrap
 import time
 
 import pytest
 
-from rep.auctioneer.plugins.worker import PluginError
+from rep.auctioneer.plugins.worker import PluginError, Worker
 from tests.support.placing import lrp, placing, task, virtual
 from tests.support.reference import ROOT
 from tests.support.waiting import eventually
@@ -15,6 +18,15 @@ from tests.support.waiting import eventually
 SHIPPED = str(ROOT / "config/plugins")
 PATIENT = 30
 """A time-out, in seconds, that a loaded machine does not reach."""
+
+CLUSTER = """
+import asyncio
+from tests.support.placing import lrp, placing
+async def main():
+    async with placing("a", **{!r}) as cluster:
+        await cluster.desire(lrp("web"), wait_s=600)
+asyncio.run(main())
+"""
 
 
 @pytest.fixture
@@ -168,6 +180,88 @@ async def test_a_reload_takes_effect_at_once_and_a_failed_one_changes_nothing(pl
             await cluster.auctioneer.load_plugins()
         await cluster.desire(lrp("next"))
         assert cluster.running("next") == ["b"]
+        listed = [(p.name, p.in_use, bool(p.error)) for p in cluster.auctioneer.plugins]
+        assert listed == [("", False, True), ("Mine", True, False)]
+
+
+async def test_a_reload_fails_no_call_that_waits_for_a_worker(plug):
+    async with placing("a", **plug("filter", "return cell_ids")) as cluster:
+        registry = cluster.auctioneer._plugins
+        async with registry.worker_of("Mine") as old:
+            old.stop()
+            plan = asyncio.create_task(cluster.auctioneer.plan([lrp("web")]))
+            reload = asyncio.create_task(cluster.auctioneer.load_plugins())
+            await eventually(lambda: registry.in_use["Mine"].worker is not old)
+        await reload
+        assert [found.placed for found in await plan] == [True]
+
+
+@pytest.mark.parametrize("state", ["pass", "import re; re.match('(a+)+b', 'a' * 99)"])
+async def test_a_worker_and_its_children_die_with_a_killed_cluster(plug, tmp_path, state):
+    pids = tmp_path / "pids"
+    body = (
+        "child = subprocess.Popen(['sleep', '600'])\n"
+        f"print(os.getpid(), child.pid, file=open({str(pids)!r}, 'w'), flush=True)\n"
+        f"{state}\nreturn cell_ids"
+    )
+    command = [sys.executable, "-c", CLUSTER.format(plug("filter", body))]
+    cluster = await asyncio.create_subprocess_exec(*command, cwd=ROOT)
+    try:
+        await eventually(lambda: pids.exists() and pids.read_text().endswith("\n"))
+    finally:
+        cluster.kill()
+        await cluster.wait()
+    family = pids.read_text().split()
+    try:
+        await eventually(lambda: not any(map(is_alive, family)))
+    finally:
+        for pid in filter(is_alive, family):
+            os.kill(int(pid), signal.SIGKILL)
+
+
+@virtual
+async def test_a_plug_in_can_import_its_neighbour_and_score_in_fractions(plug, tmp_path):
+    (tmp_path / "_costs.py").write_text("from fractions import Fraction as F\nOF = [F(1), F(1, 3)]")
+    body = "import _costs\nreturn zip(cell_ids, _costs.OF)"
+    async with placing("a", "b", **plug("score", body)) as cluster:
+        await cluster.desire(lrp("web"))
+        assert cluster.running("web") == ["b"]
+
+
+@virtual
+async def test_a_worker_is_sent_only_changes_and_still_sees_everything(plug, monkeypatch):
+    sent, call = [], Worker.call
+
+    def spy(worker, request, *rest):
+        sent.append(str(request))
+        return call(worker, request, *rest)
+
+    monkeypatch.setattr(Worker, "call", spy)
+    body = (
+        "work = [w for c in self.cluster.cells.values() for w in c.work]\n"
+        "print(sorted((w.cell_id, w.id, w.labels.get('v')) for w in work), file=sys.stderr)\n"
+        "return cell_ids"
+    )
+    rng, versions = random.Random(1), {"steady": "0"}
+    async with placing("a", "b", "c", **plug("filter", body)) as cluster:
+        bbs = cluster.bbs
+        await cluster.desire(lrp("steady", 3, {"label.v": "0"}))
+        await cluster.auctioneer.plan([lrp("probe")])
+        sent.clear()
+        for step in range(20):
+            guid = f"w{rng.randrange(3)}"
+            versions[guid] = str(step)
+            new = lrp(guid, rng.randrange(5), {"label.v": str(step)})
+            (bbs.redefine_lrp if guid in bbs.desired else bbs.desire_lrp)(new)
+            await asyncio.sleep(20)
+            await cluster.auctioneer.plan([lrp("probe")])
+            assert cluster.log.find("stderr")[-1]["data"]["line"] == str(
+                sorted(
+                    (a.cell_id, f"{a.process_guid}/{a.index}", versions[a.process_guid])
+                    for a in bbs.actual_lrps()
+                )
+            )
+    assert [each for each in sent if "steady" in each] == []
 
 
 @virtual

@@ -99,6 +99,29 @@ async def test_host_labels_are_hard_soft_or_negated():
         assert (await cluster.explain("hard")).nearest_miss == "a"
 
 
+@virtual
+async def test_a_cells_zone_is_a_label_unless_a_tag_names_another():
+    async with placing("a") as cluster:
+        await cluster.add_cell("b", "zone=own", zone="z2")
+        await cluster.add_cell("c", zone="z2")
+        await cluster.desire(lrp("web", 2, {"affinity:host_label": "zone=z2"}))
+        assert cluster.running("web") == ["c", "c"]
+        assert (await cluster.explain("web")).summary[2] == (
+            "No other cell could take it; a: host label zone=z2 missing."
+        )
+
+
+@pytest.mark.parametrize(("disk_mb", "second"), [(1000, "1000.401"), (10_000, "by 4e-07")])
+@virtual
+async def test_the_digits_that_decide_are_shown(disk_mb, second):
+    async with placing() as cluster:
+        await cluster.add_cell("a", disk_mb=1024 if disk_mb == 1000 else disk_mb + 1)
+        await cluster.add_cell("b", disk_mb=disk_mb)
+        await cluster.desire(lrp("web", 3))
+        summary = (await cluster.explain("web")).summary
+        assert summary[2] == f"Next best: b, with a higher score ({second})."
+
+
 @pytest.mark.parametrize(("suffix", "placed"), [("_ne", 3), ("_soft_ne", 4)])
 @virtual
 async def test_instances_can_shun_their_own_label(suffix, placed):

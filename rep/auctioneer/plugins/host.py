@@ -6,6 +6,7 @@ run, or null to read the file. It imports nothing of rep, so that it starts fast
 
 import ast
 import contextlib
+import fcntl
 import io
 import json
 import os
@@ -13,10 +14,9 @@ import signal
 import socket
 import sys
 import threading
-import time
 import tokenize
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
@@ -84,7 +84,8 @@ class Host:
     def answer(self, request: dict[str, Any]) -> object:
         if "cells" in request:
             rows = request["cells"].items()  # Null for a cell that has not changed.
-            self._surveyed = {k: _cell(row) if row else self._surveyed[k] for k, row in rows}
+            old = self._surveyed
+            self._surveyed = {k: _cell(row, old) if row else old[k] for k, row in rows}
             self._cells = dict(self._surveyed)
             self._work = {work.id: work for cell in self._cells.values() for work in cell.work}
             return None
@@ -108,9 +109,11 @@ class Host:
         return work
 
 
-def _cell(row: list[Any]) -> Cell:
-    *fields, labels, work = row
-    return Cell._make([*fields, MappingProxyType(labels), tuple(map(_work, work))])
+def _cell(row: list[Any], old: Mapping[str, Cell]) -> Cell:
+    """Work that has not changed comes as its position on the cell as it was."""
+    *fields, labels, rows = row
+    work = [old[row[0]].work[each] if isinstance(each, int) else _work(each) for each in rows]
+    return Cell._make([*fields, MappingProxyType(labels), tuple(work)])
 
 
 def _work(row: list[Any]) -> Work:
@@ -136,21 +139,31 @@ def _call(method: Any, arguments: list[object]) -> object:
 
 
 def _plain(value: Any) -> object:
-    """Sets, generators and dictionary views are as good as lists."""
-    return list(value)
+    """Sets and generators are as good as lists, and decimals and fractions as floats."""
+    return list(value) if isinstance(value, Iterable) else float(value)
 
 
-def _die_with(parent: int) -> None:
-    """A plug-in that hangs would never notice that the socket has closed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)
+def _die_with_parent() -> None:
+    """Kills the process group when stdin closes, which a plug-in that hangs would never notice."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if hasattr(fcntl, "F_SETSIG"):  # The kernel does it, even while C code holds the interpreter.
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[2]))
     channel.set_inheritable(False)
-    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    _die_with_parent()
+    sys.path.append(os.path.dirname(sys.argv[1]))  # noqa: PTH120 - pathlib is slow to import
 
     def send(**reply: object) -> None:
         channel.sendall(json.dumps(reply, default=_plain).encode() + b"\n")
@@ -164,6 +177,7 @@ def main() -> None:
         send(result=[source, host.listing()])
         for line in lines:
             send(result=host.answer(json.loads(line)))
+        os.killpg(0, signal.SIGKILL)  # The parent has gone.
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
         print(*traceback.format_list(frames), sep="", end="", file=sys.stderr)

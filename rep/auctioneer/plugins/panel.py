@@ -1,25 +1,21 @@
 """The plug-ins in use, for the length of one auction."""
 
-import asyncio
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from rep.auctioneer.contest import Contest
-from rep.auctioneer.criteria import labels_of
 from rep.auctioneer.diego import UNIT
 from rep.auctioneer.fleet import Bias, Bidder, Fleet, Opinions
-from rep.auctioneer.lots import TASK, Lot, key_of, name_of
+from rep.auctioneer.lots import Lot
 from rep.auctioneer.plugins import answers
+from rep.auctioneer.plugins.briefing import lot_row
 from rep.auctioneer.plugins.registry import Registry
-from rep.auctioneer.plugins.worker import LOAD_TIMEOUT_S, PluginError, Worker
+from rep.auctioneer.plugins.worker import LOAD_TIMEOUT_S, PluginError
 from rep.lager.logger import Logger
-from rep.model.auction import Item
 from rep.model.explanation import PluginFailure
 from rep.model.placement_settings import PluginCall, PluginSettings
 
 T = TypeVar("T")
-
-_CELLS_PER_SLICE = 50
 
 
 class Panel:
@@ -88,72 +84,26 @@ class Panel:
     ) -> T:
         if (use.name, method) in self._failed:
             raise PluginError(self._failed[use.name, method])
-        worker = self._registry.in_use[use.name].worker
+        fleet = self._fleet
         logger = self._logger.session("plugin", {"plugin": use.name, "method": method})
         cell_ids = dict.fromkeys(cell.cell_id for cell in cells)
-        async with worker.lock:
+        async with self._registry.worker_of(use.name) as worker:
             try:
-                await self._brief(worker, logger)
-                reserved = self._fleet.reserved_since(worker.reservations)
+                if not worker.running:
+                    await worker.start(logger)
+                if (rows := await worker.briefing.cells(fleet, self._token)) is not None:
+                    await worker.call({"cells": rows}, LOAD_TIMEOUT_S, logger)
                 request = {
                     "name": use.name,
                     "method": method,
-                    "request_id": self._fleet.snapshot.request_id,
-                    "reserved": [self._lot_row(each, cell.cell_id) for each, cell in reserved],
-                    "work": lot and self._lot_row(lot, ""),
+                    "request_id": fleet.snapshot.request_id,
+                    "reserved": worker.briefing.reservations(fleet),
+                    "work": lot and lot_row(fleet, lot),
                     "arguments": [list(cell_ids), *([lot.name] if lot else []), use.text_args],
                 }
-                worker.reservations = self._fleet.reservations
                 return check(await worker.call(request, use.timeout, logger), cell_ids)
             except PluginError as error:
                 worker.stop()
                 self._failed[use.name, method] = str(error)
                 logger.error("failed", error)
                 raise
-
-    async def _brief(self, worker: Worker, logger: Logger) -> None:
-        """The cells' states go over once, if they changed. Calls carry the new reservations."""
-        if not worker.running:
-            await worker.start(logger)
-        if worker.viewer is not self._token:
-            cells, rulebook = self._fleet.cells, self._fleet.snapshot.rulebook
-            known = worker.briefed[0] if worker.briefed[1] == rulebook else {}
-            rows = {}
-            for n, cell in enumerate(cells, 1):
-                same = known.get(cell.cell_id) == cell.state
-                rows[cell.cell_id] = None if same else self._cell_row(cell)
-                if n % _CELLS_PER_SLICE == 0:
-                    await asyncio.sleep(0)
-            await worker.call({"cells": rows}, LOAD_TIMEOUT_S, logger)
-            worker.briefed = {cell.cell_id: cell.state for cell in cells}, rulebook
-            worker.viewer, worker.reservations = self._token, 0
-
-    # A row holds the fields of `host.Cell` or `host.Work`, in their order.
-
-    def _cell_row(self, cell: Bidder) -> tuple[object, ...]:
-        state = cell.state
-        total, free = state.total_resources, state.available_resources
-        items: list[Item] = [*state.lrps, *state.tasks]
-        return (
-            *(cell.cell_id, state.zone),
-            *(total.memory_mb, total.disk_mb, total.containers),
-            *(free.memory_mb, free.disk_mb, free.containers),
-            dict(tag.split("=", 1) for tag in labels_of(cell) if "=" in tag),
-            [self._item_row(item, cell.cell_id) for item in items],
-        )
-
-    def _item_row(self, item: Item, cell_id: str) -> tuple[object, ...]:
-        guid, index = key_of(item)
-        return (
-            *(name_of(guid, index), guid, None if index == TASK else index, item.domain),
-            *(item.memory_mb, item.disk_mb, item.state.upper(), cell_id),
-            self._fleet.snapshot.rulebook.of(item).labels,
-        )
-
-    def _lot_row(self, lot: Lot, cell_id: str) -> tuple[object, ...]:
-        demand = lot.demand
-        return (
-            *(lot.name, demand.guid, None if demand.is_task else lot.index, demand.domain),
-            *(demand.memory_mb, demand.disk_mb, "CLAIMED" if cell_id else "UNCLAIMED", cell_id),
-            self._fleet.rules_for(demand).labels,
-        )

@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,8 +39,24 @@ class Registry:
         self._settings = settings
         self._loading = asyncio.Lock()
         self.loaded = False
-        self.listing: tuple[PluginInfo, ...] = ()
+        self._found: list[PluginInfo] = []
         self.in_use: dict[str, Plugin] = {}
+
+    def listing(self) -> list[PluginInfo]:
+        """What the directory last held. After a failed reload, those still in use follow."""
+        used = [plugin.info for plugin in self.in_use.values()]
+        listed = [*self._found, *(info for info in used if info not in self._found)]
+        return [replace(info, in_use=info in used) for info in listed]
+
+    @asynccontextmanager
+    async def worker_of(self, name: str) -> AsyncIterator[Worker]:
+        """For the caller alone. If a reload retires it during the wait, its successor."""
+        while True:
+            worker = self.in_use[name].worker
+            async with worker.lock:
+                if worker is self.in_use[name].worker:
+                    yield worker
+                    return
 
     async def load(self, logger: Logger) -> None:
         """Raises `PluginError` if the settings cannot be met, and then keeps those in use."""
@@ -47,9 +65,8 @@ class Registry:
             in_use: dict[str, Plugin] = {}
             try:
                 found = _unique([each for w in workers for each in await self._inspect(w, logger)])
+                self._found = [plugin.info for plugin in found]
                 calls = self._calls()
-                names = {call.name for _, call, _ in calls}
-                self.listing = tuple(replace(p.info, in_use=p.info.name in names) for p in found)
                 in_use = {call.name: _choose(found, key, call, needs) for key, call, needs in calls}
             finally:
                 for worker in workers:

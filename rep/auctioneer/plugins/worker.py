@@ -14,11 +14,10 @@ from pathlib import Path
 
 import msgspec
 
-from rep.auctioneer.rulebook import Edition
+from rep.auctioneer.plugins.briefing import Briefing
 from rep.base.errors import RepError
 from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Logger
-from rep.model.auction import CellState
 from rep.model.duration import format_duration
 
 LOAD_TIMEOUT_S = 5
@@ -42,7 +41,7 @@ class _Process:
             try:
                 self.child = subprocess.Popen(
                     [sys.executable, "-P", "-B", "-u", _HOST, path, str(theirs.fileno())],
-                    stdin=subprocess.DEVNULL,
+                    stdin=subprocess.PIPE,  # Never written to: see `host._die_with_parent`.
                     stdout=their_output.fileno(),
                     stderr=their_output.fileno(),
                     pass_fds=[theirs.fileno()],
@@ -88,7 +87,8 @@ class _Process:
             os.killpg(self.child.pid, signal.SIGKILL)
         self.channel.close()
         self.output.close()
-        return self.child.wait()
+        with self.child:
+            return self.child.wait()
 
     def _listen(self) -> None:
         with suppress(BlockingIOError):
@@ -127,13 +127,8 @@ class Worker:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = asyncio.Lock()
-        self.retired = False
-        self.viewer: object = None
-        """Whose snapshot the process holds."""
-        self.briefed: tuple[dict[str, CellState], Edition] = {}, Edition()
-        """What it was last told of the cells."""
-        self.reservations = 0
-        """How many of that one's reservations it has heard of."""
+        self.briefing = Briefing()
+        self._retired = False
         self._process: _Process | None = None
         self._source: str | None = None
         """As first read, so that a restart does not pick up a half-made edit."""
@@ -144,8 +139,8 @@ class Worker:
 
     async def start(self, logger: Logger) -> object:
         """Gives the listing of the file's classes."""
-        if self.retired:
-            raise PluginError("it was reloaded")
+        if self._retired:
+            raise PluginError("the auctioneer has stopped")
         self._process = _Process(self.path)
         match await self.call(self._source, LOAD_TIMEOUT_S, logger):
             case [str(source), listing]:
@@ -157,12 +152,12 @@ class Worker:
         return await self._exchange(msgspec.json.encode(request) + b"\n", timeout_s, logger)
 
     def stop(self) -> int:
-        process, self._process, self.viewer = self._process, None, None
-        self.briefed = {}, Edition()
+        process, self._process = self._process, None
+        self.briefing = Briefing()
         return process.kill() if process else 0
 
     async def retire(self) -> None:
-        self.retired = True
+        self._retired = True
         async with self.lock:
             self.stop()
 

@@ -1,0 +1,94 @@
+"""What a worker has been told of the cluster, so that it is sent only what has changed.
+
+A row holds the fields of `host.Cell` or `host.Work`, in their order.
+"""
+
+import asyncio
+
+from rep.auctioneer.fleet import Bidder, Fleet
+from rep.auctioneer.lots import TASK, Lot, key_of, name_of
+from rep.auctioneer.rulebook import Edition
+from rep.model.auction import CellState, Item
+
+Row = tuple[object, ...]
+
+_ITEMS_PER_SLICE = 2000
+
+
+class Briefing:
+    """Whatever it gives must reach the worker, or the worker must be stopped."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, CellState] = {}
+        self._rulebook = Edition()
+        self._viewer: object = None
+        self._reservations = 0
+
+    async def cells(self, fleet: Fleet, viewer: object) -> dict[str, Row | None] | None:
+        """Once for each viewer. A cell that has not changed has no row."""
+        if viewer is self._viewer:
+            return None
+        rulebook = fleet.snapshot.rulebook
+        relabelled = rulebook.differences(self._rulebook)
+        rows: dict[str, Row | None] = {}
+        effort = 0
+        for cell in fleet.cells:
+            state, before = cell.state, self._states.get(cell.cell_id)
+            stale = {i for i in _items(before) if _is_in(i, relabelled)} if relabelled else ()
+            if state == before and not stale:
+                rows[cell.cell_id] = None
+            else:
+                known = {item: n for n, item in enumerate(_items(before)) if item not in stale}
+                work = [
+                    known[item] if item in known else _item_row(item, cell.cell_id, rulebook)
+                    for item in _items(state)
+                ]
+                rows[cell.cell_id] = *_cell_row(cell), work
+            if (effort := effort + 1 + len(state.lrps) + len(state.tasks)) > _ITEMS_PER_SLICE:
+                effort = 0
+                await asyncio.sleep(0)
+        self._states = {cell.cell_id: cell.state for cell in fleet.cells}
+        self._rulebook, self._viewer, self._reservations = rulebook, viewer, 0
+        return rows
+
+    def reservations(self, fleet: Fleet) -> list[Row]:
+        """Those since the last call."""
+        new = fleet.reserved_since(self._reservations)
+        self._reservations = fleet.reservations
+        return [lot_row(fleet, lot, cell.cell_id) for lot, cell in new]
+
+
+def lot_row(fleet: Fleet, lot: Lot, cell_id: str = "") -> Row:
+    demand = lot.demand
+    return (
+        *(lot.name, demand.guid, None if demand.is_task else lot.index, demand.domain),
+        *(demand.memory_mb, demand.disk_mb, "CLAIMED" if cell_id else "UNCLAIMED", cell_id),
+        fleet.rules_for(demand).labels,
+    )
+
+
+def _items(state: CellState | None) -> list[Item]:
+    return [*state.lrps, *state.tasks] if state else []
+
+
+def _is_in(item: Item, guids: set[str]) -> bool:
+    return item.guid in guids or key_of(item)[0] in guids
+
+
+def _cell_row(cell: Bidder) -> Row:
+    total, free = cell.state.total_resources, cell.state.available_resources
+    return (
+        *(cell.cell_id, cell.state.zone),
+        *(total.memory_mb, total.disk_mb, total.containers),
+        *(free.memory_mb, free.disk_mb, free.containers),
+        dict(tag.split("=", 1) for tag in cell.labels if "=" in tag),
+    )
+
+
+def _item_row(item: Item, cell_id: str, rulebook: Edition) -> Row:
+    guid, index = key_of(item)
+    return (
+        *(name_of(guid, index), guid, None if index == TASK else index, item.domain),
+        *(item.memory_mb, item.disk_mb, item.state.upper(), cell_id),
+        rulebook.of(item).labels,
+    )
