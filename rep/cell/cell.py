@@ -146,8 +146,14 @@ class Cell:
             if self.keeps_containers:
                 logger.info("keeping-containers", {"count": len(self.executor.containers())})
             else:
-                runtime = self.facilities.runtime
-                await clean_up(self.executor, self._backend, runtime, hurry=hurry, logger=logger)
+                await clean_up(
+                    self.executor,
+                    self._backend,
+                    self.facilities.runtime,
+                    seal=self._operations.seal,
+                    hurry=hurry,
+                    logger=logger,
+                )
         finally:
             logger.info("complete")
 

@@ -1,7 +1,9 @@
 """Removes every container when the cell shuts down. What has not begun waits for the next run."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from typing import Any
 
 from rep.backends.protocol import Backend, BackendError
 from rep.base.errors import RepError
@@ -19,18 +21,30 @@ class CleanupError(RepError):
 
 
 async def clean_up(
-    executor: Executor, backend: Backend, runtime: Runtime, *, hurry: asyncio.Event, logger: Logger
+    executor: Executor,
+    backend: Backend,
+    runtime: Runtime,
+    *,
+    seal: Callable[[Container], Awaitable[None]],
+    hurry: asyncio.Event,
+    logger: Logger,
 ) -> None:
-    """Workloads get their grace period, unless `hurry` is set."""
+    """Workloads get their grace period, unless `hurry` is set. `seal` stores a task's outcome."""
+
+    async def remove(container: Container) -> None:
+        if container.owes_outcome:
+            await seal(container)
+        # Nothing awaits from here to the stop, so no step begins that the record would not show.
+        if container.owes_outcome or _awaits_creation(container):
+            executor.keep_record(container)
+        await _delete(executor, container, logger)
+
     logger.info("stopping-all-containers")
     containers = [each for each in executor.containers(logger) if _must_go(each)]
-    for container in containers:
-        if container.owes_outcome:
-            executor.keep_record(container)
     async with asyncio.TaskGroup() as group:
         impatience = group.create_task(_destroy_when(hurry, containers, backend))
         logger.info("sending-signal-to-containers")
-        deletions = group.create_task(delete_all(executor, containers, logger))
+        deletions = group.create_task(_for_all(containers, remove))
         logger.info("sent-signal-to-containers")
         logger.info("waiting-for-containers-to-stop")
         away_s = 0
@@ -50,14 +64,24 @@ async def clean_up(
 
 async def delete_all(executor: Executor, containers: list[Container], logger: Logger) -> None:
     """Failures are logged, and leave the record in place."""
+    await _for_all(containers, lambda container: _delete(executor, container, logger))
 
-    async def delete(container: Container) -> None:
-        with suppress(ExecutorError, BackendError):
-            await executor.delete(container, logger)
 
+async def _for_all(
+    containers: list[Container], step: Callable[[Container], Coroutine[Any, Any, None]]
+) -> None:
     async with asyncio.TaskGroup() as group:
         for container in containers:
-            group.create_task(delete(container))
+            group.create_task(step(container))
+
+
+async def _delete(executor: Executor, container: Container, logger: Logger) -> None:
+    with suppress(ExecutorError, BackendError):
+        await executor.delete(container, logger)
+
+
+def _awaits_creation(container: Container) -> bool:
+    return container.state is State.INITIALIZING and not container.deleting
 
 
 def _must_go(container: Container) -> bool:
@@ -68,5 +92,6 @@ async def _destroy_when(
     hurry: asyncio.Event, containers: list[Container], backend: Backend
 ) -> None:
     await hurry.wait()
-    destroying = (backend.destroy(container.guid) for container in containers)
+    # One that has ended has no grace period to lose, but may have a result to be read.
+    destroying = (backend.destroy(each.guid) for each in containers if not each.owes_outcome)
     await asyncio.gather(*destroying, return_exceptions=True)

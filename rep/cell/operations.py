@@ -14,6 +14,7 @@ from rep.executor.container import Container, State
 from rep.executor.errors import UnknownContainerError
 from rep.executor.executor import Executor
 from rep.lager.logger import Level, Logger
+from rep.lager.render import silent_logger
 from rep.model.auction import LRPItem
 from rep.model.config import Config
 from rep.model.records import ORDINARY, ActualLRP, TaskState
@@ -42,6 +43,11 @@ class Operations:
 
     def for_container(self, guid: str, logger: Logger) -> Operation:
         return partial(self._process, guid, logger)
+
+    async def seal(self, container: Container) -> None:
+        """Stores a task's outcome for the next run to report. Diego's log has no place for it."""
+        if not container.reported:
+            await self._tasks.seal(container, silent_logger())
 
     async def batch(self, logger: Logger) -> dict[str, Operation]:
         """One operation for each guid that the cell or the BBS knows of. Raises `BBSError`."""
@@ -73,6 +79,7 @@ class Operations:
                 batch[task.task_guid] = partial(self._residual_task, task.task_guid, logger)
         for container in containers:
             if not container.tentative:
+                container.unlisted |= container.guid not in batch
                 batch[container.guid] = self.for_container(container.guid, logger)
         logger.info("succeeded", {"batch-size": len(batch)})
         return batch

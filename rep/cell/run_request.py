@@ -21,7 +21,7 @@ from rep.model.validation import check_fault, check_problems
 
 
 def for_task(task: Task) -> RunRequest:
-    return _request(task, setup=None, result_file=task.result_file)
+    return _request(task, setup=None, result_file=task.result_file, created_at_ns=task.created_at)
 
 
 def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:

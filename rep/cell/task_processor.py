@@ -1,5 +1,7 @@
 """Takes a task from its reservation to its result."""
 
+from contextlib import suppress
+
 from rep.backends.protocol import BackendError, FileTooLargeError
 from rep.bbs.errors import BBSError, RefusedError, ResourceNotFoundError
 from rep.bbs.protocol import BBS
@@ -32,6 +34,13 @@ class TaskProcessor(Processor):
             await self._delete(container, logger)
 
     async def _process_active(self, container: Container, logger: Logger) -> None:
+        try:
+            if await self._is_superseded(container, logger):
+                await self._delete(container, logger)
+                return
+        except BBSError as error:
+            logger.error("failed-fetching-task", error)
+            return
         logger.info("starting-task")
         try:
             started = await self._bbs(container, logger).start_task(
@@ -56,6 +65,19 @@ class TaskProcessor(Processor):
             return
         self._run(container, run_request.for_task(task), logger)
 
+    async def _is_superseded(self, container: Container, logger: Logger) -> bool:
+        """Whether its guid has come to name another task, which `start_task` would hand to it."""
+        doubted = container.unlisted or self._executor.is_unconfirmed(container)
+        created_at_ns = container.request.created_at_ns if container.request else 0
+        if doubted and created_at_ns:
+            with suppress(ResourceNotFoundError):
+                task = await self._bbs(container, logger).task(container.guid)
+                if task.created_at != created_at_ns:
+                    logger.info("task-was-desired-again")
+                    return True
+        container.unlisted = False
+        return False
+
     async def _report(self, container: Container, logger: Logger) -> bool:
         """Whether the BBS has the outcome, or has no use for it."""
         if container.reported:
@@ -66,7 +88,7 @@ class TaskProcessor(Processor):
                 logger.error("failed-fetching-task", error)
                 return isinstance(error, ResourceNotFoundError)
         else:
-            await self._seal(container, logger)
+            await self.seal(container, logger)
         if container.deleting:
             return True
         if container.failed and container.retryable:
@@ -83,7 +105,7 @@ class TaskProcessor(Processor):
         logger.info("succeeded-completing-task")
         return True
 
-    async def _seal(self, container: Container, logger: Logger) -> None:
+    async def seal(self, container: Container, logger: Logger) -> None:
         """Stores the outcome whole, so that it no longer depends on the runtime's container."""
         if not container.failed and container.request and (path := container.request.result_file):
             try:

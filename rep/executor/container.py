@@ -55,6 +55,8 @@ class RunRequest:
     log_bytes_per_second: int = UNLIMITED
     metrics_guid: str = ""
     result_file: str = ""
+    created_at_ns: int = 0
+    """A task's, which tells it from a later one with its guid."""
     unsupported: tuple[str, ...] = ()
     """Keys of the definition that ask for something which this cell does not do."""
 
@@ -97,6 +99,8 @@ class Container:
     """Whether the BBS may have heard the outcome already."""
     stopped: bool = False
     deleting: bool = False
+    unlisted: bool = False
+    """A sync found that the BBS does not list it on this cell."""
     tentative: bool = False
     """Until its reservation is committed, nothing acts on it."""
 

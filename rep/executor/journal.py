@@ -85,6 +85,10 @@ class Journal:
         """Whether an earlier run got as far as this step."""
         return self._begun is not None and address in self._begun
 
+    def has_error(self, text: str) -> bool:
+        """Whether any step ended with it, even one whose failure a `try` has swallowed."""
+        return any(mark.error == text for mark in self._marks.values())
+
     def entry(self, address: str) -> "Entry":
         return Entry(self, address, self._marks.get(address, _BLANK))
 

@@ -16,9 +16,8 @@ from rep.executor.errors import InvalidTransitionError, UnknownContainerError
 from rep.executor.facilities import Facilities
 from rep.executor.journal import Mark
 from rep.executor.log_rate import LogRate
-from rep.executor.steps.errors import StoppedError
+from rep.executor.steps.errors import MISSING_CONTAINER, StoppedError
 from rep.executor.steps.readiness import Routing
-from rep.executor.steps.run import MISSING_CONTAINER
 from rep.executor.steps.step import Step, ignore_ready, outcome
 from rep.executor.steps.stop import Stop
 from rep.executor.transformer import Transformer
@@ -155,8 +154,8 @@ class Node:
 
     def discard(self) -> None:
         self._facilities.revision += 1
-        self._facilities.output.end(self.record.guid)
-        if self.journal.writable:
+        if self.journal.writable:  # Else the record is kept, and the next run carries on.
+            self._facilities.output.end(self.record.guid)
             self.journal.writable = False
             self._facilities.registry.erase(self.record.guid, self.journal.addresses)
 
@@ -179,7 +178,8 @@ class Node:
                 self._become_running()
             ready = self._become_running if request.long_running else ignore_ready
             error = await outcome(step, self._stop, ready)
-            self._complete(str(error or ""))
+            lost = self.journal.has_error(MISSING_CONTAINER)
+            self._complete(MISSING_CONTAINER if lost else str(error or ""))
         except StoppedError:
             self._complete(_STOPPED_EARLY)
         except CreateError as error:

@@ -8,7 +8,7 @@ from rep.backends.protocol import Backend, BackendError, BackendUnavailableError
 from rep.base.clock import monotonic_s, ticks
 from rep.executor.container import State
 from rep.executor.executor import Executor
-from rep.executor.steps.run import MISSING_CONTAINER
+from rep.executor.steps.errors import MISSING_CONTAINER
 from rep.lager.logger import Logger
 
 _EXISTING = (State.CREATED, State.RUNNING)

@@ -9,7 +9,19 @@ from rep.base.clock import monotonic_s
 from rep.model.auction import LRPUpdate, Work
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, ActualLRPNetInfo, ActualLRPStart
 from tests.support.restarts import FULL, ignore_term, restartable
-from tests.support.work import env, lrp, serial, sh, sim, task, timeout
+from tests.support.work import (
+    download,
+    env,
+    lrp,
+    parallel,
+    serial,
+    sh,
+    sim,
+    task,
+    timeout,
+    try_,
+    upload,
+)
 
 pytestmark = pytest.mark.looptime
 
@@ -275,3 +287,84 @@ async def test_on_a_full_disk_new_work_is_refused_and_accepted_work_waits():
         await cell.empty()
         assert host.starts("old") == [1, 1]
         assert not host.starts("new")
+
+
+async def test_sigterm_keeps_a_result_that_is_slow_to_read(monkeypatch):
+    async with restartable() as host:
+        await host.cell.post(task("t", giving("kept"), result_file="/tmp/r"))
+        await asyncio.sleep(1)
+        kind = type(host.container("t"))
+        read = kind.read
+
+        async def slowly(self, *args, **kwargs):
+            await asyncio.sleep(5)
+            return await read(self, *args, **kwargs)
+
+        monkeypatch.setattr(kind, "read", slowly)
+        await asyncio.sleep(10)
+        await host.terminate()
+        assert not host.handles
+        record = await (await host.start()).task_is("t", "Completed")
+        assert (record.failure_reason, record.result) == ("", "kept")
+
+
+async def test_sigterm_keeps_the_result_of_a_task_that_ends_during_the_last_reports():
+    async with restartable(joined=True) as host:
+        late = task("late", giving("kept", after="11s"), result_file="/tmp/r")
+        await host.cell.post(task("early", sim(after="9s")), late)
+        await asyncio.sleep(1)
+        host.link.delay_s = 60
+        await asyncio.sleep(9)
+        await host.terminate()
+        host.link.delay_s = 0
+        record = await (await host.start()).task_is("late", "Completed")
+        assert (record.failure_reason, record.result) == ("", "kept")
+
+
+async def test_sigterm_leaves_work_that_has_no_container_yet_for_the_next_start():
+    async with restartable(create_work_pool_size=1) as host:
+        guids = [f"t{n}" for n in range(20)]
+        await host.cell.post(*(task(guid, sim(after="1m", says=guid)) for guid in guids))
+        await host.cell.until(lambda: host.starts("t0"))
+        await host.terminate()
+        assert not host.handles
+        begun = [guid for guid in guids if host.starts(guid)]
+        assert 0 < len(begun) < 10
+        cell = await host.start()
+        for guid in guids[len(begun) + 1 :]:
+            assert not (await cell.task_is(guid, "Completed")).failed
+            assert await cell.output(guid) == guid
+        assert set(host.machine.starts.values()) == {1}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_container_does_not_pass_for_a_later_task_with_its_guid(restart):
+    async with restartable(joined=True) as host:
+        await host.cell.post(task("t", giving("old", after="100s"), result_file="/tmp/r"))
+        await asyncio.sleep(1)
+        host.records.fail_task("t", "cell disappeared")
+        host.records.desire_task(host.records.tasks["t"])
+        cell = await host.restart() if restart else host.cell
+        await cell.empty()
+        assert (cell.bbs.tasks["t"].state, cell.bbs.tasks["t"].result) == ("Pending", "")
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        try_(sim(hold=True)),
+        parallel(sim(hold=True), sim(hold=True)),
+        serial(sim(after="10s"), try_(download("http://blobs.test/x"))),
+        serial(sim(after="10s"), try_(upload("/x", "http://blobs.test/x"))),
+    ],
+    ids=["try", "parallel", "download", "upload"],
+)
+async def test_no_action_hides_the_loss_of_its_container(action):
+    async with restartable() as host:
+        await host.cell.post(task("t", action))
+        await asyncio.sleep(5)
+        await host.kill()
+        await asyncio.sleep(60)
+        host.machine.reboot()
+        record = await (await host.start()).task_is("t", "Completed")
+        assert record.failure_reason == "missing garden container"

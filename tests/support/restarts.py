@@ -76,6 +76,7 @@ class DistantBBS:
 
     def __init__(self, records):
         self.away = False
+        self.delay_s = 0.003
         self.lose_reply_to = set()
         self.calls = []
         self._records = records
@@ -85,7 +86,7 @@ class DistantBBS:
 
     def __getattr__(self, name):
         async def call(*args, **kwargs):
-            await asyncio.sleep(0.003)
+            await asyncio.sleep(self.delay_s)
             if self.away:
                 raise BBSError("connection refused")
             self.calls.append(name)

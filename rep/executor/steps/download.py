@@ -3,11 +3,11 @@
 import asyncio
 from dataclasses import dataclass
 
-from rep.backends.protocol import BackendError, Container
+from rep.backends.protocol import BackendError, Container, ContainerNotFoundError
 from rep.executor.app_log import AppLog, byte_size
 from rep.executor.journal import Entry
 from rep.executor.runtime import Runtime
-from rep.executor.steps.errors import EmittableError
+from rep.executor.steps.errors import EmittableError, LostContainerError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.executor.transfers.protocol import Fetched, Source, TransferError, Transfers
@@ -56,6 +56,8 @@ class DownloadStep:
             raise EmittableError(f"Downloading{named} failed") from error
         except BackendError as error:
             self.logger.error("stream-in-failed", error, {"destination": self.action.to})
+            if isinstance(error, ContainerNotFoundError):
+                raise LostContainerError from error
             raise EmittableError(f"Copying{named} into the container failed: {error}") from error
         if artifact:
             self.app_log.remark(downloaded(artifact, fetched))

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from rep.base.errors import RepError
 
+MISSING_CONTAINER = "missing garden container"
+
 
 class StepError(RepError):
     """The root's text becomes the failure reason."""
@@ -18,6 +20,13 @@ class StoppedError(StepError):
 
     def __init__(self, text: str = "cancelled") -> None:
         super().__init__(text)
+
+
+class LostContainerError(StepError):
+    """Has the same reason as the reaper gives, whichever of the two notices first."""
+
+    def __init__(self) -> None:
+        super().__init__(MISSING_CONTAINER)
 
 
 def raise_joined(outcomes: Iterable[StepError | None]) -> None:

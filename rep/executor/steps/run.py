@@ -19,14 +19,13 @@ from rep.backends.protocol import (
 from rep.executor.app_log import AppLog
 from rep.executor.journal import Entry
 from rep.executor.runtime import Runtime
-from rep.executor.steps.errors import EmittableError, StepError, StoppedError
+from rep.executor.steps.errors import EmittableError, LostContainerError, StepError, StoppedError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.executor.steps.stopwatch import Stopwatch
 from rep.lager.logger import Logger
 from rep.model.duration import format_duration
 
-MISSING_CONTAINER = "missing garden container"
 _EXIT_TIMEOUT_S = 1.0
 _KILLS = 5
 
@@ -157,5 +156,5 @@ class RunStep:
 
 
 def _failure(error: BackendError) -> StepError:
-    # The same reason as the reaper's, whichever of the two notices first.
-    return StepError(MISSING_CONTAINER if isinstance(error, ContainerNotFoundError) else str(error))
+    lost = isinstance(error, ContainerNotFoundError)
+    return LostContainerError() if lost else StepError(str(error))

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from rep.backends.protocol import BackendError, Container
+from rep.backends.protocol import BackendError, Container, ContainerNotFoundError
 from rep.executor.app_log import AppLog, byte_size
 from rep.executor.journal import Entry
 from rep.executor.runtime import Runtime
-from rep.executor.steps.errors import EmittableError, StepError
+from rep.executor.steps.errors import EmittableError, LostContainerError, StepError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.executor.transfers.protocol import TransferError, Transfers
@@ -39,6 +39,8 @@ class UploadStep:
                 size_bytes = await self.transfers.upload(spool, self.action.to)
         except BackendError as error:
             self.logger.info("failed-to-stream-out")
+            if isinstance(error, ContainerNotFoundError):
+                raise LostContainerError from error
             text = "Failed to establish stream from container"
             text += f" for {artifact}" if artifact else ""
             self.app_log.remark(f"{text}: {error}")
