@@ -35,13 +35,33 @@ def test_the_readmes_make_targets(tmp_path):
     assert "every resource came back" in shell(f"{installed} demo", cwd=ROOT)
 
 
-def test_the_readmes_session(backend, tmp_path):
-    _, serve, session, reading = blocks("README.md", "sh")
-    (tmp_path / ".venv").mkdir()
-    (tmp_path / ".venv/bin").symlink_to(Path(sys.executable).parent)
+def with_rep(**variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"PATH": path, "no_proxy": "*", **variables}
+
+
+def test_the_readmes_cluster(backend, tmp_path):
+    _, start, *session = blocks("README.md", "sh")[1].splitlines()
+    ready = tmp_path / "ready.json"
+    environ = with_rep(REP_BACKEND=backend, REP_LISTEN="127.0.0.1:0")
+    shell(start.replace(" -d ", f" -d --ready-file {ready} "), env=environ)
+    cluster = json.loads(ready.read_text())
+    script = "\n".join(session).replace("8889", cluster["api_url"].rpartition(":")[2])
+    try:
+        printed = shell(script, cwd=ROOT, env=environ | {"REP_API": cluster["api_url"]})
+    finally:
+        if ready.exists():
+            os.kill(cluster["pid"], signal.SIGTERM)
+    assert printed.startswith("hello\n")
+    assert "Hello from a Diego cell" in printed
+    assert "4 instances running" in printed
+
+
+def test_the_readmes_cell(backend, tmp_path):
+    serve, session, reading = blocks("README.md", "sh")[2:]
     any_port = "127.0.0.1:0"
     ports = {"REP_LISTEN_ADDR": any_port, "REP_LISTEN_ADDR_SECURABLE": any_port}
-    environ = os.environ | ports | {"REP_BACKEND": backend, "no_proxy": "*"}
+    environ = with_rep(REP_BACKEND=backend, **ports)
     with subprocess.Popen(
         ["sh", "-c", f"exec {serve}"], cwd=tmp_path, env=environ, stderr=subprocess.PIPE, text=True
     ) as cell:
@@ -54,7 +74,7 @@ def test_the_readmes_session(backend, tmp_path):
     assert cell.returncode == 0
     assert replies[:2] == ['{"LRPs":null,"Tasks":null}', "hello, cell"]
     assert [json.loads(replies[2])[key] for key in ("state", "failed")] == ["Completed", False]
-    assert "hello" in shell(reading, cwd=tmp_path)
+    assert "hello" in shell(reading, cwd=tmp_path, env=environ)
 
 
 def test_the_plug_ins_example(tmp_path):
