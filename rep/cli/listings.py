@@ -9,10 +9,11 @@ import click
 from rep.base.errors import did_you_mean
 from rep.base.text import one_line
 from rep.cli.client import APIError, Client
-from rep.cli.table import Painted, age, note_left_out, print_json, print_table, size, status
+from rep.cli.table import age, note_left_out, print_json, print_table, size, status
 from rep.cli.terminal import count, hint
 from rep.model.api import CellView, Info, LRPView, Workload
-from rep.model.records import EVACUATING, SUSPECT, ActualLRP, ActualLRPState, Task
+from rep.model.records import ActualLRP, Task
+from rep.model.status import instance_state
 
 T = TypeVar("T")
 Form = Literal["table", "names", "json"]
@@ -133,20 +134,15 @@ def _instance_row(actual: ActualLRP) -> Sequence[object]:
     detail = actual.placement_error or (" ".join(ports) if actual.serving else "") or crash
     name, since = f"{actual.process_guid}/{actual.index}", age(actual.since)
     zone = actual.availability_zone
-    return name, _state(actual), actual.cell_id, zone, actual.crash_count, since, detail
-
-
-def _state(actual: ActualLRP) -> Painted:
-    if actual.presence in (EVACUATING, SUSPECT):
-        return status("leaving" if actual.presence == EVACUATING else "suspect")
-    match actual.state:
-        case ActualLRPState.UNCLAIMED:
-            return status("unplaced" if actual.placement_error else "pending")
-        case ActualLRPState.CLAIMED:
-            return status("starting")
-        case ActualLRPState.RUNNING:
-            return status("running" if actual.serving else "unready")
-    return status("crashed")
+    return (
+        name,
+        status(instance_state(actual)),
+        actual.cell_id,
+        zone,
+        actual.crash_count,
+        since,
+        detail,
+    )
 
 
 def _cell_headings(rows: list[CellView]) -> Sequence[str]:

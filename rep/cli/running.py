@@ -86,9 +86,9 @@ def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> No
     placing_at_s, told = 0.0, ""
     for elapsed_s in waiting.ticks():
         row = waiting.row_of(client, name, "task")
-        if row.status not in ("pending", "starting"):
+        if row.status not in ("pending", "unplaced"):
             return
-        if row.status != "pending" or not row.reason:
+        if row.status == "pending":
             placing_at_s = elapsed_s
         elif queue and row.reason != told:
             status.clear()
@@ -120,7 +120,7 @@ def _copy_output(client: Client, reply: Reply) -> None:
 
 def _cancel(client: Client, name: str) -> None:
     with suppress(APIError):
-        if waiting.row_of(client, name, "task").status not in ("succeeded", "failed"):
+        if waiting.row_of(client, name, "task").instances:
             client.send("DELETE", "tasks", name)
 
 

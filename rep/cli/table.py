@@ -18,7 +18,7 @@ _GAP = "  "
 _LEAST_LAST_WIDTH = 24
 _COLORS = {
     "green": ("running", "ready", "succeeded"),
-    "yellow": ("pending", "starting", "rolling", "evacuating", "unplaced", "leaving", "unready"),
+    "yellow": ("pending", "starting", "replacing", "evacuating", "unplaced", "leaving", "unready"),
     "red": ("crashed", "failed", "unhealthy", "away", "suspect"),
 }
 

@@ -68,17 +68,19 @@ def await_lrp(
     for elapsed_s in ticks():
         row = row_of(client, name, "lrp")
         # An instance that is being replaced still counts as running.
-        unready = max(row.outdated, row.starting + row.unplaced + row.crashed)
+        unready = max(row.outdated, row.starting + row.pending + row.unplaced + row.crashed)
         ready = max(0, min(row.running, row.instances - unready))
         _raise_crash(client, row, after_event)
-        if ready < row.instances or row.status not in ("running", "stopped"):
+        if ready < row.instances or row.status not in ("running", "stopping", "stopped"):
             unready_at_s = elapsed_s
         elif _steady_s(row, elapsed_s - unready_at_s) >= grace_s:
             return row
-        if row.starting or not (row.reason and (row.unplaced or row.crashed)):
+        if row.starting or row.status not in ("unplaced", "crashed"):
             placing_at_s = elapsed_s
         elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
-            raise _unplaced(row) if row.unplaced else _crashed(client, row, name, row.reason)
+            if row.status == "unplaced":
+                raise _unplaced(row)
+            raise _crashed(client, row, name, row.reason)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
         verb = "replacing" if row.outdated else "starting"
@@ -92,7 +94,7 @@ def await_task(
     pending_at_s = placing_at_s = 0.0
     for elapsed_s in ticks():
         row = row_of(client, name, "task")
-        if row.status == "failed":
+        if row.status in ("failed", "cancelled"):
             raise NotRunningError(
                 f"{name} failed: {one_line(row.reason)}\n{_last_output(client, name)}"
                 f"`rep logs {name}` has its output, and `rep restart {name}` runs it again."
@@ -103,7 +105,7 @@ def await_task(
             pending_at_s = elapsed_s
         elif not to_end and _steady_s(row, elapsed_s - pending_at_s) >= UNCHECKED_GRACE_S:
             return row
-        if row.status != "pending" or not row.reason:
+        if row.status != "unplaced":
             placing_at_s = elapsed_s
         elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
             raise _unplaced(row)

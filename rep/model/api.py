@@ -9,6 +9,7 @@ from rep.model.definitions import DesiredLRP
 from rep.model.gojson import OmitEmpty
 from rep.model.presence import CellCapacity, CellPresence
 from rep.model.records import ActualLRP, Task
+from rep.model.status import Status
 
 BLOB_URL = "http://blobs.rep.internal/"
 """With a blob's name after it, what definitions use. It does not change with the port."""
@@ -88,12 +89,11 @@ class Workload(Struct, frozen=True, kw_only=True):
     domain: str
     rootfs: str
     memory_mb: int
-    status: Literal[
-        "pending", "starting", "running", "rolling", "crashed", "stopped", "succeeded", "failed"
-    ]
+    status: Status
     instances: int
     running: int = 0
     starting: int = 0
+    pending: int = 0
     unplaced: int = 0
     crashed: int = 0
     outdated: int = 0

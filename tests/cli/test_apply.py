@@ -76,7 +76,7 @@ def test_each_workload_that_does_not_run_says_why(rep):
     assert "no cell takes big: insufficient resources: memory" in error
     assert "An LRP must stay in the foreground" in error
     assert "fails failed: TASK: Exited with status 9\n  | why\n" in error
-    assert re.search(r"^big +lrp +pending +0/1 +100T .* insufficient", rep("ps").stdout, re.M)
+    assert re.search(r"^big +lrp +unplaced +0/1 +100T .* insufficient", rep("ps").stdout, re.M)
     first_run = rep.json("ps", "fails")["created_at"]
     rep("restart", "--detach", "fails")
     assert rep.json("ps", "fails")["created_at"] > first_run

@@ -7,11 +7,11 @@ from urllib.error import HTTPError
 
 import pytest
 
-from rep.cluster.api.states import instance_state, task_state
-from rep.cluster.dashboard.census import Census
+from rep.cluster.api.census import Census
 from rep.cluster.dashboard.query import Query
 from rep.cluster.dashboard.workloads import WorkloadViews
 from rep.model.definitions import DesiredLRPUpdate
+from rep.model.status import instance_state, task_state
 from tests.support.placing import lrp, placing, task, virtual
 from tests.support.work import sim
 
@@ -22,7 +22,6 @@ async def test_the_census_agrees_with_the_records_through_every_kind_of_change()
     async with placing("a", "b", "c") as cluster:
         bbs = cluster.bbs
         census = Census(bbs)
-        bbs.listen(census.note)
         for step in range(150):
             guid = f"w{rng.randrange(4)}"
             action = rng.choice([sim(hold=True), sim(1, after="1s")])
@@ -42,15 +41,22 @@ async def test_the_census_agrees_with_the_records_through_every_kind_of_change()
                 bbs.remove_cell("b")
             await asyncio.sleep(rng.choice([0, 0.2, 4]))
 
+            if step % 4 == 1:  # Changes also pile up between reads.
+                continue
             afresh = Census(bbs)
             assert census.lrps.of == afresh.lrps.of
             assert +census.lrps.counts == Counter(afresh.lrps.of.values())
             assert list(census.lrps_by_name()) == sorted(bbs.desired)
             assert census.tasks.of == {guid: task_state(t) for guid, t in bbs.tasks.items()}
             for guid in bbs.desired:
-                counts = Counter(map(instance_state, bbs.actual_lrps(process_guid=guid)))
-                assert census.tally(guid) == afresh.tally(guid)
-                assert census.tally(guid).counts == counts
+                actuals, standing = bbs.actual_lrps(process_guid=guid), census.standing(guid)
+                counts = Counter(map(instance_state, actuals))
+                assert standing.tally.counts == counts
+                assert standing.running == len({a.index for a in actuals if a.serving})
+                assert standing.outdated == len(bbs.outdated(guid))
+                if standing.status in ("unplaced", "crashed"):
+                    worst = (a for a in actuals if instance_state(a) == standing.status)
+                    assert standing.reason in {a.placement_error or a.crash_reason for a in worst}
                 seen |= set(counts)
     assert seen >= {"pending", "unplaced", "running", "crashed", "leaving", "suspect"}
 
@@ -72,6 +78,27 @@ async def test_workloads_are_filtered_and_paged_and_trouble_comes_first():
         assert views.listing(Query({"q": "app"}))["states"] == {"stopped": 120, "running": 1}
         first = views.overview()["rows"][0]
         assert (first["guid"], first["reason"]) == ("zoo", "insufficient resources: memory")
+
+
+def test_the_api_and_the_dashboard_say_the_same(up):
+    up.start()
+    nowhere = {"placement.global": "true", "placement.affinity:host_label": "a=b"}
+    up.lrp("agent", network={"properties": nowhere})
+    up.lrp("huge", memory_mb=5000)
+    up.lrp("idle", 0)
+    up.task("job")
+    up.call("DELETE", "/api/tasks/job")
+    up.call("GET", "/api/explain/huge")  # Waits for its auction.
+    expected = [
+        ("agent", "unplaced", "no cell matches this global service"),
+        ("huge", "unplaced", "insufficient resources: memory"),
+        ("idle", "stopped", ""),
+        ("job", "cancelled", "task was cancelled"),
+    ]
+    rows = up.call("GET", "/api/workloads")
+    assert [(row["guid"], row["status"], row["reason"]) for row in rows] == expected
+    rows = up.call("GET", "/ui/workloads")["rows"]
+    assert [(row["guid"], row["state"], row["reason"]) for row in rows] == expected
 
 
 def test_a_bad_request_is_refused_with_its_cause(up):

@@ -40,6 +40,8 @@ class Rolls:
 
     def outdated(self, guid: str) -> list[int]:
         """The indexes that still have an instance of an older revision."""
+        if not self._desired.revision(guid):
+            return []
         old = {actual.index for actual in self._actuals.of(guid) if self._is_old(actual)}
         return sorted(index for index in old if self._desired.wants(guid, index))
 

@@ -8,6 +8,7 @@ from aiohttp import web
 from rep.backends.protocol import Backend
 from rep.cluster.api.artifacts import ArtifactRoutes
 from rep.cluster.api.cells import CellAPI
+from rep.cluster.api.census import Census
 from rep.cluster.api.desires import DesireRoutes
 from rep.cluster.api.document import openapi_document
 from rep.cluster.api.history import History
@@ -32,11 +33,12 @@ def api_routes(
     images: Backend,
     table: RoutingTable,
     history: History,
+    census: Census,
 ) -> list[web.RouteDef]:
     records = RecordRoutes(cluster.bbs, cluster.work, table.urls)
     return [
         web.get("/api/openapi.json", _document),
-        *WorkloadRoutes(cluster, url=url, state_dir=state_dir, urls=table.urls).routes(),
+        *WorkloadRoutes(cluster, census, url=url, state_dir=state_dir, urls=table.urls).routes(),
         *CellAPI(cluster, logs).routes(),
         *records.routes(),
         *DesireRoutes(cluster, records, images).routes(),

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from rep.bbs.embedded import events
 from rep.cluster.api.changes import changes
 from rep.cluster.api.replies import masked
-from rep.cluster.api.states import instance_state, task_state
 from rep.model.api import Happening
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
+from rep.model.status import instance_state, task_state
 
 _MAX_REASON = 300
 _MAX_FIELDS = 5

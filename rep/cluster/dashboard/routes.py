@@ -9,9 +9,9 @@ from aiohttp import web
 
 from rep import __version__
 from rep.cell.http import error_reply
+from rep.cluster.api.census import Census
 from rep.cluster.api.history import History
 from rep.cluster.dashboard.cells import CellViews
-from rep.cluster.dashboard.census import Census
 from rep.cluster.dashboard.events import latest
 from rep.cluster.dashboard.files import HEADERS, Files
 from rep.cluster.dashboard.placement import explained
@@ -20,10 +20,8 @@ from rep.cluster.dashboard.workloads import WorkloadViews
 from rep.cluster.up.core import Cluster
 
 
-def dashboard_routes(cluster: Cluster, history: History) -> list[web.RouteDef]:
+def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list[web.RouteDef]:
     bbs, files, cells = cluster.bbs, Files(), CellViews(cluster.members)
-    census = Census(bbs)
-    bbs.listen(census.note)
     workloads = WorkloadViews(bbs, census)
     about = {"backend": cluster.config.backend, "version": __version__, "bare": bbs.bare}
 

@@ -8,14 +8,14 @@ from operator import attrgetter
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
-from rep.cluster.api.states import instance_state, task_reason, task_state
-from rep.cluster.dashboard.census import Census, States
+from rep.cluster.api.census import Census, States
 from rep.cluster.dashboard.query import NotFoundError, Query, View
 from rep.cluster.up.routing import routed_names
 from rep.model.actions import Action, ActionList, RunAction, WrapperAction
 from rep.model.definitions import DesiredLRP
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
+from rep.model.status import instance_state, task_reason, task_state
 from rep.model.urls import without_credentials
 
 _ON_THE_OVERVIEW = 8
@@ -109,12 +109,13 @@ class WorkloadViews:
                 "cell": task.cell_id,
                 "created_ms": task.created_at // 10**6,
             }
-        lrp, tally = self._bbs.desired[guid], self._census.tally(guid)
+        lrp, standing = self._bbs.desired[guid], self._census.standing(guid)
         return _sizes("lrp", guid, lrp) | {
-            "state": tally.state(lrp.instances),
-            "reason": tally.reason,
+            "state": standing.status,
+            "reason": standing.reason,
             "wanted": lrp.instances,
-            "counts": tally.counts,
+            "running": standing.running,
+            "counts": standing.tally.counts,
             "hosts": list(islice(routed_names(lrp), _MAX_SHOWN)),
         }
 

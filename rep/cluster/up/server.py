@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from rep.base.errors import RepError, describe
 from rep.bbs.embedded import server as bbs_server
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
+from rep.cluster.api.census import Census
 from rep.cluster.api.faults import fault_routes
 from rep.cluster.api.history import History
 from rep.cluster.api.routes import api_routes
@@ -174,6 +175,7 @@ async def _start(
     )
     diego = [*bbs_server.routes(bbs, store), *cell_routes(cluster)]
     history = History(cluster)
+    census = Census(bbs, cluster.auctioneer.reason if cluster.auctioneer else None)
     api = api_routes(
         cluster,
         url=url,
@@ -183,11 +185,12 @@ async def _start(
         images=machine.backend,
         table=table,
         history=history,
+        census=census,
     )
     guard = guard_for(config, [config.listen], insecure=insecure)
     faults = start_faults(cluster, random.Random()) if config.backend == "sim" else None
     api += fault_routes(faults, zones_of(cluster))
-    routes = [*diego, *api, *dashboard_routes(cluster, history), metrics.route()]
+    routes = [*diego, *api, *dashboard_routes(cluster, history, census), metrics.route()]
     await enter(listening(site.plain, routes, guard=guard, router=router.middleware))
     if site.secure:
         await enter(listening(site.secure[0], diego, guard=site.secure[1]))

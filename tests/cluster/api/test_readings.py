@@ -18,7 +18,7 @@ async def test_lists_are_filtered_paged_and_counted(api):
     await api.call("POST", "/api/lrps", desired_lrp("huge", memory_mb=10**6))
     rows = await api.until("/api/workloads", lambda rows: rows[0]["reason"])
     assert [(row["guid"], row["status"], row["running"]) for row in rows] == [
-        ("huge", "pending", 0),
+        ("huge", "unplaced", 0),
         ("web", "running", 3),
         ("bad", "failed", 0),
     ]

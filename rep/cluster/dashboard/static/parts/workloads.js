@@ -17,11 +17,11 @@ export function route(host) {
   return h("a.route", { href, target: "_blank", rel: "noopener noreferrer" }, authority);
 }
 
-export const progress = ({ counts, wanted }) =>
+export const progress = ({ counts, running, wanted }) =>
   h(
     ".progress",
     stack(counts, wanted),
-    h("span", `${number(counts.running ?? 0)} of ${number(wanted)}`),
+    h("span", `${number(running)} of ${number(wanted)}`),
   );
 
 export function workloadTable(rows, nowMs) {

@@ -1,6 +1,14 @@
-"""One word for the state of an instance or a task, which tells more than Diego's own."""
+"""One word for the state of an instance, a task or an LRP, which tells more than Diego's own."""
+
+from typing import Literal
 
 from rep.model.records import ORDINARY, SUSPECT, ActualLRP, ActualLRPState, Task, TaskState
+
+Status = Literal[
+    "pending", "unplaced", "starting", "running", "unready", "crashed", "replacing",
+    "stopping", "stopped", "succeeded", "failed", "cancelled",
+]  # fmt: skip
+"""Of a task or an LRP."""
 
 _CANCELLED = "task was cancelled"
 
@@ -15,7 +23,7 @@ def instance_state(actual: ActualLRP) -> str:
     return "starting" if actual.state is ActualLRPState.CLAIMED else "crashed"
 
 
-def task_state(task: Task) -> str:
+def task_state(task: Task) -> Status:
     if task.state is TaskState.PENDING:
         return "unplaced" if task.rejection_reason else "pending"
     if task.state is TaskState.RUNNING:
