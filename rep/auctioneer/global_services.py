@@ -9,28 +9,39 @@ from rep.bbs.errors import RefusedError
 from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRPUpdate
 from rep.model.placement import Rules
+from rep.model.records import ActualLRP
 
 
-def instances_for(fleet: Fleet, demand: Demand, rules: Rules) -> int:
+def cells_for(fleet: Fleet, demand: Demand, rules: Rules) -> set[str]:
     """The cells that pass Diego's filters and the hard host rules, with room or without."""
     cells, _ = diego.compatible(fleet.cells, demand)
     hard = [a for a in rules.affinities if a.subject == "host_label" and not a.soft]
     checks = [host_label(demand, affinity).holds for affinity in hard]
-    return sum(all(holds(cell) for holds in checks) for cell in cells)
+    return {cell.cell_id for cell in cells if all(holds(cell) for holds in checks)}
 
 
 def rescale(market: Market, snapshot: Snapshot, guids: list[str], logger: Logger) -> None:
     fleet = Fleet(snapshot, ())
     for guid in guids:
         lrp = market.bbs.desired[guid]
-        wanted = instances_for(fleet, demand_in(lrp), market.rulebook.lrps[guid])
+        cell_ids = cells_for(fleet, demand_in(lrp), market.rulebook.lrps[guid])
+        wanted = len(cell_ids)
         # A cell that missed one call, or has yet to come back after a restart, still counts.
         sure = snapshot.survey.complete and bool(snapshot.survey.states)
         if wanted > lrp.instances or (wanted < lrp.instances and sure):
             data = {"process-guid": guid, "from": lrp.instances, "to": wanted}
+            spare = _spare(market.bbs.actual_lrps(process_guid=guid), cell_ids)
+            update = DesiredLRPUpdate(instances=wanted)
             try:
-                market.bbs.update_lrp(guid, DesiredLRPUpdate(instances=wanted), snapshot.request_id)
+                market.bbs.update_lrp(guid, update, snapshot.request_id, spare=spare)
             except RefusedError as error:
                 logger.error("failed-to-scale-global-service", error, data)
             else:
                 logger.info("scaled-global-service", data)
+
+
+def _spare(actuals: list[ActualLRP], cell_ids: set[str]) -> list[int]:
+    """The indexes that are on none of the cells: first those on another, then those on none."""
+    at_home = {actual.index for actual in actuals if actual.cell_id in cell_ids}
+    ordered = sorted(actuals, key=lambda actual: (not actual.cell_id, -actual.index))
+    return [actual.index for actual in ordered if actual.index not in at_home]

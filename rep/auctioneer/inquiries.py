@@ -10,7 +10,7 @@ from rep.auctioneer.auction import Auction
 from rep.auctioneer.contest import Contest
 from rep.auctioneer.explanations import explanation
 from rep.auctioneer.fleet import Fleet, Opinions, Snapshot
-from rep.auctioneer.global_services import instances_for
+from rep.auctioneer.global_services import cells_for
 from rep.auctioneer.history import History, Outcome
 from rep.auctioneer.lots import TASK, Lot, demand_in, name_of
 from rep.auctioneer.market import Market
@@ -70,7 +70,9 @@ async def plan(market: Market, definitions: Sequence[DesiredLRP | Task]) -> list
     for definition, demand in zip(definitions, demands, strict=True):
         rules = snapshot.rules[demand] = rules_of(definition)
         if isinstance(definition, DesiredLRP):
-            count = instances_for(fleet, demand, rules) if rules.is_global else definition.instances
+            count = (
+                len(cells_for(fleet, demand, rules)) if rules.is_global else definition.instances
+            )
             lots += [Lot(demand, index) for index in range(max(1, count))]
         else:
             lots.append(Lot(demand, TASK))

@@ -158,6 +158,39 @@ async def test_a_global_service_follows_its_cells():
         assert cluster.containers() == 2
 
 
+@pytest.mark.parametrize("how", ["evacuates", "vanishes"])
+@virtual
+async def test_a_cell_that_leaves_disturbs_no_other_instance_of_a_global_service(how):
+    async with placing("a", "b", "c", "d") as cluster:
+        bbs = cluster.bbs
+        await cluster.desire(lrp("agent", 1, {"global": "true"}))
+
+        def where():
+            return {each.index: each.cell_id for each in bbs.actual_lrps() if each.serving}
+
+        stayers = [each for each in bbs.actual_lrps() if each.cell_id in "bd"]
+        for cell_id in "ac":
+            if how == "evacuates":
+                cluster.cells.all[cell_id].evacuate()
+            else:
+                cluster.cells.silent.add(cell_id)
+                bbs.remove_cell(cell_id)
+            cluster.auctioneer.room_appeared()
+            await asyncio.sleep(15)
+        assert (bbs.desired["agent"].instances, bbs.actual_lrps()) == (2, stayers)
+        assert cluster.log.find("failed-to-place") == []
+
+        await cluster.add_cell("e")
+        await asyncio.sleep(3)
+        assert where() == {0: "e", 1: "b", 3: "d"}
+        bbs.restart_lrp("agent")
+        await asyncio.sleep(20)
+        assert (where(), bbs.outdated("agent")) == ({0: "e", 1: "b", 3: "d"}, [])
+        bbs.redefine_lrp(lrp("agent", 3))
+        await asyncio.sleep(20)
+        assert sorted(each.index for each in bbs.actual_lrps()) == sorted(where()) == [0, 1, 2]
+
+
 @virtual
 async def test_a_global_service_with_no_cell_says_why():
     async with placing("a") as cluster:

@@ -66,7 +66,7 @@ class Convergence:
         for guid, desire in list(self._instances.desired.desires.items()):
             placed = self._actuals.ordinary.get(guid, {})
             if not self._instances.bare and len(placed) != desire.lrp.instances:
-                for index in range(desire.lrp.instances):
+                for index in desire.indexes:
                     self._instances.settle(guid, index)
             if desire.revision:
                 self._instances.rolls.begin(guid)

@@ -1,6 +1,7 @@
 """The desired LRPs and the domains. Every change is stored and announced."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -22,6 +23,17 @@ class Desire(Struct, frozen=True):
     """How many instances had no room before this roll began, and so do not hold it up."""
     posted: bool = False
     """It came with a `/work` item, and is forgotten some time after its last instance."""
+    gaps: tuple[int, ...] = ()
+    """The indexes that a global service skips, because their cells have left."""
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        if not self.gaps:
+            return range(self.lrp.instances)
+        return sorted(set(range(self.lrp.instances + len(self.gaps))).difference(self.gaps))
+
+    def wants(self, index: int) -> bool:
+        return 0 <= index < self.lrp.instances + len(self.gaps) and index not in self.gaps
 
 
 class DesiredRecords:
@@ -45,7 +57,7 @@ class DesiredRecords:
         return desire.revision if (desire := self.desires.get(guid)) else 0
 
     def wants(self, guid: str, index: int) -> bool:
-        return (lrp := self.lrps.get(guid)) is not None and 0 <= index < lrp.instances
+        return (desire := self.desires.get(guid)) is not None and desire.wants(index)
 
     def has_say_over(self, guid: str, domain: str) -> bool:
         """Of an LRP that it never knew, the BBS may just have lost the record."""

@@ -1,6 +1,6 @@
 """What clients ask of LRPs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -38,7 +38,7 @@ class LRPs:
         revision = max(map(self._actuals.revision, stopping), default=-1) + 1
         tagged = replace(desired, modification_tag=self._instances.new_tag())
         self._desired.put(Desire(tagged, revision))
-        self._scale(guid, 0, desired.instances)
+        self._scale(guid, range(desired.instances))
         self._instances.rolls.begin(guid)
         self._instances.auction(trace_id)
 
@@ -54,12 +54,14 @@ class LRPs:
         unclaimed = lrp_rules.unclaim(actual, self._instances.clock(), domain=key.domain)
         self._actuals.put(unclaimed, old.revision)
 
-    def update(self, guid: str, update: DesiredLRPUpdate, trace_id: str = "") -> None:
-        """Never restarts an instance."""
+    def update(
+        self, guid: str, update: DesiredLRPUpdate, trace_id: str = "", *, spare: Iterable[int] = ()
+    ) -> None:
+        """Never restarts an instance. A global service sheds `spare` indexes before the highest."""
         old = self._desired.get(guid)
         after = update.applied_to(old.lrp)
         self._check(replace(after, metrics_guid=""))  # An update's tags need not repeat it.
-        self._change(old, replace(old, lrp=after))
+        self._change(old, replace(old, lrp=after), spare)
         self._instances.auction(trace_id)
 
     def redefine(self, desired: DesiredLRP) -> bool:
@@ -126,23 +128,27 @@ class LRPs:
         if self._instances.bare or start_request(lrp, ()) == start_request(old.lrp, ()):
             # Whichever auction places these, the cell fetches the new definition.
             for actual in unclaimed:
-                if actual.index < lrp.instances:
+                if self._desired.wants(guid, actual.index):
                     self._instances.unclaim(actual)
         rolls.begin(guid)
         self._instances.auction()
 
-    def _change(self, old: Desire, new: Desire) -> None:
+    def _change(self, old: Desire, new: Desire, spare: Iterable[int] = ()) -> None:
         tag = old.lrp.modification_tag or self._instances.new_tag()
         lrp = replace(new.lrp, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
-        self._desired.put(replace(new, lrp=lrp))
-        self._scale(lrp.process_guid, old.lrp.instances, lrp.instances)
+        gaps = _gaps(old, lrp.instances, spare) if stored_rules(lrp).is_global else ()
+        self._desired.put(new := replace(new, lrp=lrp, gaps=gaps))
+        if old.gaps or gaps:
+            self._scale(lrp.process_guid, sorted({*old.indexes} ^ {*new.indexes}))
+        else:
+            self._scale(lrp.process_guid, range(*sorted((old.lrp.instances, lrp.instances))))
         self._updates.announce(old.lrp, lrp)
 
-    def _scale(self, guid: str, before: int, after: int) -> None:
+    def _scale(self, guid: str, come_or_gone: Iterable[int]) -> None:
         rolls = self._instances.rolls
         rolling = rolls.end(guid)  # Or it would pick indexes that are about to go.
-        for index in range(min(before, after), max(before, after)):
-            if index < after and not self._actuals.get(guid, index):
+        for index in come_or_gone:
+            if self._desired.wants(guid, index) and not self._actuals.get(guid, index):
                 self._instances.create(guid, index)
             else:
                 self._instances.settle(guid, index)
@@ -160,6 +166,17 @@ class LRPs:
     def _require_auctioneer(self) -> None:
         if self._instances.bare:
             raise InvalidRequestError("there is no auctioneer to place a replacement")
+
+
+def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
+    """Growth fills the lowest gaps first."""
+    change = instances - old.lrp.instances
+    if change >= 0:
+        return old.gaps[change:]
+    indexes = old.indexes
+    shed = list(dict.fromkeys([*filter(old.wants, spare), *reversed(indexes)]))[:-change]
+    kept = set(indexes).difference(shed)
+    return tuple(index for index in range(max(kept, default=0)) if index not in kept)
 
 
 def _what_runs(lrp: DesiredLRP) -> DesiredLRP:

@@ -50,7 +50,7 @@ class Rolls:
             return
         lrp = self._desired.lrps[guid]
         roll = self._rolls[guid] = _Roll(bool(self._exclusive and self._exclusive(lrp)))
-        for index in range(lrp.instances):
+        for index in self._desired.desires[guid].indexes:
             self._sort(roll, guid, index)
         self._advance(roll, guid)
 

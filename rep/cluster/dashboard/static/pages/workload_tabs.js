@@ -17,7 +17,7 @@ const SOURCES = [
   ["1", "With the cell's messages"],
 ];
 
-const indexBox = ({ kind, wanted }, index, placeholder) =>
+const indexBox = ({ kind, wanted, global }, index, placeholder) =>
   kind === "lrp" &&
   h(
     "label.inline",
@@ -25,7 +25,7 @@ const indexBox = ({ kind, wanted }, index, placeholder) =>
     h("input", {
       type: "number",
       min: 0,
-      max: Math.max(0, wanted - 1),
+      max: global ? undefined : Math.max(0, wanted - 1), // A global service skips indexes.
       value: index,
       placeholder,
       oninput: ({ target }) =>
