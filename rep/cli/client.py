@@ -1,7 +1,8 @@
 """The commands' way to a cluster's `/api`. Synchronous: aiohttp is slow to import."""
 
 import http.client
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
@@ -169,6 +170,7 @@ class Reply:
     def __init__(self, client: Client, connection: http.client.HTTPConnection) -> None:
         self._client = client
         self._connection = connection
+        self._socket = connection.sock
         self._response: http.client.HTTPResponse | None = None
 
     def response(self) -> http.client.HTTPResponse:
@@ -190,12 +192,21 @@ class Reply:
                 raise http.client.IncompleteRead(b"")
 
     def lines(self) -> Iterator[bytes]:
-        """Without the empty ones."""
-        rest = bytearray()
-        for chunk in self.chunks():
-            rest += chunk
-            if b"\n" in chunk:
-                *whole, rest = rest.split(b"\n")
-                yield from (bytes(line) for line in whole if line.strip())
-        if rest.strip():
-            yield bytes(rest)
+        return lines_of(self.chunks())
+
+    def abort(self) -> None:
+        """Ends a read that another thread is waiting in."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def lines_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Without the empty ones."""
+    rest = bytearray()
+    for chunk in chunks:
+        rest += chunk
+        if b"\n" in chunk:
+            *whole, rest = rest.split(b"\n")
+            yield from (bytes(line) for line in whole if line.strip())
+    if rest.strip():
+        yield bytes(rest)

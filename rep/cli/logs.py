@@ -20,9 +20,16 @@ _LONGEST_LINE_BYTES = 2**16
 @click.command()
 @click.argument("name", metavar="NAME[/INDEX]", shell_complete=complete_workloads)
 @click.option("--follow", "-f", is_flag=True, help="Go on as it is written, and as instances come.")
+@click.option(
+    "--tail",
+    "-n",
+    type=click.IntRange(min=0, max=10**9),
+    metavar="N",
+    help="Only the last N lines of each instance.  [default: all]",
+)
 @click.option("--verbose", "-v", is_flag=True, help="Add health checks and the cell's remarks.")
 @api_option
-def logs(client: "Client", name: str, follow: bool, verbose: bool) -> None:
+def logs(client: "Client", name: str, follow: bool, tail: int | None, verbose: bool) -> None:
     """Show the output of a task, an LRP or one instance.
 
     A task's stdout and stderr stay apart. An LRP's lines go to stdout, each after its instance.
@@ -34,7 +41,7 @@ def logs(client: "Client", name: str, follow: bool, verbose: bool) -> None:
     guid, index = split_instance(name)
     is_lrp = client.workload(guid).kind == "lrp"
     query = {"index": index, "all": index is None} if is_lrp else {}
-    query |= {"follow": follow, "verbose": verbose, "frames": True}
+    query |= {"follow": follow, "tail": tail, "verbose": verbose, "frames": True}
     with client.stream("GET", "output", guid, body=None, patient=follow, **query) as reply:
         frames = (client.decode(line, Frame) for line in reply.lines())
         try:

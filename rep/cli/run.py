@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -14,15 +15,29 @@ from rep.cli.terminal import OwnFailureError
 if TYPE_CHECKING:
     from rep.cli.client import Client
 
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
 _RULE = "host.KEY=VALUE, label.KEY=VALUE or container=NAME, or with !="
 _PLACEMENT = ("require", "prefer", "labels", "global")
+_NO_STDIN = (
+    "a task has no stdin or terminal. For a shell:\n"
+    "  rep run --name box --instances 1 -- sleep inf && rep exec box"
+)
+
+
+def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
+    """One of `docker run`'s flags."""
+
+    def refuse(_ctx: click.Context, _param: click.Parameter, given: bool) -> None:
+        if given:
+            raise click.UsageError(why)
+
+    return click.option(*flags, is_flag=True, hidden=True, expose_value=False, callback=refuse)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1)
-@click.option(
-    "--image", "-i", metavar="IMAGE", help="As in python:3.13.  [default: the first stack]"
-)
+@click.option("--image", metavar="IMAGE", help="As in python:3.13.  [default: the first stack]")
 @click.option("--dir", type=click.Path(readable=False), help="Copy this in, and run there.")
 @click.option("--memory", "-m", metavar="SIZE", help="[default: 256M]")
 @click.option("--disk", metavar="SIZE", help="[default: no quota]")
@@ -56,13 +71,16 @@ _PLACEMENT = ("require", "prefer", "labels", "global")
 )
 @click.option("--instances", metavar="N", help="Run an LRP with this many instances.")
 @click.option("--global", is_flag=True, help="Run an LRP with an instance on every cell.")
+@click.option("--rm", is_flag=True, hidden=True, expose_value=False)  # Its container always is.
+@_refused("--interactive", "-i", "--tty", "-t", why=_NO_STDIN)
+@_refused("--volume", "-v", why="there are no volumes: --dir copies files in, and --upload out")
 @api_option
 def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
     """Run a command in a container, and show its output.
 
     It exits with the command's status: 124 after --timeout, and 125 if rep could not run it.
-    Ctrl-C cancels it. With --port, --instances or --global it is an LRP instead, which is kept
-    running until `rep rm`.
+    Ctrl-C cancels it. Unlike `rep exec`, it has no stdin. With --port, --instances or --global
+    it is an LRP instead, which is kept running until `rep rm`.
 
     \b
       rep run -- echo hello

@@ -1,8 +1,12 @@
 """What `rep run` does once it has a workload."""
 
+import os
 import re
+import select
 import signal
-from collections.abc import Iterator
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import click
@@ -10,7 +14,8 @@ import click
 from rep.base.errors import RepError
 from rep.base.text import one_line
 from rep.cli import waiting
-from rep.cli.client import APIError, Client, Reply
+from rep.cli.client import APIError, Client, lines_of
+from rep.cli.spool import spooled
 from rep.cli.status import Status
 from rep.cli.terminal import hint, notice, write_bytes
 from rep.cli.workloads.cluster_site import ClusterSite
@@ -18,6 +23,7 @@ from rep.cli.workloads.definition import definition_of
 from rep.cli.workloads.workload import Workload
 from rep.model.api import Frame
 from rep.model.api import Workload as Row
+from rep.model.output_gaps import GAPS
 from rep.model.records import Task
 
 _QUIET_START_S = 1.0
@@ -37,14 +43,11 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
         definition = definition_of(workload, site)
         try:
             with _stopping_on_signals():
-                client.send("POST", "tasks", body=definition)
                 if detach:
+                    client.send("POST", "tasks", body=definition)
                     click.echo(name)
                     return 0
-                with client.stream("GET", "output", name, follow=True, frames=True) as reply:
-                    _await_cell(client, name, status, queue=queue)
-                    status.clear()
-                    _copy_output(client, reply)
+                whole = _start_and_follow(client, name, definition, status, queue=queue)
                 with client.stream("GET", "tasks", name, wait=True) as reply:
                     task = client.decode(b"".join(reply.chunks()), Task)
         except OSError:  # Nobody can read its output.
@@ -55,8 +58,15 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
             _cancel(client, name)
             notice(f"cancelled {name}")
             return 128 + stop.number
+    if _stdin_has_data():
+        notice("a task has no stdin, so yours was not read; --dir sends files, `rep exec` a pipe")
     if task.failed:
         return _failure_status(client, task)
+    if not whole:
+        raise RepError(
+            f"{name} succeeded, but some of its output was lost, where stderr says so.\n"
+            "Have it write that much to a file, and fetch that with --upload."
+        )
     for blob in site.targets:
         hint(f"Uploaded {blob}; `rep blobs get {blob}` fetches it.")
     return 0
@@ -80,6 +90,19 @@ def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
 def _require_free(client: Client, name: str) -> None:
     if client.get("workloads", into=list[Row], guid=name):
         raise RepError(f'the name "{name}" is taken; pick another, or `rep rm {name}`')
+
+
+def _start_and_follow(
+    client: Client, name: str, definition: object, status: Status, *, queue: bool
+) -> bool:
+    """Whether all of its output came. It is followed before it is there, to miss none."""
+    with client.stream("GET", "output", name, follow=True, frames=True, expect=True) as reply:
+        reply.response()
+        with spooled(reply) as chunks:
+            client.send("POST", "tasks", body=definition)
+            _await_cell(client, name, status, queue=queue)
+            status.clear()
+            return _copy_output(client, chunks)
 
 
 def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> None:
@@ -112,14 +135,29 @@ def _remedy(client: Client, name: str) -> str:
     return ""
 
 
-def _copy_output(client: Client, reply: Reply) -> None:
-    for line in reply.lines():
+def _copy_output(client: Client, chunks: Iterable[bytes]) -> bool:
+    whole = True
+    for line in lines_of(chunks):
         frame = client.decode(line, Frame)
-        write_bytes(frame.data, err=frame.stream != "stdout")
+        write_bytes(frame.data, err=(err := frame.stream != "stdout"))
+        whole &= not (err and any(gap in frame.data for gap in GAPS))
+    return whole
+
+
+def _stdin_has_data() -> bool:
+    """Takes none of it, since a loop around this command may be reading it."""
+    with suppress(OSError, ValueError, AttributeError):
+        status = os.fstat(fd := sys.stdin.fileno())
+        if stat.S_ISREG(status.st_mode):
+            return os.lseek(fd, 0, os.SEEK_CUR) < status.st_size
+        if stat.S_ISFIFO(status.st_mode):
+            (poll := select.poll()).register(fd, select.POLLIN)
+            return any(events & select.POLLIN for _, events in poll.poll(0))
+    return False
 
 
 def _cancel(client: Client, name: str) -> None:
-    with suppress(APIError):
+    with suppress(APIError, waiting.NotRunningError):  # It may not have been sent yet.
         if waiting.row_of(client, name, "task").instances:
             client.send("DELETE", "tasks", name)
 
@@ -135,7 +173,11 @@ def _failure_status(client: Client, task: Task) -> int:
         return 124
     if re.match(r'exec: |cannot run "[^"]*": (?!no directory)', reason):
         notice(reason)
-        return 127 if re.search("not found|no such file", reason, re.IGNORECASE) else 126
+        if not re.search("not found|no such file", reason, re.IGNORECASE):
+            return 126
+        if not task.rootfs.startswith("docker:"):  # As after `docker run`'s habit.
+            hint("If that is an image, name it with --image.")
+        return 127
     raise RepError(f"{reason}\n`rep logs --verbose {task.task_guid}` has the cell's account.")
 
 

@@ -141,7 +141,7 @@ class Happening(Struct, frozen=True, kw_only=True):
 
 
 class Frame(Struct, frozen=True, kw_only=True):
-    """A piece of output. `cell` is for the cell's remarks, health checks' output and gaps."""
+    """A piece of output. `cell` is for the cell's remarks and health checks' output."""
 
     guid: str
     """The task's or the instance's."""

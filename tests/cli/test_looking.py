@@ -74,7 +74,7 @@ def test_following_logs_and_events(rep):
         assert json.loads(events.stdout.readline())["type"] == "desired_lrp_created"
         events.send_signal(signal.SIGINT)
         assert (events.stderr.read(), events.wait()) == (b"\n", 130)
-    with rep.spawn("logs", "-f", "chatty") as logs:
+    with rep.spawn("logs", "-f", "--tail", "1", "chatty") as logs:
         assert logs.stdout.readline() == b"chatty/0 | ab\n"
         rep("scale", "-d", "chatty", "2")
         assert logs.stdout.readline() == b"chatty/1 | ab\n"

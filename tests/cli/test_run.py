@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from rep.model.output_gaps import DROPPED
 from tests.backends.docker.registry import Registry
 from tests.cli.terminal import on_a_terminal, on_both_backends, on_docker, until
 from tests.support.engine import busybox_rootfs, docker, ensure_image
@@ -25,6 +26,28 @@ def test_streams_status_and_a_directory(rep):
 
 def test_output_far_beyond_what_is_kept_arrives_whole(rep):
     assert rep("run", "seq", "500000").stdout.split() == [str(n + 1) for n in range(500_000)]
+
+
+def test_lost_output_is_no_success(rep):
+    Path("gap").write_bytes(DROPPED)
+    assert rep("run", "--dir", ".", "cat gap").stdout_bytes == DROPPED
+    assert "output was lost" in rep("run", "--dir", ".", "cat gap >&2", status=125).stderr
+
+
+def test_habits_from_docker_are_answered(rep):
+    assert "rep exec box" in rep("run", "-it", "sh", status=2).stderr
+    assert "--dir copies" in rep("run", "-v", ".:/app", "ls", status=2).stderr
+    assert "--image" in rep("run", "--rm", "alpine", "id", status=127).stderr
+    with rep.spawn("run", "cat") as run:
+        out, err = run.communicate(b"piped")
+    assert (out, b"a task has no stdin" in err) == (b"", True)
+
+
+def test_the_last_lines_of_a_log(rep):
+    rep("run", "--name", "t", "echo 1; echo; seq 3 5000; printf end")
+    whole = rep("logs", "t").stdout.splitlines(keepends=True)
+    for count in (0, 1, 2, 4000, 5000, 5001, 9999):
+        assert rep("logs", "--tail", count, "t").stdout == "".join(whole[::-1][:count][::-1])
 
 
 def test_an_upload_is_fetched_back(rep):
@@ -89,14 +112,19 @@ def test_an_images_own_settings_are_the_defaults(rep):
     image = ensure_image("rep-test/defaults:1", changes=changes)
     assert rep("run", "--image", image).stdout == "vcap\n/etc\n"
     Path("mine").write_text("copied\n")
-    assert rep("run", "-i", image, "--dir", ".", "--entrypoint", "cat", "mine").stdout == "copied\n"
+    assert (
+        rep("run", "--image", image, "--dir", ".", "--entrypoint", "cat", "mine").stdout
+        == "copied\n"
+    )
 
 
 @on_docker
 async def test_a_pull_shows_a_bar(rep):
     async with Registry(busybox_rootfs(files={"unique": os.urandom(2**20)})) as registry:
         image = f"{registry.host}/pulled:1"
-        lines = await asyncio.to_thread(on_a_terminal, rep, "run", "-i", image, "id", columns=120)
+        lines = await asyncio.to_thread(
+            on_a_terminal, rep, "run", "--image", image, "id", columns=120
+        )
     rep("rm", *rep("ps", "-aq").stdout.split())
     await asyncio.to_thread(docker, "rmi", "--force", image)
     assert re.search(rf"Pulling {image} .* of [\d.]+M", "\n".join(lines))

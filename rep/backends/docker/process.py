@@ -16,8 +16,9 @@ from rep.backends.protocol import (
     Signal,
     Stream,
 )
+from rep.model.output_gaps import LOST_BY_ENGINE
 
-GAP = b"\n[rep: some output was lost here]\n"
+GAP = LOST_BY_ENGINE
 
 _POLL_S = 15.0
 _LAUNCHER_KILLED = "the process's supervisor was killed"

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from rep.backends.process.supervisor import FRAME, SEGMENT_BYTES
 from rep.backends.protocol import Stream
+from rep.model.output_gaps import DROPPED_FROM_FILE
 
-GAP = b"[rep: earlier output was dropped]\n"
+GAP = DROPPED_FROM_FILE
 
 _BATCH_BYTES = 2**18
 

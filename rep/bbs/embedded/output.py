@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rep.base.clock import Clock
 from rep.bbs.embedded.output_stream import MAX_PIECE_BYTES, Head, Output, Piece
 from rep.bbs.embedded.retention import KEEP_FINISHED_NS, MAX_FINISHED
+from rep.model.output_gaps import LOST_WITH_CONTAINER
 from rep.store.memory import NoStore
 from rep.store.protocol import Store
 
@@ -17,7 +18,7 @@ MAX_BYTES_FINISHED = 64 * 2**20
 _MERGE_BYTES = 4096
 # More than a container can keep. Row names repeat, or deletions would pile up on a full disk.
 _ROWS = 16_384
-_LOST = Piece(b"[any later output was lost with the container]\n", own=True, stderr=True)
+_LOST = Piece(LOST_WITH_CONTAINER, own=True, stderr=True)
 
 
 class OutputStore:

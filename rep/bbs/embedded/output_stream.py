@@ -10,6 +10,8 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rep.model.output_gaps import DROPPED
+
 MAX_BYTES_BEHIND = 16 * 2**20
 """What a follower may have left to read. Those of one container share the bytes."""
 MAX_PIECE_BYTES = 64 * 2**10
@@ -30,7 +32,7 @@ class Piece(Struct, frozen=True, omit_defaults=True, gc=False):
         return len(self.data) + _PIECE_OVERHEAD_BYTES
 
 
-_GAP = Piece(b"[earlier output was dropped]\n", own=True, stderr=True)
+_GAP = Piece(DROPPED, own=True, stderr=True)
 
 
 class Head(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -222,6 +222,8 @@ paths:
           description: Every instance of an LRP, up to 100. As text, each line starts with `[INDEX] `. With `follow`, new instances join until the LRP is removed.
           schema: {type: boolean}
         - {name: index, in: query, description: Like `all` but for one index., schema: {type: integer, minimum: 0}}
+        - {name: tail, in: query, description: Only this many of each container's past lines., schema: {type: integer, minimum: 0}}
+        - {name: expect, in: query, description: With `follow` it also waits for a task that is yet to be desired., schema: {type: boolean}}
         - {name: verbose, in: query, description: Adds health checks and the cell's remarks., schema: {type: boolean}}
         - {name: frames, in: query, description: Gives a line of JSON for each piece., schema: {type: boolean}}
       responses:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
@@ -35,20 +36,24 @@ class OutputRoutes:
         guid, index = request.match_info["guid"], number(request, "index")
         bbs, follow = self._bbs, flag(request, "follow")
         merged = guid in bbs.desired and (flag(request, "all") or index is not None)
-        if not (self._output.find(guid) or guid in bbs.tasks or guid in bbs.desired):
+        expected = follow and flag(request, "expect") and guid not in bbs.desired
+        if not (expected or self._output.find(guid) or guid in bbs.tasks or guid in bbs.desired):
             raise missing(bbs, "task or instance", guid)
         frames = flag(request, "frames")
         response = stream("application/x-ndjson" if frames else "text/plain; charset=utf-8")
-        writer = _Writer(response.write, frames=frames, verbose=flag(request, "verbose"))
+        verbose, tail = flag(request, "verbose"), number(request, "tail")
+        writer = _Writer(response.write, frames=frames, verbose=verbose, tail=tail)
         with suppress(ConnectionError):
             await response.prepare(request)
+            if expected and guid not in bbs.tasks:
+                await self._next_event(lambda event: _creates(event, guid))
             if merged:
                 await self._merge(guid, index, writer, follow=follow)
             elif guid in bbs.tasks:
                 await self._of_task(guid, writer, follow=follow)
             else:
                 if follow and not self._output.find(guid):
-                    await self._first_claim(guid)
+                    await self._next_event(lambda event: _concerns(event, guid))
                 await writer.copy(self._output.find(guid), guid, None, follow=follow)
         return response
 
@@ -66,8 +71,8 @@ class OutputRoutes:
                 else:
                     return
 
-    async def _first_claim(self, guid: str) -> None:
-        with self._bbs.subscribe(lambda event: _concerns(event, guid)) as changes:
+    async def _next_event(self, wanted: Callable[[events.Event], bool]) -> None:
+        with self._bbs.subscribe(wanted) as changes:
             await anext(changes, None)
 
     async def _merge(
@@ -118,6 +123,10 @@ class OutputRoutes:
             self._crashed.pop(event.desired_lrp.process_guid, None)
 
 
+def _creates(event: events.Event, guid: str) -> bool:
+    return isinstance(event, events.TaskCreated) and event.task.task_guid == guid
+
+
 def _concerns(event: events.Event, guid: str) -> bool:
     """An instance of that LRP is claimed or crashes, or the LRP is removed."""
     match event:
@@ -132,11 +141,17 @@ def _concerns(event: events.Event, guid: str) -> bool:
 
 class _Writer:
     def __init__(
-        self, write: Callable[[bytes], Awaitable[None]], *, frames: bool, verbose: bool
+        self,
+        write: Callable[[bytes], Awaitable[None]],
+        *,
+        frames: bool,
+        verbose: bool,
+        tail: int | None,
     ) -> None:
         self._write = write
         self._frames = frames
         self._verbose = verbose
+        self._tail = tail
         self._turn = asyncio.Lock()
         self._in_line_of = ""
         """The instance whose last line has not ended."""
@@ -146,10 +161,21 @@ class _Writer:
     ) -> None:
         if output is None:
             return
+        skip_bytes = await self._before_tail(output)
         async with aclosing(output.pieces(verbose=self._verbose, follow=follow)) as pieces:
             async for piece in pieces:
-                async with self._turn:
-                    await self._write(self._render(piece, guid, index))
+                data, skip_bytes = piece.data[skip_bytes:], max(0, skip_bytes - len(piece.data))
+                if data:
+                    async with self._turn:
+                        await self._write(self._render(replace(piece, data=data), guid, index))
+
+    async def _before_tail(self, output: Output) -> int:
+        """How many bytes. It never suspends, so the output is still the same afterwards."""
+        if self._tail is None:
+            return 0
+        kept = b"".join([data async for data in output.read(verbose=self._verbose, follow=False)])
+        before, *last = kept.removesuffix(b"\n").rsplit(b"\n", self._tail)
+        return min(len(before) + 1, len(kept)) if len(last) == self._tail else 0
 
     def _render(self, piece: Piece, guid: str, index: int | None) -> bytes:
         if self._frames:

@@ -1,0 +1,77 @@
+"""Reads a reply as fast as it comes, however slowly it is used.
+
+Nothing holds a workload's output back, so the cluster drops what a reader such as a pager is too
+far behind with.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from rep.cli.client import Reply
+
+MAX_BYTES = 2**30
+_BLOCK_BYTES = 2**18
+
+
+@contextmanager
+def spooled(reply: Reply) -> Iterator[Iterator[bytes]]:
+    """The reply's bytes. Those not yet used wait in a temporary file."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        spool = _Spool(file.fileno())
+        filling = threading.Thread(target=spool.fill, args=(reply.chunks(),), daemon=True)
+        filling.start()
+        try:
+            yield spool.drain()
+        finally:
+            spool.close()
+            reply.abort()
+            filling.join()
+
+
+class _Spool:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._changed = threading.Condition()
+        self._read = self._written = 0
+        self._ended = False
+        self._error: Exception | None = None
+
+    def fill(self, chunks: Iterable[bytes]) -> None:
+        try:
+            for chunk in chunks:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._written < MAX_BYTES or self._ended)
+                    if self._ended:
+                        return
+                    while chunk:
+                        count = os.pwrite(self._fd, chunk, self._written)
+                        self._written, chunk = self._written + count, chunk[count:]
+                    self._changed.notify_all()
+        except Exception as error:  # `drain` raises it, after all that came before.
+            self._error = error
+        finally:
+            self.close()
+
+    def drain(self) -> Iterator[bytes]:
+        while data := self._take():
+            yield data
+        if self._error:
+            raise self._error
+
+    def close(self) -> None:
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
+
+    def _take(self) -> bytes:
+        with self._changed:
+            self._changed.wait_for(lambda: self._read < self._written or self._ended)
+            data = os.pread(self._fd, min(self._written - self._read, _BLOCK_BYTES), self._read)
+            self._read += len(data)
+            if self._read == self._written:  # So the file stays small while its reader keeps up.
+                self._read = self._written = 0
+                self._changed.notify_all()
+            return data
