@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 
 from rep.backends.protocol import BackendError
 from rep.backends.protocol import Container as RuntimeContainer
@@ -26,6 +27,7 @@ class Executor:
         self._facilities = facilities
         self._nursery = nursery
         self._nodes: dict[str, Node] = {}
+        self._kept: dict[str, Restored] = {}
         self._restored_any = False
         self._borrowed: set[str] = set()
         self._subscriber: Callable[[Container], None] | None = None
@@ -49,7 +51,10 @@ class Executor:
 
     def hand_over(self) -> list[Restored]:
         """Once detached: what the store would give a successor, for one in this process."""
-        return [Restored(node.record, node.journal.marks) for node in self._nodes.values()]
+        held = {
+            guid: Restored(node.record, node.journal.marks) for guid, node in self._nodes.items()
+        }
+        return list((held | self._kept).values())
 
     def resume(self, logger: Logger) -> None:
         memory_mb = self.ledger.total.memory_mb
@@ -67,10 +72,11 @@ class Executor:
         node = self._live_node(container) if self._restored_any else None
         return node is not None and node.journal.unconfirmed
 
-    def let_go(self) -> None:
-        """Once the cell has detached. Else its records would wait for the garbage collector."""
-        while self._nodes:
-            self._nodes.popitem()[1].let_go()
+    def forget_all(self) -> None:
+        """Once detached, on a machine that is lost with its containers."""
+        for node in self._nodes.values():
+            node.discard()
+        self._nodes.clear()
 
     def save(self, container: Container) -> None:
         """After a change to the record from outside."""
@@ -79,7 +85,9 @@ class Executor:
 
     def keep_record(self, container: Container) -> None:
         """Leaves the stored record as it is now, for the next run, whatever follows in this one."""
-        self._node(container).journal.writable = False
+        journal = self._node(container).journal
+        journal.writable = False
+        self._kept[container.guid] = Restored(copy(container), journal.marks)
 
     def subscribe(self, subscriber: Callable[[Container], None] | None) -> None:
         """It hears of each container that is reserved, starts running or completes."""

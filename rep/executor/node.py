@@ -149,10 +149,8 @@ class Node:
             await self._held.aclose()
         self.discard()
 
-    def let_go(self) -> None:
-        self._life = None  # Once cancelled, it holds this node by its traceback.
-
     def discard(self) -> None:
+        self._life = None  # If it was cancelled, it holds this node by its traceback.
         self._facilities.revision += 1
         if self.journal.writable:  # Else the record is kept, and the next run carries on.
             self._facilities.output.end(self.record.guid)

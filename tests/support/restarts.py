@@ -35,11 +35,12 @@ class LossyStore:
         self.dead = False
         self._disk = disk
         self._staged = []
+        self._loaded = set()
 
     def table(self, name, kind):
         table = self._disk.table(name, kind)
         return SimpleNamespace(
-            load=table.load,
+            load=lambda: self._load(name, table),
             put=lambda key, value: self._stage(table.put, key, value),
             delete=lambda key: self._stage(table.delete, key),
         )
@@ -62,6 +63,12 @@ class LossyStore:
             for change, *arguments in self._staged:
                 change(*arguments)
             self._staged.clear()
+
+    def _load(self, name, table):
+        """Like the disk's, it gives the rows only once."""
+        rows = {} if name in self._loaded else table.load()
+        self._loaded.add(name)
+        return rows
 
     def _stage(self, *change):
         if not self._staged:
@@ -121,8 +128,8 @@ class Host:
         return {handle for each in self.machine.containers.values() for handle in each}
 
     def container(self, handle):
-        (containers,) = self.machine.containers.values()
-        return containers[handle]
+        (found,) = (each[handle] for each in self.machine.containers.values() if handle in each)
+        return found
 
     def starts(self, handle):
         return [count for (each, _), count in self.machine.starts.items() if each == handle]

@@ -22,6 +22,8 @@ class Convergence:
         logger: Logger,
     ) -> None:
         self.cells: dict[str, CellPresence] = {}
+        self._has_presences = False
+        """A lone cell announces none, and is there for as long as its BBS."""
         self._instances = instances
         self._actuals = instances.actuals
         self._updates = updates
@@ -32,6 +34,7 @@ class Convergence:
     def add_cell(self, presence: CellPresence) -> None:
         """Its suspect instances get their places back."""
         self.cells[presence.cell_id] = presence
+        self._has_presences = True
         outdated: dict[str, None] = {}
         for actual in self._actuals.on_cell(presence.cell_id):
             if actual.presence == SUSPECT:
@@ -95,7 +98,7 @@ class Convergence:
 
     def _abandon(self, cell_id: str) -> None:
         instances = self._instances
-        if instances.bare or cell_id in self.cells:
+        if cell_id in self.cells or (instances.bare and not self._has_presences):
             return
         self._tasks.abandon(cell_id)
         for stop in list(instances.stops.by_cell.get(cell_id, {}).values()):
@@ -105,7 +108,9 @@ class Convergence:
             self._logger.info("cell-disappeared", {"cell-id": cell_id, "instances": len(lost)})
         for actual in lost:
             guid, index = actual.process_guid, actual.index
-            if actual.presence == ORDINARY and not self._actuals.get(guid, index, SUSPECT):
+            if instances.bare:
+                instances.gone(actual.key, actual.instance_key)
+            elif actual.presence == ORDINARY and not self._actuals.get(guid, index, SUSPECT):
                 instances.set_aside(actual, SUSPECT)
             else:
                 self._actuals.delete(actual)

@@ -1,7 +1,5 @@
 """The cells: what they hold, and sending them away and back."""
 
-import asyncio
-
 from aiohttp import web
 from msgspec import UNSET
 
@@ -91,19 +89,12 @@ class CellAPI:
     async def _start(self, request: web.Request) -> web.Response:
         member = find_member(self._cluster, request)
         cell_id = member.config.cell_id
-        outcome: list[RepError] = []
-
-        async def start() -> None:
-            try:
-                await self._cluster.bring_back(cell_id)
-            except RepError as error:
-                outcome.append(error)
-
-        # Not in this task, which ends if the caller hangs up.
-        await asyncio.wait([self._cluster.spawn_loop(start())])
+        try:
+            await self._cluster.bring_back(cell_id)
+        except RepError as error:
+            raise APIError(503, f"{cell_id} cannot start: {error}") from error
         if member.cell is None:
-            why = outcome[0] if outcome else "the cluster is shutting down"
-            raise APIError(503, f"{cell_id} cannot start: {why}")
+            raise APIError(503, f"{cell_id} cannot start: the cluster is shutting down")
         return json_reply(self.view(member))
 
 

@@ -25,7 +25,6 @@ from rep.cluster.logs import root_logger
 from rep.cluster.standalone import expire_output
 from rep.cluster.up.admissions import Admissions
 from rep.cluster.up.members import LocalCells, Member
-from rep.executor.registry import Restored
 from rep.lager.logger import Level, Logger, Sink
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import Config
@@ -89,6 +88,8 @@ class Cluster:
         self.work = WorkLog(clock)
         self._admissions = Admissions(config, bbs=self.bbs, output=self.output, log=self.work)
         self._loops = Nursery(on_error=self._abort)
+        self._moves = Nursery(on_error=self._abort)
+        """Cells that come or go. A shutdown waits for them: one cut short leaves containers."""
         self._hurry = asyncio.Event()
 
     def present(self) -> list[Cell]:
@@ -102,10 +103,14 @@ class Cluster:
         self.members[cell_id].logger.level = level
 
     async def take_away(self, cell_id: str) -> None:
-        """As if its agent had died: its containers stay, and so does its presence."""
+        """As if its machine had died, with its containers. Its presence stays."""
         member = self.members[cell_id]
         async with member.turn:
-            await self._detach(member)
+            if cell := member.cell:
+                await self._detach(member)
+                cell.executor.forget_all()
+                cell.metrics.samples.clear()
+                member.left = []
 
     def drop_presence(self, cell_id: str) -> None:
         """The BBS gives up on the cell's work, unless the cell is back already."""
@@ -115,20 +120,26 @@ class Cluster:
 
     async def bring_back(self, cell_id: str) -> None:
         """An evacuating cell restarts, and adopts what it still has. A ready one stays so."""
-        member = self.members[cell_id]
-        async with member.turn:
-            inherited = None
-            if (cell := member.cell) and cell.evacuating.is_set() and not self.closing:
-                await self._detach(member)
-                inherited = cell.executor.hand_over()
-            if member.cell is None and not self.closing:
-                member.renew()
-                await self._attach(member, inherited)
+        failures: list[RepError] = []
+
+        async def move() -> None:
+            try:
+                await self._bring_back(self.members[cell_id])
+            except RepError as error:
+                failures.append(error)
+
+        await asyncio.wait([self._moves.spawn(move())])  # It goes on if the caller is cancelled.
+        if failures:
+            raise failures[0]
 
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
         """Removes the containers, and keeps the records. After a failure it keeps both."""
         self.closing = True
         await self._loops.close()
+
+        async def pass_hurry_on() -> None:
+            await hurry.wait()
+            self._hurry.set()
 
         async def shut_down(member: Member) -> None:
             async with member.turn:
@@ -136,6 +147,7 @@ class Cluster:
                     cell.failure = cell.failure or self.failure
                     await cell.shut_down(cause, hurry=hurry)
 
+        self._moves.spawn(pass_hurry_on())
         await _for_all(self.members.values(), shut_down)
 
     async def _start(self) -> None:
@@ -155,9 +167,21 @@ class Cluster:
     async def _close(self) -> None:
         self.closing = True
         await self._loops.close()
+        await self._moves.close()
         await _for_all(self.members.values(), self._detach)
 
-    async def _attach(self, member: Member, inherited: list[Restored] | None = None) -> None:
+    async def _bring_back(self, member: Member) -> None:
+        async with member.turn:
+            cell = member.cell
+            if self.closing or (cell and not cell.evacuating.is_set()):
+                return
+            if cell:
+                await self._detach(member)
+                member.left = cell.executor.hand_over()
+            member.renew()
+            await self._attach(member)
+
+    async def _attach(self, member: Member) -> None:
         config = member.config
         cell = await member.stack.enter_async_context(
             open_cell(
@@ -168,10 +192,10 @@ class Cluster:
                 output=self._admissions.output_for(config),
                 rep_url=member.rep_url,
                 logger=member.logger,
-                inherited=inherited,
+                inherited=member.left,
             )
         )
-        url = member.rep_url
+        member.left, url = None, member.rep_url
         member.cell, member.presence = (
             cell,
             presence_of(config, cell.executor.ledger.total, url, url),
@@ -183,7 +207,7 @@ class Cluster:
         if self.bbs.tasks or self.bbs.actuals:  # Some may have lost their containers meanwhile.
             cell.bulker.sync_now()
         cell.spawn_loop(self._announce_evacuation(member, cell))
-        watching = self._loops.spawn(self._see_out(member, cell))
+        watching = self._moves.spawn(self._see_out(member, cell))
         member.stack.callback(lambda: cell.ended.is_set() or watching.cancel())
         self._announce(member)
         await cell.facilities.transfers.sweep()
@@ -205,13 +229,14 @@ class Cluster:
         if cell.failure:
             raise cell.failure
         async with member.turn:
-            if member.cell is not cell:
+            if member.cell is not cell or self.closing:
                 return
             try:
                 await cell.shut_down(signal.SIGTERM, hurry=self._hurry)
             except RepError as error:
                 member.logger.error("exited-with-failure", error)
             await self._detach(member)
+            member.left = cell.executor.hand_over()
             self.drop_presence(member.config.cell_id)
 
     def _announce(self, member: Member) -> None:

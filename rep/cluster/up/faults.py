@@ -44,10 +44,6 @@ class _Hosts:
         cluster = self._cluster
         if cell := cluster.members[cell_id].cell:
             await cluster.take_away(cell_id)
-            for container in cell.executor.containers():
-                cluster.output.end(container.guid)
-            cell.executor.let_go()
-            cell.metrics.samples.clear()
             if earlier := self._expiries.get(cell_id):
                 earlier.cancel()
             self._expiries[cell_id] = cluster.spawn_loop(

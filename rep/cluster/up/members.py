@@ -9,6 +9,7 @@ from rep.bbs.clients import CellUnreachableError
 from rep.cell.cell import Cell
 from rep.cluster.assembly import World
 from rep.executor.errors import UnknownContainerError
+from rep.executor.registry import Restored
 from rep.lager.logger import Logger
 from rep.model.api import CellStatus
 from rep.model.auction import CellState, LRPUpdate, Work
@@ -27,6 +28,8 @@ class Member:
     rep_url: str
     cell: Cell | None = None
     """None while it is away."""
+    left: list[Restored] | None = None
+    """What its last life left in the store, which gives its records only to the first."""
     world: World = field(init=False)
     logger: Logger = field(init=False)
     presence: CellPresence = field(init=False)
