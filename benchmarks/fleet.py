@@ -1,4 +1,4 @@
-"""A simulated fleet: 1,000 cells under `rep up`, and a day under `rep simulate`."""
+"""1,000 simulated cells under `rep up`, and a day under `rep simulate`."""
 
 import asyncio
 import json
