@@ -85,7 +85,8 @@ class RepCluster(Client):
             actuals = lrp["actual"]
             return (
                 not lrp.get("outdated")
-                and [each["index"] for each in actuals] == list(range(lrp["desired"]["instances"]))
+                and len({each["index"] for each in actuals}) == len(actuals)
+                and len(actuals) == lrp["desired"]["instances"]
                 and all(each["state"] == "RUNNING" for each in actuals)
                 and all(each["OptionalRoutable"]["routable"] for each in actuals)
             )

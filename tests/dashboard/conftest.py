@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 import urllib.request
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -18,6 +19,8 @@ PATIENCE_S = 60
 # Chromium drops its requests whenever another test's container changes the machine's addresses.
 # The pages ask again for views and output. All else is fetched for it.
 FETCHED_FOR_IT = re.compile(r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells)/)")
+# The pages ask again after one to five seconds, which would be most of a test's time.
+SHORT_PAUSES = "setTimeout = ((wait) => (act, ms) => wait(act, Math.min(ms, 200)))(setTimeout)"
 
 
 class Up:
@@ -56,6 +59,14 @@ class Up:
         with direct.open(request, timeout=PATIENCE_S) as response:
             return json.loads(response.read() or "null")
 
+    def empty(self):
+        deadline = time.monotonic() + PATIENCE_S
+        while (rows := self.call("GET", "/api/workloads")) or self.call("GET", "/api/instances"):
+            assert time.monotonic() < deadline
+            for row in rows:
+                self.call("DELETE", f"/api/{row['kind']}s/{row['guid']}")
+            time.sleep(0.02)
+
     def lrp(self, guid, instances=1, **fields):
         own = {"process_guid": guid, "instances": instances, "metric_tags": {"a": {"static": "b"}}}
         self.call("POST", "/api/lrps", _definition(own | fields))
@@ -70,10 +81,28 @@ def _definition(fields):
 
 
 @pytest.fixture
-def up(tmp_path):
+def own(tmp_path):
+    """A cluster for the test to start, with settings of its own."""
     cluster = Up(tmp_path)
     yield cluster
     cluster.stop()
+
+
+@pytest.fixture(scope="module")
+def _shared(tmp_path_factory):
+    cluster = Up(tmp_path_factory.mktemp("up"))
+    try:
+        cluster.start(evacuation_polling_interval="50ms")
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture
+def up(_shared):
+    """Three cells with no work. Earlier tests' events remain."""
+    _shared.empty()
+    return _shared
 
 
 # No longer than the module: while it lasts, its event loop is this thread's.
@@ -90,18 +119,19 @@ def chromium():
 
 
 @pytest.fixture
-def tab(chromium, up):
+def tab(chromium):
     """Fails its test on a script's error, a breach of the policy, or a request to elsewhere."""
-    page = chromium.new_page(viewport={"width": 1280, "height": 800})
+    page = chromium.new_page(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
     page.set_default_timeout(PATIENCE_S * 1000)
     faults, remarks, requests = [], [], []
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda message: remarks.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
+    page.add_init_script(SHORT_PAUSES)
     page.route(FETCHED_FOR_IT, lambda route: route.fulfill(response=route.fetch()))
     yield page
     page.unroute_all(behavior="ignoreErrors")
     page.context.close()
     assert faults == []
     assert [each for each in remarks if not each.startswith("Failed to load resource")] == []
-    assert [each for each in requests if not each.startswith(up.url + "/")] == []
+    assert len({urlsplit(each).netloc for each in requests}) == 1

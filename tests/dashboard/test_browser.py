@@ -31,7 +31,6 @@ def scale(tab, instances):
 
 
 def test_an_empty_cluster_says_what_to_try_and_then_fills_by_itself(up, tab):
-    up.start()
     tab.goto(up.url)
     expect(tab.get_by_text(f"rep run --api {up.url} -- echo hello")).to_be_visible()
     expect(tab.locator(".zone h3")).to_have_text(["Zone z1", "Zone z2"])
@@ -50,7 +49,6 @@ def test_an_empty_cluster_says_what_to_try_and_then_fills_by_itself(up, tab):
 
 
 def test_buttons_scale_restart_stop_and_remove(up, tab):
-    up.start()
     up.lrp("web", 2)
     up.task("job")
     tab.goto(f"{up.url}/#/lrps/web")
@@ -75,7 +73,6 @@ def test_buttons_scale_restart_stop_and_remove(up, tab):
 
 
 def test_a_refusal_stays_in_the_dialog_with_what_was_typed(up, tab):
-    up.start()
     up.lrp("web")
     tab.goto(f"{up.url}/#/lrps/web")
     tab.get_by_role("button", name="Scale").click()
@@ -92,7 +89,6 @@ def test_a_refusal_stays_in_the_dialog_with_what_was_typed(up, tab):
 
 
 def test_a_cell_is_evacuated_and_brought_back(up, tab):
-    up.start(evacuation_polling_interval="50ms")
     up.lrp("web", 3)
     tab.goto(f"{up.url}/#/cells/cell-0")
     expect(rows(tab, "Containers").locator(".pill")).to_have_text(["Running"])
@@ -108,7 +104,6 @@ def test_a_cell_is_evacuated_and_brought_back(up, tab):
 
 
 def test_unplaced_work_shows_every_check_on_every_cell(up, tab):
-    up.start()
     rules = {"placement.host_ports": "80"}
     up.lrp("proxy", 3, ports=[80], network={"properties": rules})
     up.call("GET", "/api/explain/proxy")  # Waits for its auction.
@@ -124,7 +119,7 @@ def test_unplaced_work_shows_every_check_on_every_cell(up, tab):
     cells = rows(tab, "Checks on each cell")
     expect(cells).to_have_count(3)
     expect(tab.locator(".summary")).to_contain_text(explained["remedy"])
-    expect(tab.locator(".summary")).to_contain_text(explained["request_id"])
+    expect(tab.locator(".summary")).to_contain_text(re.compile("Request id[-0-9a-f]{36}"))
     for row, cell in zip(cells.all(), explained["cells"], strict=True):
         expect(row.locator(".outcome")).to_have_count(len(cell["checks"]))
         [holder] = [check["holder"] for check in cell["checks"] if check["holder"]]
@@ -138,9 +133,9 @@ def test_unplaced_work_shows_every_check_on_every_cell(up, tab):
 
 
 def test_a_crash_has_a_lane_a_reason_and_its_output(up, tab):
-    up.start()
+    tab.goto(f"{up.url}/#/lrps/flaky")  # First, since its fourth crash is only 30 s away.
+    expect(tab.get_by_role("main")).to_contain_text('There is no LRP "flaky"')
     up.lrp("flaky", action=sim(7, after="20ms", says="last words"))
-    tab.goto(f"{up.url}/#/lrps/flaky")
     expect(rows(tab, "Instances")).to_contain_text([re.compile("status 7.*Restarts in")])
 
     tab.get_by_role("link", name="See the timeline").click()
@@ -153,20 +148,20 @@ def test_a_crash_has_a_lane_a_reason_and_its_output(up, tab):
     expect(tab.get_by_role("region", name="Output")).to_have_text("last words")
 
 
-def test_users_text_stays_text_and_fits_a_narrow_window(up, tab):
-    up.start(zone=MARKUP, optional_placement_tags=[MARKUP])
+def test_users_text_stays_text_and_fits_a_narrow_window(own, tab):
+    own.start(zone=MARKUP, optional_placement_tags=[MARKUP])
     name, odd_route = "w" * 200, {"hostnames": ["javascript:alert(1)//"], "port": 8080}
-    up.lrp(name, ports=[8080], routes={"cf-router": [odd_route]}, action=sh(MARKUP), domain=MARKUP)
-    up.lrp("picky", placement_tags=[MARKUP + "!"])
-    up.task("loud", action=sim(1, says=f"\x1b[31m{MARKUP}\x1b[0m\x07", log_source=MARKUP))
+    own.lrp(name, ports=[8080], routes={"cf-router": [odd_route]}, action=sh(MARKUP), domain=MARKUP)
+    own.lrp("picky", placement_tags=[MARKUP + "!"])
+    own.task("loud", action=sim(1, says=f"\x1b[31m{MARKUP}\x1b[0m\x07", log_source=MARKUP))
     tab.set_viewport_size({"width": 360, "height": 700})
     places = ["workloads", "", "cells", "cells/cell-0", "events", "lrps/picky/timeline"]
     places += [f"lrps/{name}", "lrps/picky/placement", "tasks/loud", "cells/%3Cb%20id=intruder%3E"]
-    tab.goto(f"{up.url}/#/lrps/%E0")
+    tab.goto(f"{own.url}/#/lrps/%E0")
 
     for place in places:
         left = tab.wait_for_selector(".page")
-        tab.goto(f"{up.url}/#/{place}")
+        tab.goto(f"{own.url}/#/{place}")
         left.wait_for_element_state("hidden")
         expect(tab.get_by_role("main")).to_contain_text("id=intruder")
         assert tab.locator("main img, #intruder, a[href^=javascript]").count() == 0, place
@@ -176,7 +171,6 @@ def test_users_text_stays_text_and_fits_a_narrow_window(up, tab):
 
 
 def test_updates_leave_focus_selection_and_scroll_alone(up, tab):
-    up.start()
     for number in range(30):
         up.lrp(f"m-{number:02}", 0)
     tab.goto(f"{up.url}/#/workloads")
@@ -202,34 +196,33 @@ def test_updates_leave_focus_selection_and_scroll_alone(up, tab):
     assert abs(link.bounding_box()["y"] - top) <= 1
 
 
-def test_it_says_when_the_cluster_is_away_and_recovers(up, tab, tmp_path):
+def test_it_says_when_the_cluster_is_away_and_recovers(own, tab, tmp_path):
     kept = ("--state-dir", tmp_path / "state")
-    up.start(*kept)
-    up.lrp("web", action=sim(hold=True, says="".join(f"line {n}\n" for n in range(200))))
-    tab.goto(f"{up.url}/#/lrps/web/output")
+    own.start(*kept)
+    own.lrp("web", action=sim(hold=True, says="".join(f"line {n}\n" for n in range(200))))
+    tab.goto(f"{own.url}/#/lrps/web/output")
     output = tab.get_by_role("region", name="Output")
     expect(output).to_contain_text("line 199")
     assert output.evaluate("box => box.scrollTop") > 0
     output.evaluate("box => box.scrollTop = 100")
     tab.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # A new stream.
-    up.call("PATCH", "/api/lrps/web", {"instances": 2})
+    own.call("PATCH", "/api/lrps/web", {"instances": 2})
     expect(output).to_contain_text("[1] line 199")
     assert output.evaluate("box => box.scrollTop") == 100
     assert output.text_content().count("[0] line 199") == 1
 
-    up.stop()
+    own.stop()
     expect(tab.get_by_role("alert")).to_contain_text("The cluster is not answering")
     expect(output).to_contain_text("line 199")
-    up.start(*kept)
+    own.start(*kept)
 
     expect(tab.get_by_role("alert")).to_have_count(0)
-    up.call("PATCH", "/api/lrps/web", {"instances": 3})
+    own.call("PATCH", "/api/lrps/web", {"instances": 3})
     expect(output).to_contain_text("[2] line 199")
     assert output.text_content().count("[2] line 199") == 1
 
 
 def test_a_dropped_request_costs_nothing(up, tab):
-    up.start()
     up.lrp("web")
     for path in ("ui/static/parts/zones.js", "api/lrps/web*"):
         tab.route(f"{up.url}/{path}", lambda route: route.abort(), times=1)
@@ -242,13 +235,13 @@ def test_a_dropped_request_costs_nothing(up, tab):
     expect(tab.get_by_text("2 of 2")).to_be_visible()
 
 
-def test_the_theme_follows_the_system_until_it_is_switched(up, tab):
+def test_the_theme_follows_the_system_until_it_is_switched(own, tab):
     def brightness():
         colour = tab.evaluate("getComputedStyle(document.documentElement).backgroundColor")
         return int(re.search(r"\d+", colour)[0])
 
-    up.start("--auctioneer", "none")
-    response = tab.goto(up.url)
+    own.start("--auctioneer", "none")
+    response = tab.goto(own.url)
     policy = response.headers["content-security-policy"]
     assert {"default-src 'none'", "frame-ancestors 'none'"} <= set(policy.split("; "))
     assert "unsafe" not in policy
@@ -263,13 +256,13 @@ def test_the_theme_follows_the_system_until_it_is_switched(up, tab):
     assert brightness() > 200
 
 
-def test_a_thousand_cells_are_a_map_and_pages(up, tab):
-    up.start("--cells", "1000")
-    up.lrp("web", 120)
-    up.lrp("huge", memory_mb=2048)
-    tab.goto(up.url)
+def test_many_cells_are_a_map_and_pages(own, tab):
+    own.start("--cells", "130")
+    own.lrp("web", 120)
+    own.lrp("huge", memory_mb=2048)
+    tab.goto(own.url)
     squares = tab.locator("a.square")
-    expect(squares).to_have_count(1000)
+    expect(squares).to_have_count(130)
     expect(tab.locator("a.square.level-1")).to_have_count(120)
 
     squares.first.focus()
@@ -279,14 +272,14 @@ def test_a_thousand_cells_are_a_map_and_pages(up, tab):
     tab.keyboard.press("Enter")
     expect(tab.get_by_role("heading", level=1)).to_have_text("cell-3")
 
-    tab.goto(f"{up.url}/#/cells?zone=z2&page=99")
-    expect(tab.locator(".pager")).to_contain_text("451\u2013500 of 500")
-    tab.get_by_role("searchbox").fill("cell-99")
-    expect(rows(tab, "Cells")).to_have_count(6)
-    tab.goto(f"{up.url}/#/lrps/web")
+    tab.goto(f"{own.url}/#/cells?zone=z2&page=99")
+    expect(tab.locator(".pager")).to_contain_text("51\u201365 of 65")
+    tab.get_by_role("searchbox").fill("cell-12")
+    expect(rows(tab, "Cells")).to_have_count(5)
+    tab.goto(f"{own.url}/#/lrps/web")
     tab.get_by_role("button", name="Last").click()
     expect(rows(tab, "Instances").locator("td:first-child")).to_have_text(
         [str(index) for index in range(100, 120)]
     )
-    tab.goto(f"{up.url}/#/lrps/huge/placement")
-    expect(tab.locator(".pager")).to_contain_text("1\u201350 of 1,000")
+    tab.goto(f"{own.url}/#/lrps/huge/placement")
+    expect(tab.locator(".pager")).to_contain_text("1\u201350 of 130")

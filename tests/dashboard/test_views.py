@@ -81,7 +81,6 @@ async def test_workloads_are_filtered_and_paged_and_trouble_comes_first():
 
 
 def test_the_api_and_the_dashboard_say_the_same(up):
-    up.start()
     nowhere = {"placement.global": "true", "placement.affinity:host_label": "a=b"}
     up.lrp("agent", network={"properties": nowhere})
     up.lrp("huge", memory_mb=5000)
@@ -101,8 +100,8 @@ def test_the_api_and_the_dashboard_say_the_same(up):
     assert [(row["guid"], row["state"], row["reason"]) for row in rows] == expected
 
 
-def test_a_bad_request_is_refused_with_its_cause(up):
-    up.start("--auctioneer", "none")
+def test_a_bad_request_is_refused_with_its_cause(own):
+    own.start("--auctioneer", "none")
     for path, status, cause in [
         ("cells?page=-1", 400, "page must be a whole number"),
         ("events?until=" + "9" * 5000, 400, "until must be a whole number"),
@@ -112,7 +111,7 @@ def test_a_bad_request_is_refused_with_its_cause(up):
         ("static/..%2Froutes.py", 404, "Not Found"),
     ]:
         with pytest.raises(HTTPError) as refusal:
-            up.call("GET", f"/ui/{path}")
+            own.call("GET", f"/ui/{path}")
         with refusal.value as reply:
             assert reply.status == status
             assert cause in reply.read().decode()

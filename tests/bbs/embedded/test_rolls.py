@@ -1,5 +1,6 @@
 """Replacing instances when their definition changes."""
 
+from rep.model.definitions import DesiredLRPUpdate
 from tests.bbs.embedded.harness import Stage, key, lrp
 from tests.support.work import sh
 
@@ -55,6 +56,13 @@ async def test_an_exclusive_instance_stops_before_its_replacement_is_placed():
         assert (stage.stopped, stage.auctions, serving(stage)) == ([first], [], {1})
         await stage.bbs.remove_actual_lrp(key(), first)
         assert stage.auctions == [("web", 0)]
+
+
+async def test_the_gaps_of_a_global_service_outlive_a_restart(stage, bbs):
+    bbs.desire_lrp(lrp("web", 3, network={"properties": {"placement.global": "true"}}))
+    bbs.update_lrp("web", DesiredLRPUpdate(instances=2), spare=[0])
+    async with stage.restarted().running() as stage:
+        assert sorted(stage.bbs.actuals["web"]) == [1, 2]
 
 
 async def test_a_roll_goes_on_after_a_restart(stage, bbs):
