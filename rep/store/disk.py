@@ -29,7 +29,7 @@ class DiskStore:
         self._file = file
         self._thread = thread
         self._logger = logger
-        self._reserve = Reserve(file.path.with_name("reserve"))
+        self._reserve = Reserve(file.path.parent)
         self._staged: dict[str, object] = {}
         self._waiting: list[asyncio.Future[None]] = []
         self._writing: list[asyncio.Future[None]] | None = None
@@ -77,6 +77,10 @@ class DiskStore:
                 self._wake_in(_RETRY_S)
         if self._timer:
             self._timer.cancel()
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._staged)
 
     def close(self) -> None:
         self._closing = True
@@ -151,6 +155,8 @@ async def open_store(file: StoreFile, logger: Logger) -> AsyncIterator[DiskStore
             await loop.run_in_executor(thread, file.close)
         finally:
             thread.shutdown(wait=False)
+    if store.problem and store.has_unwritten:
+        raise StoreError(f"the latest changes are lost: {store.problem}")
 
 
 class _Table(Generic[T]):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rep.store.protocol import StoreError
+from rep.store.reserve import Reserve, is_full
 
 FORMAT_VERSION = 1
 
@@ -126,6 +127,9 @@ def read_identity(path: Path) -> Identity:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    # Even to read, SQLite must make this file, unless an agent has it open or was killed.
+    if is_full(path.parent) and not path.with_name(f"{path.name}-shm").exists():
+        Reserve(path.parent).give_up()
     try:
         with closing(sqlite3.connect(_uri(path, "ro"), uri=True)) as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -138,10 +142,10 @@ def _reading(path: Path) -> Iterator[sqlite3.Connection]:
                 raise sqlite3.DatabaseError("it is empty, or some other program's database")
             yield db
     except (sqlite3.Error, UnicodeError) as error:
-        raise StoreError(
-            f"cannot read {path}, and left it untouched: {error}. "
-            "Restore it from a copy, or use another state_dir"
-        ) from error
+        remedy = "Restore it from a copy, or use another state_dir"
+        if isinstance(error, sqlite3.OperationalError) and is_full(path.parent):
+            remedy = "Its disk is full: make some room"
+        raise StoreError(f"cannot read {path}, and left it untouched: {error}. {remedy}") from error
 
 
 def _identity(db: sqlite3.Connection) -> Identity:

@@ -8,11 +8,18 @@ RESERVE_BYTES = 16 * 2**20
 _BLOCK = bytes(2**20)
 
 
+def is_full(directory: Path) -> bool:
+    try:
+        return shutil.disk_usage(directory).free < len(_BLOCK)
+    except OSError:
+        return False
+
+
 class Reserve:
     """Everything here blocks."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / "reserve"
 
     def take(self) -> bool:
         """False while the disk has no room for it, and as much again."""

@@ -1,7 +1,9 @@
 import asyncio
 import random
+import shutil
 import sqlite3
 from contextlib import asynccontextmanager, closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,6 +97,39 @@ async def test_what_a_full_disk_refused_is_written_once_there_is_room(path):
         assert list(on_disk(path)) == ["big"]
         await eventually(lambda: not store.problem)
     assert log.messages == ["rep.store-unwritable", "rep.store-writable"]
+
+
+async def test_what_is_still_unwritten_at_the_close_is_an_error(path):
+    async def close_when_full():
+        async with opened(path) as store:
+            store.table("t", str).put("small", "x")
+            await store.commit()
+            store._file._db.execute("PRAGMA max_page_count = 1")
+            store.table("t", str).put("big", "x" * 100_000)
+
+    with pytest.raises(StoreError, match=r"the latest changes are lost: .* full"):
+        await close_when_full()
+
+
+async def test_the_reserve_makes_the_room_that_opening_takes(path, monkeypatch):
+    async with opened(path) as store:
+        store.table("t", int).put("a", 1)
+    reserve = path.with_name("reserve")
+    assert reserve.exists()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    async with opened(path) as store:
+        assert not reserve.exists()
+        assert "full" in store.problem
+
+
+def test_a_full_disk_is_not_taken_for_damage(path, monkeypatch):
+    def connect(*_args, **_options):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    with pytest.raises(StoreError, match="Its disk is full"):
+        StoreFile(path)
 
 
 async def test_damage_is_refused_or_harmless_and_the_file_is_left_alone(path):

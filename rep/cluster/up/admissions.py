@@ -1,5 +1,7 @@
 """What each cell of a cluster does with a `/work` item before and after reserving it."""
 
+from typing import NamedTuple
+
 from msgspec import UNSET
 
 from rep.bbs.embedded import events
@@ -14,13 +16,18 @@ from rep.model.records import ActualLRPState, TaskState
 _Place = tuple[str, int | None]
 
 
+class _Reservation(NamedTuple):
+    cell_id: str
+    was_desired: bool
+
+
 class Admissions:
     def __init__(
         self, config: Config, *, bbs: EmbeddedBBS, output: OutputStore, log: WorkLog
     ) -> None:
         self.bbs, self.output, self.log = bbs, output, log
         self.defaults = Defaults.of(config)
-        self.reserved: dict[_Place, str] = {}
+        self.reserved: dict[_Place, _Reservation] = {}
         """The cell of each item whose record does not name it yet."""
         self.speakers: dict[str, str] = {}
         """The cell whose container each task's output is from."""
@@ -100,7 +107,7 @@ class _Bare(EmbeddedAdmission):
 
     def objection(self, item: Item) -> str:
         guid, index = place = _place(item)
-        holder = self._reserved.get(place, "")
+        holder = self._reserved[place].cell_id if place in self._reserved else ""
         if isinstance(item, LRPItem):
             if (actual := self._actual(item)) and actual.placed:
                 holder = actual.cell_id
@@ -112,13 +119,20 @@ class _Bare(EmbeddedAdmission):
         return "" if holder in ("", self._cell_id) else f"task {guid} is already on {holder}"
 
     def accepted(self, item: Item) -> None:
-        if item.definition is UNSET and self._is_desired(item):
+        if was_desired := item.definition is UNSET and self._is_desired(item):
             RecordingAdmission.accepted(self, item)
         else:
             super().accepted(item)
-        self._reserved[_place(item)] = self._cell_id
+        self._reserved[_place(item)] = _Reservation(self._cell_id, was_desired)
         if not isinstance(item, LRPItem):
             self._speakers[item.guid] = self._cell_id
+
+    def withdrawn(self, item: Item, reason: str) -> None:
+        reservation = self._reserved.pop(_place(item), None)
+        if reservation and reservation.was_desired:  # It goes on waiting.
+            RecordingAdmission.withdrawn(self, item, reason)
+        else:
+            super().withdrawn(item, reason)
 
     def _is_desired(self, item: Item) -> bool:
         if isinstance(item, LRPItem):

@@ -179,6 +179,23 @@ async def test_a_cell_that_vanishes_leaves_nothing_in_the_store():
 
 
 @virtual
+async def test_with_no_auctioneer_desired_work_outlives_a_post_that_a_full_disk_refused():
+    async with cluster_host(cells=2, auctioneer="none") as host:
+        bbs = host.cluster.bbs
+        bbs.desire_task(task("t"))
+        bbs.desire_lrp(lrp("p"))
+        items = gojson.convert(work.work(work.task("t"), work.lrp("p")), Work)
+        host.store.full = True
+        assert (await host.cluster.cells.perform("cell-0", items)).tasks
+        assert [bbs.tasks["t"].state, *(a.state for a in bbs.actual_lrps())] == [
+            "Pending",
+            "UNCLAIMED",
+        ]
+        host.store.full = False
+        assert await host.cluster.cells.perform("cell-1", items) == Work()
+
+
+@virtual
 async def test_with_no_auctioneer_work_on_a_cell_that_has_gone_can_be_posted_elsewhere():
     async def post(cell_id):
         items = work.work(work.task("t", sim(hold=True)), work.lrp("p"))
