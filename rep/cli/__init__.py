@@ -54,6 +54,20 @@ _COMMANDS = {
     },
 }
 _MODULES = {name: module for group in _COMMANDS.values() for name, module in group.items()}
+_IN_OTHER_TOOLS = {
+    "create": "`rep apply` starts the workloads in a file",
+    "delete": "`rep rm NAME` removes a workload",
+    "deploy": "`rep apply` starts the workloads in a file",
+    "inspect": "`rep ps NAME --json` has all of a workload's record",
+    "kill": "`rep rm NAME` stops a workload",
+    "list": "`rep ps` lists workloads",
+    "ls": "`rep ps` lists workloads",
+    "push": "`rep apply` starts the workloads in a file",
+    "ssh": "`rep exec NAME` opens a shell",
+    "start": "`rep up` starts the cluster, and `rep scale NAME 1` a stopped LRP",
+    "status": "`rep ps` lists workloads, and `rep cells` the cells",
+    "stop": "`rep scale NAME 0` stops an LRP, `rep rm NAME` removes it, and `rep down` stops all",
+}
 
 
 class _Commands(click.Group):
@@ -61,6 +75,8 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if (instead := _IN_OTHER_TOOLS.get(cmd_name)) and not ctx.resilient_parsing:
+            raise click.UsageError(f"there is no `rep {cmd_name}`; {instead}", ctx)
         # All of them for an unknown name, so that click can suggest one.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
             found = vars(import_module(f"rep.cli.{_MODULES[name]}"))

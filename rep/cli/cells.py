@@ -97,13 +97,15 @@ def _await_away(client: "Client", cell: str, held: int, timeout_s: float | None)
     with Status() as status:
         for elapsed_s in ticks():
             view = find_cell(client, cell)
-            if view.status != "evacuating":
+            if view.status == "away":
                 return
+            if view.status != "evacuating":
+                raise RepError(f"the evacuation of {cell} was called off")
             if timeout_s and elapsed_s > timeout_s:
                 raise RepError(f"{cell} is still evacuating; `rep cells {cell}` shows what is left")
             if elapsed_s - looked_at_s > UNPLACED_GRACE_S:
                 looked_at_s = elapsed_s
-                for line in sorted(_obstacles(client, cell) - told):
+                for line in (each for each in _obstacles(client, cell) if each not in told):
                     status.clear()
                     hint(line)
                     told.add(line)
@@ -111,19 +113,24 @@ def _await_away(client: "Client", cell: str, held: int, timeout_s: float | None)
             status.show(f"{cell}: evacuating", max(0, held - left), held, f"{left:,} left")
 
 
-def _obstacles(client: "Client", cell: str) -> set[str]:
+def _obstacles(client: "Client", cell: str) -> list[str]:
     from rep.model.api import Workload
     from rep.model.records import ActualLRP, Task
 
     actuals = client.get("instances", into=list[ActualLRP], cell_id=cell)
     tasks = client.get("tasks", into=list[Task], cell_id=cell, state="Running")
-    stuck = {
+    stuck = [
         f"{row.guid} has nowhere to go: {one_line(row.reason)}"
-        for guid in {actual.process_guid for actual in actuals}
+        for guid in sorted({actual.process_guid for actual in actuals})
         for row in client.get("workloads", into=list[Workload], guid=guid, kind="lrp")
         if row.unplaced and row.reason
-    }
-    return stuck | {f"Waiting for a task; `rep rm {task.task_guid}` ends it." for task in tasks}
+    ]
+    if stuck:
+        stuck.append(
+            "Such an instance serves until there is room, or is stopped after evacuation_timeout. "
+            f"`rep evacuate --undo {cell}` calls this off."
+        )
+    return stuck + [f"Waiting for a task; `rep rm {task.task_guid}` ends it." for task in tasks]
 
 
 @click.command("log-level")

@@ -36,6 +36,11 @@ def events(
     """Show what has happened, to one workload or to all."""
     from rep.model.api import Happening
 
+    if cell:
+        from rep.cli.listings import find_cell
+
+        find_cell(client, cell)
+    shown = False
     query = {"guid": name, "cell_id": cell, "last": last, "follow": int(follow)}
     with client.stream(
         "GET", "events", body=None, patient=follow, brief=not as_json, **query
@@ -45,6 +50,9 @@ def events(
                 data = line.removeprefix(b"data:").strip()
                 event = client.decode(data, Happening)
                 click.echo(json_printable(data.decode()) if as_json else _line(event))
+                shown = True
+    if name and not shown:  # One that has been removed still has its events.
+        client.workload(name)
 
 
 def _line(event: "Happening") -> str:

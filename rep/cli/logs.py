@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import click
 
 from rep.cli.options import api_option, complete_workloads, split_instance
-from rep.cli.terminal import is_terminal, paint, write_bytes
+from rep.cli.terminal import hint, is_terminal, paint, write_bytes
 
 if TYPE_CHECKING:
     from rep.cli.client import Client
@@ -34,8 +35,6 @@ def logs(client: "Client", name: str, follow: bool, tail: int | None, verbose: b
 
     A task's stdout and stderr stay apart. An LRP's lines go to stdout, each after its instance.
     """
-    from rep.cli.client import APIError
-    from rep.cli.terminal import hint
     from rep.model.api import Frame
 
     guid, index = split_instance(name)
@@ -44,16 +43,14 @@ def logs(client: "Client", name: str, follow: bool, tail: int | None, verbose: b
     query |= {"follow": follow, "tail": tail, "verbose": verbose, "frames": True}
     with client.stream("GET", "output", guid, body=None, patient=follow, **query) as reply:
         frames = (client.decode(line, Frame) for line in reply.lines())
-        try:
-            if is_lrp:
-                _interleave(frames, guid)
-            else:
-                for frame in frames:
-                    write_bytes(frame.data, err=frame.stream != "stdout")
-        except APIError as error:
-            if error.status != 404:
-                raise
-            hint(f"{name} has no output; `rep ps {guid}` shows whether it has started.")
+        if (first := next(frames, None)) is None:
+            if tail != 0:
+                hint(f"{name} has no output; see `rep ps {guid}`, or add --verbose.")
+        elif is_lrp:
+            _interleave(chain([first], frames), guid)
+        else:
+            for frame in chain([first], frames):
+                write_bytes(frame.data, err=frame.stream != "stdout")
 
 
 def _interleave(frames: Iterable["Frame"], name: str) -> None:

@@ -1,6 +1,6 @@
 """`rep ps`"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
@@ -35,7 +35,10 @@ def ps(
     """
     from rep.cli import listings
     from rep.cli.table import row_limit
+    from rep.model.status import Status
 
+    if status and status.lower() not in (known := get_args(Status)):
+        raise click.UsageError(f"--status: {status!r} is not one of {', '.join(known)}")
     form: listings.Form = "json" if as_json else "names" if quiet else "table"
     limit = row_limit(limit, whole=form != "table")
     if name is None:

@@ -63,6 +63,7 @@ def serve(
     import asyncio
 
     from rep.cluster.config_file import ConfigError, load_config
+    from rep.cluster.state_dir import holder_of, state_path
     from rep.cluster.tls import TLSError, load_all
     from rep.lager.pretty import PrettySink
     from rep.lager.sink import FileSink
@@ -79,6 +80,8 @@ def serve(
         notice(NO_ISOLATION)
     if config.bbs_address and not config.enable_unproxied_port_mappings:
         notice(_NO_PORTS)
+    if holder_of(state_path(config)):  # This one will be refused, and the file is the other's.
+        ready_file = None
     write_ready_file(ready_file, None)
     raise_open_file_limit()
     shrink_tls_buffers()

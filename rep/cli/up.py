@@ -1,13 +1,14 @@
 """`rep up` and `rep down`"""
 
 import os
+import shlex
 from pathlib import Path
 
 import click
 
 from rep.base.text import printable
 from rep.cli.serve import BACKENDS, FILE
-from rep.cli.terminal import BadUsageError, notice
+from rep.cli.terminal import BadUsageError, hint, notice
 
 
 @click.command()
@@ -78,6 +79,10 @@ def down(ctx: click.Context, api: str | None, state_dir: str | None, now: bool) 
         state_dir = None
     if (running := find_running(api=api, state_dir=state_dir)) is None:
         notice("no cluster is running" + (f" at {where}" if (where := state_dir or api) else ""))
+        hint(
+            "If one was killed, its containers still run: `rep up` adopts them, "
+            f"and `rep clean --state-dir {shlex.quote(state_dir or 'DIR')}` removes them."
+        )
         return
     stop(running, now=now)
     click.echo("The cluster is down.")

@@ -19,8 +19,9 @@ from rep.cli.serve import (
     shrink_tls_buffers,
     write_ready_file,
 )
-from rep.cli.terminal import notice
+from rep.cli.terminal import count, notice
 from rep.cluster.shutdown import Shutdown
+from rep.cluster.state_dir import holder_of, state_path
 from rep.cluster.up.background import DEFAULT_URL, Background
 from rep.cluster.up.server import Served, serving_cluster
 from rep.executor.steps.errors import StoppedError
@@ -44,6 +45,7 @@ def best_backend() -> BackendName:
 def run_cluster(
     config: ClusterConfig, *, ready_file: Path | None, insecure: bool, background: Background | None
 ) -> None:
+    _require_alone(config)
     if config.backend == "process":
         notice(NO_ISOLATION)
     write_ready_file(ready_file, None)
@@ -58,6 +60,18 @@ def run_cluster(
     finally:
         with suppress(RepError):
             write_ready_file(ready_file, None)
+
+
+def _require_alone(config: ClusterConfig) -> None:
+    """Before the port is tried, and before the other's ready file is touched."""
+    if config.backend == "sim" and not config.state_dir:
+        return
+    if pid := holder_of(path := state_path(config, cluster=True)):
+        down = f"rep down --state-dir {shlex.quote(str(path))}" if config.state_dir else "rep down"
+        raise RepError(
+            f"it is already running: {path} is in use by process {pid}.\n"
+            f"`{down}` stops it. A second cluster needs its own --state-dir and --listen."
+        )
 
 
 async def _run(
@@ -75,15 +89,15 @@ async def _run(
                     background.release, served.state_dir / "logs" / "stderr.txt"
                 )
             await shutdown.wait(served.cluster.ended)
-            count = sum(len(cell.executor.containers()) for cell in served.cluster.present())
-            if served.discard and count > _DROPPED_ABOVE and not served.cluster.failure:
+            left = sum(len(cell.executor.containers()) for cell in served.cluster.present())
+            if served.discard and left > _DROPPED_ABOVE and not served.cluster.failure:
                 # They exist only in this process, and stopping each could take minutes.
                 served.discard()
                 write_ready_file(ready_file, None)
                 os._exit(0)
-            if count and not (config.keep_containers_on_exit or served.cluster.failure):
+            if left and not (config.keep_containers_on_exit or served.cluster.failure):
                 await asyncio.to_thread(
-                    notice, f"stopping {_count(count, 'container')}; Ctrl-C again to hurry"
+                    notice, f"stopping {count(left, 'container')}; Ctrl-C again to hurry"
                 )
 
 
@@ -116,11 +130,11 @@ def _banner(served: Served, *, detached: bool) -> list[str]:
         "Cells": f"{members[0].rep_url}/state, and so on",
         "Auctioneer": placed_by.get(config.auctioneer, without_credentials(config.auctioneer)),
         "Logs": f"{served.state_dir / 'logs'}{quiet}",
-        "Restored": _count(len(cluster.bbs.desired), "LRP") if cluster.bbs.desired else "",
+        "Restored": count(len(cluster.bbs.desired), "LRP") if cluster.bbs.desired else "",
     }
     lines = [
         click.style("The cluster is ready: ", bold=True)
-        + f"{_count(len(members), 'cell')} in {_count(len(zones), 'zone')}, "
+        + f"{count(len(members), 'cell')} in {count(len(zones), 'zone')}, "
         f"{_RUNS_ON[config.backend]}, with {memory_mb / 1024:,.1f} GB in all.",
         "",
         *(f"  {name:<11}{printable(place)}" for name, place in places.items() if place),
@@ -145,7 +159,3 @@ def _banner(served: Served, *, detached: bool) -> list[str]:
 def _say(lines: list[str]) -> None:
     with suppress(OSError):  # A closed stdout is no reason to stop a cluster.
         click.echo("\n".join(lines))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -13,11 +13,13 @@ from rep.cli.client import APIError, Client
 from rep.cli.status import Status
 from rep.cli.terminal import count, hint
 from rep.model.api import Happening, LRPView, Workload
+from rep.model.definitions import DesiredLRP
 
 UNPLACED_GRACE_S = 2.0
 """Room is often on its way: a container that was just stopped takes a moment to go."""
 UNCHECKED_GRACE_S = 1.0
 """Work with no health check counts as running at once, even if it is about to fail."""
+SLOW_START_S = 10.0
 
 _OUTPUT_LINES = 15
 _ROUTINE = re.compile(
@@ -65,6 +67,7 @@ def await_lrp(
     checked = desired.monitor or (desired.check_definition and desired.check_definition.checks)
     grace_s = 0.0 if checked else UNCHECKED_GRACE_S
     unready_at_s = placing_at_s = 0.0
+    slow = _awaited_check(desired)
     for elapsed_s in ticks():
         row = row_of(client, name, "lrp")
         # An instance that is being replaced still counts as running.
@@ -83,9 +86,24 @@ def await_lrp(
             raise _crashed(client, row, name, row.reason)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
+        if slow and row.starting and not ready and elapsed_s > SLOW_START_S:
+            status.clear()
+            hint(slow)
+            slow = ""
         verb = "replacing" if row.outdated else "starting"
         status.show(f"{name}: {verb}", ready, row.instances, f"{ready:,} of {row.instances:,}")
     raise AssertionError
+
+
+def _awaited_check(lrp: DesiredLRP) -> str:
+    """So that a wrong port is not a minute of silence."""
+    for check in (lrp.check_definition and lrp.check_definition.checks) or ():
+        if probe := check.http_check or check.tcp_check:
+            return (
+                f"{lrp.process_guid} has yet to pass its check, on 0.0.0.0:{probe.port}; "
+                f"`rep logs -f {lrp.process_guid}` shows what it is doing."
+            )
+    return ""
 
 
 def await_task(

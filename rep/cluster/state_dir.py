@@ -80,6 +80,16 @@ def last_pid(config: Config) -> int | None:
     return None
 
 
+def holder_of(path: Path) -> int | None:
+    """The process that has a state directory locked just now."""
+    with suppress(OSError, ValueError), (path / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(lock.read())
+    return None
+
+
 def _own_dir(configured: str, identity: Identity, fallback: Path) -> Path:
     if not configured:
         return fallback

@@ -1,5 +1,6 @@
 import pytest
 
+from rep.cli import waiting
 from tests.cli.terminal import running_cluster
 
 
@@ -24,6 +25,7 @@ def backend():
 def rep(request, backend, tmp_path, monkeypatch):
     """The commands, in a directory of their own, on a cluster that tests share and leave empty."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(waiting, "UNPLACED_GRACE_S", 0.1)  # These cells never run out of room.
     terminal = request.getfixturevalue(f"_{backend}_cluster")
     yield terminal
     if names := terminal("ps", "--all", "--quiet").stdout.split():

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+from rep.cli import waiting
 from tests.cli.terminal import on_both_backends, on_docker, until
 from tests.support.engine import docker, ensure_image
 from tests.support.reference import ROOT
@@ -80,6 +81,17 @@ def test_each_workload_that_does_not_run_says_why(rep):
     first_run = rep.json("ps", "fails")["created_at"]
     rep("restart", "--detach", "fails")
     assert rep.json("ps", "fails")["created_at"] > first_run
+
+
+def test_a_slow_start_and_another_tools_ignore_file_are_pointed_out(rep, monkeypatch):
+    monkeypatch.setattr(waiting, "SLOW_START_S", 0)
+    Path(".dockerignore").write_text(".env\n")
+    text = "{name: deaf, command: sleep 600, dir: ., ports: 81, start_timeout: 1s}"
+    said = rep("apply", "-", stdin=text, status=1).stderr
+    assert ".dockerignore has no effect" in said
+    assert said.count("deaf has yet to pass its check, on 0.0.0.0:81") == 1
+    Path(".repignore").touch()
+    assert rep("apply", "--dry-run", "-", stdin=text).stderr == ""
 
 
 def test_a_name_is_not_taken_over_by_accident(rep):

@@ -110,6 +110,23 @@ def test_a_wrong_name_gets_a_suggestion(rep):
     assert 'did you mean "cell-1"?' in rep("evacuate", "cel-1", status=1).stderr
     assert "give a number from 0" in rep("scale", "worker", "-1", status=2).stderr
     assert "runs once" in rep("scale", "worker", "2", status=1).stderr
+    assert 'did you mean "worker"?' in rep("events", "wroker", status=1).stderr
+    assert 'did you mean "cell-1"?' in rep("events", "--cell", "cel-1", status=1).stderr
+    assert "not one of pending," in rep("ps", "--status", "runing", status=2).stderr
+    assert "`rep ps` lists" in rep("ls", status=2).stderr
+    assert "worker has no output" in rep("logs", "worker").stderr
+
+
+def test_an_evacuation_with_nowhere_to_go_says_so_until_it_is_called_off(fleet):
+    fleet("run", "--name", "tied", "--instances", "120", "--require", "container!=tied", "x")
+    with fleet.spawn("evacuate", "cell-5") as waiting:
+        assert waiting.stderr.readline().startswith(b"tied has nowhere to go: ")
+        assert b"`rep evacuate --undo cell-5`" in waiting.stderr.readline()
+        waiting.send_signal(signal.SIGSTOP)  # The cell is away for a moment as it restarts.
+        fleet("evacuate", "--undo", "cell-5")
+        waiting.send_signal(signal.SIGCONT)
+        assert (b"called off" in waiting.stderr.read(), waiting.wait()) == (True, 1)
+    fleet("rm", "tied")
 
 
 def test_no_cluster_or_something_else_at_the_address():

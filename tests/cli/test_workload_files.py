@@ -183,6 +183,17 @@ def test_a_tasks_files_are_relative_to_its_directory(load):
     assert task.action.timeout.action.serial.actions[-1].upload.from_ == "/app/o"
 
 
+@pytest.mark.parametrize("given", ["{}", "{readiness_checks: [{tcp_check: {port: 1}}]}"])
+def test_a_port_is_checked_unless_something_else_is(load, given):
+    checks = load(f"command: x\nports: 81\ncheck_definition: {given}").check_definition
+    assert [check.tcp_check.port for check in checks.checks] == [81]
+    assert bool(checks.readiness_checks) == ("readiness" in given)
+
+
+def test_a_name_from_a_file_keeps_its_letters(load):
+    assert load("command: x", "Mein Café.yml").process_guid == "mein-cafe"
+
+
 def test_checks_routes_and_placement(load):
     lrp = load(
         "command: x\ncheck: /up\nroute: [Shop, a.b.localhost]\nplacement:\n  host_ports: 80:9000\n"

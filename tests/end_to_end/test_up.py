@@ -150,12 +150,15 @@ def test_in_the_background_with_no_engine(tmp_path):
         assert "does not isolate" in started.stderr
         assert "3 cells in 2 zones, on the process backend" in started.stdout
         assert f"export REP_API={ready['api_url']}" in started.stdout
-        second = rep("up", "-d", "--backend", "sim", "--listen", ready["api_url"][7:])
-        assert (second.returncode, "already in use" in second.stderr) == (1, True)
+        flags = "--listen", ready["api_url"][7:], "--ready-file", tmp_path / "r"
+        second = rep("up", "-d", *flags, env=environ)
+        assert (second.returncode, "`rep down` stops it" in second.stderr) == (1, True)
+        assert json.loads((tmp_path / "r").read_text()) == ready
         assert rep("down", "--api", ready["api_url"]).stdout == "The cluster is down.\n"
         assert not (tmp_path / "r").exists()
         again = rep("down", "--state-dir", ready["state_dir"])
         assert (again.returncode, "no cluster is running" in again.stderr) == (0, True)
+        assert f"`rep clean --state-dir {ready['state_dir']}`" in again.stderr
     finally:
         if process.is_running():
             process.kill()

@@ -19,6 +19,7 @@ IGNORE_FILE = ".repignore"
 MAX_ENTRIES = 200_000
 
 _ALWAYS_IGNORED = (".git", ".hg", ".svn", ".DS_Store", f"/{IGNORE_FILE}")
+_OTHERS_IGNORE_FILES = (".dockerignore", ".cfignore")
 _ARCHIVE_SUFFIXES = (".zip", ".jar", ".war", ".tar", ".tgz", ".tar.gz")
 
 
@@ -61,6 +62,13 @@ class Archive:
     @property
     def size_bytes(self) -> int:
         return sum(entry.status.st_size for entry in self.entries if entry.is_file)
+
+    @property
+    def unheeded(self) -> str:
+        """Another tool's ignore file, where there is none of ours."""
+        names = {entry.name for entry in self.entries}
+        found = next((name for name in _OTHERS_IGNORE_FILES if name in names), "")
+        return "" if not found or (self.path / IGNORE_FILE).exists() else found
 
     def digest(self) -> str:
         """Of names, modes, links and content: the same in any checkout, whatever the times."""

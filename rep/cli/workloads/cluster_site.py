@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rep.cli.client import APIError, Client, Upload
 from rep.cli.status import WORTH_A_BAR_BYTES, Status
+from rep.cli.terminal import hint
 from rep.cli.workloads.site import Source
 from rep.model.api import BLOB_URL, Image, ImageLine, ImageRequest, Info
 from rep.model.rootfs import DockerImage, parse_rootfs
@@ -51,9 +52,11 @@ class ClusterSite:
         return self._images[rootfs]
 
     def send(self, path: Path, *, without: Path | None) -> Source:
-        from rep.cli.workloads.archives import Archive
+        from rep.cli.workloads.archives import IGNORE_FILE, Archive
 
         archive = Archive.of(path, without=without)
+        if other := archive.unheeded:
+            hint(f"{path / other} has no effect: list what to leave out in {IGNORE_FILE}.")
         if archive.size_bytes >= WORTH_A_BAR_BYTES:
             self._status.show(f"Reading {path}")
         name = f"tree-{archive.digest()}"

@@ -248,7 +248,8 @@ class _Builder:
 
     def _check(self, check: str, port: int | None) -> None:
         fields = self._fields
-        implied = port and not fields.keys() & {"monitor", "check_definition"}
+        checks = fields.get("check_definition", {})
+        implied = port and not (fields.get("monitor") or checks.get("checks"))
         if check.lower() in _OFF or not (check or implied):
             return
         if check.startswith("/"):
@@ -259,7 +260,7 @@ class _Builder:
             raise BadKeyError("check", "must be port, none, or a path to GET such as /health")
         if not port:
             raise BadKeyError("check", "needs a TCP port; add one to ports")
-        fields["check_definition"] = {"checks": [probe]}
+        fields["check_definition"] = {**checks, "checks": [probe]}
 
     def _route(self, names: list[str], port: int | None) -> None:
         """The router adds these to NAME.localhost, which needs no route."""

@@ -1,6 +1,7 @@
 """A workload as it is written: Diego's own keys, and shorter ones beside them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -157,7 +158,8 @@ def _file(path: Path) -> Path:
 
 def _name_after(path: Path) -> str:
     stem = path.parent.resolve().name if path.name in DEFAULT_FILES else path.stem
-    return re.sub(r"[^a-z0-9_-]+", "-", stem.lower()).strip("-")
+    plain = "".join(c for c in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(c))
+    return re.sub(r"[^a-z0-9_-]+", "-", plain.lower()).strip("-")
 
 
 def _listed(document: object, shown: str) -> list[object]:

@@ -1,6 +1,5 @@
 """Leaving a cluster in the background, finding it again and stopping it. Everything here blocks."""
 
-import fcntl
 import http.client
 import json
 import os
@@ -15,7 +14,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from rep.base.errors import RepError
-from rep.cluster.state_dir import state_home
+from rep.cluster.state_dir import holder_of, state_home
 
 DEFAULT_URL = "http://127.0.0.1:8889"
 _ASK_TIMEOUT_S = 5
@@ -109,12 +108,7 @@ def stop(running: Running, *, now: bool) -> None:
 
 
 def _holder(state_dir: Path) -> Running | None:
-    with suppress(OSError, ValueError), (state_dir / "lock").open() as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return Running(int(lock.read()), state_dir)
-    return None
+    return Running(pid, state_dir) if (pid := holder_of(state_dir)) else None
 
 
 def _ask(url: str) -> Running | None:

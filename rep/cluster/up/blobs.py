@@ -151,7 +151,7 @@ class BlobStore:
         ):
             raise StoreError(
                 f"the blob store is at its limit of {MAX_TOTAL_BYTES // 2**20} MiB or "
-                f"{MAX_BLOBS} blobs; remove some with DELETE /api/blobs/NAME"
+                f"{MAX_BLOBS} blobs; remove some with `rep blobs rm`"
             )
 
     def _publish(self, partial: Path, path: Path) -> os.stat_result:
