@@ -9,6 +9,7 @@ from rep.base.clock import monotonic_s
 from rep.model.auction import LRPUpdate, Work
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, ActualLRPNetInfo, ActualLRPStart
 from tests.support.restarts import FULL, ignore_term, restartable
+from tests.support.waiting import eventually
 from tests.support.work import (
     download,
     env,
@@ -142,9 +143,11 @@ async def test_containers_are_taken_back_even_if_the_cell_has_shrunk():
 
 async def test_a_lost_reply_to_start_task_runs_the_task_once():
     async with restartable(joined=True) as host:
+        await asyncio.sleep(1)  # Or the first sync would settle it.
         host.link.lose_reply_to.add("start_task")
         await host.cell.post(task("t", sim()))
         await host.cell.task_is("t", "Running")
+        assert host.cell.executor.find("t").state == "reserved"
         cell = await host.restart()
         assert not (await cell.task_is("t", "Completed")).failed
         assert cell.log.find("task-already-started")
@@ -368,3 +371,89 @@ async def test_no_action_hides_the_loss_of_its_container(action):
         host.machine.reboot()
         record = await (await host.start()).task_is("t", "Completed")
         assert record.failure_reason == "missing garden container"
+
+
+async def test_output_resumes_with_no_repeat():
+    async with restartable() as host:
+        await host.cell.post(task("t", sim(after="10s", says="once")))
+        await host.cell.until(lambda: host.starts("t"))
+        await asyncio.sleep(1)
+        assert await host.cell.output("t") == "once"
+        cell = await host.restart()
+        await cell.task_is("t", "Completed")
+        assert await cell.output("t") == "once"
+
+
+async def test_a_download_that_had_finished_is_not_repeated():
+    async with restartable() as host:
+        await host.cell.post(task("t", serial(download("http://blobs.test/x"), sim(after="10s"))))
+        await asyncio.sleep(5)
+        assert host.cell.log.find("stream-in-complete")
+        cell = await host.restart()
+        assert not (await cell.task_is("t", "Completed")).failed
+        assert not cell.log.find("stream-in-complete")
+
+
+async def test_no_container_is_created_until_the_bbs_has_given_its_verdict():
+    async with restartable(joined=True) as host:
+        host.machine.set_outage("the engine is away")
+        await host.cell.post(task("t", sim()))
+        await asyncio.sleep(1)
+        host.machine.set_outage("")
+        host.link.away = True
+        cell = await host.restart()
+        await asyncio.sleep(100)
+        assert not host.handles
+        host.link.away = False
+        assert not (await cell.task_is("t", "Completed")).failed
+
+
+async def test_a_step_that_was_recorded_but_never_started_waits_for_the_verdict_too(monkeypatch):
+    async with restartable(joined=True) as host:
+        await host.cell.post(task("t", serial(sim(after="10s"), sim())))
+        await asyncio.sleep(5)
+        with monkeypatch.context() as patch:
+            patch.setattr(type(host.container("t")), "run", lambda *_: asyncio.sleep(3600))
+            await asyncio.sleep(10)
+            await host.kill()
+        host.link.away = True
+        cell = await host.start()
+        await asyncio.sleep(100)
+        assert host.starts("t") == [1]
+        host.link.away = False
+        assert not (await cell.task_is("t", "Completed")).failed
+        assert host.starts("t") == [1, 1]
+
+
+async def test_a_verdict_of_the_cells_own_holds():
+    async with restartable() as host:
+        await host.cell.post(task("t", sim(hold=True)))
+        await asyncio.sleep(1)
+        host.cell.executor.fail(host.cell.executor.find("t"), "disk quota exceeded")
+        host.store.flush()
+        host.store.dead = True
+        host.machine.set_outage("the engine is away")
+        await host.kill()
+        host.machine.set_outage("")
+        record = await (await host.start()).task_is("t", "Completed")
+        assert record.failure_reason == "disk quota exceeded"
+
+
+async def test_a_crash_reason_is_on_disk_before_its_container_goes():
+    async with restartable() as host:
+        await host.cell.post(lrp("p", sim(9, after="10s")))
+        await host.cell.lrp_is("p", "RUNNING")
+        await host.cell.until(lambda: not host.handles)
+        actual = await (await host.restart()).lrp_is("p", "CRASHED")
+        assert actual.crash_reason.endswith("status 9")
+
+
+async def test_a_stop_is_on_disk_before_its_signal():
+    async with restartable() as host:
+        await host.cell.post(lrp("p", sim()))
+        guid = (await host.cell.lrp_is("p", "RUNNING")).instance_guid
+        await asyncio.sleep(1)
+        signals = ignore_term(host, guid)
+        host.cell.stop(guid)
+        await eventually(lambda: signals, interval_s=0.001)
+        await (await host.restart()).empty()
