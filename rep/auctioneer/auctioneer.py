@@ -111,8 +111,12 @@ class Auctioneer:
         self._request(((task.guid, TASK) for task in tasks), trace_id)
 
     def room_appeared(self) -> None:
-        """A container has gone, or a cell has come, gone or begun to evacuate."""
-        if self._history.waiting or self._undecided or self._globals or self._current_over:
+        """A cell has come, gone or begun to evacuate."""
+        self._recount = bool(self._globals)
+        self.container_gone()
+
+    def container_gone(self) -> None:
+        if self._history.waiting or self._undecided or self._recount or self._current_over:
             self._room.set()
 
     def reason(self, guid: str) -> str:
@@ -191,7 +195,6 @@ class Auctioneer:
             await self._room.wait()
             await self._caught_up()  # What fails in it was judged before the room appeared.
             self._room.clear()
-            self._recount = bool(self._globals)
             self._request([*self._history.waiting, *self._undecided])
             await self._caught_up()
             await asyncio.sleep(self._pause_s)

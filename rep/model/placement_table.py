@@ -1,7 +1,7 @@
 """Placement rules as people write them, in `rep apply` files and `rep run` flags."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import Struct, field
@@ -13,7 +13,6 @@ from rep.model.placement import (
     check_own_label,
     parse_affinity,
     parse_host_ports,
-    parse_rules,
 )
 from rep.model.validation import InvalidDefinitionError, Problem
 
@@ -54,18 +53,6 @@ def to_properties(table: PlacementTable) -> dict[str, str]:
             items.setdefault(f"affinity:{affinity.name}", []).append(affinity.item)
     properties |= {name: ",".join(each) for name, each in items.items()}
     return {PREFIX + name: value for name, value in properties.items()}
-
-
-def from_properties(properties: Mapping[str, str]) -> PlacementTable:
-    """Ignores the keys that are not about placement. Raises `InvalidDefinitionError`."""
-    rules = parse_rules(properties)
-    return PlacementTable(
-        host_ports=tuple(map(str, rules.host_ports)),
-        labels=dict(rules.labels),
-        is_global=rules.is_global,
-        require=tuple(expression(each) for each in rules.affinities if not each.soft),
-        prefer=tuple(expression(each) for each in rules.affinities if each.soft),
-    )
 
 
 def expression(affinity: Affinity) -> str:

@@ -2,9 +2,9 @@ import pytest
 
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP, Network, TaskDefinition
-from rep.model.placement import NO_RULES, Affinity, HostPort, rules_of
+from rep.model.placement import NO_RULES, Affinity, HostPort, parse_rules, rules_of
 from rep.model.placement_settings import PlacementSettings
-from rep.model.placement_table import PlacementTable, from_properties, to_properties
+from rep.model.placement_table import PlacementTable, expression, to_properties
 from rep.model.validation import InvalidDefinitionError
 
 
@@ -92,7 +92,7 @@ def test_exclusive_work_cannot_run_beside_its_replacement(table, exclusive):
     assert rules_of(lrp(to_properties(PlacementTable(**table)))).exclusive is exclusive
 
 
-def test_the_table_goes_to_properties_and_back():
+def test_the_table_goes_to_properties():
     written = {
         "host_ports": [53, "80:8080"],
         "labels": {"app": "web"},
@@ -109,9 +109,8 @@ def test_the_table_goes_to_properties_and_back():
         "placement.affinity:host_label": "disk=ssd,a=b=c",
         "placement.affinity:container_label_soft_ne": "app=web",
     }
-    table = from_properties(properties)
-    assert table.require == ("container!=proxy", "host.disk=ssd", "host.a=b=c")
-    assert to_properties(table) == properties
+    spelt = set(map(expression, parse_rules(properties).affinities))
+    assert spelt == {"container!=proxy", "host.disk=ssd", "host.a=b=c", "label.app!=web"}
 
 
 @pytest.mark.parametrize("text", ["disk=ssd", "host.disk", "host.a=b,c=d", "container="])

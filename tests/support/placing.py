@@ -135,7 +135,7 @@ class Placing:
             logger=self._cell_log.logger,
         )
         cell = self.cells.all[cell_id] = await self._stack.enter_async_context(opening)
-        cell.executor.on_release = self.auctioneer.room_appeared
+        cell.executor.on_release = self.auctioneer.container_gone
         presence = CellPresence(
             cell_id=cell_id,
             rep_address="",

@@ -4,6 +4,7 @@ A row holds the fields of `host.Cell` or `host.Work`, in their order.
 """
 
 import asyncio
+from itertools import count
 
 from rep.auctioneer.fleet import Bidder, Fleet
 from rep.auctioneer.lots import TASK, Lot, key_of, name_of
@@ -34,13 +35,15 @@ class Briefing:
         effort = 0
         for cell in fleet.cells:
             state, before = cell.state, self._states.get(cell.cell_id)
-            stale = {i for i in _items(before) if _is_in(i, relabelled)} if relabelled else ()
+            stale = _among(before, relabelled) if before and relabelled else []
             if state == before and not stale:
                 rows[cell.cell_id] = None
             else:
-                known = {item: n for n, item in enumerate(_items(before)) if item not in stale}
+                known = dict(zip(_items(before), count(), strict=False))
+                for item in stale:
+                    known.pop(item, None)
                 work = [
-                    known[item] if item in known else _item_row(item, cell.cell_id, rulebook)
+                    _item_row(item, cell.cell_id, rulebook) if (n := known.get(item)) is None else n
                     for item in _items(state)
                 ]
                 rows[cell.cell_id] = *_cell_row(cell), work
@@ -71,8 +74,9 @@ def _items(state: CellState | None) -> list[Item]:
     return [*state.lrps, *state.tasks] if state else []
 
 
-def _is_in(item: Item, guids: set[str]) -> bool:
-    return item.guid in guids or key_of(item)[0] in guids
+def _among(state: CellState, guids: set[str]) -> list[Item]:
+    lrps = [lrp for lrp in state.lrps if lrp.process_guid in guids or lrp.instance_guid in guids]
+    return [*lrps, *(task for task in state.tasks if task.guid in guids)]
 
 
 def _cell_row(cell: Bidder) -> Row:

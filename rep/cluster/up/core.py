@@ -202,7 +202,7 @@ class Cluster:
         )
         member.logger.info("started", {"cell-id": config.cell_id})
         if self.auctioneer:
-            cell.executor.on_release = self.auctioneer.room_appeared
+            cell.executor.on_release = self.auctioneer.container_gone
         self.bbs.add_cell(member.presence)
         if self.bbs.tasks or self.bbs.actuals:  # Some may have lost their containers meanwhile.
             cell.bulker.sync_now()
