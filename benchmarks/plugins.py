@@ -77,6 +77,7 @@ async def _plugin_calls() -> list[Figure]:
     relabelled = Edition({"old-0": parse_rules({"placement.label.app": "db"})})
     turns = {
         "An auction of one instance, scored by a plug-in over 100 cells": (survey, None),
+        "The same, after work with rules has come or gone": (survey, Edition({"new": RULES})),
         "The same, after an LRP on every cell has changed its labels": (survey, relabelled),
         "The same, after a container has come or gone on every cell": (fuller, None),
         "The same, after all 1,000 containers have been replaced": (other, None),
