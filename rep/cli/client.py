@@ -10,8 +10,9 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from rep.base.errors import RepError, describe, did_you_mean
+from rep.base.text import one_line
 from rep.model import gojson
-from rep.model.api import Workload
+from rep.model.api import CellView, Workload
 
 T = TypeVar("T")
 
@@ -91,6 +92,14 @@ class Client:
         known = (row.guid for row in self.get("workloads", into=list[Workload], limit=2000))
         hint = did_you_mean(name, known) or "; `rep ps --all` lists them"
         raise APIError(f'there is no task or LRP "{name}"{hint}', 404)
+
+    def ailment(self) -> str:
+        """A line on the cells that are unhealthy, if any is."""
+        data, total = self.page("cells", brief=True, status="unhealthy", limit=1)
+        for cell in self.decode(data, list[CellView]):
+            who = f"{total:,} cells are" if total > 1 else f"{cell.cell_id} is"
+            return one_line(f"{who} unhealthy: {cell.problem or 'see its log'}")
+        return ""
 
     def target(self, *path: str, **query: object) -> str:
         given = {k: int(v) if v is True else v for k, v in query.items() if v is not None}

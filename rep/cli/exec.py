@@ -8,7 +8,7 @@ import click
 
 from rep.base.errors import RepError
 from rep.cli.options import api_option, complete_workloads, split_instance, variables
-from rep.cli.terminal import OwnFailureError
+from rep.cli.terminal import OwnFailureError, launch_status, notice
 
 if TYPE_CHECKING:
     from rep.cli.client import Client
@@ -61,4 +61,7 @@ def exec_(
             raise RepError(f"{guid} has no running container; `rep ps {guid}` says why")
         sys.exit(asyncio.run(run_session(client, guid, index, request)))
     except RepError as error:
+        if status := launch_status(str(error)):
+            notice(str(error))
+            sys.exit(status)
         raise OwnFailureError(str(error)) from error

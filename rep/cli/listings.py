@@ -31,6 +31,7 @@ def workloads(client: Client, form: Form, limit: int | None, **query: object) ->
         note_left_out(len(rows), total)
         if not rows and query.get("active"):
             hint("Nothing is running. Try `rep run -- echo hello`; --all lists finished tasks.")
+        _note_ailment(client)
 
 
 def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
@@ -71,6 +72,7 @@ def cells(client: Client, form: Form, limit: int | None, **query: object) -> Non
         note_left_out(len(rows), total)
         if total > 10:
             hint(_totals(client.get("info", into=Info)))
+        _note_ailment(client)
 
 
 def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
@@ -92,6 +94,8 @@ def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
     click.echo()
     print_table(_INSTANCE_HEADINGS, rows[:limit])
     note_left_out(len(rows[:limit]), len(rows))
+    if view.problem:
+        hint(f"It is unhealthy: {one_line(view.problem)}")
     if view.log_file:
         hint(f"Its log is {view.log_file}")
 
@@ -115,6 +119,11 @@ def _page(
     if form == "json":
         print_json(data)
     return rows, total
+
+
+def _note_ailment(client: Client) -> None:
+    if ailment := client.ailment():
+        hint(ailment)
 
 
 def _names(names: Iterable[str]) -> None:

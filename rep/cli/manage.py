@@ -14,7 +14,7 @@ from rep.cli.options import (
     split_instance,
     timeout_option,
 )
-from rep.cli.terminal import count, paint
+from rep.cli.terminal import count, hint, paint
 
 if TYPE_CHECKING:
     from rep.cli.client import Client
@@ -176,7 +176,7 @@ def _await_stopped(client: "Client", name: str, *, keep: int, timeout_s: float |
     from rep.cli.status import Status
     from rep.model.records import ActualLRP
 
-    most = 0
+    most, told = 0, ""
     with waiting.interruptible(_GOES_ON), Status() as status:
         for elapsed_s in waiting.ticks():
             left = client.page("instances", process_guid=name, limit=0)[1] - keep
@@ -186,6 +186,12 @@ def _await_stopped(client: "Client", name: str, *, keep: int, timeout_s: float |
             if left <= 0:
                 return
             if timeout_s and elapsed_s > timeout_s:
-                raise RepError(f"{count(left, 'instance')} of {name} had not stopped in time")
+                why = client.ailment() or _GOES_ON
+                raise RepError(
+                    f"{count(left, 'instance')} of {name} had not stopped in time\n{why}"
+                )
+            if not told and elapsed_s > waiting.SLOW_START_S and (told := client.ailment()):
+                status.clear()
+                hint(told)
             most = max(most, left)
             status.show(f"{name}: stopping", most - left, most, f"{left:,} left")

@@ -17,7 +17,7 @@ from rep.cli import waiting
 from rep.cli.client import APIError, Client, lines_of
 from rep.cli.spool import spooled
 from rep.cli.status import Status
-from rep.cli.terminal import hint, notice, write_bytes
+from rep.cli.terminal import hint, launch_status, notice, write_bytes
 from rep.cli.workloads.cluster_site import ClusterSite
 from rep.cli.workloads.definition import definition_of
 from rep.cli.workloads.workload import Workload
@@ -129,6 +129,8 @@ def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> No
 def _remedy(client: Client, name: str) -> str:
     from rep.model.explanation import Explanation
 
+    if ailment := client.ailment():
+        return f"{ailment}\n"
     with suppress(APIError):
         if remedy := client.get("explain", name, into=Explanation).remedy:
             return f"{one_line(remedy)}\n"
@@ -171,13 +173,13 @@ def _failure_status(client: Client, task: Task) -> int:
     if re.match(r"exceeded \S+ timeout", reason):
         notice(reason)
         return 124
-    if re.match(r'exec: |cannot run "[^"]*": (?!no directory)', reason):
+    if status := launch_status(reason):
         notice(reason)
-        if not re.search("not found|no such file", reason, re.IGNORECASE):
-            return 126
-        if not task.rootfs.startswith("docker:"):  # As after `docker run`'s habit.
+        if status == 127 and not task.rootfs.startswith("docker:"):  # `docker run`'s habit.
             hint("If that is an image, name it with --image.")
-        return 127
+        return status
+    if reason.startswith("Failed to establish stream"):
+        reason += ": did the command write that file?"
     raise RepError(f"{reason}\n`rep logs --verbose {task.task_guid}` has the cell's account.")
 
 

@@ -82,7 +82,7 @@ def await_lrp(
             placing_at_s = elapsed_s
         elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
             if row.status == "unplaced":
-                raise _unplaced(row)
+                raise _unplaced(client, row)
             raise _crashed(client, row, name, row.reason)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
@@ -126,7 +126,7 @@ def await_task(
         if row.status != "unplaced":
             placing_at_s = elapsed_s
         elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
-            raise _unplaced(row)
+            raise _unplaced(client, row)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
         status.show(f"{name}: {row.status}")
@@ -182,11 +182,13 @@ def _crashed(
     )
 
 
-def _unplaced(row: Workload) -> NotRunningError:
+def _unplaced(client: Client, row: Workload) -> NotRunningError:
+    ailment = client.ailment()
     what = f"{row.unplaced:,} of {count(row.instances, 'instance')} of {row.guid}"
     return NotRunningError(
         f"no cell takes {what if row.instances > 1 else row.guid}: {one_line(row.reason)}\n"
-        f"It starts as soon as there is room. `rep explain {row.guid}` says what would help."
+        + (ailment and f"{ailment}\n")
+        + f"It starts as soon as there is room. `rep explain {row.guid}` says what would help."
     )
 
 

@@ -25,6 +25,7 @@ class UnhealthyError(RepError):
 class HealthCheck:
     def __init__(self, executor: Executor, facilities: Facilities, logger: Logger) -> None:
         self._passed = False
+        self._failure = ""
         self._due = asyncio.Event()
         self._executor = executor
         self._facilities = facilities
@@ -35,6 +36,11 @@ class HealthCheck:
     @property
     def healthy(self) -> bool:
         return self._passed and not self._facilities.runtime.problem
+
+    @property
+    def problem(self) -> str:
+        """Why it is not healthy."""
+        return self._facilities.runtime.problem or self._failure
 
     def recheck(self) -> None:
         """Cuts the wait short, if the last check failed."""
@@ -62,6 +68,7 @@ class HealthCheck:
                     problem = await self._check("health-check", "healthcheck-timeout")
                     if not problem:
                         self._logger.info("passed-health-check")
+                    self._failure = problem and f"its health check failed: {problem}"
                     self._set(healthy=not problem)
         finally:
             self._logger.info("complete")

@@ -49,6 +49,8 @@ class CellView(CellPresence, frozen=True, kw_only=True):
     task_count: int
     log_level: str
     log_file: str
+    problem: str = ""
+    """Why it is unhealthy."""
     state: CellState | UnsetType | None = UNSET
     """Null while the cell is away. Left out of the brief form."""
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from rep.cli import main
+from rep.cli import main, waiting
+from rep.testing.background import cluster_in_background
 from tests.cli.terminal import Terminal, on_a_terminal, running_cluster, until
 from tests.support.reference import ROOT
 
@@ -127,6 +128,24 @@ def test_an_evacuation_with_nowhere_to_go_says_so_until_it_is_called_off(fleet):
         waiting.send_signal(signal.SIGCONT)
         assert (b"called off" in waiting.stderr.read(), waiting.wait()) == (True, 1)
     fleet("rm", "tied")
+
+
+def test_each_command_names_an_engine_that_has_gone(monkeypatch):
+    monkeypatch.setattr(waiting, "UNPLACED_GRACE_S", 0)
+    with cluster_in_background({"cells": 2}) as served:
+        rep = Terminal(served.url)
+        rep("run", "--name", "web", "--port", "80", "server")
+        for cell in served.cluster.present():
+            cell.facilities.runtime.problem = "no engine answers"
+        for status, *args in (
+            (0, "ps"),
+            (0, "cells"),
+            (0, "cells", "cell-0"),
+            (125, "run", "true"),
+            (125, "exec", "web"),
+            (1, "scale", "web", "2"),
+        ):
+            assert "no engine answers" in rep(*args, status=status).stderr, args
 
 
 def test_no_cluster_or_something_else_at_the_address():

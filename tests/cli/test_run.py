@@ -63,6 +63,7 @@ def test_an_upload_is_fetched_back(rep):
     assert rep("blobs", "get", "copy", "-o", "-").stdout == "42\n"
     assert 'no blob "out"' in rep("blobs", "get", "out", "-o", "out", status=1).stderr
     assert Path("out").read_text() == "42\n"
+    assert "write that file?" in rep("run", "--upload", "none", "true", status=125).stderr
 
 
 @pytest.mark.parametrize(
@@ -138,6 +139,8 @@ def test_exec_joins_this_terminal_to_the_container(rep):
     with rep.spawn("exec", "box/0", "--", "sh", "-c", 'wc -c; echo "$A" >&2; exit 4') as piped:
         out, err = piped.communicate(b"x" * 300_000)
     assert (out.split(), err, piped.returncode) == ([b"300000"], b"1\n", 4)
+    with rep.spawn("exec", "box", "no-such-program") as missing:
+        assert (b"no-such-program" in missing.stderr.read(), missing.wait()) == (True, 127)
 
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (17, 93))

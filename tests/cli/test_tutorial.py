@@ -57,6 +57,7 @@ def test_the_tutorial(tmp_path):
             # Like the reader, it looks again where the page says "in a few seconds".
             only_looks = script.startswith(("rep ps", "curl"))
             while only_looks and missing(shown, done.stdout) and time.monotonic() < deadline:
+                time.sleep(0.25)  # Or its looks take the processor from what it waits for.
                 done = shell(script)
             assert (done.returncode, missing(shown, done.stdout)) == (0, []), script + done.stdout
     finally:

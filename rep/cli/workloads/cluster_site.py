@@ -99,9 +99,8 @@ class ClusterSite:
             for data in reply.lines():
                 line = self._client.decode(data, ImageLine)
                 if line.error:
-                    raise ValueError(
-                        f"{line.error}\nCheck the name. For a private image, `docker login` first."
-                    )
+                    remedy = "\nCheck the name. For a private image, `docker login` first."
+                    raise ValueError(line.error + remedy * line.error.startswith("cannot pull"))
                 if line.image is not None:
                     return line.image
                 progress(line.done, line.total)

@@ -42,6 +42,7 @@ class CellAPI:
             task_count=tasks,
             log_level=member.logger.level.name.lower(),
             log_file=str(self._logs.path(cell_id)),
+            problem=cell.health.problem if cell else "",
             state=UNSET if brief else cell.state(self._silent) if cell else None,
         )
 

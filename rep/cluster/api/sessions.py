@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from aiohttp import WSMsgType, web
 
@@ -21,6 +21,7 @@ from rep.model.api import ExecControl, ExecEnd, ExecRequest
 
 MAX_SESSIONS = 64
 _FIRST_MESSAGE_S = 30
+_OPENING_S = 30
 _TAGS = {Stream.STDOUT: b"\x01", Stream.STDERR: b"\x02"}
 
 
@@ -34,6 +35,8 @@ class SessionRoutes:
 
     async def _exec(self, request: web.Request) -> web.StreamResponse:
         cell, container = self._find(request.match_info["guid"], number(request, "index"))
+        if problem := cell.facilities.runtime.problem:
+            raise APIError(503, problem)
         socket = web.WebSocketResponse(compress=False)
         if not socket.can_prepare(request):
             raise APIError(400, "this route takes a WebSocket")
@@ -88,8 +91,15 @@ async def _converse(socket: web.WebSocketResponse, cell: Cell, container: Contai
             async with turn:
                 await socket.send_bytes(_TAGS[stream] + data)
 
-    runtime = await cell.executor.runtime_container(container)
-    async with runtime.exec(_spec(wanted, container), output, tty=wanted.tty) as session:
+    async with AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(_OPENING_S):  # A backend waits out its engine's absence.
+                runtime = await cell.executor.runtime_container(container)
+                opening = runtime.exec(_spec(wanted, container), output, tty=wanted.tty)
+                session = await stack.enter_async_context(opening)
+        except TimeoutError:
+            why = cell.health.problem or f"the container has not answered in {_OPENING_S}s"
+            raise RepError(why) from None
         if wanted.rows and wanted.cols:
             await session.resize(wanted.rows, wanted.cols)
         jobs = [asyncio.create_task(session.wait()), asyncio.create_task(_feed(socket, session))]
