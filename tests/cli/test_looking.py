@@ -185,5 +185,5 @@ def test_every_flag_that_the_manual_names_exists():
     }
     for page in ("cli", "workloads", "tutorial"):
         text = (ROOT / f"docs/{page}.md").read_text()
-        assert set(re.findall(r"`rep ([a-z]+)", text)) <= set(names)
+        assert set(re.findall(r"`rep ([a-z-]+)", text)) <= set(names)
         assert set(re.findall(r"`(--[a-z-]{2,})", text)) <= flags
