@@ -1,10 +1,12 @@
+import compileall
 import os
+import sys
 
 import pytest
 from hypothesis import settings
 
 from tests.support.engine import ABSENT_TOOLBOX, engine_problem
-from tests.support.reference import REFERENCE
+from tests.support.reference import REFERENCE, ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,6 +16,12 @@ NO_ENGINE = "no Docker engine"
 
 def in_ci():
     return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
+def pytest_configure(config):
+    # Tests start `rep` hundreds of times, and compiling it is half of what a start costs.
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "rep", quiet=2)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -48,7 +48,7 @@ def load_settings(
             fields[key], origins[key] = _from_text(kind, key, text), f"{variable}: "
     for key, value in flags.items():
         fields[key], origins[key] = value, ""
-    _check_keys(fields, keys, prefix=f"{path}: ", warn=warn)
+    _check_keys(fields, keys, prefix=f"{path}: " if path else "", warn=warn)
     if "sim_profile" in fields:
         base = path.parent if path and origins["sim_profile"] == f"{path}: " else Path()
         try:

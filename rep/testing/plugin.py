@@ -30,5 +30,5 @@ def rep_cluster(request: pytest.FixtureRequest) -> Iterator[RepCluster]:
 def _settings(request: pytest.FixtureRequest, name: str) -> dict[str, object]:
     settings: dict[str, object] = {}
     for marker in reversed(list(request.node.iter_markers(name))):
-        settings |= marker.kwargs
+        settings |= dict(*marker.args, **marker.kwargs)
     return settings

@@ -36,6 +36,11 @@ def test_waits_give_what_they_waited_for(rep_cell):
     assert_conforms(rep_cell.log)
 
 
+@pytest.mark.rep_cluster({"cells": 1})
+def test_a_marker_takes_a_table_too(rep_cluster):
+    assert list(rep_cluster.rep_urls) == ["cell-0"]
+
+
 def test_a_wait_that_runs_out_says_what_it_saw(rep_cell):
     with pytest.raises(AssertionError, match=r'task t to be Completed; last saw .*no task "t"'):
         rep_cell.wait_for_task("t", timeout_s=0)
@@ -62,7 +67,7 @@ def test_leaving_does_not_wait_for_a_stubborn_workload():
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"zome": "z"}, "did you mean"), ({"listen_addr": "0.0.0.0:0"}, "insecure")],
+    [({"zome": "z"}, "^unknown key.*did you mean"), ({"listen_addr": "0.0.0.0:0"}, "insecure")],
 )
 def test_a_cell_that_cannot_start_raises_the_cause(settings, cause):
     with pytest.raises(RepError, match=cause), RepCell(**settings):
