@@ -16,7 +16,7 @@ install: $(VENV)/.run
 setup: $(VENV)/.test $(VENV)/.lint
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 4 $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 # Needs DIEGO_BIN, PostgreSQL and an engine. The tests mostly wait, so many run at once.
 test-diego: $(VENV)/.test

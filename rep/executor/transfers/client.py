@@ -145,7 +145,9 @@ class Client:
 def _explain(error: Exception, endpoint: Endpoint) -> str:
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return f"{endpoint.resource} closed the connection before it had answered"
-    if isinstance(error, ConnectionError) or getattr(error, "errno", None) in _BROKEN:
+    # A write to a connection that is closing has no errno.
+    unwritten = type(error) is aiohttp.ClientOSError and error.errno is None
+    if unwritten or isinstance(error, ConnectionError) or getattr(error, "errno", 0) in _BROKEN:
         return f"the connection to {endpoint.resource} broke"
     if isinstance(error, aiohttp.ClientPayloadError):
         return f"the response from {endpoint.resource} ended early"

@@ -2,6 +2,7 @@ import asyncio
 import random
 import re
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -88,6 +89,16 @@ async def test_a_receiver_that_stalls_or_leaves_is_a_named_error(
     async with start(**timing) as transfers:
         with pytest.raises(TransferError, match=f"^Upload failed: .*{error}"):
             await upload(transfers, blobs.intercept("upload", *[fault] * 3), bytes(size))
+
+
+async def test_a_reset_that_the_writer_meets_first_is_named_too(start, blobs, monkeypatch):
+    async def write(*_, **__):
+        raise aiohttp.ClientConnectionResetError("Cannot write to closing transport")
+
+    monkeypatch.setattr(aiohttp.http.StreamWriter, "write", write)
+    async with start() as transfers:
+        with pytest.raises(TransferError, match=r"^Upload failed: the connection to .* broke"):
+            await upload(transfers, blobs.url("upload"))
 
 
 @pytest.mark.parametrize(("status", "method"), [(301, "POST"), (307, "POST"), (303, "GET")])
