@@ -109,9 +109,9 @@ def test_queued_work_starts_when_its_rule_holds(rep):
 
 @on_docker
 def test_an_images_own_settings_are_the_defaults(rep):
-    changes = ('ENTRYPOINT ["sh","-c"]', 'CMD ["id -un; pwd"]', "USER vcap", "WORKDIR /etc")
-    image = ensure_image("rep-test/defaults:1", changes=changes)
-    assert rep("run", "--image", image).stdout == "vcap\n/etc\n"
+    changes = ('ENTRYPOINT ["sh","-c"]', 'CMD ["id -un; pwd"]', "USER vcap", "WORKDIR /a/b")
+    image = ensure_image("rep-test/defaults:2", changes=changes)  # It lacks that directory.
+    assert rep("run", "--image", image).stdout == "vcap\n/a/b\n"
     Path("mine").write_text("copied\n")
     assert (
         rep("run", "--image", image, "--dir", ".", "--entrypoint", "cat", "mine").stdout

@@ -22,6 +22,7 @@ _CPU_SHARES = (2, 2**18)
 # The script travels in a variable and runs from a file, which keeps it out of `ps`.
 _RUN_DIR = f"{toolbox.DIRECTORY}/run"
 _BOOT = (
+    '[ -d "$1" ] || $0 mkdir -p -- "$1" 2>/dev/null; '  # An image's WORKDIR, as `docker run` does.
     f'echo "${SUPERVISOR_VARIABLE}" >{_RUN_DIR}/supervisor && '
     f"exec $0 env -i $0 sh {_RUN_DIR}/supervisor serve"
 )
@@ -45,6 +46,7 @@ def container_config(
     least, most = _CPU_SHARES
     return {
         **_toolbox_command(image["Id"], _BOOT),
+        "Cmd": [(image.get("Config") or {}).get("WorkingDir") or "/"],
         "Env": [f"{SUPERVISOR_VARIABLE}={supervisor}"],
         "OpenStdin": True,
         "Labels": {**labels, ADDRESS_LABEL: publish_address, VOLUMES_LABEL: json.dumps(volumes)},
