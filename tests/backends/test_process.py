@@ -14,6 +14,7 @@ import psutil
 import pytest
 from blockbuster import blockbuster_ctx
 
+from rep.backends.process import directory as directory_module
 from rep.backends.process import ports as ports_module
 from rep.backends.process.directory import ContainerDir
 from rep.backends.process.output import GAP
@@ -323,6 +324,14 @@ async def test_nothing_blocks_the_event_loop(connect, owner, tmp_path):
         await container.read("/tmp/file", limit_bytes=1)
         await backend.usage()
         await backend.destroy("box")
+
+
+async def test_a_supervisor_that_hangs_at_its_start_is_given_up_on(backend, tmp_path, monkeypatch):
+    (hanging := tmp_path / "hanging.py").write_text("import time; time.sleep(20)")
+    monkeypatch.setattr(directory_module.supervisor, "__file__", str(hanging))
+    monkeypatch.setattr(directory_module, "SUPERVISOR_TIMEOUT_S", 0.1)
+    with pytest.raises(BackendError, match="did not start in time"):
+        await backend.create(box())
 
 
 async def test_a_burst_of_creates_does_not_hold_up_a_process(backend, container, monkeypatch):

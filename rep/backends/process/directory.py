@@ -65,15 +65,19 @@ class ContainerDir:
 
     def start_supervisor(self) -> None:
         log_file = self.path / "supervisor.log"
-        with log_file.open("wb") as log:
-            started = subprocess.run(
-                [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__],
-                cwd=self.path,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
+        try:
+            with log_file.open("wb") as log:
+                started = subprocess.run(
+                    [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__],
+                    cwd=self.path,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                    timeout=SUPERVISOR_TIMEOUT_S,
+                )
+        except subprocess.TimeoutExpired:
+            raise BackendError("the container's supervisor did not start in time") from None
         if not started.stdout:
             last_line = log_file.read_text(errors="replace").strip().rpartition("\n")[2]
             raise BackendError(f"the container's supervisor did not start: {last_line}")
