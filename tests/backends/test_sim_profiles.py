@@ -14,6 +14,7 @@ from rep.base.clock import monotonic_s
 from rep.cluster.profiles import load_profile
 from rep.executor.transfers.protocol import Source, TransferError
 from rep.executor.transfers.sim import SimTransfers
+from rep.model.guids import new_guid
 from tests.backends.workloads import STACK, Captured, box, program
 from tests.support.logs import CapturedLog
 
@@ -102,9 +103,10 @@ async def test_term_takes_the_stop_time_and_kill_none(sim):
 async def test_certain_failures_fail_but_spare_the_cells_own_check(sim):
     backend = sim(failures={"create": 1, "download": 1, "upload": 1, "state": 1})
     transfers = SimTransfers(CapturedLog().logger, backend.world)
-    with pytest.raises(BackendError, match="simulated failure"):
-        await backend.create(box())
-    await backend.create(box("check-1"))
+    for spec in (box(), box("check-1")):
+        with pytest.raises(BackendError, match="simulated failure"):
+            await backend.create(spec)
+    await backend.create(box(f"check-{new_guid(backend.world.rng)}"))
     with pytest.raises(TransferError, match="Download failed"):
         await transfers.fetch(Source(url="sim://app")).__aenter__()
     with pytest.raises(TransferError, match="Upload failed"):

@@ -1,5 +1,6 @@
 """The `Backend` protocol, on a simulated machine."""
 
+import re
 from collections.abc import AsyncIterator, Collection, Mapping
 
 from rep.backends.protocol import (
@@ -17,6 +18,7 @@ from rep.backends.sim.world import SimWorld
 from rep.model.rootfs import OtherRootFS, Preloaded, RootFS
 
 _CAPACITY = Capacity(memory_bytes=16384 * 2**20, disk_bytes=131072 * 2**20)
+_RUNTIME_CHECK = re.compile("check-[0-9a-f-]{36}")
 _NO_USAGE = Usage(cpu_ns=0, memory_bytes=0, disk_bytes=0)
 
 
@@ -75,7 +77,7 @@ class SimBackend:
         world.reach()
         await world.spend(world.profile.durations.create)
         # The cell's check of the runtime is spared, or chance could keep it from starting.
-        if not spec.handle.startswith("check-") and world.fails(
+        if not _RUNTIME_CHECK.fullmatch(spec.handle) and world.fails(
             world.profile.failures.create, "fail-creates"
         ):
             raise BackendError("simulated failure")
