@@ -102,6 +102,7 @@ class EmbeddedBBS:
         self.bare = instances.bare
         self.tasks = self._task_records.all
         self.desired = desired.lrps
+        self.wants = desired.wants
         self.actuals = actuals.ordinary
         self.instance_counts = actuals.counts
         self.cells = self._convergence.cells

@@ -1,6 +1,7 @@
 """Where a run's logs go, and what in them the user must hear of."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 
 from rep.lager.logger import Sink
 
-_ALARMS = (b'internal-error"', b'plugin.failed"')
+_ALARM = re.compile(rb'"message":"[^"]*\.(?:internal-error|plugin\.failed)",')
 
 
 class Logs:
@@ -26,7 +27,7 @@ class Logs:
     def _write(self, file: Sink | None, line: bytes) -> None:
         if file:
             file.write(line)
-        if any(alarm in line for alarm in _ALARMS):
+        if _ALARM.search(line):
             data = json.loads(line)["data"]
             what = f"plug-in {data['plugin']}" if "plugin" in data else "internal error"
             self.alarms[f"{what}: {data.get('error')}"] += 1

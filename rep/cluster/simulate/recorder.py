@@ -19,7 +19,7 @@ class Recorder:
         self._cluster = cluster
         self._now_s = now_s
         self._began_ns = cluster.clock()
-        self._uptime = Uptime()
+        self._uptime = Uptime(cluster.bbs.wants)
         self._queues = Queues(cluster.bbs.actuals)
         self._balances = Balances(zones_of(cluster))
         self._timeline = Timeline(cell_memory_gap=self._balances.cell_gaps)

@@ -1,7 +1,7 @@
 """Follows which instances really serve, which the BBS may learn late, and each app's downtime."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from rep.base.clock import monotonic_s
@@ -44,9 +44,11 @@ class _App:
 
 
 class Uptime:
-    def __init__(self) -> None:
+    def __init__(self, wants: Callable[[str, int], bool]) -> None:
+        """`wants` tells whether an app's index is desired: a global service's may have gaps."""
         self.desired = 0
         self.missing = 0
+        self._wants = wants
         self._apps: dict[str, _App] = {}
         self._serving: dict[str, ActualLRP] = {}
         self._alive: dict[str, bool] = {}
@@ -97,8 +99,8 @@ class Uptime:
     def _desire(self, name: str, instances: int) -> None:
         app = self._apps.setdefault(name, _App(name, monotonic_s(), monotonic_s()))
         app.most = max(app.most, instances)
-        self._set(app, desired=instances, up=sum(index < instances for index in app.serving))
-        app.started = {index for index in (*app.started, *app.serving) if index < instances}
+        self._set(app, desired=instances, up=sum(self._wants(name, index) for index in app.serving))
+        app.started = {index for index in (*app.started, *app.serving) if self._wants(name, index)}
 
     def _record(self, actual: ActualLRP) -> None:
         if not (guid := actual.instance_guid):
@@ -123,7 +125,7 @@ class Uptime:
         app.serving[index] += change
         if not app.serving[index]:
             del app.serving[index]
-        if index < app.desired:
+        if self._wants(app.name, index):
             self._set(app, desired=app.desired, up=app.up + (index in app.serving) - had)
             app.started.add(index)
 

@@ -61,6 +61,14 @@ def test_downtime_counts_from_the_death_and_not_from_when_the_bbs_knows(runs):
     assert max(run["timeline"]["missing"][20:]) == 2
 
 
+def test_a_global_service_is_whole_again_once_it_has_let_a_cell_go(runs):
+    apps = [{"name": "agent", "rules": {"global": True}}]
+    faults = [{"at": "1m", "kind": "vanish", "cells": "cell-0"}]
+    (run,) = runs({"cells": 3, "apps": apps, "faults": faults})
+    assert (run["timeline"]["desired"][-1], run["timeline"]["missing"][-1]) == (2, 0)
+    assert run["apps"][0]["degraded_s"] == pytest.approx(15, abs=1)  # The presence's TTL.
+
+
 def test_work_waits_for_room_and_each_wait_fails_once(runs):
     apps = [
         {"name": "early", "instances": 2, "memory_mb": 1024, "lives": "2m"},
@@ -159,6 +167,10 @@ def test_a_scorer_that_fails_is_not_passed_over_in_silence(simulate):
     placement = {"plugin_dir": "plugins", "plugins": [{"name": "Bad"}]}
     result = simulate({"apps": [WEB], "placement": placement})
     assert "plug-in Bad: ZeroDivisionError" in result.stderr
+
+
+def test_an_apps_name_raises_no_alarm(simulate):
+    assert simulate({"apps": [{"name": "internal-error"}]}, "--log-dir", "logs").stderr == ""
 
 
 def test_users_text_stays_text_in_the_terminal_and_the_page(simulate):
