@@ -282,9 +282,9 @@ class TestProcesses:
         assert b"\nPATH=/" in b"\n" + await stdout_of(container, program("env"))
 
     async def test_the_specs_environment_wins(self, container):
-        env = {"HOME": "/elsewhere", "USER": "alice", "PATH": "/nowhere"}
+        env = {"HOME": "/elsewhere", "USER": "guest", "PATH": "/nowhere"}
         spec = script('echo "$HOME $USER $PATH"', env=env)
-        assert await stdout_of(container, spec) == b"/elsewhere alice /nowhere\n"
+        assert await stdout_of(container, spec) == b"/elsewhere guest /nowhere\n"
 
     async def test_variables_may_have_names_that_no_shell_takes(self, container):
         env = {"a-b": "1", "B.C": "2", "9 é": "3=4"}

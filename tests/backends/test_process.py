@@ -85,9 +85,9 @@ async def test_work_that_needs_isolation_is_refused(backend, fields):
 
 
 async def test_any_user_is_the_agents_own_with_a_home(container, root):
-    spec = script('id -u; pwd -P; echo "$TMPDIR"', user="alice")
+    spec = script('id -u; pwd -P; echo "$TMPDIR"', user="guest")
     lines = (await stdout_of(container, spec)).decode().splitlines()
-    assert lines == [str(os.getuid()), f"{root}/home/alice", f"{root}/tmp"]
+    assert lines == [str(os.getuid()), f"{root}/home/guest", f"{root}/tmp"]
 
 
 async def test_port_is_the_first_host_port_whatever_the_spec_says(backend):

@@ -275,7 +275,8 @@ def test_sizes(text, size_mb):
 
 
 @pytest.mark.parametrize(
-    "name", ["nginx:1.27", "me/app:v1", "localhost:5000/a/b:c", "ghcr.io/me/app@sha256:" + "a" * 64]
+    "name",
+    ["nginx:1.27", "me/app:v1", "localhost:5000/a/b:c", "example.com/me/app@sha256:" + "a" * 64],
 )
 def test_an_image_keeps_its_name_through_diegos_url(name):
     assert parse_rootfs(notations.image_url(name), default_stack="").reference == name

@@ -60,7 +60,7 @@ def image_url(name: str) -> str:
         return name
     if len(name) > 1000 or not (match := _IMAGE.fullmatch(name)):
         raise ValueError(
-            f'"{name[:100]}" is not the name of an image, such as nginx:1.27 or ghcr.io/me/app'
+            f'"{name[:100]}" is not the name of an image, such as nginx:1.27 or example.com/app'
         )
     registry, repository, tag, digest = match.groups()
     version = digest or tag

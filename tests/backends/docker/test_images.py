@@ -129,21 +129,21 @@ class TestPulls:
     async def test_credentials_are_sent_and_never_shown(self, connect, registry, new_tag):
         log = CapturedLog(Level.DEBUG)
         backend = await connect(logger=log.logger)
-        registry.login = ("alice", "right ~?>é")
+        registry.login = ("guest", "right ~?>é")
         rootfs = DockerImage(new_tag(f"{registry.host}/"))
         with pytest.raises(BackendError, match=f"cannot pull {rootfs.reference}"):
             await backend.create(box(rootfs=rootfs))
-        wrong = box(rootfs=rootfs, image_username="alice", image_password="hunter2")
+        wrong = box(rootfs=rootfs, image_username="guest", image_password="hunter2")
         with pytest.raises(BackendError, match="cannot pull") as refused:
             await backend.create(wrong)
         await backend.create(
-            box(rootfs=rootfs, image_username="alice", image_password=registry.login[1])
+            box(rootfs=rootfs, image_username="guest", image_password=registry.login[1])
         )
         assert "hunter2" not in f"{traceback.format_exception(refused.value)}{log.lines}"
 
     async def test_a_docker_login_is_used(self, backend, registry, new_tag, tmp_path, monkeypatch):
-        registry.login = ("bob", "secret")
-        auths = {registry.host: {"auth": base64.b64encode(b"bob:secret").decode()}}
+        registry.login = ("stored", "secret")
+        auths = {registry.host: {"auth": base64.b64encode(b"stored:secret").decode()}}
         (tmp_path / "config.json").write_text(json.dumps({"auths": auths}))
         with monkeypatch.context() as patch:
             patch.setenv("DOCKER_CONFIG", str(tmp_path))

@@ -64,10 +64,10 @@ async def test_what_exec_would_refuse_is_an_error(container, tmp_path):
 
 
 async def test_a_user_added_later_is_found_and_needs_no_home(container):
-    with pytest.raises(BackendError, match="alice"):
-        await container.run(program("true", user="alice"), Captured())
-    await stdout_of(container, script("printf alice:x:5:6::/gone: >> /etc/passwd", user="root"))
-    spec = script("echo $(id -u) $(id -G) $PWD $HOME", user="alice:vcap")
+    with pytest.raises(BackendError, match="guest"):
+        await container.run(program("true", user="guest"), Captured())
+    await stdout_of(container, script("printf guest:x:5:6::/gone: >> /etc/passwd", user="root"))
+    spec = script("echo $(id -u) $(id -G) $PWD $HOME", user="guest:vcap")
     assert await stdout_of(container, spec) == b"5 2000 / /gone\n"
 
 
