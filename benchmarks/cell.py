@@ -35,6 +35,8 @@ ROUNDS = 3
 REQUESTS = 2000
 ITEMS = 100
 POSTS = 21
+IDLE_S = 65
+"""Two bulk syncs."""
 
 
 def figures() -> Iterator[Figure]:
@@ -57,7 +59,7 @@ async def _measure(directory: Path, *, stock: bool) -> list[Figure]:
 
 async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], dict[str, float]]]:
     cells = (contest.ours, contest.theirs)
-    rss_mib = [_rss_mib(cell) for cell in cells]
+    fresh_mib, idle_mib = await _footprints(*cells)
     work = f"`/state`, {SLOTS} containers"
     one, many = await _state(contest, 1), await _state(contest, 16)
     yield f"{work}, 1 connection", "/s", [each.per_second for each in one], {"at_least": 2}
@@ -65,10 +67,18 @@ async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], 
     yield f"{work}, 16 connections, p99", "ms", [each.p99_ms for each in many], {"at_most": 1}
     await contest.shrink(SLOTS - ITEMS)
     yield f"`/work`, {ITEMS} items", "ms", await _work_ms(cells), {"at_most": 2}
-    yield f"RSS, {SLOTS} containers", "MiB", rss_mib, {"at_most": 1}
+    yield f"RSS, {SLOTS} containers, idle", "MiB", idle_mib, {"at_most": 1}
+    yield "The same, as soon as all run", "MiB", fresh_mib, {}
     if contest.fill_on_docker and not await asyncio.to_thread(engine_problem):
-        on_docker = [_rss_mib(await contest.fill_on_docker()), rss_mib[1]]
-        yield "The same, with ours on Docker", "MiB", on_docker, {"at_most": 1}
+        [fresh], [idle] = await _footprints(await contest.fill_on_docker())
+        yield "RSS with ours on Docker, idle", "MiB", [idle, idle_mib[1]], {"at_most": 1}
+        yield "The same, as soon as all run", "MiB", [fresh, fresh_mib[1]], {}
+
+
+async def _footprints(*cells: Contender) -> tuple[list[float], list[float]]:
+    fresh = [_rss_mib(cell) for cell in cells]
+    await asyncio.sleep(IDLE_S)
+    return fresh, [_rss_mib(cell) for cell in cells]
 
 
 def _rss_mib(cell: Contender) -> float:

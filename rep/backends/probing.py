@@ -78,6 +78,7 @@ async def from_agent(address: str, port: int, request: str, timeout_s: float) ->
                 break
     finally:
         talking.cancel()
+        await asyncio.gather(talking, return_exceptions=True)
     if head is None:
         raise TimeoutError
     return head
