@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import sys
 import uuid
 from contextlib import asynccontextmanager
@@ -143,4 +144,5 @@ async def agent_process(backend, directory, *, check_log=True, **overrides):
         await process.wait()
     if check_log:
         assert "internal-error" not in (directory / "rep.log").read_text()
-        assert_conforms(directory / "rep.log", strict=True)
+        # A killed agent's log ends amid its sessions.
+        assert_conforms(directory / "rep.log", strict=process.returncode != -signal.SIGKILL)
