@@ -69,7 +69,8 @@ async def running_cell(name, plane, directory, **options):
         finally:
             status = await cell.stop()
     assert (status, "Traceback" in cell.stderr) == (0, False), cell.stderr
-    await output_of(*REP, "lager", "check", "--strict", *cell.logs)
+    await output_of(*REP, "lager", "check", *cell.logs)  # A kill may end one amid its sessions.
+    await output_of(*REP, "lager", "check", "--strict", cell.logs[-1])
 
 
 async def containers(handle):
