@@ -3,16 +3,21 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from rep.cluster.inert_keys import INERT_KEYS
 from rep.model.config import Config
 from tests.support.reference import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
 
 
 def blocks(page, language):
@@ -32,7 +37,7 @@ def test_the_readmes_make_targets(tmp_path):
     assert "pytest" in shell(f"{fresh} --dry-run test", cwd=ROOT)
     assert "needs Python 3.11" in shell(f"! {fresh} PYTHON=false demo 2>&1", cwd=ROOT)
     installed = f"make VENV={sys.prefix} --old-file={sys.prefix}/.run"
-    assert "every resource came back" in shell(f"{installed} demo", cwd=ROOT)
+    assert "every resource came back" in shell(f"{installed} demo ARGS=", cwd=ROOT)
 
 
 def with_rep(**variables):
@@ -40,6 +45,7 @@ def with_rep(**variables):
     return os.environ | {"PATH": path, "no_proxy": "*", **variables}
 
 
+@needs_curl
 def test_the_readmes_cluster(backend, tmp_path):
     _, start, *session = blocks("README.md", "sh")[1].splitlines()
     ready = tmp_path / "ready.json"
@@ -57,6 +63,7 @@ def test_the_readmes_cluster(backend, tmp_path):
     assert "4 instances running" in printed
 
 
+@needs_curl
 def test_the_readmes_cell(backend, tmp_path):
     serve, session, reading = blocks("README.md", "sh")[2:]
     any_port = "127.0.0.1:0"
