@@ -1,8 +1,10 @@
 """An owner for background tasks that must not take one another down."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Nursery:
@@ -33,3 +35,10 @@ class Nursery:
         del self._tasks[task]
         if not task.cancelled() and (error := task.exception()):
             self._on_error(error)
+
+
+async def for_all(items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> None:
+    """Side by side, and each to its end. Raises the first failure."""
+    for outcome in await asyncio.gather(*map(step, items), return_exceptions=True):
+        if outcome is not None:
+            raise outcome

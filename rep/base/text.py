@@ -1,4 +1,4 @@
-"""Text that came from outside, made fit to show."""
+"""Text made fit to show, above all text that came from outside."""
 
 import re
 
@@ -18,3 +18,7 @@ def json_printable(document: str) -> str:
 def one_line(text: str) -> str:
     """Like `printable`, and spells out line ends and tabs too."""
     return text if text.isprintable() else printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rep.base.errors import RepError
-from rep.base.text import one_line
+from rep.base.text import count, one_line
 from rep.cli.options import (
     api_option,
     complete_cells,
@@ -14,7 +14,7 @@ from rep.cli.options import (
     limit_option,
     timeout_option,
 )
-from rep.cli.terminal import count, hint
+from rep.cli.terminal import hint
 
 if TYPE_CHECKING:
     from rep.cli.client import Client

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rep.base.text import printable
+from rep.base.text import count, printable
 from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
@@ -88,15 +88,11 @@ def _list_rules(*, as_json: bool) -> None:
 def _show(name: str, report: "Report") -> None:
     for finding in report.findings:
         click.echo(printable(str(finding)))
-    facts = [f"{report.vocabulary} vocabulary", _count(report.records, "record")]
+    facts = [f"{report.vocabulary} vocabulary", count(report.records, "record")]
     for severity in ("error", "warning"):
         if shown := sum(finding.severity == severity for finding in report.findings):
-            facts.append(_count(shown, severity))
+            facts.append(count(shown, severity))
     if report.omitted:
         facts.append(f"{report.omitted:,} more not shown")
     verdict = "conforms" if report.conforms else "does not conform"
     click.echo(printable(f"{name}: {verdict} ({', '.join(facts)})"))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,10 +7,10 @@ from typing import Literal, TypeVar
 import click
 
 from rep.base.errors import did_you_mean
-from rep.base.text import one_line
+from rep.base.text import count, one_line
 from rep.cli.client import APIError, Client
 from rep.cli.table import age, note_left_out, print_json, print_table, size, status
-from rep.cli.terminal import count, hint
+from rep.cli.terminal import hint
 from rep.model.api import CellView, Info, LRPView, Workload
 from rep.model.records import ActualLRP, Task
 from rep.model.status import instance_state

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rep.base.errors import RepError
-from rep.base.text import one_line
+from rep.base.text import count, one_line
 from rep.cli.options import (
     api_option,
     complete_lrps,
@@ -14,7 +14,7 @@ from rep.cli.options import (
     split_instance,
     timeout_option,
 )
-from rep.cli.terminal import count, hint, paint
+from rep.cli.terminal import hint, paint
 
 if TYPE_CHECKING:
     from rep.cli.client import Client

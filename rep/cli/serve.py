@@ -19,7 +19,7 @@ from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
     from rep.lager.logger import Sink
-    from rep.model.config import Config
+    from rep.model.config import BackendName, Config
 
 BACKENDS = click.Choice(["docker", "process", "sim"])
 NO_ISOLATION = "the process backend does not isolate: work runs on this machine, as you"
@@ -165,3 +165,14 @@ def write_ready_file(path: Path | None, urls: Mapping[str, object] | None) -> No
             partial.replace(path)
     except OSError as error:
         raise RepError(f"--ready-file: cannot write {path}: {error.strerror}") from error
+
+
+def best_backend() -> "BackendName":
+    import asyncio
+
+    from rep.backends.docker import engine_problem
+
+    if problem := asyncio.run(engine_problem()):
+        notice(f"{problem}\nUsing the process backend instead.")
+        return "process"
+    return "docker"

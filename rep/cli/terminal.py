@@ -54,7 +54,3 @@ def hint(text: str) -> None:
 def write_bytes(data: bytes, *, err: bool = False) -> None:
     """A workload's own output, as it is."""
     click.echo(data, nl=False, err=err)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

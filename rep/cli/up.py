@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from rep.base.text import printable
-from rep.cli.serve import BACKENDS, FILE
+from rep.cli.serve import BACKENDS, FILE, best_backend
 from rep.cli.terminal import BadUsageError, hint, notice
 
 
@@ -46,7 +46,7 @@ def up(
     from rep.base.collector import collecting_seldom
 
     with collecting_seldom():  # It would take a quarter of these imports' time.
-        from rep.cli.up_session import best_backend, run_cluster
+        from rep.cli.up_session import run_cluster
         from rep.cluster.config_file import ConfigError
         from rep.cluster.tls import TLSError, load_all
         from rep.cluster.up.background import fork_into_background

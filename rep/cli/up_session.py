@@ -11,7 +11,7 @@ import click
 from rep.backends.protocol import BackendUnavailableError
 from rep.base.collector import collecting_seldom
 from rep.base.errors import RepError
-from rep.base.text import printable
+from rep.base.text import count, printable
 from rep.cli.serve import (
     NO_ISOLATION,
     no_engine,
@@ -19,27 +19,17 @@ from rep.cli.serve import (
     shrink_tls_buffers,
     write_ready_file,
 )
-from rep.cli.terminal import count, notice
+from rep.cli.terminal import notice
 from rep.cluster.shutdown import Shutdown
 from rep.cluster.state_dir import holder_of, state_path
 from rep.cluster.up.background import DEFAULT_URL, Background
 from rep.cluster.up.server import Served, serving_cluster
 from rep.executor.steps.errors import StoppedError
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
-from rep.model.config import BackendName
 from rep.model.urls import without_credentials
 
 _DROPPED_ABOVE = 10_000
 _RUNS_ON = {"docker": "on Docker", "process": "on the process backend", "sim": "simulated"}
-
-
-def best_backend() -> BackendName:
-    from rep.backends.docker import engine_problem
-
-    if problem := asyncio.run(engine_problem()):
-        notice(f"{problem}\nUsing the process backend instead.")
-        return "process"
-    return "docker"
 
 
 def run_cluster(

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 import click
 
 from rep.base.errors import RepError
-from rep.base.text import one_line
+from rep.base.text import count, one_line
 from rep.cli.client import APIError, Client
 from rep.cli.status import Status
-from rep.cli.terminal import count, hint
+from rep.cli.terminal import hint
 from rep.model.api import Happening, LRPView, Workload
 from rep.model.definitions import DesiredLRP
 

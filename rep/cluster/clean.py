@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from rep.backends.protocol import Backend, Owner
+from rep.base.nursery import for_all
 from rep.cluster.state_dir import STORE_NAME, open_state_dir
 from rep.cluster.worlds import make_backend
 from rep.executor.container import State
@@ -55,7 +56,5 @@ async def clean_cell(backend: Backend, store: Store, cell_id: str) -> list[str]:
 async def _remove_containers(backend: Backend) -> list[str]:
     await backend.ping()
     handles = sorted(await backend.handles())
-    for result in await asyncio.gather(*map(backend.destroy, handles), return_exceptions=True):
-        if result is not None:
-            raise result
+    await for_all(handles, backend.destroy)
     return handles

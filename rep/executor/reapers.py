@@ -1,11 +1,11 @@
 """The loops that keep the cell's records and the runtime's containers in agreement."""
 
-import asyncio
 from collections.abc import Collection
 from itertools import filterfalse
 
 from rep.backends.protocol import Backend, BackendError, BackendUnavailableError
 from rep.base.clock import monotonic_s, ticks
+from rep.base.nursery import for_all
 from rep.executor.container import State
 from rep.executor.executor import Executor
 from rep.executor.steps.errors import MISSING_CONTAINER
@@ -70,6 +70,4 @@ async def destroy_strays(backend: Backend, logger: Logger, *, known: Collection[
     logger.info("executor-fetching-containers-to-destroy")
     handles = sorted((await backend.handles()).difference(known))
     logger.info("executor-fetched-containers-to-destroy", {"num-containers": len(handles)})
-    for result in await asyncio.gather(*map(destroy, handles), return_exceptions=True):
-        if result is not None:
-            raise result
+    await for_all(handles, destroy)

@@ -14,6 +14,7 @@ from rep.bbs.embedded.events import (
     ActualLRPInstanceRemoved,
     Hub,
 )
+from rep.bbs.errors import ResourceNotFoundError
 from rep.model.records import (
     EVACUATING,
     ORDINARY,
@@ -63,6 +64,12 @@ class ActualRecords:
 
     def get(self, guid: str, index: int, presence: str = ORDINARY) -> ActualLRP | None:
         return self._by_presence[presence].get(guid, _NONE).get(index)
+
+    def require(self, key: ActualLRPKey) -> ActualLRP:
+        """The ordinary record."""
+        if (actual := self.get(key.process_guid, key.index)) is None:
+            raise ResourceNotFoundError
+        return actual
 
     def held_by(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> ActualLRP | None:
         """The instance's record, whatever its presence."""

@@ -9,7 +9,7 @@ from rep.bbs.embedded.auctions import start_request
 from rep.bbs.embedded.desired_records import Desire
 from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.updates import Updates
-from rep.bbs.errors import InvalidRequestError, ResourceExistsError, ResourceNotFoundError
+from rep.bbs.errors import InvalidRequestError, ResourceExistsError
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, ModificationTag
 from rep.model.placement import stored_rules
 from rep.model.records import EVACUATING, ActualLRP, ActualLRPKey, ActualLRPState
@@ -93,14 +93,14 @@ class LRPs:
 
     def retire(self, key: ActualLRPKey) -> None:
         """Stops the instance. If it is still desired, another follows."""
-        self._instances.retire(self._ordinary(key))
+        self._instances.retire(self._actuals.require(key))
         self._instances.settle_now(key.process_guid, key.index)
         self._instances.note_vacancy(key.process_guid)
 
     def replace_instance(self, key: ActualLRPKey) -> None:
         """Keeps the instance until another serves. Does nothing if one is on its way already."""
         guid, index = key.process_guid, key.index
-        actual = self._ordinary(key)
+        actual = self._actuals.require(key)
         self._require_auctioneer()
         if actual.state is ActualLRPState.CRASHED:
             self._instances.unclaim(actual)
@@ -157,11 +157,6 @@ class LRPs:
 
     def _is_stopping(self, actual: ActualLRP) -> bool:
         return self._instances.stops.find(actual.instance_key) is not None
-
-    def _ordinary(self, key: ActualLRPKey) -> ActualLRP:
-        if (actual := self._actuals.get(key.process_guid, key.index)) is None:
-            raise ResourceNotFoundError
-        return actual
 
     def _require_auctioneer(self) -> None:
         if self._instances.bare:

@@ -39,7 +39,7 @@ class Reports:
             if not self._instances.bare and not self._actuals.get(key.process_guid, key.index):
                 # Scaled down during its auction. The cell would hold the room until it expires.
                 self._stops.order(key, instance)
-            self._put(lrp_rules.claim(self._ordinary(key), instance, self._clock()))
+            self._put(lrp_rules.claim(self._actuals.require(key), instance, self._clock()))
 
     async def start(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
@@ -64,7 +64,7 @@ class Reports:
         if self._stops.find(instance) or (held and held.presence != ORDINARY):
             self._instances.gone(key, instance)
             return
-        after = lrp_rules.crash(self._ordinary(key), instance, reason, self._clock())
+        after = lrp_rules.crash(self._actuals.require(key), instance, reason, self._clock())
         self._hub.emit(
             ActualLRPCrashed(
                 after.key, instance, after.crash_count, after.crash_reason, after.since
@@ -78,12 +78,12 @@ class Reports:
 
     def fail(self, key: ActualLRPKey, error: str) -> None:
         """The same error again changes nothing."""
-        self._put(lrp_rules.fail(self._ordinary(key), error, self._clock()))
+        self._put(lrp_rules.fail(self._actuals.require(key), error, self._clock()))
 
     async def remove(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
         if self._instances.gone(key, instance):
             return
-        actual = self._ordinary(key)
+        actual = self._actuals.require(key)
         # A posted instance that was stopped before its claim has no other way to withdraw.
         if not self._instances.bare or actual.state is not ActualLRPState.UNCLAIMED:
             raise ResourceNotFoundError
@@ -95,7 +95,7 @@ class Reports:
             self._instances.unclaim(held)
             self._instances.settle_now(key.process_guid, key.index)
         elif not self._instances.gone(key, instance):
-            self._ordinary(key)
+            self._actuals.require(key)
 
     async def evacuate_running(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
@@ -124,11 +124,6 @@ class Reports:
             self._actuals.put(evacuating, None if held else self._desired.revision(guid))
         self._instances.settle_now(guid, index)
         return True
-
-    def _ordinary(self, key: ActualLRPKey) -> ActualLRP:
-        if (actual := self._actuals.get(key.process_guid, key.index)) is None:
-            raise ResourceNotFoundError
-        return actual
 
     def _put(self, actual: ActualLRP, revision: int | None = None) -> None:
         self._actuals.put(actual, revision)

@@ -16,7 +16,7 @@ from rep.cli.demo import app
 from rep.cli.demo.blobs import serving_blobs
 from rep.cli.demo.narrator import Narrator
 from rep.cli.demo.push import Push
-from rep.cli.serve import NO_ISOLATION
+from rep.cli.serve import NO_ISOLATION, best_backend
 from rep.cli.terminal import notice
 from rep.cluster.config_file import load_config
 from rep.cluster.server import serving
@@ -43,7 +43,7 @@ _INTRODUCTIONS = {
 
 
 def run_demo(backend: str | None, log_file: Path | None) -> None:
-    backend = backend or _best_backend()
+    backend = backend or best_backend()
     with ExitStack() as stack:
         state_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="rep-demo-"))
         settings = {**_SETTINGS, "backend": backend, "state_dir": state_dir}
@@ -64,15 +64,6 @@ def run_demo(backend: str | None, log_file: Path | None) -> None:
             raise click.Abort from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise RepError(f"the demo failed: {describe(error)}") from error
-
-
-def _best_backend() -> str:
-    from rep.backends.docker import engine_problem
-
-    if problem := asyncio.run(engine_problem()):
-        notice(f"{problem}\nUsing the process backend instead.")
-        return "process"
-    return "docker"
 
 
 def _toolbox_setting() -> dict[str, str]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from rep.base.text import count
 from rep.cluster.simulate.report import App, Gap, Report, Run, Waits
-from rep.lager.timeline.wording import counted, duration
+from rep.lager.timeline.wording import duration
 
 _CLEAR_LEAD = 0.9
 
@@ -34,11 +35,11 @@ def headline(report: Report) -> str:
     run = report.runs[0]
     return ", ".join(
         [
-            f"{seconds(report.duration_s)} of {counted(len(run.balance.cells), 'cell')}"
-            f" in {counted(len(run.balance.zones), 'zone')}",
-            counted(len(run.apps), "app"),
-            counted(sum(group.arrived for group in run.tasks), "task"),
-            counted(len(run.faults), "fault"),
+            f"{seconds(report.duration_s)} of {count(len(run.balance.cells), 'cell')}"
+            f" in {count(len(run.balance.zones), 'zone')}",
+            count(len(run.apps), "app"),
+            count(sum(group.arrived for group in run.tasks), "task"),
+            count(len(run.faults), "fault"),
             f"seed {report.seed}",
         ]
     )
@@ -70,8 +71,8 @@ def _reasons(counts: list[dict[str, int]], limit: int) -> tuple[list[Row], str]:
     return rows, _left_out(len(labels) - limit, "more reason")
 
 
-def _left_out(count: int, noun: str) -> str:
-    return f"{counted(count, noun)} in the JSON." if count > 0 else ""
+def _left_out(number: int, noun: str) -> str:
+    return f"{count(number, noun)} in the JSON." if number > 0 else ""
 
 
 def _placement(runs: list[Run], limit: int) -> Table:
@@ -138,7 +139,7 @@ def _apps(runs: list[Run], limit: int) -> Table:
         reverse=True, key=lambda s: max((_never_ran(a), a.downtime_s, a.degraded_s) for a in s)
     )
     rows = [
-        Row(f"{same[0].name} ({counted(same[0].instances, 'instance')})", list(map(_health, same)))
+        Row(f"{same[0].name} ({count(same[0].instances, 'instance')})", list(map(_health, same)))
         for same in apps[:limit]
     ]
     return Table("Downtime by app, worst first", rows, _left_out(len(apps) - limit, "more app"))
@@ -152,7 +153,7 @@ def _health(app: App) -> str:
     if app.first_start_s is None:
         return "never ran"
     if app.outages:
-        return f"{seconds(app.downtime_s)} in {counted(app.outages, 'outage')}"
+        return f"{seconds(app.downtime_s)} in {count(app.outages, 'outage')}"
     return f"0; degraded {seconds(app.degraded_s)}" if app.degraded_s else "0"
 
 

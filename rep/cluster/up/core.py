@@ -5,7 +5,7 @@ import random
 import signal
 import ssl
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from rep.auctioneer.auctioneer import Auctioneer
 from rep.base.clock import Clock
 from rep.base.errors import RepError
-from rep.base.nursery import Nursery
+from rep.base.nursery import Nursery, for_all
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.callbacks import CallbackClient
 from rep.bbs.embedded.output import OutputStore
@@ -148,12 +148,12 @@ class Cluster:
                     await cell.shut_down(cause, hurry=hurry)
 
         self._moves.spawn(pass_hurry_on())
-        await _for_all(self.members.values(), shut_down)
+        await for_all(self.members.values(), shut_down)
 
     async def _start(self) -> None:
         if self.auctioneer:
             await self.auctioneer.load_plugins()
-        await _for_all(self.members.values(), self._attach)
+        await for_all(self.members.values(), self._attach)
         self.output.end_all_but(
             container.guid for cell in self.present() for container in cell.executor.containers()
         )
@@ -168,7 +168,7 @@ class Cluster:
         self.closing = True
         await self._loops.close()
         await self._moves.close()
-        await _for_all(self.members.values(), self._detach)
+        await for_all(self.members.values(), self._detach)
 
     async def _bring_back(self, member: Member) -> None:
         async with member.turn:
@@ -297,10 +297,3 @@ async def open_cluster(
         yield cluster
     finally:
         await cluster._close()
-
-
-async def _for_all(members: Iterable[Member], step: Callable[[Member], Awaitable[None]]) -> None:
-    """Side by side, and each to its end. Raises the first failure."""
-    for outcome in await asyncio.gather(*map(step, members), return_exceptions=True):
-        if outcome is not None:
-            raise outcome

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from rep.base.text import count
 from rep.lager.timeline.model import Container, Phase
-from rep.lager.timeline.wording import counted
 
 _LONGEST_KEPT = 5
 
@@ -30,8 +30,8 @@ class Summary:
     def census(self) -> str:
         """Such as `3 containers: 2 completed, 1 failed.`"""
         total = self.outcomes.total()
-        outcomes = ", ".join(f"{count:,} {name}" for name, count in self.outcomes.most_common())
-        text = f"{counted(total, 'container')}: {outcomes}." if total else "No container started."
+        outcomes = ", ".join(f"{n:,} {name}" for name, n in self.outcomes.most_common())
+        text = f"{count(total, 'container')}: {outcomes}." if total else "No container started."
         if self.routine:
             text += f" Not shown: {self.routine:,} that only went on running."
         return text

@@ -36,10 +36,6 @@ def moment(ns: int) -> str:
     return f"{datetime.fromtimestamp(ns // 10**9, UTC):%F %T}.{ns // 10**6 % 1000:03} UTC"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def kind(container: Container) -> str:
     return "LRP" if container.kind == "lrp" else container.kind
 
