@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -77,7 +76,9 @@ async def private_engine(**settings):
     if os.geteuid() or not shutil.which("dockerd", path=_PATH):
         pytest.skip("a private engine needs root and dockerd")
     # Not under TMPDIR: the engine nests sockets here, and their paths must stay short.
-    home = Path(tempfile.mkdtemp(prefix="rep-engine-", dir="/tmp"))
+    # The name is also a containerd namespace, which refuses some of mkdtemp's underscores.
+    home = Path("/tmp", f"rep-engine-{os.urandom(4).hex()}")
+    home.mkdir(mode=0o700)
     engine = PrivateEngine(home, settings)
     await engine.start()
     try:
