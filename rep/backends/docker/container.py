@@ -80,7 +80,7 @@ class DockerContainer:
         self._remains = Remains(engine, self.id)
         self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._users: dict[str, User] = {}
-        self._prober = Prober(inspected, link, threads, self.run)
+        self.prober = Prober(inspected, link, threads, self.run)
 
     @property
     def network(self) -> Network:
@@ -175,7 +175,7 @@ class DockerContainer:
         return bytes(content)
 
     async def probe(self, probe: Probe) -> str | None:
-        return await self._prober.probe(probe)
+        return await self.prober.probe(probe)
 
     async def out_of_memory(self) -> bool:
         """The kernel's own counter decides: the engine's events can be late or missing."""

@@ -3,7 +3,6 @@
 Never through a published port, where the engine's proxy accepts with nothing listening.
 """
 
-import signal
 from collections.abc import Awaitable, Callable
 
 from rep.backends import probing
@@ -14,21 +13,23 @@ from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, Output, Probe, Process, ProcessSpec, Signal, Stream
 
 _NOBODY = "65534:65534"
+_TIMED_OUT = 128 + 10  # Linux's SIGUSR1, which is not this machine's on a Mac.
 
 # The clock runs in the container, so a slow engine costs the probe nothing. With `-e`, nc never
-# closes half of the connection, which many servers take for a client that has left.
-_CONNECT = """
-$0 nc "$1" "$2" -e $0 sh -c "$5" sh "$3" 3>&1 &
+# closes half of the connection, which many servers take for a client that has left. The official
+# builds' nc takes descriptor 3 for itself and leaves SIGALRM ignored, so neither is used.
+CONNECT = """
+$0 nc "$1" "$2" -e $0 sh -c "$5" sh "$3" 7>&1 &
 probe=$!
-{ read -r -t "$4" _ <&1; kill -ALRM $probe; } &
+{ read -r -t "$4" _ <&1; kill -USR1 $probe; } &
 wait $probe
 status=$?
 kill $! 2>/dev/null
 exit $status
 """
 
-# Has the connection as its stdin and stdout, and writes the final reply's head to descriptor 3.
-_TALK = """
+# Has the connection as its stdin and stdout, and writes the final reply's head to descriptor 7.
+TALK = """
 [ -n "$1" ] || exit 0
 trap '' PIPE
 printf %s "$1"
@@ -36,10 +37,10 @@ while [ $((n += 1)) -le 200 ] && IFS= read -r -n 65536 line; do
     case $line in
     HTTP/1.?' '1*) interim=1 ;;
     '' | ?) [ -n "$interim" ] || break; interim= ;;
-    *) [ -n "$interim" ] || printf '%s\\n' "$line" >&3 ;;
+    *) [ -n "$interim" ] || printf '%s\\n' "$line" >&7 ;;
     esac
 done
-trap '' ALRM
+trap '' USR1
 read -r -d '' -n 65536 -t 0.1 _
 exit 0
 """
@@ -74,19 +75,20 @@ class Prober:
         near = await self._threads.run(
             lambda: locality.is_next_door(self._inspected, address, facts)
         )
-        return probing.from_agent if near else self._from_inside, address
+        return probing.from_agent if near else self.from_inside, address
 
-    async def _from_inside(self, address: str, port: int, request: str, timeout_s: float) -> str:
+    async def from_inside(self, address: str, port: int, request: str, timeout_s: float) -> str:
+        """The `Exchange` that runs the toolbox's nc in the container."""
         while self._abandoned:
             process = self._abandoned.pop()
             await process.signal(Signal.KILL)
             await process.wait()
             await process.forget()
-        words = (toolbox.BUSYBOX, address, str(port), request, f"{timeout_s:.3f}", _TALK)
+        words = (toolbox.BUSYBOX, address, str(port), request, f"{timeout_s:.3f}", TALK)
         spec = ProcessSpec(
             id=f"probe.{new_token()}",
             path=toolbox.SHELL,
-            args=("-c", _CONNECT, *words),
+            args=("-c", CONNECT, *words),
             user=_NOBODY,
             dir="/",
         )
@@ -104,6 +106,6 @@ class Prober:
                 return printed[Stream.STDOUT].decode("latin-1")
             case 1:  # Some builds of nc are silent about a refusal.
                 raise ConnectionError(complaint.rpartition(": ")[2] or "connection refused")
-            case _ if status == 128 + signal.SIGALRM:
+            case _ if status == _TIMED_OUT:
                 raise TimeoutError
         raise BackendError(f"the toolbox's nc exited with status {status}: {complaint}")
