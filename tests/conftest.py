@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.support.engine import ABSENT_TOOLBOX, engine_problem
+from tests.support.engine import TOOLBOX, engine_problem, provide_toolbox
 from tests.support.reference import REFERENCE, ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -32,10 +32,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("docker") and (problem := engine_problem()):
+    if not item.get_closest_marker("docker"):
+        return
+    if problem := engine_problem():
         if in_ci():
             pytest.fail(f"CI must have a Docker engine. {problem}", pytrace=False)
         pytest.skip(NO_ENGINE)
+    provide_toolbox()
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -49,4 +52,4 @@ def _isolated_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("REP_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
-    monkeypatch.setenv("REP_TOOLBOX_IMAGE", ABSENT_TOOLBOX)
+    monkeypatch.setenv("REP_TOOLBOX_IMAGE", TOOLBOX)

@@ -18,7 +18,7 @@ from tests.diego.harness.control_plane import running_control_plane
 from tests.diego.harness.postgres import running_postgres
 from tests.diego.harness.programs import Program, diego_program, listens, reserved_port
 from tests.support.agent import REP
-from tests.support.engine import ABSENT_TOOLBOX
+from tests.support.engine import TOOLBOX
 from tests.support.waiting import eventually
 from tests.support.work import ROOTFS, lrp, sh, work
 
@@ -198,7 +198,7 @@ def _identity(n: int, tag: str) -> dict[str, object]:
 
 def _our_settings(directory: Path, backend: str = "sim") -> dict[str, object]:
     state_dir = str(directory / f"state-{backend}")
-    return {"backend": backend, "state_dir": state_dir, "toolbox_image": ABSENT_TOOLBOX}
+    return {"backend": backend, "state_dir": state_dir, "toolbox_image": TOOLBOX}
 
 
 def _stock_settings(directory: Path) -> dict[str, object]:

@@ -34,7 +34,8 @@ def doctor(path: Path | None, as_json: bool) -> None:
     """Check that a cell could run here, and say how to fix what is wrong.
 
     Looks at the configuration, the engine, the stacks, the ports, the certificates, the BBS and
-    Locket. Changes nothing. Run it as the cell's user. Exits 1 if a check fails.
+    Locket, and tests the toolbox in a container that it removes. Run it as the cell's user.
+    Exits 1 if a check fails.
     """
     from rep.cluster.doctor import examine
 

@@ -38,6 +38,11 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1)
 @click.option("--image", metavar="IMAGE", help="As in python:3.13.  [default: the first stack]")
+@click.option(
+    "--platform",
+    metavar="OS/ARCH",
+    help="The image's, as in linux/amd64.  [default: $DOCKER_DEFAULT_PLATFORM, or the engine's]",
+)
 @click.option("--dir", type=click.Path(readable=False), help="Copy this in, and run there.")
 @click.option("--memory", "-m", metavar="SIZE", help="[default: 256M]")
 @click.option("--disk", metavar="SIZE", help="[default: no quota]")

@@ -92,6 +92,7 @@ def make_backend(
         owner=owner,
         stacks=config.stacks,
         toolbox_image=config.toolbox_image,
+        pull_policy=config.image_pull_policy,
         timeout_s=config.docker_timeout,
         work_dir=state.work_dir,
         # A logger of its own, so that it takes none of the root's session numbers.

@@ -12,9 +12,10 @@ from rep.model.duration import parse_duration
 from rep.model.gojson import Int32
 from rep.model.guids import GUID_RULE, is_guid
 from rep.model.profile import Profile
-from rep.model.rootfs import BUILTIN_STACK
+from rep.model.rootfs import BUILTIN_STACK, DEFAULT_TOOLBOX
 
 BackendName = Literal["docker", "process", "sim"]
+PullPolicy = Literal["missing", "always"]
 Positive = Annotated[int, Meta(gt=0, le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0)]
 
@@ -73,7 +74,8 @@ class Config(Struct, frozen=True, kw_only=True):
     max_containers: Positive = 249
     default_task: dict[str, Any] | None = None
     default_lrp: dict[str, Any] | None = None
-    toolbox_image: str = "busybox:musl"
+    toolbox_image: str = DEFAULT_TOOLBOX
+    image_pull_policy: PullPolicy = "missing"
     docker_timeout: Seconds = Seconds(60)
     keep_containers_on_exit: bool = False
     allow_privileged_containers: bool = False

@@ -2,17 +2,25 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from rep.base.errors import RepError
 
 BUILTIN_STACK = "builtin"
 """In `preloaded_root_fs`, stands for the small stack that rep builds from its toolbox."""
 
+DEFAULT_TOOLBOX = "busybox:1.37.0-musl"
+"""One exact version. Not 1.38, whose shell hangs in a `read` after a trapped signal: rep copes
+with that, but users' scripts on the builtin stack may not."""
+
 PRELOADED_SCHEMES = ("preloaded", "preloaded+layer")
 
 # What Go's url.Parse refuses: no scheme before the colon, control characters, bad escapes.
 _UNPARSABLE = re.compile(r"^:|[\x00-\x1f\x7f]|%(?![0-9a-fA-F]{2})")
+_PLATFORM = re.compile(
+    r"(?:linux/)?(?!linux\b|windows\b|darwin\b)([a-z0-9_]{1,20})(/v[0-9.]{1,5})?"
+)
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class RootFSError(RepError):
@@ -28,6 +36,8 @@ class Preloaded:
 class DockerImage:
     reference: str
     """As the `docker` command takes it, always with a tag or a digest."""
+    platform: str = ""
+    """As in `linux/amd64`, from the URL's `?platform=`. Empty leaves it to the cell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +64,20 @@ def parse_rootfs(url: str, *, default_stack: str) -> RootFS:
     if parts.scheme != "docker":
         return OtherRootFS(parts.scheme)
     name = f"{parts.netloc.rpartition('@')[2]}{parts.path}".strip("/")
-    if parts.fragment:
-        return DockerImage(name + ("@" if ":" in parts.fragment else ":") + parts.fragment)
-    tagged = ":" in name.rpartition("/")[2]
-    return DockerImage(name if tagged else f"{name}:latest")
+    if version := parts.fragment:  # TAG, DIGEST or, from Cloud Controller, TAG@DIGEST.
+        name += f"@{version}" if ":" in version.partition("@")[0] else f":{version}"
+    elif ":" not in name.rpartition("/")[2]:
+        name += ":latest"
+    try:
+        return DockerImage(name, parse_platform(parse_qs(parts.query).get("platform", [""])[0]))
+    except ValueError as error:
+        raise RootFSError(f"the rootfs's platform: {error}") from None
+
+
+def parse_platform(text: str) -> str:
+    """A platform as `docker run --platform` takes it, in its usual spelling. May be empty."""
+    if not (text := text.strip()):
+        return ""
+    if not (match := _PLATFORM.fullmatch(text.lower())):
+        raise ValueError(f'"{text[:100]}" is not a platform such as linux/amd64 or linux/arm64')
+    return f"linux/{_ARCHITECTURES.get(match[1], match[1])}{match[2] or ''}"

@@ -3,8 +3,8 @@
 import re
 
 _USER_INFO = re.compile(r"://[^/\s]*@")
-# A signed URL carries its credential in the query.
-_QUERY = re.compile(r"""(://[^\s?"']{0,2048})\?[^\s"']+""")
+# A signed URL carries its credential in the query. An image's platform is none.
+_QUERY = re.compile(r"""(://[^\s?"']{0,2048})\?(?!platform=linux/[\w/.]+(?:#|$))[^\s"']+""")
 
 
 def without_credentials(text: str) -> str:

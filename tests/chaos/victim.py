@@ -8,7 +8,7 @@ from contextlib import suppress
 import aiohttp
 
 from tests.support.agent import ALL_ACCEPTED, REP
-from tests.support.engine import ABSENT_TOOLBOX
+from tests.support.engine import TOOLBOX
 from tests.support.work import work
 
 
@@ -26,7 +26,7 @@ class Victim:
             "state_dir": str(directory / "state"),
             "listen_addr": "127.0.0.1:0",
             "listen_addr_securable": "127.0.0.1:0",
-            "toolbox_image": ABSENT_TOOLBOX,
+            "toolbox_image": TOOLBOX,
             "memory_mb": "4096",
             "max_containers": 60,
             "healthy_monitoring_interval": "3s",

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from rep.cli import main
 from rep.testing import assert_conforms
-from tests.support.engine import ABSENT_TOOLBOX
+from tests.support.engine import TOOLBOX
 
 REP = (sys.executable, "-m", "rep")
 BRISK = {"REP_UNHEALTHY_MONITORING_INTERVAL": "100ms", "REP_GRACEFUL_SHUTDOWN_INTERVAL": "2s"}
@@ -86,7 +86,7 @@ def until(probe, timeout_s=60):
 def running_cluster(backend, directory, *flags):
     ready = directory / "ready.json"
     environ = {name: value for name, value in os.environ.items() if not name.startswith("REP_")}
-    environ |= BRISK | {"REP_TOOLBOX_IMAGE": ABSENT_TOOLBOX}
+    environ |= BRISK | {"REP_TOOLBOX_IMAGE": TOOLBOX}
     places = ("--listen", "127.0.0.1:0", "--state-dir", directory / "state", "--ready-file", ready)
     command = [*REP, "up", "--backend", backend, *places, *flags]
     with subprocess.Popen(command, env=environ, stdout=subprocess.DEVNULL) as up:

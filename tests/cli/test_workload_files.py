@@ -19,7 +19,7 @@ from rep.model.definitions import DesiredLRP
 from rep.model.desire_validation import validate_desire
 from rep.model.placement_table import PlacementTable
 from rep.model.records import Task
-from rep.model.rootfs import parse_rootfs
+from rep.model.rootfs import DockerImage, parse_rootfs
 from tests.support.reference import ROOT
 
 IMAGE = Image(entrypoint=("/init",), cmd=("serve",), user="www", workdir="/srv", ports=(80, 443))
@@ -61,6 +61,22 @@ def argv(definition):
 
 def env(definition):
     return {variable.name: variable.value for variable in definition.env}
+
+
+def test_the_platform_goes_into_the_rootfs(load, monkeypatch):
+    def image(text):
+        return parse_rootfs(load(f"image: app:v1\n{text}").rootfs, default_stack="")
+
+    monkeypatch.delenv("DOCKER_DEFAULT_PLATFORM", raising=False)
+    assert image("") == DockerImage("app:v1")
+    monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "linux/arm64")
+    assert image("") == DockerImage("app:v1", "linux/arm64")
+    assert image("platform: x86_64") == DockerImage("app:v1", "linux/amd64")
+    assert load("command: serve").rootfs == Site.default_rootfs
+    with pytest.raises(WorkloadError, match='"mac os" is not a platform such as linux/amd64'):
+        image("platform: mac os")
+    with pytest.raises(WorkloadError, match="platform: only an image has this"):
+        load("command: serve\nplatform: linux/amd64")
 
 
 def test_one_line_is_a_whole_web_app(load):

@@ -48,6 +48,9 @@ def test_other_durations_are_refused(text):
         ("docker://u:p@registry/image#v1", DockerImage("registry/image:v1")),
         ("docker:///image#sha256:ab", DockerImage("image@sha256:ab")),
         ("docker:///image@sha256:ab", DockerImage("image@sha256:ab")),
+        ("docker://host/a/b#v1@sha256:ab", DockerImage("host/a/b:v1@sha256:ab")),
+        ("docker:///app?platform=amd64#v1", DockerImage("app:v1", "linux/amd64")),
+        ("docker:///app?platform=linux/aarch64/v8", DockerImage("app:latest", "linux/arm64/v8")),
         ("nope:///x", OtherRootFS("nope")),
     ],
 )
@@ -55,7 +58,10 @@ def test_rootfs_urls(url, rootfs):
     assert parse_rootfs(url, default_stack="default") == rootfs
 
 
-@pytest.mark.parametrize("url", [":x", "docker:///%zz", "docker://[", "preloaded:a\nb"])
+@pytest.mark.parametrize(
+    "url",
+    [":x", "docker:///%zz", "docker://[", "preloaded:a\nb", "docker:///a?platform=windows/amd64"],
+)
 def test_unparsable_rootfs_urls(url):
     with pytest.raises(RootFSError):
         parse_rootfs(url, default_stack="default")
@@ -67,6 +73,8 @@ def test_unparsable_rootfs_urls(url):
         ("get http://me:p@ss@host/a failed", "get http://REDACTED@host/a failed"),
         ("https://host/a?Signature=x&b=y failed", "https://host/a?REDACTED failed"),
         ("docker:///image@sha256:ab", "docker:///image@sha256:ab"),
+        ("docker:///a?platform=linux/amd64#v1", "docker:///a?platform=linux/amd64#v1"),
+        ("docker:///a?platform=linux/amd64&key=x", "docker:///a?REDACTED"),
         ("/v1/tasks/t/cancel?%3Atask_guid=t&", "/v1/tasks/t/cancel?%3Atask_guid=t&"),
     ],
 )

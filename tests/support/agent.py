@@ -12,7 +12,7 @@ import aiohttp
 from rep.cluster.server import serving
 from rep.cluster.shutdown import Shutdown
 from rep.testing import assert_conforms
-from tests.support.engine import ABSENT_TOOLBOX
+from tests.support.engine import TOOLBOX
 from tests.support.logs import CapturedLog
 from tests.support.simulated import make_config
 from tests.support.waiting import eventually
@@ -99,7 +99,7 @@ def _settings(backend, state_dir, overrides):
         "cell_id": f"test-{uuid.uuid4().hex[:8]}",
         "listen_addr": "127.0.0.1:0",
         "listen_addr_securable": "127.0.0.1:0",
-        "toolbox_image": ABSENT_TOOLBOX,
+        "toolbox_image": TOOLBOX,
         "memory_mb": "4096",
         "disk_mb": "16384",
         **overrides,

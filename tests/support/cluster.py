@@ -12,7 +12,7 @@ from rep.cluster.up.server import serving_cluster
 from rep.cluster.up.settings import load_cluster_config
 from rep.testing import assert_conforms
 from tests.support.agent import REP
-from tests.support.engine import ABSENT_TOOLBOX
+from tests.support.engine import TOOLBOX
 from tests.support.waiting import eventually
 from tests.support.work import ROOTFS, sim
 
@@ -85,7 +85,7 @@ class API:
 @asynccontextmanager
 async def running_cluster(backend="sim", **settings):
     config = cluster_config(
-        backend=backend, listen="127.0.0.1:0", toolbox_image=ABSENT_TOOLBOX, **settings
+        backend=backend, listen="127.0.0.1:0", toolbox_image=TOOLBOX, **settings
     )
     shutdown = Shutdown()
     shutdown.hurry.set()

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import functools
 import io
+import os
 import shutil
 import subprocess
 import tarfile
@@ -17,6 +18,8 @@ from tests.support.logs import CapturedLog
 
 # No registry answers there, so the host's busybox is the toolbox and no test leaves the machine.
 ABSENT_TOOLBOX = "127.0.0.1:1/busybox:musl"
+TOOLBOX = os.environ.get("TOOLBOX") or ABSENT_TOOLBOX
+"""The image that `make test TOOLBOX=...` names. Its busybox is also in the tests' own images."""
 
 USERS = {
     "etc/passwd": b"root:x:0:0::/root:/bin/sh\nvcap:x:2000:2000::/home/vcap:/bin/sh\n",
@@ -38,7 +41,7 @@ def make_docker_backend(owner, work_dir, **overrides):
 
     defaults = {
         "stacks": {"cflinuxfs4": BUILTIN_STACK},
-        "toolbox_image": ABSENT_TOOLBOX,
+        "toolbox_image": TOOLBOX,
         "logger": CapturedLog().logger,
     }
     return DockerBackend(owner=owner, work_dir=work_dir, **defaults | overrides)
@@ -75,17 +78,33 @@ def ensure_image(tag, *, changes=(), rootfs=None):
     return tag
 
 
-def host_busybox():
-    path = shutil.which("busybox")
-    assert path, "the Docker tests need a static busybox: install busybox-static"
-    return Path(path)
+@functools.cache
+def provide_toolbox():
+    """Gives the engine the toolbox that was asked for: from `TOOLBOX_TAR`, or else by a pull."""
+    if tar := os.environ.get("TOOLBOX_TAR"):
+        ensure_image(TOOLBOX, changes=['CMD ["sh"]'], rootfs=Path(tar).read_bytes())
+    elif TOOLBOX != ABSENT_TOOLBOX:
+        busybox()
+
+
+@functools.cache
+def busybox():
+    """The toolbox's program, and the names of its applets."""
+    if TOOLBOX == ABSENT_TOOLBOX:
+        path = shutil.which("busybox")
+        assert path, "the Docker tests need a static busybox: install busybox-static"
+        command = [path]
+    else:
+        limits = ("--memory=64m", "--pids-limit=16", "--network=none")
+        command = ["docker", "run", "--rm", *limits, TOOLBOX, path := "/bin/busybox"]
+    program = subprocess.check_output([*command, "cat", path], timeout=300)
+    return program, subprocess.check_output([*command, "--list"], text=True, timeout=300).split()
 
 
 def busybox_rootfs(*, files=USERS, applets=None):
     """A tar in which, as in the public image, applets are hard links to one program."""
     if applets is None:
-        listed = subprocess.check_output([host_busybox(), "--list"], text=True).split()
-        applets = sorted({"busybox", *listed})
+        applets = sorted({"busybox", *busybox()[1]})
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
 
@@ -101,7 +120,7 @@ def busybox_rootfs(*, files=USERS, applets=None):
         add("home/vcap", type=tarfile.DIRTYPE, uid=2000, gid=2000)
         names = [f"bin/{applet}" for applet in applets]
         for name in names[:1]:
-            add(name, host_busybox().read_bytes())
+            add(name, busybox()[0])
         for name in names[1:]:
             add(name, type=tarfile.LNKTYPE, linkname=names[0])
         for name, content in files.items():

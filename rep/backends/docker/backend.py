@@ -24,6 +24,7 @@ from rep.backends.protocol import (
     Usage,
 )
 from rep.lager.logger import Logger
+from rep.model.config import PullPolicy
 from rep.model.rootfs import RootFS
 
 _PORT_TAKEN = re.compile("already allocated|already in use")
@@ -40,6 +41,7 @@ class DockerBackend:
         toolbox_image: str,
         work_dir: Path,
         logger: Logger,
+        pull_policy: PullPolicy = "missing",
         publish_address: str = "127.0.0.1",
         endpoint: Endpoint | None = None,
         timeout_s: float = CALL_TIMEOUT_S,
@@ -50,6 +52,7 @@ class DockerBackend:
             owner=owner,
             stacks=stacks,
             toolbox_image=toolbox_image,
+            pull_policy=pull_policy,
             work_dir=work_dir,
             logger=logger,
             endpoint=endpoint,
@@ -117,11 +120,12 @@ class DockerBackend:
             image=image,
             mounts=[*mounts, config.volume(toolbox.DIRECTORY, labels)] if needs_toolbox else mounts,
             labels=labels,
-            supervisor=host.supervisor,
             publish_address=self._publish_address,
+            podman=self._engine.is_podman,
         )
+        platform = host.stacks.platform(spec.rootfs)
         async with host.starts.take():
-            container = await self._inventory.create(spec.handle, wanted)
+            container = await self._inventory.create(spec.handle, wanted, platform)
             if needs_toolbox:
                 await host.builtin.put_toolbox(container)
             for mount, declared in zip(spec.mounts, mounts, strict=True):

@@ -1,11 +1,16 @@
-"""The builtin stack: the toolbox, a vcap user and little else. It also stores the toolbox."""
+"""The builtin stack: the toolbox, a vcap user and little else. It also stores the toolbox.
+
+Its tag holds the toolbox's digest, and is given only once that toolbox has passed the self-test.
+So the engine itself remembers a pass, for every cell that uses it.
+"""
 
 import hashlib
 import os
 import secrets
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 
-from rep.backends.docker import toolbox
+from rep.backends.docker import selftest, toolbox
 from rep.backends.docker.config import scratch_config
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.images import Images
@@ -14,11 +19,33 @@ from rep.backends.docker.remains import first_file
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError
 from rep.base.shared import SharedWork
+from rep.model.rootfs import DEFAULT_TOOLBOX, DockerImage
 
 _REGISTRY_ANSWER_S = 4.0
+_FORMER_DEFAULT = "busybox:musl"
+"""An engine with no registry may have only this one."""
 
 # Lists the applets, if the shell has what the supervisor needs beyond POSIX.
 _PROBE = """[ "$(echo a | { read -r -d '' -t 9.5 -n 1 x; echo "$x"; })" = $'\\141' ] && $0 --list"""
+
+
+class UnusableToolboxError(BackendError):
+    def __init__(self, origin: str, reason: str) -> None:
+        self.problem = f"{origin} cannot be the toolbox: {reason}"
+        self.remedy = (
+            "Set toolbox_image, or REP_TOOLBOX_IMAGE, to an image with a full, static busybox "
+            f"that the engine has or can pull, such as {DEFAULT_TOOLBOX}"
+        )
+        super().__init__(f"{self.problem}. {self.remedy}")
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    """A busybox that may become the toolbox: an image's, or this machine's own program."""
+
+    origin: str
+    image_id: str = ""
+    program: bytes = field(default=b"", repr=False)
 
 
 class BuiltinStack:
@@ -47,88 +74,107 @@ class BuiltinStack:
         path = f"/containers/{container}/archive"
         await self._engine.upload("PUT", path, {"path": "/"}, _whole(self._toolbox_tar))
 
+    async def examine(self) -> str | None:
+        """Self-tests the toolbox that needs no pull, and says which it is. Keeps nothing.
+
+        Gives None if there is none, and raises `UnusableToolboxError` if it fails.
+        """
+        candidate = await self._in_engine(self._source) or await self._stand_in()
+        if not candidate:
+            return None
+        await self._try(candidate)
+        return candidate.origin
+
     async def _load_toolbox(self) -> None:
-        busybox = await self._extract(await self.image(), toolbox.BUSYBOX)
+        busybox = await self._extract((await self.image())["Id"], toolbox.BUSYBOX)
         self._toolbox_tar = await self._threads.run(lambda: toolbox.toolbox_tar(busybox))
 
     async def _provide(self) -> None:
-        architecture = (await self._engine.call(lambda sdk: sdk.info()))["Architecture"]
-        if source := await self._images.find(self._source):
-            await self._from_image(source, architecture)
-            return
-        on_host = await self._threads.run(
-            lambda: toolbox.find_on_host(os.get_exec_path(), architecture)
-        )
-        if on_host and await self._is_built(on_host):
-            return  # It stood in before, so the registry is not asked again.
+        candidate = await self._in_engine(self._source) or await self._pulled_or_stand_in()
+        tag = await self._tag_of(candidate)
+        if not await self._images.find(tag):
+            busybox, applets = await self._try(candidate)
+            tar = await self._threads.run(lambda: toolbox.stack_tar(busybox, applets))
+            await self._images.import_tar(tag, _whole(tar))
+        self._tag = tag
+
+    async def _pulled_or_stand_in(self) -> _Candidate:
+        stand_in = await self._stand_in()
+        if stand_in and await self._images.find(await self._tag_of(stand_in)):
+            return stand_in  # It stood in before, so the registry is not asked again.
         try:
-            answer_s = _REGISTRY_ANSWER_S if on_host else None
-            source = await self._images.ensure(self._source, answer_s=answer_s)
+            image = await self._images.ensure(
+                DockerImage(self._source, self._engine.platform),
+                answer_s=_REGISTRY_ANSWER_S if stand_in else None,
+            )
         except BackendUnavailableError:
             raise
         except BackendError as error:
-            if not on_host:
-                raise BackendError(
-                    f"no toolbox: {error}. Load that image into the engine, or install a static "
-                    "busybox for the engine's architecture (Debian and Ubuntu: busybox-static)"
-                ) from error
-            await self._build(on_host, "the busybox on this machine")
-        else:
-            await self._from_image(source, architecture)
+            if stand_in:
+                return stand_in
+            raise BackendError(
+                f"no toolbox: {error}. Load that image into the engine, or install a static "
+                "busybox for the engine's architecture (Debian and Ubuntu: busybox-static)"
+            ) from error
+        return _Candidate(f"/bin/busybox in {self._source}", image["Id"])
 
-    async def _from_image(self, source: Json, architecture: str) -> None:
-        if not await self._is_built(source["Id"].encode()):
-            busybox = await self._extract(source, "/bin/busybox")
-            origin = f"/bin/busybox in {self._source}"
-            if reason := toolbox.unfit(busybox, architecture):
-                raise _unusable(origin, reason)
-            await self._build(busybox, origin)
+    async def _in_engine(self, reference: str) -> _Candidate | None:
+        image = await self._images.find(reference, self._engine.platform)
+        return _Candidate(f"/bin/busybox in {reference}", image["Id"]) if image else None
 
-    async def _is_built(self, origin: bytes) -> bool:
-        """Also settles the tag, which changes with the toolbox and with the stack's layout."""
+    async def _stand_in(self) -> _Candidate | None:
+        if self._source == DEFAULT_TOOLBOX and (former := await self._in_engine(_FORMER_DEFAULT)):
+            return former
+        program = await self._threads.run(
+            lambda: toolbox.find_on_host(os.get_exec_path(), self._engine.architecture)
+        )
+        return _Candidate("the busybox on this machine", program=program) if program else None
+
+    async def _tag_of(self, candidate: _Candidate) -> str:
+        """Changes with the toolbox, with the scripts that it runs and with the stack's layout."""
 
         def digest() -> str:
-            layout = toolbox.stack_tar(b"", ())
-            return hashlib.sha256(layout + self._source.encode() + origin).hexdigest()[:16]
+            texts = "\0".join((self._source, candidate.image_id, *selftest.SCRIPTS)).encode()
+            return hashlib.sha256(toolbox.stack_tar(candidate.program, ()) + texts).hexdigest()
 
-        self._tag = f"rep-stack:builtin-{await self._threads.run(digest)}"
-        return await self._images.find(self._tag) is not None
+        return f"rep-stack:builtin-{(await self._threads.run(digest))[:16]}"
 
-    async def _extract(self, image: Json, path: str) -> bytes:
-        try:
-            async with (
-                self._inventory.scratch(scratch_config(image["Id"], "")) as container,
-                self._engine.stream(
-                    "GET", f"/containers/{container}/archive", {"path": path}
-                ) as reply,
-            ):
-                archive = await reply.read()
-        except EngineError as error:
-            raise _unusable(f"{path} in {self._source}", str(error)) from error
-        return await self._threads.run(lambda: first_file(archive))
-
-    async def _build(self, busybox: bytes, origin: str) -> None:
-        """Tries the busybox in a throwaway image first, so that the tag never names a bad one."""
+    async def _try(self, candidate: _Candidate) -> tuple[bytes, list[str]]:
+        """Tests a busybox in a throwaway image, and gives the program and its applets."""
+        busybox = candidate.program or await self._extract(candidate.image_id, "/bin/busybox")
+        if reason := toolbox.unfit(busybox, self._engine.architecture):
+            raise UnusableToolboxError(candidate.origin, reason)
         trial = f"rep-stack:trial-{secrets.token_hex(6)}"
         tar = await self._threads.run(lambda: toolbox.stack_tar(busybox, ()))
         try:
             await self._images.import_tar(trial, _whole(tar))
             applets = (await self._inventory.output_of(trial, _PROBE)).split()
+            if not applets:
+                raise selftest.SelfTestError("it has no working shell, or too old a one")
+            if missing := toolbox.NEEDED_APPLETS.difference(applets):
+                raise selftest.SelfTestError(f"it lacks {', '.join(sorted(missing))}")
+            image = await self._images.get(trial)
+            await selftest.self_test(self._engine, self._threads, self._inventory, image)
+        except selftest.SelfTestError as error:
+            raise UnusableToolboxError(candidate.origin, str(error)) from error
         finally:
             await self._images.remove(trial)
-        if not applets:
-            raise _unusable(origin, "it has no working shell, or too old a one")
-        if missing := toolbox.NEEDED_APPLETS.difference(applets):
-            raise _unusable(origin, f"it lacks {', '.join(sorted(missing))}")
-        tar = await self._threads.run(lambda: toolbox.stack_tar(busybox, applets))
-        await self._images.import_tar(self._tag, _whole(tar))
+        return busybox, applets
 
-
-def _unusable(origin: str, reason: str) -> BackendError:
-    return BackendError(
-        f"{origin} cannot be the toolbox: {reason}. "
-        "Set toolbox_image to an image with a full, static busybox, such as busybox:musl"
-    )
+    async def _extract(self, image_id: str, path: str) -> bytes:
+        """A file of an image. Empty if it has none."""
+        scratch = scratch_config(image_id, "")
+        async with self._inventory.scratch(scratch, self._engine.platform) as container:
+            try:
+                async with self._engine.stream(
+                    "GET", f"/containers/{container}/archive", {"path": path}
+                ) as reply:
+                    archive = await reply.read()
+            except EngineError as error:
+                if error.status != 404:
+                    raise
+                return b""
+        return await self._threads.run(lambda: first_file(archive))
 
 
 async def _whole(data: bytes) -> AsyncIterator[bytes]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from typing import Any
 
 from rep.backends.docker import toolbox
@@ -10,7 +11,12 @@ from rep.backends.protocol import ContainerSpec
 
 ADDRESS_LABEL = "rep.host-address"
 VOLUMES_LABEL = "rep.image-volumes"
+SUPERVISOR_LABEL = "rep.supervisor"
 SUPERVISOR_VARIABLE = "REP_SUPERVISOR"
+
+SUPERVISOR = files(__package__).joinpath("supervisor.sh").read_text("ascii")
+SUPERVISOR_VERSION = 2
+"""Of the protocol in `supervisor.sh`. A container with no label has version 1."""
 
 SUPERVISOR_MEMORY_BYTES = 8 * 2**20
 SUPERVISOR_PIDS = 16
@@ -18,6 +24,8 @@ SUPERVISOR_PIDS = 16
 
 _MAX_PIDS = 2**22
 _CPU_SHARES = (2, 2**18)
+_DOCKER_LOG = {"Type": "local", "Config": {"max-size": "20m", "max-file": "3", "compress": "false"}}
+_PODMAN_LOG = {"Type": "k8s-file", "Config": {"max-size": "60m"}}
 
 # The script travels in a variable and runs from a file, which keeps it out of `ps`.
 _RUN_DIR = f"{toolbox.DIRECTORY}/run"
@@ -34,8 +42,8 @@ def container_config(
     image: Json,
     mounts: Sequence[Json],
     labels: Mapping[str, str],
-    supervisor: str,
     publish_address: str,
+    podman: bool,
 ) -> dict[str, Any]:
     declared = (image.get("Config") or {}).get("Volumes") or ()
     volumes = sorted({f"/{path.strip('/')}" for path in declared} - {m["Target"] for m in mounts})
@@ -47,9 +55,14 @@ def container_config(
     return {
         **_toolbox_command(image["Id"], _BOOT),
         "Cmd": [(image.get("Config") or {}).get("WorkingDir") or "/"],
-        "Env": [f"{SUPERVISOR_VARIABLE}={supervisor}"],
+        "Env": [f"{SUPERVISOR_VARIABLE}={SUPERVISOR}"],
         "OpenStdin": True,
-        "Labels": {**labels, ADDRESS_LABEL: publish_address, VOLUMES_LABEL: json.dumps(volumes)},
+        "Labels": {
+            **labels,
+            ADDRESS_LABEL: publish_address,
+            VOLUMES_LABEL: json.dumps(volumes),
+            SUPERVISOR_LABEL: str(SUPERVISOR_VERSION),
+        },
         "ExposedPorts": {port: {} for port in ports},
         "HostConfig": {
             "Init": True,
@@ -66,10 +79,7 @@ def container_config(
             "Tmpfs": {_RUN_DIR: "mode=700"},
             # Declaring the image's volumes is the only way to label them.
             "Mounts": [*mounts, *(volume(path, labels, seeded=True) for path in volumes)],
-            "LogConfig": {
-                "Type": "local",
-                "Config": {"max-size": "20m", "max-file": "3", "compress": "false"},
-            },
+            "LogConfig": _PODMAN_LOG if podman else _DOCKER_LOG,
         },
     }
 
@@ -83,7 +93,7 @@ def scratch_config(image: str, script: str, mounts: Sequence[Json] = ()) -> dict
             "Memory": 64 * 2**20,
             "PidsLimit": 32,
             "Mounts": mounts,
-            "LogConfig": {"Type": "local"},
+            "LogConfig": {"Type": "json-file"},  # The one driver that every engine can read back.
         },
     }
 

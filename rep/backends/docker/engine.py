@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import aiohttp
 import docker
 import docker.errors
+from requests.adapters import HTTPAdapter
 
 from rep.backends.docker.endpoint import Endpoint, find_endpoint
 from rep.backends.docker.threads import Threads
@@ -51,11 +52,22 @@ class Engine:
         self.timeout_s = timeout_s
         self.stall_s = 5 * timeout_s
         """For transfers, which may take any time as long as they move."""
+        self.is_podman = False
+        self.architecture = ""
+        """In Go's words, as in `arm64`. Like `is_podman`, known after the first `ping`."""
         self._given = endpoint
         self._threads = threads
         self._ssl: ssl.SSLContext | None = None
         self._version = ""
         self._sdk: docker.APIClient | None = None
+
+    @property
+    def platform(self) -> str:
+        return f"linux/{self.architecture}" if self.architecture else ""
+
+    @property
+    def api_version(self) -> tuple[int, ...]:
+        return tuple(map(int, self._version.split(".")))
 
     async def ping(self, timeout_s: float = _PING_TIMEOUT_S) -> None:
         """Must succeed once before any other call: it finds the engine and agrees on a version."""
@@ -68,7 +80,11 @@ class Engine:
                 self._ssl = await self._threads.run(self._endpoint.tls.context)
             try:
                 async with asyncio.timeout(timeout_s), self._request("GET", "/version") as reply:
-                    self._version = negotiate(json.loads(await reply.read()))
+                    version = json.loads(await reply.read())
+                self._version = negotiate(version)
+                self.architecture = version.get("Arch", "")
+                components = version.get("Components") or ()
+                self.is_podman = any("Podman" in each["Name"] for each in components)
             except (EngineError, ValueError, LookupError, TypeError) as error:
                 raise self.unavailable(f"unexpected answer: {describe(error)[:200]}") from error
 
@@ -195,9 +211,11 @@ class Engine:
             client.trust_env = False  # No proxy variable applies to the engine.
             client.headers["Connection"] = "close"  # It would keep a socket for each URL.
             if tls := endpoint.tls:
+                # The SDK's own context would be stricter than the `docker` command.
+                adapter = HTTPAdapter()
+                adapter.init_poolmanager(1, 1, ssl_context=tls.context())
+                client.mount("https://", adapter)
                 client.verify = tls.verify and (str(tls.ca) if tls.ca else True)
-                if tls.cert_and_key:
-                    client.cert = (str(tls.cert_and_key[0]), str(tls.cert_and_key[1]))
             self._sdk = client
         return self._sdk
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 
 from rep.backends.docker.builtin import BuiltinStack
@@ -18,6 +17,7 @@ from rep.backends.docker.watch import Watch
 from rep.backends.protocol import BackendError, Capacity, Owner
 from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
+from rep.model.config import PullPolicy
 
 # More at once only adds latency.
 _CONCURRENT_STARTS = 4
@@ -31,6 +31,7 @@ class Host:
         owner: Owner,
         stacks: Mapping[str, str],
         toolbox_image: str,
+        pull_policy: PullPolicy,
         work_dir: Path,
         logger: Logger,
         endpoint: Endpoint | None,
@@ -43,17 +44,17 @@ class Host:
         self.inventory = inventory = Inventory(engine, owner, logger)
         images = Images(engine, threads, logger)
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
-        self.stacks = Stacks(stacks, images, self.builtin, threads)
+        self.stacks = Stacks(stacks, images, self.builtin, threads, pull_policy)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
         self.starts = Turns(_CONCURRENT_STARTS)
         self.removals = Turns(_CONCURRENT_REMOVALS)
-        self.supervisor = ""
         self.users: set[object] = set()
         self._work = SharedWork()
+        self._prepared = False
         self._capacity: Capacity | None = None
 
     async def prepare(self) -> None:
-        if not self.supervisor:
+        if not self._prepared:
             await self._work.join("prepare", self._prepare)
 
     async def capacity(self) -> Capacity:
@@ -70,9 +71,7 @@ class Host:
     async def _prepare(self) -> None:
         await self.engine.ping()
         await self.stacks.prepare()
-        self.supervisor = await self.threads.disk(
-            lambda: files("rep.backends.docker").joinpath("supervisor.sh").read_text("ascii")
-        )
+        self._prepared = True
 
     async def _measure(self) -> None:
         """The engine's, which may be a virtual machine's. Then only a container sees its disk."""

@@ -4,13 +4,14 @@ import asyncio
 import base64
 import json
 import re
-from collections.abc import AsyncIterable
-from contextlib import suppress
+from collections.abc import AsyncIterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import docker.auth
 import docker.errors
-import docker.utils
+from docker.utils import parse_repository_tag
 
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.threads import Threads
@@ -18,13 +19,18 @@ from rep.backends.protocol import BackendError, BackendUnavailableError, Progres
 from rep.base.clock import monotonic_s
 from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
+from rep.model.rootfs import DockerImage
 
 # Enough to keep a name inside its URL. The engine checks the rest.
 _REFERENCE = re.compile(r"(?!.*(\.\.|//))[\w\[][\w.:/@\[\]-]{0,500}", re.ASCII)
+_NO_SUCH_PLATFORM = re.compile("no matching manifest|no match for platform|no image found in")
+_INSPECTS_BY_PLATFORM = (1, 49)
 
 
 @dataclass(frozen=True, slots=True)
 class Login:
+    """Credentials for a registry. Empty ones are anonymous."""
+
     username: str
     password: str = field(repr=False)
 
@@ -35,45 +41,45 @@ class Images:
         self._threads = threads
         self._logger = logger
         self._pulls = SharedWork()
-        self._watchers: list[tuple[str, Progress]] = []
+        self._watchers: list[tuple[DockerImage, Progress | None]] = []
 
-    async def find(self, reference: str) -> Json | None:
-        if not _REFERENCE.fullmatch(reference):
-            raise BackendError(f"{json.dumps(reference)} is not a valid image name")
-        try:
-            image: Json = await self._engine.get(f"/images/{reference}/json")
-        except EngineError as error:
-            if error.status == 404:
-                return None
-            raise EngineError(error.status, f"image {reference}: {error}") from error
-        return image
+    async def find(self, reference: str, platform: str = "") -> Json | None:
+        """The engine's description of an image, unless it lacks it or has another platform's."""
+        image = await self._inspect(reference, platform)
+        return image if image and _is_for(image, platform) else None
 
-    async def get(self, reference: str) -> Json:
-        if image := await self.find(reference):
+    async def get(self, reference: str, platform: str = "") -> Json:
+        """One that has just arrived. If its platform is wrong, the engine says so on create."""
+        if image := await self._inspect(reference, platform) or await self._inspect(reference, ""):
             return image
         raise BackendError(f"image {reference} was removed as soon as it arrived")
 
     async def ensure(
         self,
-        reference: str,
+        image: DockerImage,
         login: Login | None = None,
         *,
         answer_s: float | None = None,
         progress: Progress | None = None,
     ) -> Json:
-        """Pulls the image if it is absent. The registry has `answer_s` to show it is there."""
-        if image := await self.find(reference):
-            return image
-        if progress:
-            self._watchers.append((reference, progress))
-        try:
-            await self._pulls.join(
-                (reference, login), lambda: self._pull(reference, login, answer_s)
-            )
-        finally:
-            if progress:
-                self._watchers.remove((reference, progress))
-        return await self.get(reference)
+        """Pulls the image if it is absent. The registry has `answer_s` to show it is there.
+
+        Without a login, what `docker login` stored is used.
+        """
+        if found := await self.find(image.reference, image.platform):
+            return found
+        with self._watching(image, progress):
+            await self._pulls.join((image, login), lambda: self._pull(image, login, answer_s))
+        return await self.get(image.reference, image.platform)
+
+    async def refresh(self, image: DockerImage, login: Login, progress: Progress | None) -> Json:
+        """Asks the registry even if the engine has the image, with this login and no other.
+
+        It joins no pull that is under way, which may have read the tag before it moved.
+        """
+        with self._watching(image, progress):
+            await self._pull(image, login, None)
+        return await self.get(image.reference, image.platform)
 
     async def import_tar(self, tag: str, tar: AsyncIterable[bytes]) -> None:
         """Leaves the tag alone if another agent took it meanwhile, for the same content."""
@@ -92,26 +98,49 @@ class Images:
         with suppress(BackendError):
             await self._engine.call(lambda sdk: sdk.remove_image(reference))
 
-    async def _pull(self, reference: str, login: Login | None, answer_s: float | None) -> None:
+    async def _inspect(self, reference: str, platform: str) -> Json | None:
+        params = {}
+        # The containerd image store keeps several platforms under one name.
+        if platform and self._engine.api_version >= _INSPECTS_BY_PLATFORM:
+            keys = ("os", "architecture", "variant")
+            params["platform"] = json.dumps(dict(zip(keys, platform.split("/"), strict=False)))
+        try:
+            image: Json = await self._engine.get(f"/images/{_exact(reference)}/json", params)
+        except EngineError as error:
+            if error.status == 404:
+                return None
+            raise EngineError(error.status, f"image {reference}: {error}") from error
+        return image
+
+    @contextmanager
+    def _watching(self, image: DockerImage, progress: Progress | None) -> Iterator[None]:
+        watcher = (image, progress)
+        self._watchers.append(watcher)
+        try:
+            yield
+        finally:
+            self._watchers.remove(watcher)
+
+    async def _pull(self, image: DockerImage, login: Login | None, answer_s: float | None) -> None:
+        reference = image.reference
         self._logger.debug("pulling-image", {"image": reference})
+        exact = _exact(reference)
         # With no tag, the engine would pull them all.
-        tagged = (
-            reference if docker.utils.parse_repository_tag(reference)[1] else f"{reference}:latest"
-        )
+        params = {"fromImage": exact if parse_repository_tag(exact)[1] else f"{exact}:latest"}
+        if image.platform:
+            params["platform"] = image.platform
         heard_s = monotonic_s()
         try:
             headers = await self._threads.run(lambda: _auth_headers(reference, login))
             async with (
                 asyncio.timeout(answer_s) as deadline,
-                self._engine.stream(
-                    "POST", "/images/create", {"fromImage": tagged}, headers=headers
-                ) as reply,
+                self._engine.stream("POST", "/images/create", params, headers=headers) as reply,
             ):
                 layers = _Layers()
                 async for line in reply.content:
                     if layers.update(_progress(line)):
                         for watched, progress in self._watchers:
-                            if watched == reference:
+                            if progress and watched == image:
                                 progress(*layers.totals())
                     deadline.reschedule(None)
                     heard_s = monotonic_s()
@@ -121,7 +150,10 @@ class Images:
             # Taken for an outage, a registry that hangs would be waited for without end.
             if monotonic_s() - heard_s >= self._engine.stall_s and await self._engine.answers():
                 raise BackendError(f"cannot pull {reference}: the registry has stalled") from None
-            error.args = (f"cannot pull {reference}: {_redacted(str(error), login)}",)
+            cause = _redacted(str(error), login)
+            if _NO_SUCH_PLATFORM.search(cause):
+                cause += "; set platform, or --platform, to one that it has, such as linux/amd64"
+            error.args = (f"cannot pull {reference}: {cause}",)
             raise
 
 
@@ -149,6 +181,23 @@ class _Layers:
         return sum(done for done, _ in layers), sum(total for _, total in layers)
 
 
+def _exact(reference: str) -> str:
+    """The name to give the engine. Beside a digest a tag means nothing, and not all take both."""
+    if not _REFERENCE.fullmatch(reference):
+        raise BackendError(f"{json.dumps(reference)} is not a valid image name")
+    if "@" not in reference:
+        return reference
+    name, digest = parse_repository_tag(reference)
+    return f"{parse_repository_tag(name)[0]}@{digest}"
+
+
+def _is_for(image: Json, platform: str) -> bool:
+    """A part that either side leaves out, such as the variant, matches any."""
+    has = (image.get(key) for key in ("Os", "Architecture", "Variant"))
+    pairs = zip(has, platform.split("/"), strict=False)
+    return all(ours == wanted for ours, wanted in pairs if ours and wanted)
+
+
 def _progress(line: bytes) -> Json:
     """Once a pull or an import has begun, its failure arrives with status 200."""
     try:
@@ -162,17 +211,15 @@ def _progress(line: bytes) -> Json:
 
 def _auth_headers(reference: str, login: Login | None) -> dict[str, str]:
     """Without a login, what `docker login` stored. Reads files, and may run a helper."""
-    registry, _ = docker.auth.split_repo_name(reference)
-    found: Json | None = None
-    if login:
-        found = {"username": login.username, "password": login.password}
-    else:
+    found: dict[str, Any] | None = None
+    if login is None:
         # A broken credential helper must not stand in the way of a public image.
         with suppress(docker.errors.DockerException, RuntimeError, OSError, ValueError):
+            registry, _ = docker.auth.resolve_repository_name(reference)
             found = docker.auth.load_config().resolve_authconfig(registry)
-    if not found:
-        return {}
-    return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(found).encode()).decode()}
+    elif login.username or login.password:
+        found = {"username": login.username, "password": login.password}
+    return {"X-Registry-Auth": docker.auth.encode_header(found).decode()} if found else {}
 
 
 def _redacted(text: str, login: Login | None) -> str:

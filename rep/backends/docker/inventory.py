@@ -63,14 +63,14 @@ class Inventory:
             return inspected
         return None
 
-    async def create(self, handle: str, config: Json) -> str:
+    async def create(self, handle: str, config: Json, platform: str = "") -> str:
         """Replaces a container of that name which never started: an earlier create, come late."""
         labelled = {**config, "Labels": {**config.get("Labels", {}), **self.labels(handle)}}
         self._wanted.add(handle)
         deadline_s = monotonic_s() + self._engine.timeout_s
         while True:
             try:
-                return await self._create(handle, labelled)
+                return await self._create(handle, labelled, platform)
             except EngineError as error:
                 if error.status != 409:
                     raise
@@ -97,12 +97,12 @@ class Inventory:
                     await self._engine.call(partial(_remove_volume, name=volume["Name"]))
 
     @asynccontextmanager
-    async def scratch(self, config: Json) -> AsyncIterator[str]:
+    async def scratch(self, config: Json, platform: str = "") -> AsyncIterator[str]:
         """A container for the backend's own use. After a crash it is listed, and so swept."""
         handle = f"{_SCRATCH}{secrets.token_hex(6)}"
         self._scratches.add(handle)
         try:
-            yield await self.create(handle, config)
+            yield await self.create(handle, config, platform)
         finally:
             try:
                 await self.remove(handle)
@@ -127,11 +127,11 @@ class Inventory:
         if self._creating:
             await asyncio.wait(self._creating)
 
-    async def _create(self, handle: str, config: Json) -> str:
+    async def _create(self, handle: str, config: Json, platform: str) -> str:
         """The engine finishes a create that its caller has left, so `remove` waits for it."""
-        name = self._name(handle)
+        arguments = (config, self._name(handle), platform or None)
         call: asyncio.Task[Json] = asyncio.create_task(
-            self._engine.call(lambda sdk: sdk.create_container_from_config(config, name))  # type: ignore[no-untyped-call]
+            self._engine.call(lambda sdk: sdk.create_container_from_config(*arguments))  # type: ignore[no-untyped-call]
         )
         self._creating[call] = handle
         call.add_done_callback(self._created)

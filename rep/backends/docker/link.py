@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from rep.backends.docker.config import SUPERVISOR_LABEL
 from rep.backends.docker.engine import Connection, Engine, EngineError, Json
 from rep.backends.docker.frames import demultiplex
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
@@ -75,6 +76,7 @@ class Link:
 
     def __init__(self, engine: Engine, inspected: Json, *, handle: str, logger: Logger) -> None:
         self.timeout_s = engine.timeout_s
+        self.supervisor_version = int(inspected["Config"]["Labels"].get(SUPERVISOR_LABEL, 1))
         self._engine = engine
         self._path = f"/containers/{inspected['Id']}"
         self._started_at = inspected["State"]["StartedAt"]

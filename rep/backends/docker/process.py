@@ -21,6 +21,8 @@ from rep.model.output_gaps import LOST_BY_ENGINE
 GAP = LOST_BY_ENGINE
 
 _POLL_S = 15.0
+_ALL_PIECES = 2**53
+"""A number past any stream's last piece. Skipping to it marks the rest as lost, once."""
 _LAUNCHER_KILLED = "the process's supervisor was killed"
 
 
@@ -100,9 +102,11 @@ class DockerProcess:
                         bytes([int(data[1:])]) if data[:1] == b"#" else binascii.a2b_base64(data)
                     )
                     self._deliver(Stream(kind.decode()), int(number), piece)
+                case b"cut", [stream]:
+                    self._close(Stream(stream.decode()), kind)
                 case b"exit", [status, stdout_pieces, stderr_pieces]:
-                    self._skip_to(Stream.STDOUT, int(stdout_pieces))
-                    self._skip_to(Stream.STDERR, int(stderr_pieces))
+                    self._close(Stream.STDOUT, stdout_pieces)
+                    self._close(Stream.STDERR, stderr_pieces)
                     self._status = int(status)
                     self._ended.set()
                 case b"failed", _:
@@ -124,6 +128,12 @@ class DockerProcess:
         if number > self._pieces[stream]:
             self._skip_to(stream, number - 1)
             self._advance(stream, number, piece)
+
+    def _close(self, stream: Stream, pieces: bytes) -> None:
+        """Marks whatever is missing of a stream that the supervisor says had so many pieces."""
+        # The first supervisor counted 0 for a relay that had died or hung.
+        miscounted = pieces == b"0" and self._pieces[stream] and self._link.supervisor_version < 2
+        self._skip_to(stream, _ALL_PIECES if pieces == b"cut" or miscounted else int(pieces))
 
     def _skip_to(self, stream: Stream, number: int) -> None:
         if number > self._pieces[stream]:

@@ -1,7 +1,9 @@
 """Gives each root filesystem its image."""
 
 import hashlib
+import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from rep.backends.docker.builtin import BuiltinStack
@@ -11,15 +13,23 @@ from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, ContainerSpec, Progress
 from rep.base.errors import did_you_mean
 from rep.base.shared import SharedWork
-from rep.model.rootfs import BUILTIN_STACK, DockerImage, Preloaded, RootFS
+from rep.model.config import PullPolicy
+from rep.model.rootfs import BUILTIN_STACK, DockerImage, Preloaded, RootFS, parse_platform
 
 _TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
 class Stacks:
     def __init__(
-        self, sources: Mapping[str, str], images: Images, builtin: BuiltinStack, threads: Threads
+        self,
+        sources: Mapping[str, str],
+        images: Images,
+        builtin: BuiltinStack,
+        threads: Threads,
+        pull_policy: PullPolicy,
     ) -> None:
+        self._pull_policy = pull_policy
+        self._default_platform = default_platform()
         self._sources = sources
         self._images = images
         self._builtin = builtin
@@ -36,15 +46,27 @@ class Stacks:
         rootfs = spec.rootfs
         return isinstance(rootfs, Preloaded) and self._sources.get(rootfs.stack) == BUILTIN_STACK
 
+    def platform(self, rootfs: RootFS) -> str:
+        """The platform to ask the engine for, if any. What rep imports itself has only one."""
+        match rootfs:
+            case DockerImage(platform=platform):
+                return platform or self._default_platform
+            case Preloaded(stack) if is_image(self._sources.get(stack, BUILTIN_STACK)):
+                return self._default_platform
+        return ""
+
     async def image(
         self, rootfs: RootFS, username: str, password: str, progress: Progress | None = None
     ) -> Json:
         match rootfs:
             case Preloaded(stack):
                 return await self._stack(stack)
-            case DockerImage(reference):
+            case DockerImage():
+                image = replace(rootfs, platform=self.platform(rootfs))
+                if self._pull_policy == "always":
+                    return await self._images.refresh(image, Login(username, password), progress)
                 login = Login(username, password) if username or password else None
-                return await self._images.ensure(reference, login, progress=progress)
+                return await self._images.ensure(image, login, progress=progress)
             case other:
                 raise BackendError(f'the rootfs scheme "{other.scheme}" is not supported')
 
@@ -56,7 +78,7 @@ class Stacks:
         try:
             if is_tar(source):
                 return await self._imported(source)
-            return await self._images.ensure(source)
+            return await self._images.ensure(DockerImage(source, self._default_platform))
         except BackendError as error:
             error.args = (f'stack "{stack}" ({source}): {error}',)
             raise
@@ -73,6 +95,17 @@ class Stacks:
             async with self._threads.open(Path(source), "rb") as file:
                 await self._images.import_tar(tag, self._threads.chunks(file))
         self._tags[source] = tag
+
+
+def default_platform() -> str:
+    try:
+        return parse_platform(os.environ.get("DOCKER_DEFAULT_PLATFORM", ""))
+    except ValueError as error:
+        raise BackendError(f"DOCKER_DEFAULT_PLATFORM: {error}") from None
+
+
+def is_image(source: str) -> bool:
+    return source != BUILTIN_STACK and not is_tar(source)
 
 
 def is_tar(source: str) -> bool:

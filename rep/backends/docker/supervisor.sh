@@ -28,13 +28,16 @@
 #                        agent fills in {path} and {dir}, so that no user's text is in a record.
 #   stdout N DATA        The Nth piece of the stream, from 1. DATA is base64, or `#` and one
 #   stderr N DATA        byte in decimal, so no output can pass for a record.
-#   exit STATUS OUT ERR  Follows the process's own output, of OUT and ERR pieces.
+#   cut STREAM           The stream's relay has died, so the rest of it is lost.
+#   exit STATUS OUT ERR  Follows the process's own output, of OUT and ERR pieces. `cut` stands
+#                        for a number that is not known.
 #
 # The log can be rotated away, so the files in $run are the authority on a process's state.
 #
 # The workload may hold every pid, and a failed fork ends a shell unless it is inside
 # `command eval`. Only `start` and `forget` depend on a fork. Applets are always called through
-# $busybox, because some builds prefer them to PATH and others do not.
+# $busybox, because some builds prefer them to PATH and others do not. No shell here reads after
+# a signal that it traps: in busybox 1.38, that `read` never returns.
 
 busybox=/.rep/busybox
 run=/.rep/run # a tmpfs that only root can enter
@@ -47,6 +50,7 @@ serve() {
     # A container that somebody restarts has lost its processes, and must not run them again.
     [ ! -e /.rep/booted ] || exit
     true >/.rep/booted
+    default_nofile
     while :; do
         # Stdin ends only if the engine drops it, which is no reason to end the workload.
         read -r length line || pause 1
@@ -84,6 +88,11 @@ report() {
         echo "$process $record"
     elif [ -s "$run/$process.pid" ]; then
         echo "$process started"
+        for stream in stdout stderr; do
+            if read -r pid <"$run/$process.$stream.relay" && ! kill -0 "$pid"; then
+                [ -s "$run/$process.$stream.pieces" ] || echo "$process cut $stream"
+            fi
+        done
     fi
 }
 
@@ -147,9 +156,11 @@ launch() {
     $busybox mkfifo -m 666 "$files.stdout" "$files.stderr" || exit
     relay stdout <"$files.stdout" &
     stdout_relay=$!
+    echo $! >"$files.stdout.relay"
     exec 3>"$files.stdout"
     relay stderr <"$files.stderr" 3>&- &
     stderr_relay=$!
+    echo $! >"$files.stderr.relay"
     exec 4>"$files.stderr"
     (
         read -r pid _ </proc/self/stat
@@ -162,6 +173,7 @@ launch() {
         with_env execute "$@" env -i --
     )
     status=$?
+    true >"$files.ended"
     exec 3>&- 4>&-
     drain stdout "$stdout_relay"
     stdout_pieces=$pieces
@@ -193,6 +205,7 @@ session() {
     load
     trap 'printf "\036%s%03d" "$word" $?' EXIT
     trap : INT QUIT
+    default_nofile
     set -- $busybox nsenter -S "$uid" -G "$gid" $busybox
     find_program "$@" || { echo "${program:-$no_fork}" && exit; }
     exec 4<&0
@@ -258,62 +271,79 @@ resolve() {
 runnable() { [ -f "$1" ] && [ -x "$1" ]; }
 
 # Turns stdin into records of stream $1, for as long as anyone can write to it.
+#
+# Once the process has ended and its output is out, the relay counts the pieces for `drain`.
+# Mostly the pipe's end tells it so. A child may hold the pipe open, so it also looks for the
+# file `ended` now and then.
 relay() {
-    n=0 ended='' counted=''
-    trap 'ended=1 woken=1' WINCH
+    n=0 counted='' quiet=0
     while :; do
-        woken='' drained=''
+        ended=''
+        [ ! -e "$files.ended" ] || ended=1
         # The shell waits for the first byte itself, so a quiet process costs no fork.
-        if IFS= read -r -d '' -n 1 byte; then
-            drained=$ended
-            if command eval 'pieces=$(encode "$files.$1.chunk")'; then
-                for piece in $pieces; do
-                    echo "$process $1 $((n += 1)) $piece"
-                done
-                # Let a chatty process's lines pile up, rather than fork for each.
-                [ -n "$ended" ] || [ "${#pieces}" -gt 4000 ] || pause 0.02
-            else
-                printf '%s %s %d #%d\n' "$process" "$1" $((n += 1)) "'$byte"
-                drained=
-            fi
-        elif [ -z "$woken" ]; then
-            break
+        if [ -n "$counted" ] || read -r -t 0 _; then
+            IFS= read -r -d '' -n 1 byte || break
+        elif [ -n "$ended" ] && count "$1"; then
+            continue
         else
-            read -r -t 0 _ || drained=1
+            [ $((quiet += 1)) -gt 20 ] && seconds=1 || seconds=0.05
+            IFS= read -r -d '' -n 1 -t "$seconds" byte || continue
         fi
-        [ -z "$drained" ] || count "$1"
+        quiet=0
+        pass_on "$1" && [ -n "$ended" ] && count "$1"
     done
     count "$1"
     # A child may have gone on writing after its parent was forgotten.
     [ -e "$files.pid" ] || [ ! -e "$files.$1.chunk" ] || exec $busybox rm "$files.$1.chunk"
 }
 
-# Prints $byte and all that the pipe holds. Its only fork comes before it takes anything.
+# Writes the records of $byte and of all that the pipe holds. Fails if only $byte got out.
+pass_on() {
+    command eval 'pieces=$(encode "$files.$1.chunk")'
+    status=$?
+    if [ $status != 0 ]; then
+        printf '%s %s %d #%d\n' "$process" "$1" $((n += 1)) "'$byte"
+        # Unless a fork failed, more may have left the pipe. A number left out marks the loss.
+        [ $status = 2 ] || n=$((n + 1))
+        return 1
+    fi
+    for piece in $pieces; do
+        echo "$process $1 $((n += 1)) $piece"
+    done
+    # Let a chatty process's lines pile up, rather than fork for each.
+    [ -n "$ended" ] || [ "${#pieces}" -gt 4000 ] || pause 0.02 || true
+}
+
+# Prints $byte and all that the pipe holds. Exits with 2, as the shell does when it cannot fork,
+# only if it has taken nothing.
 encode() {
-    printf %c "$byte" >"$1" || exit
+    printf %c "$byte" >"$1" || exit 2
     if read -r -t 0 _; then
-        $busybox dd bs=1048576 count=1 >>"$1"
+        $busybox dd bs=1048576 count=1 >>"$1" || exit 1
     fi
     exec $busybox base64 -w 3800 "$1"
 }
 
 count() {
-    [ -n "$counted" ] || [ ! -e "$files.pid" ] || echo "$n" >"$files.$1.pieces"
+    [ -n "$counted" ] || [ ! -e "$files.pid" ] || echo "$n" >"$files.$1.pieces" || return
     counted=1
 }
 
-# Waits until relay $2 has passed on what the ended process wrote, and sets $pieces. A child of
-# the process may keep the pipe open, so the relay is woken rather than left to reach its end.
+# Waits until relay $2 has passed on what the ended process wrote, and sets $pieces. It waits
+# for minutes, because a relay cannot write while the engine is frozen.
 drain() {
     tries=0
     until read -r pieces <"$files.$1.pieces"; do
-        if [ $((tries += 1)) -gt 5000 ] || ! kill -WINCH "$2"; then
-            read -r pieces <"$files.$1.pieces" || pieces=0
+        if [ $((tries += 1)) -gt 150000 ] || ! kill -CONT "$2"; then
+            read -r pieces <"$files.$1.pieces" || pieces="cut"
             return
         fi
         pause 0.002
     done
 }
+
+# Engines give anything from 1,024 open files to a billion, and both extremes break programs.
+default_nofile() { ulimit -Sn 1048576 || ulimit -Sn "$(ulimit -Hn)"; }
 
 [ "$1" != session ] || exec 3>&2
 "$@" 2>/dev/null

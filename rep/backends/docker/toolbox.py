@@ -12,18 +12,17 @@ APPLETS_DIR = f"{DIRECTORY}/bin"
 SHELL = f"{APPLETS_DIR}/sh"
 
 NEEDED_APPLETS = frozenset(
-    "base64 cat chown dd du env head mkdir mkfifo nc nsenter rm setsid sh stat tar".split()  # noqa: SIM905
+    "base64 cat chown dd du env head mkdir mkfifo nc nsenter rm setsid sh sleep stat tar".split()  # noqa: SIM905
 )
 _SHELL_APPLETS = NEEDED_APPLETS | frozenset(
-    "awk cut date echo false grep ls netstat ps sed sleep tail timeout tr true wc wget".split()  # noqa: SIM905
+    "awk cut date echo false grep ls netstat ps sed tail timeout tr true wc wget".split()  # noqa: SIM905
 )
 
 _ELF_MACHINES = {
-    "x86_64": 62,
-    "aarch64": 183,
-    "armv6l": 40,
-    "armv7l": 40,
-    "i686": 3,
+    "amd64": 62,
+    "arm64": 183,
+    "arm": 40,
+    "386": 3,
     "ppc64le": 21,
     "s390x": 22,
     "riscv64": 243,
@@ -40,6 +39,8 @@ _GROUP = b"root:x:0:\nvcap:x:2000:\nnogroup:x:65534:\n"
 
 def unfit(program: bytes, architecture: str) -> str | None:
     """Why `program` could not run in any image on an engine of this architecture, if so."""
+    if not program:
+        return "there is no such file"
     if not program.startswith(b"\x7fELF"):
         return "it is not a Linux program"
     try:

@@ -99,8 +99,11 @@ class ClusterSite:
             for data in reply.lines():
                 line = self._client.decode(data, ImageLine)
                 if line.error:
+                    unexplained = (
+                        line.error.startswith("cannot pull") and "--platform" not in line.error
+                    )
                     remedy = "\nCheck the name. For a private image, `docker login` first."
-                    raise ValueError(line.error + remedy * line.error.startswith("cannot pull"))
+                    raise ValueError(line.error + remedy if unexplained else line.error)
                 if line.image is not None:
                     return line.image
                 progress(line.done, line.total)

@@ -1,5 +1,6 @@
 """Makes a workload a whole definition, with defaults for all that was left out."""
 
+import os
 import re
 from collections.abc import Iterator
 from copy import deepcopy
@@ -19,6 +20,7 @@ from rep.model.guids import GUID_RULE, is_guid
 from rep.model.placement import PREFIX, HostPort, parse_host_ports, rules_of
 from rep.model.placement_table import to_properties
 from rep.model.records import Task
+from rep.model.rootfs import parse_platform
 from rep.model.validation import validate
 
 DOMAIN = "default"
@@ -64,6 +66,7 @@ class _Builder:
         self._site = site
         self._fields = deepcopy(workload.given)
         self._choose_rootfs()
+        self._choose_platform()
         self._image = self._inspect()
         # Root is the one user that every image has.
         self._user = short.user or self._image.user or ("root" if self._is_image else "vcap")
@@ -104,6 +107,24 @@ class _Builder:
                 "must be preloaded:STACK or a docker:// URL; for a plain name, write image or stack"
             )
             raise BadKeyError("rootfs", why)
+
+    def _choose_platform(self) -> None:
+        """It goes into the rootfs's URL, which any BBS passes on as it is."""
+        fields, written = self._fields, self._short.platform
+        if written and not self._is_image:
+            raise BadKeyError("platform", "only an image has this; remove it, or name an image")
+        url, hash_, version = fields["rootfs"].partition("#")
+        if written and "?" in url:
+            raise BadKeyError("platform", "is in the image's URL too; keep one")
+        if not self._is_image or "?" in url:
+            return
+        try:
+            platform = parse_platform(written or os.environ.get("DOCKER_DEFAULT_PLATFORM", ""))
+        except ValueError as error:
+            why = str(error) if written else f"DOCKER_DEFAULT_PLATFORM: {error}"
+            raise BadKeyError("platform", why) from None
+        if platform:
+            fields["rootfs"] = f"{url}?platform={platform}{hash_}{version}"
 
     def _inspect(self) -> Image:
         if not self._is_image:

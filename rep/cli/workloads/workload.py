@@ -28,6 +28,7 @@ class Short(Struct, frozen=True, kw_only=True):
     name: str = ""
     kind: str = ""
     image: str = ""
+    platform: str = ""
     stack: str = ""
     command: Command | None = None
     entrypoint: Command | None = None

@@ -1,4 +1,4 @@
-"""Checks whether a configuration can run on this machine. Nothing here changes anything.
+"""Checks whether a configuration can run on this machine. Nothing here leaves a trace.
 
 A check is a blocking generator of findings about a `Config`.
 """
@@ -17,10 +17,13 @@ from rep.model.config import Config
 Check = Callable[[Config], Iterator[Finding]]
 
 TIMEOUT_S = 10.0
+_SLOWNESS = {"toolbox": 12}
+"""How many time-outs a check may take. This one runs containers, and must remove them."""
 CHECKS: Mapping[str, Check] = {
     "engine": engine.check_engine,
     "toolbox": engine.check_toolbox,
     "stacks": engine.check_stacks,
+    "pull-policy": engine.check_pull_policy,
     "directories": machine.check_directories,
     "ports": machine.check_ports,
     "cell-cert": certificates.check_cell,
@@ -57,16 +60,17 @@ def run_checks(
         name: threading.Thread(target=_collect, args=(check, config, found[name]), daemon=True)
         for name, check in checks.items()
     }
-    deadline = time.monotonic() + timeout_s
+    started = time.monotonic()
     for thread in threads.values():
         thread.start()
     for name, thread in threads.items():
-        thread.join(deadline - time.monotonic())
+        allowed_s = timeout_s * _SLOWNESS.get(name, 1)
+        thread.join(started + allowed_s - time.monotonic())
         stuck = thread.is_alive()
         yield from ((name, finding) for finding in list(found[name]))
         if stuck:
             fix = "Look for a name server, a disk or a peer that hangs."
-            yield name, Finding("fail", f"the check did not finish in {timeout_s:g}s", fix)
+            yield name, Finding("fail", f"the check did not finish in {allowed_s:g}s", fix)
 
 
 def _collect(check: Check, config: Config, found: list[Finding]) -> None:

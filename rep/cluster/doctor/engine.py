@@ -1,19 +1,20 @@
 """The Docker engine, and the images and archives that containers are made from."""
 
 import asyncio
-import os
 import tarfile
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from rep.backends.docker import toolbox
+from rep.backends.docker.builtin import BuiltinStack, UnusableToolboxError
 from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.images import Images
-from rep.backends.docker.stacks import is_tar
+from rep.backends.docker.inventory import Inventory
+from rep.backends.docker.stacks import default_platform, is_tar
 from rep.backends.docker.threads import Threads
-from rep.backends.protocol import BackendError, BackendUnavailableError
-from rep.cluster.doctor.finding import CheckFailedError, Finding
+from rep.backends.protocol import BackendError, BackendUnavailableError, Owner
+from rep.cluster.doctor.finding import EMBEDDED, CheckFailedError, Finding
 from rep.lager.render import silent_logger
 from rep.model.config import Config
 from rep.model.rootfs import BUILTIN_STACK
@@ -31,11 +32,11 @@ def check_engine(config: Config) -> Iterator[Finding]:
         yield _unused(config)
         return
     try:
-        info = _info()
+        name, info = _ask(_describe)
     except BackendUnavailableError as error:
         fix = "Start Docker 20.10 or newer, or point DOCKER_HOST at it."
         raise CheckFailedError(str(error), fix) from error
-    yield Finding("ok", f"Docker {info['ServerVersion']} on {info['Architecture']}")
+    yield Finding("ok", f"{name} {info['ServerVersion']} on {info['Architecture']}")
     for key, controller in _CONTROLLERS.items():
         if not info.get(key):
             yield Finding(
@@ -51,21 +52,41 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
         return
     image = config.toolbox_image
     try:
-        architecture, present = _info()["Architecture"], _has_image(image)
+        tested = _ask(lambda engine, threads: _self_test(engine, threads, image))
     except BackendUnavailableError:
         yield _NO_ENGINE
         return
+    except UnusableToolboxError as error:
+        raise CheckFailedError(error.problem, f"{error.remedy}.") from error
     except BackendError as error:
-        raise CheckFailedError(str(error), "Correct toolbox_image.") from error
-    if present:
-        yield Finding("ok", f"{image} is in the engine")
-    elif toolbox.find_on_host(os.get_exec_path(), architecture):
-        yield Finding("ok", f"this machine's static busybox stands in if {image} cannot be pulled")
+        fix = "Correct toolbox_image if that is the cause; else see that `docker run --init` works."
+        raise CheckFailedError(f"the self-test could not run: {error}", fix) from error
+    if tested:
+        standing_in = (
+            "" if tested.endswith(image) else f", and stands in if {image} cannot be pulled"
+        )
+        yield Finding("ok", f"{tested} passes the self-test{standing_in}")
     else:
         yield Finding(
             "warn",
             f"{image} is not in the engine, and the cell cannot start unless it can pull it",
             f"Run `docker pull {image}`, or install a static busybox (busybox-static).",
+        )
+
+
+def check_pull_policy(config: Config) -> Iterator[Finding]:
+    if config.backend != "docker":
+        yield _unused(config)
+    elif not config.bbs_address:
+        yield EMBEDDED
+    elif config.image_pull_policy == "always" or "docker" not in config.providers:
+        yield Finding("ok", "no work can use an image without the registry's consent")
+    else:
+        yield Finding(
+            "warn",
+            'image_pull_policy is "missing": any app may run a private image that this engine '
+            "has, and a restage may run a tag's old code",
+            'Set image_pull_policy to "always".',
         )
 
 
@@ -114,22 +135,35 @@ def _unused(config: Config) -> Finding:
     return Finding("skip", f"not used by the {config.backend} backend")
 
 
-def _info() -> Json:
-    info: Json = _ask(lambda engine, _: engine.get("/info"))
-    return info
+async def _describe(engine: Engine, _threads: Threads) -> tuple[str, Json]:
+    return "Podman" if engine.is_podman else "Docker", await engine.get("/info")
+
+
+async def _self_test(engine: Engine, threads: Threads, image: str) -> str | None:
+    inventory = Inventory(engine, Owner("doctor", str(uuid.uuid4())), silent_logger())
+    try:
+        images = _images(engine, threads)
+        return await BuiltinStack(engine, threads, images, inventory, image).examine()
+    finally:
+        await inventory.close()
 
 
 def _has_image(reference: str) -> bool:
-    return _ask(lambda _, images: images.find(reference)) is not None
+    platform = default_platform()
+    return bool(_ask(lambda engine, threads: _images(engine, threads).find(reference, platform)))
 
 
-def _ask(question: Callable[[Engine, Images], Awaitable[T]]) -> T:
+def _images(engine: Engine, threads: Threads) -> Images:
+    return Images(engine, threads, silent_logger())
+
+
+def _ask(question: Callable[[Engine, Threads], Awaitable[T]]) -> T:
     async def ask() -> T:
         threads = Threads()
         engine = Engine(None, threads)
         try:
             await engine.ping(_PING_TIMEOUT_S)
-            return await question(engine, Images(engine, threads, silent_logger()))
+            return await question(engine, threads)
         finally:
             await threads.close()
 

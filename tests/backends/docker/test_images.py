@@ -18,7 +18,14 @@ from rep.lager.logger import Level
 from rep.model.rootfs import DockerImage
 from tests.backends.docker.registry import Registry
 from tests.backends.workloads import MIB, STACK, Captured, box, program, script, stdout_of
-from tests.support.engine import USERS, busybox_rootfs, docker, ensure_image, leftovers
+from tests.support.engine import (
+    ABSENT_TOOLBOX,
+    USERS,
+    busybox_rootfs,
+    docker,
+    ensure_image,
+    leftovers,
+)
 from tests.support.logs import CapturedLog
 from tests.support.waiting import eventually
 
@@ -215,11 +222,11 @@ class TestToolbox:
         with monkeypatch.context() as patch:
             patch.setenv("PATH", os.devnull)
             with pytest.raises(BackendError, match=r"no toolbox: cannot pull .*busybox-static"):
-                await connect()
+                await connect(toolbox_image=ABSENT_TOOLBOX)
 
     async def test_an_unfit_one_is_refused(self, connect, new_tag, owner):
         dynamic = {"bin/busybox": Path(sys.executable).read_bytes()}
-        for reason, files in {"not statically linked": dynamic, "/bin/busybox": {}}.items():
+        for reason, files in {"not statically linked": dynamic, "no such file": {}}.items():
             tag = ensure_image(new_tag(), rootfs=busybox_rootfs(files=files, applets=[]))
             with pytest.raises(BackendError, match=f"cannot be the toolbox: .*{reason}"):
                 await connect(toolbox_image=tag)

@@ -18,6 +18,7 @@ from rep.backends.docker.process import GAP, DockerProcess
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
 from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Network, Usage
+from rep.model.rootfs import DockerImage
 from tests.backends.workloads import Captured, box
 from tests.support.logs import CapturedLog
 
@@ -112,7 +113,7 @@ class TestNewerEngines:
     @pytest.mark.parametrize("config", [None, {}])
     def test_an_image_whose_config_omits_its_fields(self, config):
         image = {"Id": "sha256:1", "Config": config}
-        options = {"mounts": [], "labels": {}, "supervisor": "", "publish_address": ""}
+        options = {"mounts": [], "labels": {}, "publish_address": "", "podman": False}
         assert container_config(box(), image=image, **options)["HostConfig"]["Mounts"] == []
 
     @pytest.mark.parametrize(
@@ -154,8 +155,9 @@ class TestNewerEngines:
         threads = Threads()
         engine = Engine(Endpoint(f"tcp://127.0.0.1:{(await aiohttp_server(app)).port}"), threads)
         await engine.ping()
+        images = Images(engine, threads, CapturedLog().logger)
         with pytest.raises(BackendError, match=r"^cannot pull app: no \[REDACTED\]$"):
-            await Images(engine, threads, CapturedLog().logger).ensure("app", Login("a", "s3cret"))
+            await images.ensure(DockerImage("app"), Login("a", "s3cret"))
         await threads.close()
 
 
@@ -191,13 +193,13 @@ def elf(machine, *segments):
     [
         (elf(183, 1, 2), None),
         (elf(183, 1, 3), "it is not statically linked"),
-        (elf(62, 1), "it is not built for the engine's architecture, aarch64"),
+        (elf(62, 1), "it is not built for the engine's architecture, arm64"),
         (elf(183, 1)[:64], "it is damaged"),
         (b"\xcf\xfa\xed\xfe", "it is not a Linux program"),
     ],
 )
 def test_a_toolbox_for_arm64(program, reason):
-    assert toolbox.unfit(program, "aarch64") == reason
+    assert toolbox.unfit(program, "arm64") == reason
 
 
 def test_records_are_not_repeated_and_gaps_are_marked():

@@ -13,7 +13,7 @@ from rep.cluster.state_dir import open_state_dir
 from rep.model.config import Config
 from tests.support.agent import REP
 from tests.support.blobstore import make_tgz
-from tests.support.engine import ensure_image
+from tests.support.engine import busybox_rootfs, ensure_image
 
 
 @pytest.fixture
@@ -33,6 +33,7 @@ async def engine(aiohttp_raw_server, monkeypatch):
 
     server = await aiohttp_raw_server(handle)
     monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.port}")
+    monkeypatch.setenv("PATH", "/nowhere")  # With no busybox to stand in, nothing is self-tested.
     yield replies
     assert methods == {"GET"}
 
@@ -64,12 +65,29 @@ async def test_missing_controllers(doctor, engine):
     assert "the cpu cgroup controller" in report.only("engine", "warn")
 
 
-async def test_the_toolbox(doctor, engine, monkeypatch):
-    monkeypatch.setenv("PATH", "/nowhere")
+async def test_a_toolbox_that_must_be_pulled(doctor, engine, monkeypatch):
     monkeypatch.setenv("REP_TOOLBOX_IMAGE", "tools")
     assert "`docker pull tools`" in (await doctor(backend="docker")).only("toolbox", "warn")
-    engine["/images/tools/json"] = {"Id": "1"}
-    assert (await doctor(backend="docker")).statuses("toolbox") == ["ok"]
+
+
+@pytest.mark.docker
+async def test_the_toolbox_is_self_tested(doctor, monkeypatch):
+    monkeypatch.setenv("REP_TOOLBOX_IMAGE", good := ensure_image("library/busybox:1.36"))
+    found = (await doctor(backend="docker")).only("toolbox", "ok")
+    assert found.startswith(f"/bin/busybox in {good} passes the self-test -- ")
+
+    bad = ensure_image("rep-test/no-busybox:v1", rootfs=busybox_rootfs(applets=[]))
+    monkeypatch.setenv("REP_TOOLBOX_IMAGE", bad)
+    found = (await doctor(backend="docker")).only("toolbox", "fail")
+    assert "there is no such file -- Set toolbox_image" in found
+
+
+async def test_a_joined_cell_is_warned_of_the_pull_policy(doctor, engine, joined):
+    assert (await doctor(backend="docker")).statuses("pull-policy") == ["skip"]
+    found = (await doctor(backend="docker", **joined)).only("pull-policy", "warn")
+    assert 'Set image_pull_policy to "always"' in found
+    report = await doctor(backend="docker", image_pull_policy="always", **joined)
+    assert report.statuses("pull-policy") == ["ok"]
 
 
 async def test_stacks(doctor, engine, tmp_path):

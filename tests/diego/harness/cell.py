@@ -7,7 +7,7 @@ import aiohttp
 
 from tests.diego.harness.programs import Program, output_of, reserved_port
 from tests.support.agent import REP
-from tests.support.engine import ABSENT_TOOLBOX
+from tests.support.engine import TOOLBOX
 from tests.support.reference import CAPTURES
 from tests.support.waiting import eventually
 
@@ -37,7 +37,7 @@ class Cell(Program):
             "temp_dir": str(directory / name / "tmp"),
             # The stock cell has no such keys.
             "state_dir": str(directory / name / "state"),
-            "toolbox_image": ABSENT_TOOLBOX,
+            "toolbox_image": TOOLBOX,
             "advertise_address": "127.0.0.1",
         }
         self.config.write_text(json.dumps(settings | changes, indent=1))
