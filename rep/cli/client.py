@@ -4,6 +4,7 @@ import http.client
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -11,6 +12,7 @@ import msgspec
 
 from rep.base.errors import RepError, describe, did_you_mean
 from rep.base.text import one_line
+from rep.base.tls import system_context
 from rep.model import gojson
 from rep.model.api import CellView, Workload
 
@@ -145,8 +147,9 @@ class Client:
             raise self.stranger() from error
 
     def _connect(self) -> http.client.HTTPConnection:
-        secure = self._parts.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        kind: Callable[..., http.client.HTTPConnection] = http.client.HTTPConnection
+        if self._parts.scheme == "https":
+            kind = partial(http.client.HTTPSConnection, context=system_context())
         timeout_s = min(self.timeout_s, _CONNECT_TIMEOUT_S)
         connection = kind(self._parts.netloc, timeout=timeout_s, blocksize=_CHUNK_BYTES)
         try:

@@ -29,6 +29,9 @@ _PODMAN_LOG = {"Type": "k8s-file", "Config": {"max-size": "60m"}}
 
 # The script travels in a variable and runs from a file, which keeps it out of `ps`.
 _RUN_DIR = f"{toolbox.DIRECTORY}/run"
+COMMAND_PIPE = f"{_RUN_DIR}/commands"
+"""The supervisor's stdin under Podman, which closes the real one when its first writer leaves."""
+_BOOT_ON_PIPE = f"$0 mkfifo {COMMAND_PIPE} && exec <>{COMMAND_PIPE}; "
 _BOOT = (
     '[ -d "$1" ] || $0 mkdir -p -- "$1" 2>/dev/null; '  # An image's WORKDIR, as `docker run` does.
     f'echo "${SUPERVISOR_VARIABLE}" >{_RUN_DIR}/supervisor && '
@@ -53,10 +56,10 @@ def container_config(
         ports.setdefault(f"{fixed.container}/{fixed.protocol}", []).append(str(fixed.host))
     least, most = _CPU_SHARES
     return {
-        **_toolbox_command(image["Id"], _BOOT),
+        **_toolbox_command(image["Id"], _BOOT_ON_PIPE + _BOOT if podman else _BOOT),
         "Cmd": [(image.get("Config") or {}).get("WorkingDir") or "/"],
         "Env": [f"{SUPERVISOR_VARIABLE}={SUPERVISOR}"],
-        "OpenStdin": True,
+        "OpenStdin": not podman,
         "Labels": {
             **labels,
             ADDRESS_LABEL: publish_address,

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rep.backends.protocol import BackendUnavailableError
+from rep.base.tls import client_context
 
 DEFAULT_URL = "unix:///var/run/docker.sock"
 
@@ -20,9 +21,7 @@ class TLS:
     cert_and_key: tuple[Path, Path] | None = None
 
     def context(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self.ca)
-        # Engines' certificates are often home-made, and the `docker` command takes them.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context = client_context(self.ca)
         if not self.verify:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE

@@ -70,7 +70,10 @@ class Engine:
         return tuple(map(int, self._version.split(".")))
 
     async def ping(self, timeout_s: float = _PING_TIMEOUT_S) -> None:
-        """Must succeed once before any other call: it finds the engine and agrees on a version."""
+        """Must succeed once before any other call: it finds the engine and agrees on a version.
+
+        `timeout_s` is for the first sign of life. Podman may take seconds more over its version.
+        """
         if not self._version:
             self._endpoint = self._given or await self._threads.run(
                 lambda: find_endpoint(os.environ)
@@ -79,7 +82,12 @@ class Engine:
             if self._endpoint.tls and not self._ssl:
                 self._ssl = await self._threads.run(self._endpoint.tls.context)
             try:
-                async with asyncio.timeout(timeout_s), self._request("GET", "/version") as reply:
+                async with asyncio.timeout(timeout_s), self._request("GET", "/_ping"):
+                    pass
+                async with (
+                    asyncio.timeout(self.timeout_s),
+                    self._request("GET", "/version") as reply,
+                ):
                     version = json.loads(await reply.read())
                 self._version = negotiate(version)
                 self.architecture = version.get("Arch", "")

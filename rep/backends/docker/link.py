@@ -8,17 +8,21 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rep.backends.docker.config import SUPERVISOR_LABEL
+from rep.backends.docker.config import COMMAND_PIPE, SUPERVISOR_LABEL
 from rep.backends.docker.engine import Connection, Engine, EngineError, Json
+from rep.backends.docker.execs import open_exec
 from rep.backends.docker.frames import demultiplex
+from rep.backends.docker.toolbox import BUSYBOX
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
 from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery
 from rep.lager.logger import Logger
 
+_MAX_RECORD_BYTES = 4096
 _RESEND_S = 2.0
 _SILENCE_S = 10.0
 _RETRY_S = (0.05, 2.0)
+_FEED_PIPE = 'until [ -p "$1" ]; do $0 sleep 0.01; done; exec $0 cat >"$1"'
 
 
 class Listener(Protocol):
@@ -64,9 +68,10 @@ async def read_log(
     params = {"follow": str(int(follow)), "stdout": "1"}
     stall_s = math.inf if follow else engine.timeout_s
     async with engine.stream("GET", f"{path}/logs", params, stall_s=stall_s) as reply:
+        rest = b""  # Podman's frames may end within a line.
         async for data, _ in demultiplex(reply.content):
-            # The engine frames whole lines.
-            words = ([*line.split(b" ", 2), b"", b""] for line in data.split(b"\n"))
+            *lines, rest = (rest[-_MAX_RECORD_BYTES:] + data).split(b"\n")
+            words = ([*line.split(b" ", 2), b"", b""] for line in lines)
             yield [(each[0], each[1], each[2]) for each in words]
             await asyncio.sleep(0)  # A long replay must not hold up the loop.
 
@@ -78,7 +83,9 @@ class Link:
         self.timeout_s = engine.timeout_s
         self.supervisor_version = int(inspected["Config"]["Labels"].get(SUPERVISOR_LABEL, 1))
         self._engine = engine
-        self._path = f"/containers/{inspected['Id']}"
+        self._id = inspected["Id"]
+        self._path = f"/containers/{self._id}"
+        self._has_stdin = inspected["Config"]["OpenStdin"]
         self._started_at = inspected["State"]["StartedAt"]
         self._handle = handle
         self._logger = logger
@@ -169,7 +176,7 @@ class Link:
             try:
                 if not self._stdin or self._stdin[0].at_eof() or self._stdin[1].is_closing():
                     self._hang_up()
-                    self._stdin = await self._engine.hijack(f"{self._path}/attach?stream=1&stdin=1")
+                    self._stdin = await self._open_stdin()
                 self._stdin[1].write(data)
                 await self._stdin[1].drain()
             except (BackendError, OSError) as error:
@@ -181,6 +188,13 @@ class Link:
                 if self._lost:
                     self._hang_up()
         return True
+
+    async def _open_stdin(self) -> Connection:
+        if self._has_stdin:
+            return await self._engine.hijack(f"{self._path}/attach?stream=1&stdin=1")
+        command = (BUSYBOX, "sh", "-c", _FEED_PIPE, BUSYBOX, COMMAND_PIPE)
+        _, connection = await open_exec(self._engine, self._id, command, stdin=True)
+        return connection
 
     def _hang_up(self) -> None:
         if self._stdin:

@@ -6,6 +6,7 @@ from ssl import SSLContext
 import aiohttp
 
 from rep.base.errors import describe
+from rep.base.tls import system_context
 from rep.bbs.embedded.callbacks import CallbackError
 from rep.model.urls import without_credentials
 
@@ -20,11 +21,12 @@ class HTTPCallbacks:
 
     async def post(self, url: str, body: bytes) -> int:
         headers = {"Content-Type": "application/json"}
+        tls = self._ssl or await asyncio.to_thread(system_context)
         try:
             async with (
                 asyncio.timeout(TIMEOUT_S),
                 aiohttp.ClientSession(headers=headers) as session,
-                session.post(url, data=body, ssl=self._ssl or True, allow_redirects=False) as reply,
+                session.post(url, data=body, ssl=tls, allow_redirects=False) as reply,
             ):
                 return reply.status
         except TimeoutError:

@@ -11,6 +11,7 @@ import aiohttp
 from msgspec.structs import replace
 
 from rep.base.errors import RepError, describe
+from rep.base.tls import system_context
 from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.auction import LRPStartRequest, TaskItem
@@ -63,7 +64,7 @@ class RemoteAuctioneer:
 
     async def run(self) -> None:
         """Sends what is queued, until cancelled."""
-        connector = aiohttp.TCPConnector(ssl=self._ssl or True)
+        connector = aiohttp.TCPConnector(ssl=self._ssl or await asyncio.to_thread(system_context))
         async with aiohttp.ClientSession(connector=connector) as session:
             pause_s = _FIRST_PAUSE_S
             while True:

@@ -143,7 +143,7 @@ class TestNewerEngines:
 
     async def test_a_pull_error_that_comes_only_as_detail(self, aiohttp_server):
         async def answer(request):
-            if request.path == "/version":
+            if request.path in ("/_ping", "/version"):
                 return web.json_response({"ApiVersion": "1.56", "Os": "linux"})
             if request.path == "/v1.52/images/create":
                 assert request.query["fromImage"] == "app:latest"

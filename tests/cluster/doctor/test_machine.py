@@ -21,6 +21,7 @@ async def engine(aiohttp_raw_server, monkeypatch):
     """The replies of an engine that can only be read, by the end of their path."""
     limits = dict.fromkeys(("MemoryLimit", "PidsLimit", "CPUShares"), True)
     replies = {
+        "/_ping": "OK",
         "/version": {"ApiVersion": "1.41", "Os": "linux"},
         "/info": {"ServerVersion": "20.10.24", "Architecture": "x86_64", **limits},
     }
