@@ -6,7 +6,10 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	&& { echo $$name; break; }; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo install setup test test-diego chaos lint format proto bench clean
+# The tests' toolbox: an image, and a tar of its files if the engine cannot pull it.
+export TOOLBOX TOOLBOX_TAR
+
+.PHONY: demo install setup test test-diego test-engines chaos lint format proto bench clean
 
 demo: $(VENV)/.run
 	@$(BIN)/rep demo $(ARGS)
@@ -21,6 +24,10 @@ test: $(VENV)/.test
 # Needs DIEGO_BIN, PostgreSQL and an engine. The tests mostly wait, so many run at once.
 test-diego: $(VENV)/.test
 	$(BIN)/pytest tests/diego --numprocesses 4 --maxschedchunk 1 --timeout 400 $(ARGS)
+
+# Needs qemu, and hours. `ENGINES=podman` picks one of docker, rootless and podman.
+test-engines: $(VENV)/.test
+	$(BIN)/python -m tests.engines $(ENGINES) -- $(ARGS)
 
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)

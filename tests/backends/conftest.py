@@ -4,7 +4,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from rep.backends.protocol import Owner
+from tests.backends.docker.proxy import RemoteProxy
 from tests.backends.workloads import STACK
+from tests.support.engine import make_docker_backend
 
 
 @pytest.fixture
@@ -13,12 +15,20 @@ def owner():
 
 
 @pytest.fixture
-def make_backend(kind, tmp_path):
-    """Makes unprepared backends of the `kind` under test, all on one machine."""
-    if kind == "docker":
-        from tests.support.engine import make_docker_backend
+async def endpoint(kind):
+    """For the kind `docker-remote`, an engine that needs copies of files and probes from inside."""
+    if kind == "docker-remote":
+        async with RemoteProxy() as proxy:
+            yield proxy.endpoint
+    else:
+        yield None
 
-        return lambda owner: make_docker_backend(owner, tmp_path)
+
+@pytest.fixture
+def make_backend(kind, endpoint, tmp_path):
+    """Makes unprepared backends of the `kind` under test, all on one machine."""
+    if kind.startswith("docker"):
+        return lambda owner: make_docker_backend(owner, tmp_path, endpoint=endpoint)
     if kind == "process":
         from rep.backends.process import ProcessBackend
 

@@ -40,7 +40,10 @@ from tests.backends.workloads import (
 )
 from tests.support.waiting import eventually
 
-DOCKER = pytest.param("docker", marks=pytest.mark.docker)
+DOCKER = (
+    pytest.param("docker", marks=pytest.mark.docker),
+    pytest.param("docker-remote", marks=[pytest.mark.docker, pytest.mark.local_engine]),
+)
 
 SERVER = script("echo up; exec sleep 600", env={"SIM_OUTPUT": "up\n"}, long_running=True)
 TASK = script("echo hello; exit 7", env={"SIM_OUTPUT": "hello\n", "SIM_EXIT_STATUS": "7"})
@@ -74,7 +77,7 @@ async def has_result(container):
         return await container.read("/tmp/result", limit_bytes=100)
 
 
-@pytest.mark.parametrize("kind", [DOCKER, "process", "sim"])
+@pytest.mark.parametrize("kind", [*DOCKER, "process", "sim"])
 class TestEveryBackend:
     async def test_ping_works_before_prepare(self, make_backend, owner):
         backend = make_backend(owner)
@@ -272,7 +275,7 @@ class TestEveryBackend:
         assert asyncio.all_tasks() <= before
 
 
-@pytest.mark.parametrize("kind", [DOCKER, "process"])
+@pytest.mark.parametrize("kind", [*DOCKER, "process"])
 class TestProcesses:
     async def test_home_user_and_path_are_set_and_nothing_is_inherited(self, backend, monkeypatch):
         monkeypatch.setenv("AGENT_SECRET", "leaked")
@@ -388,7 +391,7 @@ class TestProcesses:
         container = await backend.create(box(ports=(8080,)))
         tar = write_tar(tmp_path / "in.tar", entry("index.html", b"hello"))
         await container.stream_in(tar, to=".", user="vcap")
-        if kind == "docker":
+        if kind.startswith("docker"):
             spec = program("httpd", "-f", "-p", "8080")
         else:
             spec = script('exec "$1" -m http.server -b 127.0.0.1 "$PORT"', sys.executable)
@@ -420,7 +423,7 @@ class TestProcesses:
         assert 0 < after.memory_bytes < 64 * MIB
 
 
-@pytest.mark.parametrize("kind", [DOCKER, "process"])
+@pytest.mark.parametrize("kind", [*DOCKER, "process"])
 class TestFiles:
     async def test_an_archive_arrives_whole_and_belongs_to_the_user(self, container, tmp_path):
         tar = write_tar(
@@ -490,7 +493,7 @@ class TestFiles:
         assert {f.name: f.read_text() for f in source.iterdir()} == {"tool": "#!/bin/sh\necho tool"}
 
 
-@pytest.mark.parametrize("kind", [DOCKER])
+@pytest.mark.parametrize("kind", DOCKER)
 class TestIsolation:
     async def test_processes_run_as_their_user(self, container):
         for user in ("vcap", "root"):

@@ -13,7 +13,7 @@ import pytest
 from rep.model.output_gaps import DROPPED
 from tests.backends.docker.registry import Registry
 from tests.cli.terminal import on_a_terminal, on_both_backends, on_docker, until
-from tests.support.engine import busybox_rootfs, docker, ensure_image
+from tests.support.engine import busybox_rootfs, docker, engine_architecture, ensure_image
 
 
 @on_both_backends
@@ -130,6 +130,22 @@ async def test_a_pull_shows_a_bar(rep):
     await asyncio.to_thread(docker, "rmi", "--force", image)
     assert re.search(rf"Pulling {image} .* of [\d.]+M", "\n".join(lines))
     assert "uid=0" in lines[-1]
+
+
+@on_docker
+async def test_an_image_for_another_platform_runs_once_that_is_named(rep):
+    foreign = "arm64" if engine_architecture() == "amd64" else "amd64"
+    async with Registry(busybox_rootfs(applets=())) as registry:
+        # Its programs are native all the same, so that no engine needs an emulator.
+        registry.publish(busybox_rootfs(), f"BUILT_FOR={foreign}", foreign)
+        run = ("run", "--image", image := f"{registry.host}/foreign:1")
+        refused = await asyncio.to_thread(rep, *run, "env", check=False)
+        named = await asyncio.to_thread(rep, *run, "--platform", f"linux/{foreign}", "env")
+    rep("rm", *rep("ps", "-aq").stdout.split())
+    await asyncio.to_thread(docker, "rmi", "--force", image)
+    assert refused.returncode
+    assert "--platform" in refused.stderr
+    assert f"BUILT_FOR={foreign}" in named.stdout
 
 
 @on_both_backends

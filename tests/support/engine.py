@@ -54,6 +54,11 @@ def docker(*args, stdin=None):
     return done.stdout.decode().strip()
 
 
+@functools.cache
+def engine_architecture():
+    return docker("version", "--format", "{{.Server.Arch}}")
+
+
 def leftovers(cell_id):
     label = f"label=rep.cell-id={cell_id}"
     containers = docker("ps", "--all", "--filter", label, "--format", "{{.Names}}")

@@ -28,9 +28,23 @@ def new_tag():
         docker("rmi", "--force", *tags)
 
 
+class OwnImages(set):
+    def add_for(self, container):
+        self.add(docker("inspect", "--format", "{{.Image}}", container.id))
+
+
 @pytest.fixture
-async def connect(owner, tmp_path, new_tag):
-    """Gives prepared backends. Asks for `new_tag` so that containers go before their images."""
+def stack_images():
+    """Removes the images that a test has had built or pulled for itself."""
+    images = OwnImages()
+    yield images
+    if images:
+        docker("rmi", "--force", *images)
+
+
+@pytest.fixture
+async def connect(owner, tmp_path, new_tag, stack_images):
+    """Gives prepared backends. Asks for the images' fixtures so that containers go first."""
     backends = []
 
     async def connect(**overrides):

@@ -5,12 +5,12 @@ import base64
 import gzip
 import hashlib
 import json
-import platform
+import os
 import uuid
 
 from aiohttp import web
 
-MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
+from tests.support.engine import engine_architecture
 
 
 class Registry:
@@ -22,20 +22,25 @@ class Registry:
         self.answering.set()
         self.requests = 0
         self._blobs = {}
+        self.publish(rootfs, "FROM_IMAGE=pulled")
+
+    def publish(self, rootfs, variable, architecture=None):
+        """Moves every tag to a new image. Earlier ones stay, under their digests."""
+        platform = {"architecture": architecture or engine_architecture(), "os": "linux"}
         config = {
-            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-            "os": "linux",
-            "config": {"Env": ["FROM_IMAGE=pulled", f"UNIQUE={uuid.uuid4()}"]},
+            **platform,
+            "config": {"Env": [variable, f"UNIQUE={uuid.uuid4()}"]},
             "rootfs": {"type": "layers", "diff_ids": [_digest(rootfs)]},
         }
         self._layer = self._blob("image.rootfs.diff.tar.gzip", gzip.compress(rootfs, 0))
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": MANIFEST_TYPE,
-            "config": self._blob("container.image.v1+json", json.dumps(config).encode()),
-            "layers": [self._layer],
-        }
-        self._manifest = json.dumps(manifest).encode()
+        manifest = self._manifest(
+            "distribution.manifest.v2+json",
+            config=self._blob("container.image.v1+json", json.dumps(config).encode()),
+            layers=[self._layer],
+        )
+        manifests = [manifest | {"platform": platform}]
+        index = self._manifest("distribution.manifest.list.v2+json", manifests=manifests)
+        self.digest = index["digest"]
 
     async def __aenter__(self):
         app = web.Application()
@@ -43,7 +48,9 @@ class Registry:
         # The engine tries TLS first, which is no error.
         self._runner = web.AppRunner(app, logger=_Quiet(), access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        # A guest reaches only one of this machine's ports.
+        port = int(os.environ.get("GUEST_REGISTRY_PORT", 0))
+        await web.TCPSite(self._runner, "127.0.0.1", port).start()
         self.host = f"127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
@@ -56,6 +63,10 @@ class Registry:
         media_type = f"application/vnd.docker.{kind}"
         return {"mediaType": media_type, "size": len(data), "digest": _digest(data)}
 
+    def _manifest(self, kind, **fields):
+        manifest = {"schemaVersion": 2, "mediaType": f"application/vnd.docker.{kind}", **fields}
+        return self._blob(kind, json.dumps(manifest).encode())
+
     async def _serve(self, request):
         self.requests += 1
         await self.answering.wait()
@@ -64,8 +75,13 @@ class Registry:
             # Quotes the credentials, as a careless registry might.
             return _error(401, "UNAUTHORIZED", f"who is {given.decode()}?")
         if "/manifests/" in request.path:
-            headers = {"Docker-Content-Digest": _digest(self._manifest)}
-            return web.Response(body=self._manifest, content_type=MANIFEST_TYPE, headers=headers)
+            name = request.path.rpartition("/")[2]
+            manifest = self._blobs[name if name in self._blobs else self.digest]
+            return web.Response(
+                body=manifest,
+                content_type=json.loads(manifest)["mediaType"],
+                headers={"Docker-Content-Digest": _digest(manifest)},
+            )
         if "/blobs/" in request.path:
             digest = request.path.rpartition("/")[2]
             if digest == self._layer["digest"] and not self.has_layer:

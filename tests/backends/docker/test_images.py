@@ -15,7 +15,7 @@ import pytest
 from rep.backends.docker import builtin
 from rep.backends.protocol import BackendError, ImageDefaults
 from rep.lager.logger import Level
-from rep.model.rootfs import DockerImage
+from rep.model.rootfs import DockerImage, parse_rootfs
 from tests.backends.docker.registry import Registry
 from tests.backends.workloads import MIB, STACK, Captured, box, program, script, stdout_of
 from tests.support.engine import (
@@ -23,6 +23,7 @@ from tests.support.engine import (
     USERS,
     busybox_rootfs,
     docker,
+    engine_architecture,
     ensure_image,
     leftovers,
 )
@@ -41,19 +42,6 @@ def unique_rootfs():
 async def registry():
     async with Registry(unique_rootfs()) as registry:
         yield registry
-
-
-@pytest.fixture
-def stack_images():
-    """Removes the stacks that a test has built for itself."""
-    images = set()
-    yield images
-    if images:
-        docker("rmi", "--force", *images)
-
-
-def image_of(container):
-    return docker("inspect", "--format", "{{.Image}}", container.id)
 
 
 class TestLocalImages:
@@ -148,6 +136,13 @@ class TestPulls:
         )
         assert "hunter2" not in f"{traceback.format_exception(refused.value)}{log.lines}"
 
+    async def test_beside_a_digest_the_tag_is_ignored(self, backend, registry, stack_images):
+        url = f"docker://{registry.host}/a/b#v1@{registry.digest}"
+        rootfs = parse_rootfs(url, default_stack=STACK)
+        registry.publish(unique_rootfs(), "FROM_IMAGE=newer")
+        stack_images.add_for(container := await backend.create(box(rootfs=rootfs)))
+        assert await stdout_of(container, script("echo $FROM_IMAGE")) == b"pulled\n"
+
     async def test_a_docker_login_is_used(self, backend, registry, new_tag, tmp_path, monkeypatch):
         registry.login = ("stored", "secret")
         auths = {registry.host: {"auth": base64.b64encode(b"stored:secret").decode()}}
@@ -161,6 +156,68 @@ class TestPulls:
         registry.has_layer = False
         with pytest.raises(BackendError, match=r"cannot pull .*(blob|not found)"):
             await backend.create(box(rootfs=DockerImage(new_tag(f"{registry.host}/"))))
+
+
+class TestPullPolicy:
+    @pytest.mark.parametrize(("policy", "runs"), [("missing", b"pulled"), ("always", b"newer")])
+    async def test_a_tag_that_has_moved(self, stack_images, connect, registry, policy, runs):
+        backend = await connect(pull_policy=policy)
+        rootfs = DockerImage(f"{registry.host}/{uuid.uuid4().hex}:v1")
+        stack_images.add_for(await backend.create(box("old", rootfs=rootfs)))
+        registry.publish(unique_rootfs(), "FROM_IMAGE=newer")
+        stack_images.add_for(container := await backend.create(box(rootfs=rootfs)))
+        assert await stdout_of(container, script("printf $FROM_IMAGE")) == runs
+
+    @pytest.mark.parametrize("named_by", ["tag", "digest", "id"])
+    async def test_always_keeps_one_tenants_image_from_another(
+        self, stack_images, connect, registry, named_by, tmp_path, monkeypatch
+    ):
+        backend = await connect(pull_policy="always")
+        registry.login = ("tenant", "secret")
+        version = f"@{registry.digest}" if named_by == "digest" else ":v1"
+        rootfs = DockerImage(f"{registry.host}/{uuid.uuid4().hex}{version}")
+        login = {"image_username": "tenant", "image_password": "secret"}
+        stack_images.add_for(container := await backend.create(box(rootfs=rootfs, **login)))
+        if named_by == "id":
+            rootfs = DockerImage(docker("inspect", "-f{{.Image}}", container.id).rpartition(":")[2])
+
+        # Nor does the operator's own login open it.
+        auths = {registry.host: {"auth": base64.b64encode(b"tenant:secret").decode()}}
+        (tmp_path / "config.json").write_text(json.dumps({"auths": auths}))
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+        for wrong in ({}, login | {"image_password": "guess"}):
+            with pytest.raises(BackendError, match="cannot pull"):
+                await backend.create(box("other", rootfs=rootfs, **wrong))
+
+
+class TestPlatforms:
+    """The toolbox is native, so a container starts even if its image's programs could not."""
+
+    @pytest.fixture
+    def foreign(self, registry):
+        """The platform of the registry's image, which is not the engine's."""
+        architecture = "arm64" if engine_architecture() == "amd64" else "amd64"
+        registry.publish(unique_rootfs(), "FROM_IMAGE=foreign", architecture)
+        return f"linux/{architecture}"
+
+    async def test_the_refusal_names_the_remedy(self, backend, registry, foreign):
+        with pytest.raises(BackendError, match="set platform, or --platform"):
+            await backend.create(box(rootfs=DockerImage(f"{registry.host}/app:v1")))
+
+    @pytest.mark.parametrize("named_by", ["work", "cell"])
+    async def test_another_platforms_image_is_pulled_and_run(
+        self, connect, registry, new_tag, foreign, named_by, monkeypatch
+    ):
+        rootfs = DockerImage(new_tag(f"{registry.host}/"), foreign if named_by == "work" else "")
+        with monkeypatch.context() as patch:
+            patch.setenv("DOCKER_DEFAULT_PLATFORM", foreign if named_by == "cell" else "linux/386")
+            backend = await connect()
+        container = await backend.create(box(rootfs=rootfs))
+        spec = program(backend.shell, "-c", "echo $FROM_IMAGE")
+        assert await stdout_of(container, spec) == b"foreign\n"
+        requests = registry.requests
+        await backend.create(box("again", rootfs=rootfs))
+        assert registry.requests == requests
 
 
 class TestStacks:
@@ -178,7 +235,7 @@ class TestStacks:
             await connect(stacks={STACK: str(tar)})
             backend = await connect(stacks={STACK: str(tar)}, endpoint=proxy.endpoint)
             container = await backend.create(box(version.decode()))
-            stack_images.add(image_of(container))
+            stack_images.add_for(container)
             assert await stdout_of(container, program("cat", "/version")) == version
         assert proxy.count("/images/create") == 0
 
@@ -196,7 +253,7 @@ class TestToolbox:
         backends = await asyncio.gather(connect(toolbox_image=tag), connect(toolbox_image=tag))
         for number, backend in enumerate(backends):
             container = await backend.create(box(f"box-{number}"))
-            stack_images.add(image_of(container))
+            stack_images.add_for(container)
             spec = script("touch a /tmp/a && /bin/id")
             assert await stdout_of(container, spec) == b"uid=2000(vcap) gid=2000(vcap)\n"
 
@@ -205,7 +262,7 @@ class TestToolbox:
             patch.setenv("PATH", os.devnull)
             backend = await connect(toolbox_image=new_tag(f"{registry.host}/"))
         container = await backend.create(box())
-        stack_images.add(image_of(container))
+        stack_images.add_for(container)
         assert await stdout_of(container, program("whoami")) == b"vcap\n"
 
     async def test_a_silent_registry_is_tried_once(
@@ -215,7 +272,7 @@ class TestToolbox:
         registry.answering.clear()
         options = {"toolbox_image": new_tag(f"{registry.host}/"), "endpoint": proxy.endpoint}
         await connect(**options)
-        stack_images.add(image_of(await (await connect(**options)).create(box())))
+        stack_images.add_for(await (await connect(**options)).create(box()))
         assert proxy.count("fromImage") == 1
 
     async def test_with_none_at_all_the_error_says_what_to_install(self, connect, monkeypatch):

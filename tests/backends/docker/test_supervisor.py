@@ -1,13 +1,17 @@
 """Processes, output and limits, beyond what the contract asks of every backend."""
 
+import asyncio
 import json
 import random
 
 import pytest
 
+from rep.backends.docker import config
 from rep.backends.docker import process as process_module
-from rep.backends.docker.config import SUPERVISOR_MEMORY_BYTES, SUPERVISOR_PIDS
+from rep.backends.docker.config import SUPERVISOR_MEMORY_BYTES, SUPERVISOR_PIDS, container_config
+from rep.backends.docker.process import GAP
 from rep.backends.protocol import BackendError, Signal, Stream
+from tests.backends.docker.released import RELEASED_SUPERVISOR
 from tests.backends.workloads import (
     MIB,
     Captured,
@@ -150,3 +154,77 @@ async def test_a_killed_launcher_is_an_error_not_a_hang(container, monkeypatch):
     monkeypatch.setattr(process_module, "_POLL_S", 0.05)
     with pytest.raises(BackendError, match="supervisor was killed"):
         await finish(container, script("kill -9 $PPID", user="root"))
+
+
+# As root, after some output has got through. `relay` is the shell that reads its stdout.
+HARM_THE_RELAY = """
+trap '' PIPE
+echo first
+until [ -e go ]; do usleep 9000; done
+read -r relay <"$(echo /.rep/run/*.stdout.relay)"
+"""
+
+
+async def harm_the_relay(container, text):
+    output = Captured()
+    process = await container.run(script(HARM_THE_RELAY + text, user="root"), output)
+    await output.shows(b"first\n")
+    docker("exec", container.id, "touch", "/root/go")
+    return process, output
+
+
+async def test_output_after_a_killed_relay_is_marked_as_lost(container):
+    process, output = await harm_the_relay(container, "kill -9 $relay; echo lost 2>&-; exit 3")
+    assert await process.wait() == 3
+    assert (output.stdout, output.stderr) == (b"first\n" + GAP, b"")
+
+
+async def test_a_killed_relay_is_marked_while_its_process_runs_on(container, monkeypatch):
+    monkeypatch.setattr(process_module, "_POLL_S", 0.05)
+    process, output = await harm_the_relay(container, "kill -9 $relay; exec sleep 600")
+    waiting = asyncio.create_task(process.wait())
+    await output.shows(GAP)
+    await process.signal(Signal.TERM)
+    assert (await waiting, output.stdout) == (143, b"first\n" + GAP)
+
+
+async def test_a_stopped_relay_loses_nothing(container):
+    process, output = await harm_the_relay(container, "kill -STOP $relay; echo last")
+    assert (await process.wait(), output.stdout) == (0, b"first\nlast\n")
+
+
+async def test_output_that_a_relay_cannot_encode_is_marked_as_lost(backend, monkeypatch):
+    killed = config.SUPERVISOR.replace("exec $busybox base64 -w 3800", "exit 137;")
+    monkeypatch.setattr(config, "SUPERVISOR", killed)
+    _, output = await finish(await backend.create(box()), program("echo", "hello"))
+    assert output.stdout == b"h" + GAP
+
+
+async def test_a_container_of_format_1_is_adopted(connect, monkeypatch):
+    first = await connect()
+    with monkeypatch.context() as patch:
+        patch.setattr(config, "SUPERVISOR", RELEASED_SUPERVISOR)
+        patch.setattr(config, "SUPERVISOR_LABEL", "unused")
+        container = await first.create(box())
+    output = Captured()
+    await container.run(script("echo up; exec sleep 600"), output)
+    await output.shows(b"up\n")
+    await first.close()
+
+    adopted, output = await (await connect()).lookup("box"), Captured()
+    process = await adopted.run(script("echo never"), output)
+    await process.signal(Signal.TERM)
+    assert (await process.wait(), output.stdout) == (143, b"up\n")
+
+
+async def test_open_files_do_not_follow_the_engines_default(backend, monkeypatch):
+    def as_on_docker_29(*args, **kwargs):
+        wanted = container_config(*args, **kwargs)
+        wanted["HostConfig"]["Ulimits"] = [{"Name": "nofile", "Soft": 1024, "Hard": 4096}]
+        return wanted
+
+    monkeypatch.setattr(config, "container_config", as_on_docker_29)
+    container, output = await backend.create(box()), Captured()
+    assert await stdout_of(container, script("ulimit -n")) == b"4096\n"
+    async with container.exec(script("ulimit -n"), output) as session:
+        assert (await session.wait(), output.stdout) == (0, b"4096\n")

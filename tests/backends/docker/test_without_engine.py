@@ -1,5 +1,6 @@
 """The parts that need no engine, with the shapes of engines and kernels that CI lacks."""
 
+import base64
 import hashlib
 import json
 import socket
@@ -13,7 +14,7 @@ from rep.backends.docker.config import container_config
 from rep.backends.docker.endpoint import TLS, find_endpoint
 from rep.backends.docker.engine import Engine, negotiate
 from rep.backends.docker.frames import demultiplex
-from rep.backends.docker.images import Images, Login
+from rep.backends.docker.images import Images, Login, _auth_headers
 from rep.backends.docker.process import GAP, DockerProcess
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
@@ -159,6 +160,23 @@ class TestNewerEngines:
         with pytest.raises(BackendError, match=r"^cannot pull app: no \[REDACTED\]$"):
             await images.ensure(DockerImage("app"), Login("a", "s3cret"))
         await threads.close()
+
+
+@pytest.mark.parametrize(
+    "name", ["me/app:1", "docker.io/me/app:1", "index.docker.io/me/app@sha256:0"]
+)
+def test_every_name_of_docker_hub_finds_its_credential_helper(name, tmp_path, monkeypatch):
+    helper = tmp_path / "docker-credential-test"
+    helper.write_text(
+        '#!/bin/sh\nread -r server; [ "$server" = https://index.docker.io/v1/ ] &&\n'
+        """echo '{"Username": "me", "Secret": "s3cret"}'"""
+    )
+    helper.chmod(0o755)
+    (tmp_path / "config.json").write_text('{"credsStore": "test"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    sent = json.loads(base64.urlsafe_b64decode(_auth_headers(name, None)["X-Registry-Auth"]))
+    assert (sent["Username"], sent["Password"]) == ("me", "s3cret")
 
 
 class TestUsers:
