@@ -20,6 +20,10 @@ TESTS = (
     "tests/backends/test_contract.py",
     "tests/backends/test_sessions.py",
     "tests/backends/docker/test_supervisor.py",
+    "tests/backends/docker/test_engine.py",
+    "tests/backends/docker/test_images.py::TestPulls",
+    "tests/backends/docker/test_images.py::TestPullPolicy",
+    "tests/backends/docker/test_images.py::TestPlatforms",
     "tests/end_to_end/test_demo.py",
     "tests/cli/test_tutorial.py",
 )

@@ -114,7 +114,7 @@ def _forward_ports(client, events, ssh):
     for event in events:
         container = event["Actor"]["ID"]
         if event["Action"] == "start":
-            with suppress(docker.errors.NotFound):
+            with suppress(docker.errors.APIError):  # It has gone again.
                 ports = client.inspect_container(container)["NetworkSettings"]["Ports"] or {}
                 tcp = (bound or () for name, bound in ports.items() if name.endswith("/tcp"))
                 forwarded[container] = {each["HostPort"] for bound in tcp for each in bound}

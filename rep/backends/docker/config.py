@@ -11,6 +11,7 @@ from rep.backends.protocol import ContainerSpec
 
 ADDRESS_LABEL = "rep.host-address"
 VOLUMES_LABEL = "rep.image-volumes"
+VARIABLES_LABEL = "rep.image-variables"
 SUPERVISOR_LABEL = "rep.supervisor"
 SUPERVISOR_VARIABLE = "REP_SUPERVISOR"
 
@@ -50,6 +51,7 @@ def container_config(
 ) -> dict[str, Any]:
     declared = (image.get("Config") or {}).get("Volumes") or ()
     volumes = sorted({f"/{path.strip('/')}" for path in declared} - {m["Target"] for m in mounts})
+    environment = (image.get("Config") or {}).get("Env") or ()
     memory_bytes = spec.memory_bytes + SUPERVISOR_MEMORY_BYTES
     ports = {f"{port}/tcp": [""] for port in spec.dynamic_ports}
     for fixed in spec.fixed_ports:
@@ -64,6 +66,7 @@ def container_config(
             **labels,
             ADDRESS_LABEL: publish_address,
             VOLUMES_LABEL: json.dumps(volumes),
+            VARIABLES_LABEL: json.dumps([entry.partition("=")[0] for entry in environment]),
             SUPERVISOR_LABEL: str(SUPERVISOR_VERSION),
         },
         "ExposedPorts": {port: {} for port in ports},

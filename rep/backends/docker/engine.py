@@ -34,6 +34,11 @@ _GOING_DOWN = re.compile(
     r"containerd\.sock|transport is closing|code = Unavailable|is shutting down|ttrpc: closed"
     r"|client connection is closing"
 )
+# Podman gives these with status 500, where Docker has a status for each.
+_PODMAN_STATUSES = {
+    404: re.compile("no such (container|volume|exec session)$|has already been removed$"),
+    409: re.compile("that name is already in use|container state improper|volume is being used"),
+}
 
 
 class EngineError(BackendError):
@@ -237,6 +242,9 @@ class Engine:
     def _failure(self, status: int, message: str, signed: bool) -> BackendError:
         """The engine refuses much with 500. Unlike a proxy, it signs with its API's version."""
         if status >= 500:
+            for meant, wording in _PODMAN_STATUSES.items():
+                if self.is_podman and wording.search(message):
+                    return EngineError(meant, message)
             if not signed or not message or _GOING_DOWN.search(message):
                 return self.unavailable(f"status {status} {message[:200]}".strip())
             self.errors += 1

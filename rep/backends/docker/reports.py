@@ -1,8 +1,9 @@
 """Reads what the engine and the kernel report, in the shapes of every supported version."""
 
+import json
 from collections.abc import Iterable
 
-from rep.backends.docker.config import ADDRESS_LABEL, SUPERVISOR_VARIABLE
+from rep.backends.docker.config import ADDRESS_LABEL, SUPERVISOR_VARIABLE, VARIABLES_LABEL
 from rep.backends.docker.engine import Json
 from rep.backends.protocol import ImageDefaults, Network, Usage
 
@@ -40,9 +41,12 @@ def image_defaults(image: Json) -> ImageDefaults:
 
 
 def image_env(inspected: Json) -> dict[str, str]:
+    """The image's own variables. A label names them, because Podman adds HOME and others."""
     entries = (entry.partition("=") for entry in inspected["Config"].get("Env") or ())
-    hidden = ("", SUPERVISOR_VARIABLE, "CONTAINER_ROOT")
-    return {name: value for name, _, value in entries if name not in hidden}
+    found = {name: value for name, _, value in entries}
+    label = inspected["Config"]["Labels"].get(VARIABLES_LABEL)
+    own = set(json.loads(label) if label else found) - {"", SUPERVISOR_VARIABLE, "CONTAINER_ROOT"}
+    return {name: value for name, value in found.items() if name in own}
 
 
 def usage(stats: Json, *, disk_bytes: int) -> Usage | None:

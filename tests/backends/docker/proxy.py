@@ -36,5 +36,6 @@ class RemoteProxy(EngineProxy):
         inspected = json.loads(body)
         if settings := inspected.get("NetworkSettings"):
             settings.pop("IPAddress", None)
-            settings["Networks"]["bridge"]["IPAddress"] = UNREACHABLE_ADDRESS
+            for network in settings["Networks"].values():
+                network["IPAddress"] = UNREACHABLE_ADDRESS
         return engine_reply(int(head.split()[1]), inspected)

@@ -136,6 +136,7 @@ async def test_siblings_share_an_engine_but_no_container_and_no_end(connect, pro
         await second.close()
 
 
+@pytest.mark.local_engine
 async def test_a_local_engine_binds_dependencies(backend, dependency):
     container = await backend.create(box(mounts=(dependency,)))
     (dependency.source / "later").write_text("seen")

@@ -28,7 +28,7 @@ httpd -p 8080 && httpd -p 127.0.0.1:8081 && exec nc -ll -p 8083 -e ./hints
 """
 
 
-@pytest.fixture(params=["local", "remote"])
+@pytest.fixture(params=[pytest.param("local", marks=pytest.mark.local_engine), "remote"])
 def is_remote(request):
     return request.param == "remote"
 
@@ -81,6 +81,7 @@ async def test_a_probe_reaches_the_app_and_nothing_else(backend, is_remote, monk
     )
 
 
+@pytest.mark.local_engine
 async def test_an_address_is_dialled_only_if_it_is_surely_the_containers(connect, monkeypatch):
     container = await (await connect()).create(box())
     (inspected,) = json.loads(docker("inspect", container.id))

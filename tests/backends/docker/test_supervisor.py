@@ -114,9 +114,16 @@ async def test_health_checks_leave_nothing(container):
             await container.run(program("absent", id=f"absent.{number}"), Captured())
     await finish(container, script("{ until [ -e go ]; do usleep 9000; done; echo late; } &"))
     await finish(container, program("touch", "go"))
-    # The engine's init and the supervisor, under a heading.
-    await eventually(lambda: len(docker("top", container.id).splitlines()) == 3)
-    assert docker("exec", container.id, "ls", "/.rep/run") == "supervisor"
+
+    def processes():
+        _heading, *rows = docker("top", container.id).splitlines()
+        return [row for row in rows if not row.strip().endswith("busybox cat")]
+
+    # The engine's init and the supervisor. On Podman, `cat` also feeds the pipe `commands`.
+    await eventually(lambda: len(processes()) == 2)
+    assert {*docker("exec", container.id, "ls", "/.rep/run").split()} - {"commands"} == {
+        "supervisor"
+    }
     assert container.link._listeners == {}
 
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from rep.backends.docker import Endpoint, engine_problem, reports, toolbox
 from rep.backends.docker.config import container_config
 from rep.backends.docker.endpoint import TLS, find_endpoint
-from rep.backends.docker.engine import Engine, negotiate
+from rep.backends.docker.engine import Engine, EngineError, negotiate
 from rep.backends.docker.frames import demultiplex
 from rep.backends.docker.images import Images, Login, _auth_headers
 from rep.backends.docker.process import GAP, DockerProcess
@@ -177,6 +177,43 @@ def test_every_name_of_docker_hub_finds_its_credential_helper(name, tmp_path, mo
     monkeypatch.setenv("PATH", str(tmp_path))
     sent = json.loads(base64.urlsafe_b64decode(_auth_headers(name, None)["X-Registry-Auth"]))
     assert (sent["Username"], sent["Password"]) == ("me", "s3cret")
+
+
+class TestPodman:
+    @pytest.mark.parametrize(
+        ("message", "status"),
+        [
+            ("no container with ID 74af found in database: no such container", 404),
+            ("can only create exec sessions on running containers: container state improper", 409),
+            ("crun: something else", 500),
+        ],
+    )
+    async def test_a_refusal_gets_dockers_status(self, aiohttp_raw_server, message, status):
+        async def answer(request):
+            if request.path in ("/_ping", "/version"):
+                podman = [{"Name": "Podman Engine"}]
+                return web.json_response(
+                    {"ApiVersion": "1.44", "Os": "linux", "Components": podman}
+                )
+            return web.json_response({"message": message}, status=500, headers={"Api-Version": "1"})
+
+        threads = Threads()
+        engine = Engine(
+            Endpoint(f"tcp://127.0.0.1:{(await aiohttp_raw_server(answer)).port}"), threads
+        )
+        await engine.ping()
+        with pytest.raises(EngineError, match=message) as refused:
+            await engine.get("/containers/74af/json")
+        assert refused.value.status == status
+        await threads.close()
+
+    def test_its_log_driver_is_asked_for_and_its_own_variables_are_left_out(self):
+        image = {"Id": "sha256:1", "Config": {"Env": ["A=b=c"]}}
+        options = {"mounts": [], "labels": {}, "publish_address": "", "podman": True}
+        wanted = container_config(box(), image=image, **options)
+        assert wanted["HostConfig"]["LogConfig"]["Type"] == "k8s-file"
+        wanted["Env"] += ["container=podman", "A=b=c", "HOME=/root"]
+        assert reports.image_env({"Config": wanted}) == {"A": "b=c"}
 
 
 class TestUsers:
