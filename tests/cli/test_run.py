@@ -139,11 +139,10 @@ async def test_an_image_for_another_platform_runs_once_that_is_named(rep):
         # Its programs are native all the same, so that no engine needs an emulator.
         registry.publish(busybox_rootfs(), f"BUILT_FOR={foreign}", foreign)
         run = ("run", "--image", image := f"{registry.host}/foreign:1")
-        refused = await asyncio.to_thread(rep, *run, "env", check=False)
+        refused = await asyncio.to_thread(rep, *run, "env", status=125)
         named = await asyncio.to_thread(rep, *run, "--platform", f"linux/{foreign}", "env")
     rep("rm", *rep("ps", "-aq").stdout.split())
     await asyncio.to_thread(docker, "rmi", "--force", image)
-    assert refused.returncode
     assert "--platform" in refused.stderr
     assert f"BUILT_FOR={foreign}" in named.stdout
 

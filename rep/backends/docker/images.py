@@ -77,6 +77,8 @@ class Images:
 
         It joins no pull that is under way, which may have read the tag before it moved.
         """
+        if "@" in image.reference and not self._engine.is_podman:
+            await self._check_access(image.reference, login)
         with self._watching(image, progress):
             await self._pull(image, login, None)
         return await self.get(image.reference, image.platform)
@@ -97,6 +99,18 @@ class Images:
     async def remove(self, reference: str) -> None:
         with suppress(BackendError):
             await self._engine.call(lambda sdk: sdk.remove_image(reference))
+
+    async def _check_access(self, reference: str, login: Login) -> None:
+        """Makes Docker ask the registry. A pull of a digest that it has seen would not."""
+        path, headers = f"/distribution/{_exact(reference)}/json", _auth_headers(reference, login)
+        try:
+            async with self._engine.stream("GET", path, headers=headers):
+                pass
+        except BackendError as error:
+            cause = _redacted(str(error), login)
+            if isinstance(error, BackendUnavailableError) and not await self._engine.answers():
+                raise
+            raise BackendError(f"cannot pull {reference}: {cause}") from None
 
     async def _inspect(self, reference: str, platform: str) -> Json | None:
         params = {}

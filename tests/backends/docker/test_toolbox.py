@@ -80,10 +80,10 @@ async def test_probes_work_where_nc_takes_descriptor_3_and_ignores_alarms(
 @pytest.mark.parametrize(
     ("module", "name", "right", "wrong", "step"),
     [
-        (config, "SUPERVISOR", "bs=1048576 count=1 >>", "bs=9 count=1 skip=1 >>", "pass on output"),
+        (config, "SUPERVISOR", '-w 3800 "$1"', "/dev/null", "pass on output"),
         (prober, "CONNECT", "exit $status", "exit 0", "make a TCP probe"),
         (prober, "TALK", ">&7", ">&3", "make an HTTP probe"),
-        (prober, "CONNECT", "-USR1", "-PIPE", "time a probe out"),
+        (prober, "CONNECT", "-USR1", "-KILL", "time a probe out"),
         (config, "SUPERVISOR", 'kill "-$2" "-$pid" ||', "kill -9 $pid ||", "signal a process"),
     ],
 )
