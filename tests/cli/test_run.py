@@ -140,11 +140,12 @@ async def test_an_image_for_another_platform_runs_once_that_is_named(rep):
         registry.publish(busybox_rootfs(), f"BUILT_FOR={foreign}", foreign)
         run = ("run", "--image", image := f"{registry.host}/foreign:1")
         refused = await asyncio.to_thread(rep, *run, "env", status=125)
-        named = await asyncio.to_thread(rep, *run, "--platform", f"linux/{foreign}", "env")
+        with rep.spawn(*run, "--platform", f"linux/{foreign}", "env") as named:
+            printed, _ = await asyncio.to_thread(named.communicate)
     rep("rm", *rep("ps", "-aq").stdout.split())
     await asyncio.to_thread(docker, "rmi", "--force", image)
     assert "--platform" in refused.stderr
-    assert f"BUILT_FOR={foreign}" in named.stdout
+    assert f"BUILT_FOR={foreign}" in printed.decode()
 
 
 @on_both_backends
