@@ -44,7 +44,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff format .
 
 proto: $(VENV)/.test
-	cd rep/bbs/remote/proto && $(abspath $(BIN))/python -m grpc_tools.protoc \
+	cd rep/bbs/wire/proto && $(abspath $(BIN))/python -m grpc_tools.protoc \
 		--proto_path=. --descriptor_set_out=models.binpb *.proto
 
 bench: $(VENV)/.test

@@ -17,7 +17,7 @@ from rep.backends.docker.engine import Engine
 from rep.backends.docker.threads import Threads
 from rep.base.tls import system_context
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
-from rep.cli.client import Client
+from rep.web.client import Client
 
 PEM = serialization.Encoding.PEM
 VERSION = {"ApiVersion": "1.41", "Os": "linux"}

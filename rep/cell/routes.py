@@ -7,7 +7,6 @@ from aiohttp import web
 
 from rep.base.errors import RepError
 from rep.cell.cell import Cell
-from rep.cell.http import error_reply, go_reply, read_body, read_json, trace_id
 from rep.cell.state import cell_metrics
 from rep.cell.work_body import decode_work
 from rep.executor.errors import UnknownContainerError
@@ -15,6 +14,7 @@ from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.auction import LRPUpdate
 from rep.model.validation import InvalidDefinitionError
+from rep.web.http import error_reply, go_reply, read_body, read_json, trace_id
 
 Reset = Callable[[Logger], Awaitable[None]]
 

@@ -8,7 +8,7 @@ from rep.base.errors import RepError
 from rep.cli.options import api_option, detach_option, json_option, timeout_option
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 
 @click.command()
@@ -57,8 +57,8 @@ def apply(
     from rep.cli.status import Status
     from rep.cli.table import print_json
     from rep.cli.waiting import interruptible
-    from rep.cli.workloads.definition import check_workloads
-    from rep.cli.workloads.workload import read_workloads
+    from rep.workloads.definition import check_workloads
+    from rep.workloads.workload import read_workloads
 
     workloads = [each for file in (*files, *more) or (".",) for each in read_workloads(file)]
     check_workloads(workloads)

@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from rep.base.errors import RepError
 from rep.base.text import one_line
 from rep.cli import waiting
-from rep.cli.client import APIError, Client
+from rep.cli.cluster_site import ClusterSite
 from rep.cli.status import Status
 from rep.cli.terminal import paint
-from rep.cli.workloads.cluster_site import ClusterSite
-from rep.cli.workloads.definition import definition_of
-from rep.cli.workloads.workload import Workload
 from rep.model import gojson
 from rep.model.api import BLOB_URL, Applied, Change
 from rep.model.api import Workload as Row
 from rep.model.definitions import DesiredLRP
 from rep.model.records import Task
+from rep.web.client import APIError, Client
+from rep.workloads.definition import definition_of
+from rep.workloads.workload import Workload
 
 _CHANGES_SHOWN = 20
 _VALUE_LENGTH = 70

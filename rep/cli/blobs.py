@@ -11,7 +11,7 @@ from rep.cli.options import api_option, complete_blobs, json_option
 from rep.cli.terminal import hint, write_bytes
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client, Reply
+    from rep.web.client import Client, Reply
 
 
 @click.group(invoke_without_command=True)
@@ -72,9 +72,9 @@ def get(client: "Client", name: str, output: str | None) -> None:
 @api_option
 def put(client: "Client", file: Path, name: str | None) -> None:
     """Store a file, which workloads then name as blob:NAME."""
-    from rep.cli.client import Upload
     from rep.cli.status import Status
     from rep.model.api import Blob
+    from rep.web.client import Upload
 
     try:
         with file.open("rb") as source, Status() as status:

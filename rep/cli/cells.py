@@ -17,7 +17,7 @@ from rep.cli.options import (
 from rep.cli.terminal import hint
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 
 @click.command()

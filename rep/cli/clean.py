@@ -28,10 +28,10 @@ def clean(path: Path | None, **flags: str | None) -> None:
     import asyncio
     import io
 
-    from rep.cluster.clean import clean as remove
-    from rep.cluster.config_file import load_config
-    from rep.cluster.logs import root_logger
-    from rep.cluster.state_dir import state_path
+    from rep.agent.clean import clean as remove
+    from rep.agent.logs import root_logger
+    from rep.agent.state_dir import state_path
+    from rep.config.settings import load_config
 
     given = {key: value for key, value in flags.items() if value is not None}
     config = load_config(path, environ=os.environ, flags=given, warn=notice)

@@ -15,7 +15,7 @@ import click
 from rep.base.text import printable
 
 if TYPE_CHECKING:
-    from rep.cluster.doctor.finding import Finding
+    from rep.doctor.finding import Finding
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "bright_black"}
 _INDENT = " " * 21
@@ -37,7 +37,7 @@ def doctor(path: Path | None, as_json: bool) -> None:
     Locket, and tests the toolbox in a container that it removes. Run it as the cell's user.
     Exits 1 if a check fails.
     """
-    from rep.cluster.doctor import examine
+    from rep.doctor import examine
 
     counts: Counter[str] = Counter()
     for check, finding in examine(path, environ=os.environ):

@@ -10,8 +10,8 @@ from rep.cli.options import api_option, complete_cells, complete_workloads
 from rep.cli.terminal import paint
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
     from rep.model.api import Happening
+    from rep.web.client import Client
 
 
 @click.command()

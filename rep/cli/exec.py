@@ -11,7 +11,7 @@ from rep.cli.options import api_option, complete_workloads, split_instance, vari
 from rep.cli.terminal import OwnFailureError, launch_status, notice
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

@@ -16,10 +16,10 @@ import msgspec
 from msgspec.structs import replace
 
 from rep.base.errors import RepError
-from rep.cli.client import APIError, Client
 from rep.cli.terminal import write_bytes
 from rep.model import gojson
 from rep.model.api import ExecControl, ExecEnd, ExecRequest
+from rep.web.client import APIError, Client
 
 _STDERR = 2
 

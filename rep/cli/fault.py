@@ -8,8 +8,8 @@ import click
 from rep.cli.options import api_option, complete_cells, json_option
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
     from rep.model.api import FaultView
+    from rep.web.client import Client
 
 KINDS = (
     "vanish",

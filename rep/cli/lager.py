@@ -39,7 +39,7 @@ def generate(
 
     The same scenario and seed give the same bytes.
     """
-    from rep.cluster.scenarios import stage
+    from rep.simulation.generate import stage
 
     log = io.BytesIO()
     stage.generate(scenario, seed=seed, time_format=time_format, sink=log)

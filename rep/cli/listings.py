@@ -8,12 +8,12 @@ import click
 
 from rep.base.errors import did_you_mean
 from rep.base.text import count, one_line
-from rep.cli.client import APIError, Client
 from rep.cli.table import age, note_left_out, print_json, print_table, size, status
 from rep.cli.terminal import hint
 from rep.model.api import CellView, Info, LRPView, Workload
 from rep.model.records import ActualLRP, Task
 from rep.model.status import instance_state
+from rep.web.client import APIError, Client
 
 T = TypeVar("T")
 Form = Literal["table", "names", "json"]

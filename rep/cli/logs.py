@@ -11,8 +11,8 @@ from rep.cli.options import api_option, complete_workloads, split_instance
 from rep.cli.terminal import hint, is_terminal, paint, write_bytes
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
     from rep.model.api import Frame
+    from rep.web.client import Client
 
 _COLORS = ("cyan", "yellow", "green", "magenta", "blue")
 _LONGEST_LINE_BYTES = 2**16

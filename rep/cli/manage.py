@@ -17,8 +17,8 @@ from rep.cli.options import (
 from rep.cli.terminal import hint, paint
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
     from rep.model.api import Workload
+    from rep.web.client import Client
 
 _GOES_ON = "It goes on; see `rep ps`."
 _FEW = 100
@@ -118,7 +118,7 @@ def rm(
         raise click.UsageError("name what to remove; `rep ps --all` lists it")
     rows = [client.workload(name) for name in dict.fromkeys(names)]
     for file in files:
-        from rep.cli.workloads.workload import read_workloads
+        from rep.workloads.workload import read_workloads
 
         for each in read_workloads(file):
             kind = "task" if each.is_task else "lrp"

@@ -9,7 +9,7 @@ import click
 from rep.base.errors import RepError
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 DEFAULT_API = "http://127.0.0.1:8889"
 
@@ -19,7 +19,7 @@ _COMPLETION_TIMEOUT_S = 1.0
 
 
 def _client(ctx: click.Context, _param: click.Parameter, url: str) -> "Client":
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
     if ctx.get_parameter_source("client") is not click.core.ParameterSource.COMMANDLINE:
         url = ctx.meta.get("api", url)  # As in `rep blobs --api URL get`.
@@ -49,7 +49,7 @@ detach_option = click.option("--detach", "-d", is_flag=True, help="Return withou
 def _seconds(_ctx: click.Context, _param: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    from rep.cli.workloads.notations import milliseconds
+    from rep.workloads.notations import milliseconds
 
     try:
         return milliseconds(text) / 1000

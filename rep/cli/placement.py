@@ -7,7 +7,7 @@ import click
 from rep.cli.options import api_option, complete_workloads, json_option, split_instance
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 _all_option = click.option(
     "--all", "-a", "everything", is_flag=True, help="Every cell, and the checks that passed too."
@@ -47,15 +47,15 @@ def plan(file: str, everything: bool, as_json: bool, client: "Client") -> None:
 
     FILE is as for `rep apply`. The exit status is 1 if some of the work would have no cell.
     """
+    from rep.cli.cluster_site import ClusterSite
     from rep.cli.explaining import print_explanation
     from rep.cli.status import Status
     from rep.cli.table import print_json
-    from rep.cli.workloads.cluster_site import ClusterSite
-    from rep.cli.workloads.definition import check_workloads, definition_of
-    from rep.cli.workloads.workload import read_workloads
     from rep.model.api import PlanRequest
     from rep.model.explanation import Explanation
     from rep.model.records import Task
+    from rep.workloads.definition import check_workloads, definition_of
+    from rep.workloads.workload import read_workloads
 
     workloads = read_workloads(file)
     check_workloads(workloads)

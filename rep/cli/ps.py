@@ -7,7 +7,7 @@ import click
 from rep.cli.options import api_option, complete_workloads, json_option, limit_option
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 
 @click.command()

@@ -13,7 +13,7 @@ from rep.cli.options import api_option, variables
 from rep.cli.terminal import OwnFailureError
 
 if TYPE_CHECKING:
-    from rep.cli.client import Client
+    from rep.web.client import Client
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -93,8 +93,8 @@ def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
       rep run --image nginx --name web --port 80
     """
     from rep.cli.running import run_lrp, run_task
-    from rep.cli.workloads.definition import check_workloads
-    from rep.cli.workloads.workload import Workload
+    from rep.workloads.definition import check_workloads
+    from rep.workloads.workload import Workload
 
     try:
         workload = Workload.of(_document(flags), origin="", base=Path(), name=_new_name(flags))

@@ -14,17 +14,17 @@ import click
 from rep.base.errors import RepError
 from rep.base.text import one_line
 from rep.cli import waiting
-from rep.cli.client import APIError, Client, lines_of
+from rep.cli.cluster_site import ClusterSite
 from rep.cli.spool import spooled
 from rep.cli.status import Status
 from rep.cli.terminal import hint, launch_status, notice, write_bytes
-from rep.cli.workloads.cluster_site import ClusterSite
-from rep.cli.workloads.definition import definition_of
-from rep.cli.workloads.workload import Workload
 from rep.model.api import Frame
 from rep.model.api import Workload as Row
 from rep.model.output_gaps import GAPS
 from rep.model.records import Task
+from rep.web.client import APIError, Client, lines_of
+from rep.workloads.definition import definition_of
+from rep.workloads.workload import Workload
 
 _QUIET_START_S = 1.0
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -62,9 +62,9 @@ def serve(
     """
     import asyncio
 
-    from rep.cluster.config_file import ConfigError, load_config
-    from rep.cluster.state_dir import holder_of, state_path
-    from rep.cluster.tls import TLSError, load_all
+    from rep.agent.state_dir import holder_of, state_path
+    from rep.config.settings import ConfigError, load_config
+    from rep.config.tls import TLSError, load_all
     from rep.lager.pretty import PrettySink
     from rep.lager.sink import FileSink
 
@@ -99,10 +99,10 @@ async def _serve(
 ) -> None:
     import asyncio
 
+    from rep.agent.shutdown import Shutdown
     from rep.backends.protocol import BackendUnavailableError
-    from rep.cluster.server import serving
-    from rep.cluster.shutdown import Shutdown
     from rep.executor.steps.errors import StoppedError
+    from rep.server.cell import serving
 
     shutdown = Shutdown()
     try:

@@ -13,9 +13,9 @@ from rep.base.text import printable
 from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
-    from rep.cluster.simulate.files import Plan
-    from rep.cluster.simulate.report import Run
     from rep.model.placement_settings import PlacementSettings
+    from rep.simulation.files import Plan
+    from rep.simulation.report import Run
 
 MAX_PLACEMENTS = 4
 _ALARMS_SHOWN = 5
@@ -63,11 +63,11 @@ def simulate(
     from rich.console import Console
 
     from rep.base.collector import collecting_seldom
-    from rep.cluster.data_file import ConfigError
-    from rep.cluster.simulate.files import load_plan
-    from rep.cluster.simulate.page import page
-    from rep.cluster.simulate.report import Report
-    from rep.cluster.simulate.terminal import show
+    from rep.config.files import ConfigError
+    from rep.simulation.files import load_plan
+    from rep.simulation.page import page
+    from rep.simulation.report import Report
+    from rep.simulation.terminal import show
 
     try:
         plan = load_plan(scenario, warn=notice)
@@ -116,7 +116,7 @@ def simulate(
 
 def _load_placements(given: Sequence[str]) -> dict[str, "PlacementSettings"]:
     """Each by its file's name, or by its path if two names are the same."""
-    from rep.cluster.simulate.files import load_placement
+    from rep.simulation.files import load_placement
 
     if len(given) > MAX_PLACEMENTS or len(set(given)) < len(given):
         raise click.UsageError(f"give at most {MAX_PLACEMENTS} placements, each once")
@@ -135,9 +135,9 @@ def _check_target(html: Path, inputs: Sequence[str]) -> None:
 
 def _run(plan: "Plan", name: str, placement: "PlacementSettings", log_dir: Path | None) -> "Run":
     from rep.cli.status import Status
-    from rep.cluster.simulate.logs import Logs
-    from rep.cluster.simulate.runs import SAMPLES, play
-    from rep.cluster.up.log_files import LogFiles
+    from rep.cluster.log_files import LogFiles
+    from rep.simulation.logs import Logs
+    from rep.simulation.runs import SAMPLES, play
 
     with ExitStack() as stack:
         logs = Logs()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from rep.cli.client import Reply
+from rep.web.client import Reply
 
 MAX_BYTES = 2**30
 _BLOCK_BYTES = 2**18

@@ -47,10 +47,10 @@ def up(
 
     with collecting_seldom():  # It would take a quarter of these imports' time.
         from rep.cli.up_session import run_cluster
-        from rep.cluster.config_file import ConfigError
-        from rep.cluster.tls import TLSError, load_all
-        from rep.cluster.up.background import fork_into_background
-        from rep.cluster.up.settings import load_cluster_config
+        from rep.cluster.settings import load_cluster_config
+        from rep.config.settings import ConfigError
+        from rep.config.tls import TLSError, load_all
+        from rep.server.background import fork_into_background
 
     background = fork_into_background() if detach else None
     given = {key: value for key, value in flags.items() if value is not None}
@@ -73,7 +73,7 @@ def up(
 @click.pass_context
 def down(ctx: click.Context, api: str | None, state_dir: str | None, now: bool) -> None:
     """Stop the cluster, as Ctrl-C would, and wait until it has gone."""
-    from rep.cluster.up.background import find_running, stop
+    from rep.server.background import find_running, stop
 
     if api and ctx.get_parameter_source("state_dir") is not click.core.ParameterSource.COMMANDLINE:
         state_dir = None

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import click
 
+from rep.agent.shutdown import Shutdown
+from rep.agent.state_dir import holder_of, state_path
 from rep.backends.protocol import BackendUnavailableError
 from rep.base.collector import collecting_seldom
 from rep.base.errors import RepError
@@ -20,13 +22,11 @@ from rep.cli.serve import (
     write_ready_file,
 )
 from rep.cli.terminal import notice
-from rep.cluster.shutdown import Shutdown
-from rep.cluster.state_dir import holder_of, state_path
-from rep.cluster.up.background import DEFAULT_URL, Background
-from rep.cluster.up.server import Served, serving_cluster
 from rep.executor.steps.errors import StoppedError
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.urls import without_credentials
+from rep.server.background import DEFAULT_URL, Background
+from rep.server.cluster import Served, serving_cluster
 
 _DROPPED_ABOVE = 10_000
 _RUNS_ON = {"docker": "on Docker", "process": "on the process backend", "sim": "simulated"}

@@ -9,11 +9,11 @@ import click
 
 from rep.base.errors import RepError
 from rep.base.text import count, one_line
-from rep.cli.client import APIError, Client
 from rep.cli.status import Status
 from rep.cli.terminal import hint
 from rep.model.api import Happening, LRPView, Workload
 from rep.model.definitions import DesiredLRP
+from rep.web.client import APIError, Client
 
 UNPLACED_GRACE_S = 2.0
 """Room is often on its way: a container that was just stopped takes a moment to go."""

@@ -1,198 +1,67 @@
-"""Puts faults in force on simulated cells, and lifts them."""
+"""How faults reach a cluster's cells."""
 
 import asyncio
 import random
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from typing import Protocol
 
-from msgspec.structs import replace
-
-from rep.backends.sim import SimWorld
-from rep.base.clock import Clock
-from rep.base.errors import RepError, did_you_mean
-from rep.model.api import FaultView
-from rep.model.profile import Fault, FaultKind, RandomFault, Spread
-
-_ABSENCES = ("vanish", "evacuate")
-_RESTART_PAUSE_S = 1
+from rep.agent.faults import Faults
+from rep.backends.sim import SimBackend, SimWorld
+from rep.bbs.clients import CellUnreachableError
+from rep.cluster.core import Cluster
 
 
-class NoSuchCellError(RepError):
-    pass
+def machines_of(cluster: Cluster) -> dict[str, SimWorld]:
+    """Empty unless the cells are simulated."""
+    backends = {cell_id: member.world.backend for cell_id, member in cluster.members.items()}
+    return {cell_id: b.world for cell_id, b in backends.items() if isinstance(b, SimBackend)}
 
 
-class Hosts(Protocol):
-    """Stops and starts the cells' agents. Each call is harmless on a cell that is so already."""
+def zones_of(cluster: Cluster) -> dict[str, str]:
+    return {cell_id: member.config.zone for cell_id, member in cluster.members.items()}
+
+
+def start_faults(cluster: Cluster, rng: random.Random) -> Faults:
+    machines = machines_of(cluster)
+
+    async def before_state(cell_id: str) -> None:
+        if cell_id in machines and not await machines[cell_id].answers_state():
+            raise CellUnreachableError("status 500")
+
+    cluster.cells.before_state = before_state
+    faults = Faults(machines, _Hosts(cluster), clock=cluster.clock, rng=rng)
+    cluster.spawn_loop(faults.run())
+    return faults
+
+
+class _Hosts:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._expiries: dict[str, asyncio.Task[None]] = {}
 
     def is_leaving(self, cell_id: str) -> bool:
-        """Whether it is away, or evacuating."""
+        return self._cluster.members[cell_id].status in ("away", "evacuating")
 
-    async def cut_off(self, cell_id: str) -> None: ...
+    async def cut_off(self, cell_id: str) -> None:
+        cluster = self._cluster
+        if cell := cluster.members[cell_id].cell:
+            await cluster.take_away(cell_id)
+            if earlier := self._expiries.get(cell_id):
+                earlier.cancel()
+            self._expiries[cell_id] = cluster.spawn_loop(
+                self._expire(cell_id, cell.config.lock_ttl)
+            )
 
     async def drain(self, cell_id: str) -> None:
-        """Returns once the cell is away."""
+        member = self._cluster.members[cell_id]
+        if member.cell:
+            away = asyncio.Event()
+            member.stack.callback(away.set)
+            member.cell.evacuate()
+            await away.wait()
 
     async def restart(self, cell_id: str) -> None:
-        """Raises a `RepError` if the cell cannot start just now."""
+        await self._cluster.bring_back(cell_id)
 
-
-@dataclass(slots=True, eq=False)
-class Strike:
-    """One fault on one cell."""
-
-    cell_id: str
-    fault: Fault
-    since_ns: int
-    lasts_s: float | None
-    until_ns: int | None = None
-    crashed: int = 0
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
-    over: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def view(self) -> FaultView:
-        return FaultView(
-            cell_id=self.cell_id,
-            kind=self.fault.kind,
-            since=self.since_ns,
-            until=self.until_ns,
-            lasts=str(self.fault.lasts or ""),
-            delay=str(self.fault.delay or ""),
-            crashed=self.crashed,
-        )
-
-
-def select_cells(zones: Mapping[str, str], pattern: str, zone: str = "") -> list[str]:
-    """`zones` has each cell's."""
-    if zone and zone not in zones.values():
-        raise NoSuchCellError(
-            f'there is no zone "{zone[:100]}"{did_you_mean(zone, zones.values())}'
-        )
-    found = [c for c in zones if zone in ("", zones[c]) and fnmatchcase(c, pattern[:300])]
-    if not found:
-        where = f' in zone "{zone}"' if zone else ""
-        raise NoSuchCellError(
-            f'no cell{where} matches "{pattern[:100]}"; the first is "{next(iter(zones))}"'
-        )
-    return found
-
-
-def without_jitter(fault: Fault, rng: random.Random) -> Fault:
-    """Settles how long it lasts."""
-    return replace(fault, lasts=Spread(fault.lasts.draw(rng))) if fault.lasts else fault
-
-
-class Faults:
-    """A cell has at most one fault of a kind: another takes its place."""
-
-    def __init__(
-        self, machines: Mapping[str, SimWorld], hosts: Hosts, *, clock: Clock, rng: random.Random
-    ) -> None:
-        self.on_strike: Callable[[Strike], None] | None = None
-        self._machines = machines
-        self._hosts = hosts
-        self._clock = clock
-        self._rng = rng
-        self._strikes: dict[tuple[str, FaultKind], Strike] = {}
-        self._new: list[Strike] = []
-        self._wake = asyncio.Event()
-        self._turns = {cell_id: asyncio.Lock() for cell_id in machines}
-
-    async def run(self) -> None:
-        """Carries faults out, those of the cells' profiles included, until cancelled."""
-        async with asyncio.TaskGroup() as group:
-            for cell_id, machine in self._machines.items():
-                for fault in machine.profile.faults:
-                    # Its own generator, so that it strikes at the same times whatever is placed.
-                    rng = random.Random(self._rng.getrandbits(64))
-                    group.create_task(self._haunt(cell_id, fault, rng))
-            while True:
-                await self._wake.wait()
-                self._wake.clear()
-                while self._new:
-                    group.create_task(self._carry_out(self._new.pop(0)))
-
-    def in_force(self, cell_ids: Iterable[str]) -> list[Strike]:
-        wanted = set(cell_ids)
-        return [strike for strike in self._strikes.values() if strike.cell_id in wanted]
-
-    def inject(self, cell_id: str, fault: Fault) -> Strike:
-        lasts_s = fault.lasts.draw(self._rng) if fault.lasts else None
-        machine = self._machines[cell_id]
-        if strike := self._strikes.get((cell_id, fault.kind)):
-            strike.fault = fault
-        else:
-            strike = Strike(cell_id, fault, self._clock(), lasts_s)
-            if self.on_strike:
-                self.on_strike(strike)
-            if fault.kind == "crash":
-                strike.crashed, strike.until_ns = machine.crash(fault.count or 1), strike.since_ns
-                strike.over.set()
-                return strike
-            self._strikes[cell_id, fault.kind] = strike
-            self._new.append(strike)
-            self._wake.set()
-        machine.faults[fault.kind] = fault
-        self._lift_after(strike, lasts_s)
-        return strike
-
-    def clear(self, strike: Strike) -> None:
-        """A cell that is evacuating finishes that first."""
-        self._lift_after(strike, 0)
-
-    def _lift_after(self, strike: Strike, lasts_s: float | None) -> None:
-        strike.lasts_s = lasts_s
-        timed = lasts_s is not None and strike.fault.kind != "evacuate"
-        strike.until_ns = self._clock() + round((lasts_s or 0) * 1e9) if timed else None
-        strike.changed.set()
-
-    async def _haunt(self, cell_id: str, fault: RandomFault, rng: random.Random) -> None:
-        while True:
-            await asyncio.sleep(fault.every.draw(rng))
-            drawn = without_jitter(fault, rng)
-            # Chance must not cut a fault short, or bring back a cell that someone took away.
-            if not ((cell_id, fault.kind) in self._strikes or self._hosts.is_leaving(cell_id)):
-                self.inject(cell_id, drawn)
-            await asyncio.sleep(drawn.lasts.low_s if drawn.lasts else 0)
-
-    async def _carry_out(self, strike: Strike) -> None:
-        cell_id, kind = strike.cell_id, strike.fault.kind
-        machine = self._machines[cell_id]
-        if kind == "engine-outage":
-            machine.set_outage("simulated outage")
-        elif kind == "vanish":
-            async with self._turns[cell_id]:
-                await self._hosts.cut_off(cell_id)
-                machine.reboot()
-        elif kind == "evacuate":
-            async with self._turns[cell_id]:
-                pass  # A cell that is just coming back is evacuated once it has.
-            await self._hosts.drain(cell_id)
-        await self._wait_out(strike)
-        del self._strikes[cell_id, kind], machine.faults[kind]
-        if kind == "engine-outage":
-            machine.set_outage("")
-        elif kind in _ABSENCES:
-            await self._restart(cell_id)
-        strike.until_ns = self._clock()
-        strike.over.set()
-
-    async def _wait_out(self, strike: Strike) -> None:
-        with suppress(TimeoutError):
-            while True:
-                strike.changed.clear()
-                if strike.lasts_s is not None:
-                    strike.until_ns = self._clock() + round(strike.lasts_s * 1e9)
-                async with asyncio.timeout(strike.lasts_s):
-                    await strike.changed.wait()
-
-    async def _restart(self, cell_id: str) -> None:
-        """Again and again, as a process supervisor would."""
-        while not any(kind in self._machines[cell_id].faults for kind in _ABSENCES):
-            with suppress(RepError):
-                async with self._turns[cell_id]:
-                    await self._hosts.restart(cell_id)
-                return
-            await asyncio.sleep(_RESTART_PAUSE_S)
+    async def _expire(self, cell_id: str, ttl_s: float) -> None:
+        """As with Locket, nobody knows that a cell has gone until its presence runs out."""
+        await asyncio.sleep(ttl_s)
+        self._cluster.drop_presence(cell_id)

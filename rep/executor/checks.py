@@ -6,9 +6,9 @@ from rep.backends.protocol import Container, Probe
 from rep.executor.app_log import AppLog
 from rep.executor.container import RunRequest
 from rep.executor.facilities import Facilities
-from rep.executor.journal import Entry
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.health_check import HealthCheckStep
+from rep.executor.steps.journal import Entry
 from rep.executor.steps.parallel import ParallelStep
 from rep.executor.steps.probes import Prober, UntilFailStep, UntilPassStep
 from rep.executor.steps.readiness import ReadinessStep, Routing

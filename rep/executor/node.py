@@ -14,9 +14,9 @@ from rep.executor.container import Container, RunRequest, State, shorten_reason
 from rep.executor.creation import CreateError, create_container
 from rep.executor.errors import InvalidTransitionError, UnknownContainerError
 from rep.executor.facilities import Facilities
-from rep.executor.journal import Mark
 from rep.executor.log_rate import LogRate
 from rep.executor.steps.errors import MISSING_CONTAINER, StoppedError
+from rep.executor.steps.journal import Mark
 from rep.executor.steps.readiness import Routing
 from rep.executor.steps.step import Step, ignore_ready, outcome
 from rep.executor.steps.stop import Stop

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rep.backends.protocol import Network
 from rep.base.clock import Clock, monotonic_s
 from rep.executor.container import Container, RunRequest, State
-from rep.executor.journal import Journal, Mark
+from rep.executor.steps.journal import Journal, Mark
 from rep.model.auction import LRPItem, TaskItem
 from rep.model.records import InternalRoute
 from rep.store.protocol import Store

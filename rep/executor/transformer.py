@@ -16,11 +16,11 @@ from rep.executor.checks import Checks
 from rep.executor.container import RunRequest
 from rep.executor.environment import network_env
 from rep.executor.facilities import Facilities
-from rep.executor.journal import Entry, Journal
 from rep.executor.steps.captured import Capture, CapturedStep
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.download import DownloadStep
 from rep.executor.steps.emit_progress import EmitProgressStep
+from rep.executor.steps.journal import Entry, Journal
 from rep.executor.steps.journaled import JournaledStep
 from rep.executor.steps.monitor import MonitorStep
 from rep.executor.steps.parallel import ParallelStep

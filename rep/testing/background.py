@@ -9,13 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
-from rep.cluster.config_file import load_config
-from rep.cluster.server import Server, serving
-from rep.cluster.shutdown import Shutdown
-from rep.cluster.up.server import Served, serving_cluster
-from rep.cluster.up.settings import load_cluster_config
+from rep.agent.shutdown import Shutdown
+from rep.cluster.settings import load_cluster_config
+from rep.config.settings import load_config
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Sink
+from rep.server.cell import Server, serving
+from rep.server.cluster import Served, serving_cluster
 
 T = TypeVar("T")
 

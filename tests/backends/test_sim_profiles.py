@@ -11,7 +11,7 @@ import pytest
 from rep.backends.protocol import BackendError, Probe, Signal
 from rep.backends.sim import SimBackend, SimWorld
 from rep.base.clock import monotonic_s
-from rep.cluster.profiles import load_profile
+from rep.config.profiles import load_profile
 from rep.executor.transfers.protocol import Source, TransferError
 from rep.executor.transfers.sim import SimTransfers
 from rep.model.guids import new_guid

@@ -6,7 +6,8 @@ import json
 import pytest
 from aiohttp import web
 
-from rep.cell.http import MAX_BODY_BYTES, go_statuses
+from rep.api.single_cell import single_cell_routes
+from rep.web.http import MAX_BODY_BYTES, go_statuses
 from tests.support.simulated import simulated_cell
 from tests.support.work import lrp, sim, task, work
 
@@ -23,7 +24,7 @@ async def cell():
 @pytest.fixture
 async def call(cell, aiohttp_client):
     app = web.Application(middlewares=[go_statuses], client_max_size=MAX_BODY_BYTES)
-    app.add_routes(cell.standalone.all_routes())
+    app.add_routes(single_cell_routes(cell.standalone))
     client = await aiohttp_client(app)
 
     async def call(method, path, body=b""):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from rep.cli import spool
-from rep.cli.client import UnreachableError
+from rep.web.client import UnreachableError
 
 
 def reply_of(chunks, abort=lambda: None):

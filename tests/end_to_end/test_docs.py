@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rep.cluster.inert_keys import INERT_KEYS
+from rep.config.inert_keys import INERT_KEYS
 from rep.model.config import Config
 from tests.support.reference import ROOT
 

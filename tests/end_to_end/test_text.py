@@ -2,7 +2,7 @@
 
 import tracemalloc
 
-from rep.bbs.embedded import output_stream
+from rep.output import stream as output_stream
 from tests.backends.workloads import MIB, finish, program
 from tests.support.blobstore import make_tar
 from tests.support.work import download, env, lrp, serial, sh, task, try_, upload, work

@@ -12,11 +12,11 @@ from click.testing import CliRunner
 from rich.cells import cell_len
 
 from rep.cli.lager_view import timeline
-from rep.cluster.scenarios.stage import generate
 from rep.lager.record import parse_record
 from rep.lager.timeline import page, reader
 from rep.lager.timeline.reader import read_containers
 from rep.lager.timeline.terminal import bars
+from rep.simulation.generate.stage import generate
 from tests.support.reference import CAPTURES, REFERENCE
 from tests.support.simulated import simulated_cell
 from tests.support.work import download, lrp, parallel, serial, sim, task, timeout, try_, upload

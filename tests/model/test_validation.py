@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rep.cluster.definitions import read_definition
+from rep.config.definitions import read_definition
 from rep.model.definitions import DesiredLRP
 from rep.model.validation import MAX_ACTION_DEPTH, InvalidDefinitionError
 from tests.support.work import download, env, serial, sh, timeout, try_, upload

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from rep.cluster.server import serving
-from rep.cluster.shutdown import Shutdown
+from rep.agent.shutdown import Shutdown
+from rep.server.cell import serving
 from rep.testing import assert_conforms
 from tests.support.engine import TOOLBOX
 from tests.support.logs import CapturedLog

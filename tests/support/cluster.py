@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from rep.cluster.shutdown import Shutdown
-from rep.cluster.up.server import serving_cluster
-from rep.cluster.up.settings import load_cluster_config
+from rep.agent.shutdown import Shutdown
+from rep.cluster.settings import load_cluster_config
+from rep.server.cluster import serving_cluster
 from rep.testing import assert_conforms
 from tests.support.agent import REP
 from tests.support.engine import TOOLBOX

@@ -23,9 +23,9 @@ from grpclib import GRPCError, Status
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.errors import InvalidRequestError, RefusedError
-from rep.bbs.remote import bridge, routes
-from rep.bbs.remote.refusals import REFUSALS
-from rep.bbs.remote.schema import message_class
+from rep.bbs.wire import bridge, routes
+from rep.bbs.wire.refusals import REFUSALS
+from rep.bbs.wire.schema import message_class
 from rep.model import gojson
 from rep.model.presence import CellPresence
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart
@@ -308,7 +308,7 @@ class FakeLocket(Front):
                 message_class(f"{method}Request"),
                 message_class(f"{method}Response"),
             )
-            for method in ("Lock", "Release", "Fetch", "FetchAll")
+            for method in ("Lock", "Release", "Fetch")
         }
 
     async def _handle(self, method, stream):
@@ -320,9 +320,6 @@ class FakeLocket(Front):
 
     def _answer(self, method, body):
         held = self.resources
-        if method == "FetchAll":
-            wanted = body["type_code"]
-            return {"resources": [each for each in held.values() if each["type_code"] == wanted]}
         if method == "Fetch":
             if body["key"] not in held:
                 raise GRPCError(Status.NOT_FOUND, "resource-not-found")

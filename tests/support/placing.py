@@ -7,21 +7,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import msgspec
 
+from rep.agent.assembly import open_cell
+from rep.agent.joined import _NoAdmission
+from rep.agent.worlds import simulated_world
 from rep.auctioneer.auctioneer import Auctioneer
 from rep.base.nursery import Nursery
 from rep.base.virtual import VirtualLoop
 from rep.bbs.clients import CellUnreachableError
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.output import OutputStore
-from rep.cluster.assembly import open_cell
-from rep.cluster.joined import _NoAdmission
-from rep.cluster.worlds import simulated_world
 from rep.executor.errors import UnknownContainerError
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP
 from rep.model.placement_settings import PlacementSettings
 from rep.model.presence import CellCapacity, CellPresence
 from rep.model.records import Task
+from rep.output.store import OutputStore
 from tests.support.logs import CapturedLog
 from tests.support.simulated import loop_clock, make_config
 from tests.support.work import ROOTFS, sim

@@ -6,19 +6,19 @@ import signal
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
+from rep.agent.admission import EmbeddedAdmission, WorkLog
+from rep.agent.assembly import open_cell
+from rep.agent.worlds import simulated_world
 from rep.backends.protocol import Signal
 from rep.backends.sim import SimWorld
 from rep.base.clock import monotonic_s
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.output import OutputStore
 from rep.bbs.errors import BBSError
-from rep.cluster.admission import EmbeddedAdmission, WorkLog
-from rep.cluster.assembly import open_cell
-from rep.cluster.definitions import Defaults
-from rep.cluster.worlds import simulated_world
-from rep.store.memory import MemoryStore
+from rep.config.definitions import Defaults
+from rep.output.store import OutputStore
 from rep.store.protocol import StoreError
 from tests.support.logs import CapturedLog
+from tests.support.memory_store import MemoryStore
 from tests.support.simulated import Simulated, loop_clock, make_config, simulated_cell
 
 FULL = "database or disk is full"

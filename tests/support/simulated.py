@@ -6,9 +6,9 @@ import random
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 
-from rep.cluster.config_file import load_config
-from rep.cluster.standalone import open_standalone
-from rep.cluster.worlds import simulated_world
+from rep.agent.standalone import open_standalone
+from rep.agent.worlds import simulated_world
+from rep.config.settings import load_config
 from rep.model import gojson
 from rep.model.auction import Work
 from tests.support.logs import CapturedLog

@@ -24,7 +24,7 @@ from rep.backends.protocol import (
     Signal,
     Stream,
 )
-from rep.backends.sim.world import SimWorld
+from rep.backends.sim.machine import SimMachine
 from rep.base.clock import monotonic_s
 from rep.model.duration import parse_duration
 from rep.model.profile import draw_status
@@ -32,7 +32,7 @@ from rep.model.profile import draw_status
 
 @dataclass(slots=True, eq=False)
 class SimContainer:
-    world: SimWorld
+    world: SimMachine
     spec: ContainerSpec
     network: Network
     processes: dict[str, "SimProcess"] = field(default_factory=dict)

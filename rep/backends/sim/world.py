@@ -1,85 +1,17 @@
-"""The simulated machine: its containers, its ports, and what is wrong with it."""
+"""A simulated machine together with its containers."""
 
-import asyncio
-import random
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
-from typing import TYPE_CHECKING
 
-from rep.backends.protocol import (
-    BackendError,
-    BackendUnavailableError,
-    ContainerSpec,
-    Network,
-    Owner,
-)
-from rep.model.profile import Fault, FaultKind, Profile, Spread
-
-if TYPE_CHECKING:
-    from rep.backends.sim.container import SimContainer
-
-_HOST_PORTS = range(1024, 65536)
-_STARTS_KEPT = 10_000
-_ADDRESSES = range(int(IPv4Address("10.0.0.2")), int(IPv4Address("10.255.255.255")))
-
-
-class _Pool:
-    """Lends the numbers of a range, each to one borrower at a time."""
-
-    def __init__(self, numbers: range) -> None:
-        self._numbers = numbers
-        self._fresh = iter(numbers)
-        self._returned: dict[int, None] = {}
-        self.lent: set[int] = set()
-
-    @property
-    def free(self) -> int:
-        return len(self._numbers) - len(self.lent)
-
-    def take(self) -> int:
-        while True:
-            number = self._returned.popitem()[0] if self._returned else next(self._fresh)
-            if number not in self.lent:
-                self.lent.add(number)
-                return number
-
-    def claim(self, number: int) -> None:
-        if number in self._numbers:
-            self.lent.add(number)
-
-    def give_back(self, number: int) -> None:
-        if number in self.lent:
-            self.lent.remove(number)
-            self._returned[number] = None
+from rep.backends.protocol import Owner
+from rep.backends.sim.container import SimContainer
+from rep.backends.sim.machine import SimMachine
 
 
 @dataclass(slots=True)
-class SimWorld:
-    """The simulated machine, which outlives the backends that look at it."""
+class SimWorld(SimMachine):
+    """All that a `SimBackend` looks at. It outlives the backend, as a real engine would."""
 
-    profile: Profile = field(default_factory=Profile)
-    rng: random.Random = field(default_factory=lambda: random.Random(0))
-    faults: dict[FaultKind, Fault] = field(default_factory=dict)
-    """Those in force."""
-    containers: dict[Owner, dict[str, "SimContainer"]] = field(default_factory=dict)
-    host_ports: _Pool = field(default_factory=lambda: _Pool(_HOST_PORTS))
-    addresses: _Pool = field(default_factory=lambda: _Pool(_ADDRESSES))
-    fixed_ports: set[tuple[int, str]] = field(default_factory=set)
-    starts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By handle and process id. Only the newest 10,000 are kept, so that memory stays flat."""
-    on_server_exit: Callable[[str], None] | None = None
-    """Takes the handle, as soon as an instance's action ends."""
-    outage: str = ""
-    errors: int = 0
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def set_outage(self, problem: str) -> None:
-        """Calls fail and waits are held until this is called with "". Processes go on."""
-        self.outage = problem
-        self.changed.set()
-        self.changed = asyncio.Event()
+    containers: dict[Owner, dict[str, SimContainer]] = field(default_factory=dict)
 
     def reboot(self) -> None:
         """Every container dies, and keeps its result and the statuses that it had."""
@@ -99,55 +31,3 @@ class SimWorld:
         for process in victims:
             process.end(1)
         return len(victims)
-
-    async def spend(self, spread: Spread) -> None:
-        if spread.high_s:
-            await asyncio.sleep(spread.draw(self.rng))
-
-    def fails(self, chance: float, fault: FaultKind | None = None) -> bool:
-        return fault in self.faults or (chance > 0 and self.rng.random() < chance)
-
-    async def answers_state(self) -> bool:
-        """Takes as long as `/state` is to."""
-        slow = self.faults.get("slow-state")
-        await self.spend((slow and slow.delay) or self.profile.durations.state)
-        return not self.fails(self.profile.failures.state, "fail-state")
-
-    def reach(self) -> None:
-        if self.outage:
-            self.errors += 1
-            raise BackendUnavailableError(self.outage)
-
-    def count_start(self, handle: str, process_id: str) -> None:
-        self.starts[handle, process_id] += 1
-        if len(self.starts) > _STARTS_KEPT:
-            del self.starts[next(iter(self.starts))]
-
-    def connect(self, spec: ContainerSpec) -> Network:
-        wanted: set[tuple[int, str]] = set()
-        for port in spec.fixed_ports:
-            key = port.host, port.protocol
-            lent = port.protocol == "tcp" and port.host in self.host_ports.lent
-            if lent or key in wanted or key in self.fixed_ports:
-                raise port.taken()
-            wanted.add(key)
-        if len(spec.dynamic_ports) + len(wanted) > self.host_ports.free:
-            raise BackendError("no free host port")
-        self.fixed_ports |= wanted
-        for port in spec.fixed_ports:
-            if port.protocol == "tcp":
-                self.host_ports.claim(port.host)
-        return Network(
-            host_address="127.0.0.1",
-            container_address=str(IPv4Address(self.addresses.take())),
-            host_ports=spec.host_ports({p: self.host_ports.take() for p in spec.dynamic_ports}),
-        )
-
-    def disconnect(self, spec: ContainerSpec, network: Network) -> None:
-        self.addresses.give_back(int(IPv4Address(network.container_address)))
-        for number in spec.dynamic_ports:
-            self.host_ports.give_back(network.host_ports[number])
-        for port in spec.fixed_ports:
-            self.fixed_ports.remove((port.host, port.protocol))
-            if port.protocol == "tcp":
-                self.host_ports.give_back(port.host)

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -26,22 +25,21 @@ from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceExistsErro
 from rep.lager.logger import Logger
 from rep.lager.render import silent_logger
 from rep.model.auction import Item, TaskItem
-from rep.model.definitions import Definition, DesiredLRP
+from rep.model.definitions import DesiredLRP
 from rep.model.desire_validation import validate_desire
-from rep.model.placement import rules_of, stored_rules
+from rep.model.placement import rules_of
 from rep.model.records import Task
-from rep.store.memory import NoStore
+from rep.store.null import NoStore
 from rep.store.protocol import Store
 
 CONVERGE_INTERVAL_S = 30
 
 
 class EmbeddedBBS:
-    """With no `auctioneer` it is bare: it moves and restarts nothing.
+    """Diego's BBS, inside this process: the records of tasks and LRPs, and their rules.
 
-    Clients' operations are synchronous, and raise `RefusedError`. None waits for the store.
-    `vet` refuses a definition by raising a `RepError`. An `exclusive` LRP cannot run beside
-    its replacement, so a roll stops each instance first.
+    With no `auctioneer` it is bare: it moves and restarts nothing. Clients' operations are
+    synchronous, and raise `RefusedError`. None waits for the store.
     """
 
     errors = 0
@@ -57,12 +55,9 @@ class EmbeddedBBS:
         auctioneer: AuctioneerClient | None = None,
         cells: CellClient | None = None,
         callbacks: CallbackClient | None = None,
-        vet: Callable[[Definition], None] | None = None,
-        exclusive: Callable[[DesiredLRP], bool] | None = None,
     ) -> None:
         store = store or NoStore()
         logger = logger or silent_logger()
-        self._vet = vet
         self._hub = hub = Hub(logger)
         self._timers = Timers(clock)
         self._to_cells, self._to_owners = Outbox(logger), Outbox(logger)
@@ -89,7 +84,6 @@ class EmbeddedBBS:
             auctioneer=auctioneer,
             cells=cells,
             to_cells=self._to_cells,
-            exclusive=exclusive or _is_exclusive,
         )
         updates = Updates(desired, actuals, cells=cells, to_cells=self._to_cells)
         lrps = LRPs(instances, updates, check=self.check)
@@ -172,8 +166,6 @@ class EmbeddedBBS:
         try:
             validate_desire(definition)
             rules_of(definition)
-            if self._vet:
-                self._vet(definition)
         except RepError as error:
             raise InvalidRequestError(str(error)) from error
 
@@ -204,7 +196,3 @@ class EmbeddedBBS:
             self._instances.desired.forget(guid)
         for actual in self.actual_lrps():
             self._instances.gone(actual.key, actual.instance_key)
-
-
-def _is_exclusive(lrp: DesiredLRP) -> bool:
-    return stored_rules(lrp).exclusive

@@ -25,6 +25,7 @@ class Convergence:
         self._has_presences = False
         """A lone cell announces none, and is there for as long as its BBS."""
         self._instances = instances
+        self._transitions = instances.transitions
         self._actuals = instances.actuals
         self._updates = updates
         self._tasks = tasks
@@ -40,15 +41,15 @@ class Convergence:
             if actual.presence == SUSPECT:
                 guid, index = actual.process_guid, actual.index
                 if replacement := self._actuals.get(guid, index):
-                    self._instances.discard(replacement)
+                    self._transitions.discard(replacement)
                 restored = lrp_rules.changed(actual, self._instances.clock(), presence=ORDINARY)
                 self._actuals.move(actual, restored)
                 self._instances.settle(guid, index)
                 if self._actuals.revision(restored) != self._instances.desired.revision(guid):
                     outdated[guid] = None
         for guid in outdated:
-            self._instances.rolls.begin(guid)
-        self._instances.auction()
+            self._instances.begin_roll(guid)
+        self._transitions.auction()
 
     def remove_cell(self, cell_id: str) -> None:
         """Its work is given up as soon as the BBS next runs: not if it is shutting down too."""
@@ -57,7 +58,7 @@ class Convergence:
             self._instances.timers.at(self._instances.clock(), ("abandon", cell_id), abandon)
 
     def auction_unplaced(self) -> None:
-        self._instances.auction_unclaimed()
+        self._transitions.auction_unclaimed()
         self._tasks.auction_pending()
 
     def resume(self) -> None:
@@ -72,14 +73,14 @@ class Convergence:
                 for index in desire.indexes:
                     self._instances.settle(guid, index)
             if desire.revision:
-                self._instances.rolls.begin(guid)
+                self._instances.begin_roll(guid)
             self._instances.note_vacancy(guid)
-        self._instances.auction()
+        self._transitions.auction()
 
     def converge(self) -> None:
         """Costs as much as there are cells and things amiss, however many instances run."""
         instances = self._instances
-        instances.auction_unclaimed()
+        instances.transitions.auction_unclaimed()
         for cell_id in {
             **self._actuals.by_cell,
             **self._task_records.by_cell,
@@ -90,7 +91,7 @@ class Convergence:
             instances.settle(guid, index)
         while instances.timers.fire_next():
             pass
-        instances.auction()
+        instances.transitions.auction()
         instances.forget_vacated()
         instances.desired.forget_stale_domains()
         self._updates.converge()
@@ -111,10 +112,10 @@ class Convergence:
             if instances.bare:
                 instances.gone(actual.key, actual.instance_key)
             elif actual.presence == ORDINARY and not self._actuals.get(guid, index, SUSPECT):
-                instances.set_aside(actual, SUSPECT)
+                instances.transitions.set_aside(actual, SUSPECT)
             else:
                 self._actuals.delete(actual)
         # Only now, or a roll could move a record that is still on the list.
         for actual in lost:
             instances.settle(actual.process_guid, actual.index)
-        instances.auction()
+        instances.transitions.auction()

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from rep.base.clock import Clock
-from rep.bbs.embedded import retention
 from rep.bbs.embedded.events import DesiredLRPChanged, DesiredLRPCreated, DesiredLRPRemoved, Hub
 from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
+from rep.model import retention
 from rep.model.definitions import DesiredLRP
 from rep.store.protocol import Store
 

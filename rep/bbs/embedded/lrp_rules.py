@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rep.bbs.embedded.reasons import stored_reason
 from rep.bbs.errors import ActualLRPTransitionError
+from rep.bbs.reasons import stored_reason
 from rep.model.definitions import ModificationTag
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPStart, Routable
 from rep.model.records import ActualLRPState as State

@@ -20,6 +20,7 @@ class LRPs:
         self, instances: Instances, updates: Updates, *, check: Callable[[DesiredLRP], None]
     ) -> None:
         self._instances = instances
+        self._transitions = instances.transitions
         self._desired = instances.desired
         self._actuals = instances.actuals
         self._updates = updates
@@ -36,21 +37,21 @@ class LRPs:
         # Instances of an earlier LRP of this name may still be stopping. They are not this one's.
         stopping = filter(self._is_stopping, self._actuals.of(guid))
         revision = max(map(self._actuals.revision, stopping), default=-1) + 1
-        tagged = replace(desired, modification_tag=self._instances.new_tag())
+        tagged = replace(desired, modification_tag=self._transitions.new_tag())
         self._desired.put(Desire(tagged, revision))
         self._scale(guid, range(desired.instances))
-        self._instances.rolls.begin(guid)
-        self._instances.auction(trace_id)
+        self._instances.begin_roll(guid)
+        self._transitions.auction(trace_id)
 
     def desire_instance(self, desired: DesiredLRP, index: int) -> None:
         """Records that one instance, and none of the others that `desired` may count."""
         guid = desired.process_guid
         old = self._desired.desires.get(guid) or Desire(DesiredLRP(), posted=True)
-        count, tag = max(index + 1, old.lrp.instances), self._instances.new_tag()
+        count, tag = max(index + 1, old.lrp.instances), self._transitions.new_tag()
         self._desired.put(replace(old, lrp=replace(desired, instances=count, modification_tag=tag)))
         self._instances.vacated.pop(guid, None)
         key = ActualLRPKey(guid, index, desired.domain)
-        actual = self._actuals.get(guid, index) or self._instances.new_record(key)
+        actual = self._actuals.get(guid, index) or self._transitions.new_record(key)
         unclaimed = lrp_rules.unclaim(actual, self._instances.clock(), domain=key.domain)
         self._actuals.put(unclaimed, old.revision)
 
@@ -62,7 +63,7 @@ class LRPs:
         after = update.applied_to(old.lrp)
         self._check(replace(after, metrics_guid=""))  # An update's tags need not repeat it.
         self._change(old, replace(old, lrp=after), spare)
-        self._instances.auction(trace_id)
+        self._transitions.auction(trace_id)
 
     def redefine(self, desired: DesiredLRP) -> bool:
         """Whether instances must be replaced for it. The same definition changes nothing."""
@@ -76,7 +77,7 @@ class LRPs:
             return True
         if desired != old.lrp:
             self._change(old, replace(old, lrp=desired))
-            self._instances.auction()
+            self._transitions.auction()
         return False
 
     def restart(self, guid: str) -> None:
@@ -89,11 +90,11 @@ class LRPs:
         self._instances.rolls.end(guid)
         self._desired.remove(guid)
         for actual in self._actuals.of(guid):
-            self._instances.retire(actual)
+            self._transitions.retire(actual)
 
     def retire(self, key: ActualLRPKey) -> None:
         """Stops the instance. If it is still desired, another follows."""
-        self._instances.retire(self._actuals.require(key))
+        self._transitions.retire(self._actuals.require(key))
         self._instances.settle_now(key.process_guid, key.index)
         self._instances.note_vacancy(key.process_guid)
 
@@ -103,14 +104,14 @@ class LRPs:
         actual = self._actuals.require(key)
         self._require_auctioneer()
         if actual.state is ActualLRPState.CRASHED:
-            self._instances.unclaim(actual)
+            self._transitions.unclaim(actual)
         elif (
             actual.state is ActualLRPState.RUNNING
             and not self._is_stopping(actual)
             and not self._actuals.get(guid, index, EVACUATING)
             and self._desired.wants(guid, index)
         ):
-            self._instances.set_aside(actual, EVACUATING)
+            self._transitions.set_aside(actual, EVACUATING)
         self._instances.settle_now(guid, index)
 
     def _revise(self, old: Desire, lrp: DesiredLRP) -> None:
@@ -129,12 +130,12 @@ class LRPs:
             # Whichever auction places these, the cell fetches the new definition.
             for actual in unclaimed:
                 if self._desired.wants(guid, actual.index):
-                    self._instances.unclaim(actual)
-        rolls.begin(guid)
-        self._instances.auction()
+                    self._transitions.unclaim(actual)
+        self._instances.begin_roll(guid)
+        self._transitions.auction()
 
     def _change(self, old: Desire, new: Desire, spare: Iterable[int] = ()) -> None:
-        tag = old.lrp.modification_tag or self._instances.new_tag()
+        tag = old.lrp.modification_tag or self._transitions.new_tag()
         lrp = replace(new.lrp, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
         gaps = _gaps(old, lrp.instances, spare) if stored_rules(lrp).is_global else ()
         self._desired.put(new := replace(new, lrp=lrp, gaps=gaps))
@@ -149,11 +150,11 @@ class LRPs:
         rolling = rolls.end(guid)  # Or it would pick indexes that are about to go.
         for index in come_or_gone:
             if self._desired.wants(guid, index) and not self._actuals.get(guid, index):
-                self._instances.create(guid, index)
+                self._transitions.create(guid, index)
             else:
                 self._instances.settle(guid, index)
         if rolling:
-            rolls.begin(guid)
+            self._instances.begin_roll(guid)
 
     def _is_stopping(self, actual: ActualLRP) -> bool:
         return self._instances.stops.find(actual.instance_key) is not None

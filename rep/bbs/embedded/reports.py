@@ -20,6 +20,7 @@ from rep.model.records import (
 class Reports:
     def __init__(self, instances: Instances, updates: Updates, hub: Hub) -> None:
         self._instances = instances
+        self._transitions = instances.transitions
         self._actuals = instances.actuals
         self._desired = instances.desired
         self._stops = instances.stops
@@ -53,7 +54,7 @@ class Reports:
         )
         if before and before.presence == SUSPECT:
             return
-        record = before or self._instances.new_record(key)
+        record = before or self._transitions.new_record(key)
         after = lrp_rules.start(record, instance, start, self._clock())
         if after is not before:
             self._put(after, None if before else self._desired.revision(key.process_guid))
@@ -73,7 +74,7 @@ class Reports:
         if self._instances.bare or after.crash_count > lrp_rules.IMMEDIATE_RESTARTS:
             self._actuals.put(after)
         else:
-            self._instances.unclaim(after)
+            self._transitions.unclaim(after)
         self._instances.settle_now(key.process_guid, key.index)
 
     def fail(self, key: ActualLRPKey, error: str) -> None:
@@ -92,7 +93,7 @@ class Reports:
     async def evacuate_claimed(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
         held = self._actuals.held_by(key, instance)
         if held and held.presence == ORDINARY and not self._stops.find(instance):
-            self._instances.unclaim(held)
+            self._transitions.unclaim(held)
             self._instances.settle_now(key.process_guid, key.index)
         elif not self._instances.gone(key, instance):
             self._actuals.require(key)
@@ -115,7 +116,7 @@ class Reports:
             return False
         if held is None and (ordinary is None or ordinary.serving):
             return False
-        record = held or self._instances.new_record(key)
+        record = held or self._transitions.new_record(key)
         running = lrp_rules.start(record, instance, start, self._clock())
         evacuating = lrp_rules.changed(running, self._clock(), presence=EVACUATING)
         if held and held.presence != EVACUATING:

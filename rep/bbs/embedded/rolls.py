@@ -6,15 +6,15 @@ A roll is worked out from the records alone, so it goes on after a restart.
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING
 
-from rep.model.definitions import DesiredLRP
+from rep.base.clock import Clock
+from rep.bbs.embedded.actual_records import ActualRecords
+from rep.bbs.embedded.desired_records import DesiredRecords
+from rep.bbs.embedded.stops import Stops
+from rep.bbs.embedded.transitions import Transitions
+from rep.model.placement import stored_rules
 from rep.model.records import EVACUATING, ActualLRP
 from rep.model.records import ActualLRPState as State
-
-if TYPE_CHECKING:
-    from rep.bbs.embedded.instances import Instances
 
 PROBATION_NS = 10**9
 """How long a new instance must serve before the roll moves on."""
@@ -24,18 +24,31 @@ PROBATION_AFTER_CRASH_NS = 30 * 10**9
 @dataclass(slots=True)
 class _Roll:
     exclusive: bool
+    """The LRP cannot run beside its replacement, so each instance is stopped first."""
     waiting: OrderedDict[int, None] = field(default_factory=OrderedDict)
     busy: set[int] = field(default_factory=set)
 
 
 class Rolls:
+    """The rolling replacements that are under way, at most one for each LRP."""
+
     def __init__(
-        self, instances: "Instances", exclusive: Callable[[DesiredLRP], bool] | None
+        self,
+        desired: DesiredRecords,
+        actuals: ActualRecords,
+        *,
+        transitions: Transitions,
+        stops: Stops,
+        clock: Clock,
+        settle_at: Callable[[int, str, str, int], None],
     ) -> None:
-        self._instances = instances
-        self._desired = instances.desired
-        self._actuals = instances.actuals
-        self._exclusive = exclusive
+        """`settle_at(due_ns, purpose, guid, index)` has an index looked at again later."""
+        self._desired = desired
+        self._actuals = actuals
+        self._transitions = transitions
+        self._stops = stops
+        self._clock = clock
+        self._settle_at = settle_at
         self._rolls: dict[str, _Roll] = {}
 
     def outdated(self, guid: str) -> list[int]:
@@ -46,10 +59,10 @@ class Rolls:
         return sorted(index for index in old if self._desired.wants(guid, index))
 
     def begin(self, guid: str) -> None:
-        if self._instances.bare or not self.outdated(guid):
+        if not self.outdated(guid):
             return
         lrp = self._desired.lrps[guid]
-        roll = self._rolls[guid] = _Roll(bool(self._exclusive and self._exclusive(lrp)))
+        roll = self._rolls[guid] = _Roll(stored_rules(lrp).exclusive)
         for index in self._desired.desires[guid].indexes:
             self._sort(roll, guid, index)
         self._advance(roll, guid)
@@ -72,7 +85,7 @@ class Rolls:
         if actual is None or not self._desired.wants(guid, index):
             roll.waiting.pop(index, None)
             return
-        if self._is_old(actual) and not self._instances.stops.find(actual.instance_key):
+        if self._is_old(actual) and not self._stops.find(actual.instance_key):
             if actual.state is State.RUNNING and not self._actuals.get(guid, index, EVACUATING):
                 roll.waiting[index] = None
                 return
@@ -86,21 +99,19 @@ class Rolls:
     def _start_over(self, roll: _Roll, actual: ActualLRP) -> None:
         """It serves nobody, so it need not wait for its turn."""
         if actual.state is State.CRASHED or actual.placement_error:
-            self._instances.unclaim(actual)
+            self._transitions.unclaim(actual)
         elif actual.placed and roll.exclusive:
-            self._instances.retire(actual)
+            self._transitions.retire(actual)
         elif actual.placed:
-            self._instances.discard(actual)
-            self._instances.create(actual.process_guid, actual.index)
+            self._transitions.discard(actual)
+            self._transitions.create(actual.process_guid, actual.index)
         # Otherwise an auction with the old sizes is under way, and its outcome comes back here.
 
     def _has_proved_itself(self, actual: ActualLRP) -> bool:
         due_ns = actual.since + (PROBATION_AFTER_CRASH_NS if actual.crash_count else PROBATION_NS)
-        if due_ns <= self._instances.clock():
+        if due_ns <= self._clock():
             return True
-        place = (actual.process_guid, actual.index)
-        again = partial(self._instances.settle_now, *place)
-        self._instances.timers.at(due_ns, ("probation", place), again)
+        self._settle_at(due_ns, "probation", actual.process_guid, actual.index)
         return False
 
     def _advance(self, roll: _Roll, guid: str) -> None:
@@ -114,8 +125,8 @@ class Rolls:
             if actual is None or actual.state is not State.RUNNING:
                 continue  # It has just changed, and is about to be noted.
             if roll.exclusive:
-                self._instances.retire(actual)
+                self._transitions.retire(actual)
             else:
-                self._instances.set_aside(actual, EVACUATING)
+                self._transitions.set_aside(actual, EVACUATING)
         if not roll.waiting and not roll.busy:
             self.end(guid)

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from rep.bbs.embedded.reasons import stored_reason
 from rep.bbs.errors import InvalidStateTransitionError, RunningOnDifferentCellError
+from rep.bbs.reasons import stored_reason
 from rep.model.records import Task, TaskState
 
 MAX_RETRIES = 3

@@ -11,11 +11,11 @@ from rep.bbs.embedded import task_rules
 from rep.bbs.embedded.auctions import task_item
 from rep.bbs.embedded.callbacks import CallbackClient, deliver
 from rep.bbs.embedded.outbox import Outbox
-from rep.bbs.embedded.reasons import stored_reason
-from rep.bbs.embedded.retention import take_expired
 from rep.bbs.embedded.task_records import TaskRecords
+from rep.bbs.reasons import stored_reason
 from rep.lager.logger import Logger
 from rep.model.records import Task, TaskState
+from rep.model.retention import take_expired
 
 PENDING_LIMIT_NS = 30 * 60 * 10**9
 KICK_NS = 30 * 10**9

@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 from ssl import SSLContext
 from typing import TypeVar
 
-from rep.bbs.embedded.reasons import NO_REASON, stored_reason
 from rep.bbs.errors import BBSError
-from rep.bbs.remote import bridge, routes
-from rep.bbs.remote.bridge import Json
-from rep.bbs.remote.refusals import exception_for
-from rep.bbs.remote.routes import Route
+from rep.bbs.reasons import NO_REASON, stored_reason
 from rep.bbs.remote.transport import Transport, UnknownRouteError, open_transport
+from rep.bbs.wire import bridge, routes
+from rep.bbs.wire.bridge import Json
+from rep.bbs.wire.refusals import exception_for
+from rep.bbs.wire.routes import Route
 from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP

@@ -11,9 +11,9 @@ from grpclib.client import Channel, UnaryUnaryMethod
 from msgspec import Struct
 
 from rep.base.errors import RepError, describe
-from rep.bbs.remote import bridge
-from rep.bbs.remote.bridge import Json
-from rep.bbs.remote.schema import message_class
+from rep.bbs.wire import bridge
+from rep.bbs.wire.bridge import Json
+from rep.bbs.wire.schema import message_class
 from rep.model import gojson
 
 
@@ -59,10 +59,6 @@ class Locket:
     async def fetch(self, key: str, *, request_id: str = "") -> Resource:
         reply = await self._call("Fetch", {"key": key}, request_id)
         return gojson.convert(reply.get("resource"), Resource)
-
-    async def fetch_all(self, type_code: TypeCode = TypeCode.PRESENCE) -> list[Resource]:
-        reply = await self._call("FetchAll", {"type_code": type_code})
-        return gojson.convert(reply.get("resources", []), list[Resource])
 
     async def _call(self, method: str, request: Json, request_id: str = "") -> Json:
         # grpclib reports a lost connection by cancelling the calling task, and can swallow a

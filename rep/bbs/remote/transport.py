@@ -10,7 +10,7 @@ import aiohttp
 
 from rep.base.errors import describe
 from rep.bbs.errors import BBSError
-from rep.bbs.remote.routes import CONTENT_TYPE
+from rep.bbs.wire.routes import CONTENT_TYPE
 from rep.lager.logger import Logger
 from rep.model.tracing import TRACE_HEADER, sendable
 

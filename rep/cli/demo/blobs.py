@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from rep.cluster.listeners import bind, browser_guard, listening, url_of
+from rep.web.listeners import bind, browser_guard, listening, url_of
 
 
 @asynccontextmanager

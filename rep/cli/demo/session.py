@@ -11,6 +11,7 @@ import aiohttp
 import click
 from rich.console import Console
 
+from rep.agent.shutdown import Shutdown
 from rep.base.errors import RepError, describe
 from rep.cli.demo import app
 from rep.cli.demo.blobs import serving_blobs
@@ -18,12 +19,11 @@ from rep.cli.demo.narrator import Narrator
 from rep.cli.demo.push import Push
 from rep.cli.serve import NO_ISOLATION, best_backend
 from rep.cli.terminal import notice
-from rep.cluster.config_file import load_config
-from rep.cluster.server import serving
-from rep.cluster.shutdown import Shutdown
+from rep.config.settings import load_config
 from rep.executor.steps.errors import StoppedError
 from rep.lager.sink import FileSink
 from rep.model.config import Config
+from rep.server.cell import serving
 
 _SETTINGS = {
     "cell_id": "demo",

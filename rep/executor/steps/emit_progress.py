@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from rep.executor.app_log import AppLog
-from rep.executor.journal import Entry
 from rep.executor.steps.errors import EmittableError, StepError
+from rep.executor.steps.journal import Entry
 from rep.executor.steps.step import Ready, Step
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger

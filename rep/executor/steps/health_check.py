@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
-from rep.executor.journal import Entry
 from rep.executor.steps.errors import EmittableError
+from rep.executor.steps.journal import Entry
 from rep.executor.steps.step import Ready, Step, verdict
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger

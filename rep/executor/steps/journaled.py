@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rep.executor.journal import Ending, Entry
 from rep.executor.steps.errors import EmittableError, StepError, StoppedError
+from rep.executor.steps.journal import Ending, Entry
 from rep.executor.steps.step import Ready, Step
 from rep.executor.steps.stop import Stop
 

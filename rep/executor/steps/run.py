@@ -17,9 +17,9 @@ from rep.backends.protocol import (
     Stream,
 )
 from rep.executor.app_log import AppLog
-from rep.executor.journal import Entry
 from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, LostContainerError, StepError, StoppedError
+from rep.executor.steps.journal import Entry
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.executor.steps.stopwatch import Stopwatch

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from rep.executor.journal import Entry
 from rep.executor.steps.errors import EmittableError, StepError
+from rep.executor.steps.journal import Entry
 from rep.executor.steps.step import Ready, Step, outcome
 from rep.executor.steps.stop import Stop
 from rep.executor.steps.stopwatch import Stopwatch

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from rep.backends.protocol import BackendError, Container, ContainerNotFoundError
 from rep.executor.app_log import AppLog, byte_size
-from rep.executor.journal import Entry
 from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, LostContainerError, StepError
+from rep.executor.steps.journal import Entry
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.executor.transfers.protocol import TransferError, Transfers

@@ -5,8 +5,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from rep.bbs.embedded.server import routes
-from rep.bbs.remote import bridge
-from rep.bbs.remote.routes import CONTENT_TYPE
+from rep.bbs.wire import bridge
+from rep.bbs.wire.routes import CONTENT_TYPE
 from tests.bbs.embedded.harness import Stage
 
 

@@ -18,8 +18,8 @@ from rep.model.records import (
     ActualLRPStart,
     Task,
 )
-from rep.store.memory import MemoryStore
 from tests.support.logs import CapturedLog
+from tests.support.memory_store import MemoryStore
 from tests.support.work import ROOTFS, sh
 
 START = ActualLRPStart(net_info=ActualLRPNetInfo(address="10.0.0.1"), metric_tags={"app": "web"})

@@ -6,7 +6,7 @@ import pytest
 
 from rep.bbs import errors
 from rep.bbs.embedded import bbs as records
-from rep.bbs.embedded import retention
+from rep.model import retention
 from rep.model.definitions import DesiredLRP
 from rep.model.records import (
     ActualLRPInstanceKey,

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from rep.bbs.remote import bridge
+from rep.bbs.wire import bridge
 from rep.model import gojson
 from rep.model.presence import CellPresence
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, ActualLRPNetInfo, ActualLRPStart

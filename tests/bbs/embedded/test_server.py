@@ -9,9 +9,9 @@ import pytest
 
 from rep.bbs import errors
 from rep.bbs.embedded.server import wire
-from rep.bbs.remote import bridge
 from rep.bbs.remote.client import RemoteBBS
 from rep.bbs.remote.transport import Transport
+from rep.bbs.wire import bridge
 from rep.model.definitions import DesiredLRPUpdate
 from rep.model.records import ActualLRPInstanceKey
 from rep.store.protocol import StoreError
@@ -338,7 +338,7 @@ import random, sys, time
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server import routes
 from rep.bbs.remote.auctioneer import RemoteAuctioneer
-from rep.store.memory import NoStore
+from rep.store.null import NoStore
 assert routes(EmbeddedBBS(clock=time.time_ns, rng=random.Random()), NoStore())
 assert "google.protobuf" not in sys.modules
 """

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 
-from rep.bbs.remote import bridge, schema
+from rep.bbs.wire import bridge, schema
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP
 from tests.support.work import download, serial, sh, timeout

@@ -8,9 +8,10 @@ import pytest
 from aiohttp import web
 
 from rep.bbs.errors import BBSError, RefusedError
-from rep.bbs.remote import bridge, routes, transport
+from rep.bbs.remote import transport
 from rep.bbs.remote.presence import Presence
-from rep.bbs.remote.schema import message_class
+from rep.bbs.wire import bridge, routes
+from rep.bbs.wire.schema import message_class
 from rep.model import gojson
 from rep.model.presence import CellPresence
 from tests.support.fake_diego import ROUTES, instance_keys, protobuf_reply, start_report

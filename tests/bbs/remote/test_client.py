@@ -5,8 +5,9 @@ from aiohttp import web
 
 from rep.bbs import errors
 from rep.bbs.errors import BBSError
-from rep.bbs.remote import bridge, routes, transport
+from rep.bbs.remote import transport
 from rep.bbs.remote.client import open_bbs
+from rep.bbs.wire import bridge, routes
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP
 from rep.model.records import (

@@ -9,7 +9,6 @@ from rep.bbs.remote.locket import (
     LocketError,
     LockNotFoundError,
     Resource,
-    TypeCode,
     open_locket,
 )
 
@@ -19,8 +18,7 @@ MINE = Resource(key="cell", owner="me", value="{}", type="presence", type_code=2
 async def test_a_key_is_locked_fetched_and_released(diego, locket):
     await locket.lock(MINE, 15, request_id="abc")
     assert diego.locket.calls[0].headers["uuid"] == "abc"
-    assert [await locket.fetch("cell")] == await locket.fetch_all() == [MINE]
-    assert await locket.fetch_all(TypeCode.LOCK) == []
+    assert await locket.fetch("cell") == MINE
     await locket.release(MINE)
     with pytest.raises(LockNotFoundError):
         await locket.fetch("cell")
@@ -34,30 +32,30 @@ async def test_another_owner_collides(locket):
 
 
 async def test_a_reset_is_an_error_that_leaves_the_caller_uncancelled(diego, locket):
-    await locket.fetch_all()
+    await locket.lock(MINE, 15)
     diego.locket.go_down()
     with pytest.raises(LocketError, match="Unavailable"):
-        await locket.fetch_all()
+        await locket.fetch("cell")
     assert asyncio.current_task().cancelling() == 0
     diego.locket.come_back()
-    assert await locket.fetch_all() == []
+    assert await locket.fetch("cell") == MINE
 
 
 async def test_a_hung_connection_times_out_and_is_replaced(diego):
     context = diego.certificates.client_context()
     async with open_locket(diego.locket.address, ssl=context, timeout_s=2) as locket:
-        await locket.fetch_all()
+        await locket.lock(MINE, 15)
         diego.locket.hang()
         with pytest.raises(LocketError, match="DeadlineExceeded"):
-            await locket.fetch_all()
-        assert await locket.fetch_all() == []
+            await locket.fetch("cell")
+        assert await locket.fetch("cell") == MINE
 
 
 async def test_a_foreign_certificate_is_refused(diego):
     context = diego.certificates.client_context(diego.certificates.foreign)
     async with open_locket(diego.locket.address, ssl=context, timeout_s=30) as locket:
         with pytest.raises(LocketError, match="Unavailable"):
-            await locket.fetch_all()
+            await locket.fetch("cell")
     assert diego.locket.calls == []
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from rep.base.clock import monotonic_s
 from rep.base.virtual import VirtualLoop
-from rep.bbs.remote.locket import LocketError
+from rep.bbs.remote.locket import LocketError, Resource
 from rep.bbs.remote.presence import Presence
 from rep.model.presence import CellCapacity, CellPresence, Provider
 from tests.support.waiting import eventually
@@ -62,7 +62,7 @@ async def test_acquiring_waits_out_an_outage_and_another_owner(diego, locket, lo
 
 
 async def test_acquiring_can_be_cancelled_in_the_middle_of_a_call(diego, locket, log):
-    await locket.fetch_all()
+    await locket.lock(Resource(key="other", owner="me", type="presence", type_code=2), 15)
     diego.locket.hang()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(new_presence(locket, log).acquire(), 0.05)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rep.bbs.errors import InvalidRequestError
-from rep.bbs.remote.routes import Route
+from rep.bbs.wire.routes import Route
 from rep.store.protocol import Store, StoreError
 
 Json = dict[str, Any]

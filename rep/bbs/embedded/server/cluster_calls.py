@@ -2,8 +2,8 @@
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server.calls import Asked, Call, Json, Listing
-from rep.bbs.remote import routes
-from rep.bbs.remote.routes import Route
+from rep.bbs.wire import routes
+from rep.bbs.wire.routes import Route
 
 
 class ClusterCalls:

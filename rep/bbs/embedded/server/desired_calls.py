@@ -9,8 +9,8 @@ from rep.bbs.embedded.auctions import volume_drivers
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server.calls import Asked, Call, Created, Json, Listing, require_room
 from rep.bbs.errors import RefusedError
-from rep.bbs.remote import routes
-from rep.bbs.remote.routes import Route
+from rep.bbs.wire import routes
+from rep.bbs.wire.routes import Route
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, MetricTagValue, ModificationTag
 from rep.store.protocol import Store

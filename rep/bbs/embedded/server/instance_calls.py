@@ -6,8 +6,8 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server.calls import Asked, Call, Json, Listing
 from rep.bbs.embedded.server.groups import groups
 from rep.bbs.errors import ResourceNotFoundError
-from rep.bbs.remote import routes
-from rep.bbs.remote.routes import Route
+from rep.bbs.wire import routes
+from rep.bbs.wire.routes import Route
 from rep.model import gojson
 from rep.model.records import (
     EVACUATING,

@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import partial
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.reasons import NO_REASON
 from rep.bbs.embedded.server.calls import (
     UNREADABLE,
     Asked,
@@ -15,8 +14,9 @@ from rep.bbs.embedded.server.calls import (
     require_room,
 )
 from rep.bbs.errors import InvalidRequestError, InvalidStateTransitionError, RefusedError
-from rep.bbs.remote import routes
-from rep.bbs.remote.routes import Route
+from rep.bbs.reasons import NO_REASON
+from rep.bbs.wire import routes
+from rep.bbs.wire.routes import Route
 from rep.model import gojson
 from rep.model.records import Task
 from rep.store.protocol import Store

@@ -13,9 +13,9 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server.calls import UNREADABLE, Asked, Call, Created, Json, Listing, Outcome
 from rep.bbs.embedded.server.streams import Stream, Told
 from rep.bbs.errors import InvalidRequestError
-from rep.bbs.remote import bridge
-from rep.bbs.remote.refusals import error_for
-from rep.bbs.remote.routes import CONTENT_TYPE
+from rep.bbs.wire import bridge
+from rep.bbs.wire.refusals import error_for
+from rep.bbs.wire.routes import CONTENT_TYPE
 from rep.model.gojson import DecodeError
 from rep.model.tracing import TRACE_HEADER, sendable
 from rep.store.protocol import Store, StoreError

@@ -1,0 +1,129 @@
+"""One cell of a real Diego: it talks to a real BBS, and keeps its presence in Locket."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from urllib.parse import urlsplit
+
+from rep.agent.admission import refuse_definitions
+from rep.agent.assembly import World, open_cell, presence_of
+from rep.base.errors import RepError
+from rep.base.nursery import Nursery
+from rep.bbs.remote.client import open_bbs
+from rep.bbs.remote.locket import open_locket
+from rep.bbs.remote.presence import Presence
+from rep.cell.cell import Cell
+from rep.config import tls
+from rep.executor.executor import Executor
+from rep.lager.logger import Logger
+from rep.model.auction import Item, Work
+from rep.model.config import Config
+
+
+@asynccontextmanager
+async def open_joined(
+    config: Config, world: World, *, owner: str, rep_address: str, rep_url: str, logger: Logger
+) -> AsyncIterator[Cell]:
+    """Gives a started cell that holds its presence.
+
+    `owner` outlives the process, so a restart never waits for its own old presence to expire.
+    """
+    timeout_s = config.communication_timeout
+    bbs_tls = await asyncio.to_thread(tls.bbs_context, config)
+    locket_tls = await asyncio.to_thread(tls.locket_context, config)
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        # A logger of its own, so that it takes none of the root's session numbers.
+        client_log = logger.with_data({})
+        bbs = await enter(
+            open_bbs(config.bbs_address, ssl=bbs_tls, timeout_s=timeout_s, logger=client_log)
+        )
+        locket = await enter(
+            open_locket(config.locket_address, ssl=locket_tls, timeout_s=timeout_s)
+        )
+        cell = await enter(
+            open_cell(
+                config,
+                world,
+                bbs=bbs,
+                admission=_NoAdmission(),
+                output=_NoOutput(),
+                rep_url=rep_url,
+                logger=logger,
+            )
+        )
+        presence = Presence(
+            locket,
+            presence_of(config, cell.executor.ledger.total, rep_address, rep_url),
+            owner=owner,
+            ttl_s=config.lock_ttl,
+            retry_s=config.lock_retry_interval,
+            logger=logger,
+        )
+        await presence.acquire()
+
+        @stack.push_async_callback
+        async def release() -> None:
+            # Left in place, it keeps the BBS from giving up on the containers that stay.
+            if not cell.keeps_containers:
+                await presence.release(cell.signalled or signal.SIGTERM)
+
+        # Not one of the cell's loops: the presence must outlast the stopping of its containers.
+        renewal = Nursery(on_error=cell.abort)
+        stack.push_async_callback(renewal.close)
+        renewal.spawn(presence.maintain())
+        await cell.facilities.transfers.sweep()
+        # The BBS may still list what an earlier run had.
+        cell.bulker.sync_now()
+        yield cell
+
+
+def advertised_address(config: Config) -> str:
+    """By default, the one from which this machine reaches the BBS. Blocks, and sends nothing."""
+    if config.advertise_address:
+        return config.advertise_address
+    host = urlsplit(config.bbs_address).hostname
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect((host, 1))
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        raise RepError(
+            f"cannot find this machine's address on the way to {host}: {error.strerror}. "
+            "Check bbs_address, or set advertise_address"
+        ) from error
+
+
+class _NoAdmission:
+    """The real BBS knows the work before the cell does."""
+
+    async def prepare(self, work: Work, executor: Executor) -> Work:
+        refuse_definitions(work)
+        return work
+
+    def objection(self, item: Item) -> str:
+        return ""
+
+    def accepted(self, item: Item) -> None:
+        pass
+
+    def withdrawn(self, item: Item, reason: str) -> None:
+        pass
+
+    def refused(self, item: Item, reason: str) -> None:
+        pass
+
+    def cancel_task(self, guid: str) -> None:
+        pass
+
+
+class _NoOutput:
+    """In a real Diego, output goes to Loggregator or nowhere."""
+
+    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
+        pass
+
+    def end(self, guid: str) -> None:
+        pass

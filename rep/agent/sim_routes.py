@@ -1,0 +1,75 @@
+"""A simulated cell on its own: the routes by which a test steers it, and how faults show."""
+
+import asyncio
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from rep.backends.sim import SimBackend, SimWorld
+from rep.cell.cell import Cell
+from rep.executor.container import State
+from rep.model import gojson
+from rep.web.http import error_reply
+
+_PATIENCE_S = 5
+_POLL_S = 0.01
+
+
+class _Ending(Struct):
+    exit_status: Annotated[int, Meta(ge=0, le=255)] = 0
+    result: str = ""
+
+
+class LoneHost:
+    """`Hosts` for a cell that is the whole process: only its containers and its answers can go."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def is_leaving(self, cell_id: str) -> bool:
+        return self._cell.evacuating.is_set()
+
+    async def cut_off(self, cell_id: str) -> None:
+        pass
+
+    async def drain(self, cell_id: str) -> None:
+        self._cell.evacuate()
+        await self._cell.ended.wait()
+
+    async def restart(self, cell_id: str) -> None:
+        pass
+
+
+def with_faults(route: web.RouteDef, machine: SimWorld) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if "vanish" in machine.faults:
+            return error_reply(503, "the cell has vanished")
+        if route.path == "/state" and not await machine.answers_state():
+            return web.Response(status=500)
+        return await route.handler(request)
+
+    return web.route(route.method, route.path, handle, **route.kwargs)
+
+
+def sim_routes(cell: Cell, backend: SimBackend) -> list[web.RouteDef]:
+    async def end(request: web.Request) -> web.Response:
+        guid = request.match_info["guid"]
+        try:
+            body = gojson.decode(await request.read() or b"{}", dict[str, Any])
+            ending = gojson.convert(body, _Ending, known_keys_only=True)
+        except gojson.DecodeError as error:
+            return error_reply(400, str(error))
+        container = cell.executor.find(guid)
+        if container is None:
+            return error_reply(404, f'there is no container "{guid}"')
+        # The caller may be ahead of the container's start.
+        for _ in range(round(_PATIENCE_S / _POLL_S)):
+            if container.state is State.COMPLETED:
+                break
+            if backend.end(guid, status=ending.exit_status, result=ending.result.encode()):
+                return web.Response(status=202)
+            await asyncio.sleep(_POLL_S)
+        return error_reply(409, f'no process is held in "{guid}"; set SIM_HOLD in its env')
+
+    return [web.post("/sim/end/{guid}", end)]

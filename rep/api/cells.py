@@ -1,0 +1,112 @@
+"""The cells: what they hold, and sending them away and back."""
+
+from aiohttp import web
+from msgspec import UNSET
+
+from rep.api.replies import APIError, flag, json_reply, list_reply, not_found, read_body
+from rep.base.errors import RepError
+from rep.cluster.core import Cluster
+from rep.cluster.log_files import LogFiles
+from rep.cluster.members import Member
+from rep.lager.logger import Level
+from rep.lager.render import silent_logger
+from rep.model.api import CellView, LogLevel
+from rep.model.auction import TaskItem
+from rep.model.presence import CellCapacity
+
+
+class CellAPI:
+    def __init__(self, cluster: Cluster, logs: LogFiles) -> None:
+        self._cluster = cluster
+        self._logs = logs
+        self._silent = silent_logger()
+        self._counts: dict[str, tuple[object, int, int]] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/cells", self._list),
+            web.get("/api/cells/{cell_id}", self._one),
+            web.post("/api/cells/{cell_id}/evacuate", self._evacuate),
+            web.post("/api/cells/{cell_id}/start", self._start),
+            web.put("/api/cells/{cell_id}/log-level", self._set_log_level),
+        ]
+
+    def view(self, member: Member, *, brief: bool = True) -> CellView:
+        cell, cell_id = member.cell, member.config.cell_id
+        instances, tasks = self._count(member)
+        return CellView(
+            **{key: getattr(member.presence, key) for key in member.presence.__struct_fields__},
+            status=member.status,
+            available=available(member),
+            instance_count=instances,
+            task_count=tasks,
+            log_level=member.logger.level.name.lower(),
+            log_file=str(self._logs.path(cell_id)),
+            problem=cell.health.problem if cell else "",
+            state=UNSET if brief else cell.state(self._silent) if cell else None,
+        )
+
+    def _count(self, member: Member) -> tuple[int, int]:
+        """Instances and tasks. Counted again only after a reservation or a release."""
+        if member.cell is None:
+            return 0, 0
+        executor, cell_id = member.cell.executor, member.config.cell_id
+        counted = self._counts.get(cell_id)
+        if counted is None or counted[0] is not executor.ledger.available:
+            containers = executor.containers()
+            tasks = sum(isinstance(each.item, TaskItem) for each in containers)
+            counted = executor.ledger.available, len(containers) - tasks, tasks
+            self._counts[cell_id] = counted
+        return counted[1:]
+
+    async def _list(self, request: web.Request) -> web.StreamResponse:
+        query, brief = request.query, flag(request, "brief")
+        members = [
+            member
+            for cell_id, member in self._cluster.members.items()
+            if query.get("zone", "") in ("", member.config.zone)
+            and query.get("status", "") in ("", member.status)
+            and query.get("q", "").lower() in cell_id.lower()
+        ]
+        return await list_reply(request, members, lambda each: self.view(each, brief=brief))
+
+    async def _one(self, request: web.Request) -> web.Response:
+        member = find_member(self._cluster, request)
+        return json_reply(self.view(member, brief=flag(request, "brief")))
+
+    async def _evacuate(self, request: web.Request) -> web.Response:
+        member = find_member(self._cluster, request)
+        if member.cell is None:
+            raise APIError(409, f"{member.config.cell_id} is away already")
+        member.cell.evacuate()
+        return json_reply(self.view(member), 202)
+
+    async def _set_log_level(self, request: web.Request) -> web.Response:
+        member = find_member(self._cluster, request)
+        level = (await read_body(request, LogLevel)).log_level
+        self._cluster.set_log_level(member.config.cell_id, Level[level.upper()])
+        return json_reply(self.view(member))
+
+    async def _start(self, request: web.Request) -> web.Response:
+        member = find_member(self._cluster, request)
+        cell_id = member.config.cell_id
+        try:
+            await self._cluster.bring_back(cell_id)
+        except RepError as error:
+            raise APIError(503, f"{cell_id} cannot start: {error}") from error
+        if member.cell is None:
+            raise APIError(503, f"{cell_id} cannot start: the cluster is shutting down")
+        return json_reply(self.view(member))
+
+
+def find_member(cluster: Cluster, request: web.Request) -> Member:
+    if (member := cluster.members.get(cell_id := request.match_info["cell_id"])) is None:
+        raise not_found("cell", cell_id, cluster.members)
+    return member
+
+
+def available(member: Member) -> CellCapacity:
+    if member.cell is None:
+        return CellCapacity(0, 0, 0)
+    free = member.cell.executor.ledger.available
+    return CellCapacity(free.memory_mb, free.disk_mb, free.containers)

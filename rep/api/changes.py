@@ -1,0 +1,65 @@
+"""What differs between two definitions, field by field."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from rep.api.replies import REDACTED
+from rep.model.api import Change
+from rep.model.definitions import DesiredLRP, TaskDefinition
+from rep.model.records import Task
+
+_MAX_CHANGES = 100
+
+
+def changes(before: Task | DesiredLRP, after: Task | DesiredLRP) -> tuple[Change, ...]:
+    found = _between(_fields(before), _fields(after), "")
+    return tuple(_masked(change) for change, _ in zip(found, range(_MAX_CHANGES), strict=False))
+
+
+def _fields(definition: Task | DesiredLRP) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(definition)
+    if isinstance(definition, Task):
+        return {key: fields[key] for key in ("domain", *TaskDefinition.__struct_encode_fields__)}
+    return fields | {"modification_tag": None, "env": fields["env"] or ()}
+
+
+def _between(before: Any, after: Any, path: str) -> Iterator[Change]:
+    if path.rpartition(".")[2] == "env" and _is_env(before) and _is_env(after):
+        by_name = [{each["name"]: each["value"] for each in env} for env in (before, after)]
+        if by_name[0] != by_name[1]:
+            before, after = by_name
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _between(before.get(key), after.get(key), f"{path}.{key}".lstrip("."))
+    elif _is_list(before) and _is_list(after) and len(before) == len(after):
+        for i, pair in enumerate(zip(before, after, strict=True)):
+            yield from _between(pair[0], pair[1], f"{path}[{i}]")
+    elif before != after:
+        yield Change(path, _brief(before), _brief(after))
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _is_env(value: Any) -> bool:
+    return _is_list(value) and all(
+        isinstance(each, dict)
+        and each.keys() == {"name", "value"}
+        and isinstance(each["name"], str)
+        for each in value
+    )
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _brief(item) for key, item in value.items() if item}
+    return [_brief(item) for item in value] if _is_list(value) else value
+
+
+def _masked(change: Change) -> Change:
+    if change.field == "image_password":
+        return Change(change.field, change.before and REDACTED, change.after and REDACTED)
+    return change

@@ -1,0 +1,52 @@
+"""Puts the dashboard's parts together, and routes to them."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from inspect import isawaitable
+
+import msgspec
+from aiohttp import web
+
+from rep import __version__
+from rep.api.census import Census
+from rep.api.dashboard.cells import CellViews
+from rep.api.dashboard.events import latest
+from rep.api.dashboard.files import HEADERS, Files
+from rep.api.dashboard.placement import explained
+from rep.api.dashboard.query import BadQueryError, NotFoundError, Query, View
+from rep.api.dashboard.workloads import WorkloadViews
+from rep.api.history import History
+from rep.cluster.core import Cluster
+from rep.web.http import error_reply
+
+
+def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list[web.RouteDef]:
+    bbs, files, cells = cluster.bbs, Files(), CellViews(cluster.members)
+    workloads = WorkloadViews(bbs, census)
+    about = {"backend": cluster.config.backend, "version": __version__, "bare": bbs.bare}
+
+    def route(name: str, view: Callable[[Query], View | Awaitable[View]]) -> web.RouteDef:
+        async def handler(request: web.Request) -> web.Response:
+            try:
+                found = view(Query(request.query))
+                shown = await found if isawaitable(found) else found
+            except (BadQueryError, NotFoundError) as error:
+                return error_reply(404 if isinstance(error, NotFoundError) else 400, str(error))
+            shown["cluster"] = {**about, "now_ms": cluster.clock() // 10**6}
+            body = msgspec.json.encode(shown)
+            return web.Response(body=body, content_type="application/json", headers=HEADERS)
+
+        return web.get(f"/ui/{name}", handler)
+
+    return [
+        web.get("/", files.serve),
+        web.get("/ui/static/{name:.+}", files.serve),
+        route("overview", lambda _: {"cells": cells.overview(), "workloads": workloads.overview()}),
+        route("cells", cells.listing),
+        route("cell", cells.one),
+        route("workloads", workloads.listing),
+        route("workload", workloads.one),
+        route("instances", workloads.instances),
+        route("events", partial(latest, history)),
+        route("placement", partial(explained, cluster.auctioneer)),
+    ]

@@ -1,0 +1,39 @@
+"""`/api/faults`: strikes simulated cells, and says what is in force."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aiohttp import web
+
+from rep.agent.faults import Faults, NoSuchCellError, Strike, select_cells
+from rep.api.replies import APIError, list_reply, read_body
+from rep.config.files import typed
+from rep.model.profile import AimedFault
+
+
+def fault_routes(faults: Faults | None, zones: Mapping[str, str]) -> list[web.RouteDef]:
+    """`faults` is None where the cells are real."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if faults is None:
+            raise APIError(409, "only simulated cells take faults: start with --backend sim")
+        try:
+            strikes = await _act(request, faults, zones)
+        except NoSuchCellError as error:
+            raise APIError(404, str(error)) from error
+        return await list_reply(request, [strike.view() for strike in strikes])
+
+    return [web.route(method, "/api/faults", handle) for method in ("GET", "POST", "DELETE")]
+
+
+async def _act(request: web.Request, faults: Faults, zones: Mapping[str, str]) -> list[Strike]:
+    if request.method == "POST":
+        fault = typed(await read_body(request, dict[str, Any]), AimedFault)
+        return [faults.inject(cell, fault) for cell in select_cells(zones, fault.cells, fault.zone)]
+    query = request.query
+    strikes = faults.in_force(select_cells(zones, query.get("cells", "*"), query.get("zone", "")))
+    strikes = [strike for strike in strikes if query.get("kind") in (None, strike.fault.kind)]
+    if request.method == "DELETE":
+        for strike in strikes:
+            faults.clear(strike)
+    return strikes

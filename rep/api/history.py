@@ -1,0 +1,148 @@
+"""Events: the latest of the whole cluster, as a stream, and the latest of each workload."""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from rep.api.records import missing
+from rep.api.replies import flag, list_reply, number, stream
+from rep.api.wording import describe, without_passwords
+from rep.bbs.embedded import events
+from rep.cluster.core import Cluster
+from rep.cluster.members import Member
+from rep.model import gojson
+from rep.model.api import Happening
+
+MAX_EVENTS = 20_000
+MAX_TIMELINE = 200
+MAX_TIMELINES = 2000
+_BATCH = 200
+_HEARTBEAT_S = 15
+
+_Entry = tuple[Happening, events.Event | None]
+
+
+class History:
+    """Readers share one ring and keep only their place in it, so a slow one costs nothing."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._bbs = cluster.bbs
+        self._clock = cluster.clock
+        self._ring: deque[_Entry] = deque(maxlen=MAX_EVENTS)
+        # In microseconds, so that ids rise across restarts and still fit in a double.
+        self._next_id = self._clock() // 1000
+        self._timelines: OrderedDict[str, deque[Happening]] = OrderedDict()
+        self._grown = asyncio.Event()
+        self._bbs.listen(self._note)
+        cluster.cell_listeners.append(self._note_cell)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/events", self._events, allow_head=False),
+            web.get("/api/timeline/{guid}", self._timeline),
+        ]
+
+    def newest_first(self, guid: str = "") -> Iterator[Happening]:
+        """One workload's or, with no `guid`, the cluster's. Read them before the next await."""
+        if guid:
+            return reversed(self._timelines.get(guid, deque()))
+        return (happening for happening, _ in reversed(self._ring))
+
+    def _note(self, event: events.Event) -> None:
+        happening = describe(event, self._next_id, self._clock())
+        self._add(happening, event)
+        timelines, guid = self._timelines, happening.guid
+        if guid not in timelines or isinstance(
+            event, events.TaskCreated | events.DesiredLRPCreated
+        ):
+            timelines[guid] = deque(maxlen=MAX_TIMELINE)
+            if len(timelines) > MAX_TIMELINES:
+                timelines.popitem(last=False)
+        timelines.move_to_end(guid)
+        timelines[guid].append(happening)
+
+    def _note_cell(self, member: Member) -> None:
+        happening = Happening(
+            id=self._next_id,
+            at=self._clock(),
+            type="cell_changed",
+            cell_id=member.config.cell_id,
+            state=member.status,
+            status=member.status,
+            message=member.status,
+        )
+        self._add(happening, None)
+
+    def _add(self, happening: Happening, event: events.Event | None) -> None:
+        self._ring.append((happening, event))
+        self._next_id += 1
+        self._grown.set()
+
+    async def _timeline(self, request: web.Request) -> web.StreamResponse:
+        guid, index = request.match_info["guid"], number(request, "index")
+        if not (guid in self._timelines or guid in self._bbs.desired or guid in self._bbs.tasks):
+            raise missing(self._bbs, "task or LRP", guid)
+        kept = self._timelines.get(guid, ())
+        return await list_reply(
+            request, [each for each in kept if index is None or each.index in (None, index)]
+        )
+
+    async def _events(self, request: web.Request) -> web.StreamResponse:
+        guid, cell_id = request.query.get("guid", ""), request.query.get("cell_id", "")
+        brief, follow = flag(request, "brief"), flag(request, "follow", default=True)
+
+        def wanted(each: Happening) -> bool:
+            return guid in ("", each.guid) and cell_id in ("", each.cell_id)
+
+        position = end = self._next_id
+        resumed = request.headers.get("Last-Event-ID", "")
+        if resumed.isascii() and resumed.isdigit() and len(resumed) < 19:
+            position = min(int(resumed) + 1, end)
+        elif last := number(request, "last"):
+            past = (each.id for each, _ in reversed(self._ring) if wanted(each))
+            position = min(islice(past, last), default=end)
+        response = stream("text/event-stream", {"Cache-Control": "no-store"})
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while follow or position < end:
+                if position == self._next_id:
+                    await self._wait(response)
+                batch = self._from(position)
+                position = batch[-1][0].id + 1
+                sent = (
+                    _line(*each, brief=brief)
+                    for each in batch
+                    if each[0].type == "gap" or wanted(each[0])
+                )
+                await response.write(b"".join(sent))
+                await asyncio.sleep(0)
+        return response
+
+    async def _wait(self, response: web.StreamResponse) -> None:
+        seen = self._next_id
+        while seen == self._next_id:
+            self._grown.clear()
+            try:
+                async with asyncio.timeout(_HEARTBEAT_S):
+                    await self._grown.wait()
+            except TimeoutError:
+                await response.write(b":\n\n")
+
+    def _from(self, position: int) -> list[_Entry]:
+        behind = self._next_id - position
+        if behind > len(self._ring):
+            message = "events were missed; read the records again"
+            gap = Happening(id=self._next_id - 1, at=self._clock(), type="gap", message=message)
+            return [(gap, None)]
+        return [self._ring[-n] for n in range(behind, max(0, behind - _BATCH), -1)]
+
+
+def _line(happening: Happening, event: events.Event | None, *, brief: bool) -> bytes:
+    if event and not brief:
+        happening = replace(happening, data=without_passwords(event))
+    return b"id: %d\ndata: %s\n\n" % (happening.id, gojson.encode(happening))

@@ -1,0 +1,193 @@
+"""`/api/output`: one container's output, or that of all an LRP's instances together."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import replace
+
+from rep.api.records import missing, next_change
+from rep.api.replies import APIError, flag, number, stream
+from rep.bbs.embedded import events
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.model.api import Frame
+from rep.model.records import TaskState
+from rep.output.store import OutputStore
+from rep.output.stream import Output, Piece
+
+MAX_INSTANCES = 100
+
+
+class OutputRoutes:
+    def __init__(self, bbs: EmbeddedBBS, output: OutputStore) -> None:
+        self._bbs = bbs
+        self._output = output
+        self._crashed: dict[str, dict[int, str]] = {}
+        """The instance that crashed last, by LRP and index. Its record no longer names it."""
+        bbs.listen(self._note)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/api/output/{guid}", self._read, allow_head=False)]
+
+    async def _read(self, request: web.Request) -> web.StreamResponse:
+        guid, index = request.match_info["guid"], number(request, "index")
+        bbs, follow = self._bbs, flag(request, "follow")
+        merged = guid in bbs.desired and (flag(request, "all") or index is not None)
+        expected = follow and flag(request, "expect") and guid not in bbs.desired
+        if not (expected or self._output.find(guid) or guid in bbs.tasks or guid in bbs.desired):
+            raise missing(bbs, "task or instance", guid)
+        frames = flag(request, "frames")
+        response = stream("application/x-ndjson" if frames else "text/plain; charset=utf-8")
+        verbose, tail = flag(request, "verbose"), number(request, "tail")
+        writer = _Writer(response.write, frames=frames, verbose=verbose, tail=tail)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            if expected and guid not in bbs.tasks:
+                await self._next_event(lambda event: _creates(event, guid))
+            if merged:
+                await self._merge(guid, index, writer, follow=follow)
+            elif guid in bbs.tasks:
+                await self._of_task(guid, writer, follow=follow)
+            else:
+                if follow and not self._output.find(guid):
+                    await self._next_event(lambda event: _concerns(event, guid))
+                await writer.copy(self._output.find(guid), guid, None, follow=follow)
+        return response
+
+    async def _of_task(self, guid: str, writer: "_Writer", *, follow: bool) -> None:
+        """A cell may hand a task back, and then the next attempt's output follows."""
+        task, copied = self._bbs.tasks.get(guid), None
+        with suppress(APIError):  # It was removed meanwhile.
+            while task:
+                waiting = follow and task.state is TaskState.PENDING
+                if (output := self._output.find(guid)) is not copied and (output or not waiting):
+                    await writer.copy(copied := output, guid, None, follow=follow)
+                    task = self._bbs.tasks.get(guid)
+                elif waiting and not (self._bbs.bare and copied):
+                    task = await next_change(self._bbs, guid)
+                else:
+                    return
+
+    async def _next_event(self, wanted: Callable[[events.Event], bool]) -> None:
+        with self._bbs.subscribe(wanted) as changes:
+            await anext(changes, None)
+
+    async def _merge(
+        self, guid: str, index: int | None, writer: "_Writer", *, follow: bool
+    ) -> None:
+        if not follow:
+            for instance, at in list(self._instances(guid, index).items())[:MAX_INSTANCES]:
+                await writer.copy(self._output.find(instance), instance, at, follow=False)
+            return
+        begun: dict[str, asyncio.Task[None]] = {}
+        changed = asyncio.Event()
+        stop = self._bbs.listen(lambda event: changed.set() if _concerns(event, guid) else None)
+        try:
+            async with asyncio.TaskGroup() as group:
+                while guid in self._bbs.desired:
+                    changed.clear()
+                    instances = self._instances(guid, index)
+                    begun = {k: job for k, job in begun.items() if k in instances or not job.done()}
+                    room = MAX_INSTANCES - sum(not job.done() for job in begun.values())
+                    for instance in [each for each in instances if each not in begun][:room]:
+                        output, at = self._output.find(instance), instances[instance]
+                        begun[instance] = group.create_task(
+                            writer.copy(output, instance, at, follow=True)
+                        )
+                    await changed.wait()
+        except* ConnectionError:
+            pass
+        finally:
+            stop()
+
+    def _instances(self, guid: str, index: int | None) -> dict[str, int]:
+        """By instance guid. An index that is not serving also gives its last crash."""
+        found: dict[str, int] = {}
+        actuals = self._bbs.actual_lrps(process_guid=guid, index=index)
+        for actual in sorted(actuals, key=lambda actual: (actual.index, not actual.serving)):
+            crashed = self._crashed.get(guid, {}).get(actual.index)
+            if crashed and actual.crash_count and not actual.serving:
+                found[crashed] = actual.index
+            if actual.instance_guid:
+                found[actual.instance_guid] = actual.index
+        return found
+
+    def _note(self, event: events.Event) -> None:
+        if isinstance(event, events.ActualLRPCrashed):
+            guid = event.key.process_guid
+            self._crashed.setdefault(guid, {})[event.key.index] = event.instance.instance_guid
+        elif isinstance(event, events.DesiredLRPRemoved):
+            self._crashed.pop(event.desired_lrp.process_guid, None)
+
+
+def _creates(event: events.Event, guid: str) -> bool:
+    return isinstance(event, events.TaskCreated) and event.task.task_guid == guid
+
+
+def _concerns(event: events.Event, guid: str) -> bool:
+    """An instance of that LRP is claimed or crashes, or the LRP is removed."""
+    match event:
+        case events.ActualLRPInstanceChanged(before, after):
+            return after.process_guid == guid and before.instance_guid != after.instance_guid
+        case events.ActualLRPCrashed(key):
+            return key.process_guid == guid
+        case events.DesiredLRPRemoved(lrp):
+            return lrp.process_guid == guid
+    return False
+
+
+class _Writer:
+    def __init__(
+        self,
+        write: Callable[[bytes], Awaitable[None]],
+        *,
+        frames: bool,
+        verbose: bool,
+        tail: int | None,
+    ) -> None:
+        self._write = write
+        self._frames = frames
+        self._verbose = verbose
+        self._tail = tail
+        self._turn = asyncio.Lock()
+        self._in_line_of = ""
+        """The instance whose last line has not ended."""
+
+    async def copy(
+        self, output: Output | None, guid: str, index: int | None, *, follow: bool
+    ) -> None:
+        if output is None:
+            return
+        skip_bytes = await self._before_tail(output)
+        async with aclosing(output.pieces(verbose=self._verbose, follow=follow)) as pieces:
+            async for piece in pieces:
+                data, skip_bytes = piece.data[skip_bytes:], max(0, skip_bytes - len(piece.data))
+                if data:
+                    async with self._turn:
+                        await self._write(self._render(replace(piece, data=data), guid, index))
+
+    async def _before_tail(self, output: Output) -> int:
+        """How many bytes. It never suspends, so the output is still the same afterwards."""
+        if self._tail is None:
+            return 0
+        kept = b"".join([data async for data in output.read(verbose=self._verbose, follow=False)])
+        before, *last = kept.removesuffix(b"\n").rsplit(b"\n", self._tail)
+        return min(len(before) + 1, len(kept)) if len(last) == self._tail else 0
+
+    def _render(self, piece: Piece, guid: str, index: int | None) -> bytes:
+        if self._frames:
+            own: Literal["stdout", "stderr"] = "stderr" if piece.stderr else "stdout"
+            name = own if piece.own else "cell"
+            return (
+                msgspec.json.encode(Frame(guid=guid, index=index, stream=name, data=piece.data))
+                + b"\n"
+            )
+        if index is None:
+            return piece.data
+        label, ended = b"[%d] " % index, piece.data.endswith(b"\n")
+        start = b"" if self._in_line_of == guid else b"\n" * bool(self._in_line_of) + label
+        self._in_line_of = "" if ended else guid
+        return start + piece.data.removesuffix(b"\n").replace(b"\n", b"\n" + label) + b"\n" * ended

@@ -1,0 +1,130 @@
+"""Reading the embedded BBS's records, in cfdot's JSON. `rep serve` has these too."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import chain
+
+from aiohttp import web
+
+from rep.agent.admission import WorkLog
+from rep.api.replies import (
+    APIError,
+    flag,
+    json_reply,
+    list_reply,
+    masked,
+    matching,
+    not_found,
+    page,
+)
+from rep.bbs.embedded import events
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.model.api import LRPView
+from rep.model.definitions import DesiredLRP
+from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
+
+UNFINISHED = (TaskState.PENDING, TaskState.RUNNING)
+
+
+class RecordRoutes:
+    def __init__(
+        self, bbs: EmbeddedBBS, work: WorkLog, urls: Callable[[str], tuple[str, ...]] = lambda _: ()
+    ) -> None:
+        self._bbs = bbs
+        self._work = work
+        self._urls = urls
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/tasks", self._tasks),
+            web.get("/api/tasks/{guid}", self._task),
+            web.get("/api/lrps", self._lrps),
+            web.get("/api/lrps/{guid}", self._lrp),
+            web.get("/api/instances", self._instances),
+            web.get("/api/work", self._verdicts),
+        ]
+
+    def view(self, desired: DesiredLRP, request: web.Request | None = None) -> LRPView:
+        """With a `request`, it has the page of instances that this asks for."""
+        guid = desired.process_guid
+        actuals = self._bbs.actual_lrps(process_guid=guid)
+        actuals.sort(key=lambda actual: (actual.index, actual.presence != ORDINARY))
+        return LRPView(
+            desired=masked(desired),
+            actual=list(page(request, actuals)) if request else actuals,
+            outdated=tuple(self._bbs.outdated(guid)),
+            urls=self._urls(guid),
+            reason=next(filter(None, map(trouble, actuals)), ""),
+        )
+
+    async def _tasks(self, request: web.Request) -> web.StreamResponse:
+        tasks = self._bbs.tasks.values()
+        found = matching(request, tasks, "domain", "cell_id", "state", name="task_guid")
+        return await list_reply(request, found, masked)
+
+    async def _task(self, request: web.Request) -> web.Response:
+        task = find_task(self._bbs, request)
+        while flag(request, "wait") and task.state in UNFINISHED:
+            task = await next_change(self._bbs, task.task_guid)
+        return json_reply(masked(task))
+
+    async def _lrps(self, request: web.Request) -> web.StreamResponse:
+        found = matching(request, self._bbs.desired.values(), "domain", name="process_guid")
+        return await list_reply(request, found, self.view)
+
+    async def _lrp(self, request: web.Request) -> web.Response:
+        return json_reply(self.view(find_lrp(self._bbs, request), request))
+
+    async def _instances(self, request: web.Request) -> web.StreamResponse:
+        where = {key: request.query.get(key, "") for key in ("domain", "cell_id", "process_guid")}
+        actuals = self._bbs.actual_lrps(where["domain"], where["cell_id"], where["process_guid"])
+        return await list_reply(request, matching(request, actuals, "state"))
+
+    async def _verdicts(self, request: web.Request) -> web.StreamResponse:
+        return await list_reply(request, matching(request, self._work.verdicts, "cell_id"))
+
+
+def find_task(bbs: EmbeddedBBS, request: web.Request) -> Task:
+    if (task := bbs.tasks.get(guid := request.match_info["guid"])) is None:
+        raise missing(bbs, "task", guid)
+    return task
+
+
+def find_lrp(bbs: EmbeddedBBS, request: web.Request) -> DesiredLRP:
+    if (desired := bbs.desired.get(guid := request.match_info["guid"])) is None:
+        raise missing(bbs, "LRP", guid)
+    return desired
+
+
+def missing(bbs: EmbeddedBBS, what: str, guid: str) -> APIError:
+    if bbs.bare:
+        return APIError(404, f"{not_found(what, guid)}; /api/work shows what was refused")
+    names = chain(bbs.desired if what != "task" else (), bbs.tasks if what != "LRP" else ())
+    return not_found(what, guid, names)
+
+
+def trouble(actual: ActualLRP) -> str:
+    """Why an instance is not running, in one line."""
+    if actual.state is ActualLRPState.RUNNING:
+        return ""
+    return (actual.placement_error or actual.crash_reason).partition("\n")[0]
+
+
+async def next_change(bbs: EmbeddedBBS, guid: str) -> Task:
+    """The task as it was just then: one with a callback is deleted soon after it completes."""
+    changed, seen = asyncio.Event(), list[Task]()
+
+    def note(event: events.Event) -> None:
+        match event:
+            case events.TaskChanged(_, task) | events.TaskRemoved(task) if task.task_guid == guid:
+                seen.append(task)
+                changed.set()
+
+    stop = bbs.listen(note)
+    try:
+        await changed.wait()
+    finally:
+        stop()
+    if guid not in bbs.tasks and seen[-1].state in UNFINISHED:
+        raise missing(bbs, "task", guid)
+    return seen[-1]

@@ -1,0 +1,167 @@
+"""What every route of `/api` shares: queries, bodies, lists and errors."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.typedefs import Handler
+from msgspec.structs import replace
+
+from rep.base.errors import RepError, did_you_mean
+from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceNotFoundError
+from rep.lager.render import silent_logger
+from rep.model import gojson
+from rep.model.definitions import DesiredLRP
+from rep.model.records import Task
+from rep.store.protocol import StoreError
+from rep.web import http
+from rep.web.http import error_reply
+
+T = TypeVar("T")
+D = TypeVar("D", Task, DesiredLRP)
+
+REDACTED = "*REDACTED*"
+STALL_S = 300
+SLICE_S = 0.005
+_MAX_SUGGESTED_FROM = 1000
+_STATUSES: tuple[tuple[type[RepError], int], ...] = (
+    (InvalidRequestError, 400),
+    (ResourceNotFoundError, 404),
+    (RefusedError, 409),
+    (StoreError, 507),
+    (RepError, 400),
+)
+
+
+class APIError(RepError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@web.middleware
+async def api_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not request.path.startswith("/api/"):
+        return await handler(request)
+    if isinstance(unrouted := request.match_info.http_exception, web.HTTPMethodNotAllowed):
+        allowed = ", ".join(sorted(unrouted.allowed_methods))
+        reply = error_reply(405, f"{request.path} takes only {allowed} here")
+        reply.headers["Allow"] = allowed
+        return reply
+    if unrouted:
+        return error_reply(404, f"there is no route {request.path} here")
+    try:
+        return await handler(request)
+    except APIError as error:
+        return error_reply(error.status, str(error))
+    except RepError as error:
+        return error_reply(next(n for kind, n in _STATUSES if isinstance(error, kind)), str(error))
+
+
+def not_found(what: str, name: str, known: Iterable[str] = ()) -> APIError:
+    near = (each for each, _ in zip(known, range(_MAX_SUGGESTED_FROM), strict=False))
+    return APIError(404, f'there is no {what} "{name[:300]}"{did_you_mean(name, near)}')
+
+
+def flag(request: web.Request, name: str, *, default: bool = False) -> bool:
+    text = request.query.get(name)
+    return default if text is None else text.lower() not in ("0", "false", "no")
+
+
+def number(request: web.Request, name: str) -> int | None:
+    text = request.match_info.get(name) or request.query.get(name)
+    if text is None:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise APIError(400, f"{name}: must be a whole number, and not negative")
+    return int(text)
+
+
+def matching(request: web.Request, records: Iterable[T], *fields: str, name: str = "") -> list[T]:
+    """Those whose `fields` are as the query says, in any case, and whose `name` holds its `q`."""
+    found = list(records)
+    for field in fields:
+        if wanted := request.query.get(field, "").lower():
+            found = [each for each in found if getattr(each, field).lower() == wanted]
+    if name and (part := request.query.get("q", "").lower()):
+        found = [each for each in found if part in getattr(each, name).lower()]
+    return found
+
+
+def page(request: web.Request, records: Sequence[T]) -> Sequence[T]:
+    return records[number(request, "offset") :][: number(request, "limit")]
+
+
+async def read_body(request: web.Request, into: type[T]) -> T:
+    """Unlike Diego's own routes, these refuse a key that they do not know."""
+
+    def decode(data: bytes) -> T:
+        try:
+            return decode_strictly(data, into)
+        except gojson.LimitError:
+            raise
+        except gojson.DecodeError as error:
+            raise APIError(400, str(error)) from None
+
+    return await http.read_body(request, decode, silent_logger())
+
+
+def decode_strictly(data: bytes, into: type[T]) -> T:
+    return gojson.convert(gojson.decode(data, dict[str, Any]), into, known_keys_only=True)
+
+
+def masked(definition: D) -> D:
+    return replace(definition, image_password=REDACTED) if definition.image_password else definition
+
+
+def json_reply(value: object, status: int = 200) -> web.Response:
+    body = gojson.encode(value) + b"\n"
+    return web.Response(status=status, body=body, content_type="application/json")
+
+
+async def list_reply(
+    request: web.Request, records: Sequence[T], view: Callable[[T], object] = lambda each: each
+) -> web.StreamResponse:
+    """Streamed in slices, so that a long list takes neither the loop nor much memory."""
+    wanted = page(request, records)
+    response = stream("application/json", {"X-Total-Count": str(len(records))})
+    now_s = asyncio.get_running_loop().time
+    parts, due_s = [b"["], now_s() + SLICE_S
+    try:
+        await response.prepare(request)
+        if request.method == "HEAD":
+            return response
+        for i, record in enumerate(wanted):
+            parts += (b"," if i else b"", gojson.encode(view(record)))
+            if now_s() > due_s:
+                await response.write(b"".join(parts))
+                await asyncio.sleep(0)
+                parts, due_s = [], now_s() + SLICE_S
+        await response.write_eof(b"".join((*parts, b"]\n")))
+    except ConnectionError:
+        pass
+    return response
+
+
+class _Stream(web.StreamResponse):
+    """Cuts off a reader that has stalled, and so frees what is waiting for it."""
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        self._transport = request.transport
+        return await super().prepare(request)
+
+    async def write(self, data: "bytes | bytearray | memoryview[Any]") -> None:
+        try:
+            async with asyncio.timeout(STALL_S):
+                await super().write(data)
+        except TimeoutError:
+            if self._transport:
+                self._transport.abort()
+            raise ConnectionResetError from None
+
+
+def stream(content_type: str, headers: dict[str, str] | None = None) -> web.StreamResponse:
+    own = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
+    return _Stream(headers=own | (headers or {}))

@@ -1,0 +1,54 @@
+"""All of a cluster's `/api`."""
+
+import asyncio
+from pathlib import Path
+
+from aiohttp import web
+
+from rep.api.artifacts import ArtifactRoutes
+from rep.api.cells import CellAPI
+from rep.api.census import Census
+from rep.api.desires import DesireRoutes
+from rep.api.document import openapi_document
+from rep.api.history import History
+from rep.api.output import OutputRoutes
+from rep.api.placement import placement_routes
+from rep.api.records import RecordRoutes
+from rep.api.sessions import SessionRoutes
+from rep.api.workloads import WorkloadRoutes
+from rep.backends.protocol import Backend
+from rep.cluster.blobs import BlobStore
+from rep.cluster.core import Cluster
+from rep.cluster.log_files import LogFiles
+from rep.cluster.routing import RoutingTable
+
+
+def api_routes(
+    cluster: Cluster,
+    *,
+    url: str,
+    state_dir: Path,
+    logs: LogFiles,
+    blobs: BlobStore,
+    images: Backend,
+    table: RoutingTable,
+    history: History,
+    census: Census,
+) -> list[web.RouteDef]:
+    records = RecordRoutes(cluster.bbs, cluster.work, table.urls)
+    return [
+        web.get("/api/openapi.json", _document),
+        *WorkloadRoutes(cluster, census, url=url, state_dir=state_dir, urls=table.urls).routes(),
+        *CellAPI(cluster, logs).routes(),
+        *records.routes(),
+        *DesireRoutes(cluster, records, images).routes(),
+        *history.routes(),
+        *OutputRoutes(cluster.bbs, cluster.output).routes(),
+        *SessionRoutes(cluster).routes(),
+        *ArtifactRoutes(blobs, images, default_stack=cluster.config.default_stack).routes(),
+        *placement_routes(cluster),
+    ]
+
+
+async def _document(_request: web.Request) -> web.Response:
+    return web.json_response(await asyncio.to_thread(openapi_document))

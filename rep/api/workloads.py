@@ -1,0 +1,142 @@
+"""The light views: one row for each workload, and the cluster's totals."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from rep import __version__
+from rep.api.cells import available
+from rep.api.census import Census
+from rep.api.records import UNFINISHED
+from rep.api.replies import SLICE_S, flag, json_reply, list_reply, matching
+from rep.base.clock import monotonic_s
+from rep.cluster.core import Cluster
+from rep.model.api import Info, Workload
+from rep.model.definitions import DesiredLRP
+from rep.model.presence import CellCapacity
+from rep.model.records import Task
+from rep.model.status import task_reason, task_state
+from rep.model.urls import without_credentials
+
+
+class WorkloadRoutes:
+    def __init__(
+        self,
+        cluster: Cluster,
+        census: Census,
+        *,
+        url: str,
+        state_dir: Path,
+        urls: Callable[[str], tuple[str, ...]],
+    ) -> None:
+        self._cluster = cluster
+        self._bbs = cluster.bbs
+        self._url = url
+        self._state_dir = state_dir
+        self._urls = urls
+        self._started_at = cluster.clock()
+        self._census = census
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/api/info", self._info), web.get("/api/workloads", self._workloads)]
+
+    async def _info(self, _request: web.Request) -> web.Response:
+        config, members = self._cluster.config, list(self._cluster.members.values())
+        here = [member for member in members if member.cell]
+        stacks = list(config.all_stacks())
+        return json_reply(
+            Info(
+                version=__version__,
+                backend=config.backend,
+                auctioneer=without_credentials(config.auctioneer),
+                url=self._url,
+                state_dir=str(self._state_dir),
+                pid=os.getpid(),
+                started_at=self._started_at,
+                default_rootfs=f"preloaded:{stacks[0]}",
+                stacks=stacks,
+                providers=sorted({name for each in members for name in each.config.providers}),
+                capacity=_sum([member.presence.capacity for member in here]),
+                available=_sum(list(map(available, here))),
+                cells=dict(Counter[str](member.status for member in members)),
+                tasks=dict(Counter(task.state.value for task in self._bbs.tasks.values())),
+                lrps=len(self._bbs.desired),
+                instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
+            )
+        )
+
+    async def _workloads(self, request: web.Request) -> web.StreamResponse:
+        bbs, guid = self._bbs, request.query.get("guid")
+        lrps = self._census.lrps_by_name() if guid is None else [guid] * (guid in bbs.desired)
+        rows, due_s = [], monotonic_s() + SLICE_S
+        for each in lrps:
+            if monotonic_s() > due_s:  # Counting a whole fleet at once would hold the loop.
+                await asyncio.sleep(0)
+                due_s = monotonic_s() + SLICE_S
+            if lrp := bbs.desired.get(each):
+                rows.append(self._lrp_row(lrp))
+        tasks = reversed(bbs.tasks) if guid is None else [guid] * (guid in bbs.tasks)
+        active = flag(request, "active")
+        rows += (
+            _task_row(task)
+            for task in map(bbs.tasks.__getitem__, tasks)
+            if not active or task.state in UNFINISHED
+        )
+        return await list_reply(
+            request, matching(request, rows, "kind", "status", "domain", name="guid")
+        )
+
+    def _lrp_row(self, lrp: DesiredLRP) -> Workload:
+        standing = self._census.standing(lrp.process_guid)
+        counts = Counter(standing.tally.counts)
+        others = sum(counts[each] for each in ("running", "pending", "unplaced", "crashed"))
+        return Workload(
+            kind="lrp",
+            guid=lrp.process_guid,
+            domain=lrp.domain,
+            rootfs=without_credentials(lrp.rootfs),
+            memory_mb=lrp.memory_mb,
+            status=standing.status,
+            instances=lrp.instances,
+            running=standing.running,
+            # Not those that are unready because they are being scaled away.
+            starting=min(counts["starting"] + counts["unready"], max(0, lrp.instances - others)),
+            pending=counts["pending"],
+            unplaced=counts["unplaced"],
+            crashed=counts["crashed"],
+            outdated=standing.outdated,
+            reason=standing.reason.partition("\n")[0],
+            urls=self._urls(lrp.process_guid),
+            since=standing.tally.since,
+        )
+
+
+def _task_row(task: Task) -> Workload:
+    status = task_state(task)
+    return Workload(
+        kind="task",
+        guid=task.task_guid,
+        domain=task.domain,
+        rootfs=without_credentials(task.rootfs),
+        memory_mb=task.memory_mb,
+        status=status,
+        instances=int(task.state in UNFINISHED),
+        running=int(status == "running"),
+        pending=int(status == "pending"),
+        unplaced=int(status == "unplaced"),
+        cell_id=task.cell_id,
+        reason=task_reason(task).partition("\n")[0],
+        since=task.updated_at,
+    )
+
+
+def _sum(sizes: list[CellCapacity]) -> CellCapacity:
+    return CellCapacity(
+        sum(each.memory_mb for each in sizes),
+        sum(each.disk_mb for each in sizes),
+        sum(each.containers for each in sizes),
+    )

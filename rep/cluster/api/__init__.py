@@ -1,1 +1,0 @@
-"""`/api`, as `openapi.yaml` describes it."""

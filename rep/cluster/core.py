@@ -1,0 +1,299 @@
+"""Cells, the embedded BBS and an auctioneer: what `rep up` runs, less the sockets."""
+
+import asyncio
+import random
+import signal
+import ssl
+import traceback
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from rep.agent.admission import WorkLog
+from rep.agent.assembly import World, open_cell, presence_of
+from rep.agent.logs import root_logger
+from rep.agent.standalone import expire_output
+from rep.auctioneer.auctioneer import Auctioneer
+from rep.base.clock import Clock
+from rep.base.errors import RepError
+from rep.base.nursery import Nursery, for_all
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.callbacks import CallbackClient
+from rep.bbs.remote.auctioneer import RemoteAuctioneer
+from rep.cell.cell import Cell
+from rep.cluster.admissions import Admissions
+from rep.cluster.members import LocalCells, Member
+from rep.lager.logger import Level, Logger, Sink
+from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
+from rep.model.config import Config
+from rep.output.store import OutputStore
+from rep.store.protocol import Store
+
+CLUSTER_LOG = "cluster"
+"""Names the sink of the BBS and the auctioneer. No cell has this id."""
+
+
+class Cluster:
+    """Made by `open_cluster`."""
+
+    def __init__(
+        self,
+        config: ClusterConfig,
+        members: Iterable[Member],
+        *,
+        store: Store,
+        clock: Clock,
+        rng: random.Random,
+        logger: Logger,
+        callbacks: CallbackClient | None,
+        auctioneer_tls: ssl.SSLContext | None,
+    ) -> None:
+        self.config, self.store, self.clock, self.logger = config, store, clock, logger
+        self.members = {member.config.cell_id: member for member in members}
+        self.cells = LocalCells(self.members)
+        self.ended = asyncio.Event()
+        """Set when a part that the cluster cannot do without has failed."""
+        self.failure: BaseException | None = None
+        self.closing = False
+        self.cell_listeners: list[Callable[[Member], None]] = []
+        """Told when a cell comes, goes or begins to evacuate."""
+        self.auctioneer: Auctioneer | None = None
+        """The built-in one."""
+        self._remote: RemoteAuctioneer | None = None
+        if config.auctioneer == BUILT_IN:
+            self.auctioneer = Auctioneer(
+                self.cells,
+                config.placement,
+                clock=clock,
+                rng=rng,
+                logger=logger.session("auctioneer"),
+                address_of=None if config.backend == "sim" else lambda _: "127.0.0.1",
+            )
+        elif config.auctioneer != NO_AUCTIONEER:
+            log = logger.session("auctioneer-client")
+            self._remote = RemoteAuctioneer(config.auctioneer, ssl=auctioneer_tls, logger=log)
+        self.bbs = EmbeddedBBS(
+            clock=clock,
+            rng=rng,
+            store=store,
+            logger=logger.session("bbs"),
+            auctioneer=self.auctioneer or self._remote,
+            cells=self.cells,
+            callbacks=callbacks,
+        )
+        if self.auctioneer:
+            self.auctioneer.attach(self.bbs)
+        self.output = OutputStore(clock, store=store)
+        self.work = WorkLog(clock)
+        self._admissions = Admissions(config, bbs=self.bbs, output=self.output, log=self.work)
+        self._loops = Nursery(on_error=self._abort)
+        self._moves = Nursery(on_error=self._abort)
+        """Cells that come or go. A shutdown waits for them: one cut short leaves containers."""
+        self._hurry = asyncio.Event()
+
+    def present(self) -> list[Cell]:
+        return [member.cell for member in self.members.values() if member.cell]
+
+    def spawn_loop(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs `loop` until the cluster shuts down. If it fails, the cluster ends."""
+        return self._loops.spawn(loop)
+
+    def set_log_level(self, cell_id: str, level: Level) -> None:
+        self.members[cell_id].logger.level = level
+
+    async def take_away(self, cell_id: str) -> None:
+        """As if its machine had died, with its containers. Its presence stays."""
+        member = self.members[cell_id]
+        async with member.turn:
+            if cell := member.cell:
+                await self._detach(member)
+                cell.executor.forget_all()
+                cell.metrics.samples.clear()
+                member.left = []
+
+    def drop_presence(self, cell_id: str) -> None:
+        """The BBS gives up on the cell's work, unless the cell is back already."""
+        if self.members[cell_id].cell is None:
+            self.bbs.remove_cell(cell_id)
+            self._room_appeared()
+
+    async def bring_back(self, cell_id: str) -> None:
+        """An evacuating cell restarts, and adopts what it still has. A ready one stays so."""
+        failures: list[RepError] = []
+
+        async def move() -> None:
+            try:
+                await self._bring_back(self.members[cell_id])
+            except RepError as error:
+                failures.append(error)
+
+        await asyncio.wait([self._moves.spawn(move())])  # It goes on if the caller is cancelled.
+        if failures:
+            raise failures[0]
+
+    async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
+        """Removes the containers, and keeps the records. After a failure it keeps both."""
+        self.closing = True
+        await self._loops.close()
+
+        async def pass_hurry_on() -> None:
+            await hurry.wait()
+            self._hurry.set()
+
+        async def shut_down(member: Member) -> None:
+            async with member.turn:
+                if (cell := member.cell) and not cell.signalled:
+                    cell.failure = cell.failure or self.failure
+                    await cell.shut_down(cause, hurry=hurry)
+
+        self._moves.spawn(pass_hurry_on())
+        await for_all(self.members.values(), shut_down)
+
+    async def _start(self) -> None:
+        if self.auctioneer:
+            await self.auctioneer.load_plugins()
+        await for_all(self.members.values(), self._attach)
+        self.output.end_all_but(
+            container.guid for cell in self.present() for container in cell.executor.containers()
+        )
+        self.spawn_loop(self.bbs.run())
+        self.spawn_loop(expire_output(self.output))
+        if auctioneer := self.auctioneer or self._remote:
+            self.spawn_loop(auctioneer.run())
+        if self.bbs.tasks or self.bbs.actuals:
+            self.bbs.converge()  # Every cell is here, so one that is not has been configured away.
+
+    async def _close(self) -> None:
+        self.closing = True
+        await self._loops.close()
+        await self._moves.close()
+        await for_all(self.members.values(), self._detach)
+
+    async def _bring_back(self, member: Member) -> None:
+        async with member.turn:
+            cell = member.cell
+            if self.closing or (cell and not cell.evacuating.is_set()):
+                return
+            if cell:
+                await self._detach(member)
+                member.left = cell.executor.hand_over()
+            member.renew()
+            await self._attach(member)
+
+    async def _attach(self, member: Member) -> None:
+        config = member.config
+        cell = await member.stack.enter_async_context(
+            open_cell(
+                config,
+                member.world,
+                bbs=self.bbs,
+                admission=self._admissions.for_cell(config),
+                output=self._admissions.output_for(config),
+                rep_url=member.rep_url,
+                logger=member.logger,
+                inherited=member.left,
+            )
+        )
+        member.left, url = None, member.rep_url
+        member.cell, member.presence = (
+            cell,
+            presence_of(config, cell.executor.ledger.total, url, url),
+        )
+        member.logger.info("started", {"cell-id": config.cell_id})
+        if self.auctioneer:
+            cell.executor.on_release = self.auctioneer.container_gone
+        self.bbs.add_cell(member.presence)
+        if self.bbs.tasks or self.bbs.actuals:  # Some may have lost their containers meanwhile.
+            cell.bulker.sync_now()
+        cell.spawn_loop(self._announce_evacuation(member, cell))
+        watching = self._moves.spawn(self._see_out(member, cell))
+        member.stack.callback(lambda: cell.ended.is_set() or watching.cancel())
+        self._announce(member)
+        await cell.facilities.transfers.sweep()
+
+    async def _detach(self, member: Member) -> None:
+        was_there, member.cell = member.cell, None
+        await member.stack.aclose()
+        if was_there:
+            if was_there.signalled:
+                member.logger.info("exited")
+            self._announce(member)
+
+    async def _announce_evacuation(self, member: Member, cell: Cell) -> None:
+        await cell.evacuating.wait()
+        self._announce(member)
+
+    async def _see_out(self, member: Member, cell: Cell) -> None:
+        await cell.ended.wait()
+        if cell.failure:
+            raise cell.failure
+        async with member.turn:
+            if member.cell is not cell or self.closing:
+                return
+            try:
+                await cell.shut_down(signal.SIGTERM, hurry=self._hurry)
+            except RepError as error:
+                member.logger.error("exited-with-failure", error)
+            await self._detach(member)
+            member.left = cell.executor.hand_over()
+            self.drop_presence(member.config.cell_id)
+
+    def _announce(self, member: Member) -> None:
+        self._room_appeared()
+        for listener in self.cell_listeners:
+            listener(member)
+
+    def _room_appeared(self) -> None:
+        if self.auctioneer:
+            self.auctioneer.room_appeared()
+
+    def _abort(self, error: BaseException) -> None:
+        trace = "".join(traceback.format_exception(error, limit=-3))
+        self.logger.error("internal-error", error, {"trace": trace})
+        self.failure = self.failure or error
+        self.ended.set()
+
+
+@asynccontextmanager
+async def open_cluster(
+    config: ClusterConfig,
+    world_for: Callable[[Config], World],
+    *,
+    sink_for: Callable[[str], Sink],
+    store: Store,
+    clock: Clock,
+    rng: random.Random,
+    cell_configs: Iterable[Config] | None = None,
+    url: str = "",
+    callbacks: CallbackClient | None = None,
+    auctioneer_tls: ssl.SSLContext | None = None,
+) -> AsyncIterator[Cluster]:
+    """Leaving only detaches: `Cluster.shut_down` is what removes the containers.
+
+    `sink_for` takes a cell id or `CLUSTER_LOG`. Each cell's `rep_url` is under `url`.
+    """
+    members = (
+        Member(
+            config=each,
+            new_world=partial(world_for, each),
+            new_logger=partial(root_logger, each, sink_for(each.cell_id), clock=clock),
+            rep_url=f"{url}/cells/{each.cell_id}",
+        )
+        for each in cell_configs or config.cell_configs()
+    )
+    cluster = Cluster(
+        config,
+        members,
+        store=store,
+        clock=clock,
+        rng=rng,
+        logger=root_logger(config, sink_for(CLUSTER_LOG), clock=clock),
+        callbacks=callbacks,
+        auctioneer_tls=auctioneer_tls,
+    )
+    try:
+        await cluster._start()
+        yield cluster
+    finally:
+        await cluster._close()

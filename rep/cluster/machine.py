@@ -1,0 +1,138 @@
+"""The one machine under all of a cluster's cells: its engine, its memory and its disk."""
+
+import asyncio
+import random
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from rep.agent.assembly import World
+from rep.agent.clean import clean_cell
+from rep.agent.state_dir import StateDir
+from rep.agent.worlds import make_backend, simulated_world
+from rep.backends.protocol import Backend, Capacity, Owner
+from rep.base.shared import SharedWork
+from rep.cell.drivers import drivers_on_disk
+from rep.config.tls import transfer_context
+from rep.executor.errors import ExecutorError
+from rep.executor.ledger import total_resources
+from rep.executor.registry import stored_cells
+from rep.executor.transfers.http import HTTPTransfers
+from rep.executor.transfers.protocol import Transfers
+from rep.lager.logger import Logger
+from rep.model.api import BLOB_URL
+from rep.model.cluster_config import ClusterConfig
+from rep.model.config import Config
+from rep.store.protocol import Store
+
+_SCRATCH = "cluster"
+"""Owns the containers in which images are built."""
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    backend: Backend
+    """For images. It runs no work."""
+    cell_configs: list[Config]
+    world_for: Callable[[Config], World]
+
+
+@asynccontextmanager
+async def open_machine(
+    config: ClusterConfig, state: StateDir, store: Store, *, blobs_url: str, logger: Logger
+) -> AsyncIterator[Machine]:
+    stacks = tuple(map(":".join, config.all_stacks().items()))
+    whole = replace(config, preloaded_root_fs=stacks)
+    rng, checks = random.Random(), SharedWork()
+    backend = await asyncio.to_thread(
+        make_backend, whole, state, Owner(_SCRATCH, state.owner.uuid), logger=logger
+    )
+
+    def backend_for(cell: Config) -> Backend:
+        owner = Owner(cell.cell_id, state.owner.uuid)
+        if sibling := getattr(backend, "sibling", None):
+            found: Backend = sibling(owner)
+            return found
+        return make_backend(cell, state, owner, logger=logger)
+
+    def real_world(tls: ssl.SSLContext, cell: Config) -> World:
+        return World(
+            backend=backend_for(cell),
+            open_transfers=partial(_transfers, cell, state, tls, rng, blobs_url),
+            find_drivers=drivers_on_disk,
+            store=store,
+            clock=time.time_ns,
+            rng=rng,
+            shared_checks=checks,
+        )
+
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(backend.close)
+        tls = None
+        if config.backend != "sim":  # Reading the system's authorities takes as long as the rest.
+            tls = asyncio.create_task(asyncio.to_thread(transfer_context, config))
+            stack.push_async_callback(asyncio.wait, [tls])
+        await backend.ping()
+        await backend.prepare()
+        for handle in await backend.handles():
+            await backend.destroy(handle)
+        cells = list(config.cell_configs())
+        wanted = {cell.cell_id for cell in cells}
+        for cell_id in stored_cells(store):
+            if cell_id not in wanted:  # An earlier run had it, and may have been killed.
+                await (former := backend_for(replace(cells[0], cell_id=cell_id))).prepare()
+                await clean_cell(former, store, cell_id)
+        if tls is None:
+            simulated = partial(simulated_world, clock=time.time_ns, rng=rng, store=store)
+            yield Machine(backend, cells, simulated)
+        else:
+            shares = share_out(cells, await backend.capacity())
+            yield Machine(backend, shares, partial(real_world, await tls))
+
+
+def share_out(cells: list[Config], capacity: Capacity) -> list[Config]:
+    """Cells whose size is `auto` get equal parts of what the others leave."""
+    cache_bytes = cells[0].max_cache_size_in_bytes // len(cells)
+    shares = [replace(cell, max_cache_size_in_bytes=cache_bytes) for cell in cells]
+    for key in ("memory_mb", "disk_mb"):
+        given = [int(size) for cell in cells if (size := getattr(cell, key)) != "auto"]
+        if len(given) == len(cells):
+            continue
+        whole = replace(cells[0], **{"memory_mb": 1, "disk_mb": 1, key: "auto"})
+        total_mb = getattr(total_resources(whole, capacity), key)
+        if (each_mb := (total_mb - sum(given)) // (len(cells) - len(given))) <= 0:
+            raise ExecutorError(
+                f"{key}: the cells with a size take {sum(given)} of the {total_mb} MB, "
+                "and leave nothing for the others. Give those a size too"
+            )
+        shares = [replace(c, **{key: each_mb}) if getattr(c, key) == "auto" else c for c in shares]
+    return shares
+
+
+@asynccontextmanager
+async def _transfers(
+    cell: Config,
+    state: StateDir,
+    tls: ssl.SSLContext,
+    rng: random.Random,
+    blobs_url: str,
+    log: Logger,
+) -> AsyncIterator[Transfers]:
+    cache_dir, work_dir = state.cache_dir / cell.cell_id, state.work_dir / cell.cell_id
+    for directory in (cache_dir, work_dir):
+        await asyncio.to_thread(directory.mkdir, exist_ok=True)
+    async with HTTPTransfers(
+        cache_path=cache_dir,
+        work_dir=work_dir,
+        max_cache_size_bytes=cell.max_cache_size_in_bytes,
+        ssl=tls,
+        uploader_log=log,
+        rng=rng,
+        aliases={BLOB_URL: blobs_url},
+    ) as transfers:
+        yield transfers

@@ -1,0 +1,59 @@
+"""Reads the configuration of `rep up`, and fills in the defaults that depend on other things."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rep.agent.state_dir import STORE_NAME
+from rep.config.settings import ConfigError, load_settings
+from rep.model.cluster_config import BUILT_IN, ClusterConfig
+from rep.model.config import Address, BackendName
+from rep.store.file import read_identity
+
+QUIET_ABOVE_CELLS = 20
+
+_OF_ONE_CELL = ("cell_id", "cell_index", "listen_addr", "listen_addr_securable")
+_OF_JOINING = ("bbs_address", "ca_cert_file", "cert_file", "key_file")
+
+
+def load_cluster_config(
+    path: Path | None,
+    *,
+    environ: Mapping[str, str],
+    flags: Mapping[str, object],
+    warn: Callable[[str], None],
+    best_backend: Callable[[], BackendName],
+) -> ClusterConfig:
+    """`best_backend` is asked only if no setting names one, and no `state_dir` remembers one."""
+    config, given = load_settings(ClusterConfig, path, environ=environ, flags=flags, warn=warn)
+    for key in _OF_JOINING:
+        if getattr(config, key):
+            raise ConfigError(
+                f"{given[key]}{key}: is for `rep serve`. `rep up` has a BBS of its own, "
+                "and makes its own certificates with --tls"
+            )
+    if "cells" in given and config.cell_groups:
+        raise ConfigError(f"{given['cells']}cells: cannot be used with cell_groups")
+    if idle := [key for key in _OF_ONE_CELL if key in given]:
+        warn(f"these keys have no effect under `rep up`: {', '.join(idle)}")
+    if "placement" in given and config.auctioneer != BUILT_IN:
+        warn("placement has no effect: the auctioneer is not the built-in one")
+    if "backend" not in given:
+        config = replace(config, backend=_stored_backend(config) or best_backend())
+    if "log_level" not in given and config.cell_count > QUIET_ABOVE_CELLS:
+        config = replace(config, log_level="error")
+    if "listen_tls" not in given:
+        host, port = Address.parse(config.listen)
+        config = replace(config, listen_tls=str(Address(host, port and (port + 1) % 2**16)))
+    if plugin_dir := config.placement.plugin_dir:
+        base = path.parent if path and given["placement"] == f"{path}: " else Path()
+        found = str((base / Path(plugin_dir).expanduser()).absolute())
+        config = replace(config, placement=replace(config.placement, plugin_dir=found))
+    return config
+
+
+def _stored_backend(config: ClusterConfig) -> str:
+    path = Path(config.state_dir, STORE_NAME).expanduser()
+    return read_identity(path).backend if config.state_dir and os.access(path, os.F_OK) else ""

@@ -1,1 +1,0 @@
-"""`rep up`: cells, an auctioneer and the embedded BBS in one process."""

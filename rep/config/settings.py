@@ -1,0 +1,122 @@
+"""Reads the configuration: a JSON or TOML file, then `REP_*` variables, then flags."""
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from rep.base.errors import did_you_mean
+from rep.config.definitions import Defaults
+from rep.config.files import ConfigError as ConfigError
+from rep.config.files import read_table
+from rep.config.inert_keys import INERT_KEYS, is_idle, is_inert, unmet_needs
+from rep.config.profiles import load_profile
+from rep.model import gojson
+from rep.model.config import Config, Pause
+from rep.model.validation import InvalidDefinitionError
+
+C = TypeVar("C", bound=Config)
+
+
+def load_config(
+    path: Path | None,
+    *,
+    environ: Mapping[str, str],
+    flags: Mapping[str, object],
+    warn: Callable[[str], None],
+) -> Config:
+    return load_settings(Config, path, environ=environ, flags=flags, warn=warn)[0]
+
+
+def load_settings(
+    kind: type[C],
+    path: Path | None,
+    *,
+    environ: Mapping[str, str],
+    flags: Mapping[str, object],
+    warn: Callable[[str], None],
+) -> tuple[C, dict[str, str]]:
+    """Also gives the keys that were set, each with the prefix that names its origin."""
+    keys = kind.__struct_fields__
+    from_file = read_table(path) if path else {}
+    if path and not from_file:
+        warn(f"{path}: sets nothing, so the defaults apply")
+    fields = {_canonical(key, keys): value for key, value in from_file.items()}
+    origins = dict.fromkeys(fields, f"{path}: ")
+    for key in keys:
+        if text := environ.get(variable := f"REP_{key.upper()}"):
+            fields[key], origins[key] = _from_text(kind, key, text), f"{variable}: "
+    for key, value in flags.items():
+        fields[key], origins[key] = value, ""
+    _check_keys(fields, keys, prefix=f"{path}: " if path else "", warn=warn)
+    if "sim_profile" in fields:
+        base = path.parent if path and origins["sim_profile"] == f"{path}: " else Path()
+        try:
+            fields["sim_profile"] = load_profile(fields["sim_profile"], base=base)
+        except ConfigError as error:
+            raise ConfigError(f"{origins['sim_profile']}sim_profile: {error}") from error
+    try:
+        config = gojson.convert(
+            _known(fields, keys), kind, known_keys_only=True, dec_hook=_duration
+        )
+        Defaults.of(config)
+    except (gojson.DecodeError, InvalidDefinitionError) as error:
+        key = str(error).partition(":")[0].partition("[")[0].partition(".")[0]
+        raise ConfigError(f"{origins.get(key, '')}{error}{_choices(key)}") from error
+    if "sim_profile" in fields and config.backend != "sim":
+        warn("sim_profile has no effect: the backend is not sim")
+    return config, origins
+
+
+def _known(fields: Mapping[str, object], keys: Collection[str]) -> dict[str, object]:
+    return {key: value for key, value in fields.items() if key in keys}
+
+
+def _duration(kind: type[Pause], value: object) -> Pause:
+    return kind.parse(value)
+
+
+def _canonical(key: str, keys: Collection[str]) -> str:
+    """Keys match in any case, as in Go. An unknown one keeps its spelling for the error."""
+    return key.lower() if key.lower() in keys or is_inert(key.lower()) else key
+
+
+def _check_keys(
+    fields: Mapping[str, object], keys: Collection[str], *, prefix: str, warn: Callable[[str], None]
+) -> None:
+    foreign = [key for key in fields if key not in keys]
+    joined = bool(fields.get("bbs_address"))
+    idle = (key for key in keys if key in fields and is_idle(key, joined=joined))
+    if inert := sorted((*filter(is_inert, foreign), *idle)):
+        warn(f"{prefix}these keys have no effect here: {', '.join(inert)}")
+    for need in unmet_needs(fields):
+        warn(f"{prefix}{need}")
+    problems = [
+        f'{prefix}unknown key "{key}"{did_you_mean(key, (*keys, *INERT_KEYS))}'
+        for key in foreign
+        if not is_inert(key)
+    ]
+    # A real Diego's file may come from a release that has keys which we have never seen.
+    if problems and not joined:
+        raise ConfigError("\n".join(problems))
+    for problem in problems:
+        warn(problem)
+
+
+def _from_text(kind: type[Config], key: str, text: str) -> object:
+    """Text stays text where the key takes text. Elsewhere it is JSON, or a list with commas."""
+    default = getattr(kind(), key)
+    if isinstance(default, str | Pause):
+        return text
+    is_list = isinstance(default, tuple) or key == "supported_providers"
+    if is_list and not text.lstrip().startswith("["):
+        return [item.strip() for item in text.split(",")]
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _choices(key: str) -> str:
+    hint = get_type_hints(Config).get(key)
+    return f"; use one of {', '.join(get_args(hint))}" if get_origin(hint) is Literal else ""

@@ -1,0 +1,83 @@
+"""Checks whether a configuration can run on this machine. Nothing here leaves a trace.
+
+A check is a blocking generator of findings about a `Config`.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from rep.base.errors import describe
+from rep.config.settings import ConfigError, load_config
+from rep.doctor import certificates, engine, machine, peers
+from rep.doctor.finding import CheckFailedError, Finding
+from rep.model.config import Config
+
+Check = Callable[[Config], Iterator[Finding]]
+
+TIMEOUT_S = 10.0
+_SLOWNESS = {"toolbox": 12}
+"""How many time-outs a check may take. This one runs containers, and must remove them."""
+CHECKS: Mapping[str, Check] = {
+    "engine": engine.check_engine,
+    "toolbox": engine.check_toolbox,
+    "stacks": engine.check_stacks,
+    "pull-policy": engine.check_pull_policy,
+    "directories": machine.check_directories,
+    "ports": machine.check_ports,
+    "cell-cert": certificates.check_cell,
+    "locket-cert": certificates.check_locket,
+    "download-cert": certificates.check_downloads,
+    "rep-url": peers.check_rep_url,
+    "bbs": peers.check_bbs,
+    "locket": peers.check_locket,
+}
+
+
+def examine(path: Path | None, *, environ: Mapping[str, str]) -> Iterator[tuple[str, Finding]]:
+    """Gives each finding with the name of its check."""
+    warnings: list[str] = []
+    try:
+        config = load_config(path, environ=environ, flags={}, warn=warnings.append)
+    except ConfigError as error:
+        yield "config", Finding("fail", str(error), "Correct that; the other checks depend on it.")
+        return
+    bbs = "a real Diego" if config.bbs_address else "an embedded BBS"
+    yield "config", Finding("ok", f"cell {config.cell_id}, on {config.backend}, with {bbs}")
+    for warning in warnings:
+        yield "config", Finding("warn", warning)
+    yield from run_checks(CHECKS, config, timeout_s=TIMEOUT_S)
+
+
+def run_checks(
+    checks: Mapping[str, Check], config: Config, *, timeout_s: float
+) -> Iterator[tuple[str, Finding]]:
+    """Runs them side by side, and gives their findings in order."""
+    found: dict[str, list[Finding]] = {name: [] for name in checks}
+    # Daemons: nothing can interrupt a stuck name look-up or disk, and they must not delay the exit.
+    threads = {
+        name: threading.Thread(target=_collect, args=(check, config, found[name]), daemon=True)
+        for name, check in checks.items()
+    }
+    started = time.monotonic()
+    for thread in threads.values():
+        thread.start()
+    for name, thread in threads.items():
+        allowed_s = timeout_s * _SLOWNESS.get(name, 1)
+        thread.join(started + allowed_s - time.monotonic())
+        stuck = thread.is_alive()
+        yield from ((name, finding) for finding in list(found[name]))
+        if stuck:
+            fix = "Look for a name server, a disk or a peer that hangs."
+            yield name, Finding("fail", f"the check did not finish in {allowed_s:g}s", fix)
+
+
+def _collect(check: Check, config: Config, found: list[Finding]) -> None:
+    try:
+        found.extend(check(config))
+    except CheckFailedError as error:
+        found.append(error.finding)
+    except Exception as error:  # One check's surprise must not hide what the others found.
+        fix = "If that does not point to a mistake of yours, please report it."
+        found.append(Finding("fail", f"the check could not run: {describe(error)}", fix))

@@ -1,0 +1,124 @@
+"""Leaving a cluster in the background, finding it again and stopping it. Everything here blocks."""
+
+import http.client
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import psutil
+
+from rep.agent.state_dir import holder_of, state_home
+from rep.base.errors import RepError
+
+DEFAULT_URL = "http://127.0.0.1:8889"
+_ASK_TIMEOUT_S = 5
+_STOP_PATIENCE_S = 120
+
+
+class Background:
+    """The forked cluster's hold on the command that waits for it to be ready."""
+
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+
+    def release(self, stderr: Path) -> None:
+        """Lets go of the terminal, so that neither it nor a pipe's reader waits for us."""
+        try:
+            stderr.parent.mkdir(exist_ok=True)
+            log = os.open(stderr, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        except OSError:
+            log = os.open(os.devnull, os.O_WRONLY)
+        with open(os.devnull) as nothing:  # noqa: PTH123
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
+        with suppress(OSError):
+            os.write(self._pipe, b"ready")
+        os.close(self._pipe)
+
+
+def fork_into_background() -> Background:
+    """Returns only in the child. The parent exits with 0 once it is ready, or with its status."""
+    sys.stdout.flush()
+    ready, pipe = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.close(ready)
+        os.setsid()
+        return Background(pipe)
+    os.close(pipe)
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda number, _: os.kill(pid, number))
+    if os.read(ready, 1):
+        sys.exit(0)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    sys.exit(status if status > 0 else 1)
+
+
+class Running(NamedTuple):
+    pid: int
+    state_dir: Path
+
+
+def find_running(*, api: str | None, state_dir: str | None) -> Running | None:
+    """A pid counts only while it holds the lock on a state directory of this machine."""
+    if state_dir:
+        return _holder(Path(state_dir).expanduser())
+    if answer := _ask(api or DEFAULT_URL):
+        if _holder(answer.state_dir) != answer:
+            raise RepError(
+                f"the cluster at {api or DEFAULT_URL} is not yours, or not on this machine"
+            )
+        return answer
+    found = (
+        []
+        if api
+        else [each for path in sorted(state_home().glob("up.*")) if (each := _holder(path))]
+    )
+    if len(found) > 1:
+        choices = " or ".join(str(each.state_dir) for each in found)
+        raise RepError(f"several clusters are running: pass --state-dir {choices}")
+    return found[0] if found else None
+
+
+def stop(running: Running, *, now: bool) -> None:
+    try:
+        process = psutil.Process(running.pid)
+        process.terminate()
+        if now:
+            process.send_signal(signal.SIGINT)  # Two of one kind could arrive as one.
+        deadline_s = time.monotonic() + _STOP_PATIENCE_S
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline_s:
+                raise RepError(
+                    f"process {running.pid} is still stopping after {_STOP_PATIENCE_S}s. "
+                    f"Try `rep down --now`, and see {running.state_dir / 'logs'}"
+                )
+            time.sleep(0.02)
+    except psutil.NoSuchProcess:
+        pass
+    except psutil.AccessDenied:
+        raise RepError(f"process {running.pid} belongs to another user") from None
+
+
+def _holder(state_dir: Path) -> Running | None:
+    return Running(pid, state_dir) if (pid := holder_of(state_dir)) else None
+
+
+def _ask(url: str) -> Running | None:
+    try:
+        address = urlsplit(url if "://" in url else f"//{url}").netloc
+        with closing(http.client.HTTPConnection(address, timeout=_ASK_TIMEOUT_S)) as connection:
+            connection.request("GET", "/api/info")
+            info = json.load(connection.getresponse())
+        return Running(int(info["pid"]), Path(info["state_dir"]))
+    except ConnectionRefusedError:
+        return None
+    except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
+        raise RepError(f"{url} does not answer as `rep up` does. Pass --state-dir") from error

@@ -1,0 +1,144 @@
+"""A cell on real sockets, a real disk and the real clock."""
+
+import asyncio
+import importlib
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp.typedefs import Middleware
+
+from rep.agent.logs import root_logger
+from rep.agent.shutdown import Shutdown
+from rep.agent.standalone import open_standalone
+from rep.agent.state_dir import StateDir, open_state_dir
+from rep.agent.worlds import real_world
+from rep.api.replies import api_errors
+from rep.api.single_cell import single_cell_routes
+from rep.base.errors import RepError, describe
+from rep.bbs.embedded.http_callbacks import HTTPCallbacks
+from rep.cell.cell import Cell
+from rep.cell.routes import CellRoutes
+from rep.config.tls import server_context
+from rep.executor.steps.errors import StoppedError
+from rep.lager.logger import Logger, Sink
+from rep.model.config import Config
+from rep.server.metrics import Metrics
+from rep.store.disk import open_store
+from rep.store.null import NoStore
+from rep.store.protocol import Store
+from rep.web.listeners import bind, guard_for, listening, url_of
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    cell: Cell
+    api_url: str
+    rep_url: str
+
+
+@asynccontextmanager
+async def serving(
+    config: Config, *, sink: Sink, shutdown: Shutdown, insecure: bool = False
+) -> AsyncIterator[Server]:
+    """Leaving shuts the cell down. A `shutdown` during start-up raises `StoppedError`."""
+    logger = root_logger(config, sink, clock=time.time_ns)
+    try:
+        async with AsyncExitStack() as stack:
+            async with shutdown.stop.interrupts():
+                server = await _start(stack, config, logger, insecure=insecure)
+            logger.info("started", {"cell-id": config.cell_id})
+            try:
+                yield server
+            finally:
+                await server.cell.shut_down(shutdown.cause, hurry=shutdown.hurry)
+        if failure := server.cell.failure:
+            raise RepError(f"internal error: {describe(failure)}") from failure
+    except StoppedError:
+        logger.info("exited")
+        raise
+    except RepError as error:
+        logger.error("exited-with-failure", error)
+        raise
+    logger.info("exited")
+
+
+async def _start(
+    stack: AsyncExitStack, config: Config, logger: Logger, *, insecure: bool
+) -> Server:
+    # Certificates and ports come first, so that a mistake is reported before anything changes.
+    guard = await asyncio.to_thread(_guard, config, insecure=insecure)
+    scheme = "https" if config.cert_file else "http"
+    admin, securable = [
+        stack.enter_context(
+            await asyncio.to_thread(
+                bind, key, getattr(config, key), any_address=insecure or scheme == "https"
+            )
+        )
+        for key in ("listen_addr", "listen_addr_securable")
+    ]
+    state = None
+    store: Store = NoStore()
+    if config.backend != "sim" or config.state_dir or config.bbs_address:
+        state = await asyncio.to_thread(stack.enter_context, open_state_dir(config))
+        store = await stack.enter_async_context(open_store(state.file, logger))
+    if state and config.bbs_address:
+        cell = await _join(
+            stack, config, state, store, admin=admin, securable=securable, logger=logger
+        )
+        routes = CellRoutes(cell)
+        admin_routes, cell_routes = routes.admin(), routes.securable()
+    else:
+        world = await asyncio.to_thread(real_world, config, state, store, logger=logger)
+        url, callbacks = url_of(securable, scheme), HTTPCallbacks()
+        standalone = await stack.enter_async_context(
+            open_standalone(config, world, rep_url=url, callbacks=callbacks, logger=logger)
+        )
+        cell = standalone.cell
+        admin_routes, cell_routes = single_cell_routes(standalone), standalone.cell_routes()
+    metrics = Metrics(lambda: [cell])
+    cell.spawn_loop(metrics.watch_loop())
+    admin_routes.append(metrics.route())
+    await stack.enter_async_context(listening(admin, admin_routes, guard=guard, errors=api_errors))
+    await stack.enter_async_context(
+        listening(securable, cell_routes, guard=guard, errors=api_errors)
+    )
+    return Server(cell, api_url=url_of(admin, scheme), rep_url=url_of(securable, scheme))
+
+
+async def _join(
+    stack: AsyncExitStack,
+    config: Config,
+    state: StateDir,
+    store: Store,
+    *,
+    admin: socket.socket,
+    securable: socket.socket,
+    logger: Logger,
+) -> Cell:
+    # Only a joined cell pays for protobuf and gRPC.
+    await asyncio.to_thread(importlib.import_module, "rep.agent.joined")
+    from rep.agent.joined import advertised_address, open_joined
+
+    address = await asyncio.to_thread(advertised_address, config)
+    world = await asyncio.to_thread(
+        real_world, config, state, store, logger=logger, publish_address=address
+    )
+    joined = open_joined(
+        config,
+        world,
+        owner=state.owner.uuid,
+        rep_address=f"http://{address}:{admin.getsockname()[1]}",
+        rep_url=f"https://{config.rep_host}:{securable.getsockname()[1]}",
+        logger=logger,
+    )
+    return await stack.enter_async_context(joined)
+
+
+def _guard(config: Config, *, insecure: bool) -> Middleware | ssl.SSLContext:
+    if config.cert_file:
+        return server_context(config)
+    return guard_for(config, (config.listen_addr, config.listen_addr_securable), insecure=insecure)

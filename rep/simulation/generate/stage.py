@@ -1,0 +1,85 @@
+"""Sets a simulated cell up so that its log depends on the seed alone."""
+
+import asyncio
+import random
+import signal
+import socket
+import tempfile
+from pathlib import Path
+
+import aiohttp
+from msgspec.structs import replace
+
+from rep.agent.logs import root_logger
+from rep.agent.standalone import open_standalone
+from rep.agent.worlds import simulated_world
+from rep.api.replies import api_errors
+from rep.api.single_cell import single_cell_routes
+from rep.base.clock import Clock, monotonic_s
+from rep.base.virtual import VirtualLoop
+from rep.lager.logger import Sink
+from rep.lager.render import TimeFormat
+from rep.model.config import Config
+from rep.model.profile import Durations, Profile, Spread
+from rep.simulation.generate.auctioneer import Auctioneer
+from rep.simulation.generate.scripts import SCENARIOS
+from rep.web.listeners import browser_guard, listening
+
+_EPOCH_S = 1_735_689_600  # 2025-01-01
+_URL = "http://localhost"
+
+
+def generate(scenario: str, *, seed: int, time_format: TimeFormat, sink: Sink) -> None:
+    config = Config(
+        backend="sim",
+        memory_mb=4096,
+        disk_mb=32768,
+        post_setup_hook="/bin/true",
+        post_setup_user="root",
+        time_format=time_format,
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix="rep-") as directory,
+        socket.socket(socket.AF_UNIX) as sock,
+        asyncio.Runner(loop_factory=VirtualLoop) as runner,
+    ):
+        sock.bind(str(Path(directory, "s")))
+        runner.run(_play(scenario, config, sock, rng=random.Random(seed), sink=sink))
+
+
+async def _play(
+    scenario: str, config: Config, sock: socket.socket, *, rng: random.Random, sink: Sink
+) -> None:
+    clock = _ticking_clock(random.Random(rng.random()))
+    logger = root_logger(config, sink, clock=clock)
+    durations = Durations(
+        create=Spread(rng.uniform(0.2, 1.5)), destroy=Spread(rng.uniform(0.1, 0.5))
+    )
+    config = replace(config, sim_profile=Profile(durations=durations))
+    world = simulated_world(config, clock=clock, rng=rng)
+    async with (
+        open_standalone(config, world, rep_url=_URL, logger=logger) as standalone,
+        listening(
+            sock,
+            single_cell_routes(standalone),
+            guard=browser_guard((), any_address=False),
+            errors=api_errors,
+        ),
+        aiohttp.ClientSession(_URL, connector=aiohttp.UnixConnector(sock.getsockname())) as http,
+    ):
+        logger.info("started", {"cell-id": config.cell_id})
+        await SCENARIOS[scenario](Auctioneer(http, rng))
+        await standalone.cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
+    logger.info("exited")
+
+
+def _ticking_clock(rng: random.Random) -> Clock:
+    """Virtual time stands still between lines, so each reading adds a little."""
+    offset_ns = (_EPOCH_S + rng.randrange(365 * 86400)) * 10**9
+
+    def clock() -> int:
+        nonlocal offset_ns
+        offset_ns += rng.randrange(10_000, 60_000)
+        return offset_ns + round(monotonic_s() * 1e9)
+
+    return clock

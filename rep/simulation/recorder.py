@@ -1,0 +1,80 @@
+"""Watches one run, and turns what it saw into a report."""
+
+from collections.abc import Callable
+
+from rep.agent.faults import Faults, Strike
+from rep.base.clock import monotonic_s
+from rep.bbs.embedded import events
+from rep.cluster.core import Cluster
+from rep.cluster.faults import machines_of, zones_of
+from rep.simulation.balance import Balances
+from rep.simulation.queues import Queues
+from rep.simulation.report import Run, Struck, Timeline
+from rep.simulation.uptime import Uptime
+
+
+class Recorder:
+    def __init__(self, cluster: Cluster, faults: Faults, *, now_s: Callable[[], float]) -> None:
+        """`now_s` gives the time since the run began."""
+        self._cluster = cluster
+        self._now_s = now_s
+        self._began_ns = cluster.clock()
+        self._uptime = Uptime(cluster.bbs.wants)
+        self._queues = Queues(cluster.bbs.actuals)
+        self._balances = Balances(zones_of(cluster))
+        self._timeline = Timeline(cell_memory_gap=self._balances.cell_gaps)
+        self._strikes: list[Strike] = []
+        self._changed_s = monotonic_s()
+        self._most_missing = self._most_unplaced = 0
+        cluster.bbs.listen(self._note)
+        faults.on_strike = self._strikes.append
+        for machine in machines_of(cluster).values():
+            machine.on_server_exit = self._note_exit
+
+    def sample(self) -> None:
+        self._note_peaks()
+        timeline = self._timeline
+        timeline.time_s.append(round(self._now_s(), 3))
+        timeline.desired.append(self._uptime.desired)
+        timeline.missing.append(self._most_missing)
+        timeline.unplaced.append(self._most_unplaced)
+        self._most_missing = self._most_unplaced = 0
+        cells = {cell_id: member.cell for cell_id, member in self._cluster.members.items()}
+        self._balances.sample(cells, self._uptime.serving())
+
+    def run(self, placement: str) -> Run:
+        return Run(
+            placement=placement,
+            placement_failures=self._queues.failures(),
+            waiting=self._queues.waiting(),
+            balance=self._balances.balance(),
+            apps=self._uptime.apps(),
+            tasks=list(self._queues.tasks.values()),
+            faults=list(map(self._struck, self._strikes)),
+            timeline=self._timeline,
+        )
+
+    def _struck(self, strike: Strike) -> Struck:
+        until_ns = (strike.over.is_set() and strike.until_ns) or self._cluster.clock()
+        return Struck(
+            cell_id=strike.cell_id,
+            kind=strike.fault.kind,
+            start_s=round((strike.since_ns - self._began_ns) / 1e9, 3),
+            end_s=round((until_ns - self._began_ns) / 1e9, 3),
+        )
+
+    def _note(self, event: events.Event) -> None:
+        self._note_peaks()
+        self._uptime.note(event)
+        self._queues.note(event)
+
+    def _note_exit(self, instance_guid: str) -> None:
+        self._note_peaks()
+        self._uptime.exited(instance_guid)
+
+    def _note_peaks(self) -> None:
+        """Comes before each change, so that only a state that lasted counts."""
+        if (now_s := monotonic_s()) > self._changed_s:
+            self._changed_s = now_s
+            self._most_missing = max(self._most_missing, self._uptime.missing)
+            self._most_unplaced = max(self._most_unplaced, len(self._queues.unplaced))

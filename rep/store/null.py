@@ -1,0 +1,31 @@
+"""A store with no disk, for simulations."""
+
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class NoStore:
+    """Keeps nothing, for a process that nothing will follow."""
+
+    problem = ""
+
+    def table(self, name: str, kind: type[T]) -> "_NoTable[T]":
+        return _NoTable()
+
+    async def commit(self) -> None:
+        pass
+
+    async def settle(self) -> None:
+        pass
+
+
+class _NoTable(Generic[T]):
+    def load(self) -> dict[str, T]:
+        return {}
+
+    def put(self, key: str, value: T) -> None:
+        pass
+
+    def delete(self, key: str) -> None:
+        pass

@@ -1,0 +1,64 @@
+"""Bounds on a listener's connections, so that idle or countless ones cannot starve the rest."""
+
+import asyncio
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+MAX_CONNECTIONS = 4096
+FIRST_REQUEST_S = 30
+IDLE_S = 300
+
+
+class ConnectionLimits:
+    """Refuses connections past the limit, and closes those that never send a request.
+
+    A listener uses it as its protocol factory and as its outermost middleware.
+    """
+
+    def __init__(self) -> None:
+        self.server: web.Server | None = None
+        self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+
+    def __call__(self) -> asyncio.Protocol:
+        assert self.server
+        if len(self.server.connections) >= MAX_CONNECTIONS:
+            return _Refusal()
+        handler = self.server()
+        loop = asyncio.get_running_loop()
+        self._silent[handler] = loop.call_later(FIRST_REQUEST_S, self._hang_up, handler)
+        return handler
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if timer := self._silent.pop(request.protocol, None):
+            timer.cancel()
+        return await handler(request)
+
+    def close(self) -> None:
+        while self._silent:
+            self._silent.popitem()[1].cancel()
+
+    def _hang_up(self, handler: web.RequestHandler) -> None:
+        del self._silent[handler]
+        handler.force_close()
+
+
+class _Refusal(asyncio.Protocol):
+    """Waits for the request: closing with it unread would reset the connection."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self._transport = transport
+        self._timer = asyncio.get_running_loop().call_later(1, transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        body = b'{"error":"this listener is at its limit of %d connections"}\n' % MAX_CONNECTIONS
+        self._transport.write(
+            b"HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\n"
+            b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+        )
+        self._transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()

@@ -1,0 +1,159 @@
+"""Listeners, and the guards that make a plain one safe on a developer's machine.
+
+`/work` runs commands. So without mutual TLS a listener binds to loopback, and refuses what a web
+page could make a browser send to it.
+"""
+
+import asyncio
+import errno
+import ipaddress
+import socket
+import ssl
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import ExitStack, asynccontextmanager, closing
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from rep.base.errors import RepError
+from rep.model.config import Address, Config
+from rep.web.connections import IDLE_S, ConnectionLimits
+from rep.web.http import MAX_BODY_BYTES, error_reply, go_statuses
+
+BACKLOG = 1024
+_DRAIN_S = 1.0
+
+
+class ListenError(RepError):
+    pass
+
+
+def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
+    """Blocks, to look the name up. Connections are refused until `listening`."""
+    address = Address.parse(text)
+    try:
+        found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        family, _, _, _, endpoint = min(found, key=lambda each: each[0] != socket.AF_INET)
+        if not (any_address or _is_loopback(str(endpoint[0]))):
+            raise ListenError(
+                f"{key}: anyone who reaches {address} could run commands here. "
+                "Listen on 127.0.0.1, set up mutual TLS, or pass --insecure"
+            )
+        with ExitStack() as on_failure:
+            sock = on_failure.enter_context(socket.socket(family))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.bind(endpoint)
+            on_failure.pop_all()
+        return sock
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            flag = key.replace("_", "-")
+            raise ListenError(
+                f"{key}: {address} is already in use. Stop what holds it, "
+                f"or pass --{flag} {address._replace(port=0)} for a free port"
+            ) from error
+        raise ListenError(f"{key}: cannot listen on {address}: {error}") from error
+
+
+def url_of(sock: socket.socket, scheme: str = "http") -> str:
+    host, port = sock.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{scheme}://{Address(host, port)}"
+
+
+@asynccontextmanager
+async def listening(
+    sock: socket.socket,
+    routes: Iterable[web.RouteDef],
+    *,
+    guard: Middleware | ssl.SSLContext,
+    router: Middleware | None = None,
+    errors: Middleware | None = None,
+) -> AsyncIterator[None]:
+    """Serves `routes` on a bound socket until the context ends.
+
+    `guard` is what keeps strangers out: `browser_guard`, or a context for mutual TLS.
+    A `router` takes apps' requests before the guard or any route sees them. `errors` turns the
+    routes' exceptions into replies.
+    """
+    tls, check = (guard, None) if isinstance(guard, ssl.SSLContext) else (None, guard)
+    limits = ConnectionLimits()
+    middlewares = filter(None, [limits.middleware, router, check, errors, go_statuses])
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
+    app.add_routes(routes)
+    # Cancelling on disconnect is what frees a follower of silent output.
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=_DRAIN_S,
+        handler_cancellation=True,
+        keepalive_timeout=IDLE_S,
+        auto_decompress=router is None,
+    )
+    await runner.setup()
+    limits.server = runner.server
+    try:
+        try:
+            server = await asyncio.get_running_loop().create_server(
+                limits, sock=sock, backlog=BACKLOG, ssl=tls
+            )
+        except OSError as error:  # Another process was quicker between its bind and its listen.
+            raise ListenError(f"cannot listen on {url_of(sock)}: {error.strerror}") from error
+        with closing(server):
+            yield
+    finally:
+        limits.close()
+        await runner.cleanup()
+
+
+def guard_for(config: Config, listened: Iterable[str], *, insecure: bool) -> Middleware:
+    names = [*config.allowed_hosts, *(Address.parse(text).host for text in listened)]
+    if insecure:
+        names.append(socket.gethostname())
+    return browser_guard(names, any_address=insecure)
+
+
+def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
+    """A `Host` that is an address cannot come from DNS rebinding, but a name can."""
+    allowed = {"localhost", *(name.lower() for name in names)}
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        authority = request.headers.get("Host", "localhost")
+        host = host_of(authority)
+        if not (host in allowed or _is_loopback(host) or (any_address and _address(host))):
+            return error_reply(403, f'the Host "{authority}" is not listed in allowed_hosts')
+        own = f"http://{authority}"
+        site = request.headers.get("Sec-Fetch-Site", "none")
+        foreign = request.headers.get("Origin", own) != own or site not in ("none", "same-origin")
+        if foreign and not _follows_link(request):
+            return error_reply(403, "cross-site browser requests are refused")
+        return await handler(request)
+
+    return guard
+
+
+def _follows_link(request: web.Request) -> bool:
+    """To the dashboard, in a tab of its own and not in a frame."""
+    to_front_page = (request.method, request.path) == ("GET", "/")
+    return to_front_page and request.headers.get("Sec-Fetch-Dest") == "document"
+
+
+def host_of(authority: str) -> str:
+    try:
+        return urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address is not None and address.is_loopback

@@ -1,0 +1,322 @@
+"""Makes a workload a whole definition, with defaults for all that was left out."""
+
+import os
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+
+from msgspec.structs import replace
+
+from rep.model import gojson
+from rep.model.api import Image
+from rep.model.definitions import DesiredLRP
+from rep.model.desire_validation import MAX_INSTANCES
+from rep.model.guids import GUID_RULE, is_guid
+from rep.model.placement import PREFIX, HostPort, parse_host_ports, rules_of
+from rep.model.placement_table import to_properties
+from rep.model.records import Task
+from rep.model.rootfs import parse_platform
+from rep.model.validation import validate
+from rep.workloads import notations
+from rep.workloads.errors import BadKeyError, blaming
+from rep.workloads.site import Nowhere, Site
+from rep.workloads.transfers import Table, leaves, link_source, link_target
+from rep.workloads.workload import ShortLRP, ShortTask, Workload, located
+
+DOMAIN = "default"
+MEMORY_MB = 256
+PORT = 8080
+START_TIMEOUT_MS = 60_000
+APP_DIR = "/app"
+
+_OFF = ("none", "false", "no", "off")
+_HOSTNAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_USES_PORT = re.compile(r"\$\{?PORT\b")
+
+
+def check_workloads(workloads: list[Workload]) -> None:
+    """Needs no cluster. Raises `WorkloadError`."""
+    seen = set()
+    for workload in workloads:
+        definition_of(workload, Nowhere())
+        with located(workload.origin):
+            if workload.name in seen:
+                raise BadKeyError("name", f'"{workload.name}" is used twice; give each its own')
+        seen.add(workload.name)
+
+
+def definition_of(workload: Workload, site: Site) -> Task | DesiredLRP:
+    """Raises `WorkloadError`, and whatever `site` does if the cluster fails."""
+    with located(workload.origin):
+        fields = _Builder(workload, site).build()
+        definition: Task | DesiredLRP
+        if workload.is_task:
+            definition = gojson.convert(fields, Task)
+        else:
+            definition = gojson.convert(fields, DesiredLRP)
+        validate(definition)
+        rules_of(definition)
+    return definition
+
+
+class _Builder:
+    def __init__(self, workload: Workload, site: Site) -> None:
+        self._workload = workload
+        self._short = short = workload.short
+        self._site = site
+        self._fields = deepcopy(workload.given)
+        self._choose_rootfs()
+        self._choose_platform()
+        self._image = self._inspect()
+        # Root is the one user that every image has.
+        self._user = short.user or self._image.user or ("root" if self._is_image else "vcap")
+        workdir = "" if short.dir and self._image.workdir == "/" else self._image.workdir
+        self._workdir = short.workdir or workdir or (APP_DIR if short.dir else "")
+        if self._is_image:
+            self._workdir = self._workdir or "/"
+
+    def build(self) -> Table:
+        fields, short = self._fields, self._short
+        self._name()
+        self._sizes()
+        if "action" not in fields:
+            fields["action"] = {"run": self._run()}
+        self._complete_transfers_and_users()
+        if isinstance(short, ShortTask):
+            self._task(short)
+            self._place([])
+        else:
+            self._lrp(short)
+        return fields
+
+    @property
+    def _is_image(self) -> bool:
+        return bool(self._fields["rootfs"].startswith("docker:"))
+
+    def _choose_rootfs(self) -> None:
+        fields, short = self._fields, self._short
+        if short.image:
+            with blaming("image"):
+                fields["rootfs"] = notations.image_url(short.image)
+        elif short.stack:
+            fields["rootfs"] = f"preloaded:{short.stack.removeprefix('preloaded:')}"
+        elif not fields.get("rootfs"):
+            fields["rootfs"] = self._site.default_rootfs
+        elif not re.match(r"preloaded(\+layer)?:|[a-z][a-z0-9+.-]*://", fields["rootfs"]):
+            why = (
+                "must be preloaded:STACK or a docker:// URL; for a plain name, write image or stack"
+            )
+            raise BadKeyError("rootfs", why)
+
+    def _choose_platform(self) -> None:
+        """It goes into the rootfs's URL, which any BBS passes on as it is."""
+        fields, written = self._fields, self._short.platform
+        if written and not self._is_image:
+            raise BadKeyError("platform", "only an image has this; remove it, or name an image")
+        url, hash_, version = fields["rootfs"].partition("#")
+        if written and "?" in url:
+            raise BadKeyError("platform", "is in the image's URL too; keep one")
+        if not self._is_image or "?" in url:
+            return
+        try:
+            platform = parse_platform(written or os.environ.get("DOCKER_DEFAULT_PLATFORM", ""))
+        except ValueError as error:
+            why = str(error) if written else f"DOCKER_DEFAULT_PLATFORM: {error}"
+            raise BadKeyError("platform", why) from None
+        if platform:
+            fields["rootfs"] = f"{url}?platform={platform}{hash_}{version}"
+
+    def _inspect(self) -> Image:
+        if not self._is_image:
+            return Image()
+        login = (self._fields.get(key, "") for key in ("image_username", "image_password"))
+        with blaming("image" if self._short.image else "rootfs"):
+            return self._site.image(self._fields["rootfs"], *login)
+
+    def _name(self) -> None:
+        fields, name, is_task = self._fields, self._workload.name, self._workload.is_task
+        key = "task_guid" if is_task else "process_guid"
+        if not is_guid(name):
+            why = f'"{name[:100]}" must be {GUID_RULE}' if name else 'is missing; add "name: web"'
+            raise BadKeyError(key if key in fields else "name", why)
+        fields[key] = name
+        fields.pop("modification_tag", None)
+        fields["domain"] = fields.get("domain") or DOMAIN
+        fields.setdefault("log_guid", name)
+        fields.setdefault("log_source", "TASK" if is_task else "APP")
+
+    def _sizes(self) -> None:
+        for key, text in (("memory", self._short.memory), ("disk", self._short.disk)):
+            if text:
+                with blaming(key):
+                    self._fields[f"{key}_mb"] = notations.megabytes(text)
+        self._fields.setdefault("memory_mb", MEMORY_MB)
+        for key in ("memory_mb", "disk_mb", "max_pids", "instances"):
+            if self._fields.get(key, 0) < 0:
+                raise BadKeyError(key, "must be 0 or more")
+        if self._fields.get("instances", 0) > MAX_INSTANCES:
+            raise BadKeyError("instances", f"must be at most {MAX_INSTANCES:,}")
+
+    def _run(self) -> Table:
+        """As in Docker, a command replaces CMD, and an entrypoint replaces both."""
+        short, entrypoint, command = self._short, self._image.entrypoint, self._image.cmd
+        if short.entrypoint is not None:
+            with blaming("entrypoint"):
+                entrypoint, command = notations.words(short.entrypoint), ()
+        if short.command:
+            with blaming("command"):
+                command = notations.words(short.command)
+        if entrypoint and command[:2] == notations.SHELL and str(short.command).startswith("-"):
+            # Flags for the entrypoint, which only need the shell to expand them.
+            entrypoint, command = (*notations.SHELL, f'exec "$0" "$@" {command[2]}'), entrypoint
+        if not (argv := [*entrypoint, *command]) or not argv[0]:
+            lacks = ", and the image has no ENTRYPOINT or CMD" if self._is_image else ""
+            raise BadKeyError("command", f"is missing{lacks}; say what to run, such as echo hello")
+        return {"path": argv[0], "args": argv[1:]}
+
+    def _complete_transfers_and_users(self) -> None:
+        fields, workload, site = self._fields, self._workload, self._site
+        for key, action in self._actions():
+            for kind, leaf, path in leaves(action, key):
+                leaf["user"] = leaf.get("user") or self._user
+                if kind == "run":
+                    leaf.setdefault("dir", self._workdir)
+                elif kind == "download":
+                    link_source(leaf, "from", f"{path}.from", workload, site)
+                else:
+                    link_target(leaf, f"{path}.to", site)
+        for key, field in (("cached_dependencies", "from"), ("image_layers", "url")):
+            for i, each in enumerate(fields.get(key, ())):
+                link_source(each, field, f"{key}[{i}].{field}", workload, site)
+        if fields.get("image_layers"):
+            fields.setdefault("legacy_download_user", self._user)
+
+    def _actions(self) -> Iterator[tuple[str, Table]]:
+        for key in ("setup", "action", "monitor"):
+            yield key, self._fields.get(key, {})
+        for i, sidecar in enumerate(self._fields.get("sidecars", ())):
+            yield f"sidecars[{i}].action", sidecar.get("action", {})
+
+    def _copy_dir(self) -> list[Table]:
+        if not self._short.dir:
+            return []
+        # Like a Dockerfile's COPY: the image's user often cannot write to its WORKDIR.
+        user = "root" if self._workdir == self._image.workdir else self._user
+        download = {"artifact": "dir", "from": self._short.dir, "to": self._workdir, "user": user}
+        link_source(download, "from", "dir", self._workload, self._site)
+        return [{"download": download}]
+
+    def _task(self, short: ShortTask) -> None:
+        fields, uploads = self._fields, []
+        for name, path in short.uploads.items():
+            if not path:
+                raise BadKeyError(f"uploads.{name}", "must be the path of a file in the container")
+            upload = {"artifact": name, "from": self._at(path), "to": name, "user": self._user}
+            link_target(upload, f"uploads.{name}", self._site)
+            uploads.append({"upload": upload})
+        action = _serial([*self._copy_dir(), fields["action"], *uploads])
+        with blaming("timeout"):
+            if short.timeout and (timeout_ms := notations.milliseconds(short.timeout)):
+                action = {"timeout": {"action": action, "timeout_ms": timeout_ms}}
+        fields["action"] = action
+        if fields.get("result_file"):
+            fields["result_file"] = self._at(fields["result_file"])
+
+    def _at(self, path: str) -> str:
+        return path if path.startswith("/") or not self._workdir else f"{self._workdir}/{path}"
+
+    def _lrp(self, short: ShortLRP) -> None:
+        fields = self._fields
+        fields.setdefault("instances", 1)
+        if setup := [*self._copy_dir(), *filter(None, [fields.get("setup")])]:
+            fields["setup"] = _serial(setup)
+        if not fields.get("metric_tags"):
+            source = {"static": fields.get("metrics_guid") or self._workload.name}
+            fields["metric_tags"] = {"source_id": source, "instance_id": {"dynamic": "INDEX"}}
+        if short.start_timeout:
+            with blaming("start_timeout"):
+                fields["start_timeout_ms"] = notations.milliseconds(short.start_timeout)
+        fields.setdefault("start_timeout_ms", START_TIMEOUT_MS)
+        port = self._ports(short)
+        if port and "action" not in self._workload.given:
+            self._default_variable("PORT", str(port))
+        self._check(short.check, port)
+        self._route(short.route, port)
+
+    def _ports(self, short: ShortLRP) -> int | None:
+        """Gives the first TCP port."""
+        written: list[int | HostPort] = []
+        for i, text in enumerate(short.ports or ()):
+            with blaming(f"ports[{i}]"):
+                written.append(notations.port(text))
+        self._place([each for each in written if isinstance(each, HostPort)])
+        if short.ports is None:
+            written += self._image.ports
+        with blaming("placement.host_ports"):
+            written += parse_host_ports(str(each).strip() for each in short.placement.host_ports)
+        serves = short.check.lower() not in ("", *_OFF) or short.route
+        if short.ports is None and not written and (serves or self._mentions_port()):
+            written = [PORT]
+        numbers = (each if isinstance(each, int) else each.container for each in written)
+        self._fields["ports"] = list(dict.fromkeys(numbers))
+        for each in written:
+            if isinstance(each, int) or each.protocol == "tcp":
+                return each if isinstance(each, int) else each.container
+        return None
+
+    def _mentions_port(self) -> bool:
+        return _USES_PORT.search(str(self._short.command)) is not None
+
+    def _check(self, check: str, port: int | None) -> None:
+        fields = self._fields
+        checks = fields.get("check_definition", {})
+        implied = port and not (fields.get("monitor") or checks.get("checks"))
+        if check.lower() in _OFF or not (check or implied):
+            return
+        if check.startswith("/"):
+            probe: Table = {"http_check": {"port": port, "path": check}}
+        elif check.lower() in ("", "port"):
+            probe = {"tcp_check": {"port": port}}
+        else:
+            raise BadKeyError("check", "must be port, none, or a path to GET such as /health")
+        if not port:
+            raise BadKeyError("check", "needs a TCP port; add one to ports")
+        fields["check_definition"] = {**checks, "checks": [probe]}
+
+    def _route(self, names: list[str], port: int | None) -> None:
+        """The router adds these to NAME.localhost, which needs no route."""
+        if not names:
+            return
+        if any(name.lower() in (*_OFF, "true") for name in names):
+            raise BadKeyError("route", "only adds host names: an LRP with a port always has one")
+        if not port:
+            raise BadKeyError("route", "needs a TCP port; add one to ports")
+        hostnames = [f"{name.lower().removesuffix('.localhost')}.localhost" for name in names]
+        if bad := next((name for name in hostnames if not _HOSTNAME.fullmatch(name)), None):
+            why = f'"{bad[:100]}" is not a host name; write one such as shop'
+            raise BadKeyError("route", why)
+        routes = self._fields.setdefault("routes", {})
+        if "cf-router" in routes:
+            raise BadKeyError("route", "cannot be given with routes.cf-router; keep one")
+        routes["cf-router"] = [{"hostnames": hostnames, "port": port}]
+
+    def _place(self, fixed: list[HostPort]) -> None:
+        table = self._short.placement
+        if self._workload.is_task and (table.host_ports or table.is_global):
+            key = "host_ports" if table.host_ports else "global"
+            raise BadKeyError(f"placement.{key}", "only an LRP has this; remove it")
+        table = replace(table, host_ports=(*map(str, fixed), *table.host_ports))
+        for key, value in to_properties(table).items():
+            properties = self._fields.setdefault("network", {}).setdefault("properties", {})
+            if properties.setdefault(key, value) != value:
+                rule = key.removeprefix(PREFIX)
+                raise BadKeyError("placement", f"{rule} is in network.properties too; keep one")
+
+    def _default_variable(self, name: str, value: str) -> None:
+        env = self._fields.setdefault("env", [])
+        if not any(variable.get("name") == name for variable in env):
+            env.append({"name": name, "value": value})
+
+
+def _serial(actions: list[Table]) -> Table:
+    return actions[0] if len(actions) == 1 else {"serial": {"actions": actions}}

@@ -1,0 +1,65 @@
+"""Turns the local paths and blob names in a definition into URLs."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rep.workloads.errors import blaming
+from rep.workloads.site import Site
+from rep.workloads.workload import Workload
+
+Table = dict[str, Any]
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_BLOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+
+
+def leaves(action: Table, path: str) -> Iterator[tuple[str, Table, str]]:
+    """Each run, download and upload in a tree: its kind, its fields and its key."""
+    for kind, member in action.items():
+        if kind in ("run", "download", "upload"):
+            yield kind, member, f"{path}.{kind}"
+        elif "action" in member:
+            yield from leaves(member["action"], f"{path}.{kind}.action")
+        else:
+            for i, child in enumerate(member.get("actions", ())):
+                yield from leaves(child, f"{path}.{kind}.actions[{i}]")
+
+
+def link_source(table: Table, field: str, key: str, workload: Workload, site: Site) -> None:
+    source = table.get(field)
+    if not source or _URL.match(source):
+        return
+    with blaming(key):
+        if source.startswith("blob:"):
+            blob = site.find(_blob_name(source))
+        else:
+            blob = site.send(_local(source, workload.base), without=workload.file)
+    table[field] = blob.url
+    if field == "from" and blob.version:  # So that new content is a new definition.
+        table["cache_key"] = "-".join(filter(None, (table.get("cache_key"), blob.version)))
+
+
+def link_target(upload: Table, key: str, site: Site) -> None:
+    if (target := upload.get("to")) and not _URL.match(target):
+        with blaming(key):
+            upload["to"] = site.url_of(_blob_name(target))
+
+
+def _blob_name(text: str) -> str:
+    if not _BLOB_NAME.fullmatch(name := text.removeprefix("blob:")):
+        raise ValueError(f'"{name[:100]}" cannot name a blob; use up to 200 letters, digits or ._-')
+    return name
+
+
+def _local(source: str, base: Path) -> Path:
+    try:
+        path = base / Path(source).expanduser()
+        path.stat()
+    except OSError as error:
+        start = "" if source.startswith(("/", "~")) else f"; paths start at {base.resolve()}"
+        raise ValueError(f'cannot read "{source[:300]}": {error.strerror}{start}') from None
+    except RuntimeError:
+        raise ValueError(f'"{source[:300]}" is in the home of no user here') from None
+    return path

@@ -1,0 +1,222 @@
+"""A workload as it is written: Diego's own keys, and shorter ones beside them."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
+
+from rep.model.definitions import DesiredLRP, TaskDefinition
+from rep.model.placement_table import PlacementTable
+from rep.model.records import Task
+from rep.model.validation import InvalidDefinitionError
+from rep.workloads.documents import read_documents
+from rep.workloads.errors import BadKeyError, WorkloadError
+from rep.workloads.shapes import Fields, fields_of, fit_table, folded
+
+DEFAULT_FILES = ("rep.yml", "rep.yaml")
+
+Command = str | list[str]
+
+
+class Short(Struct, frozen=True, kw_only=True):
+    name: str = ""
+    kind: str = ""
+    image: str = ""
+    platform: str = ""
+    stack: str = ""
+    command: Command | None = None
+    entrypoint: Command | None = None
+    dir: str = ""
+    workdir: str = ""
+    user: str = ""
+    memory: str = ""
+    disk: str = ""
+    placement: PlacementTable = PlacementTable()
+
+
+class ShortTask(Short, frozen=True):
+    timeout: str = ""
+    uploads: dict[str, str] = {}
+
+
+class ShortLRP(Short, frozen=True):
+    ports: list[str] | None = None
+    check: str = ""
+    route: list[str] = []
+    start_timeout: str = ""
+
+
+_KINDS = {"task": "task", "lrp": "lrp", "app": "lrp", "service": "lrp"}
+_RECORD_KEYS = {
+    folded(key) for key in fields_of(Task).keys() - fields_of(TaskDefinition).keys()
+} - {"taskguid", "domain"}
+_SAME = (
+    ("name", "task_guid", "process_guid"),
+    ("image", "stack", "rootfs"),
+    ("command", "action"),
+    ("entrypoint", "action"),
+    ("memory", "memory_mb"),
+    ("disk", "disk_mb"),
+    ("start_timeout", "start_timeout_ms"),
+    ("check", "check_definition"),
+)
+_OTHER_TOOLS = {
+    "args": "put the arguments in command",
+    "build": "build the image with docker, and name it in image",
+    "cmd": "write command",
+    "environment": "write env",
+    "healthcheck": "write check",
+    "labels": "put it under placement",
+    "path": "write dir",
+    "replicas": "write instances",
+    "services": "list them under workloads, each with a name",
+    "volumes": "there are no volumes; dir copies a directory in",
+    "workingdir": "write workdir",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workload:
+    short: ShortTask | ShortLRP
+    given: dict[str, Any]
+    """Diego's keys, fitted to their types."""
+    name: str
+    origin: str
+    """For errors. Empty if it came from flags."""
+    base: Path
+    """Where local paths start."""
+    file: Path | None = None
+
+    @classmethod
+    def of(
+        cls, document: object, *, origin: str, base: Path, name: str = "", file: Path | None = None
+    ) -> Self:
+        with located(origin):
+            short, given = _split(document)
+        name = short.name or given.get("task_guid") or given.get("process_guid") or name
+        return cls(short=short, given=given, name=name, origin=origin, base=base, file=file)
+
+    @property
+    def is_task(self) -> bool:
+        return isinstance(self.short, ShortTask)
+
+
+def read_workloads(argument: str) -> list[Workload]:
+    """From a file, a directory's `rep.yml`, or `-` for stdin. Raises `WorkloadError`."""
+    path = None if argument == "-" else _file(Path(argument))
+    shown = str(path) if path else "stdin"
+    documents = [each for whole in read_documents(path, shown) for each in _listed(whole, shown)]
+    if not documents:
+        raise WorkloadError(f"{shown}: holds no workload; the least is a command or an image")
+    file = path.resolve() if path and path.is_file() else None
+    base = path.parent if path and file else Path()
+    if len(documents) == 1:
+        name = _name_after(path) if path and file else ""
+        return [Workload.of(documents[0], origin=shown, base=base, name=name, file=file)]
+    return [
+        Workload.of(document, origin=f"{shown}, workload {n}", base=base, file=file)
+        for n, document in enumerate(documents, 1)
+    ]
+
+
+@contextmanager
+def located(origin: str) -> Iterator[None]:
+    """Names the file before the key, or for flags turns the key into its flag."""
+    try:
+        yield
+    except (BadKeyError, InvalidDefinitionError) as error:
+        text = re.sub(r"Invalid field: (\S+) \((.*?)\)(?:, (?=Invalid)|$)", r"\1: \2\n", str(error))
+        lines = text.rstrip("\n").split("\n") if text != str(error) else [text]
+        said = (f"{origin}: {line}" if origin else _as_flag(line) for line in lines)
+        raise WorkloadError("\n".join(said)) from error
+
+
+def _as_flag(line: str) -> str:
+    key, colon, why = line.partition(": ")
+    word = re.split(r"[.\[]", key.removeprefix("placement."))[0]
+    flag = {"labels": "label", "uploads": "upload"}.get(word, word)
+    return f"{flag}: {why}" if flag == "command" else f"--{flag}: {why}" if colon else line
+
+
+def _file(path: Path) -> Path:
+    try:
+        if not path.is_dir():
+            return path
+        return next(path / name for name in DEFAULT_FILES if (path / name).exists())
+    except OSError as error:
+        raise WorkloadError(f"cannot read {path}: {error.strerror}") from error
+    except StopIteration:
+        raise WorkloadError(
+            f"there is no {DEFAULT_FILES[0]} in {path.resolve()}; write one, or name a file"
+        ) from None
+
+
+def _name_after(path: Path) -> str:
+    stem = path.parent.resolve().name if path.name in DEFAULT_FILES else path.stem
+    plain = "".join(c for c in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(c))
+    return re.sub(r"[^a-z0-9_-]+", "-", plain.lower()).strip("-")
+
+
+def _listed(document: object, shown: str) -> list[object]:
+    if isinstance(document, dict) and "workloads" in map(folded, document):
+        # As in compose, an x- key is a place for YAML's anchors.
+        values = [value for key, value in document.items() if not str(key).startswith("x-")]
+        if len(values) > 1 or not isinstance(values[0], list):
+            raise WorkloadError(f"{shown}: workloads: must be a list, with no other key beside it")
+        return values[0]
+    return document if isinstance(document, list) else [document]
+
+
+def _split(document: object) -> tuple[ShortTask | ShortLRP, dict[str, Any]]:
+    if not isinstance(document, dict):
+        raise BadKeyError("", 'must hold keys and values, such as "command: echo hello"')
+    written = {folded(key): key for key in document}
+    is_task = _is_task(written, document)
+    short_type: type[ShortTask | ShortLRP] = ShortTask if is_task else ShortLRP
+    task_keys, lrp_keys = _keys(Task, ShortTask), _keys(DesiredLRP, ShortLRP)
+    keys, other = (task_keys, lrp_keys) if is_task else (lrp_keys, task_keys)
+    if "taskguid" in written:  # What cfdot prints of a task's past is no part of its definition.
+        document = {
+            key: value for key, value in document.items() if folded(key) not in _RECORD_KEYS
+        }
+    if "port" in written and "ports" not in written and not is_task:
+        document = {"ports" if folded(key) == "port" else key: v for key, v in document.items()}
+    _refuse_misplaced(document, keys, other, is_task=is_task)
+    fields = fit_table(document, keys)
+    for group in _SAME:
+        if len(both := [key for key in group if key in fields]) > 1:
+            raise BadKeyError(both[0], f"cannot be given with {both[1]}; keep one")
+    short = {key: fields.pop(key) for key in fields_of(short_type) if key in fields}
+    return msgspec.convert(short, short_type), fields
+
+
+def _is_task(written: Mapping[str, Any], document: Mapping[Any, object]) -> bool:
+    if "kind" not in written:
+        return bool(written.keys() & {"taskguid", "resultfile", "uploads"})
+    if (kind := _KINDS.get(folded(document[written["kind"]]))) is None:
+        raise BadKeyError("kind", "must be task, which runs once, or lrp, which is kept running")
+    return kind == "task"
+
+
+def _keys(diego: type, short: type) -> Fields:
+    keys = {**fields_of(diego), **fields_of(short)}
+    return {key: info for key, info in keys.items() if folded(key) not in _RECORD_KEYS}
+
+
+def _refuse_misplaced(
+    document: Mapping[Any, object], keys: Fields, other: Fields, *, is_task: bool
+) -> None:
+    known, elsewhere = set(map(folded, keys)), set(map(folded, other))
+    for key in (key for key in document if folded(key) not in known):
+        if folded(key) in elsewhere and is_task:
+            raise BadKeyError(key, "only an LRP has this, and this is a task; remove it")
+        if folded(key) in elsewhere:
+            raise BadKeyError(key, 'only a task has this; remove it, or add "kind: task"')
+        if remedy := _OTHER_TOOLS.get(folded(key)):
+            raise BadKeyError(key, f"unknown key; {remedy}")
