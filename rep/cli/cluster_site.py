@@ -102,7 +102,10 @@ class ClusterSite:
                     unexplained = (
                         line.error.startswith("cannot pull") and "--platform" not in line.error
                     )
-                    remedy = "\nCheck the name. For a private image, `docker login` first."
+                    remedy = (
+                        "\nCheck the name. For a private image, `docker login` first; "
+                        "that works unless image_pull_policy is always."
+                    )
                     raise ValueError(line.error + remedy if unexplained else line.error)
                 if line.image is not None:
                     return line.image

@@ -55,25 +55,33 @@ def run_checks(
 ) -> Iterator[tuple[str, Finding]]:
     """Runs them side by side, and gives their findings in order."""
     found: dict[str, list[Finding]] = {name: [] for name in checks}
+    ended = {name: threading.Event() for name in checks}
     # Daemons: nothing can interrupt a stuck name look-up or disk, and they must not delay the exit.
-    threads = {
-        name: threading.Thread(target=_collect, args=(check, config, found[name]), daemon=True)
-        for name, check in checks.items()
-    }
     started = time.monotonic()
-    for thread in threads.values():
-        thread.start()
-    for name, thread in threads.items():
-        allowed_s = timeout_s * _SLOWNESS.get(name, 1)
-        thread.join(started + allowed_s - time.monotonic())
-        stuck = thread.is_alive()
-        yield from ((name, finding) for finding in list(found[name]))
-        if stuck:
-            fix = "Look for a name server, a disk or a peer that hangs."
-            yield name, Finding("fail", f"the check did not finish in {allowed_s:g}s", fix)
+    for name, check in checks.items():
+        arguments = (check, config, found[name], ended[name])
+        threading.Thread(target=_collect, args=arguments, daemon=True).start()
+    allowed_s = {name: timeout_s * _SLOWNESS.get(name, 1) for name in checks}
+
+    def finishes(name: str) -> bool:
+        return ended[name].wait(started + allowed_s[name] - time.monotonic())
+
+    try:
+        for name in checks:
+            stuck = not finishes(name)
+            yield from ((name, finding) for finding in list(found[name]))
+            if stuck:
+                fix = "Look for a name server, a disk or a peer that hangs."
+                yield (
+                    name,
+                    Finding("fail", f"the check did not finish in {allowed_s[name]:g}s", fix),
+                )
+    finally:
+        for name in checks.keys() & _SLOWNESS:  # After Ctrl-C too.
+            finishes(name)
 
 
-def _collect(check: Check, config: Config, found: list[Finding]) -> None:
+def _collect(check: Check, config: Config, found: list[Finding], ended: threading.Event) -> None:
     try:
         found.extend(check(config))
     except CheckFailedError as error:
@@ -81,3 +89,5 @@ def _collect(check: Check, config: Config, found: list[Finding]) -> None:
     except Exception as error:  # One check's surprise must not hide what the others found.
         fix = "If that does not point to a mistake of yours, please report it."
         found.append(Finding("fail", f"the check could not run: {describe(error)}", fix))
+    finally:
+        ended.set()

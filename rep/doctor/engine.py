@@ -51,13 +51,17 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
         yield _unused(config)
         return
     image = config.toolbox_image
+    must_pull = f"{image} is not in the engine, and the cell cannot start unless it can pull it"
     try:
         tested = _ask(lambda engine, threads: _self_test(engine, threads, image))
     except BackendUnavailableError:
         yield _NO_ENGINE
         return
     except UnusableToolboxError as error:
-        raise CheckFailedError(error.problem, f"{error.remedy}.") from error
+        if error.origin.endswith(image):
+            raise CheckFailedError(error.problem, f"{error.remedy}.") from error
+        yield Finding("warn", f"{must_pull}: {error.problem}", f"Run `docker pull {image}`.")
+        return
     except BackendError as error:
         fix = "Correct toolbox_image if that is the cause; else see that `docker run --init` works."
         raise CheckFailedError(f"the self-test could not run: {error}", fix) from error
@@ -69,7 +73,7 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
     else:
         yield Finding(
             "warn",
-            f"{image} is not in the engine, and the cell cannot start unless it can pull it",
+            must_pull,
             f"Run `docker pull {image}`, or install a static busybox (busybox-static).",
         )
 
@@ -80,7 +84,7 @@ def check_pull_policy(config: Config) -> Iterator[Finding]:
     elif not config.bbs_address:
         yield EMBEDDED
     elif config.image_pull_policy == "always" or "docker" not in config.providers:
-        yield Finding("ok", "no work can use an image without the registry's consent")
+        yield Finding("ok", "each container's image is asked of its registry, with its own login")
     else:
         yield Finding(
             "warn",

@@ -3,11 +3,13 @@ import os
 import socket
 import subprocess
 import threading
+import time
 
 import pytest
 from aiohttp import web
 
 from rep.agent.state_dir import open_state_dir
+from rep.backends.docker import toolbox
 from rep.doctor import run_checks
 from rep.doctor.finding import Finding
 from rep.model.config import Config
@@ -81,6 +83,30 @@ async def test_the_toolbox_is_self_tested(doctor, monkeypatch):
     monkeypatch.setenv("REP_TOOLBOX_IMAGE", bad)
     found = (await doctor(backend="docker")).only("toolbox", "fail")
     assert "there is no such file -- Set toolbox_image" in found
+
+
+@pytest.mark.docker
+async def test_an_unfit_stand_in_is_only_a_warning(doctor, monkeypatch):
+    monkeypatch.setenv("REP_TOOLBOX_IMAGE", "127.0.0.1:1/not-pulled-yet:1")
+    monkeypatch.setattr(toolbox, "find_on_host", lambda *_: b"\x7fELF")
+    found = (await doctor(backend="docker")).only("toolbox", "warn")
+    assert "unless it can pull it: the busybox on this machine cannot be the toolbox" in found
+
+
+def test_an_interrupt_waits_until_the_self_test_has_removed_its_container():
+    removed = threading.Event()
+
+    def self_test(_config):
+        time.sleep(0.2)
+        removed.set()
+        yield from ()
+
+    checks = {"engine": lambda _: [Finding("ok", "")], "toolbox": self_test}
+    findings = run_checks(checks, None, timeout_s=60)
+    next(findings)
+    with pytest.raises(KeyboardInterrupt):
+        findings.throw(KeyboardInterrupt)
+    assert removed.is_set()
 
 
 async def test_a_joined_cell_is_warned_of_the_pull_policy(doctor, engine, joined):

@@ -31,6 +31,7 @@ _PROBE = """[ "$(echo a | { read -r -d '' -t 9.5 -n 1 x; echo "$x"; })" = $'\\14
 
 class UnusableToolboxError(BackendError):
     def __init__(self, origin: str, reason: str) -> None:
+        self.origin = origin
         self.problem = f"{origin} cannot be the toolbox: {reason}"
         self.remedy = (
             "Set toolbox_image, or REP_TOOLBOX_IMAGE, to an image with a full, static busybox "

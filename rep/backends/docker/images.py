@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import hashlib
 import json
 import re
 from collections.abc import AsyncIterable, Iterator
@@ -25,6 +26,7 @@ from rep.model.rootfs import DockerImage
 _REFERENCE = re.compile(r"(?!.*(\.\.|//))[\w\[][\w.:/@\[\]-]{0,500}", re.ASCII)
 _NO_SUCH_PLATFORM = re.compile("no matching manifest|no match for platform|no image found in")
 _INSPECTS_BY_PLATFORM = (1, 49)
+_FOREIGN = "rep-platform"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,7 @@ class Images:
 
         Without a login, what `docker login` stored is used.
         """
-        if found := await self.find(image.reference, image.platform):
+        if found := await self._present(image):
             return found
         with self._watching(image, progress):
             await self._pulls.join((image, login), lambda: self._pull(image, login, answer_s))
@@ -91,14 +93,29 @@ class Images:
             raise self._engine.unavailable("its answer was cut short")
         image_id = reports[-1]["status"]
         if (winner := await self.find(tag)) is None:
-            repository, _, version = tag.rpartition(":")
-            await self._engine.call(lambda sdk: sdk.tag(image_id, repository, version))
+            await self._tag(image_id, tag)
         elif winner["Id"] != image_id:
             await self.remove(image_id)
 
     async def remove(self, reference: str) -> None:
         with suppress(BackendError):
             await self._engine.call(lambda sdk: sdk.remove_image(reference))
+
+    async def _present(self, image: DockerImage) -> Json | None:
+        """Like `find`, but a pull for one platform never changes what another's work gets.
+
+        Most engines keep one platform under a name. So an image that was pulled for a foreign
+        platform also has a tag of ours, which tells it from one that the user put there.
+        """
+        named = await self.find(image.reference)
+        if named is None:
+            return None
+        if image.platform:
+            found = await self.find(image.reference, image.platform)
+            return found or await self.find(_foreign_tag(image), image.platform)
+        if any(f"{_FOREIGN}:" in tag for tag in named.get("RepoTags") or ()):
+            return await self.find(image.reference, self._engine.platform)
+        return named
 
     async def _check_access(self, reference: str, login: Login) -> None:
         """Makes Docker ask the registry. A pull of a digest that it has seen would not."""
@@ -169,6 +186,12 @@ class Images:
                 cause += "; set platform, or --platform, to one that it has, such as linux/amd64"
             error.args = (f"cannot pull {reference}: {cause}",)
             raise
+        if image.platform.split("/")[1:2] not in ([], [self._engine.architecture]):
+            await self._tag(exact, _foreign_tag(image))
+
+    async def _tag(self, image: str, tag: str) -> None:
+        repository, _, version = tag.rpartition(":")
+        await self._engine.call(lambda sdk: sdk.tag(image, repository, version))
 
 
 class _Layers:
@@ -205,6 +228,11 @@ def _exact(reference: str) -> str:
     return f"{parse_repository_tag(name)[0]}@{digest}"
 
 
+def _foreign_tag(image: DockerImage) -> str:
+    digest = hashlib.sha256(f"{image.reference} {image.platform}".encode()).hexdigest()
+    return f"{_FOREIGN}:{digest[:16]}"
+
+
 def _is_for(image: Json, platform: str) -> bool:
     """A part that either side leaves out, such as the variant, matches any."""
     has = (image.get(key) for key in ("Os", "Architecture", "Variant"))
@@ -233,7 +261,9 @@ def _auth_headers(reference: str, login: Login | None) -> dict[str, str]:
             found = docker.auth.load_config().resolve_authconfig(registry)
     elif login.username or login.password:
         found = {"username": login.username, "password": login.password}
-    return {"X-Registry-Auth": docker.auth.encode_header(found).decode()} if found else {}
+    else:
+        found = {}  # With no header at all, Podman would use its own user's login.
+    return {} if found is None else {"X-Registry-Auth": docker.auth.encode_header(found).decode()}
 
 
 def _redacted(text: str, login: Login | None) -> str:

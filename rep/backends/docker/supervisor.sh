@@ -276,7 +276,7 @@ runnable() { [ -f "$1" ] && [ -x "$1" ]; }
 # Mostly the pipe's end tells it so. A child may hold the pipe open, so it also looks for the
 # file `ended` now and then.
 relay() {
-    n=0 counted='' quiet=0
+    n=0 counted='' quiet=0 crept=0
     while :; do
         ended=''
         [ ! -e "$files.ended" ] || ended=1
@@ -290,7 +290,12 @@ relay() {
             IFS= read -r -d '' -n 1 -t "$seconds" byte || continue
         fi
         quiet=0
-        pass_on "$1" && [ -n "$ended" ] && count "$1"
+        if pass_on "$1"; then
+            [ -z "$ended" ] || count "$1"
+        # A byte at a time, it may never catch up with a child. A pipe holds no more than this.
+        elif [ -n "$ended" ] && [ $((crept += 1)) -ge 65536 ]; then
+            count "$1"
+        fi
     done
     count "$1"
     # A child may have gone on writing after its parent was forgotten.

@@ -24,8 +24,8 @@ class Registry:
         self._blobs = {}
         self.publish(rootfs, "FROM_IMAGE=pulled")
 
-    def publish(self, rootfs, variable, architecture=None):
-        """Moves every tag to a new image. Earlier ones stay, under their digests."""
+    def publish(self, rootfs, variable, architecture=None, *, beside=False):
+        """Moves every tag to a new image, or adds it `beside` those of other platforms."""
         platform = {"architecture": architecture or engine_architecture(), "os": "linux"}
         config = {
             **platform,
@@ -38,7 +38,8 @@ class Registry:
             config=self._blob("container.image.v1+json", json.dumps(config).encode()),
             layers=[self._layer],
         )
-        manifests = [manifest | {"platform": platform}]
+        others = json.loads(self._blobs[self.digest])["manifests"] if beside else []
+        manifests = [*others, manifest | {"platform": platform}]
         index = self._manifest("distribution.manifest.list.v2+json", manifests=manifests)
         self.digest = index["digest"]
 

@@ -15,7 +15,7 @@ import pytest
 from rep.backends.docker import builtin
 from rep.backends.protocol import BackendError, ImageDefaults
 from rep.lager.logger import Level
-from rep.model.rootfs import DockerImage, parse_rootfs
+from rep.model.rootfs import DockerImage, Preloaded, parse_rootfs
 from tests.backends.docker.registry import Registry
 from tests.backends.workloads import MIB, STACK, Captured, box, program, script, stdout_of
 from tests.support.engine import (
@@ -218,6 +218,19 @@ class TestPlatforms:
         requests = registry.requests
         await backend.create(box("again", rootfs=rootfs))
         assert registry.requests == requests
+
+    async def test_one_works_platform_changes_no_others_image(
+        self, stack_images, connect, registry, new_tag, foreign
+    ):
+        registry.publish(unique_rootfs(), "FROM_IMAGE=native", beside=True)
+        backend = await connect(stacks={STACK: (name := new_tag(f"{registry.host}/"))})
+        other, plain, stack = DockerImage(name, foreign), DockerImage(name), Preloaded(STACK)
+        for number, rootfs in enumerate((other, stack, other, plain)):
+            stack_images.add_for(
+                container := await backend.create(box(f"b{number}", rootfs=rootfs))
+            )
+            found = await stdout_of(container, program(backend.shell, "-c", "echo $FROM_IMAGE"))
+            assert found == (b"foreign\n" if rootfs is other else b"native\n")
 
 
 class TestStacks:

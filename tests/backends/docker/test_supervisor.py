@@ -11,6 +11,7 @@ from rep.backends.docker import process as process_module
 from rep.backends.docker.config import SUPERVISOR_MEMORY_BYTES, SUPERVISOR_PIDS, container_config
 from rep.backends.docker.process import GAP
 from rep.backends.protocol import BackendError, Signal, Stream
+from rep.model.rootfs import DockerImage
 from tests.backends.docker.released import RELEASED_SUPERVISOR
 from tests.backends.workloads import (
     MIB,
@@ -23,7 +24,7 @@ from tests.backends.workloads import (
     stdout_of,
     write_tar,
 )
-from tests.support.engine import docker
+from tests.support.engine import docker, ensure_image
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.docker
@@ -207,12 +208,14 @@ async def test_output_that_a_relay_cannot_encode_is_marked_as_lost(backend, monk
     assert output.stdout == b"h" + GAP
 
 
-async def test_a_container_of_format_1_is_adopted(connect, monkeypatch):
+async def test_a_container_of_format_1_is_adopted(connect, new_tag, monkeypatch):
     first = await connect()
     with monkeypatch.context() as patch:
         patch.setattr(config, "SUPERVISOR", RELEASED_SUPERVISOR)
-        patch.setattr(config, "SUPERVISOR_LABEL", "unused")
-        container = await first.create(box())
+        for later_label in ("SUPERVISOR_LABEL", "VARIABLES_LABEL"):
+            patch.setattr(config, later_label, "unused")
+        image = ensure_image(new_tag(), changes=["ENV A=image"])
+        container = await first.create(box(rootfs=DockerImage(image)))
     output = Captured()
     await container.run(script("echo up; exec sleep 600"), output)
     await output.shows(b"up\n")
@@ -221,7 +224,20 @@ async def test_a_container_of_format_1_is_adopted(connect, monkeypatch):
     adopted, output = await (await connect()).lookup("box"), Captured()
     process = await adopted.run(script("echo never"), output)
     await process.signal(Signal.TERM)
-    assert (await process.wait(), output.stdout) == (143, b"up\n")
+    # On busybox 1.38 that supervisor's relay may hang, which is marked.
+    assert (await process.wait(), output.stdout.removesuffix(GAP)) == (143, b"up\n")
+    assert (await finish(adopted, script('[ "$A" = image ]', id="later")))[0] == 0
+
+
+async def test_a_child_that_holds_every_pid_and_writes_does_not_hold_up_the_status(
+    backend, monkeypatch
+):
+    monkeypatch.setattr(config, "SUPERVISOR", config.SUPERVISOR.replace("65536", "100"))
+    container = await backend.create(box(max_pids=4))
+    writer = "{ until [ -e full ]; do :; done; exec yes; } &"
+    process = await container.run(script(f"{writer}{TAKE_ALL_PIDS}: >full; exit 3"), Captured())
+    async with asyncio.timeout(60):
+        assert await process.wait() == 3
 
 
 async def test_open_files_do_not_follow_the_engines_default(backend, monkeypatch):

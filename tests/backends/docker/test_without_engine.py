@@ -5,6 +5,7 @@ import hashlib
 import json
 import socket
 import struct
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -264,6 +265,15 @@ def test_records_are_not_repeated_and_gaps_are_marked():
         process.on_record(b"stdout", fields)
     process.on_record(b"exit", b"0 5 1")
     assert (output.stdout, output.stderr) == (b"ab" + GAP + b"c", GAP)
+
+
+@pytest.mark.parametrize(("version", "rest"), [(1, GAP), (2, b"")])
+def test_the_first_supervisor_counts_0_for_a_relay_that_it_gave_up(version, rest):
+    output, link = Captured(), SimpleNamespace(supervisor_version=version)
+    process = DockerProcess(link, output, Cursor(), process_id="a", path="", directory="")
+    process.on_record(b"stdout", b"1 YQ==")
+    process.on_record(b"exit", b"0 0 0")
+    assert (output.stdout, output.stderr) == (b"a" + rest, b"")
 
 
 async def test_frames_may_be_split_anywhere():

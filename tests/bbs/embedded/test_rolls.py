@@ -51,7 +51,7 @@ async def test_a_broken_definition_halts_the_roll_and_a_good_one_ends_it(stage, 
 async def test_an_exclusive_instance_stops_before_its_replacement_is_placed():
     async with Stage().running() as stage:
         fixed_port = {"properties": {"placement.host_ports": "80:8080/tcp"}}
-        first, _ = await stage.deploy(2, network=fixed_port)
+        first, _ = await stage.deploy(2, network=fixed_port, ports=[8080])
         stage.bbs.restart_lrp("web")
         await stage.idle()
         assert (stage.stopped, stage.auctions, serving(stage)) == ([first], [], {1})
