@@ -1,17 +1,20 @@
-"""Records each `/work` item in the embedded BBS, so that curl is all the auctioneer one needs."""
+"""Admits `/work` items under the embedded BBS. With a bare one, curl can be the auctioneer."""
 
 import asyncio
 from collections import deque
 from contextlib import suppress
-from typing import Any
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
 from rep.base.pacing import paced
+from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.errors import RefusedError
+from rep.cell.admission import Admission
 from rep.config.definitions import Defaults, read_definition
 from rep.executor.container import State
 from rep.executor.executor import Executor
@@ -19,7 +22,7 @@ from rep.model.api import Verdict
 from rep.model.auction import Item, LRPItem, TaskItem, Work
 from rep.model.config import Config
 from rep.model.definitions import DesiredLRP
-from rep.model.records import ActualLRP, ActualLRPState, Task
+from rep.model.records import ActualLRP, ActualLRPState, Task, TaskState
 from rep.model.validation import InvalidDefinitionError
 from rep.output.store import OutputStore
 
@@ -27,9 +30,12 @@ MAX_VERDICTS = 1000
 _MAX_TEXT = 300
 _DESTROY_ALLOWANCE_S = 5
 
+_Place = tuple[str, int | None]
+"""A task's guid, or an LRP's and an index."""
+
 
 class WorkLog:
-    """What `/api/work` shows."""
+    """What became of the latest `/work` items, for `/api/work`."""
 
     def __init__(self, clock: Clock) -> None:
         self.verdicts: deque[Verdict] = deque(maxlen=MAX_VERDICTS)
@@ -51,52 +57,39 @@ class WorkLog:
         )
 
 
-class RecordingAdmission:
-    """For work that the BBS knows before the cell does. It only takes notes."""
+class _Reservation(NamedTuple):
+    cell_id: str
+    was_desired: bool
 
-    def __init__(self, *, output: OutputStore, log: WorkLog, cell_id: str = "") -> None:
+
+class EmbeddedAdmission(Admission):
+    """Opens each accepted item's output, and notes what became of every item.
+
+    If the BBS is bare, it also desires the item there, since no client has.
+    """
+
+    def __init__(
+        self, config: Config, *, bbs: EmbeddedBBS, output: OutputStore, log: WorkLog
+    ) -> None:
+        self._bbs = bbs
         self._output = output
         self._log = log
-        self._cell_id = cell_id
+        self._cell_id = ""
+        self._defaults = Defaults.of(config)
+        self._longest_wait_s = config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S
+        self._reserved: dict[_Place, _Reservation] = {}
+        """Under a bare BBS, the cell of each item whose record does not name it yet."""
+        bbs.listen(self._note)
+
+    def for_cell(self, cell_id: str) -> Self:
+        """The same admission, for one of several cells."""
+        other = copy(self)
+        other._cell_id = cell_id
+        return other
 
     async def prepare(self, work: Work, executor: Executor) -> Work:
-        refuse_definitions(work)
-        return work
-
-    def objection(self, item: Item) -> str:
-        return ""
-
-    def accepted(self, item: Item) -> None:
-        self._output.open(item.guid, alias=item.process_guid if isinstance(item, LRPItem) else "")
-        self._log.note(item, "", self._cell_id)
-
-    def withdrawn(self, item: Item, reason: str) -> None:
-        self._log.note(item, reason, self._cell_id)
-
-    def refused(self, item: Item, reason: str) -> None:
-        self._log.note(item, reason, self._cell_id)
-
-    def cancel_task(self, guid: str) -> None:
-        pass
-
-
-class EmbeddedAdmission(RecordingAdmission):
-    def __init__(
-        self,
-        config: Config,
-        *,
-        bbs: EmbeddedBBS,
-        output: OutputStore,
-        log: WorkLog,
-        defaults: Defaults,
-        cell_id: str = "",
-    ) -> None:
-        super().__init__(output=output, log=log, cell_id=cell_id)
-        self._bbs = bbs
-        self._defaults = defaults
-        self._patience_s = config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S
-
-    async def prepare(self, work: Work, executor: Executor) -> Work:
+        if not self._bbs.bare:
+            return await super().prepare(work, executor)
         async for i, task in paced(enumerate(work.tasks or ())):
             if task.definition is not UNSET:
                 read_definition(task.definition, Task, where=f"Tasks[{i}].definition")
@@ -104,7 +97,7 @@ class EmbeddedAdmission(RecordingAdmission):
         # An outcome is reported before its container is destroyed, so a caller who posts the
         # same work again as soon as it sees the outcome would otherwise be refused.
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience_s):
+            async with asyncio.timeout(self._longest_wait_s):
                 for item in (*(work.lrps or ()), *(work.tasks or ())):
                     old = executor.find(self._container_of(item))
                     if old and (old.stopped or old.deleting or old.state is State.COMPLETED):
@@ -112,33 +105,86 @@ class EmbeddedAdmission(RecordingAdmission):
         return work
 
     def objection(self, item: Item) -> str:
-        actual = self._actual(item) if isinstance(item, LRPItem) else None
-        if actual and actual.state is not ActualLRPState.CRASHED:
-            return f"index {actual.index} of {actual.process_guid} is already on this cell"
-        return ""
+        holder = self._holder(item) if self._bbs.bare else None
+        if holder is None:
+            return ""
+        is_here = self._cell_id in ("", holder)
+        if isinstance(item, LRPItem):
+            where = "this cell" if is_here else holder
+            return f"index {item.index} of {item.process_guid} is already on {where}"
+        # On this cell, the ledger refuses it in Diego's words.
+        return "" if is_here else f"task {item.guid} is already on {holder}"
 
     def accepted(self, item: Item) -> None:
+        if self._bbs.bare:
+            # Only a cluster has routes by which a client could have desired it.
+            was_desired = (
+                bool(self._cell_id) and item.definition is UNSET and self._is_waiting(item)
+            )
+            if not was_desired:
+                self._desire(item)
+            self._reserved[_place(item)] = _Reservation(self._cell_id, was_desired)
+        if isinstance(item, LRPItem):
+            self._output.open(item.guid, alias=item.process_guid)
+        # An auctioneer may send a task twice, or one that has finished. That keeps its output.
+        elif item.guid not in self._bbs.tasks or self._is_waiting(item):
+            self._output.open(item.guid, cell_id=self._cell_id)
+        self._log.note(item, "", self._cell_id)
+
+    def withdrawn(self, item: Item, reason: str) -> None:
+        reservation = self._reserved.pop(_place(item), None)
+        if self._bbs.bare and not (reservation and reservation.was_desired):
+            self._bbs.withdraw(item, reason)
+        self.refused(item, reason)
+
+    def refused(self, item: Item, reason: str) -> None:
+        self._log.note(item, reason, self._cell_id)
+
+    def cancel_task(self, guid: str) -> None:
+        if self._bbs.bare:
+            with suppress(RefusedError):  # Unknown or finished: the route answers 202 anyway.
+                self._bbs.cancel_task(guid)
+
+    def _note(self, event: events.Event) -> None:
+        match event:
+            case events.TaskCreated(task) if not self._bbs.bare:
+                self._output.forget(task.task_guid)  # It was an earlier task's.
+            case events.TaskChanged(_, task) | events.TaskRemoved(task):
+                self._reserved.pop((task.task_guid, None), None)
+            case events.ActualLRPInstanceChanged(_, lrp) | events.ActualLRPInstanceRemoved(lrp):
+                self._reserved.pop((lrp.process_guid, lrp.index), None)
+
+    def _holder(self, item: Item) -> str | None:
+        """The cell that has this task, or this index of an LRP, already."""
+        if isinstance(item, LRPItem):
+            if (actual := self._actual(item)) and actual.placed:
+                return actual.cell_id
+        elif (task := self._bbs.tasks.get(item.guid)) and task.state is TaskState.RUNNING:
+            return task.cell_id
+        reservation = self._reserved.get(_place(item))
+        return reservation.cell_id if reservation else None
+
+    def _is_waiting(self, item: Item) -> bool:
+        """Whether the BBS has it, and on no cell."""
+        if isinstance(item, LRPItem):
+            actual = self._actual(item)
+            return actual is not None and actual.state is ActualLRPState.UNCLAIMED
+        task = self._bbs.tasks.get(item.guid)
+        return task is not None and task.state is TaskState.PENDING
+
+    def _desire(self, item: Item) -> None:
         if isinstance(item, TaskItem):
             task = self._defaults.task
             if item.definition is not UNSET:
                 task = read_definition(item.definition, Task)
             self._bbs.desire_task(replace(task, task_guid=item.guid, **_from_item(item, task)))
         else:
-            desired = self._desired(item)
+            desired = self._definition_of(item)
             fields = _from_item(item, desired)
             desired = replace(desired, process_guid=item.process_guid, **fields)
             self._bbs.desire_instance(desired, item.index)
-        super().accepted(item)
 
-    def withdrawn(self, item: Item, reason: str) -> None:
-        self._bbs.withdraw(item, reason)
-        super().withdrawn(item, reason)
-
-    def cancel_task(self, guid: str) -> None:
-        with suppress(RefusedError):  # Unknown or finished: the route answers 202 all the same.
-            self._bbs.cancel_task(guid)
-
-    def _desired(self, item: LRPItem) -> DesiredLRP:
+    def _definition_of(self, item: LRPItem) -> DesiredLRP:
         if item.definition is not UNSET:
             return read_definition(item.definition, DesiredLRP)
         siblings = self._bbs.actuals.get(item.process_guid, {}).values()
@@ -156,15 +202,12 @@ class EmbeddedAdmission(RecordingAdmission):
         return actual.instance_guid if actual else ""
 
 
-def refuse_definitions(work: Work) -> None:
-    if any(item.definition is not UNSET for item in (*(work.lrps or ()), *(work.tasks or ()))):
-        raise InvalidDefinitionError(
-            "definition: this cell takes definitions from its BBS; desire the work there"
-        )
+def _place(item: Item) -> _Place:
+    return (item.process_guid, item.index) if isinstance(item, LRPItem) else (item.guid, None)
 
 
 async def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:
-    """A process has one definition, whichever of its items brings it."""
+    """Gives every item of an LRP the definition that one of them brings."""
     found: dict[str, dict[str, Any]] = {}
     async for i, lrp in paced(enumerate(lrps)):
         if lrp.definition is not UNSET:

@@ -1,93 +1,86 @@
 """Builds and starts a cell from the parts that it is handed, real or simulated."""
 
-import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from rep.backends.protocol import Backend
-from rep.base.clock import Clock
-from rep.base.shared import SharedWork
+from rep.agent.worlds import World
 from rep.bbs.protocol import BBS
 from rep.cell.admission import Admission
 from rep.cell.cell import Cell
-from rep.cell.drivers import FindDrivers
 from rep.cell.startup import prepare_runtime
-from rep.executor.app_log import OutputSink
-from rep.executor.facilities import Facilities
-from rep.executor.registry import Registry, Restored
-from rep.executor.transfers.protocol import Transfers
+from rep.executor.executor import Executor
 from rep.lager.logger import Logger
 from rep.model.auction import Resources
 from rep.model.config import Config
 from rep.model.presence import CellCapacity, CellPresence, Provider
 from rep.model.rootfs import PRELOADED_SCHEMES
-from rep.store.protocol import Store, commit_if_possible
+from rep.output.envelope import OutputSink
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class World:
-    """The machine under a cell."""
+class ControlPlane:
+    """What a cell reports to: a real Diego, or the BBS in its own process."""
 
-    backend: Backend
-    open_transfers: Callable[[Logger], AbstractAsyncContextManager[Transfers]]
-    """Takes the uploader's log session."""
-    find_drivers: FindDrivers
-    store: Store
-    clock: Clock
-    rng: random.Random
-    shared_checks: SharedWork | None = None
-    """Cells on one runtime that check its health at the same time use one container."""
+    bbs: BBS
+    admission: Admission
+    output: OutputSink
+    register: Callable[[Cell], AbstractAsyncContextManager[bool]]
+    """Makes the started cell known while the context lasts. Gives whether the BBS has any work."""
 
 
 @asynccontextmanager
 async def open_cell(
-    config: Config,
-    world: World,
-    *,
-    bbs: BBS,
-    admission: Admission,
-    output: OutputSink,
-    rep_url: str,
-    logger: Logger,
-    inherited: list[Restored] | None = None,
+    config: Config, world: World, plane: ControlPlane, *, rep_url: str, logger: Logger
 ) -> AsyncIterator[Cell]:
-    """Leaving only detaches: `Cell.shut_down` is what removes the containers."""
+    """Gives a started cell, which has taken up the containers of its last run.
+
+    Leaving only detaches from the containers. `Cell.shut_down` is what removes them.
+    """
     async with AsyncExitStack() as stack:
-        backend = world.backend
-        stack.push_async_callback(backend.close)
-        registry = Registry(world.store, cell_id=config.cell_id, clock=world.clock)
-        restored = registry.load() if inherited is None else inherited
-        await commit_if_possible(world.store)
-        known = [each.record.guid for each in restored]
+        stack.push_async_callback(world.backend.close)
+        restored = world.registry.load()
+        await world.registry.commit()
+        known = [record.guid for record in restored]
         total = await prepare_runtime(
-            backend, known=known, config=config, clock=world.clock, logger=logger
+            world.backend, known=known, config=config, clock=world.clock, logger=logger
         )
-        transfers = world.open_transfers(logger.session("URLUploader"))
-        facilities = Facilities(
-            config=config,
-            backend=backend,
-            transfers=await stack.enter_async_context(transfers),
-            output=output,
-            store=world.store,
-            registry=registry,
+        opening = world.open_transfers(logger.session("URLUploader"))
+        transfers = await stack.enter_async_context(opening)
+        executor = Executor(
+            config,
+            total,
+            backend=world.backend,
+            transfers=transfers,
+            registry=world.registry,
+            output=plane.output,
+            clock=world.output_clock or world.clock,
             rng=world.rng,
-            shared_checks=world.shared_checks,
+            logger=logger,
         )
         cell = Cell(
-            total,
-            facilities=facilities,
-            bbs=bbs,
-            admission=admission,
+            config,
+            executor,
+            bbs=plane.bbs,
+            admission=plane.admission,
+            store=world.store,
+            find_drivers=world.find_drivers,
+            shared_checks=world.shared_checks,
+            rng=world.rng,
             rep_url=rep_url,
             logger=logger,
         )
         stack.push_async_callback(cell.detach)
-        await cell.start(world.find_drivers, restored)
+        await executor.restore(restored)
+        await cell.start()
+        if await stack.enter_async_context(plane.register(cell)):
+            cell.bulker.sync_now()  # Some of that work may have lost its container meanwhile.
+        await transfers.sweep()
         yield cell
 
 
 def presence_of(config: Config, total: Resources, rep_address: str, rep_url: str) -> CellPresence:
+    """What a cell tells the BBS of itself."""
     preloaded = (Provider(scheme, tuple(config.stacks)) for scheme in PRELOADED_SCHEMES)
     return CellPresence(
         cell_id=config.cell_id,

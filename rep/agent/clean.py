@@ -18,7 +18,7 @@ from rep.store.protocol import Store, StoreError
 
 
 async def clean(path: Path, logger: Logger) -> list[str]:
-    """Gives the guids of the containers that it removed. Outcomes that are owed stay."""
+    """Removes the containers of a state directory, and gives their guids. Owed outcomes stay."""
     if not await asyncio.to_thread((path / STORE_NAME).exists):
         raise StoreError(f"{path} is no state_dir: it has no {STORE_NAME}")
     identity = await asyncio.to_thread(read_identity, path / STORE_NAME)
@@ -41,15 +41,15 @@ async def clean(path: Path, logger: Logger) -> list[str]:
 
 
 async def clean_cell(backend: Backend, store: Store, cell_id: str) -> list[str]:
-    """Closes the backend."""
+    """Does the same for one cell, and closes its backend."""
     try:
         removed = await _remove_containers(backend)
     finally:
         await backend.close()
     registry = Registry(store, cell_id=cell_id, clock=lambda: 0)
-    for record, marks in registry.load():
+    for record in registry.load():
         if record.state is not State.RESERVED and not record.owes_outcome:
-            registry.erase(record.guid, marks)
+            registry.erase(record.guid)
     return removed
 
 

@@ -7,19 +7,19 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
-from rep.agent.admission import refuse_definitions
-from rep.agent.assembly import World, open_cell, presence_of
+from rep.agent.assembly import ControlPlane, open_cell, presence_of
+from rep.agent.worlds import World
 from rep.base.errors import RepError
 from rep.base.nursery import Nursery
 from rep.bbs.remote.client import open_bbs
 from rep.bbs.remote.locket import open_locket
 from rep.bbs.remote.presence import Presence
+from rep.cell.admission import Admission
 from rep.cell.cell import Cell
 from rep.config import tls
-from rep.executor.executor import Executor
 from rep.lager.logger import Logger
-from rep.model.auction import Item, Work
 from rep.model.config import Config
+from rep.output.envelope import NoSink
 
 
 @asynccontextmanager
@@ -43,45 +43,38 @@ async def open_joined(
         locket = await enter(
             open_locket(config.locket_address, ssl=locket_tls, timeout_s=timeout_s)
         )
-        cell = await enter(
-            open_cell(
-                config,
-                world,
-                bbs=bbs,
-                admission=_NoAdmission(),
-                output=_NoOutput(),
-                rep_url=rep_url,
+
+        @asynccontextmanager
+        async def hold_presence(cell: Cell) -> AsyncIterator[bool]:
+            presence = Presence(
+                locket,
+                presence_of(config, cell.executor.ledger.total, rep_address, rep_url),
+                owner=owner,
+                ttl_s=config.lock_ttl,
+                retry_s=config.lock_retry_interval,
                 logger=logger,
             )
-        )
-        presence = Presence(
-            locket,
-            presence_of(config, cell.executor.ledger.total, rep_address, rep_url),
-            owner=owner,
-            ttl_s=config.lock_ttl,
-            retry_s=config.lock_retry_interval,
-            logger=logger,
-        )
-        await presence.acquire()
+            await presence.acquire()
+            # Not one of the cell's loops: the presence must outlast the stopping of its containers.
+            renewal = Nursery(on_error=cell.abort)
+            renewal.spawn(presence.maintain())
+            try:
+                yield True  # The BBS may still list what an earlier run had.
+            finally:
+                await renewal.close()
+                # Left in place, it keeps the BBS from giving up on the containers that stay.
+                if not cell.keeps_containers:
+                    await presence.release(cell.signalled or signal.SIGTERM)
 
-        @stack.push_async_callback
-        async def release() -> None:
-            # Left in place, it keeps the BBS from giving up on the containers that stay.
-            if not cell.keeps_containers:
-                await presence.release(cell.signalled or signal.SIGTERM)
-
-        # Not one of the cell's loops: the presence must outlast the stopping of its containers.
-        renewal = Nursery(on_error=cell.abort)
-        stack.push_async_callback(renewal.close)
-        renewal.spawn(presence.maintain())
-        await cell.facilities.transfers.sweep()
-        # The BBS may still list what an earlier run had.
-        cell.bulker.sync_now()
-        yield cell
+        # In a real Diego, output goes to Loggregator or nowhere.
+        plane = ControlPlane(
+            bbs=bbs, admission=Admission(), output=NoSink(), register=hold_presence
+        )
+        yield await enter(open_cell(config, world, plane, rep_url=rep_url, logger=logger))
 
 
 def advertised_address(config: Config) -> str:
-    """By default, the one from which this machine reaches the BBS. Blocks, and sends nothing."""
+    """The cell's address for others: by default, the one that reaches the BBS. Blocks."""
     if config.advertise_address:
         return config.advertise_address
     host = urlsplit(config.bbs_address).hostname
@@ -94,36 +87,3 @@ def advertised_address(config: Config) -> str:
             f"cannot find this machine's address on the way to {host}: {error.strerror}. "
             "Check bbs_address, or set advertise_address"
         ) from error
-
-
-class _NoAdmission:
-    """The real BBS knows the work before the cell does."""
-
-    async def prepare(self, work: Work, executor: Executor) -> Work:
-        refuse_definitions(work)
-        return work
-
-    def objection(self, item: Item) -> str:
-        return ""
-
-    def accepted(self, item: Item) -> None:
-        pass
-
-    def withdrawn(self, item: Item, reason: str) -> None:
-        pass
-
-    def refused(self, item: Item, reason: str) -> None:
-        pass
-
-    def cancel_task(self, guid: str) -> None:
-        pass
-
-
-class _NoOutput:
-    """In a real Diego, output goes to Loggregator or nowhere."""
-
-    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
-        pass
-
-    def end(self, guid: str) -> None:
-        pass

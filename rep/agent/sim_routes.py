@@ -8,7 +8,9 @@ from msgspec import Meta, Struct
 
 from rep.backends.sim import SimBackend, SimWorld
 from rep.cell.cell import Cell
+from rep.cell.cleanup import delete_all
 from rep.executor.container import State
+from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.web.http import error_reply
 
@@ -50,6 +52,12 @@ def with_faults(route: web.RouteDef, machine: SimWorld) -> web.RouteDef:
         return await route.handler(request)
 
     return web.route(route.method, route.path, handle, **route.kwargs)
+
+
+async def empty_cell(cell: Cell, logger: Logger) -> None:
+    """Deletes every container, for `/sim/reset`."""
+    while containers := cell.executor.containers():
+        await delete_all(cell.executor, containers, logger)
 
 
 def sim_routes(cell: Cell, backend: SimBackend) -> list[web.RouteDef]:

@@ -1,21 +1,46 @@
 """The backend and the transfers that a configuration names, real or simulated."""
 
+import asyncio
 import random
+import ssl
 import time
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
 
-from rep.agent.assembly import World
 from rep.agent.state_dir import StateDir
 from rep.backends.protocol import Backend, Owner
 from rep.backends.sim import SimBackend, SimWorld
 from rep.base.clock import Clock
-from rep.cell.drivers import drivers_on_disk, no_drivers
-from rep.config.tls import transfer_context
+from rep.base.shared import SharedWork
+from rep.cell.drivers import FindDrivers, drivers_on_disk, no_drivers
+from rep.executor.registry import Registry
+from rep.executor.transfers.http import HTTPTransfers
+from rep.executor.transfers.protocol import Transfers
 from rep.executor.transfers.sim import SimTransfers
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.store.null import NoStore
 from rep.store.protocol import Store
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class World:
+    """The machine under a cell: all that the cell touches, but for its BBS."""
+
+    backend: Backend
+    open_transfers: Callable[[Logger], AbstractAsyncContextManager[Transfers]]
+    """Takes the uploader's log session."""
+    find_drivers: FindDrivers
+    store: Store
+    registry: Registry
+    clock: Clock
+    rng: random.Random
+    output_clock: Clock | None = None
+    """Stamps output in place of `clock`, where a reading of that would move the log's times."""
+    shared_checks: SharedWork | None = None
+    """Cells on one runtime that check its health at the same time use one container."""
 
 
 def simulated_world(
@@ -26,12 +51,13 @@ def simulated_world(
     machine: SimWorld | None = None,
     store: Store | None = None,
 ) -> World:
-    machine = machine or SimWorld(config.sim_profile, rng)
+    machine, store = machine or SimWorld(config.sim_profile, rng), store or NoStore()
     return World(
         backend=SimBackend(owner=Owner(config.cell_id, ""), stacks=config.stacks, world=machine),
         open_transfers=lambda log: nullcontext(SimTransfers(log, machine)),
         find_drivers=no_drivers,
-        store=store or NoStore(),
+        store=store,
+        registry=Registry(store, cell_id=config.cell_id, clock=clock),
         clock=clock,
         rng=rng,
     )
@@ -39,35 +65,42 @@ def simulated_world(
 
 def real_world(
     config: Config,
-    state: StateDir | None,
-    store: Store,
+    backend: Backend,
     *,
-    logger: Logger,
-    publish_address: str = "127.0.0.1",
+    store: Store,
+    tls: ssl.SSLContext,
+    cache_dir: Path,
+    work_dir: Path,
+    url_aliases: Mapping[str, str] | None = None,
+    shared_checks: SharedWork | None = None,
 ) -> World:
-    """On the real clock. Blocks, to load certificates and to import only what is used."""
+    """A world with real downloads and the real clock. `tls` is for downloads and uploads."""
     rng = random.Random()
-    if state is None or config.backend == "sim":
-        return simulated_world(config, clock=time.time_ns, rng=rng, store=store)
-    from rep.executor.transfers.http import HTTPTransfers
 
-    tls = transfer_context(config)
-    return World(
-        backend=make_backend(
-            config, state, state.owner, logger=logger, publish_address=publish_address
-        ),
-        open_transfers=lambda log: HTTPTransfers(
-            cache_path=state.cache_dir,
-            work_dir=state.work_dir,
+    @asynccontextmanager
+    async def open_transfers(log: Logger) -> AsyncIterator[Transfers]:
+        for directory in (cache_dir, work_dir):
+            await asyncio.to_thread(directory.mkdir, exist_ok=True)
+        async with HTTPTransfers(
+            cache_path=cache_dir,
+            work_dir=work_dir,
             max_cache_size_bytes=config.max_cache_size_in_bytes,
             ssl=tls,
             uploader_log=log,
             rng=rng,
-        ),
+            aliases=url_aliases,
+        ) as transfers:
+            yield transfers
+
+    return World(
+        backend=backend,
+        open_transfers=open_transfers,
         find_drivers=drivers_on_disk,
         store=store,
+        registry=Registry(store, cell_id=config.cell_id, clock=time.time_ns),
         clock=time.time_ns,
         rng=rng,
+        shared_checks=shared_checks,
     )
 
 
@@ -79,6 +112,7 @@ def make_backend(
     logger: Logger,
     publish_address: str = "127.0.0.1",
 ) -> Backend:
+    """The backend that `config` names. Blocks, as it imports only that one."""
     if config.backend == "sim":
         return SimBackend(owner=owner, stacks=config.stacks)
     if config.backend == "process":

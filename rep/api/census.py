@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.model.cause import Cause
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState
 from rep.model.status import Status, instance_state, task_state
 
@@ -16,8 +17,8 @@ class Tally:
 
     counts: dict[str, int] = field(default_factory=dict)
     since: int = 0
-    reasons: dict[str, dict[int, str]] = field(default_factory=dict)
-    """By state and index."""
+    troubled: dict[str, dict[int, ActualLRP]] = field(default_factory=dict)
+    """Those that have a reason for not running, by state and index."""
     standing_in: set[tuple[int, str]] = field(default_factory=set)
     """The index and presence of each that serves until it is replaced."""
 
@@ -33,18 +34,27 @@ class Tally:
                 change((actual.index, actual.presence))
             return
         self.since = max(self.since, actual.since)
-        reason = actual.placement_error or actual.crash_reason
+        reason = actual.placement_error or actual.crash_reason or actual.crash_cause
         if reason and actual.state is not ActualLRPState.RUNNING:
-            reasons = self.reasons.setdefault(state, {})
+            troubled = self.troubled.setdefault(state, {})
             if step > 0:
-                reasons[actual.index] = reason
+                troubled[actual.index] = actual
             else:
-                reasons.pop(actual.index, None)
+                troubled.pop(actual.index, None)
 
     @property
     def reason(self) -> str:
-        worst_first = map(self.reasons.get, ("unplaced", "crashed", "starting", "pending"))
-        return next((next(iter(each.values())) for each in worst_first if each), "")
+        worst = self._worst()
+        return (worst.placement_error or worst.crash_reason) if worst else ""
+
+    @property
+    def cause(self) -> Cause | None:
+        worst = self._worst()
+        return worst.crash_cause if worst and not worst.placement_error else None
+
+    def _worst(self) -> ActualLRP | None:
+        worst_first = map(self.troubled.get, ("unplaced", "crashed", "starting", "pending"))
+        return next((next(iter(each.values())) for each in worst_first if each), None)
 
     def status(self, wanted: int, outdated: int) -> Status:
         counts = self.counts

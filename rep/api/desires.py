@@ -20,6 +20,7 @@ from rep.api.replies import (
 )
 from rep.backends.protocol import Backend, BackendError
 from rep.bbs.embedded import events
+from rep.bbs.embedded.lrps import redefinition
 from rep.cluster.core import Cluster
 from rep.model.api import Applied, Change
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
@@ -28,8 +29,7 @@ from rep.model.records import ActualLRPKey, Task, TaskState
 from rep.model.rootfs import RootFSError, parse_rootfs
 from rep.store.protocol import StoreError
 
-_UPDATABLE = DesiredLRPUpdate.__struct_fields__
-_IMAGE_PATIENCE_S = 3
+_IMAGE_TIMEOUT_S = 3
 
 
 class DesireRoutes:
@@ -102,8 +102,6 @@ class DesireRoutes:
         self._bbs.check(lrp := _unmasked(lrp, self._bbs.desired.get(guid)))
         image_id = await self._image_id(lrp)
         if old := self._bbs.desired.get(guid):
-            if stored_rules(lrp).is_global and stored_rules(old).is_global:
-                lrp = replace(lrp, instances=old.instances)  # The auctioneer keeps the count.
             applied = self._compare(old, lrp, image_id)
         else:
             applied = Applied("created")
@@ -148,20 +146,21 @@ class DesireRoutes:
         return await self._committed(None, 202)
 
     def _compare(self, old: DesiredLRP, lrp: DesiredLRP, image_id: str) -> Applied:
+        lrp, must_replace = redefinition(old, lrp)
         found = changes(old, lrp)
         was = self._image_ids.get(lrp.process_guid, image_id)
         if image_id and was != image_id and old.rootfs == lrp.rootfs:
             found += (Change("image_id", was, image_id),)
-        if not found:
-            return Applied("unchanged")
-        in_place = all(change.field.partition(".")[0] in _UPDATABLE for change in found)
-        return Applied("updated" if in_place else "replaced", found)
+            must_replace = True
+        if must_replace:
+            return Applied("replaced", found)
+        return Applied("updated" if found else "unchanged", found)
 
     async def _image_id(self, lrp: DesiredLRP) -> str:
-        """Empty if there is none to be had soon. The cell says why, if it cannot pull either."""
+        """The id of the LRP's image, or empty if that takes long or fails. The cell says why."""
         if self._cluster.config.backend == "docker":
             with suppress(TimeoutError, BackendError, RootFSError):
-                async with asyncio.timeout(_IMAGE_PATIENCE_S):
+                async with asyncio.timeout(_IMAGE_TIMEOUT_S):
                     image = await self._images.image_defaults(
                         parse_rootfs(lrp.rootfs, default_stack=self._cluster.config.default_stack),
                         username=lrp.image_username,
@@ -207,7 +206,7 @@ def _named(definition: D, key: str, request: web.Request) -> D:
 
 
 def _unmasked(definition: D, old: D | None) -> D:
-    """So that what was read from here can be sent back."""
+    """Puts the stored password back, so that a definition read from `/api` can be sent again."""
     if old and definition.image_password == REDACTED:
         return replace(definition, image_password=old.image_password)
     return definition

@@ -19,21 +19,25 @@ from rep.model import gojson
 from rep.model.api import Happening
 
 MAX_EVENTS = 20_000
+MAX_RECORD_BYTES = 32 * 2**20
+"""For the records that events carry. Older events keep only their brief form."""
 MAX_TIMELINE = 200
 MAX_TIMELINES = 2000
 _BATCH = 200
 _HEARTBEAT_S = 15
-
-_Entry = tuple[Happening, events.Event | None]
+_MAX_TEXT = 1000
 
 
 class History:
-    """Readers share one ring and keep only their place in it, so a slow one costs nothing."""
+    """The latest events. Readers keep only their place in it, so a slow one costs nothing."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._bbs = cluster.bbs
         self._clock = cluster.clock
-        self._ring: deque[_Entry] = deque(maxlen=MAX_EVENTS)
+        self._ring: deque[Happening] = deque(maxlen=MAX_EVENTS)
+        self._records: deque[tuple[events.Event | None, int]] = deque()
+        """Those of the ring's newest events, each with its size."""
+        self._record_bytes = 0
         # In microseconds, so that ids rise across restarts and still fit in a double.
         self._next_id = self._clock() // 1000
         self._timelines: OrderedDict[str, deque[Happening]] = OrderedDict()
@@ -51,10 +55,10 @@ class History:
         """One workload's or, with no `guid`, the cluster's. Read them before the next await."""
         if guid:
             return reversed(self._timelines.get(guid, deque()))
-        return (happening for happening, _ in reversed(self._ring))
+        return reversed(self._ring)
 
     def _note(self, event: events.Event) -> None:
-        happening = describe(event, self._next_id, self._clock())
+        happening = _shortened(describe(event, self._next_id, self._clock()))
         self._add(happening, event)
         timelines, guid = self._timelines, happening.guid
         if guid not in timelines or isinstance(
@@ -79,7 +83,11 @@ class History:
         self._add(happening, None)
 
     def _add(self, happening: Happening, event: events.Event | None) -> None:
-        self._ring.append((happening, event))
+        self._ring.append(happening)
+        self._records.append((event, size := events.size_bytes(event) if event else 0))
+        self._record_bytes += size
+        while self._record_bytes > MAX_RECORD_BYTES or len(self._records) > len(self._ring):
+            self._record_bytes -= self._records.popleft()[1]
         self._next_id += 1
         self._grown.set()
 
@@ -104,7 +112,8 @@ class History:
         if resumed.isascii() and resumed.isdigit() and len(resumed) < 19:
             position = min(int(resumed) + 1, end)
         elif last := number(request, "last"):
-            past = (each.id for each, _ in reversed(self._ring) if wanted(each))
+            kept = islice(reversed(self._ring), None if brief else len(self._records))
+            past = (each.id for each in kept if wanted(each))
             position = min(islice(past, last), default=end)
         response = stream("text/event-stream", {"Cache-Control": "no-store"})
         with suppress(ConnectionError):
@@ -112,13 +121,9 @@ class History:
             while follow or position < end:
                 if position == self._next_id:
                     await self._wait(response)
-                batch = self._from(position)
-                position = batch[-1][0].id + 1
-                sent = (
-                    _line(*each, brief=brief)
-                    for each in batch
-                    if each[0].type == "gap" or wanted(each[0])
-                )
+                batch = self._from(position, brief=brief)
+                position = batch[-1].id + 1
+                sent = (_line(each) for each in batch if each.type == "gap" or wanted(each))
                 await response.write(b"".join(sent))
                 await asyncio.sleep(0)
         return response
@@ -133,16 +138,28 @@ class History:
             except TimeoutError:
                 await response.write(b":\n\n")
 
-    def _from(self, position: int) -> list[_Entry]:
+    def _from(self, position: int, *, brief: bool) -> list[Happening]:
+        """The next events for a reader, or a gap if they are no longer kept."""
         behind = self._next_id - position
-        if behind > len(self._ring):
+        if behind > len(self._ring if brief else self._records):
             message = "events were missed; read the records again"
-            gap = Happening(id=self._next_id - 1, at=self._clock(), type="gap", message=message)
-            return [(gap, None)]
-        return [self._ring[-n] for n in range(behind, max(0, behind - _BATCH), -1)]
+            return [Happening(id=self._next_id - 1, at=self._clock(), type="gap", message=message)]
+        places = range(-behind, min(0, _BATCH - behind))
+        return [self._ring[n] if brief else self._with_record(n) for n in places]
+
+    def _with_record(self, place: int) -> Happening:
+        event, _ = self._records[place]
+        happening = self._ring[place]
+        return replace(happening, data=without_passwords(event)) if event else happening
 
 
-def _line(happening: Happening, event: events.Event | None, *, brief: bool) -> bytes:
-    if event and not brief:
-        happening = replace(happening, data=without_passwords(event))
+def _shortened(happening: Happening) -> Happening:
+    """Cuts the texts that a client can make as long as it likes."""
+    for key in ("guid", "instance_guid", "cell_id", "message"):
+        if len(text := getattr(happening, key)) > _MAX_TEXT:
+            happening = replace(happening, **{key: text[:_MAX_TEXT]})
+    return happening
+
+
+def _line(happening: Happening) -> bytes:
     return b"id: %d\ndata: %s\n\n" % (happening.id, gojson.encode(happening))

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Literal
 
 import msgspec
 from aiohttp import web
@@ -11,12 +10,14 @@ from msgspec.structs import replace
 
 from rep.api.records import missing, next_change
 from rep.api.replies import APIError, flag, number, stream
+from rep.backends.protocol import Stream
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.model.api import Frame
 from rep.model.records import TaskState
+from rep.output.envelope import Envelope, Origin
 from rep.output.store import OutputStore
-from rep.output.stream import Output, Piece
+from rep.output.stream import Output
 
 MAX_INSTANCES = 100
 
@@ -140,6 +141,8 @@ def _concerns(event: events.Event, guid: str) -> bool:
 
 
 class _Writer:
+    """Writes containers' output to one response, as frames or as plain text."""
+
     def __init__(
         self,
         write: Callable[[bytes], Awaitable[None]],
@@ -162,32 +165,44 @@ class _Writer:
         if output is None:
             return
         skip_bytes = await self._before_tail(output)
-        async with aclosing(output.pieces(verbose=self._verbose, follow=follow)) as pieces:
-            async for piece in pieces:
-                data, skip_bytes = piece.data[skip_bytes:], max(0, skip_bytes - len(piece.data))
+        async with aclosing(output.envelopes(verbose=self._verbose, follow=follow)) as envelopes:
+            async for each in envelopes:
+                data, skip_bytes = each.data[skip_bytes:], max(0, skip_bytes - len(each.data))
                 if data:
                     async with self._turn:
-                        await self._write(self._render(replace(piece, data=data), guid, index))
+                        await self._write(self._render(replace(each, data=data), guid, index))
 
     async def _before_tail(self, output: Output) -> int:
-        """How many bytes. It never suspends, so the output is still the same afterwards."""
+        """How many bytes precede the tail. It never suspends, so the output stays the same."""
         if self._tail is None:
             return 0
         kept = b"".join([data async for data in output.read(verbose=self._verbose, follow=False)])
         before, *last = kept.removesuffix(b"\n").rsplit(b"\n", self._tail)
         return min(len(before) + 1, len(kept)) if len(last) == self._tail else 0
 
-    def _render(self, piece: Piece, guid: str, index: int | None) -> bytes:
+    def _render(self, envelope: Envelope, guid: str, index: int | None) -> bytes:
         if self._frames:
-            own: Literal["stdout", "stderr"] = "stderr" if piece.stderr else "stdout"
-            name = own if piece.own else "cell"
-            return (
-                msgspec.json.encode(Frame(guid=guid, index=index, stream=name, data=piece.data))
-                + b"\n"
-            )
+            return msgspec.json.encode(_frame(envelope, guid, index)) + b"\n"
         if index is None:
-            return piece.data
-        label, ended = b"[%d] " % index, piece.data.endswith(b"\n")
-        start = b"" if self._in_line_of == guid else b"\n" * bool(self._in_line_of) + label
-        self._in_line_of = "" if ended else guid
-        return start + piece.data.removesuffix(b"\n").replace(b"\n", b"\n" + label) + b"\n" * ended
+            return envelope.data
+        label = b"[%d] " % index
+        text = envelope.data.removesuffix(b"\n").replace(b"\n", b"\n" + label)
+        if self._in_line_of != guid:
+            text = (b"\n" if self._in_line_of else b"") + label + text
+        self._in_line_of = "" if envelope.data.endswith(b"\n") else guid
+        return text if self._in_line_of else text + b"\n"
+
+
+def _frame(envelope: Envelope, guid: str, index: int | None) -> Frame:
+    origin, stream = envelope.origin, envelope.stream
+    return Frame(
+        guid=guid,
+        index=index,
+        stream=stream.value if origin is Origin.WORKLOAD else "cell",
+        data=envelope.data,
+        origin=origin.value,
+        source_type=envelope.source_type,
+        at=envelope.at_ns,
+        routine=origin is Origin.CELL and stream is Stream.STDOUT,
+        gap=envelope.gap,
+    )

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 
 from rep.base.errors import RepError, did_you_mean
 from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceNotFoundError
+from rep.config.definitions import check_size
 from rep.lager.render import silent_logger
 from rep.model import gojson
-from rep.model.definitions import DesiredLRP
+from rep.model.api import PlanRequest
+from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
 from rep.model.records import Task
 from rep.store.protocol import StoreError
 from rep.web import http
@@ -95,7 +97,7 @@ def page(request: web.Request, records: Sequence[T]) -> Sequence[T]:
 
 
 async def read_body(request: web.Request, into: type[T]) -> T:
-    """Unlike Diego's own routes, these refuse a key that they do not know."""
+    """A request's JSON. Unlike on Diego's own routes, an unknown key is refused."""
 
     def decode(data: bytes) -> T:
         try:
@@ -109,7 +111,14 @@ async def read_body(request: web.Request, into: type[T]) -> T:
 
 
 def decode_strictly(data: bytes, into: type[T]) -> T:
-    return gojson.convert(gojson.decode(data, dict[str, Any]), into, known_keys_only=True)
+    fields = gojson.decode(data, dict[str, Any])
+    if into in (Task, DesiredLRP, DesiredLRPUpdate):
+        check_size(fields)
+    elif into is PlanRequest:
+        for key, listed in fields.items():
+            for i, definition in enumerate(listed if isinstance(listed, list) else ()):
+                check_size(definition, f"{key[:100]}[{i}]")
+    return gojson.convert(fields, into, known_keys_only=True)
 
 
 def masked(definition: D) -> D:

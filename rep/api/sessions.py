@@ -35,7 +35,7 @@ class SessionRoutes:
 
     async def _exec(self, request: web.Request) -> web.StreamResponse:
         cell, container = self._find(request.match_info["guid"], number(request, "index"))
-        if problem := cell.facilities.runtime.problem:
+        if problem := cell.executor.runtime.problem:
             raise APIError(503, problem)
         socket = web.WebSocketResponse(compress=False)
         if not socket.can_prepare(request):
@@ -49,7 +49,7 @@ class SessionRoutes:
                 try:
                     end = ExecEnd(exit_status=await _converse(socket, cell, container))
                 except RepError as error:
-                    end = ExecEnd(error=str(error))
+                    end = ExecEnd(error=str(error), cause=getattr(error, "cause", None))
                 await socket.send_str(gojson.encode(end).decode())
                 await socket.close()
         finally:

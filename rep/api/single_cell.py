@@ -10,11 +10,11 @@ from rep.cell.routes import CellRoutes
 
 
 def single_cell_routes(standalone: Standalone) -> list[web.RouteDef]:
-    cell, bbs = standalone.cell, standalone.bbs
+    cell, plane = standalone.cell, standalone.plane
     return [
         *standalone.cell_routes(),
         *CellRoutes(cell).admin(),
-        *RecordRoutes(bbs, standalone.work).routes(),
-        *OutputRoutes(bbs, standalone.output).routes(),
+        *RecordRoutes(plane.bbs, plane.work).routes(),
+        *OutputRoutes(plane.bbs, plane.output).routes(),
         *fault_routes(standalone.faults, {cell.config.cell_id: cell.config.zone}),
     ]

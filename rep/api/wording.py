@@ -34,6 +34,8 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 state=ActualLRPState.CRASHED.value,
                 status="crashed",
                 message=f"crash {count}: {reason[:_MAX_REASON]}",
+                reason=reason[:_MAX_REASON],
+                cause=event.crash_cause,
             )
         case events.TaskCreated(task) | events.TaskChanged(_, task) | events.TaskRemoved(task):
             gone = isinstance(event, events.TaskRemoved)
@@ -50,7 +52,7 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
             )
         case events.DesiredLRPCreated(lrp):
             status = "desired"
-            message = f"desired, with {lrp.instances} instance{'s' * (lrp.instances != 1)}"
+            message = f"desired, with {lrp.instances} instance{'' if lrp.instances == 1 else 's'}"
         case events.DesiredLRPChanged(old, lrp):
             status = "changed" if old.instances == lrp.instances else "scaled"
             message = _desire_change(old, lrp)

@@ -71,7 +71,7 @@ class WorkloadRoutes:
 
     async def _workloads(self, request: web.Request) -> web.StreamResponse:
         bbs, guid = self._bbs, request.query.get("guid")
-        lrps = self._census.lrps_by_name() if guid is None else [guid] * (guid in bbs.desired)
+        lrps = self._census.lrps_by_name() if guid is None else bbs.desired.keys() & {guid}
         rows, due_s = [], monotonic_s() + SLICE_S
         for each in lrps:
             if monotonic_s() > due_s:  # Counting a whole fleet at once would hold the loop.
@@ -79,7 +79,7 @@ class WorkloadRoutes:
                 due_s = monotonic_s() + SLICE_S
             if lrp := bbs.desired.get(each):
                 rows.append(self._lrp_row(lrp))
-        tasks = reversed(bbs.tasks) if guid is None else [guid] * (guid in bbs.tasks)
+        tasks = reversed(bbs.tasks) if guid is None else bbs.tasks.keys() & {guid}
         active = flag(request, "active")
         rows += (
             _task_row(task)
@@ -110,6 +110,7 @@ class WorkloadRoutes:
             crashed=counts["crashed"],
             outdated=standing.outdated,
             reason=standing.reason.partition("\n")[0],
+            cause=standing.tally.cause,
             urls=self._urls(lrp.process_guid),
             since=standing.tally.since,
         )
@@ -130,6 +131,7 @@ def _task_row(task: Task) -> Workload:
         unplaced=int(status == "unplaced"),
         cell_id=task.cell_id,
         reason=task_reason(task).partition("\n")[0],
+        cause=task.failure_cause,
         since=task.updated_at,
     )
 

@@ -18,6 +18,7 @@ from rep.auctioneer.plugins.registry import Registry
 from rep.auctioneer.rulebook import Rulebook
 from rep.auctioneer.settlement import Settlement
 from rep.base.clock import Clock, ticks
+from rep.base.retry import backoff
 from rep.bbs.clients import CellClient
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import CONVERGE_INTERVAL_S, EmbeddedBBS
@@ -203,14 +204,13 @@ class Auctioneer:
         """Comes back to work whose fate is open, less and less often."""
         while True:
             await self._doubt.wait()
-            pause_s = _FIRST_RECHECK_S
+            pauses = backoff(_FIRST_RECHECK_S, CONVERGE_INTERVAL_S)
             while self._doubt.is_set():
-                await asyncio.sleep(max(pause_s, self._pause_s))
+                await asyncio.sleep(max(next(pauses), self._pause_s))
                 self._doubt.clear()
                 undecided, self._undecided = self._undecided, {}
                 self._request(undecided)
                 await self._caught_up()
-                pause_s = min(2 * pause_s, CONVERGE_INTERVAL_S)
 
     async def _watch_cells(self) -> None:
         self._ask_recount()

@@ -9,15 +9,15 @@ taken effect, and is safe to repeat; `create` needs a `destroy` first.
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, StrEnum
 from pathlib import Path
 from typing import Protocol
 
-from rep.base.errors import RepError
+from rep.model.cause import CausedError
 from rep.model.rootfs import RootFS
 
 
-class BackendError(RepError):
+class BackendError(CausedError):
     pass
 
 
@@ -31,6 +31,12 @@ class ContainerNotFoundError(BackendError):
 
 class FileTooLargeError(BackendError):
     pass
+
+
+class Capability(StrEnum):
+    """Something that not every backend can do. Work that needs a missing one is refused."""
+
+    WRITABLE_MOUNTS = "writable mounts"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +55,14 @@ class Capacity:
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """A directory on the agent's machine that the container may read but not change."""
+    """A directory on the agent's machine that the container can read."""
 
     source: Path
     target: str
     foreign: bool = False
     """Not the cell's own, as a system directory is not. Nothing is written in or beside it."""
+    writable: bool = False
+    """The container's changes reach `source`. Needs `Capability.WRITABLE_MOUNTS`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,7 +182,7 @@ class Signal(Enum):
 
 
 Output = Callable[[Stream, bytes], None]
-"""Takes a process's output in pieces of any size. Must not block."""
+"""Takes a process's output in pieces of any size, and a `Gap` for a loss. Must not block."""
 
 
 @dataclass(slots=True)
@@ -243,10 +251,11 @@ class Container(Protocol):
         """Starts a process, or attaches to the one with this id and replays its output.
 
         The replay starts at `cursor`, whose marks are moved past each piece just before `output`
-        gets it. Output that is no longer kept is replaced by a line that says so.
+        gets it. Output that is no longer kept is replaced by a `Gap`.
 
         An unknown user, a missing directory or a program that cannot be executed is a
-        `BackendError` that names it, never an exit status. So is a NUL in any text.
+        `BackendError` that names it, never an exit status. So is a NUL in any text. The error
+        of a program that is missing, or cannot be executed, has a cause.
         """
 
     def exec(
@@ -278,6 +287,9 @@ class Backend(Protocol):
     @property
     def shell(self) -> str:
         """The path of a POSIX shell that every container has, whatever its image."""
+
+    @property
+    def capabilities(self) -> frozenset[Capability]: ...
 
     @property
     def errors(self) -> int:

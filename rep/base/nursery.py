@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Nursery:
-    """Unlike in a `TaskGroup`, a child's failure is reported and its siblings go on."""
+    """Owns tasks. Unlike in a `TaskGroup`, one's failure is reported and the others go on."""
 
     def __init__(self, *, on_error: Callable[[BaseException], None]) -> None:
         self._on_error = on_error
@@ -37,8 +37,14 @@ class Nursery:
             self._on_error(error)
 
 
+async def cancel(task: asyncio.Task[Any]) -> None:
+    """Cancels a task, and waits until it has ended."""
+    task.cancel()
+    await asyncio.wait([task])
+
+
 async def for_all(items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> None:
-    """Side by side, and each to its end. Raises the first failure."""
+    """Runs `step` on all items at once, each to its end. Then raises the first failure."""
     for outcome in await asyncio.gather(*map(step, items), return_exceptions=True):
         if outcome is not None:
             raise outcome

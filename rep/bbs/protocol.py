@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from rep.lager.logger import Logger
+from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
 
@@ -23,9 +24,15 @@ class BBS(Protocol):
         """False if the task is already running on this cell."""
 
     async def complete_task(
-        self, guid: str, cell_id: str, *, failure_reason: str = "", result: str = ""
+        self,
+        guid: str,
+        cell_id: str,
+        *,
+        failure_reason: str = "",
+        result: str = "",
+        cause: Cause | None = None,
     ) -> None:
-        """The task has failed if there is a reason."""
+        """The task has failed if there is a reason. Only the embedded BBS keeps a `cause`."""
 
     async def reject_task(self, guid: str, reason: str) -> None: ...
 
@@ -40,7 +47,11 @@ class BBS(Protocol):
     ) -> None: ...
 
     async def crash_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
+        self,
+        key: ActualLRPKey,
+        instance: ActualLRPInstanceKey,
+        reason: str,
+        cause: Cause | None = None,
     ) -> None: ...
 
     async def remove_actual_lrp(
@@ -61,7 +72,11 @@ class BBS(Protocol):
     ) -> None: ...
 
     async def evacuate_crashed_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
+        self,
+        key: ActualLRPKey,
+        instance: ActualLRPInstanceKey,
+        reason: str,
+        cause: Cause | None = None,
     ) -> None: ...
 
     async def remove_evacuating_actual_lrp(

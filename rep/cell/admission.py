@@ -1,25 +1,38 @@
-"""The hook on `/work` that lets a cell run with no BBS in front of it."""
+"""What happens to a `/work` item before and after it is reserved."""
 
-from typing import Protocol
+from msgspec import UNSET
 
 from rep.executor.executor import Executor
 from rep.model.auction import Item, Work
+from rep.model.validation import InvalidDefinitionError
 
 
-class Admission(Protocol):
+class Admission:
+    """As it stands, for a real BBS, which knows the work before the cell does.
+
+    `rep.agent.admission` extends it for the embedded BBS.
+    """
+
     async def prepare(self, work: Work, executor: Executor) -> Work:
         """Runs before anything is reserved. `InvalidDefinitionError` refuses the whole request."""
+        if any(item.definition is not UNSET for item in (*(work.lrps or ()), *(work.tasks or ()))):
+            raise InvalidDefinitionError(
+                "definition: this cell takes definitions from its BBS; desire the work there"
+            )
+        return work
 
     def objection(self, item: Item) -> str:
         """Why an item must not run, if there is a reason."""
+        return ""
 
     def accepted(self, item: Item) -> None:
         """Called once the item is reserved, before the cell asks the BBS about it."""
 
     def withdrawn(self, item: Item, reason: str) -> None:
-        """An accepted item's reservation could not be stored after all."""
+        """Called if an accepted item's reservation could not be stored after all."""
 
-    def refused(self, item: Item, reason: str) -> None: ...
+    def refused(self, item: Item, reason: str) -> None:
+        """Called for each item that the cell hands back."""
 
     def cancel_task(self, guid: str) -> None:
-        """Called before the container is deleted."""
+        """Called before a cancelled task's container is deleted."""

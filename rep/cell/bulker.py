@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from rep.base.nursery import Nursery, cancel
 from rep.bbs.errors import BBSError
 from rep.cell.operation_queue import OperationQueue
 from rep.cell.operations import Operations
@@ -12,6 +13,8 @@ from rep.model.duration import format_duration
 
 
 class Bulker:
+    """Now and again, queues an operation for all that the cell or the BBS knows of."""
+
     def __init__(
         self, operations: Operations, queue: OperationQueue, *, config: Config, logger: Logger
     ) -> None:
@@ -30,7 +33,15 @@ class Bulker:
         self._interval_s = self._config.evacuation_polling_interval
         self.sync_now()
 
-    async def run(self) -> None:
+    def start(self, nursery: Nursery) -> None:
+        self._task = nursery.spawn(self._run())
+
+    async def stop(self, signal_name: str) -> None:
+        self._logger.info("received-signal", {"signal": signal_name})
+        await cancel(self._task)
+        self._logger.info("finished")
+
+    async def _run(self) -> None:
         self._logger.info("starting", {"interval": format_duration(self._interval_s)})
         while True:
             with suppress(TimeoutError):

@@ -1,36 +1,56 @@
 """Removes every container when the cell shuts down. What has not begun waits for the next run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from signal import Signals
 
 from rep.backends.protocol import Backend, BackendError
 from rep.base.errors import RepError
+from rep.base.nursery import for_all
 from rep.executor.container import Container, State
 from rep.executor.errors import ExecutorError
 from rep.executor.executor import Executor
-from rep.executor.runtime import Runtime
 from rep.lager.logger import Logger
 
-_OUTAGE_PATIENCE_S = 10
+_LONGEST_OUTAGE_S = 10
 
 
 class CleanupError(RepError):
     pass
 
 
-async def clean_up(
+class Cleanup:
+    """The last part of a cell to stop. `seal` stores the outcome of a task that has ended."""
+
+    def __init__(
+        self, executor: Executor, seal: Callable[[Container], Awaitable[None]], logger: Logger
+    ) -> None:
+        self._executor = executor
+        self._seal = seal
+        self._logger = logger
+
+    def start(self) -> None:
+        self._logger.info("started")
+
+    async def stop(self, cause: Signals, *, keep_containers: bool, hurry: asyncio.Event) -> None:
+        """Workloads get their grace period, unless `hurry` is set. Raises `CleanupError`."""
+        self._logger.info("signalled", {"signal": cause.value})
+        try:
+            if keep_containers:
+                self._logger.info("keeping-containers", {"count": len(self._executor.containers())})
+            else:
+                await _remove_all(self._executor, self._seal, hurry, self._logger)
+        finally:
+            self._logger.info("complete")
+
+
+async def _remove_all(
     executor: Executor,
-    backend: Backend,
-    runtime: Runtime,
-    *,
     seal: Callable[[Container], Awaitable[None]],
     hurry: asyncio.Event,
     logger: Logger,
 ) -> None:
-    """Workloads get their grace period, unless `hurry` is set. `seal` stores a task's outcome."""
-
     async def remove(container: Container) -> None:
         if container.owes_outcome:
             await seal(container)
@@ -42,15 +62,15 @@ async def clean_up(
     logger.info("stopping-all-containers")
     containers = [each for each in executor.containers(logger) if _must_go(each)]
     async with asyncio.TaskGroup() as group:
-        impatience = group.create_task(_destroy_when(hurry, containers, backend))
+        impatience = group.create_task(_destroy_when(hurry, containers, executor.runtime.backend))
         logger.info("sending-signal-to-containers")
-        deletions = group.create_task(_for_all(containers, remove))
+        deletions = group.create_task(for_all(containers, remove))
         logger.info("sent-signal-to-containers")
         logger.info("waiting-for-containers-to-stop")
         away_s = 0
-        while not deletions.done() and away_s < (1 if hurry.is_set() else _OUTAGE_PATIENCE_S):
+        while not deletions.done() and away_s < (1 if hurry.is_set() else _LONGEST_OUTAGE_S):
             await asyncio.wait([deletions], timeout=1)
-            away_s = away_s + 1 if runtime.problem else 0
+            away_s = away_s + 1 if executor.runtime.problem else 0
         deletions.cancel()
         impatience.cancel()
     if left := [each for each in containers if executor.find(each.guid)]:
@@ -63,16 +83,8 @@ async def clean_up(
 
 
 async def delete_all(executor: Executor, containers: list[Container], logger: Logger) -> None:
-    """Failures are logged, and leave the record in place."""
-    await _for_all(containers, lambda container: _delete(executor, container, logger))
-
-
-async def _for_all(
-    containers: list[Container], step: Callable[[Container], Coroutine[Any, Any, None]]
-) -> None:
-    async with asyncio.TaskGroup() as group:
-        for container in containers:
-            group.create_task(step(container))
+    """Deletes containers side by side. A failure is logged, and leaves the record in place."""
+    await for_all(containers, lambda container: _delete(executor, container, logger))
 
 
 async def _delete(executor: Executor, container: Container, logger: Logger) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rep.lager.logger import Logger
+from rep.model.config import Config
 
 FindDrivers = Callable[[Sequence[str]], Awaitable[set[str]]]
 
@@ -14,21 +15,34 @@ _SCAN_TIMEOUT_S = 10
 _SUFFIXES = (".sock", ".spec", ".json")
 
 
-async def sync_drivers(find: FindDrivers, *, paths: Sequence[str], logger: Logger) -> None:
-    known: set[str] = set()
-    with logger.span("start", "end"):
-        while True:
-            discovery = logger.session("discover")
-            discovery.info(f"Discovering drivers in [{' '.join(paths)}]")
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SCAN_TIMEOUT_S):
-                    found = await find(paths)
-                for name in sorted(found - known):
-                    discovery.error(
-                        "unsupported-feature", data={"feature": f"volume driver {name}"}
-                    )
-                known = found
-            await asyncio.sleep(_INTERVAL_S)
+class VolumeDrivers:
+    """The drivers in `volman_driver_paths`."""
+
+    def __init__(self, find: FindDrivers, config: Config, logger: Logger) -> None:
+        self._find = find
+        self._paths = [path for path in config.volman_driver_paths.split(":") if path]
+        self._logger = logger
+        self._found: set[str] = set()
+
+    def usable(self, logger: Logger) -> tuple[str, ...]:
+        """The names that the cell offers to auctioneers: none, as it can mount no volume."""
+        with logger.session("list-drivers").span("start", "end"):
+            return ()
+
+    async def run(self) -> None:
+        with self._logger.span("start", "end"):
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_SCAN_TIMEOUT_S):
+                        await self._discover(self._logger.session("discover"))
+                await asyncio.sleep(_INTERVAL_S)
+
+    async def _discover(self, logger: Logger) -> None:
+        logger.info(f"Discovering drivers in [{' '.join(self._paths)}]")
+        found = await self._find(self._paths)
+        for name in sorted(found - self._found):
+            logger.error("unsupported-feature", data={"feature": f"volume driver {name}"})
+        self._found = found
 
 
 async def drivers_on_disk(paths: Sequence[str]) -> set[str]:

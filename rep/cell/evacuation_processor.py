@@ -34,7 +34,8 @@ class EvacuationProcessor(Processor):
                 await bbs.evacuate_stopped_actual_lrp(key, instance)
             else:
                 failure = "failed-to-evacuate-crashed-actual-lrp"
-                await bbs.evacuate_crashed_actual_lrp(key, instance, container.failure_reason)
+                reason, cause = container.failure_reason, container.failure_cause
+                await bbs.evacuate_crashed_actual_lrp(key, instance, reason, cause)
         except BBSError as error:
             logger.error(failure, error, {"lrp-key": key})
             # Without an answer, the next sync asks again.

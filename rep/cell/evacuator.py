@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from rep.base.nursery import Nursery, cancel
 from rep.executor.container import Container
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
@@ -12,31 +13,47 @@ from rep.model.config import Config
 _NAMED = 20
 
 
-async def run_evacuator(
-    executor: Executor, *, evacuating: asyncio.Event, config: Config, logger: Logger
-) -> None:
-    """Returns when it is time to exit."""
-    logger.info("started")
-    await evacuating.wait()
-    logger.info("notified-of-evacuation")
-    interval_s = config.evacuation_polling_interval
-    try:
-        async with asyncio.timeout(config.evacuation_timeout):
-            progress = logger.session("evacuating")
-            progress.info("started")
-            while containers := executor.containers(progress):
-                data = {"polling-interval": round(interval_s * 1e9)}
-                progress.info("evacuation-incomplete", data)
-                progress.info("awaiting", {"awaited": list(map(_name, containers[:_NAMED]))})
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(interval_s):
-                        for container in containers:
-                            await executor.wait_gone(container.guid)
-            progress.info("succeeded")
-    except TimeoutError:
-        logger.error("failed-to-evacuate-before-timeout")
-    else:
-        logger.info("evacuation-complete")
+class Evacuator:
+    """Ends the cell once it has evacuated, or once `evacuation_timeout` has passed."""
+
+    def __init__(self, executor: Executor, config: Config, logger: Logger) -> None:
+        self._executor = executor
+        self._config = config
+        self._logger = logger
+
+    def start(self, nursery: Nursery, *, evacuating: asyncio.Event, ended: asyncio.Event) -> None:
+        self._task = nursery.spawn(self._run(evacuating, ended))
+
+    async def stop(self, signal_name: str) -> None:
+        if not self._task.done():
+            self._logger.info("signaled", {"signal": signal_name})
+            await cancel(self._task)
+        self._logger.info("finished")
+
+    async def _run(self, evacuating: asyncio.Event, ended: asyncio.Event) -> None:
+        self._logger.info("started")
+        await evacuating.wait()
+        self._logger.info("notified-of-evacuation")
+        try:
+            async with asyncio.timeout(self._config.evacuation_timeout):
+                await self._until_empty(self._logger.session("evacuating"))
+        except TimeoutError:
+            self._logger.error("failed-to-evacuate-before-timeout")
+        else:
+            self._logger.info("evacuation-complete")
+        ended.set()
+
+    async def _until_empty(self, logger: Logger) -> None:
+        interval_s = self._config.evacuation_polling_interval
+        logger.info("started")
+        while containers := self._executor.containers(logger):
+            logger.info("evacuation-incomplete", {"polling-interval": round(interval_s * 1e9)})
+            logger.info("awaiting", {"awaited": list(map(_name, containers[:_NAMED]))})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(interval_s):
+                    for container in containers:
+                        await self._executor.wait_gone(container.guid)
+        logger.info("succeeded")
 
 
 def _name(container: Container) -> str:

@@ -24,7 +24,7 @@ class LRPProcessor(Processor):
                 await self._delete(container, logger)
             case State.RESERVED:
                 if await self._claim(container, item, logger):
-                    await self._hand_over(container, item, logger)
+                    await self._run_desired(container, item, logger)
             case State.INITIALIZING | State.CREATED:
                 await self._claim(container, item, logger)
             case State.RUNNING:
@@ -46,7 +46,7 @@ class LRPProcessor(Processor):
                     await self._delete(container, logger)
         return False
 
-    async def _hand_over(self, container: Container, item: LRPItem, logger: Logger) -> None:
+    async def _run_desired(self, container: Container, item: LRPItem, logger: Logger) -> None:
         try:
             desired = await self._bbs(container, logger).desired_lrp(item.process_guid)
         except BBSError as error:
@@ -57,9 +57,8 @@ class LRPProcessor(Processor):
             request = run_request.for_lrp(desired, item)
         except (DecodeError, InvalidDefinitionError) as error:  # A real BBS checks neither.
             logger.error("failed-to-construct-run-request", error)
-            if container.state is State.RESERVED:
-                about = "invalid internal routes: " * isinstance(error, DecodeError)
-                self._executor.fail(container, f"{about}{error}")
+            about = "invalid internal routes: " if isinstance(error, DecodeError) else ""
+            self._refuse(container, f"{about}{error}")
             return
         container.metric_tags = run_request.metric_tags(desired, item)
         self._run(container, request, logger)
@@ -76,14 +75,15 @@ class LRPProcessor(Processor):
                 self._stop(container, logger)
 
     async def _report_end(self, container: Container, item: LRPItem, logger: Logger) -> bool:
-        """Whether the BBS has answered. Until then the container keeps the crash reason."""
+        """Reports a stop or a crash. Gives whether the container may now be deleted."""
         bbs, instance = self._bbs(container, logger), self._instance(item)
         verb = "remove" if container.stopped else "crash"
         try:
             if container.stopped:
                 await bbs.remove_actual_lrp(item.key, instance)
             else:
-                await bbs.crash_actual_lrp(item.key, instance, container.failure_reason)
+                reason, cause = container.failure_reason, container.failure_cause
+                await bbs.crash_actual_lrp(item.key, instance, reason, cause)
         except BBSError as error:
             logger.info(f"failed-to-{verb}-actual-lrp", {"error": {"message": str(error)}})
             return container.stopped or isinstance(error, RefusedError)

@@ -20,6 +20,10 @@ class OperationQueue:
         while task := self._busy.get(guid):
             await asyncio.wait([task])
 
+    async def close(self) -> None:
+        """Cancels all that its nursery runs, now and later."""
+        await self._nursery.close()
+
     def push(self, guid: str, operation: Operation) -> None:
         self._waiting[guid] = operation
         if guid not in self._busy:

@@ -10,20 +10,22 @@ from rep.cell.evacuation_processor import EvacuationProcessor
 from rep.cell.lrp_processor import LRPProcessor
 from rep.cell.operation_queue import Operation
 from rep.cell.task_processor import TaskProcessor
-from rep.executor.container import Container, State
+from rep.executor.container import Container
 from rep.executor.errors import UnknownContainerError
 from rep.executor.executor import Executor
-from rep.lager.logger import Level, Logger
+from rep.lager.logger import Logger
 from rep.lager.render import silent_logger
 from rep.model.auction import LRPItem
 from rep.model.config import Config
-from rep.model.records import ORDINARY, ActualLRP, TaskState
+from rep.model.records import ActualLRP, TaskState
 from rep.store.protocol import Store
 
 _NO_CONTAINER = "task container does not exist"
 
 
 class Operations:
+    """Makes operations: each looks at one guid as it is then, and takes the next step."""
+
     def __init__(
         self,
         *,
@@ -65,8 +67,6 @@ class Operations:
             raise
         containers = self._executor.containers(logger)
         logger.info("succeeded-getting-containers-lrps-and-tasks")
-        if logger.level > Level.INFO and not self._evacuating.is_set():
-            actuals, containers = self._unsettled(actuals, containers)
         batch: dict[str, Operation] = {}
         by_instance: dict[str, list[ActualLRP]] = {}
         for actual in actuals:
@@ -83,30 +83,6 @@ class Operations:
                 batch[container.guid] = self.for_container(container.guid, logger)
         logger.info("succeeded", {"batch-size": len(batch)})
         return batch
-
-    def _unsettled(
-        self, actuals: list[ActualLRP], containers: list[Container]
-    ) -> tuple[list[ActualLRP], list[Container]]:
-        """Leaves out instances whose operations would do nothing but write lines at info level."""
-        left = {container.item.guid: container for container in containers}
-        records = []
-        for actual in actuals:
-            container = left.get(actual.instance_guid)
-            if (
-                container
-                and container.state is State.RUNNING
-                and container.routable
-                and not container.deleting
-                and actual.presence == ORDINARY
-                and actual.serving
-                and actual.actual_lrp_internal_routes == container.internal_routes
-                and actual.metric_tags == container.metric_tags
-                and not self._executor.is_unconfirmed(container)
-            ):
-                del left[actual.instance_guid]
-            else:
-                records.append(actual)
-        return records, list(left.values())
 
     async def _process(self, guid: str, logger: Logger) -> None:
         logger = logger.session("executing-container-operation", {"container-guid": guid})
@@ -136,7 +112,7 @@ class Operations:
                     logger.error("failed-to-fail-task", error)
 
     async def _residual_lrp(self, records: list[ActualLRP], logger: Logger) -> None:
-        """One instance may have both an ordinary and an evacuating record."""
+        """Removes the BBS's records of an instance that has no container. It may have two."""
         key, instance = records[0].key, records[0].instance_key
         evacuating = any(record.presence == "EVACUATING" for record in records)
         ordinary = any(record.presence != "EVACUATING" for record in records)

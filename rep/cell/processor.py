@@ -2,7 +2,7 @@
 
 from rep.backends.protocol import BackendError
 from rep.bbs.protocol import BBS
-from rep.executor.container import Container, RunRequest
+from rep.executor.container import Container, RunRequest, State
 from rep.executor.errors import ExecutorError, UnknownContainerError
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
@@ -20,7 +20,7 @@ class Processor:
         self._client = bbs
 
     def _bbs(self, container: Container, logger: Logger) -> BBS:
-        """For one call: each takes a session number."""
+        """The BBS, for one call. Each call takes a session number."""
         return self._client.caller(logger.session("do-request"), container.trace_id)
 
     def _instance(self, item: LRPItem) -> ActualLRPInstanceKey:
@@ -36,6 +36,11 @@ class Processor:
         else:
             logger.info("succeeded-running-container")
 
+    def _refuse(self, container: Container, reason: str) -> None:
+        """Fails a reservation whose definition cannot be run."""
+        if container.state is State.RESERVED:
+            self._executor.fail(container, reason)
+
     def _stop(self, container: Container, logger: Logger) -> None:
         logger.info("stopping-container")
         try:
@@ -46,7 +51,7 @@ class Processor:
             logger.info("succeeded-stopping-container")
 
     async def _delete(self, container: Container, logger: Logger) -> None:
-        """After a failure the record stays, and the next sync tries again."""
+        """Deletes the container. After a failure its record stays, for the next sync."""
         logger.info("deleting-container")
         try:
             await self._executor.delete(container, logger)

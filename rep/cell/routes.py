@@ -6,6 +6,7 @@ from urllib.parse import quote_plus
 from aiohttp import web
 
 from rep.base.errors import RepError
+from rep.cell import requests
 from rep.cell.cell import Cell
 from rep.cell.state import cell_metrics
 from rep.cell.work_body import decode_work
@@ -51,29 +52,20 @@ class CellRoutes:
         query = "".join(f"%3A{name}={quote_plus(value)}&" for name, value in params)
         query += request.rel_url.raw_query_string
         url = request.rel_url.raw_path + (f"?{query}" if query else "")
-        return self._cell.logger.session("request", {"method": request.method, "request": url})
+        return requests.request_session(self._cell, request.method, url)
 
     async def _state(self, request: web.Request) -> web.Response:
-        logger = self._logger(request).session("auction-fetch-state").session("auction-state")
-        healthy = self._cell.health.healthy
-        if not healthy:
-            logger.error("failed-garden-health-check")
-        return go_reply(self._cell.encoded_state(logger), 200 if healthy else 503)
+        _, healthy = requests.fetch_state(self._cell, self._logger(request))
+        return go_reply(self._cell.encoded_state(), 200 if healthy else 503)
 
     async def _work(self, request: web.Request) -> web.Response:
-        logger = self._logger(request).session("auction-perform-work")
+        logger = requests.work_session(self._logger(request))
         work = await read_body(request, decode_work, logger)
-        counts = {"lrp-starts": len(work.lrps or ()), "tasks": len(work.tasks or ())}
-        if work.cell_id and work.cell_id != self._cell.config.cell_id:
-            mismatch = f'the work is for cell "{work.cell_id}", not "{self._cell.config.cell_id}"'
-            logger.error("failed-to-perform-work", RepError(mismatch))
-            return web.Response(status=500)
         try:
-            refused = await self._cell.perform(
-                work, logger.session("auction-work", counts), trace_id=trace_id(request)
-            )
+            refused = await requests.perform_work(self._cell, work, logger, trace_id(request))
+        except requests.WrongCellError:
+            return web.Response(status=500)
         except InvalidDefinitionError as error:
-            logger.error("failed-to-perform-work", error)
             return error_reply(400, str(error))
         return go_reply(gojson.encode(refused))
 
@@ -85,33 +77,25 @@ class CellRoutes:
         return go_reply(gojson.encode(metrics))
 
     async def _stop(self, request: web.Request) -> web.Response:
-        logger = self._instance_logger(request, "handling-stop-lrp-instance")
+        guid, logger = self._instance(request, "stop")
         try:
-            self._cell.executor.stop(
-                request.match_info["instance_guid"], logger, trace_id=trace_id(request)
-            )
-        except UnknownContainerError as error:
-            logger.error("failed-to-stop-container", error)
+            await requests.stop_instance(self._cell, guid, logger, trace_id(request))
+        except UnknownContainerError:
             return web.Response(status=500)
-        await self._cell.commit()
         return web.Response(status=202)
 
     async def _update(self, request: web.Request) -> web.Response:
-        logger = self._instance_logger(request, "handling-update-lrp-instance")
+        guid, logger = self._instance(request, "update")
         update = await read_json(request, LRPUpdate, logger)
         try:
-            self._cell.executor.update(request.match_info["instance_guid"], update, logger)
-        except UnknownContainerError as error:
-            logger.error("failed-to-update-container", error)
+            await requests.update_instance(self._cell, guid, update, logger)
+        except UnknownContainerError:
             return web.Response(status=500)
-        await self._cell.commit()
         return web.Response(status=202)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         guid = request.match_info["task_guid"]
-        logger = self._logger(request).session("cancel-task", {"instance-guid": guid})
-        self._cell.cancel_task(guid, logger)
-        await self._cell.commit()
+        await requests.cancel_task(self._cell, guid, self._logger(request))
         return web.Response(status=202)
 
     async def _sim_reset(self, request: web.Request) -> web.Response:
@@ -132,6 +116,7 @@ class CellRoutes:
         body = gojson.encode({"ping_path": "/ping"})
         return web.Response(status=202, body=body, content_type="application/json")
 
-    def _instance_logger(self, request: web.Request, name: str) -> Logger:
-        data = {key.replace("_", "-"): value for key, value in request.match_info.items()}
-        return self._logger(request).session(name, data)
+    def _instance(self, request: web.Request, verb: str) -> tuple[str, Logger]:
+        """The guid of the instance that a request names, and its log session."""
+        process_guid, guid = request.match_info["process_guid"], request.match_info["instance_guid"]
+        return guid, requests.instance_session(self._logger(request), verb, process_guid, guid)

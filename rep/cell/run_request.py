@@ -7,6 +7,7 @@ from rep.backends.protocol import FixedPort
 from rep.executor.container import RunRequest
 from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action, DownloadAction, ParallelAction, SerialAction
+from rep.model.attachments import certificate_properties, egress_rules, volume_mounts
 from rep.model.auction import LRPItem
 from rep.model.definitions import (
     CachedDependency,
@@ -21,6 +22,7 @@ from rep.model.validation import check_fault, check_problems
 
 
 def for_task(task: Task) -> RunRequest:
+    """Raises `InvalidDefinitionError`."""
     return _request(task, setup=None, result_file=task.result_file, created_at_ns=task.created_at)
 
 
@@ -53,7 +55,7 @@ def unsupported(definition: Definition) -> tuple[str, ...]:
     keys = ["egress_rules"] if definition.egress_rules else []
     if definition.rootfs.startswith("preloaded+layer:") and definition.rootfs.partition("?")[2]:
         keys.append("rootfs layer")
-    if any((definition.certificate_properties or {}).values()):
+    if (properties := certificate_properties(definition)) and properties.organizational_unit:
         keys.append("certificate_properties")
     if isinstance(definition, DesiredLRP) and definition.check_definition:
         keys += [problem.path for problem in check_problems(definition.check_definition)]
@@ -93,7 +95,9 @@ def _request(
         env=(env or {}) | {variable.name: variable.value for variable in definition.env or ()},
         cached_dependencies=shared + definition.cached_dependencies,
         certificates_path=definition.trusted_system_certificates_path,
-        has_volume_mounts=bool(definition.volume_mounts),
+        certificate_properties=certificate_properties(definition),
+        egress_rules=egress_rules(definition),
+        volume_mounts=volume_mounts(definition),
         cpu_weight=max(least_cpu_weight, definition.cpu_weight),
         privileged=definition.privileged,
         image_username=definition.image_username,

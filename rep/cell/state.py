@@ -5,13 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rep.cell.drivers import VolumeDrivers
 from rep.executor.container import Container, State
 from rep.executor.executor import Executor
 from rep.executor.ledger import MB
 from rep.executor.metrics import Sample
 from rep.lager.logger import Logger
 from rep.model import gojson
-from rep.model.auction import CellMetrics, CellState, ContainerMetrics, LRPItem, TaskItem
+from rep.model.auction import CellMetrics, CellState, ContainerMetrics, LRPItem, Resources, TaskItem
 from rep.model.config import Config
 from rep.model.records import TaskState
 from rep.model.rootfs import PRELOADED_SCHEMES
@@ -20,27 +21,30 @@ _STARTING = (State.RESERVED, State.INITIALIZING, State.CREATED)
 
 
 class StateReporter:
-    """Works the state out anew only after a change. Callers share it, and must not alter it."""
+    """Gives the cell's state, which it works out anew only after a change."""
 
-    def __init__(self, executor: Executor, *, config: Config, rep_url: str) -> None:
+    def __init__(
+        self, executor: Executor, drivers: VolumeDrivers, *, config: Config, rep_url: str
+    ) -> None:
         self._executor = executor
+        self._drivers = drivers
         self._config = config
         self._rep_url = rep_url
         self._providers = _providers(config)
-        self._revision = 0
+        self._inputs: object = None
         self._state: CellState | None = None
         self._encoded = b""
 
     def state(self, *, evacuating: bool, logger: Logger) -> CellState:
+        """Callers share the result, and must not alter it."""
         logger.info("providing")
-        with logger.session("containerstore-list").span():
-            state, revision = self._state, self._executor.revision
-            if state is None or (self._revision, state.evacuating) != (revision, evacuating):
-                state = self._state = self._build(evacuating=evacuating)
-                self._revision, self._encoded = revision, b""
-        logger.session("remaining-resources")
-        with logger.session("volume-drivers").session("list-drivers").span("start", "end"):
-            pass  # rep mounts no volumes, so it offers no driver.
+        containers = self._executor.listing(logger)
+        available = self._executor.remaining_resources(logger)
+        drivers = self._drivers.usable(logger.session("volume-drivers"))
+        state, inputs = self._state, (self._executor.revision, evacuating, drivers)
+        if state is None or inputs != self._inputs:
+            state = self._state = self._build(list(containers), available, drivers, evacuating)
+            self._inputs, self._encoded = inputs, b""
         data = {
             "available-resources": state.available_resources,
             "total-resources": state.total_resources,
@@ -51,27 +55,32 @@ class StateReporter:
         logger.info("provided", data)
         return state
 
-    def encoded(self, *, evacuating: bool, logger: Logger) -> bytes:
-        state = self.state(evacuating=evacuating, logger=logger)
-        self._encoded = self._encoded or gojson.encode_verbatim(state)
+    def encoded(self) -> bytes:
+        """The JSON of what `state` gave last."""
+        self._encoded = self._encoded or gojson.encode_verbatim(self._state)
         return self._encoded
 
-    def _build(self, *, evacuating: bool) -> CellState:
-        config, ledger = self._config, self._executor.ledger
-        held = self._executor.containers()
+    def _build(
+        self,
+        held: list[Container],
+        available: Resources,
+        drivers: tuple[str, ...],
+        evacuating: bool,
+    ) -> CellState:
+        config = self._config
         return CellState(
             rep_url=self._rep_url,
             cell_id=config.cell_id,
             cell_index=config.cell_index,
             rootfs_providers=self._providers,
-            available_resources=ledger.available,
-            total_resources=ledger.total,
+            available_resources=available,
+            total_resources=self._executor.ledger.total,
             lrps=[_lrp(each, each.item) for each in held if isinstance(each.item, LRPItem)],
             tasks=[_task(each, each.item) for each in held if isinstance(each.item, TaskItem)],
             starting_container_count=sum(each.state in _STARTING for each in held),
             zone=config.zone,
             evacuating=evacuating,
-            volume_drivers=(),
+            volume_drivers=drivers,
             placement_tags=config.placement_tags,
             optional_placement_tags=config.optional_placement_tags,
         )

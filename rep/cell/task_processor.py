@@ -13,6 +13,7 @@ from rep.executor.executor import Executor
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.records import TaskState
+from rep.model.validation import InvalidDefinitionError
 from rep.store.protocol import Store, commit_if_possible
 
 MAX_RESULT_BYTES = 51200
@@ -63,7 +64,13 @@ class TaskProcessor(Processor):
             if isinstance(error, ResourceNotFoundError):
                 await self._delete(container, logger)
             return
-        self._run(container, run_request.for_task(task), logger)
+        try:
+            request = run_request.for_task(task)
+        except InvalidDefinitionError as error:
+            logger.error("failed-to-construct-run-request", error)
+            self._refuse(container, str(error))
+        else:
+            self._run(container, request, logger)
 
     async def _is_superseded(self, container: Container, logger: Logger) -> bool:
         """Whether its guid has come to name another task, which `start_task` would hand to it."""
@@ -79,7 +86,7 @@ class TaskProcessor(Processor):
         return False
 
     async def _report(self, container: Container, logger: Logger) -> bool:
-        """Whether the BBS has the outcome, or has no use for it."""
+        """Reports a task's outcome. Gives whether the BBS now has it, or has no use for it."""
         if container.reported:
             try:
                 if not await self._is_awaited(container, logger):
@@ -97,7 +104,11 @@ class TaskProcessor(Processor):
         logger.info("completing-task")
         try:
             await self._bbs(container, logger).complete_task(
-                container.guid, self._config.cell_id, failure_reason=reason, result=result
+                container.guid,
+                self._config.cell_id,
+                failure_reason=reason,
+                result=result,
+                cause=container.failure_cause,
             )
         except BBSError as error:
             logger.error("failed-completing-task", error)
@@ -117,7 +128,7 @@ class TaskProcessor(Processor):
         await commit_if_possible(self._store)
 
     async def _is_awaited(self, container: Container, logger: Logger) -> bool:
-        """Only the reply may have been lost, and a second rejection would count twice."""
+        """Whether the BBS still lacks the outcome. A second rejection would count twice."""
         task = await self._bbs(container, logger).task(container.guid)
         if task.state is TaskState.RUNNING and task.cell_id == self._config.cell_id:
             return True

@@ -8,7 +8,7 @@ import click
 
 from rep.base.errors import RepError
 from rep.cli.options import api_option, complete_workloads, split_instance, variables
-from rep.cli.terminal import OwnFailureError, launch_status, notice
+from rep.cli.terminal import OwnFailureError, notice
 
 if TYPE_CHECKING:
     from rep.web.client import Client
@@ -45,6 +45,7 @@ def exec_(
 
     from rep.cli.exec_session import run_session
     from rep.model.api import ExecRequest
+    from rep.model.cause import SHELL_STATUSES, CausedError
 
     guid, index = split_instance(name)
     path, *args = (command[1:] if command[:1] == ("--",) else command) or ("sh",)
@@ -61,7 +62,7 @@ def exec_(
             raise RepError(f"{guid} has no running container; `rep ps {guid}` says why")
         sys.exit(asyncio.run(run_session(client, guid, index, request)))
     except RepError as error:
-        if status := launch_status(str(error)):
+        if isinstance(error, CausedError) and error.cause and error.cause.kind in SHELL_STATUSES:
             notice(str(error))
-            sys.exit(status)
+            sys.exit(SHELL_STATUSES[error.cause.kind])
         raise OwnFailureError(str(error)) from error

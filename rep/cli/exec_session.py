@@ -15,10 +15,10 @@ import aiohttp
 import msgspec
 from msgspec.structs import replace
 
-from rep.base.errors import RepError
 from rep.cli.terminal import write_bytes
 from rep.model import gojson
 from rep.model.api import ExecControl, ExecEnd, ExecRequest
+from rep.model.cause import CausedError
 from rep.web.client import APIError, Client
 
 _STDERR = 2
@@ -61,7 +61,7 @@ async def _converse(client: Client, socket: _Socket, request: ExecRequest) -> in
             elif message.type is aiohttp.WSMsgType.TEXT:
                 end = client.decode(message.data.encode(), ExecEnd)
                 if end.exit_status is None:
-                    raise RepError(end.error)
+                    raise CausedError(end.error, end.cause)
                 return end.exit_status
     raise client.lost()
 

@@ -1,7 +1,6 @@
 """What `rep run` does once it has a workload."""
 
 import os
-import re
 import select
 import signal
 import stat
@@ -17,10 +16,10 @@ from rep.cli import waiting
 from rep.cli.cluster_site import ClusterSite
 from rep.cli.spool import spooled
 from rep.cli.status import Status
-from rep.cli.terminal import hint, launch_status, notice, write_bytes
+from rep.cli.terminal import hint, notice, write_bytes
 from rep.model.api import Frame
 from rep.model.api import Workload as Row
-from rep.model.output_gaps import GAPS
+from rep.model.cause import SHELL_STATUSES, Cause, CauseKind
 from rep.model.records import Task
 from rep.web.client import APIError, Client, lines_of
 from rep.workloads.definition import definition_of
@@ -61,7 +60,7 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
     if _stdin_has_data():
         notice("a task has no stdin, so yours was not read; --dir sends files, `rep exec` a pipe")
     if task.failed:
-        return _failure_status(client, task)
+        return _failure_status(task)
     if not whole:
         raise RepError(
             f"{name} succeeded, but some of its output was lost, where stderr says so.\n"
@@ -141,8 +140,8 @@ def _copy_output(client: Client, chunks: Iterable[bytes]) -> bool:
     whole = True
     for line in lines_of(chunks):
         frame = client.decode(line, Frame)
-        write_bytes(frame.data, err=(err := frame.stream != "stdout"))
-        whole &= not (err and any(gap in frame.data for gap in GAPS))
+        write_bytes(frame.data, err=frame.stream != "stdout")
+        whole = whole and not frame.gap
     return whole
 
 
@@ -164,22 +163,23 @@ def _cancel(client: Client, name: str) -> None:
             client.send("DELETE", "tasks", name)
 
 
-def _failure_status(client: Client, task: Task) -> int:
+def _failure_status(task: Task) -> int:
+    """Tells why a task failed, and gives the status to exit with."""
     reason = one_line(task.failure_reason)
-    if exited := re.search(r"Exited with status (\d+)( \(out of memory\))?$", reason):
-        if exited[2]:
+    match task.failure_cause:
+        case Cause(CauseKind.EXITED, int(status)):
+            return status
+        case Cause(CauseKind.OUT_OF_MEMORY, int(status)):
             notice(f"out of memory: it needs more than --memory {task.memory_mb}M")
-        return int(exited[1])
-    if re.match(r"exceeded \S+ timeout", reason):
-        notice(reason)
-        return 124
-    if status := launch_status(reason):
-        notice(reason)
-        if status == 127 and not task.rootfs.startswith("docker:"):  # `docker run`'s habit.
-            hint("If that is an image, name it with --image.")
-        return status
-    if reason.startswith("Failed to establish stream"):
-        reason += ": did the command write that file?"
+            return status
+        case Cause(kind) if kind in SHELL_STATUSES:
+            notice(reason)
+            # `docker run`'s habit.
+            if kind is CauseKind.PROGRAM_NOT_FOUND and not task.rootfs.startswith("docker:"):
+                hint("If that is an image, name it with --image.")
+            return SHELL_STATUSES[kind]
+        case Cause(CauseKind.NOTHING_TO_UPLOAD):
+            reason += ": did the command write that file?"
     raise RepError(f"{reason}\n`rep logs --verbose {task.task_guid}` has the cell's account.")
 
 

@@ -1,7 +1,6 @@
 """Writing to a person's terminal."""
 
 import os
-import re
 from contextlib import suppress
 from typing import IO, Any
 
@@ -21,13 +20,6 @@ class OwnFailureError(click.ClickException):
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
-
-
-def launch_status(reason: str) -> int | None:
-    """As in a shell, for a program that is not there or cannot be executed."""
-    if not re.match(r'exec: |cannot run "[^"]*": (?!no directory)', reason):
-        return None
-    return 127 if re.search("not found|no such file", reason, re.IGNORECASE) else 126
 
 
 def notice(text: str) -> None:

@@ -1,6 +1,5 @@
 """Waits for work to run, or finds out why it does not."""
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,8 @@ from rep.base.errors import RepError
 from rep.base.text import count, one_line
 from rep.cli.status import Status
 from rep.cli.terminal import hint
-from rep.model.api import Happening, LRPView, Workload
+from rep.model.api import Frame, Happening, LRPView, Workload
+from rep.model.cause import Cause, CauseKind
 from rep.model.definitions import DesiredLRP
 from rep.web.client import APIError, Client
 
@@ -22,10 +22,6 @@ UNCHECKED_GRACE_S = 1.0
 SLOW_START_S = 10.0
 
 _OUTPUT_LINES = 15
-_ROUTINE = re.compile(
-    r"Cell \S+ [a-z ]+ for instance \S+|Download(ing \S+\.\.\.|ed \S+( \(\S+\))?)"
-    r"|Starting health monitoring of container|Exit status \d+"
-)
 
 
 class NotRunningError(RepError):
@@ -83,7 +79,7 @@ def await_lrp(
         elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
             if row.status == "unplaced":
                 raise _unplaced(client, row)
-            raise _crashed(client, row, name, row.reason)
+            raise _crashed(client, row, name, None, row.reason, row.cause)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
         if slow and row.starting and not ready and elapsed_s > SLOW_START_S:
@@ -135,8 +131,9 @@ def await_task(
 
 def outcome(row: Workload) -> str:
     if row.kind == "task":
-        where = f" on {row.cell_id}" if row.status == "running" else ""
-        return f"{row.status}{where}; `rep logs {'-f ' * bool(where)}{row.guid}` has its output"
+        if row.status == "running":
+            return f"running on {row.cell_id}; `rep logs -f {row.guid}` has its output"
+        return f"{row.status}; `rep logs {row.guid}` has its output"
     if not row.instances:
         return "no instances"
     at = f" at {' and '.join(row.urls)}" if row.urls else ""
@@ -160,21 +157,26 @@ def _timeline(client: Client, name: str) -> list[Happening]:
 def _raise_crash(client: Client, row: Workload, after_event: int) -> None:
     for event in reversed(_timeline(client, row.guid)):
         if event.id > after_event and event.type == "actual_lrp_crashed":
-            raise _crashed(client, row, event.instance_guid, event.message, event.index)
+            raise _crashed(client, row, event.instance_guid, event.index, event.reason, event.cause)
 
 
 def _crashed(
-    client: Client, row: Workload, instance: str, reason: str, index: int | None = None
+    client: Client,
+    row: Workload,
+    instance: str,
+    index: int | None,
+    reason: str,
+    cause: Cause | None,
 ) -> NotRunningError:
     name = row.guid if index is None else f"{row.guid}/{index}"
-    reason = one_line(re.sub(r"^crash \d+: ?", "", reason).strip())
-    cure = ""
-    if "never healthy" in reason:
-        cure = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
-    elif "out of memory" in reason:
-        cure = f"It needs more memory than {row.memory_mb}M. "
-    elif not reason or "status 0" in reason:
-        cure = "An LRP must stay in the foreground; what runs once is `kind: task`. "
+    reason, cure = one_line(reason.strip()), ""
+    match cause:
+        case Cause(CauseKind.NEVER_HEALTHY):
+            cure = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
+        case Cause(CauseKind.OUT_OF_MEMORY):
+            cure = f"It needs more memory than {row.memory_mb}M. "
+        case Cause(CauseKind.EXITED, 0):
+            cure = "An LRP must stay in the foreground; what runs once is `kind: task`. "
     still = "The old instances still serve. " if row.outdated and row.running else ""
     return NotRunningError(
         f"{name} crashed: {reason or 'it exited'}\n{_last_output(client, instance)}{cure}{still}"
@@ -200,8 +202,11 @@ def _timed_out(row: Workload, timeout_s: float) -> NotRunningError:
 
 
 def _last_output(client: Client, guid: str) -> str:
-    text = ""
+    """The last lines of the workload, its checks and the cell's complaints, ready to quote."""
+    data = b""
     with suppress(APIError):
-        text = client.send("GET", "output", guid, verbose=True).decode(errors="replace")
-    lines = [line for line in text.splitlines() if not _ROUTINE.fullmatch(line)][-_OUTPUT_LINES:]
+        reply = client.send("GET", "output", guid, verbose=True, frames=True)
+        frames = (client.decode(line, Frame) for line in reply.splitlines())
+        data = b"".join(frame.data for frame in frames if not frame.routine)
+    lines = data.decode(errors="replace").splitlines()[-_OUTPUT_LINES:]
     return "".join(f"  | {line[:500]}\n" for line in lines)

@@ -5,11 +5,10 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from rep.agent.sim_routes import sim_routes
+from rep.agent.sim_routes import empty_cell, sim_routes
 from rep.backends.sim import SimBackend
 from rep.bbs.clients import CellUnreachableError
 from rep.cell.cell import Cell
-from rep.cell.cleanup import delete_all
 from rep.cell.routes import CellRoutes
 from rep.cluster.core import Cluster
 from rep.cluster.members import Member
@@ -62,7 +61,6 @@ def _routes_of(member: Member, cell: Cell) -> list[web.RouteDef]:
 
 
 async def _reset(cell: Cell, logger: Logger) -> None:
-    """The BBS then hears that the cell has lost its work."""
-    while containers := cell.executor.containers():
-        await delete_all(cell.executor, containers, logger)
+    """Empties the cell. The BBS then hears that it has lost its work."""
+    await empty_cell(cell, logger)
     cell.bulker.sync_now()

@@ -4,16 +4,15 @@ import asyncio
 import random
 import signal
 import ssl
-import traceback
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from rep.agent.admission import WorkLog
-from rep.agent.assembly import World, open_cell, presence_of
+from rep.agent.assembly import open_cell, presence_of
+from rep.agent.embedded import EmbeddedPlane
 from rep.agent.logs import root_logger
-from rep.agent.standalone import expire_output
+from rep.agent.worlds import World
 from rep.auctioneer.auctioneer import Auctioneer
 from rep.base.clock import Clock
 from rep.base.errors import RepError
@@ -22,12 +21,10 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.callbacks import CallbackClient
 from rep.bbs.remote.auctioneer import RemoteAuctioneer
 from rep.cell.cell import Cell
-from rep.cluster.admissions import Admissions
 from rep.cluster.members import LocalCells, Member
 from rep.lager.logger import Level, Logger, Sink
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import Config
-from rep.output.store import OutputStore
 from rep.store.protocol import Store
 
 CLUSTER_LOG = "cluster"
@@ -35,7 +32,7 @@ CLUSTER_LOG = "cluster"
 
 
 class Cluster:
-    """Made by `open_cluster`."""
+    """The cells of `rep up`, with their BBS and auctioneer. `open_cluster` makes one."""
 
     def __init__(
         self,
@@ -84,9 +81,8 @@ class Cluster:
         )
         if self.auctioneer:
             self.auctioneer.attach(self.bbs)
-        self.output = OutputStore(clock, store=store)
-        self.work = WorkLog(clock)
-        self._admissions = Admissions(config, bbs=self.bbs, output=self.output, log=self.work)
+        self._plane = EmbeddedPlane(config, self.bbs, store=store, clock=clock)
+        self.output, self.work = self._plane.output, self._plane.work
         self._loops = Nursery(on_error=self._abort)
         self._moves = Nursery(on_error=self._abort)
         """Cells that come or go. A shutdown waits for them: one cut short leaves containers."""
@@ -103,23 +99,22 @@ class Cluster:
         self.members[cell_id].logger.level = level
 
     async def take_away(self, cell_id: str) -> None:
-        """As if its machine had died, with its containers. Its presence stays."""
+        """Ends a cell as if its machine had died, with its containers. Its presence stays."""
         member = self.members[cell_id]
         async with member.turn:
             if cell := member.cell:
                 await self._detach(member)
                 cell.executor.forget_all()
                 cell.metrics.samples.clear()
-                member.left = []
 
     def drop_presence(self, cell_id: str) -> None:
-        """The BBS gives up on the cell's work, unless the cell is back already."""
+        """Has the BBS give up on the cell's work, unless the cell is back already."""
         if self.members[cell_id].cell is None:
             self.bbs.remove_cell(cell_id)
             self._room_appeared()
 
     async def bring_back(self, cell_id: str) -> None:
-        """An evacuating cell restarts, and adopts what it still has. A ready one stays so."""
+        """Starts a cell that is away, or restarts one that is evacuating. Else does nothing."""
         failures: list[RepError] = []
 
         async def move() -> None:
@@ -154,14 +149,10 @@ class Cluster:
         if self.auctioneer:
             await self.auctioneer.load_plugins()
         await for_all(self.members.values(), self._attach)
-        self.output.end_all_but(
-            container.guid for cell in self.present() for container in cell.executor.containers()
-        )
-        self.spawn_loop(self.bbs.run())
-        self.spawn_loop(expire_output(self.output))
+        self._plane.start(self.spawn_loop, self.present())
         if auctioneer := self.auctioneer or self._remote:
             self.spawn_loop(auctioneer.run())
-        if self.bbs.tasks or self.bbs.actuals:
+        if self._plane.has_work:
             self.bbs.converge()  # Every cell is here, so one that is not has been configured away.
 
     async def _close(self) -> None:
@@ -177,40 +168,29 @@ class Cluster:
                 return
             if cell:
                 await self._detach(member)
-                member.left = cell.executor.hand_over()
             member.renew()
             await self._attach(member)
 
     async def _attach(self, member: Member) -> None:
         config = member.config
-        cell = await member.stack.enter_async_context(
-            open_cell(
-                config,
-                member.world,
-                bbs=self.bbs,
-                admission=self._admissions.for_cell(config),
-                output=self._admissions.output_for(config),
-                rep_url=member.rep_url,
-                logger=member.logger,
-                inherited=member.left,
-            )
+        plane = self._plane.for_cell(config.cell_id, partial(self._welcome, member))
+        await member.stack.enter_async_context(
+            open_cell(config, member.world, plane, rep_url=member.rep_url, logger=member.logger)
         )
-        member.left, url = None, member.rep_url
-        member.cell, member.presence = (
-            cell,
-            presence_of(config, cell.executor.ledger.total, url, url),
-        )
+
+    def _welcome(self, member: Member, cell: Cell) -> None:
+        """Makes a cell that has just started known to the BBS and the auctioneer."""
+        config, url = member.config, member.rep_url
+        member.cell = cell
+        member.presence = presence_of(config, cell.executor.ledger.total, url, url)
         member.logger.info("started", {"cell-id": config.cell_id})
         if self.auctioneer:
             cell.executor.on_release = self.auctioneer.container_gone
         self.bbs.add_cell(member.presence)
-        if self.bbs.tasks or self.bbs.actuals:  # Some may have lost their containers meanwhile.
-            cell.bulker.sync_now()
         cell.spawn_loop(self._announce_evacuation(member, cell))
         watching = self._moves.spawn(self._see_out(member, cell))
         member.stack.callback(lambda: cell.ended.is_set() or watching.cancel())
         self._announce(member)
-        await cell.facilities.transfers.sweep()
 
     async def _detach(self, member: Member) -> None:
         was_there, member.cell = member.cell, None
@@ -236,7 +216,6 @@ class Cluster:
             except RepError as error:
                 member.logger.error("exited-with-failure", error)
             await self._detach(member)
-            member.left = cell.executor.hand_over()
             self.drop_presence(member.config.cell_id)
 
     def _announce(self, member: Member) -> None:
@@ -249,8 +228,7 @@ class Cluster:
             self.auctioneer.room_appeared()
 
     def _abort(self, error: BaseException) -> None:
-        trace = "".join(traceback.format_exception(error, limit=-3))
-        self.logger.error("internal-error", error, {"trace": trace})
+        self.logger.internal_error(error)
         self.failure = self.failure or error
         self.ended.set()
 
@@ -269,7 +247,7 @@ async def open_cluster(
     callbacks: CallbackClient | None = None,
     auctioneer_tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[Cluster]:
-    """Leaving only detaches: `Cluster.shut_down` is what removes the containers.
+    """Gives a started cluster. Leaving only detaches: `shut_down` removes the containers.
 
     `sink_for` takes a cell id or `CLUSTER_LOG`. Each cell's `rep_url` is under `url`.
     """

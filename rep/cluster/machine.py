@@ -11,19 +11,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rep.agent.assembly import World
 from rep.agent.clean import clean_cell
 from rep.agent.state_dir import StateDir
-from rep.agent.worlds import make_backend, simulated_world
+from rep.agent.worlds import World, make_backend, real_world, simulated_world
 from rep.backends.protocol import Backend, Capacity, Owner
 from rep.base.shared import SharedWork
-from rep.cell.drivers import drivers_on_disk
 from rep.config.tls import transfer_context
 from rep.executor.errors import ExecutorError
 from rep.executor.ledger import total_resources
 from rep.executor.registry import stored_cells
-from rep.executor.transfers.http import HTTPTransfers
-from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
 from rep.model.api import BLOB_URL
 from rep.model.cluster_config import ClusterConfig
@@ -60,14 +56,15 @@ async def open_machine(
             return found
         return make_backend(cell, state, owner, logger=logger)
 
-    def real_world(tls: ssl.SSLContext, cell: Config) -> World:
-        return World(
-            backend=backend_for(cell),
-            open_transfers=partial(_transfers, cell, state, tls, rng, blobs_url),
-            find_drivers=drivers_on_disk,
+    def world_for(tls: ssl.SSLContext, cell: Config) -> World:
+        return real_world(
+            cell,
+            backend_for(cell),
             store=store,
-            clock=time.time_ns,
-            rng=rng,
+            tls=tls,
+            cache_dir=state.cache_dir / cell.cell_id,
+            work_dir=state.work_dir / cell.cell_id,
+            url_aliases={BLOB_URL: blobs_url},
             shared_checks=checks,
         )
 
@@ -92,7 +89,7 @@ async def open_machine(
             yield Machine(backend, cells, simulated)
         else:
             shares = share_out(cells, await backend.capacity())
-            yield Machine(backend, shares, partial(real_world, await tls))
+            yield Machine(backend, shares, partial(world_for, await tls))
 
 
 def share_out(cells: list[Config], capacity: Capacity) -> list[Config]:
@@ -112,27 +109,3 @@ def share_out(cells: list[Config], capacity: Capacity) -> list[Config]:
             )
         shares = [replace(c, **{key: each_mb}) if getattr(c, key) == "auto" else c for c in shares]
     return shares
-
-
-@asynccontextmanager
-async def _transfers(
-    cell: Config,
-    state: StateDir,
-    tls: ssl.SSLContext,
-    rng: random.Random,
-    blobs_url: str,
-    log: Logger,
-) -> AsyncIterator[Transfers]:
-    cache_dir, work_dir = state.cache_dir / cell.cell_id, state.work_dir / cell.cell_id
-    for directory in (cache_dir, work_dir):
-        await asyncio.to_thread(directory.mkdir, exist_ok=True)
-    async with HTTPTransfers(
-        cache_path=cache_dir,
-        work_dir=work_dir,
-        max_cache_size_bytes=cell.max_cache_size_in_bytes,
-        ssl=tls,
-        uploader_log=log,
-        rng=rng,
-        aliases={BLOB_URL: blobs_url},
-    ) as transfers:
-        yield transfers

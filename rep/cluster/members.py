@@ -1,15 +1,15 @@
 """A cluster's cell, which may be away, and the calls that reach it with no socket between."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 
-from rep.agent.assembly import World
+from rep.agent.worlds import World
 from rep.bbs.clients import CellUnreachableError
+from rep.cell import requests
 from rep.cell.cell import Cell
 from rep.executor.errors import UnknownContainerError
-from rep.executor.registry import Restored
 from rep.lager.logger import Logger
 from rep.model.api import CellStatus
 from rep.model.auction import CellState, LRPUpdate, Work
@@ -22,14 +22,14 @@ STATE_TIMEOUT_S = 1
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Member:
+    """One of a cluster's cells, through all its restarts."""
+
     config: Config
     new_world: Callable[[], World]
     new_logger: Callable[[], Logger]
     rep_url: str
     cell: Cell | None = None
     """None while it is away."""
-    left: list[Restored] | None = None
-    """What its last life left in the store, which gives its records only to the first."""
     world: World = field(init=False)
     logger: Logger = field(init=False)
     presence: CellPresence = field(init=False)
@@ -42,9 +42,9 @@ class Member:
         self.world, self.logger = self.new_world(), self.new_logger()
 
     def renew(self) -> None:
-        """For its next life: a real backend cannot be reopened, and sessions count from 1."""
+        """Prepares a restart: a real backend cannot be reopened, and sessions count from 1."""
         if self.config.backend != "sim":
-            self.world = self.new_world()
+            self.world = replace(self.new_world(), registry=self.world.registry)
         level, self.logger = self.logger.level, self.new_logger()
         self.logger.level = level
 
@@ -58,7 +58,7 @@ class Member:
 
 
 class LocalCells:
-    """A `CellClient`. Each cell logs a call just as it logs the request that it stands for."""
+    """The `CellClient` of a cluster. It calls what the cells' HTTP routes would call."""
 
     def __init__(self, members: Mapping[str, Member]) -> None:
         self.before_state: Callable[[str], Awaitable[None]] | None = None
@@ -72,56 +72,44 @@ class LocalCells:
                     await self.before_state(cell_id)
             except TimeoutError:
                 raise CellUnreachableError(f"no answer in {STATE_TIMEOUT_S}s") from None
-        cell, logger = self._request(cell_id, "GET", "/state")
-        logger = logger.session("auction-fetch-state").session("auction-state")
-        if not cell.health.healthy:
-            logger.error("failed-garden-health-check")
-            cell.state(logger)
+        state, healthy = requests.fetch_state(*self._request(cell_id, "GET", "/state"))
+        if not healthy:
             raise CellUnreachableError("its runtime is unhealthy")
-        return cell.state(logger)
+        return state
 
     async def perform(self, cell_id: str, work: Work, trace_id: str = "") -> Work:
         cell, logger = self._request(cell_id, "POST", "/work")
-        counts = {"lrp-starts": len(work.lrps or ()), "tasks": len(work.tasks or ())}
-        logger = logger.session("auction-perform-work").session("auction-work", counts)
-        return await cell.perform(work, logger, trace_id=trace_id)
+        return await requests.perform_work(cell, work, requests.work_session(logger), trace_id)
 
     async def stop_lrp_instance(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
-        cell, logger = self._instance_request(key, instance, "POST", "/v1/{}/stop", "stop")
-        try:
-            cell.executor.stop(instance.instance_guid, logger)
-        except UnknownContainerError as error:
-            logger.error("failed-to-stop-container", error)
-            raise CellUnreachableError(str(error)) from error
-        await cell.commit()
+        with self._about(key, instance, "POST", "/v1/{}/stop", "stop") as (cell, logger):
+            await requests.stop_instance(cell, instance.instance_guid, logger)
 
     async def update_lrp_instance(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, update: LRPUpdate
     ) -> None:
-        cell, logger = self._instance_request(key, instance, "PUT", "/v2/{}", "update")
-        try:
-            cell.executor.update(instance.instance_guid, update, logger)
-        except UnknownContainerError as error:
-            logger.error("failed-to-update-container", error)
-            raise CellUnreachableError(str(error)) from error
-        await cell.commit()
+        with self._about(key, instance, "PUT", "/v2/{}", "update") as (cell, logger):
+            await requests.update_instance(cell, instance.instance_guid, update, logger)
 
     async def cancel_task(self, cell_id: str, guid: str) -> None:
         cell, logger = self._request(cell_id, "POST", f"/v1/tasks/{guid}/cancel")
-        cell.cancel_task(guid, logger.session("cancel-task", {"instance-guid": guid}))
-        await cell.commit()
+        await requests.cancel_task(cell, guid, logger)
 
     def _request(self, cell_id: str, method: str, path: str) -> tuple[Cell, Logger]:
         member = self._members.get(cell_id)
         if member is None or member.cell is None:
             raise CellUnreachableError("the cell is away")
-        data = {"method": method, "request": path}
-        return member.cell, member.cell.logger.session("request", data)
+        return member.cell, requests.request_session(member.cell, method, path)
 
-    def _instance_request(
+    @contextmanager
+    def _about(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, method: str, form: str, verb: str
-    ) -> tuple[Cell, Logger]:
-        path = form.format(f"lrps/{key.process_guid}/instances/{instance.instance_guid}")
+    ) -> Iterator[tuple[Cell, Logger]]:
+        """A request about one instance."""
+        guids = key.process_guid, instance.instance_guid
+        path = form.format("lrps/{}/instances/{}".format(*guids))
         cell, logger = self._request(instance.cell_id, method, path)
-        data = {"process-guid": key.process_guid, "instance-guid": instance.instance_guid}
-        return cell, logger.session(f"handling-{verb}-lrp-instance", data)
+        try:
+            yield cell, requests.instance_session(logger, verb, *guids)
+        except UnknownContainerError as error:
+            raise CellUnreachableError(str(error)) from error

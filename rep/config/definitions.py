@@ -12,14 +12,19 @@ from rep.model.validation import InvalidDefinitionError, validate
 
 T = TypeVar("T", Task, DesiredLRP)
 
-MAX_DEFINITION_BYTES = 2**20
+MAX_DEFINITION_BYTES = 2 * 2**20
 
 
-def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
-    """Unlike Go, refuses an unknown key: a misspelt one would change what runs, unseen."""
+def check_size(fields: object, where: str = "definition") -> None:
+    """Raises `InvalidDefinitionError` if a definition's compact JSON is over the limit."""
     if gojson.is_longer(fields, MAX_DEFINITION_BYTES):
         limit = f"{MAX_DEFINITION_BYTES // 2**20} MiB"
         raise InvalidDefinitionError(f"{where}: is over the limit of {limit}")
+
+
+def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
+    """Checks a definition. Unlike in Go, an unknown key is refused: it may be a misspelt one."""
+    check_size(fields, where)
     try:
         definition = gojson.convert(fields, into, known_keys_only=True)
         validate(definition)

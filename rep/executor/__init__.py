@@ -1,1 +1,6 @@
-"""The containers on this cell: their resources, states and steps."""
+"""Runs a cell's containers: reserves their resources, creates them, runs their steps.
+
+Start at `executor.Executor`, and go on to `node`, which is one container's life. `creation` makes
+the container, with what `extensions` add. `transformer` turns a definition into a tree of `steps`.
+`registry` stores all of it, so that a restarted cell can carry on.
+"""

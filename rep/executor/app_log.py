@@ -1,56 +1,84 @@
-"""A container's output: what Diego sends to Loggregator, and never to the cell's own log."""
+"""Puts a container's output into envelopes. None of it goes to the cell's own log."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from rep.backends.protocol import Stream
+from rep.base.clock import Clock
+from rep.executor.container import Container
 from rep.executor.log_rate import LogRate
+from rep.model.auction import LRPItem
+from rep.model.gaps import Gap
 from rep.model.urls import without_credentials
+from rep.output.envelope import Envelope, Origin, OutputSink
 
 
-class OutputSink(Protocol):
-    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
-        """`own` tells the workload's output from the cell's remarks. Must not block."""
-
-    def end(self, guid: str) -> None:
-        """The container is gone."""
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AppLog:
+    """What Diego sends to Loggregator for one container: its output, and the cell's remarks."""
+
     sink: OutputSink
-    guid: str
+    clock: Clock
+    record: Container
     rate: LogRate | None = None
-    """Spares the cell's remarks, which say why an instance ended."""
+    """Does not apply to the cell's remarks, which say why an instance ended."""
 
-    def output(self, stream: Stream, data: bytes) -> None:
-        self._limited(data, own=True, stderr=stream is Stream.STDERR)
+    def output(self, source_type: str, stream: Stream, data: bytes) -> None:
+        """What one of the workload's processes wrote."""
+        self._limited(Origin.WORKLOAD, source_type, stream, data)
 
-    def check_output(self, _stream: Stream, data: bytes) -> None:
-        self._limited(data, own=False)
+    def check_output(self, _source_type: str, stream: Stream, data: bytes) -> None:
+        self._limited(Origin.CHECK, "HEALTH", stream, data)
 
-    def progress(self, line: str) -> None:
+    def progress(self, source_type: str, line: str) -> None:
         """A line that the definition asked for."""
-        self._limited(f"{line}\n".encode(), own=True)
+        self.output(source_type, Stream.STDOUT, f"{line}\n".encode())
 
-    def remark(self, line: str) -> None:
+    def remark(self, line: str, stream: Stream = Stream.STDOUT) -> None:
+        """The cell's word on its progress."""
         data = f"{without_credentials(line)}\n".encode(errors="replace")
-        self.sink.write(self.guid, data, own=False)
+        self._send(Origin.CELL, "CELL", stream, data)
 
-    def _limited(self, data: bytes, *, own: bool, stderr: bool = False) -> None:
+    def complain(self, line: str) -> None:
+        """The cell's word on a problem."""
+        self.remark(line, Stream.STDERR)
+
+    def end(self) -> None:
+        self.sink.end(self.record.guid)
+
+    def _limited(self, origin: Origin, source_type: str, stream: Stream, data: bytes) -> None:
+        if isinstance(data, Gap):
+            self._send(origin, source_type, Stream.STDERR, data.value, gap=True)
+            return
         data, notice = self.rate.admit(data) if self.rate else (data, b"")
         if data:
-            self.sink.write(self.guid, data, own=own, stderr=stderr)
+            self._send(origin, source_type, stream, data)
         if notice:
-            self.sink.write(self.guid, notice, own=True, stderr=True)
+            self._send(Origin.WORKLOAD, source_type, Stream.STDERR, notice)
+
+    def _send(
+        self, origin: Origin, source_type: str, stream: Stream, data: bytes, *, gap: bool = False
+    ) -> None:
+        item = self.record.item
+        envelope = Envelope(
+            guid=item.guid,
+            index=item.index if isinstance(item, LRPItem) else None,
+            data=data,
+            stream=stream,
+            origin=origin,
+            source_type=source_type,
+            at_ns=self.clock(),
+            gap=gap,
+            tags=self.record.metric_tags or None,
+        )
+        self.sink.write(envelope)
 
 
-def discard(_stream: Stream, _data: bytes) -> None:
-    """An `Output` for processes that nobody listens to."""
+def discard(*_output: object) -> None:
+    """Takes the output of a process that nobody listens to."""
 
 
 def byte_size(size: int) -> str:
-    """As Diego prints one: `73.1M`."""
+    """A size as Diego prints it: `73.1M`."""
     for unit, scale in (("G", 2**30), ("M", 2**20), ("K", 2**10)):
         if size >= scale:
             return f"{size / scale:.1f}".removesuffix(".0") + unit

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from rep.backends.protocol import Container, Probe
+from rep.backends.protocol import Probe
 from rep.executor.app_log import AppLog
 from rep.executor.container import RunRequest
-from rep.executor.facilities import Facilities
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.health_check import HealthCheckStep
 from rep.executor.steps.journal import Entry
@@ -14,18 +13,21 @@ from rep.executor.steps.probes import Prober, UntilFailStep, UntilPassStep
 from rep.executor.steps.readiness import ReadinessStep, Routing
 from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
+from rep.model.config import Config
 from rep.model.definitions import Check
 
 _DEFAULT_TIMEOUT_MS = 1000
 
 
 class Checks:
+    """Builds the health and readiness steps of one container."""
+
     def __init__(
-        self, request: RunRequest, container: Container, *, facilities: Facilities, app_log: AppLog
+        self, request: RunRequest, prober: Prober, *, config: Config, app_log: AppLog
     ) -> None:
         self._request = request
-        self._prober = Prober(container, facilities.checks)
-        self._config = facilities.config
+        self._prober = prober
+        self._config = config
         self._app_log = app_log
 
     def health(self, checks: Sequence[Check], entry: Entry, logger: Logger) -> Step:
@@ -80,7 +82,7 @@ class Checks:
         )
 
     def _probes(self, checks: Sequence[Check]) -> Iterator[tuple[Probe, float]]:
-        """Each with its interval."""
+        """The probe of each check, and the seconds between two of them."""
         for check in checks:
             if http := check.http_check:
                 port, path = http.port, http.path or "/"

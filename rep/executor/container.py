@@ -3,15 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from types import MappingProxyType
 
 from rep.backends.protocol import FixedPort, Network
 from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action
+from rep.model.attachments import CertificateProperties, EgressRule, VolumeMount
 from rep.model.auction import Item, TaskItem
+from rep.model.cause import Cause
 from rep.model.config import Config
 from rep.model.definitions import CachedDependency, CheckDefinition
 from rep.model.records import InternalRoute
 
+NO_NOTES: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+CACHED_DIRECTORIES = "cached-directories"
+"""The key of the note that lists a container's cached dependencies."""
 MAX_REASON_BYTES = 10_000
 _CUT = b"\n... (truncated)\n"
 
@@ -26,7 +32,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunRequest:
-    """A task's or an LRP's definition, in the executor's terms. Stored."""
+    """A task's or an LRP's definition, in the executor's terms. It is stored."""
 
     rootfs: str
     action: Action
@@ -44,7 +50,11 @@ class RunRequest:
     cached_dependencies: tuple[CachedDependency, ...] = ()
     certificates_path: str = ""
     """Where the container is to have the cell's trusted system certificates."""
+    certificate_properties: CertificateProperties | None = None
+    egress_rules: tuple[EgressRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = field(default=(), repr=False)
     has_volume_mounts: bool = False
+    """All that format 1 stored of them."""
     ports: tuple[int, ...] = ()
     fixed_ports: tuple[FixedPort, ...] = ()
     cpu_weight: int = 0
@@ -61,7 +71,7 @@ class RunRequest:
     """Keys of the definition that ask for something which this cell does not do."""
 
     def under(self, config: Config) -> "RunRequest":
-        """What becomes of it on a cell with this configuration."""
+        """This request with the cell's post-setup hook, and without checks that it disables."""
         request = self
         if config.post_setup_hook:
             hook, user = config.post_setup_hook, config.post_setup_user
@@ -69,29 +79,30 @@ class RunRequest:
         if self.checks and not config.enable_declarative_healthcheck:
             unsupported = (*self.unsupported, "check_definition")
             request = replace(request, checks=None, unsupported=unsupported)
-        if self.certificates_path and config.trusted_system_certificates_path:
-            return replace(request, env={**self.env, "CF_SYSTEM_CERT_PATH": self.certificates_path})
-        return replace(request, certificates_path="") if self.certificates_path else request
+        return request
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Container:
+    """All that the cell knows of one container. Two records are equal only if they are one."""
+
     item: Item
     """The reservation, as `/work` brought it. Limits come from here, not from the definition."""
     reserved_at_s: float
     state: State = State.RESERVED
     request: RunRequest | None = None
     network: Network | None = None
-    directories: tuple[str, ...] = ()
-    """The cached dependencies that it has mounted."""
+    notes: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: NO_NOTES)
+    """What extensions need to know after a restart, each under a key of its own."""
     internal_routes: tuple[InternalRoute, ...] = ()
     metric_tags: dict[str, str] = field(default_factory=dict)
     routable: bool = True
     trace_id: str = ""
     """Of the last request about it. The BBS calls that follow carry it."""
-    verdict: str = ""
-    """Why the cell itself is ending it."""
+    imposed_reason: str = ""
+    """Why the cell itself is ending it. This wins over whatever the steps say."""
     failure_reason: str = ""
+    failure_cause: Cause | None = None
     retryable: bool = False
     result: str | None = None
     """A task's, once it has been fetched."""
@@ -120,7 +131,7 @@ class Container:
 
 
 def shorten_reason(reason: str) -> str:
-    """Keeps the head and the tail."""
+    """Cuts the middle out of a reason that is too long to store."""
     data = reason.encode()
     if len(data) <= MAX_REASON_BYTES:
         return reason

@@ -1,21 +1,19 @@
-"""From a reservation to a runtime container: cached dependencies, limits, and the create call."""
+"""Turns a reservation into a container of the backend."""
 
 import asyncio
-from contextlib import AsyncExitStack
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
-from rep.backends.protocol import BackendError, Container, ContainerSpec, Mount
+from rep.backends import protocol as backends
 from rep.base.clock import monotonic_s
-from rep.base.errors import RepError
 from rep.executor.app_log import AppLog
-from rep.executor.container import RunRequest
-from rep.executor.facilities import Facilities
+from rep.executor.container import Container, RunRequest
+from rep.executor.errors import CreateError
+from rep.executor.extensions.extension import Extension, Plan
 from rep.executor.ledger import MB
-from rep.executor.steps.download import downloaded, source_of
-from rep.executor.transfers.protocol import TransferError
+from rep.executor.runtime import Runtime
 from rep.lager.logger import Logger
-from rep.model.auction import Item
-from rep.model.definitions import CachedDependency
+from rep.model.config import Config
 from rep.model.duration import format_duration
 from rep.model.rootfs import RootFSError, parse_rootfs
 
@@ -23,126 +21,111 @@ DEFAULT_MAX_PIDS = 4096
 """For work that names no limit: ample for an app, and short of a fork bomb."""
 
 
-class CreateError(RepError):
-    """Another cell might do better, so a task is rejected and not failed."""
+class Creator:
+    """Creates containers, with their limits and with what the extensions add."""
 
-
-async def create_container(
-    request: RunRequest,
-    item: Item,
-    *,
-    facilities: Facilities,
-    cell_memory_mb: int,
-    held: AsyncExitStack | None,
-    maybe_exists: bool,
-    app_log: AppLog,
-    logger: Logger,
-) -> tuple[Container, tuple[str, ...]]:
-    """Also gives the cached directories that it has mounted, which `held` keeps for it."""
-    async with facilities.creates:
-        logger.info("creating-container")
-        with logger.session("containerstore-create").span() as store:
-            creation = _Creation(request, facilities, app_log, store.session("node-create"))
-            creation.maybe_exists = maybe_exists
-            try:
-                with facilities.timings["create"].timing():
-                    mounts = await creation.dependencies(held) if held else ()
-                    container = await creation.create(item, mounts, cell_memory_mb)
-            except CreateError as error:
-                store.error("failed-to-create-container", error)
-                raise
-    return container, tuple(str(mount.source) for mount in mounts)
-
-
-class _Creation:
     def __init__(
-        self, request: RunRequest, facilities: Facilities, app_log: AppLog, logger: Logger
+        self,
+        config: Config,
+        runtime: Runtime,
+        extensions: Sequence[Extension],
+        *,
+        cell_memory_mb: int,
     ) -> None:
-        self.maybe_exists = False
-        self._request = request
-        self._facilities = facilities
-        self._app_log = app_log
-        self._logger = logger
+        self._config = config
+        self._runtime = runtime
+        self._extensions = extensions
+        self._cell_memory_mb = cell_memory_mb
+        self._pool = asyncio.Semaphore(config.create_work_pool_size)
 
-    async def create(self, item: Item, mounts: tuple[Mount, ...], cell_memory_mb: int) -> Container:
-        if self._request.has_volume_mounts:
-            unsupported = CreateError("failed to mount volume, errors: rep has no volume drivers")
-            self._logger.error("failed-to-mount-volume", unsupported)
-            raise unsupported
-        if target := self._request.certificates_path:
-            source = Path(self._facilities.config.trusted_system_certificates_path)
-            mounts += (Mount(source, target, foreign=True),)
-        cell = f"Cell {self._facilities.config.cell_id}"
-        self._app_log.remark(f"{cell} creating container for instance {item.guid}")
-        self._logger.info("creating-container-in-garden")
-        started_s = monotonic_s()
-        try:
-            spec = self._spec(item, mounts, cell_memory_mb)
-            container = await self._facilities.runtime.patiently(lambda: self._attempt(spec))
-        except (BackendError, RootFSError, CreateError) as error:
-            took = {"create-took": format_duration(monotonic_s() - started_s)}
-            self._logger.error("failed-to-create-container-in-garden", error)
-            self._logger.info("failed-to-create-container-in-garden", took)
-            self._logger.error("failed-to-create-container", error)
-            self._app_log.remark(
-                f"{cell} failed to create container for instance {item.guid}: {error}"
-            )
-            raise CreateError(f"failed to create container: {error}") from error
-        took = {"create-took": format_duration(monotonic_s() - started_s)}
-        self._logger.info("created-container-in-garden", took)
-        self._app_log.remark(f"{cell} successfully created container for instance {item.guid}")
+    async def create(
+        self,
+        record: Container,
+        request: RunRequest,
+        *,
+        may_exist: bool,
+        app_log: AppLog,
+        logger: Logger,
+    ) -> backends.Container:
+        """Adds the extensions' notes and variables to `record`. Raises `CreateError`."""
+        async with self._pool:
+            logger.info("creating-container")
+            with logger.session("containerstore-create").span() as store:
+                plan = Plan(record, request, app_log, store.session("node-create"))
+                try:
+                    with self._runtime.timings["create"].timing():
+                        for extension in self._extensions:
+                            await extension.prepare(plan)
+                        container = await self._create(plan, may_exist=may_exist)
+                except CreateError as error:
+                    store.error("failed-to-create-container", error)
+                    raise
+        if plan.notes:
+            record.notes = plan.notes
+        if plan.variables:
+            record.request = replace(request, env={**request.env, **plan.variables})
         return container
 
-    async def _attempt(self, spec: ContainerSpec) -> Container:
-        # No step has run in what an unanswered attempt left, so it can simply go.
-        if self.maybe_exists:
-            await self._facilities.backend.destroy(spec.handle)
-        self.maybe_exists = True
-        return await self._facilities.backend.create(spec)
+    async def restore(self, record: Container) -> None:
+        for extension in self._extensions:
+            await extension.restore(record)
 
-    def _spec(self, item: Item, mounts: tuple[Mount, ...], cell_memory_mb: int) -> ContainerSpec:
-        request, config = self._request, self._facilities.config
+    async def release(self, record: Container) -> None:
+        """Has the extensions undo their work, last first. Call it once the container is gone."""
+        for extension in reversed(self._extensions):
+            await extension.release(record)
+
+    async def _create(self, plan: Plan, *, may_exist: bool) -> backends.Container:
+        backend, logger = self._runtime.backend, plan.logger
+        cell, instance = f"Cell {self._config.cell_id}", f"for instance {plan.record.guid}"
+
+        async def attempt() -> backends.Container:
+            nonlocal may_exist
+            if may_exist:  # No step has run in what an unanswered attempt left, so it can go.
+                await backend.destroy(spec.handle)
+            may_exist = True
+            return await backend.create(spec)
+
+        plan.app_log.remark(f"{cell} creating container {instance}")
+        logger.info("creating-container-in-garden")
+        started_s = monotonic_s()
+        try:
+            spec = self._spec(plan)
+            container = await self._runtime.retry(attempt)
+        except (backends.BackendError, RootFSError, CreateError) as error:
+            took = {"create-took": format_duration(monotonic_s() - started_s)}
+            logger.error("failed-to-create-container-in-garden", error)
+            logger.info("failed-to-create-container-in-garden", took)
+            logger.error("failed-to-create-container", error)
+            plan.app_log.complain(f"{cell} failed to create container {instance}: {error}")
+            raise CreateError(f"failed to create container: {error}") from error
+        took = {"create-took": format_duration(monotonic_s() - started_s)}
+        logger.info("created-container-in-garden", took)
+        plan.app_log.remark(f"{cell} successfully created container {instance}")
+        return container
+
+    def _spec(self, plan: Plan) -> backends.ContainerSpec:
+        request, item, config = plan.request, plan.record.item, self._config
         if request.privileged and not config.allow_privileged_containers:
             raise CreateError("privileged containers need allow_privileged_containers")
+        if any(mount.writable for mount in plan.mounts):
+            plan.needs.add(backends.Capability.WRITABLE_MOUNTS)
+        if missing := sorted(plan.needs - self._runtime.backend.capabilities):
+            raise CreateError(f"the {config.backend} backend has no {' and no '.join(missing)}")
         cpu_shares = config.container_max_cpu_shares * request.cpu_weight // 100
         if config.set_cpu_weight and item.memory_mb:
             cpu_shares = item.memory_mb
-        return ContainerSpec(
+        ports = request.ports if config.enable_unproxied_port_mappings else ()
+        return backends.ContainerSpec(
             handle=item.guid,
             rootfs=parse_rootfs(request.rootfs, default_stack=config.default_stack),
-            memory_bytes=(item.memory_mb or cell_memory_mb) * MB,
+            memory_bytes=(item.memory_mb or self._cell_memory_mb) * MB + plan.memory_bytes,
             max_pids=item.max_pids or DEFAULT_MAX_PIDS,
             cpu_shares=cpu_shares,
-            ports=request.ports if config.enable_unproxied_port_mappings else (),
+            ports=ports + tuple(plan.ports),
             fixed_ports=request.fixed_ports,
-            mounts=mounts,
+            mounts=tuple(plan.mounts),
             privileged=request.privileged,
             image_username=request.image_username,
             image_password=request.image_password,
         )
-
-    async def dependencies(self, held: AsyncExitStack) -> tuple[Mount, ...]:
-        wanted = self._request.cached_dependencies
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._fetch(each, held)) for each in wanted]
-        except* TransferError as errors:
-            raise CreateError("failed to download cached artifacts") from errors
-        return tuple(task.result() for task in tasks)
-
-    async def _fetch(self, dependency: CachedDependency, held: AsyncExitStack) -> Mount:
-        name = dependency.name
-        try:
-            async with self._facilities.downloads:
-                if name:
-                    self._app_log.remark(f"Downloading {name}...")
-                directory = self._facilities.transfers.fetch_directory(source_of(dependency))
-                fetched = await held.enter_async_context(directory)
-        except TransferError as error:
-            data = {"cache-key": dependency.cache_key, "download-url": dependency.from_}
-            self._logger.error("failed-fetching-cache-dependency", error, data)
-            self._app_log.remark(f"Downloading {name or dependency.from_} failed: {error}")
-            raise
-        if name:
-            self._app_log.remark(downloaded(name, fetched))
-        return Mount(fetched.path, dependency.to)

@@ -7,6 +7,10 @@ class ExecutorError(RepError):
     pass
 
 
+class CreateError(RepError):
+    """A container could not be created. Another cell might do better, so a task is rejected."""
+
+
 class UnknownContainerError(ExecutorError):
     def __init__(self) -> None:
         super().__init__("container not found")

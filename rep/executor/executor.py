@@ -1,33 +1,78 @@
-"""The cell's containers and its ledger. The only place where either changes hands."""
+"""The cell's containers and its ledger. Nothing else changes either."""
 
 import asyncio
+import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import copy
+from functools import partial
 
-from rep.backends.protocol import BackendError
+from rep.backends.protocol import Backend, BackendError
 from rep.backends.protocol import Container as RuntimeContainer
-from rep.base.clock import monotonic_s
+from rep.base.clock import Clock, monotonic_s
 from rep.base.nursery import Nursery
+from rep.executor.app_log import AppLog
 from rep.executor.container import Container, RunRequest
+from rep.executor.creation import Creator
 from rep.executor.errors import ExecutorError, GuidNotAvailableError, UnknownContainerError
-from rep.executor.facilities import Facilities
+from rep.executor.extensions import cell_extensions
 from rep.executor.ledger import Ledger
 from rep.executor.node import Node
-from rep.executor.registry import Restored
+from rep.executor.registry import Registry
+from rep.executor.runtime import Runtime
+from rep.executor.transfers.protocol import Transfers
+from rep.executor.transformer import Transformer
 from rep.lager.logger import Logger
 from rep.model.auction import Item, LRPUpdate, Resources
+from rep.model.config import Config
+from rep.output.envelope import OutputSink
 
 
 class Executor:
-    """Calls that may come late name a record, so none can reach a later container of its guid."""
+    """Creates, runs and destroys this cell's containers, and keeps the ledger in step.
 
-    def __init__(self, total: Resources, *, facilities: Facilities, nursery: Nursery) -> None:
+    Most methods take a container's record and not its guid, because a guid can be used again.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        total: Resources,
+        *,
+        backend: Backend,
+        transfers: Transfers,
+        registry: Registry,
+        output: OutputSink,
+        clock: Clock,
+        rng: random.Random,
+        logger: Logger,
+    ) -> None:
+        """`clock` stamps the output."""
         self.ledger = Ledger(total)
-        self._facilities = facilities
-        self._nursery = nursery
+        self.runtime = runtime = Runtime(backend, config)
+        self.revision = 0
+        """Grows whenever a container's record changes, comes or goes."""
+        downloads = asyncio.Semaphore(config.max_concurrent_downloads)
+        extensions = cell_extensions(config, transfers, downloads)
+        self._new_app_log = partial(AppLog, output, clock)
+        self._new_node = partial(
+            Node,
+            config=config,
+            registry=registry,
+            runtime=runtime,
+            creator=Creator(config, runtime, extensions, cell_memory_mb=total.memory_mb),
+            transformer=Transformer(
+                config,
+                runtime,
+                transfers=transfers,
+                downloads=downloads,
+                extensions=extensions,
+                rng=rng,
+            ),
+            on_change=self._changed,
+        )
+        self._registry = registry
+        self._nursery = Nursery(on_error=logger.internal_error)
         self._nodes: dict[str, Node] = {}
-        self._kept: dict[str, Restored] = {}
         self._restored_any = False
         self._borrowed: set[str] = set()
         self._subscriber: Callable[[Container], None] | None = None
@@ -35,31 +80,22 @@ class Executor:
         self._delete_locks: dict[str, asyncio.Lock] = {}
         self.on_release: Callable[[], None] | None = None
 
-    @property
-    def revision(self) -> int:
-        return self._facilities.revision
-
-    async def restore(self, restored: Iterable[Restored]) -> None:
+    async def restore(self, records: Iterable[Container]) -> None:
         """Takes an earlier run's containers back, even if they no longer all fit."""
-        for record, marks in restored:
+        for record in records:
             item = record.item
             self.ledger.take(item.guid, memory_mb=item.memory_mb, disk_mb=item.disk_mb)
-            node = Node(record, facilities=self._facilities, on_change=self._emit)
-            self._nodes[item.guid] = node
             self._restored_any = True
-            await node.restore(marks)
+            await self._add(record).restore()
 
-    def hand_over(self) -> list[Restored]:
-        """Once detached: what the store would give a successor, for one in this process."""
-        held = {
-            guid: Restored(node.record, node.journal.marks) for guid, node in self._nodes.items()
-        }
-        return list((held | self._kept).values())
+    async def detach(self) -> None:
+        """Stops looking after the containers, and leaves them running."""
+        await self._nursery.close()
 
     def resume(self, logger: Logger) -> None:
-        memory_mb = self.ledger.total.memory_mb
+        """Runs the steps of the restored containers again, from where each had got to."""
         for node in self._nodes.values():
-            node.resume(cell_memory_mb=memory_mb, nursery=self._nursery, logger=logger)
+            node.resume(self._nursery, logger)
             if self._subscriber:
                 self._subscriber(node.record)
 
@@ -73,31 +109,35 @@ class Executor:
         return node is not None and node.journal.unconfirmed
 
     def forget_all(self) -> None:
-        """Once detached, on a machine that is lost with its containers."""
+        """Erases every record, for a machine that has lost its containers. Call `detach` first."""
         for node in self._nodes.values():
             node.discard()
         self._nodes.clear()
 
     def save(self, container: Container) -> None:
-        """After a change to the record from outside."""
+        """Stores a change that the caller has made to the record."""
         if node := self._live_node(container):
             node.save()
 
     def keep_record(self, container: Container) -> None:
         """Leaves the stored record as it is now, for the next run, whatever follows in this one."""
-        journal = self._node(container).journal
-        journal.writable = False
-        self._kept[container.guid] = Restored(copy(container), journal.marks)
+        self._node(container).journal.writable = False
 
     def subscribe(self, subscriber: Callable[[Container], None] | None) -> None:
-        """It hears of each container that is reserved, starts running or completes."""
+        """Tells `subscriber` of each container that is reserved, runs or completes."""
         self._subscriber = subscriber
 
     def containers(self, logger: Logger | None = None) -> list[Container]:
-        if logger is None:
-            return [node.record for node in self._nodes.values()]
+        return list(self.listing(logger)) if logger else [n.record for n in self._nodes.values()]
+
+    def listing(self, logger: Logger) -> Iterator[Container]:
+        """The containers, at no cost to a caller who does not read them. Read before any await."""
         with logger.session("containerstore-list").span():
-            return self.containers()
+            return (node.record for node in self._nodes.values())
+
+    def remaining_resources(self, logger: Logger) -> Resources:
+        logger.session("remaining-resources")  # As in Diego, it takes a number and logs nothing.
+        return self.ledger.available
 
     def find(self, guid: str) -> Container | None:
         node = self._nodes.get(guid)
@@ -116,9 +156,9 @@ class Executor:
             self._borrowed.discard(handle)
 
     def reserve(self, item: Item, logger: Logger, *, trace_id: str = "") -> Container:
-        """Never awaits, so that nothing can come between the check and the reservation.
+        """Reserves an item's resources, tentatively until `announce` or `withdraw`.
 
-        It is tentative until `announce` or `withdraw`.
+        It never awaits, so nothing can come between the check and the reservation.
         """
         data = {"guid": item.guid}
         store = logger.session("containerstore-reserve", data)
@@ -133,14 +173,13 @@ class Executor:
         record = Container(
             item=item, reserved_at_s=monotonic_s(), trace_id=trace_id, tentative=True
         )
-        node = Node(record, facilities=self._facilities, on_change=self._emit)
-        self._nodes[item.guid] = node
-        node.save()
+        self._registry.save(record)
+        self._add(record)
         return record
 
     def announce(self, container: Container) -> None:
         container.tentative = False
-        self._emit(container)
+        self._changed(container, True)
 
     def withdraw(self, container: Container) -> None:
         if (node := self._live_node(container)) and not container.deleting:
@@ -148,16 +187,11 @@ class Executor:
             self._release(container.guid)
 
     def run(self, container: Container, request: RunRequest, logger: Logger) -> None:
-        """Hands over the definition. Creation and the steps go on in the background."""
+        """Gives a reservation its definition. Creation and the steps go on in the background."""
         logger = logger.session("run-container", {"guid": container.guid})
         logger.session("containerstore-initialize")
         try:
-            self._node(container).start(
-                request,
-                cell_memory_mb=self.ledger.total.memory_mb,
-                nursery=self._nursery,
-                logger=logger,
-            )
+            self._node(container).start(request, self._nursery, logger)
         except ExecutorError as error:
             logger.error("failed-initializing-container", error)
             raise
@@ -173,8 +207,7 @@ class Executor:
                 node.record.internal_routes = update.internal_routes
             if update.metric_tags is not None:
                 node.record.metric_tags = update.metric_tags
-            node.save()
-            self._emit(node.record)
+            node.save(announce=True)
 
     def fail(self, container: Container, reason: str) -> None:
         self._node(container).fail(reason)
@@ -190,7 +223,7 @@ class Executor:
             return await self._node(container).read(path, limit_bytes=limit_bytes)
 
     async def delete(self, container: Container, logger: Logger) -> None:
-        """Returns the resources only once the runtime container is gone."""
+        """Destroys a container, and frees its resources once the backend has removed it."""
         guid = container.guid
         with logger.session("delete-container", {"guid": guid}).span() as outer:
             try:
@@ -218,8 +251,14 @@ class Executor:
                 raise
             self._release(container.guid)
 
+    def _add(self, record: Container) -> Node:
+        node = self._nodes[record.guid] = self._new_node(record, app_log=self._new_app_log(record))
+        self.revision += 1
+        return node
+
     def _release(self, guid: str) -> None:
         del self._nodes[guid]
+        self.revision += 1
         self.ledger.release(guid)
         self._delete_locks.pop(guid, None)
         if gone := self._gone.pop(guid, None):
@@ -251,7 +290,8 @@ class Executor:
         node = self._nodes.get(container.guid)
         return node if node and node.record is container else None
 
-    def _emit(self, container: Container) -> None:
+    def _changed(self, container: Container, announce: bool) -> None:
+        self.revision += 1
         # Whoever deletes a container has already settled its fate with the BBS.
-        if self._subscriber and not (container.deleting or container.tentative):
+        if announce and self._subscriber and not (container.deleting or container.tentative):
             self._subscriber(container)

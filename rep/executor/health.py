@@ -1,15 +1,18 @@
 """The runtime health check: can a container be created, run a command, and be destroyed?"""
 
 import asyncio
+import random
 from contextlib import suppress
 
 from rep.backends.protocol import BackendError, ContainerSpec, ProcessSpec
 from rep.base.errors import RepError
+from rep.base.retry import retry
+from rep.base.shared import SharedWork
 from rep.executor.app_log import discard
 from rep.executor.executor import Executor
-from rep.executor.facilities import Facilities
 from rep.executor.ledger import MB
 from rep.lager.logger import Logger
+from rep.model.config import Config
 from rep.model.guids import new_guid
 from rep.model.rootfs import Preloaded
 
@@ -23,24 +26,37 @@ class UnhealthyError(RepError):
 
 
 class HealthCheck:
-    def __init__(self, executor: Executor, facilities: Facilities, logger: Logger) -> None:
+    """Tries the backend with a small container, at the start and then now and again."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        config: Config,
+        *,
+        rng: random.Random,
+        shared: SharedWork | None,
+        logger: Logger,
+    ) -> None:
+        """Cells on one backend that have the same `shared` use one container for all."""
         self._passed = False
         self._failure = ""
         self._due = asyncio.Event()
         self._executor = executor
-        self._facilities = facilities
-        self._config = facilities.config
+        self._runtime = executor.runtime
+        self._config = config
+        self._rng = rng
+        self._shared = shared
         self._state_logger = logger
         self._logger = logger.session("garden-health")
 
     @property
     def healthy(self) -> bool:
-        return self._passed and not self._facilities.runtime.problem
+        return self._passed and not self._runtime.problem
 
     @property
     def problem(self) -> str:
         """Why it is not healthy."""
-        return self._facilities.runtime.problem or self._failure
+        return self._runtime.problem or self._failure
 
     def recheck(self) -> None:
         """Cuts the wait short, if the last check failed."""
@@ -81,15 +97,11 @@ class HealthCheck:
             self._state_logger.error("set-state-unhealthy")
 
     async def _check(self, on_failure: str, on_timeout: str) -> str:
-        """What is wrong, if anything."""
+        """Runs one check, with its retries, and says what is wrong. Empty if it passed."""
         try:
             async with asyncio.timeout(self._config.garden_healthcheck_timeout):
-                for _ in range(_ATTEMPTS - 1):
-                    with suppress(BackendError, UnhealthyError):
-                        await self._attempt()
-                        return ""
-                    await asyncio.sleep(self._config.garden_healthcheck_command_retry_pause)
-                await self._attempt()
+                pauses = [self._config.garden_healthcheck_command_retry_pause] * (_ATTEMPTS - 1)
+                await retry(self._attempt, on=(BackendError, UnhealthyError), pauses=pauses)
                 return ""
         except TimeoutError:
             self._logger.error(f"failed-{on_timeout}")
@@ -99,15 +111,15 @@ class HealthCheck:
             return str(error)
 
     async def _attempt(self) -> None:
-        if shared := self._facilities.shared_checks:
-            await shared.join(self._config.default_stack, self._try_container)
+        if self._shared:
+            await self._shared.join(self._config.default_stack, self._try_container)
         else:
             await self._try_container()
 
     async def _try_container(self) -> None:
-        backend = self._facilities.backend
+        backend = self._runtime.backend
         spec = ContainerSpec(
-            handle=f"check-{new_guid(self._facilities.rng)}",
+            handle=f"check-{new_guid(self._rng)}",
             rootfs=Preloaded(self._config.default_stack),
             memory_bytes=128 * MB,
             max_pids=128,
@@ -127,7 +139,7 @@ class HealthCheck:
         path = config.garden_healthcheck_process_path
         return ProcessSpec(
             id="check",
-            path=path or self._facilities.backend.shell,
+            path=path or self._runtime.backend.shell,
             args=config.garden_healthcheck_process_args or (() if path else ("-c", "exit 0")),
             user=config.garden_healthcheck_process_user,
             dir=config.garden_healthcheck_process_dir,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rep.backends.protocol import Backend, BackendError, Usage
+from rep.backends.protocol import BackendError, Usage
 from rep.base.clock import monotonic_s, ticks
 from rep.executor.app_log import byte_size
 from rep.executor.container import Container, State
@@ -21,11 +21,11 @@ class Sample:
 
 
 class MetricsReporter:
-    def __init__(self, executor: Executor, backend: Backend, logger: Logger) -> None:
+    def __init__(self, executor: Executor, logger: Logger) -> None:
         self.samples: dict[Container, Sample] = {}
         self._sampled_at_s = 0.0
         self._executor = executor
-        self._backend = backend
+        self._backend = executor.runtime.backend
         self._logger = logger
 
     async def run(self, interval_s: float) -> None:
@@ -62,8 +62,8 @@ class MetricsReporter:
         return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0)
 
 
-async def report_capacity(executor: Executor, *, interval_s: float, logger: Logger) -> None:
-    """Diego sends these figures to Loggregator. We have the debug log, and `/metrics`."""
+async def report_capacity(executor: Executor, interval_s: float, logger: Logger) -> None:
+    """Logs the free resources at debug level. Diego sends them to Loggregator."""
     async for _ in ticks(interval_s):
         count = len(executor.containers(logger))
         logger.debug("capacity", {"containers": count, "remaining": executor.ledger.available})

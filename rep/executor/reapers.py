@@ -14,7 +14,8 @@ from rep.lager.logger import Logger
 _EXISTING = (State.CREATED, State.RUNNING)
 
 
-async def prune_reservations(executor: Executor, *, expiry_s: float, logger: Logger) -> None:
+async def prune_reservations(executor: Executor, expiry_s: float, logger: Logger) -> None:
+    """Fails each reservation that has had no definition for `expiry_s`."""
     async for _ in ticks(expiry_s / 2):
         for container in executor.containers():
             if container.state is not State.RESERVED or container.tentative:
@@ -24,12 +25,11 @@ async def prune_reservations(executor: Executor, *, expiry_s: float, logger: Log
                 executor.fail(container, "expired container")
 
 
-async def reap_containers(
-    executor: Executor, backend: Backend, *, interval_s: float, logger: Logger
-) -> None:
+async def reap_containers(executor: Executor, interval_s: float, logger: Logger) -> None:
+    """Fails records whose container has gone, and destroys containers that have no record."""
     async for _ in ticks(interval_s):
         with logger.span():
-            await _reap(executor, backend, logger)
+            await _reap(executor, executor.runtime.backend, logger)
 
 
 async def _reap(executor: Executor, backend: Backend, logger: Logger) -> None:

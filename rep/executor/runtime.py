@@ -1,46 +1,65 @@
-"""Waits out the runtime's outages, so that no workload is blamed for one."""
+"""The backend, as the executor calls it: outages are waited out, so no workload is blamed."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from rep.backends.protocol import Backend, BackendUnavailableError
+from rep.backends.protocol import Backend, BackendUnavailableError, Container
+from rep.base.retry import backoff, retry
+from rep.executor.timings import PHASES, Histogram
 from rep.lager.logger import Logger
+from rep.model.config import Config
 
 T = TypeVar("T")
 
-_FIRST_RETRY_S = 0.1
-_LAST_RETRY_S = 2.0
-
 
 class Runtime:
-    def __init__(self, backend: Backend) -> None:
+    """A cell's backend, with its state of health and the limits on calls to it."""
+
+    def __init__(self, backend: Backend, config: Config) -> None:
+        self.backend = backend
         self.problem = ""
-        """Why the runtime does not answer, while it does not."""
-        self.lapses = 0
+        """Why the backend does not answer, while it does not."""
+        self.outages = 0
         """Grows with every sign of an outage. What failed meanwhile may have failed by it."""
-        self._backend = backend
+        self.timings = {phase: Histogram() for phase in PHASES}
+        self._deletes = asyncio.Semaphore(config.delete_work_pool_size)
+        self._reads = asyncio.Semaphore(config.read_work_pool_size)
 
     async def watch(self, on_return: Callable[[], None], logger: Logger) -> None:
-        async for problem in self._backend.availability():
+        """Keeps `problem` up to date, until cancelled."""
+        async for problem in self.backend.availability():
             self.problem = problem
-            self.lapses += 1
+            self.outages += 1
             if problem:
                 logger.error("runtime-unavailable", BackendUnavailableError(problem))
             else:
                 logger.info("runtime-available")
                 on_return()
 
-    async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
-        """Repeats a call until the runtime has answered it."""
-        pause_s = _FIRST_RETRY_S
-        while True:
+    def had_outage_since(self, outages: int) -> bool:
+        return bool(self.problem) or self.outages != outages
+
+    async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Repeats a call until the backend has answered it."""
+
+        async def attempt() -> T:
             try:
                 return await call()
             except BackendUnavailableError:
-                self.lapses += 1
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LAST_RETRY_S)
+                self.outages += 1
+                raise
 
-    def lapsed_since(self, lapses: int) -> bool:
-        return bool(self.problem) or self.lapses != lapses
+        return await retry(attempt, on=BackendUnavailableError, pauses=backoff(0.1, 2))
+
+    async def lookup(self, guid: str) -> Container:
+        return await self.retry(lambda: self.backend.lookup(guid))
+
+    async def read(self, container: Container, path: str, *, limit_bytes: int) -> bytes:
+        async with self._reads:
+            return await self.retry(lambda: container.read(path, limit_bytes=limit_bytes))
+
+    async def destroy(self, guid: str) -> None:
+        async with self._deletes:
+            with self.timings["destroy"].timing():
+                await self.retry(lambda: self.backend.destroy(guid))

@@ -4,18 +4,24 @@ A step's address is its path in the tree, such as `action.0.2`, and is also its 
 Steps take their log sessions here, children before their wrapper, as in Diego.
 """
 
+import asyncio
 import hashlib
 import itertools
+import random
 import shlex
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from rep.backends.protocol import Container, Output, ProcessSpec
+from rep.backends import protocol as backends
+from rep.base.pool import WorkPool
 from rep.executor.app_log import AppLog, discard
 from rep.executor.checks import Checks
-from rep.executor.container import RunRequest
+from rep.executor.container import Container, RunRequest
 from rep.executor.environment import network_env
-from rep.executor.facilities import Facilities
+from rep.executor.extensions.extension import Extension
+from rep.executor.runtime import Runtime
 from rep.executor.steps.captured import Capture, CapturedStep
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.download import DownloadStep
@@ -24,19 +30,62 @@ from rep.executor.steps.journal import Entry, Journal
 from rep.executor.steps.journaled import JournaledStep
 from rep.executor.steps.monitor import MonitorStep
 from rep.executor.steps.parallel import ParallelStep
+from rep.executor.steps.probes import Prober
 from rep.executor.steps.readiness import Routing
-from rep.executor.steps.run import RunStep
+from rep.executor.steps.run import RunStep, SourcedOutput
 from rep.executor.steps.serial import SerialStep
 from rep.executor.steps.step import Step
 from rep.executor.steps.stopwatch import Stopwatch
 from rep.executor.steps.timeout import TimeoutStep
 from rep.executor.steps.try_ import TryStep
 from rep.executor.steps.upload import UploadStep
+from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
 from rep.model import actions
+from rep.model.auction import LRPItem
+from rep.model.config import Config
 from rep.model.guids import new_guid
 
 _MAX_ID_LENGTH = 200
+_LONGEST_CHECK_S = 1.0
+"""A health check that takes longer is only waiting, so it gives its place in the pool up."""
+
+
+class Transformer:
+    """Gives each step of a cell's containers the few parts that it uses."""
+
+    def __init__(
+        self,
+        config: Config,
+        runtime: Runtime,
+        *,
+        transfers: Transfers,
+        downloads: asyncio.Semaphore,
+        extensions: Sequence[Extension],
+        rng: random.Random,
+    ) -> None:
+        self.config = config
+        self.runtime = runtime
+        self.transfers = transfers
+        self.downloads = downloads
+        self.extensions = extensions
+        self.rng = rng
+        self.checks = WorkPool(config.healthcheck_work_pool_size, longest_s=_LONGEST_CHECK_S)
+
+    def compile(
+        self,
+        record: Container,
+        container: backends.Container,
+        *,
+        journal: Journal,
+        app_log: AppLog,
+        routing: Routing,
+        logger: Logger,
+    ) -> Step:
+        assert record.request
+        return _Tree(self, record, record.request, container, journal, app_log).root(
+            routing, logger
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,7 +95,7 @@ class _Place:
     address: str
     logger: Logger
     log_source: str
-    output: Output
+    output: SourcedOutput
     long_running: bool = False
     in_monitor: bool = False
     stopwatches: tuple[Stopwatch, ...] = ()
@@ -57,29 +106,23 @@ class _Place:
         return replace(self, address=address, log_source=log_source or self.log_source)
 
 
-class Transformer:
-    def __init__(
-        self,
-        request: RunRequest,
-        container: Container,
-        *,
-        facilities: Facilities,
-        journal: Journal,
-        app_log: AppLog,
-    ) -> None:
-        self._journal = journal
-        self._request = request
-        self._container = container
-        self._facilities = facilities
-        self._config = facilities.config
-        self._app_log = app_log
+@dataclass(slots=True)
+class _Tree:
+    """Builds the steps of one container."""
 
-    def compile(self, logger: Logger, routing: Routing) -> Step:
-        """serial(setup, post-setup hook, group(action, sidecars, checks or monitor))"""
+    _cell: Transformer
+    _record: Container
+    _request: RunRequest
+    _container: backends.Container
+    _journal: Journal
+    _app_log: AppLog
+
+    def root(self, routing: Routing, logger: Logger) -> Step:
+        """Runs the setup, then the post-setup hook, then the action and all that runs beside it."""
         request = self._request
         steps: dict[str, Step] = {}
         if request.setup:
-            steps["setup"] = self._step(request.setup, self._root("setup", logger.session("setup")))
+            steps["setup"] = self._step(request.setup, self._top("setup", logger.session("setup")))
         if request.post_setup_hook:
             hook = self._post_setup_hook(logger)  # Takes its session number even if it never runs.
             if request.setup:
@@ -87,32 +130,44 @@ class Transformer:
         parts = [("action", "action", request.action)]
         parts += [(f"sidecar.{i}", "sidecar", action) for i, action in enumerate(request.sidecars)]
         group = [
-            self._step(action, self._root(address, logger.session(session), main=True))
+            self._step(action, self._top(address, logger.session(session), main=True))
             for address, session, action in parts
         ]
-        if declared := request.checks:
-            checks = Checks(
-                request, self._container, facilities=self._facilities, app_log=self._app_log
-            )
-            if declared.checks:
-                entry = self._journal.entry("health")
-                group.append(JournaledStep(checks.health(declared.checks, entry, logger), entry))
-            if declared.readiness_checks:
-                group.append(checks.readiness(declared.readiness_checks, routing, logger))
-        elif request.monitor:
-            group.append(self._monitor(request.monitor, logger))
+        group += self._health_checks(routing, logger)
+        for extension in self._cell.extensions:
+            group += extension.steps(self._record, self._container, logger)
         main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False)
         begun = self._begun(list(steps))
         if any(self._journal.had_begun(address) for address, _, _ in parts):
             begun = len(steps) + 1
         return SerialStep([*steps.values(), main], begun)
 
+    @property
+    def _workload(self) -> str:
+        """Whose turn it is in the pool of checks. An LRP's instances share one."""
+        item = self._record.item
+        return item.process_guid if isinstance(item, LRPItem) else item.guid
+
+    def _health_checks(self, routing: Routing, logger: Logger) -> list[Step]:
+        request = self._request
+        if not (declared := request.checks):
+            return [self._monitor(request.monitor, logger)] if request.monitor else []
+        prober = Prober(self._container, self._cell.checks, self._workload)
+        checks = Checks(request, prober, config=self._cell.config, app_log=self._app_log)
+        steps: list[Step] = []
+        if declared.checks:
+            entry = self._journal.entry("health")
+            steps.append(JournaledStep(checks.health(declared.checks, entry, logger), entry))
+        if declared.readiness_checks:
+            steps.append(checks.readiness(declared.readiness_checks, routing, logger))
+        return steps
+
     def _begun(self, addresses: Sequence[str]) -> int:
         """How many of these steps in a row an earlier run reached."""
         reached = (i for i, each in enumerate(addresses, 1) if self._journal.had_begun(each))
         return max(reached, default=0)
 
-    def _root(self, address: str, logger: Logger, *, main: bool = False) -> _Place:
+    def _top(self, address: str, logger: Logger, *, main: bool = False) -> _Place:
         return _Place(
             address=address,
             logger=logger,
@@ -129,27 +184,27 @@ class Transformer:
             user=self._request.post_setup_user,
             suppress_log_output=True,
         )
-        return self._step(actions.Action(run=run), self._root("post-setup", logger))
+        return self._step(actions.Action(run=run), self._top("post-setup", logger))
 
     def _monitor(self, action: actions.Action, logger: Logger) -> Step:
         runs = itertools.count()
         entry = self._journal.entry("health")
         # An earlier run's last check may still have its id.
-        root = f"monitor-{new_guid(self._facilities.rng)}" if self._journal.restored else "monitor"
+        root = f"monitor-{new_guid(self._cell.rng)}" if self._journal.restored else "monitor"
 
         def new_check() -> Step:
-            place = self._root(f"{root}.{next(runs)}", logger.session("monitor-run"))
+            place = self._top(f"{root}.{next(runs)}", logger.session("monitor-run"))
             place = replace(place, output=self._app_log.check_output, in_monitor=True)
             return self._step(action, place)
 
         step = MonitorStep(
             new_check=new_check,
-            limiter=self._facilities.checks,
-            runtime=self._facilities.runtime,
+            take_slot=partial(self._cell.checks.acquire, self._workload),
+            runtime=self._cell.runtime,
             entry=entry,
             start_timeout_s=self._request.start_timeout_s,
-            unhealthy_interval_s=self._config.unhealthy_monitoring_interval,
-            healthy_interval_s=self._config.healthy_monitoring_interval,
+            unhealthy_interval_s=self._cell.config.unhealthy_monitoring_interval,
+            healthy_interval_s=self._cell.config.healthy_monitoring_interval,
             app_log=self._app_log,
             logger=logger.session("monitor").session("monitor-step"),
         )
@@ -177,22 +232,22 @@ class Transformer:
             case actions.DownloadAction():
                 data = {"cacheKey": action.cache_key, "to": action.to, "user": action.user}
                 return DownloadStep(
-                    runtime=self._facilities.runtime,
+                    runtime=self._cell.runtime,
                     entry=entry,
                     action=action,
                     container=self._container,
-                    transfers=self._facilities.transfers,
-                    limiter=self._facilities.downloads,
+                    transfers=self._cell.transfers,
+                    limiter=self._cell.downloads,
                     app_log=self._app_log,
                     logger=session("download-step", data),
                 )
             case actions.UploadAction():
                 return UploadStep(
-                    runtime=self._facilities.runtime,
+                    runtime=self._cell.runtime,
                     entry=entry,
                     action=action,
                     container=self._container,
-                    transfers=self._facilities.transfers,
+                    transfers=self._cell.transfers,
                     app_log=self._app_log,
                     logger=session("upload-step", {"from": action.from_}),
                 )
@@ -213,7 +268,8 @@ class Transformer:
             case actions.EmitProgressAction():
                 step = self._step(action.action, place.child(0))
                 logger = session("emit-progress-step")
-                return EmitProgressStep(step, action, entry, self._app_log, logger)
+                say = partial(self._app_log.progress, action.log_source or place.log_source)
+                return EmitProgressStep(step, action, entry, say, logger)
         raise ValueError(f"{place.address} is an empty action, which validation lets no one store")
 
     def _serial(self, action: actions.SerialAction, place: _Place) -> Step:
@@ -238,35 +294,37 @@ class Transformer:
         return steps
 
     def _run(self, action: actions.RunAction, place: _Place, entry: Entry) -> Step:
-        spec = ProcessSpec(
+        spec = backends.ProcessSpec(
             id=_process_id(place.address),
             path=action.path,
             args=action.args,
             dir=action.dir,
             user=action.user,
-            env={
-                **self._request.env,
-                **{variable.name: variable.value for variable in action.env},
-                **network_env(self._container.network, self._request.ports),
-            },
+            env=self._env(action),
             nofile=action.resource_limits.nofile if action.resource_limits else None,
             long_running=place.long_running,
         )
         silent = action.suppress_log_output and not place.in_monitor
         return RunStep(
             container=self._container,
-            runtime=self._facilities.runtime,
+            runtime=self._cell.runtime,
             entry=entry,
             spec=spec,
-            process_guid=new_guid(self._facilities.rng),
+            process_guid=new_guid(self._cell.rng),
             output=discard if silent else place.output,
             app_log=None if silent else self._app_log,
             log_source=action.log_source or place.log_source,
             is_check=place.in_monitor,
             stopwatches=place.stopwatches,
-            grace_s=self._config.graceful_shutdown_interval,
+            grace_s=self._cell.config.graceful_shutdown_interval,
             logger=place.logger.session("run-step"),
         )
+
+    def _env(self, action: actions.RunAction) -> Mapping[str, str]:
+        """A view, because a copy for each action could take far more than the definition does."""
+        own = {variable.name: variable.value for variable in action.env}
+        own |= network_env(self._container.network, self._request.ports)
+        return ChainMap(own, self._request.env)  # type: ignore[arg-type]
 
 
 def _process_id(address: str) -> str:

@@ -103,6 +103,11 @@ class Logger:
                 data = {**(data or {}), "error": describe(error)}
             self._log(Level.ERROR, action, data)
 
+    def internal_error(self, error: BaseException) -> None:
+        """Logs a fault of rep's own, with the end of its traceback."""
+        trace = "".join(traceback.format_exception(error, limit=-3, chain=False))
+        self.error("internal-error", error, {"trace": trace})
+
     def fatal(self, action: str, error: BaseException) -> None:
         """Only logs. Unlike in Go, exiting is left to the caller."""
         frames = traceback.extract_tb(error.__traceback__)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from rep.model.auction import CellState
+from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.gojson import OmitEmpty
 from rep.model.presence import CellCapacity, CellPresence
@@ -103,6 +104,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     """A task's."""
     reason: str = ""
     """In one line, why it has no cell, has crashed or has failed."""
+    cause: OmitEmpty[Cause | None] = None
     urls: tuple[str, ...] = ()
     since: int = 0
 
@@ -138,6 +140,9 @@ class Happening(Struct, frozen=True, kw_only=True):
     """One word for what it has become, such as `unplaced`, `crashed` or `scaled`."""
     message: str = ""
     """What happened, in a few words."""
+    reason: OmitEmpty[str] = ""
+    cause: OmitEmpty[Cause | None] = None
+    """These two are a crash's."""
     data: Any = UNSET
     """The event in cfdot's JSON. Left out of the brief form, and of timelines."""
 
@@ -150,6 +155,14 @@ class Frame(Struct, frozen=True, kw_only=True):
     index: int | None
     stream: Literal["stdout", "stderr", "cell"]
     data: bytes
+    origin: Literal["workload", "check", "cell"] = "workload"
+    source_type: str = ""
+    at: int = 0
+    """When the cell got it, to within a second. 0 if that is not known."""
+    routine: bool = False
+    """The cell's word on its progress, as against a problem."""
+    gap: bool = False
+    """Output is missing here, and `data` is a line that says so."""
 
 
 class ExecRequest(Struct, frozen=True, kw_only=True):
@@ -174,10 +187,12 @@ class ExecControl(Struct, frozen=True, kw_only=True):
 
 
 class ExecEnd(Struct, frozen=True, kw_only=True):
-    """The last message of a session. It has one of the two."""
+    """The last message of a session. It has a status or an error."""
 
     exit_status: OmitEmpty[int | None] = None
     error: OmitEmpty[str] = ""
+    cause: OmitEmpty[Cause | None] = None
+    """May come with an error."""
 
 
 class Blob(Struct, frozen=True, kw_only=True):

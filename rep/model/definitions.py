@@ -9,7 +9,7 @@ from rep.model.actions import Action, EnvironmentVariable
 from rep.model.gojson import Int32, Int64, OmitEmpty, UInt32
 
 Opaque = dict[str, Any]
-"""Kept and served back, but not acted on: see `rep.cell.run_request.unsupported`."""
+"""JSON that is served back as it was given. `rep.model.attachments` has its types."""
 
 _Milliseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 

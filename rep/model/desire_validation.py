@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby, islice
 
 from rep.model import gojson
+from rep.model.attachments import egress_rules, volume_mounts
 from rep.model.definitions import DesiredLRP
 from rep.model.egress import egress_faults
 from rep.model.guids import is_guid
@@ -67,7 +68,7 @@ def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
     for size in ("memory_mb", "disk_mb", "max_pids"):
         if getattr(work, size) < 0:
             yield _invalid(size)
-    for i, rule in enumerate(work.egress_rules):
+    for i, rule in enumerate(egress_rules(work)):
         for fault in egress_faults(rule):
             yield Problem(f"egress_rules[{i}]", "", fault)
     if isinstance(work, DesiredLRP):
@@ -87,12 +88,11 @@ def _lrp_problems(lrp: DesiredLRP) -> Iterator[Problem]:
     elif lrp.metrics_guid not in ("", source and source.static):
         differs = "Invalid field: source_id should match metrics_guid"
         yield Problem("metric_tags.source_id", "", differs)
-    for mount in lrp.volume_mounts:
-        shared = mount.get("shared")
+    for mount in volume_mounts(lrp):
         has = {
-            "driver": mount.get("driver"),
-            "mode": mount.get("mode") in ("r", "rw"),
-            "volume id": shared is None or (isinstance(shared, dict) and shared.get("volume_id")),
+            "driver": mount.driver,
+            "mode": mount.mode in ("r", "rw"),
+            "volume id": mount.shared is None or mount.shared.volume_id,
         }
         for name in (name for name in has if not has[name]):
             yield Problem("volume_mounts", "", f"invalid volume_mount {name}")

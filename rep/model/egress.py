@@ -3,15 +3,15 @@
 import ipaddress
 from collections.abc import Iterator
 
-from rep.model.definitions import Opaque
+from rep.model.attachments import EgressRule
 
 
-def egress_faults(rule: Opaque) -> Iterator[str]:
-    given = {name for name in ("port_range", "icmp_info") if rule.get(name) is not None}
-    given |= {"ports"} if rule.get("ports") else set()
-    match rule.get("protocol"):
+def egress_faults(rule: EgressRule) -> Iterator[str]:
+    """What is wrong with a rule, in Diego's words."""
+    given = {name for name in ("ports", "port_range", "icmp_info") if getattr(rule, name)}
+    match rule.protocol:
         case "tcp" | "udp":
-            yield from _port_faults(rule, given)
+            yield from _port_faults(rule)
             wrong = given & {"icmp_info"}
         case "icmp":
             wrong = given ^ {"icmp_info"}
@@ -20,35 +20,26 @@ def egress_faults(rule: Opaque) -> Iterator[str]:
         case _:
             wrong = {"protocol"}
     yield from (f"Invalid field: {name}" for name in sorted(wrong))
-    targets = rule.get("destinations")
-    if not targets or not isinstance(targets, list):
+    if not rule.destinations:
         yield "Invalid field: destinations [ Must have at least 1 destination ]"
-    elif not all(_is_target(part) for text in targets for part in str(text).split(",")):
+    elif not all(_is_target(part) for text in rule.destinations for part in text.split(",")):
         yield "Invalid field: destinations [ Invalid IP ]"
 
 
-def _port_faults(rule: Opaque, given: set[str]) -> Iterator[str]:
-    if {"ports", "port_range"} <= given:
+def _port_faults(rule: EgressRule) -> Iterator[str]:
+    if rule.ports and rule.port_range:
         yield "Invalid: ports and port_range provided"
-    elif "ports" in given:
-        ports = rule["ports"]
-        if not isinstance(ports, list) or not all(isinstance(n, int) and n >= 1 for n in ports):
+    elif rule.ports:
+        if 0 in rule.ports:
             yield "Invalid field: ports"
-    elif "port_range" not in given:
+    elif not rule.port_range:
         yield "Missing required field: ports or port_range"
-    elif not _is_range(rule["port_range"]):
+    elif not 1 <= rule.port_range.start <= rule.port_range.end:
         yield "Invalid field: port_range"
 
 
-def _is_range(span: object) -> bool:
-    match span:
-        case {"start": int(start), "end": int(end)}:
-            return 1 <= start <= end
-    return False
-
-
 def _is_target(text: str) -> bool:
-    """An address, a network or a range."""
+    """Whether it is an address, a network or a range."""
     first, dash, last = text.strip().partition("-")
     try:
         if dash:

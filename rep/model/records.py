@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from rep.model import gojson
+from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP, ModificationTag, TaskDefinition
 from rep.model.gojson import Int32, Int64, OmitEmpty
 
@@ -28,6 +29,8 @@ class Task(TaskDefinition, frozen=True, kw_only=True):
     result: str = ""
     failed: bool = False
     failure_reason: str = ""
+    failure_cause: OmitEmpty[Cause | None] = None
+    """Not in Diego's record."""
     rejection_count: Int32 = 0
     rejection_reason: str = ""
 
@@ -98,6 +101,8 @@ class ActualLRP(Struct, frozen=True, kw_only=True, gc=False):
     preferred_address: str = "UNKNOWN"
     crash_count: int = 0
     crash_reason: OmitEmpty[str] = ""
+    crash_cause: OmitEmpty[Cause | None] = None
+    """Not in Diego's record."""
     state: ActualLRPState = ActualLRPState.UNCLAIMED
     placement_error: OmitEmpty[str] = ""
     since: int = 0

@@ -6,9 +6,19 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
-from rep.model.output_gaps import LOST_WITH_CONTAINER
+from rep.model.gaps import Gap
 from rep.model.retention import KEEP_FINISHED_NS, MAX_FINISHED
-from rep.output.stream import MAX_PIECE_BYTES, Head, Output, Piece
+from rep.output.envelope import Envelope
+from rep.output.migration import load_and_migrate
+from rep.output.stream import (
+    MAX_PIECE_BYTES,
+    NOTHING,
+    Head,
+    Output,
+    continues,
+    gap_envelope,
+    size_bytes,
+)
 from rep.store.null import NoStore
 from rep.store.protocol import Store
 
@@ -18,38 +28,41 @@ MAX_BYTES_FINISHED = 64 * 2**20
 _MERGE_BYTES = 4096
 # More than a container can keep. Row names repeat, or deletions would pile up on a full disk.
 _ROWS = 16_384
-_LOST = Piece(LOST_WITH_CONTAINER, own=True, stderr=True)
 
 
 class OutputStore:
-    """Stages each write at once, so it is committed with the cursor that the executor notes."""
+    """The output of all of a process's containers, by guid.
+
+    Each write is staged at once, so it is committed with the cursor that the executor notes.
+    """
 
     def __init__(self, clock: Clock, *, store: Store | None = None) -> None:
         store = store or NoStore()
         self._clock = clock
-        self._heads = store.table("output", Head)
-        self._pieces = store.table("output_pieces", Piece)
+        self._heads = store.table("output_heads", Head)
+        self._pieces = store.table("output_envelopes", Envelope)
         self._outputs: dict[str, Output] = {}
         self._latest: dict[str, str] = {}
         self._finished: OrderedDict[str, None] = OrderedDict()
         self._unshrunk: OrderedDict[str, Output] = OrderedDict()
         self._finished_bytes = 0
-        self._load()
+        self._load(*load_and_migrate(store, self._heads, self._pieces))
 
-    def open(self, guid: str, *, alias: str = "") -> None:
-        """`alias`, a process guid, finds the newest instance even after it has crashed."""
+    def open(self, guid: str, *, alias: str = "", cell_id: str = "") -> None:
+        """Starts a container's output afresh. `alias`, a process guid, finds the newest one."""
         self.forget(guid)
-        self._heads.put(guid, self._add(guid, Head(alias)).head)
+        output = self._add(guid, Head(alias))
+        output.cell_id = cell_id
+        self._heads.put(guid, output.head)
 
     def find(self, guid: str) -> Output | None:
         return self._outputs.get(guid) or self._outputs.get(self._latest.get(guid, ""))
 
-    def write(self, guid: str, data: bytes, *, own: bool, stderr: bool = False) -> None:
-        if (output := self._outputs.get(guid)) and not output.ended:
-            for start in range(0, len(data), MAX_PIECE_BYTES):
-                self._append(
-                    guid, output, Piece(data[start : start + MAX_PIECE_BYTES], own, stderr)
-                )
+    def write(self, envelope: Envelope) -> None:
+        if (output := self._outputs.get(envelope.guid)) and not output.ended:
+            for start in range(0, len(envelope.data), MAX_PIECE_BYTES):
+                data = envelope.data[start : start + MAX_PIECE_BYTES]
+                self._append(envelope.guid, output, replace(envelope, data=data, tags=None))
 
     def end(self, guid: str) -> None:
         if (output := self._outputs.get(guid)) and not output.ended:
@@ -59,12 +72,12 @@ class OutputStore:
             self.expire()
 
     def end_all_but(self, guids: Iterable[str]) -> None:
-        """After a restart, for the containers that did not outlive it."""
+        """Ends the output of the containers that did not outlive a restart."""
         alive = set(guids)
         for guid, output in list(self._outputs.items()):
             if guid not in alive and not output.ended:
                 if output.head.last.data:
-                    self._append(guid, output, _LOST)
+                    self._append(guid, output, gap_envelope(Gap.LOST_WITH_CONTAINER))
                 self.end(guid)
 
     def forget(self, guid: str) -> None:
@@ -83,7 +96,7 @@ class OutputStore:
         while self._finished_bytes > MAX_BYTES_FINISHED:
             guid, output = self._unshrunk.popitem(last=False)
             self._finished_bytes -= output.size_bytes
-            self._seal(guid, output, Piece())
+            self._seal(guid, output, NOTHING)
             self._shrink(guid, output, 0)
             self._heads.put(guid, output.head)
         cutoff_ns = self._clock() - KEEP_FINISHED_NS
@@ -97,9 +110,8 @@ class OutputStore:
         for guid in list(self._outputs):
             self.forget(guid)
 
-    def _load(self) -> None:
-        pieces = self._pieces.load()
-        for guid, head in self._heads.load().items():
+    def _load(self, heads: dict[str, Head], pieces: dict[str, Envelope]) -> None:
+        for guid, head in heads.items():
             output = self._add(guid, head)
             oldest = head.sealed
             while oldest > head.sealed - _ROWS and _row(guid, oldest - 1) in pieces:
@@ -121,9 +133,13 @@ class OutputStore:
         self._unshrunk[guid] = output
         self._finished_bytes += output.size_bytes
 
-    def _append(self, guid: str, output: Output, piece: Piece) -> None:
+    def _append(self, guid: str, output: Output, piece: Envelope) -> None:
         last = output.head.last
-        if last.kind == piece.kind and len(last.data) + len(piece.data) <= _MERGE_BYTES:
+        if (
+            last.data
+            and continues(last, piece)
+            and len(last.data) + len(piece.data) <= _MERGE_BYTES
+        ):
             output.head = replace(output.head, last=replace(last, data=last.data + piece.data))
         else:
             self._seal(guid, output, piece)
@@ -132,17 +148,42 @@ class OutputStore:
         for follower in output.followers:
             follower.offer(piece)
 
-    def _seal(self, guid: str, output: Output, following: Piece) -> None:
+    def _seal(self, guid: str, output: Output, following: Envelope) -> None:
         head = output.head
         if head.last.data:
             output.keep(head.last)
             self._pieces.put(_row(guid, head.sealed), head.last)
-        output.head = replace(head, last=following, sealed=head.sealed + bool(head.last.data))
+            head = replace(head, sealed=head.sealed + 1)
+        output.head = replace(head, last=following)
 
     def _shrink(self, guid: str, output: Output, limit_bytes: int) -> None:
         while output.sealed and output.size_bytes > limit_bytes:
             self._pieces.delete(_row(guid, output.dropped))
-            output.sealed_bytes -= output.sealed.pop(0).size_bytes
+            output.sealed_bytes -= size_bytes(output.sealed.pop(0))
+
+
+class CellSink:
+    """One cell's way into the store.
+
+    A task may be running again on another cell while its old container here is still going.
+    What that one writes is dropped.
+    """
+
+    def __init__(self, store: OutputStore, cell_id: str) -> None:
+        self._store = store
+        self._cell_id = cell_id
+
+    def write(self, envelope: Envelope) -> None:
+        if self._is_ours(envelope.guid):
+            self._store.write(envelope)
+
+    def end(self, guid: str) -> None:
+        if self._is_ours(guid):
+            self._store.end(guid)
+
+    def _is_ours(self, guid: str) -> bool:
+        output = self._store.find(guid)
+        return output is not None and output.cell_id in ("", self._cell_id)
 
 
 def _row(guid: str, number: int) -> str:

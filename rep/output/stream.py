@@ -4,87 +4,99 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from itertools import groupby
-from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rep.model.output_gaps import DROPPED
+from rep.backends.protocol import Stream
+from rep.model.gaps import Gap
+from rep.output.envelope import Envelope, Origin
 
 MAX_BYTES_BEHIND = 16 * 2**20
 """What a follower may have left to read. Those of one container share the bytes."""
 MAX_PIECE_BYTES = 64 * 2**10
-_PIECE_OVERHEAD_BYTES = 100
+NOTHING = Envelope()
 
-
-class Piece(Struct, frozen=True, omit_defaults=True, gc=False):
-    data: bytes = b""
-    own: bool = False
-    stderr: bool = False
-
-    @property
-    def kind(self) -> tuple[bool, bool]:
-        return self.own, self.stderr
-
-    @property
-    def size_bytes(self) -> int:
-        return len(self.data) + _PIECE_OVERHEAD_BYTES
-
-
-_GAP = Piece(DROPPED, own=True, stderr=True)
+_OVERHEAD_BYTES = 100
+_JOINED_WITHIN_NS = 10**9
 
 
 class Head(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Stored. It holds the newest piece, so a container that says little takes one row."""
+    """A container's row in the store. It holds the newest envelope, so most need no other row."""
 
     alias: str = ""
-    last: Piece = Piece()
+    last: Envelope = NOTHING
     sealed: int = 0
-    """How many pieces came before the last, kept or not."""
+    """How many envelopes came before the last, kept or not."""
     ended_at_ns: int = 0
 
 
+def size_bytes(envelope: Envelope) -> int:
+    return len(envelope.data) + _OVERHEAD_BYTES
+
+
+def continues(first: Envelope, then: Envelope) -> bool:
+    """Whether two envelopes can be joined into one, which keeps the first one's time."""
+    return (
+        (first.origin, first.stream, first.source_type)
+        == (then.origin, then.stream, then.source_type)
+        and not (first.gap or then.gap)
+        and then.at_ns - first.at_ns < _JOINED_WITHIN_NS
+    )
+
+
+def gap_envelope(gap: Gap) -> Envelope:
+    return Envelope(data=gap.value, stream=Stream.STDERR, gap=True)
+
+
 class _Reader:
-    """A slow one holds nothing back: it finds a marked gap."""
+    """What one reader has yet to take. A slow one holds nothing back: it finds a gap."""
 
     def __init__(self, *, verbose: bool, missed: bool) -> None:
         self.changed = asyncio.Event()
         self._verbose = verbose
         self._missed = missed
-        self._unread: deque[Piece] = deque()
+        self._unread: deque[Envelope] = deque()
         self._size_bytes = 0
 
-    def offer(self, piece: Piece) -> None:
-        if piece.data and (piece.own or self._verbose):
-            self._unread.append(piece)
-            self._size_bytes += piece.size_bytes
+    def offer(self, envelope: Envelope) -> None:
+        if envelope.data and (envelope.origin is Origin.WORKLOAD or self._verbose):
+            self._unread.append(envelope)
+            self._size_bytes += size_bytes(envelope)
             while self._size_bytes > MAX_BYTES_BEHIND:
-                self._size_bytes -= self._unread.popleft().size_bytes
+                self._pop()
                 self._missed = True
             self.changed.set()
 
-    def take(self) -> list[Piece]:
-        taken = [_GAP] if self._missed else []
-        self._missed = False
+    def take(self) -> Envelope | None:
+        """The next envelope, joined with those that continue it."""
+        if self._missed:
+            self._missed = False
+            return gap_envelope(Gap.DROPPED)
+        if not self._unread:
+            return None
         until_bytes = self._size_bytes - MAX_PIECE_BYTES
-        while self._unread and self._size_bytes > until_bytes:
-            taken.append(self._unread.popleft())
-            self._size_bytes -= taken[-1].size_bytes
-        return [
-            Piece(b"".join(piece.data for piece in alike), *kind)
-            for kind, alike in groupby(taken, attrgetter("kind"))
-        ]
+        first = self._pop()
+        parts = [first.data]
+        while self._unread and self._size_bytes > until_bytes and continues(first, self._unread[0]):
+            parts.append(self._pop().data)
+        return replace(first, data=b"".join(parts))
+
+    def _pop(self) -> Envelope:
+        self._size_bytes -= size_bytes(self._unread[0])
+        return self._unread.popleft()
 
 
 class Output:
-    """One container's. A fleet has 250,000 of these, most with a single piece."""
+    """The kept output of one container. A fleet has 250,000 of these, so it is small."""
 
-    __slots__ = ("followers", "head", "sealed", "sealed_bytes")
+    __slots__ = ("cell_id", "followers", "head", "sealed", "sealed_bytes")
 
     def __init__(self, head: Head) -> None:
         self.head = head
-        self.sealed: list[Piece] | None = None
+        self.cell_id = ""
+        """The only cell that may write to it, if that is known."""
+        self.sealed: list[Envelope] | None = None
         self.sealed_bytes = 0
         self.followers: tuple[_Reader, ...] = ()
 
@@ -94,25 +106,25 @@ class Output:
 
     @property
     def size_bytes(self) -> int:
-        return self.sealed_bytes + self.head.last.size_bytes
+        return self.sealed_bytes + size_bytes(self.head.last)
 
     @property
     def dropped(self) -> int:
-        """How many pieces are gone, and so the number of the oldest that is kept."""
+        """How many envelopes are gone, and so the number of the oldest that is kept."""
         return self.head.sealed - len(self.sealed or ())
 
-    async def pieces(self, *, verbose: bool, follow: bool) -> AsyncGenerator[Piece, None]:
+    async def envelopes(self, *, verbose: bool, follow: bool) -> AsyncGenerator[Envelope, None]:
+        """From the oldest that is kept. `verbose` adds the cell's and the health checks'."""
         reader = _Reader(verbose=verbose, missed=self.dropped > 0)
-        for piece in (*(self.sealed or ()), self.head.last):
-            reader.offer(piece)
+        for kept in (*(self.sealed or ()), self.head.last):
+            reader.offer(kept)
         if follow:
             self.followers += (reader,)
         try:
             while True:
                 reader.changed.clear()
-                while taken := reader.take():
-                    for piece in taken:
-                        yield piece
+                while envelope := reader.take():
+                    yield envelope
                 if not follow or self.ended:
                     return
                 await reader.changed.wait()
@@ -120,14 +132,14 @@ class Output:
             self.followers = tuple(each for each in self.followers if each is not reader)
 
     async def read(self, *, verbose: bool, follow: bool) -> AsyncIterator[bytes]:
-        async with aclosing(self.pieces(verbose=verbose, follow=follow)) as pieces:
-            async for piece in pieces:
-                yield piece.data
+        async with aclosing(self.envelopes(verbose=verbose, follow=follow)) as envelopes:
+            async for envelope in envelopes:
+                yield envelope.data
 
-    def keep(self, piece: Piece) -> None:
+    def keep(self, envelope: Envelope) -> None:
         self.sealed = self.sealed or []
-        self.sealed.append(piece)
-        self.sealed_bytes += piece.size_bytes
+        self.sealed.append(envelope)
+        self.sealed_bytes += size_bytes(envelope)
 
     def end(self, now_ns: int) -> None:
         self.head = replace(self.head, ended_at_ns=max(now_ns, 1))

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import random
 import socket
 import ssl
 import time
@@ -15,14 +16,14 @@ from rep.agent.logs import root_logger
 from rep.agent.shutdown import Shutdown
 from rep.agent.standalone import open_standalone
 from rep.agent.state_dir import StateDir, open_state_dir
-from rep.agent.worlds import real_world
+from rep.agent.worlds import World, make_backend, real_world, simulated_world
 from rep.api.replies import api_errors
 from rep.api.single_cell import single_cell_routes
 from rep.base.errors import RepError, describe
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
-from rep.config.tls import server_context
+from rep.config.tls import server_context, transfer_context
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Logger, Sink
 from rep.model.config import Config
@@ -92,7 +93,7 @@ async def _start(
         routes = CellRoutes(cell)
         admin_routes, cell_routes = routes.admin(), routes.securable()
     else:
-        world = await asyncio.to_thread(real_world, config, state, store, logger=logger)
+        world = await _world(config, state, store, logger)
         url, callbacks = url_of(securable, scheme), HTTPCallbacks()
         standalone = await stack.enter_async_context(
             open_standalone(config, world, rep_url=url, callbacks=callbacks, logger=logger)
@@ -124,9 +125,7 @@ async def _join(
     from rep.agent.joined import advertised_address, open_joined
 
     address = await asyncio.to_thread(advertised_address, config)
-    world = await asyncio.to_thread(
-        real_world, config, state, store, logger=logger, publish_address=address
-    )
+    world = await _world(config, state, store, logger, address)
     joined = open_joined(
         config,
         world,
@@ -136,6 +135,21 @@ async def _join(
         logger=logger,
     )
     return await stack.enter_async_context(joined)
+
+
+async def _world(
+    config: Config, state: StateDir | None, store: Store, logger: Logger, address: str = "127.0.0.1"
+) -> World:
+    """`address` is where containers' ports are published."""
+    if state is None or config.backend == "sim":
+        return simulated_world(config, clock=time.time_ns, rng=random.Random(), store=store)
+    backend = await asyncio.to_thread(
+        make_backend, config, state, state.owner, logger=logger, publish_address=address
+    )
+    tls = await asyncio.to_thread(transfer_context, config)
+    return real_world(
+        config, backend, store=store, tls=tls, cache_dir=state.cache_dir, work_dir=state.work_dir
+    )
 
 
 def _guard(config: Config, *, insecure: bool) -> Middleware | ssl.SSLContext:

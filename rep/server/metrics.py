@@ -71,7 +71,7 @@ class _Reading:
     lag: Histogram = field(default_factory=Histogram)
 
     def add(self, cell: Cell) -> None:
-        ledger, facilities = cell.executor.ledger, cell.facilities
+        ledger, runtime = cell.executor.ledger, cell.executor.runtime
         for state, sizes in (("total", ledger.total), ("available", ledger.available)):
             self.gauges["memory_bytes", state] += sizes.memory_mb * MB
             self.gauges["disk_bytes", state] += sizes.disk_mb * MB
@@ -79,12 +79,15 @@ class _Reading:
         states = Counter(container.state for container in cell.executor.containers())
         for state in State:
             self.gauges["containers", state.value] += states[state]
-        self.gauges["cell", "healthy"] += cell.health.healthy
-        self.gauges["cell", "evacuating"] += cell.evacuating.is_set()
-        self.gauges["cell", "store_full"] += bool(facilities.store.problem)
-        self.counters["engine_errors"] += facilities.backend.errors
+        for name, holds in (
+            ("healthy", cell.health.healthy),
+            ("evacuating", cell.evacuating.is_set()),
+            ("store_full", cell.store.problem),
+        ):
+            self.gauges["cell", name] += 1 if holds else 0
+        self.counters["engine_errors"] += runtime.backend.errors
         self.counters["bbs_errors"] += cell.bbs.errors
-        for phase, histogram in facilities.timings.items():
+        for phase, histogram in runtime.timings.items():
             self.phases[phase].add(histogram)
 
     def render(self) -> bytes:

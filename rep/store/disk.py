@@ -1,15 +1,17 @@
 """The store on disk: one writer, which commits whatever has piled up since its last commit."""
 
 import asyncio
+import itertools
 import json
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
 import msgspec
 
 from rep.base.errors import describe
+from rep.base.retry import retry
 from rep.lager.logger import Logger
 from rep.model.gojson import valid_text
 from rep.store.file import StoreFile
@@ -50,10 +52,7 @@ class DiskStore:
             await waiter
 
     async def settle(self) -> None:
-        while True:
-            with suppress(StoreError):
-                return await self.commit()
-            await asyncio.sleep(_RETRY_S)
+        await retry(self.commit, on=StoreError, pauses=itertools.repeat(_RETRY_S))
 
     async def check_room(self) -> None:
         if await self._in_thread(self._reserve.take):

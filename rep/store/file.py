@@ -40,9 +40,9 @@ class StoreFile:
         self._db: sqlite3.Connection | None = None
         with _reading(path) as db:
             self.identity = _identity(db)
-            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise sqlite3.DatabaseError(" ".join(verdict.split()))
+            (finding,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            if finding != "ok":
+                raise sqlite3.DatabaseError(" ".join(finding.split()))
             for key, value, crc in db.execute("SELECT key, value, crc FROM records ORDER BY rowid"):
                 if type(key) is not str or type(value) is not bytes or crc != _crc(key, value):
                     raise sqlite3.DatabaseError(f"the record {key!r} is damaged")

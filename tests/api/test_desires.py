@@ -1,9 +1,12 @@
 import asyncio
+import json
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from rep.model import gojson
+from rep.model.definitions import DesiredLRP
 from rep.store.protocol import StoreError
 from tests.support.cluster import desired_lrp, desired_task, running_cluster
 from tests.support.simulated import failing
@@ -134,3 +137,25 @@ async def test_a_change_is_on_disk_before_its_reply(tmp_path, method):
         status, reply = await api.request("DELETE", "/api/lrps/durable")
         mend()
         assert (status, "the disk is full" in reply["error"]) == (507, True)
+
+
+@pytest.mark.parametrize(("size", "status"), [(2 * 2**20 - 1000, 200), (2 * 2**20, 400)])
+async def test_a_definition_has_the_same_limit_at_every_door(api, size, status):
+    big = [{"name": "BIG", "value": "x" * size}]
+    for method, path, body in (
+        ("POST", "/api/tasks", desired_task("a", env=big)),
+        ("PUT", "/api/tasks/b", desired_task("b", env=big)),
+        ("POST", "/api/lrps", desired_lrp("c", env=big)),
+        ("PUT", "/api/lrps/d", desired_lrp("d", env=big)),
+        ("POST", "/api/plan", {"tasks": [desired_task("e", env=big)]}),
+    ):
+        found, reply = await api.request(method, path, body)
+        assert found // 100 == status // 100
+        assert ("is over the limit of 2 MiB" in str(reply)) == (status == 400)
+
+
+async def test_an_lrp_that_was_stored_above_the_limit_can_still_be_scaled(api):
+    big = desired_lrp("web", env=[{"name": "BIG", "value": "x" * 3 * 2**20}])
+    api.served.cluster.bbs.desire_lrp(gojson.convert(json.loads(json.dumps(big)), DesiredLRP))
+    await api.call("PATCH", "/api/lrps/web", {"instances": 2})
+    assert len(await api.settled("web")) == 2

@@ -3,9 +3,10 @@ import base64
 import json
 
 from rep.api import history, replies
+from rep.output.envelope import Envelope
 from tests.support.cluster import desired_lrp, desired_task, running_cluster
 from tests.support.waiting import eventually
-from tests.support.work import sim
+from tests.support.work import env, sim, timeout
 
 
 def happenings(text):
@@ -105,7 +106,10 @@ async def test_a_stalled_reader_holds_nothing_up_and_is_cut_off(api, monkeypatch
     async with api.http.get(f"{api.url}/api/output/web?follow=1"):
         await eventually(lambda: store.find(guid).followers)
         await eventually(
-            lambda: store.write(guid, b"x" * 2**20, own=True) or not store.find(guid).followers
+            lambda: (
+                store.write(Envelope(guid=guid, data=b"x" * 2**20))
+                or not store.find(guid).followers
+            )
         )
 
 
@@ -144,3 +148,31 @@ async def test_a_crashed_instance_still_shows_why(api):
     (row,) = await api.until("/api/workloads", lambda rows: rows[0]["status"] == "crashed")
     assert "status 1" in row["reason"]
     assert await api.get("/api/output/web?all=1") == "[0] oops"
+
+
+async def test_events_keep_their_records_only_up_to_a_size(api, monkeypatch):
+    monkeypatch.setattr(history, "MAX_RECORD_BYTES", 2**20)
+    for number in range(5):
+        await api.run(desired_task(f"t{number}", env=env(BIG="x" * 100_000)))
+        await api.call("DELETE", f"/api/tasks/t{number}")
+    brief = happenings(await api.get("/api/events?last=999&follow=0&brief=1"))
+    text = await api.get("/api/events?last=999&follow=0")
+    assert {each["guid"] for each in brief} >= {"t0", "t4"}
+    assert 2**19 < len(text) < 2**20 + 10_000
+    assert happenings(text)[-1]["data"]["task"]["task_guid"] == "t4"
+
+    resumed = {"Last-Event-ID": str(brief[0]["id"])}
+    _, text = await api.request("GET", "/api/events?follow=0", headers=resumed)
+    assert [each["type"] for each in happenings(text)] == ["gap"]
+
+
+async def test_a_failure_has_a_cause_that_no_text_can_forge(api):
+    await api.run(desired_task("bad", sim(3), log_source="out of memory"))
+    await api.run(desired_task("slow", timeout(10, sim(hold=True))))
+    await api.call("POST", "/api/lrps", desired_lrp("quits", 1, sim(0, after="1ms")))
+    rows = await api.until("/api/workloads", lambda rows: rows[0]["status"] == "crashed")
+    assert {row["guid"]: row["cause"] for row in rows} == {
+        "bad": {"kind": "exited", "exit_status": 3},
+        "slow": {"kind": "timed-out"},
+        "quits": {"kind": "exited", "exit_status": 0},
+    }

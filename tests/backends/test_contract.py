@@ -506,6 +506,18 @@ class TestIsolation:
         with pytest.raises(BackendError, match="mallory"):
             await container.run(script("true", user="mallory"), Captured())
 
+    async def test_a_writable_mount_is_shared_or_refused_by_name(self, backend, tmp_path):
+        (source := tmp_path / "data").mkdir()
+        spec = box(mounts=(Mount(source, "/data", writable=True),))
+        read_only = await backend.create(box("other", mounts=(Mount(source, "/data"),)))
+        (source / "later").touch()
+        if (await finish(read_only, program("ls", "/data/later")))[0]:  # It has only a copy.
+            with pytest.raises(BackendError, match=f"cannot mount {source} for writing"):
+                await backend.create(spec)
+        else:
+            await stdout_of(await backend.create(spec), script("echo hi >/data/new", user="root"))
+            assert (source / "new").read_text() == "hi\n"
+
     async def test_a_kill_by_the_memory_limit_is_remembered(self, container):
         assert not await container.out_of_memory()
         hog = program("dd", "if=/dev/zero", "of=/dev/null", "bs=200M", "count=1")

@@ -65,7 +65,7 @@ async def test_a_refused_item_has_a_reason_and_changes_nothing(item, reason):
         refused = await cell.post(item)
         await asyncio.sleep(1)
         assert len(refused.tasks or refused.lrps) == 1
-        assert reason in cell.standalone.work.verdicts[-1].reason
+        assert reason in cell.standalone.plane.work.verdicts[-1].reason
         assert everything() == before
 
 

@@ -275,19 +275,20 @@ async def test_a_failed_shutdown_says_so():
             await cell.cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
 
 
-async def test_at_error_level_sync_repairs_a_record_but_repeats_no_report_that_the_bbs_has():
+@pytest.mark.parametrize("level", [Level.INFO, Level.ERROR])
+async def test_at_every_log_level_sync_repeats_reports_and_repairs_a_record(level):
     async with simulated_cell() as cell:
         await cell.post(lrp("web"))
         actual = await cell.lrp_is("web", "RUNNING")
-        cell.log.logger.level = Level.ERROR
+        cell.log.logger.level = level
         cell.bbs.start_actual_lrp = reports = AsyncMock(wraps=cell.bbs.start_actual_lrp)
         await asyncio.sleep(100)
-        assert reports.call_count == 0
+        assert reports.call_count == 3
 
         await cell.bbs.claim_actual_lrp(actual.key, actual.instance_key)
         await asyncio.sleep(100)
         assert cell.bbs.actuals["web"][0].state == "RUNNING"
-        assert reports.call_count == 1
+        assert reports.call_count == 6
 
 
 @pytest.mark.parametrize(

@@ -282,7 +282,7 @@ async def test_on_a_full_disk_new_work_is_refused_and_accepted_work_waits():
         host.store.full = True
         refused = await cell.post(task("new", sim()), lrp("p", sim()))
         assert (len(refused.tasks), len(refused.lrps)) == (1, 1)
-        assert cell.standalone.work.verdicts[-1].reason == FULL
+        assert cell.standalone.plane.work.verdicts[-1].reason == FULL
         await asyncio.sleep(100)
         assert (host.handles, host.starts("old")) == ({"old"}, [1])
         cell = await host.restart()

@@ -72,7 +72,7 @@ async def test_reserved_work_is_starting_and_shows_no_rootfs(cell):
 
 async def test_an_unhealthy_cell_answers_503_with_its_whole_state(cell, call):
     _, _, body = await call("GET", "/state")
-    cell.cell.facilities.runtime.problem = "the engine is away"
+    cell.cell.executor.runtime.problem = "the engine is away"
     assert await call("GET", "/state") == (503, TEXT, body)
 
 

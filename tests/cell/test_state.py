@@ -15,11 +15,15 @@ async def test_the_kept_state_is_never_stale():
     async def compare(cell):
         for turn in range(6000):
             fresh = StateReporter(
-                cell.executor, config=cell.cell.config, rep_url="http://cell.test"
+                cell.executor,
+                cell.cell._drivers,
+                config=cell.cell.config,
+                rep_url="http://cell.test",
             )
-            expected = fresh.encoded(evacuating=cell.cell.evacuating.is_set(), logger=logger)
-            assert cell.cell.encoded_state(logger) == expected
-            seen.add(expected)
+            fresh.state(evacuating=cell.cell.evacuating.is_set(), logger=logger)
+            cell.cell.state(logger)
+            assert cell.cell.encoded_state() == fresh.encoded()
+            seen.add(fresh.encoded())
             await asyncio.sleep(0 if turn % 20 else 0.02)
 
     async with simulated_cell() as cell, asyncio.TaskGroup() as group:

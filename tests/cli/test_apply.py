@@ -137,3 +137,10 @@ def test_the_manuals_files(rep):
     for text in (*texts, shown):
         without_image = re.sub(r"(?m)^ *image: .*\n", "", text)
         assert "would be created" in rep("apply", "--dry-run", "-", stdin=without_image).stdout
+
+
+def test_an_apps_own_lines_are_shown_even_if_they_look_like_the_cells(rep):
+    Path("w.yml").write_text("command: echo Downloading models...; echo Exit status 7; exit 1")
+    said = rep("apply", "w.yml", status=1).stderr
+    assert "  | Downloading models...\n  | Exit status 7\n" in said
+    assert "creating container" not in said

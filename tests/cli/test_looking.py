@@ -136,7 +136,7 @@ def test_each_command_names_an_engine_that_has_gone(monkeypatch):
         rep = Terminal(served.url)
         rep("run", "--name", "web", "--port", "80", "server")
         for cell in served.cluster.present():
-            cell.facilities.runtime.problem = "no engine answers"
+            cell.executor.runtime.problem = "no engine answers"
         for status, *args in (
             (0, "ps"),
             (0, "cells"),

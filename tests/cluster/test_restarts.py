@@ -161,7 +161,7 @@ async def test_what_an_evacuated_cell_left_in_the_store_is_settled_when_it_comes
         cluster.bbs.desire_task(task("t"))
         await asyncio.sleep(1)
         cell = cluster.members["cell-0"].cell
-        failing(cell.facilities.backend, "destroy", BackendError("busy"), times=1)
+        failing(cell.executor.runtime.backend, "destroy", BackendError("busy"), times=1)
         cell.evacuate()
         await until(lambda: cluster.members["cell-0"].status == "away")
         await cluster.bring_back("cell-0")

@@ -78,7 +78,7 @@ async def test_capacity_stays_taken_until_a_removal_succeeds(start, proxy):
 
 async def test_a_stray_that_cannot_be_removed_does_not_keep_the_cell_down(start, proxy):
     async with start() as agent:
-        backend = agent.cell.facilities.backend
+        backend = agent.cell.executor.runtime.backend
         stray = await backend.create(box("stray"))
     busy = proxy.inject(f"DELETE /containers/{stray.id}", status=500, message="device is busy")
     async with start(cell_id=agent.cell_id, container_reap_interval="200ms") as agent:

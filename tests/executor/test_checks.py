@@ -163,7 +163,7 @@ async def test_a_hundred_slow_starters_crash_none_of_their_neighbours():
         assert [each[0].state for each in cell.bbs.actuals.values()] == ["RUNNING"] * 120
 
 
-async def test_an_engine_outage_is_no_verdict_but_a_broken_probe_is():
+async def test_an_engine_outage_is_no_failure_but_a_broken_probe_is():
     def answer(_, age_s):
         if age_s < 20 or 40 < age_s < 100:
             raise BackendUnavailableError("away")

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rep.backends.protocol import Stream
 from rep.output import store as outputs
 from rep.output import stream as output_stream
+from rep.output.envelope import Envelope, Origin
 from tests.bbs.embedded.harness import MINUTE_NS, FakeClock
 from tests.support.memory_store import MemoryStore
 
@@ -26,6 +28,12 @@ def rows(disk):
     return sum(map(len, disk.tables.values()))
 
 
+def write(store, guid, data, *, own, stderr=False, **fields):
+    origin = Origin.WORKLOAD if own else Origin.CELL
+    stream = Stream.STDERR if stderr else Stream.STDOUT
+    store.write(Envelope(guid=guid, data=data, origin=origin, stream=stream, **fields))
+
+
 async def read(store, guid, *, follow=False):
     chunks = store.find(guid).read(verbose=False, follow=follow)
     return b"".join([chunk async for chunk in chunks])
@@ -35,7 +43,7 @@ async def test_output_keeps_its_tail_and_marks_the_gap(clock, disk):
     store = outputs.OutputStore(clock, store=disk)
     store.open("t")
     for n in range(30):
-        store.write("t", b"%d" % (n % 10) * 100_000, own=True)
+        write(store, "t", b"%d" % (n % 10) * 100_000, own=True)
     kept = await read(store, "t")
     assert kept.startswith(GAP)
     assert kept.endswith(b"".join(b"%d" % n * 100_000 for n in range(10)))
@@ -48,7 +56,7 @@ async def test_a_follower_gets_everything_and_ends_with_the_container(clock, dis
     follower = asyncio.create_task(read(store, "t", follow=True))
     for data, own in ((b"a", True), (b"remark", False), (b"b", True)):
         await asyncio.sleep(0)
-        store.write("t", data, own=own)
+        write(store, "t", data, own=own)
     store.end("t")
     assert await follower == b"ab"
 
@@ -58,7 +66,7 @@ async def test_finished_output_is_bounded_in_size_and_age(clock, disk, monkeypat
     store = outputs.OutputStore(clock, store=disk)
     for guid in "abc":
         store.open(guid, alias="p")
-        store.write(guid, guid.encode() * 1000, own=True)
+        write(store, guid, guid.encode() * 1000, own=True)
         store.end(guid)
     assert await read(store, "a") == GAP
     assert await read(store, "p") == b"c" * 1000
@@ -69,15 +77,15 @@ async def test_finished_output_is_bounded_in_size_and_age(clock, disk, monkeypat
 
 
 async def pieces(store, guid):
-    return [piece async for piece in store.find(guid).pieces(verbose=True, follow=False)]
+    return [piece async for piece in store.find(guid).envelopes(verbose=True, follow=False)]
 
 
 async def test_stdout_and_stderr_stay_apart_and_in_order(clock, disk):
     store = outputs.OutputStore(clock, store=disk)
     store.open("t")
     for data, stderr in ((b"a", False), (b"b", False), (b"c", True), (b"d", False)):
-        store.write("t", data, own=True, stderr=stderr)
-    found = [(piece.data, piece.stderr) for piece in await pieces(store, "t")]
+        write(store, "t", data, own=True, stderr=stderr)
+    found = [(piece.data, piece.stream is Stream.STDERR) for piece in await pieces(store, "t")]
     assert found == [(b"ab", False), (b"c", True), (b"d", False)]
 
 
@@ -90,7 +98,7 @@ async def test_a_follower_may_lag_by_more_than_is_kept_but_not_without_bound(
     follower = asyncio.create_task(read(store, "t", follow=True))
     await asyncio.sleep(0)
     written = b"".join(b"%16d" % n * 2**16 for n in range(mebibytes))
-    store.write("t", written, own=True)
+    write(store, "t", written, own=True)
     store.end("t")
     heard = await follower
     assert (heard == written, heard.startswith(GAP)) == (whole, not whole)
@@ -108,13 +116,13 @@ def test_restarts_change_nothing_that_a_reader_sees(script):
     steady, restarted = outputs.OutputStore(clock), outputs.OutputStore(clock, store=disk)
     for store in (steady, restarted):
         store.open("i", alias="p")
-    for n, write in enumerate([*script, None]):
-        if write is None:
+    for n, step in enumerate([*script, None]):
+        if step is None:
             restarted = outputs.OutputStore(clock, store=disk)
             continue
-        size, own, stderr = write
+        size, own, stderr = step
         for store in (steady, restarted):
-            store.write("i", bytes([n]) * size, own=own, stderr=stderr)
+            write(store, "i", bytes([n]) * size, own=own, stderr=stderr)
     assert asyncio.run(pieces(restarted, "p")) == asyncio.run(pieces(steady, "p"))
     restarted.forget("i")
     assert rows(disk) == 0
@@ -124,7 +132,7 @@ async def test_endless_output_takes_the_same_room_in_the_store(clock, disk):
     store = outputs.OutputStore(clock, store=disk)
     store.open("t")
     for n in range(40_000):
-        store.write("t", b"%5d" % n, own=True, stderr=n % 2 == 1)
+        write(store, "t", b"%5d" % n, own=True, stderr=n % 2 == 1)
     assert rows(disk) == outputs.MAX_BYTES_EACH // 105
     assert await read(outputs.OutputStore(clock, store=disk), "t") == await read(store, "t")
 
@@ -133,13 +141,13 @@ async def test_a_restart_ends_the_output_of_containers_that_are_gone(clock, disk
     store = outputs.OutputStore(clock, store=disk)
     for guid in ("alive", "vanished", "finished"):
         store.open(guid)
-        store.write(guid, b"so far\n", own=True)
+        write(store, guid, b"so far\n", own=True)
     store.end("finished")
     assert rows(disk) == 3
 
     store = outputs.OutputStore(clock, store=disk)
     store.end_all_but(["alive"])
-    store.write("alive", b"and more\n", own=True)
+    write(store, "alive", b"and more\n", own=True)
     assert await read(store, "alive") == b"so far\nand more\n"
     assert await read(store, "finished", follow=True) == b"so far\n"
     lost = b"so far\n[any later output was lost with the container]\n"
@@ -147,3 +155,32 @@ async def test_a_restart_ends_the_output_of_containers_that_are_gone(clock, disk
     clock.now_ns += 61 * MINUTE_NS
     store.expire()
     assert rows(disk) == 1
+
+
+async def test_envelopes_are_joined_only_within_a_second_and_a_source(clock, disk):
+    store = outputs.OutputStore(clock, store=disk)
+    store.open("t")
+    for data, at_s, source in ((b"a", 5, "A"), (b"b", 5.9, "A"), (b"c", 6, "A"), (b"d", 6, "B")):
+        write(store, "t", data, own=True, at_ns=round(at_s * 1e9), source_type=source)
+    kept = await pieces(outputs.OutputStore(clock, store=disk), "t")
+    found = [(each.data, each.at_ns / 1e9, each.source_type) for each in kept]
+    assert found == [(b"ab", 5, "A"), (b"c", 6, "A"), (b"d", 6, "B")]
+
+
+async def test_the_output_of_format_1_becomes_envelopes_once(clock, disk):
+    lost = b"[any later output was lost with the container]\n"
+    disk.tables = {
+        "output": {"i": {"alias": "p", "sealed": 2, "last": {"data": lost, "own": True}}},
+        "output_pieces": {
+            "i 0": {"data": b"created\n"},
+            "i 1": {"data": b"\xff\n", "own": True, "stderr": True},
+        },
+    }
+    for _start in range(2):
+        kept = await pieces(outputs.OutputStore(clock, store=disk), "p")
+        assert kept == [
+            Envelope(guid="i", data=b"created\n", origin=Origin.CELL),
+            Envelope(guid="i", data=b"\xff\n", stream=Stream.STDERR),
+            Envelope(guid="i", data=lost, gap=True),
+        ]
+        assert disk.tables["output"] == disk.tables["output_pieces"] == {}

@@ -185,7 +185,7 @@ async def test_an_outage_shows_in_the_state_and_the_metrics(agent):
     async def state_is(status):
         return (await agent.request("GET", "/state"))[0] == status
 
-    machine = agent.cell.facilities.backend.world
+    machine = agent.cell.executor.runtime.backend.world
     machine.set_outage("the engine is away")
     await agent.post(task("t", sim()))
     await eventually(lambda: state_is(503))

@@ -95,7 +95,7 @@ async def test_the_size_of_a_definition(agent):
     def of_size(size):
         return task("t", sh("true", env=env(A="x" * size)))
 
-    error = "Tasks[0].definition: is over the limit of 1 MiB"
+    error = "Tasks[0].definition: is over the limit of 2 MiB"
     assert await post(agent, work(of_size(MAX_DEFINITION_BYTES))) == (400, {"error": error})
     assert not (await agent.run(of_size(MAX_DEFINITION_BYTES - 200)))["failed"]
 

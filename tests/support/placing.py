@@ -3,25 +3,25 @@
 import asyncio
 import functools
 import random
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 
 import msgspec
 
-from rep.agent.assembly import open_cell
-from rep.agent.joined import _NoAdmission
+from rep.agent.assembly import ControlPlane, open_cell
 from rep.agent.worlds import simulated_world
 from rep.auctioneer.auctioneer import Auctioneer
 from rep.base.nursery import Nursery
 from rep.base.virtual import VirtualLoop
 from rep.bbs.clients import CellUnreachableError
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.cell.admission import Admission
 from rep.executor.errors import UnknownContainerError
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP
 from rep.model.placement_settings import PlacementSettings
 from rep.model.presence import CellCapacity, CellPresence
 from rep.model.records import Task
-from rep.output.store import OutputStore
+from rep.output.envelope import NoSink
 from tests.support.logs import CapturedLog
 from tests.support.simulated import loop_clock, make_config
 from tests.support.work import ROOTFS, sim
@@ -125,15 +125,11 @@ class Placing:
             optional_placement_tags=labels,
             **{"max_containers": 10, "zone": "z1", **settings},
         )
-        opening = open_cell(
-            config,
-            simulated_world(config, clock=loop_clock, rng=self._rng),
-            bbs=self.bbs,
-            admission=_NoAdmission(),
-            output=OutputStore(loop_clock),
-            rep_url="",
-            logger=self._cell_log.logger,
+        plane = ControlPlane(
+            bbs=self.bbs, admission=Admission(), output=NoSink(), register=lambda _: nullcontext()
         )
+        world = simulated_world(config, clock=loop_clock, rng=self._rng)
+        opening = open_cell(config, world, plane, rep_url="", logger=self._cell_log.logger)
         cell = self.cells.all[cell_id] = await self._stack.enter_async_context(opening)
         cell.executor.on_release = self.auctioneer.container_gone
         presence = CellPresence(

@@ -3,19 +3,19 @@
 import asyncio
 import random
 import signal
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
-from rep.agent.admission import EmbeddedAdmission, WorkLog
 from rep.agent.assembly import open_cell
+from rep.agent.embedded import EmbeddedPlane
 from rep.agent.worlds import simulated_world
 from rep.backends.protocol import Signal
 from rep.backends.sim import SimWorld
 from rep.base.clock import monotonic_s
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.errors import BBSError
-from rep.config.definitions import Defaults
-from rep.output.store import OutputStore
+from rep.store.null import NoStore
 from rep.store.protocol import StoreError
 from tests.support.logs import CapturedLog
 from tests.support.memory_store import MemoryStore
@@ -175,20 +175,11 @@ class Host:
         world = simulated_world(
             config, clock=loop_clock, rng=random.Random(seed), machine=machine, store=store
         )
-        output = OutputStore(loop_clock)
-        # Stands in for the client who desires the work before it is auctioned.
-        admission = EmbeddedAdmission(
-            config,
-            bbs=self.records,
-            output=output,
-            log=WorkLog(loop_clock),
-            defaults=Defaults.of(config),
-        )
-        parts = {"admission": admission, "output": output, "logger": log.logger}
-        async with open_cell(config, world, bbs=self.link, rep_url="", **parts) as cell:
-            cell.bulker.sync_now()
-            parts = {"bbs": self.records, "backend": world.backend, "output": output}
-            yield Simulated(SimpleNamespace(cell=cell, **parts), log)
+        # Its admission stands in for the client who desires the work before it is auctioned.
+        embedded = EmbeddedPlane(config, self.records, store=NoStore(), clock=loop_clock)
+        plane = replace(embedded.for_cell(), bbs=self.link, register=lambda _: nullcontext(True))
+        async with open_cell(config, world, plane, rep_url="", logger=log.logger) as cell:
+            yield Simulated(SimpleNamespace(cell=cell, plane=embedded, backend=world.backend), log)
 
 
 @asynccontextmanager

@@ -29,7 +29,7 @@ class Simulated:
         self.standalone = standalone
         self.cell = standalone.cell
         self.executor = standalone.cell.executor
-        self.bbs = standalone.bbs
+        self.bbs = standalone.plane.bbs
         self.backend = standalone.backend
         self.log = log
 
@@ -82,7 +82,7 @@ class Simulated:
         return await eventually(probe, timeout_s=900, interval_s=0.05)
 
     async def output(self, guid, *, verbose=False):
-        chunks = self.standalone.output.find(guid).read(verbose=verbose, follow=False)
+        chunks = self.standalone.plane.output.find(guid).read(verbose=verbose, follow=False)
         return b"".join([chunk async for chunk in chunks]).decode()
 
 

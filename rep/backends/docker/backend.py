@@ -15,6 +15,7 @@ from rep.backends.docker.link import Link
 from rep.backends.docker.usage import sample
 from rep.backends.protocol import (
     BackendUnavailableError,
+    Capability,
     Capacity,
     ContainerNotFoundError,
     ContainerSpec,
@@ -32,6 +33,7 @@ _PORT_TAKEN = re.compile("already allocated|already in use")
 
 class DockerBackend:
     shell = toolbox.SHELL
+    capabilities = frozenset({Capability.WRITABLE_MOUNTS})
 
     def __init__(
         self,
@@ -124,7 +126,7 @@ class DockerBackend:
             podman=self._engine.is_podman,
         )
         platform = host.stacks.platform(spec.rootfs)
-        async with host.starts.take():
+        async with host.starts.slot():
             container = await self._inventory.create(spec.handle, wanted, platform)
             if needs_toolbox:
                 await host.builtin.put_toolbox(container)
@@ -152,7 +154,7 @@ class DockerBackend:
 
     async def destroy(self, handle: str) -> None:
         await self._let_go(handle)
-        async with self._host.removals.take():
+        async with self._host.removals.slot():
             await self._inventory.remove(handle)
         await self._let_go(handle)  # It may have been looked up meanwhile.
 

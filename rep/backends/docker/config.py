@@ -104,8 +104,8 @@ def scratch_config(image: str, script: str, mounts: Sequence[Json] = ()) -> dict
     }
 
 
-def bind(source: str, target: str) -> Json:
-    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": True}
+def bind(source: str, target: str, *, writable: bool = False) -> Json:
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
 
 
 def volume(target: str, labels: Mapping[str, str], *, seeded: bool = False) -> Json:

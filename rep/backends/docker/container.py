@@ -30,8 +30,10 @@ from rep.backends.protocol import (
     ProcessSpec,
     SessionOutput,
 )
+from rep.base.pool import WorkPool
 
 _OOM_COUNTERS = "/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
+_CONCURRENT_STARTS = 8
 _BLOCK_BYTES = 64 * 1024
 
 # An earlier attempt at the same archive may still be writing, fed by a connection that lags, so
@@ -79,6 +81,8 @@ class DockerContainer:
         self._image_env = reports.image_env(inspected)
         self._remains = Remains(engine, self.id)
         self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Each start holds a copy of the whole environment.
+        self._starts = WorkPool(_CONCURRENT_STARTS, longest_s=engine.timeout_s)
         self._users: dict[str, User] = {}
         self.prober = Prober(inspected, link, threads, self.run)
 
@@ -99,7 +103,8 @@ class DockerContainer:
         try:
             user = await self._user(spec.user)
             process = new_process(resolve(spec.dir, user))
-            await process.start(launch_script(spec, user, self._image_env))
+            async with self._starts.slot():
+                await process.start(launch_script(spec, user, self._image_env))
         except ContainerNotFoundError:
             if not self.link.stopped:
                 raise

@@ -12,9 +12,9 @@ from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.mounts import Mounts
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
-from rep.backends.docker.turns import Turns
 from rep.backends.docker.watch import Watch
 from rep.backends.protocol import BackendError, Capacity, Owner
+from rep.base.pool import WorkPool
 from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
 from rep.model.config import PullPolicy
@@ -22,6 +22,7 @@ from rep.model.config import PullPolicy
 # More at once only adds latency.
 _CONCURRENT_STARTS = 4
 _CONCURRENT_REMOVALS = 4
+_LONGEST_S = 10.0
 
 
 class Host:
@@ -46,8 +47,8 @@ class Host:
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
         self.stacks = Stacks(stacks, images, self.builtin, threads, pull_policy)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
-        self.starts = Turns(_CONCURRENT_STARTS)
-        self.removals = Turns(_CONCURRENT_REMOVALS)
+        self.starts = WorkPool(_CONCURRENT_STARTS, longest_s=_LONGEST_S)
+        self.removals = WorkPool(_CONCURRENT_REMOVALS, longest_s=_LONGEST_S)
         self.users: set[object] = set()
         self._work = SharedWork()
         self._prepared = False

@@ -18,6 +18,7 @@ from rep.backends.docker.frames import demultiplex
 from rep.backends.docker.strays import Strays
 from rep.backends.protocol import BackendError, BackendUnavailableError, Owner
 from rep.base.clock import monotonic_s
+from rep.base.retry import backoff
 from rep.lager.logger import Logger
 
 _HANDLE_LABEL = "rep.handle"
@@ -141,9 +142,8 @@ class Inventory:
         return str(created["Id"])
 
     async def _remove(self, container: str, *, force: bool = True) -> None:
-        pause_s = _RETRY_S
         deadline_s = monotonic_s() + self._engine.timeout_s
-        while True:
+        for pause_s in backoff(_RETRY_S, 1):
             try:
                 await self._engine.call(
                     lambda sdk: sdk.remove_container(container, v=True, force=force)
@@ -157,7 +157,6 @@ class Inventory:
                 if monotonic_s() > deadline_s:
                     raise self._engine.unavailable(str(error)) from error
             await asyncio.sleep(pause_s)  # Another removal is under way.
-            pause_s = min(1.5 * pause_s, 1)
 
     async def _sweep(self) -> None:
         """Spares whatever has started, save the backend's own scratch containers."""

@@ -16,12 +16,12 @@ from rep.backends.docker.toolbox import BUSYBOX
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
 from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery
+from rep.base.retry import backoff
 from rep.lager.logger import Logger
 
 _MAX_RECORD_BYTES = 4096
 _RESEND_S = 2.0
 _SILENCE_S = 10.0
-_RETRY_S = (0.05, 2.0)
 _FEED_PIPE = 'until [ -p "$1" ]; do $0 sleep 0.01; done; exec $0 cat >"$1"'
 
 
@@ -203,8 +203,8 @@ class Link:
 
     async def _follow(self) -> None:
         """Always reads from the start: timestamps can tie or step back, but numbers cannot."""
-        was_alive, (retry_s, max_retry_s) = True, _RETRY_S
-        while True:
+        was_alive = True
+        for pause_s in backoff(0.05, 2):
             is_read = True
             try:
                 await self._read_log(follow=was_alive)
@@ -216,8 +216,7 @@ class Link:
                 if not alive and not was_alive and is_read:  # To its end, since it stopped.
                     break
                 was_alive = alive
-            await asyncio.sleep(retry_s)
-            retry_s = min(retry_s * 2, max_retry_s)
+            await asyncio.sleep(pause_s)
         self._stop()
 
     def _stop(self) -> None:

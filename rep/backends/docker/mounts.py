@@ -1,4 +1,4 @@
-"""Read-only directories: bound where the engine sees the agent's files, else copied in."""
+"""Mounts directories: bound if the engine sees the agent's files, and else copied in."""
 
 import posixpath
 import secrets
@@ -13,7 +13,7 @@ from rep.backends.docker.builtin import BuiltinStack
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.threads import Threads
-from rep.backends.protocol import Mount
+from rep.backends.protocol import BackendError, Mount
 from rep.base.shared import SharedWork
 
 
@@ -42,7 +42,9 @@ class Mounts:
             await self._probes.join(place, lambda: self._probe(place, source, mount.foreign))
         target = posixpath.normpath("/" + mount.target.lstrip("/"))
         if self._visible[place]:
-            return config.bind(str(source), target)
+            return config.bind(str(source), target, writable=mount.writable)
+        if mount.writable:
+            raise BackendError(f"cannot mount {source} for writing: the engine does not share it")
         return config.volume(target, labels)
 
     async def fill(self, container: str, mount: Mount, declared: Json) -> None:

@@ -16,14 +16,22 @@ from rep.backends.protocol import (
     Signal,
     Stream,
 )
-from rep.model.output_gaps import LOST_BY_ENGINE
+from rep.model.cause import Cause, CauseKind
+from rep.model.gaps import Gap
 
-GAP = LOST_BY_ENGINE
+GAP = Gap.LOST_BY_ENGINE
 
 _POLL_S = 15.0
 _ALL_PIECES = 2**53
 """A number past any stream's last piece. Skipping to it marks the rest as lost, once."""
 _LAUNCHER_KILLED = "the process's supervisor was killed"
+_CAUSES = {
+    "exec: {path}: no such file or directory": CauseKind.PROGRAM_NOT_FOUND,
+    "exec: {path}: executable file not found in $PATH": CauseKind.PROGRAM_NOT_FOUND,
+    "exec: {path}: bad interpreter: no such file or directory": CauseKind.PROGRAM_NOT_FOUND,
+    "exec: {path}: permission denied": CauseKind.NOT_EXECUTABLE,
+    "exec: {path}: exec format error": CauseKind.NOT_EXECUTABLE,
+}
 
 
 class DockerProcess:
@@ -70,7 +78,8 @@ class DockerProcess:
             if self._failure and self._failure != _LAUNCHER_KILLED:  # That one may have run.
                 await self.forget()
             if self._failure or not self._started.is_set():
-                raise BackendError(self._failure or f"process {self._id} did not start in time")
+                reason = self._failure or f"process {self._id} did not start in time"
+                raise launch_error(reason, self._names)
         except BaseException:
             self._link.unlisten(self._token, self)
             raise
@@ -82,7 +91,7 @@ class DockerProcess:
                 await self._link.ask(f"report {self._token}")
         if self._status is None:
             self._link.check()
-            raise BackendError(self._failure)
+            raise launch_error(self._failure, self._names)
         return self._status
 
     async def signal(self, signal: Signal) -> None:
@@ -110,7 +119,7 @@ class DockerProcess:
                     self._status = int(status)
                     self._ended.set()
                 case b"failed", _:
-                    self._failure = explained(fields.decode(errors="replace"), self._names)
+                    self._failure = fields.decode(errors="replace")
                     self._ended.set()
                 case b"started", _:
                     pass
@@ -145,8 +154,9 @@ class DockerProcess:
         self._output(stream, piece)
 
 
-def explained(reason: str, names: Mapping[str, str]) -> str:
-    """Fills in the user's text, which the supervisor leaves out."""
-    return re.sub(
+def launch_error(reason: str, names: Mapping[str, str]) -> BackendError:
+    """The error for one of the supervisor's reasons, with the user's text that those leave out."""
+    text = re.sub(
         r"\{(path|dir)\}", lambda name: json.dumps(names[name[1]], ensure_ascii=False), reason
     )
+    return BackendError(text, Cause(_CAUSES[reason]) if reason in _CAUSES else None)

@@ -9,7 +9,7 @@ from rep.backends.docker.engine import Connection, Engine, EngineError
 from rep.backends.docker.execs import Trailer, open_exec, why_no_trailer
 from rep.backends.docker.frames import demultiplex
 from rep.backends.docker.link import Link, is_set_within, new_token
-from rep.backends.docker.process import explained
+from rep.backends.docker.process import launch_error
 from rep.backends.protocol import END_OF_INPUT, BackendError, SessionOutput, Stream
 from rep.base.nursery import Nursery
 
@@ -137,7 +137,7 @@ async def open_session(
         try:
             link.check()
             if refusal := await session.start(container_id, trailer, output):
-                raise BackendError(explained(refusal, names))
+                raise launch_error(refusal, names)
             yield session
         finally:
             link.unlisten(token, session)

@@ -20,6 +20,7 @@ from rep.backends.process.ports import reserved_ports
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import (
     BackendError,
+    Capability,
     Capacity,
     ContainerNotFoundError,
     ContainerSpec,
@@ -36,6 +37,7 @@ T = TypeVar("T")
 
 class ProcessBackend:
     shell = "/bin/sh"
+    capabilities: frozenset[Capability] = frozenset()
 
     def __init__(self, *, owner: Owner, root: Path, stacks: Collection[str]) -> None:
         # A cell id may hold any character, so it cannot name a directory.

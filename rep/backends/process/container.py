@@ -1,5 +1,6 @@
 """A live container: turns its paths and variables into the host's."""
 
+import asyncio
 import posixpath
 import secrets
 import shutil
@@ -35,6 +36,7 @@ class HostContainer:
     def __init__(self, directory: ContainerDir, record: Record, *, nursery: Nursery) -> None:
         self._directory = directory
         self._nursery = nursery
+        self._starts = asyncio.Semaphore(8)  # Each holds a copy of the whole environment.
         self.network = Network(LOOPBACK, LOOPBACK, dict(record.host_ports))
 
     async def run(
@@ -44,12 +46,13 @@ class HostContainer:
             status = self._directory.status(spec.id)
             return self._request(spec) if status is None else status
 
-        found = await in_thread(f'run "{spec.path}"', prepare)
         connection, status = None, None
-        if isinstance(found, int):
-            status = found
-        else:
-            connection = await attach(self._directory, found, program=spec.path)
+        async with self._starts:
+            found = await in_thread(f'run "{spec.path}"', prepare)
+            if isinstance(found, int):
+                status = found
+            else:
+                connection = await attach(self._directory, found, program=spec.path)
         return HostProcess(
             self._directory,
             spec.id,

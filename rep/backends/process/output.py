@@ -4,9 +4,9 @@ from pathlib import Path
 
 from rep.backends.process.supervisor import FRAME, SEGMENT_BYTES
 from rep.backends.protocol import Stream
-from rep.model.output_gaps import DROPPED_FROM_FILE
+from rep.model.gaps import Gap
 
-GAP = DROPPED_FROM_FILE
+GAP = Gap.DROPPED_FROM_FILE
 
 _BATCH_BYTES = 2**18
 

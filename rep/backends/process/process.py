@@ -1,7 +1,9 @@
 """The agent's end of a connection to a supervisor, which stands for one process."""
 
 import asyncio
+import errno
 import json
+import os
 import signal as signals
 import socket
 from contextlib import ExitStack, suppress
@@ -13,6 +15,7 @@ from rep.backends.process.supervisor import Request, process_dir
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Output, Signal
 from rep.base.nursery import Nursery
+from rep.model.cause import Cause, CauseKind
 
 _SIGNALS = {Signal.TERM: signals.SIGTERM, Signal.KILL: signals.SIGKILL}
 
@@ -35,7 +38,9 @@ async def attach(container: ContainerDir, request: Request, *, program: str) -> 
         except TimeoutError:
             raise BackendUnavailableError("the container's supervisor does not answer") from None
         if refusal:
-            raise BackendError(f'cannot run "{program}": {refusal}')
+            missing = refusal == os.strerror(errno.ENOENT)
+            kind = CauseKind.PROGRAM_NOT_FOUND if missing else CauseKind.NOT_EXECUTABLE
+            raise BackendError(f'cannot run "{program}": {refusal}', Cause(kind))
         on_failure.pop_all()
     return reader, writer
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 
 from rep.backends.protocol import (
     BackendError,
+    Capability,
     Capacity,
     ContainerNotFoundError,
     ContainerSpec,
@@ -24,6 +25,7 @@ _NO_USAGE = Usage(cpu_ns=0, memory_bytes=0, disk_bytes=0)
 
 class SimBackend:
     shell = "/bin/sh"
+    capabilities = frozenset(Capability)
 
     def __init__(
         self, *, owner: Owner, stacks: Collection[str], world: SimWorld | None = None

@@ -4,6 +4,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from rep.base.errors import RepError
+from rep.base.retry import retry
 from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.records import Task
@@ -16,27 +17,33 @@ class CallbackError(RepError):
     pass
 
 
+class _BusyError(CallbackError):
+    """The owner may take it at the next try."""
+
+
 class CallbackClient(Protocol):
     async def post(self, url: str, body: bytes) -> int:
         """Gives the status. Raises `TimeoutError` or `CallbackError`."""
 
 
 async def deliver(client: CallbackClient, task: Task, logger: Logger) -> bool:
-    """Whether the owner has heard."""
-    data = {"task-guid": task.task_guid}
-    for _ in range(ATTEMPTS):
+    """Posts the outcome, and gives whether the owner has heard."""
+
+    async def attempt() -> None:
         try:
-            status = await client.post(task.completion_callback_url, _body(task))
-        except TimeoutError as error:
-            logger.error("failed-task-callback", error, data)
-        except CallbackError as error:
-            logger.error("failed-task-callback", error, data)
-            return False
-        else:
-            if status not in _TRY_AGAIN:
-                return True
-            logger.error("failed-task-callback", CallbackError(f"status {status}"), data)
-    return False
+            if (
+                status := await client.post(task.completion_callback_url, _body(task))
+            ) in _TRY_AGAIN:
+                raise _BusyError(f"status {status}")
+        except (TimeoutError, CallbackError) as error:
+            logger.error("failed-task-callback", error, {"task-guid": task.task_guid})
+            raise
+
+    try:
+        await retry(attempt, on=(TimeoutError, _BusyError), pauses=[0] * (ATTEMPTS - 1))
+    except (TimeoutError, CallbackError):
+        return False
+    return True
 
 
 def _body(task: Task) -> bytes:

@@ -10,11 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rep.lager.logger import Logger
+from rep.model import gojson
+from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.gojson import OmitEmpty
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, Task
 
 MAX_BEHIND = 1024
+MAX_BYTES_BEHIND = 64 * 2**20
+_PLAIN_INSTANCE_BYTES = 600
 
 
 class TaskCreated(Struct, frozen=True):
@@ -80,6 +84,7 @@ class ActualLRPCrashed(Struct, frozen=True):
     crash_count: int
     crash_reason: str
     since: int
+    crash_cause: OmitEmpty[Cause | None] = None
 
 
 TaskEvent = TaskCreated | TaskChanged | TaskRemoved
@@ -90,24 +95,39 @@ Listener = Callable[[Event], None]
 Filter = Callable[[Event], bool]
 
 
+def size_bytes(event: Event) -> int:
+    """About how much memory an event can keep in use."""
+    # A fleet makes these by the hundred thousand, and encoding each would show.
+    if isinstance(event, InstanceEvent):
+        actual = event.after if isinstance(event, ActualLRPInstanceChanged) else event.actual_lrp
+        if not (actual.metric_tags or actual.actual_lrp_internal_routes or actual.crash_reason):
+            return _PLAIN_INSTANCE_BYTES + len(actual.domain) + len(actual.placement_error)
+    return len(gojson.encode(event))
+
+
 class Subscription:
-    """Ends, after the events that it holds, once it is `dropped` or the BBS has stopped."""
+    """The events that one reader has yet to take. One that is too far behind is `dropped`.
+
+    It ends, after the events that it holds, once it is dropped or the BBS has stopped.
+    """
 
     def __init__(self, wanted: Filter | None, max_behind: int) -> None:
         self.dropped = False
         self._max_behind = max_behind
         self._wanted = wanted
         self._ended = False
-        self._events: deque[Event] = deque()
+        self._events: deque[tuple[Event, int]] = deque()
+        self._size_bytes = 0
         self._ready = asyncio.Event()
 
     def offer(self, event: Event) -> None:
         if self._ended or (self._wanted and not self._wanted(event)):
             return
-        if len(self._events) >= self._max_behind:
+        if len(self._events) >= self._max_behind or self._size_bytes >= MAX_BYTES_BEHIND:
             self.dropped = self._ended = True
         else:
-            self._events.append(event)
+            self._events.append((event, size := size_bytes(event)))
+            self._size_bytes += size
         self._ready.set()
 
     def end(self) -> None:
@@ -115,9 +135,7 @@ class Subscription:
         self._ready.set()
 
     def take_waiting(self) -> list[Event]:
-        events = list(self._events)
-        self._events.clear()
-        return events
+        return [self._take() for _ in range(len(self._events))]
 
     def __aiter__(self) -> Self:
         return self
@@ -128,10 +146,17 @@ class Subscription:
                 raise StopAsyncIteration
             self._ready.clear()
             await self._ready.wait()
-        return self._events.popleft()
+        return self._take()
+
+    def _take(self) -> Event:
+        event, size = self._events.popleft()
+        self._size_bytes -= size
+        return event
 
 
 class Hub:
+    """Passes each event to the listeners at once, and to the subscriptions' queues."""
+
     def __init__(self, logger: Logger) -> None:
         self._logger = logger
         self._listeners: tuple[Listener, ...] = ()

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rep.bbs.errors import ActualLRPTransitionError
 from rep.bbs.reasons import stored_reason
+from rep.model.cause import Cause
 from rep.model.definitions import ModificationTag
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPStart, Routable
 from rep.model.records import ActualLRPState as State
@@ -71,7 +72,9 @@ def start(
     return _stamped(actual, after, now_ns)
 
 
-def crash(actual: ActualLRP, instance: ActualLRPInstanceKey, reason: str, now_ns: int) -> ActualLRP:
+def crash(
+    actual: ActualLRP, instance: ActualLRPInstanceKey, reason: str, cause: Cause | None, now_ns: int
+) -> ActualLRP:
     if not actual.placed or not _is(actual, instance):
         raise ActualLRPTransitionError("crash")
     was_stable = actual.state is State.RUNNING and now_ns - actual.since > CRASH_RESET_NS
@@ -81,6 +84,7 @@ def crash(actual: ActualLRP, instance: ActualLRPInstanceKey, reason: str, now_ns
         state=State.CRASHED,
         crash_count=1 if was_stable else actual.crash_count + 1,
         crash_reason=stored_reason(reason),
+        crash_cause=cause,
         **_NOWHERE,
     )
 

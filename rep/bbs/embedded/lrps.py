@@ -66,13 +66,11 @@ class LRPs:
         self._transitions.auction(trace_id)
 
     def redefine(self, desired: DesiredLRP) -> bool:
-        """Whether instances must be replaced for it. The same definition changes nothing."""
+        """Gives an LRP a new definition, and says whether its instances are being replaced."""
         self._check(desired)
         old = self._desired.get(desired.process_guid)
-        desired = replace(desired, modification_tag=old.lrp.modification_tag)
-        if stored_rules(desired).is_global and stored_rules(old.lrp).is_global:
-            desired = replace(desired, instances=old.lrp.instances)  # The auctioneer counts them.
-        if _what_runs(desired) != _what_runs(old.lrp):
+        desired, must_replace = redefinition(old.lrp, desired)
+        if must_replace:
             self._revise(old, desired)
             return True
         if desired != old.lrp:
@@ -164,8 +162,16 @@ class LRPs:
             raise InvalidRequestError("there is no auctioneer to place a replacement")
 
 
+def redefinition(old: DesiredLRP, wanted: DesiredLRP) -> tuple[DesiredLRP, bool]:
+    """What an LRP becomes when `wanted` is applied, and whether its instances must be replaced."""
+    new = replace(wanted, modification_tag=old.modification_tag)
+    if stored_rules(new).is_global and stored_rules(old).is_global:
+        new = replace(new, instances=old.instances)  # The auctioneer counts them.
+    return new, _what_runs(new) != _what_runs(old)
+
+
 def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
-    """Growth fills the lowest gaps first."""
+    """The indexes that a global service skips at this size. Growth fills the lowest first."""
     change = instances - old.lrp.instances
     if change >= 0:
         return old.gaps[change:]
@@ -176,5 +182,5 @@ def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
 
 
 def _what_runs(lrp: DesiredLRP) -> DesiredLRP:
-    """Without what an update can change."""
+    """The definition without the fields that an update can change."""
     return replace(lrp, instances=0, routes={}, annotation="", metric_tags={}, env=lrp.env or None)

@@ -5,6 +5,7 @@ from rep.bbs.embedded.events import ActualLRPCrashed, Hub
 from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.updates import Updates
 from rep.bbs.errors import ActualLRPTransitionError, ResourceNotFoundError
+from rep.model.cause import Cause
 from rep.model.records import (
     EVACUATING,
     ORDINARY,
@@ -60,15 +61,21 @@ class Reports:
             self._put(after, None if before else self._desired.revision(key.process_guid))
         self._updates.check(after)
 
-    async def crash(self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str) -> None:
+    async def crash(
+        self,
+        key: ActualLRPKey,
+        instance: ActualLRPInstanceKey,
+        reason: str,
+        cause: Cause | None = None,
+    ) -> None:
         held = self._actuals.held_by(key, instance)
         if self._stops.find(instance) or (held and held.presence != ORDINARY):
             self._instances.gone(key, instance)
             return
-        after = lrp_rules.crash(self._actuals.require(key), instance, reason, self._clock())
+        after = lrp_rules.crash(self._actuals.require(key), instance, reason, cause, self._clock())
         self._hub.emit(
             ActualLRPCrashed(
-                after.key, instance, after.crash_count, after.crash_reason, after.since
+                after.key, instance, after.crash_count, after.crash_reason, after.since, cause
             )
         )
         if self._instances.bare or after.crash_count > lrp_rules.IMMEDIATE_RESTARTS:

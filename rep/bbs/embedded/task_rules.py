@@ -22,6 +22,7 @@ def pending(task: Task, old: Task | None, now_ns: int) -> Task:
         result="",
         failed=False,
         failure_reason="",
+        failure_cause=None,
         rejection_count=rejected.rejection_count,
         rejection_reason=rejected.rejection_reason,
     )
@@ -44,7 +45,7 @@ def complete(task: Task, cell_id: str, now_ns: int, *, failure_reason: str, resu
 
 
 def fail(task: Task, reason: str, now_ns: int) -> Task:
-    """The BBS's own verdict, such as a cancellation."""
+    """Ends a task by the BBS's own decision, such as a cancellation."""
     _require_unfinished(task, TaskState.COMPLETED)
     return _completed(task, now_ns, reason, "")
 

@@ -14,6 +14,7 @@ from rep.bbs.embedded.outbox import Outbox
 from rep.bbs.embedded.task_records import TaskRecords
 from rep.bbs.reasons import stored_reason
 from rep.lager.logger import Logger
+from rep.model.cause import Cause
 from rep.model.records import Task, TaskState
 from rep.model.retention import take_expired
 
@@ -81,12 +82,19 @@ class Tasks:
         return before.state is TaskState.PENDING
 
     async def complete(
-        self, guid: str, cell_id: str, *, failure_reason: str = "", result: str = ""
+        self,
+        guid: str,
+        cell_id: str,
+        *,
+        failure_reason: str = "",
+        result: str = "",
+        cause: Cause | None = None,
     ) -> None:
         task, now_ns = self._records.get(guid), self._clock()
-        self._put(
-            task_rules.complete(task, cell_id, now_ns, failure_reason=failure_reason, result=result)
+        task = task_rules.complete(
+            task, cell_id, now_ns, failure_reason=failure_reason, result=result
         )
+        self._put(replace(task, failure_cause=cause) if cause else task)
 
     async def reject(self, guid: str, reason: str) -> None:
         task = self._records.get(guid)

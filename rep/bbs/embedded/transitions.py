@@ -60,7 +60,8 @@ class Transitions:
         desire = self._desired.desires.get(actual.process_guid)
         changes: dict[str, object] = {}
         if desire and desire.revision != self._actuals.revision(actual):
-            changes = {"crash_count": 0, "crash_reason": "", "domain": desire.lrp.domain}
+            changes = {"crash_count": 0, "crash_reason": "", "crash_cause": None}
+            changes["domain"] = desire.lrp.domain
         self._offer(lrp_rules.unclaim(actual, self._clock(), **changes))
 
     def set_aside(self, actual: ActualLRP, presence: str) -> None:

@@ -11,6 +11,7 @@ import aiohttp
 from msgspec.structs import replace
 
 from rep.base.errors import RepError, describe
+from rep.base.retry import backoff
 from rep.base.tls import system_context
 from rep.lager.logger import Logger
 from rep.model import gojson
@@ -66,7 +67,7 @@ class RemoteAuctioneer:
         """Sends what is queued, until cancelled."""
         connector = aiohttp.TCPConnector(ssl=self._ssl or await asyncio.to_thread(system_context))
         async with aiohttp.ClientSession(connector=connector) as session:
-            pause_s = _FIRST_PAUSE_S
+            pauses = backoff(_FIRST_PAUSE_S, _MAX_PAUSE_S)
             while True:
                 await self._wake.wait()
                 self._wake.clear()
@@ -75,8 +76,9 @@ class RemoteAuctioneer:
                 if any(self._queues.values()):
                     self._wake.set()
                 if self._away:
-                    await asyncio.sleep(pause_s)
-                pause_s = min(2 * pause_s, _MAX_PAUSE_S) if self._away else _FIRST_PAUSE_S
+                    await asyncio.sleep(next(pauses))
+                else:
+                    pauses = backoff(_FIRST_PAUSE_S, _MAX_PAUSE_S)
 
     def _add(self, path: str, guid: str, wanted: _Wanted) -> None:
         queue = self._queues[path]

@@ -14,6 +14,7 @@ from rep.bbs.wire.refusals import exception_for
 from rep.bbs.wire.routes import Route
 from rep.lager.logger import Logger
 from rep.model import gojson
+from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.presence import CellPresence
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
@@ -52,7 +53,13 @@ class RemoteBBS:
         return bool(reply["should_start"])
 
     async def complete_task(
-        self, guid: str, cell_id: str, *, failure_reason: str = "", result: str = ""
+        self,
+        guid: str,
+        cell_id: str,
+        *,
+        failure_reason: str = "",
+        result: str = "",
+        cause: Cause | None = None,
     ) -> None:
         request = {
             "task_guid": guid,
@@ -83,7 +90,11 @@ class RemoteBBS:
         _checked(await self._report_running(routes.START_LRP, _by_key(key, instance), start))
 
     async def crash_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
+        self,
+        key: ActualLRPKey,
+        instance: ActualLRPInstanceKey,
+        reason: str,
+        cause: Cause | None = None,
     ) -> None:
         request = _by_key(key, instance) | {"error_message": _reason(reason)}
         await self._call(routes.CRASH_LRP, request)
@@ -111,7 +122,11 @@ class RemoteBBS:
         await self._call(routes.EVACUATE_STOPPED, _by_key(key, instance))
 
     async def evacuate_crashed_actual_lrp(
-        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, reason: str
+        self,
+        key: ActualLRPKey,
+        instance: ActualLRPInstanceKey,
+        reason: str,
+        cause: Cause | None = None,
     ) -> None:
         request = _by_key(key, instance) | {"error_message": _reason(reason) or NO_REASON}
         await self._call(routes.EVACUATE_CRASHED, request)

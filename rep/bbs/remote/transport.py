@@ -9,6 +9,7 @@ from ssl import SSLContext
 import aiohttp
 
 from rep.base.errors import describe
+from rep.base.retry import retry
 from rep.bbs.errors import BBSError
 from rep.bbs.wire.routes import CONTENT_TYPE
 from rep.lager.logger import Logger
@@ -35,8 +36,8 @@ class Transport:
 
     async def post(self, path: str, body: bytes, *, logger: Logger, trace_id: str) -> bytes:
         headers = {"Content-Type": CONTENT_TYPE, TRACE_HEADER: sendable(trace_id)}
-        attempts_left = ATTEMPTS
-        while True:
+
+        async def attempt() -> bytes:
             try:
                 return await self._attempt(self._address + path, body, headers)
             except UnknownRouteError:
@@ -44,10 +45,10 @@ class Transport:
             except BBSError as error:
                 self.errors += 1
                 logger.error("failed-doing-request", error)
-                attempts_left -= 1
-                if not attempts_left:
-                    raise
-            await asyncio.sleep(RETRY_PAUSE_S)
+                raise
+
+        pauses = [RETRY_PAUSE_S] * (ATTEMPTS - 1)
+        return await retry(attempt, on=BBSError, unless=UnknownRouteError, pauses=pauses)
 
     async def _attempt(self, url: str, body: bytes, headers: dict[str, str]) -> bytes:
         try:

@@ -1,4 +1,4 @@
-"""Which of the BBS's error types are verdicts. The rest may pass, and are worth a retry."""
+"""Which of the BBS's error types are final. The rest may pass, and are worth a retry."""
 
 from collections.abc import Mapping
 

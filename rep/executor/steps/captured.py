@@ -10,7 +10,7 @@ from rep.executor.steps.stop import Stop
 
 
 class Capture(bytearray):
-    def write(self, _stream: Stream, data: bytes) -> None:
+    def write(self, _source_type: str, _stream: Stream, data: bytes) -> None:
         self.extend(data[: max(0, MAX_REASON_BYTES - len(self))])
 
 
@@ -26,4 +26,6 @@ class CapturedStep:
             raise
         except StepError as error:
             output = self.capture.decode(errors="replace").strip()
-            raise EmittableError(output or f"Failed to invoke process: {error}") from error
+            raise EmittableError(
+                output or f"Failed to invoke process: {error}", error.cause
+            ) from error

@@ -46,13 +46,13 @@ class DownloadStep:
                 self.logger.info("fetch-complete", {"size": fetched.size_bytes})
                 self.logger.info("stream-in-starting")
                 to, user = self.action.to, self.action.user
-                await self.runtime.patiently(
+                await self.runtime.retry(
                     lambda: self.container.stream_in(fetched.path, to=to, user=user)
                 )
                 self.logger.info("stream-in-complete")
         except TransferError as error:
             self.logger.error("fetch-failed", error)
-            self.app_log.remark(f"Downloading{named} failed: {error}")
+            self.app_log.complain(f"Downloading{named} failed: {error}")
             raise EmittableError(f"Downloading{named} failed") from error
         except BackendError as error:
             self.logger.error("stream-in-failed", error, {"destination": self.action.to})

@@ -1,8 +1,8 @@
 """Writes a line before a step, and another after it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from rep.executor.app_log import AppLog
 from rep.executor.steps.errors import EmittableError, StepError
 from rep.executor.steps.journal import Entry
 from rep.executor.steps.step import Ready, Step
@@ -16,13 +16,13 @@ class EmitProgressStep:
     step: Step
     action: EmitProgressAction
     entry: Entry
-    app_log: AppLog
+    say: Callable[[str], None]
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         if self.action.start_message and not self.entry.mark.begun:
             self.entry.note(begun=True)
-            self.app_log.progress(self.action.start_message)
+            self.say(self.action.start_message)
         try:
             await self.step.perform(stop, ready)
         except StepError as error:
@@ -30,7 +30,7 @@ class EmitProgressStep:
                 self._report(error)
             raise
         if self.action.success_message:
-            self.app_log.progress(self.action.success_message)
+            self.say(self.action.success_message)
 
     def _report(self, error: StepError) -> None:
         line = self.action.failure_message_prefix
@@ -38,4 +38,4 @@ class EmitProgressStep:
             line += f": {error}"
             data = {"message-emitted": str(error), "wrapped-error": str(error.__cause__ or "")}
             self.logger.info("errored", data)
-        self.app_log.progress(line)
+        self.say(line)

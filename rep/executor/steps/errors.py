@@ -2,35 +2,37 @@
 
 from collections.abc import Iterable
 
-from rep.base.errors import RepError
+from rep.model.cause import Cause, CausedError
 
 MISSING_CONTAINER = "missing garden container"
 
 
-class StepError(RepError):
-    """The root's text becomes the failure reason."""
+class StepError(CausedError):
+    """A step has failed. The error of the tree's root is the container's failure reason."""
 
 
 class EmittableError(StepError):
-    """Quoted by `timeout` and `emit_progress`."""
+    """An error whose text `timeout` and `emit_progress` may show to the user."""
 
 
 class StoppedError(StepError):
-    """Left out when errors are joined: a stop is an effect, not a cause."""
+    """The step was told to stop. Left out when errors are joined, as it explains nothing."""
 
-    def __init__(self, text: str = "cancelled") -> None:
-        super().__init__(text)
+    def __init__(self, text: str = "cancelled", cause: Cause | None = None) -> None:
+        super().__init__(text, cause)
 
 
 class LostContainerError(StepError):
-    """Has the same reason as the reaper gives, whichever of the two notices first."""
+    """The container has gone. The reaper gives the same reason, should it notice first."""
 
     def __init__(self) -> None:
         super().__init__(MISSING_CONTAINER)
 
 
 def raise_joined(outcomes: Iterable[StepError | None]) -> None:
+    """Raises one error for all that there are, with the first cause among them."""
     errors = [error for error in outcomes if error is not None]
     if errors:
-        texts = (str(error) for error in errors if not isinstance(error, StoppedError))
-        raise StepError("; ".join(filter(None, texts)))
+        failures = [error for error in errors if not isinstance(error, StoppedError)]
+        cause = next((error.cause for error in failures if error.cause), None)
+        raise StepError("; ".join(filter(None, map(str, failures))), cause)

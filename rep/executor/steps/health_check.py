@@ -6,9 +6,10 @@ from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
 from rep.executor.steps.errors import EmittableError
 from rep.executor.steps.journal import Entry
-from rep.executor.steps.step import Ready, Step, verdict
+from rep.executor.steps.step import Ready, Step, run_check
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
+from rep.model.cause import Cause, CauseKind
 from rep.model.duration import format_duration
 
 
@@ -24,20 +25,21 @@ class HealthCheckStep:
         if not self.entry.mark.ready:
             await self._until_healthy(stop)
         ready()
-        error = await verdict(self.liveness, stop)
+        error = await run_check(self.liveness, stop)
         self.logger.info("transitioned-to-unhealthy")
-        self.app_log.remark(str(error))
-        self.app_log.remark("Container became unhealthy")
+        self.app_log.complain(str(error))
+        self.app_log.complain("Container became unhealthy")
         raise EmittableError(f"Instance became unhealthy: {error}") from error
 
     async def _until_healthy(self, stop: Stop) -> None:
         self.app_log.remark("Starting health monitoring of container")
         started_s = monotonic_s() - self.entry.elapsed_s()
-        if error := await verdict(self.startup, stop):
+        if error := await run_check(self.startup, stop):
             elapsed = format_duration(round(monotonic_s() - started_s, 3))
-            self.app_log.remark(str(error))
-            self.app_log.remark(f"Failed after {elapsed}: startup health check never passed.")
+            self.app_log.complain(str(error))
+            self.app_log.complain(f"Failed after {elapsed}: startup health check never passed.")
             self.logger.info("timed-out-before-healthy", {"step-error": str(error)})
-            raise EmittableError(f"Instance never healthy after {elapsed}: {error}") from error
+            reason = f"Instance never healthy after {elapsed}: {error}"
+            raise EmittableError(reason, Cause(CauseKind.NEVER_HEALTHY)) from error
         self.logger.info("transitioned-to-healthy")
         self.app_log.remark("Container became healthy")

@@ -4,21 +4,22 @@ After a restart the tree of steps runs again, and each step finds its mark under
 """
 
 import asyncio
-from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
+from rep.executor.steps.errors import MISSING_CONTAINER
 from rep.executor.steps.stop import Stop
+from rep.model.cause import Cause
 from rep.store.protocol import Store, Table, commit_if_possible
 
 Ending = Literal["", "succeeded", "failed", "failed-aloud", "stopped"]
 
 
 class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Stored."""
+    """How far one step has got. It is stored."""
 
     begun: bool = False
     ready: bool = False
@@ -31,34 +32,35 @@ class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
     cursor: tuple[int, ...] = ()
     ending: Ending = ""
     error: str = ""
+    cause: Cause | None = None
 
 
 _BLANK = Mark()
 
 
 class Journal:
-    __slots__ = ("_begun", "_guid", "_marks", "_table", "_verdict", "clock", "store", "writable")
+    """The marks of one container's steps, by address."""
 
-    def __init__(self, guid: str, *, store: Store, table: Table[Mark], clock: Clock) -> None:
+    __slots__ = ("_awaited", "_begun", "_guid", "_marks", "_table", "clock", "store", "writable")
+
+    def __init__(
+        self, guid: str, marks: dict[str, Mark], *, store: Store, table: Table[Mark], clock: Clock
+    ) -> None:
+        """Keeps `marks` the same as the table's."""
         self.store = store
         self.clock = clock
         self.writable = True
         self._guid = guid
         self._table = table
-        self._marks: dict[str, Mark] = {}
-        self._begun: frozenset[str] | None = None
-        self._verdict: tuple[asyncio.Event, Stop] | None = None
-
-    def restore(self, marks: dict[str, Mark], stop: Stop) -> None:
-        """No new step starts until `confirm`. `stop` is the whole container's."""
         self._marks = marks
-        paths = [address.split(".") for address in marks]
-        self._begun = frozenset(".".join(p[:n]) for p in paths for n in range(1, len(p) + 1))
-        self._verdict = (asyncio.Event(), stop)
+        self._begun: frozenset[str] | None = None
+        self._awaited: tuple[asyncio.Event, Stop] | None = None
 
-    @property
-    def marks(self) -> dict[str, Mark]:
-        return dict(self._marks)
+    def restore(self, stop: Stop) -> None:
+        """Takes the marks for an earlier run's. No new step starts until `confirm` or `stop`."""
+        paths = [address.split(".") for address in self._marks]
+        self._begun = frozenset(".".join(p[:n]) for p in paths for n in range(1, len(p) + 1))
+        self._awaited = (asyncio.Event(), stop)
 
     @property
     def restored(self) -> bool:
@@ -66,18 +68,18 @@ class Journal:
 
     @property
     def unconfirmed(self) -> bool:
-        return self._verdict is not None
+        return self._awaited is not None
 
     def confirm(self) -> None:
-        """The BBS says that the work is still this cell's."""
-        if self._verdict:
-            self._verdict[0].set()
-            self._verdict = None
+        """Lets new steps start: the BBS says that the work is still this cell's."""
+        if self._awaited:
+            self._awaited[0].set()
+            self._awaited = None
 
     async def confirmation(self) -> None:
-        """Raises `StoppedError` if the container is stopped first."""
-        if self._verdict:
-            confirmed, stop = self._verdict
+        """Waits for `confirm`. Raises `StoppedError` if the container is stopped first."""
+        if self._awaited:
+            confirmed, stop = self._awaited
             async with stop.interrupts():
                 await confirmed.wait()
 
@@ -85,25 +87,22 @@ class Journal:
         """Whether an earlier run got as far as this step."""
         return self._begun is not None and address in self._begun
 
-    def has_error(self, text: str) -> bool:
-        """Whether any step ended with it, even one whose failure a `try` has swallowed."""
-        return any(mark.error == text for mark in self._marks.values())
+    @property
+    def lost_container(self) -> bool:
+        """Whether any step found the container gone, even one whose failure `try` swallowed."""
+        return any(mark.error == MISSING_CONTAINER for mark in self._marks.values())
 
     def entry(self, address: str) -> "Entry":
         return Entry(self, address, self._marks.get(address, _BLANK))
 
     def scratch(self) -> "Entry":
-        """For a step that may run any number of times, as a health check does."""
+        """An entry that is never stored, for a step that may run any number of times."""
         return Entry(self, "", _BLANK)
 
     def write(self, address: str, mark: Mark) -> None:
         if self.writable:
             self._marks[address] = mark
             self._table.put(f"{self._guid} {address}", mark)
-
-    @property
-    def addresses(self) -> Iterable[str]:
-        return self._marks
 
 
 class Entry:
@@ -122,7 +121,7 @@ class Entry:
             self._journal.write(self._address, self.mark)
 
     async def begin(self, stop: Stop) -> None:
-        """Comes before a step's first effect. Raises `StoppedError` if it must have none."""
+        """Stores that the step has begun, before its first effect. Raises `StoppedError`."""
         stop.check()
         if not self._address:
             return
@@ -134,7 +133,7 @@ class Entry:
         stop.check()
 
     async def resume(self) -> None:
-        """Comes before attaching, which starts the process if the last run never got to."""
+        """Waits until attaching is safe: that starts the process, if the last run never did."""
         if not self.mark.ready:
             await self._journal.confirmation()
 
@@ -143,14 +142,14 @@ class Entry:
             await commit_if_possible(self._journal.store)
 
     def elapsed_s(self) -> float:
-        """Since the first call, in whichever run that was."""
+        """The time since the first call, in whichever run that was."""
         now_ns = self._journal.clock()
         if not self.mark.since_ns:
             self.note(since_ns=now_ns)
         return max(0, now_ns - self.mark.since_ns) / 1e9
 
     def grace_left_s(self, grace_s: float) -> float:
-        """Of the grace period that the first call began."""
+        """What is left of the grace period, which the first call begins."""
         if not self.mark.kill_at_ns:
             self.note(kill_at_ns=self._journal.clock() + round(grace_s * 1e9))
             return grace_s

@@ -33,7 +33,7 @@ class JournaledStep:
             await self.step.perform(stop, note_ready)
         except StepError as error:
             ending = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
-            self.entry.note(ending=ending, error=str(error))
+            self.entry.note(ending=ending, error=str(error), cause=error.cause)
             raise
         self.entry.note(ending="succeeded")
 
@@ -44,4 +44,4 @@ class JournaledStep:
         if mark.ending == "stopped":
             stop.obey()
         if kind := _ERRORS.get(mark.ending):
-            raise kind(mark.error)
+            raise kind(mark.error, mark.cause)

@@ -1,7 +1,8 @@
 """Repeats an LRP's monitor action: until it passes, and from then on until it fails."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from rep.base.clock import monotonic_s
@@ -9,16 +10,18 @@ from rep.executor.app_log import AppLog
 from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, StepError
 from rep.executor.steps.journal import Entry
-from rep.executor.steps.step import Ready, Step, verdict
+from rep.executor.steps.step import Ready, Step, run_check
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
+from rep.model.cause import Cause, CauseKind
 from rep.model.duration import format_duration
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MonitorStep:
     new_check: Callable[[], Step]
-    limiter: asyncio.Semaphore
+    take_slot: Callable[[], Awaitable[ExitStack]]
+    """Waits for a place in the cell's pool of checks."""
     runtime: Runtime
     entry: Entry
     start_timeout_s: float
@@ -38,8 +41,8 @@ class MonitorStep:
         while error is None:
             error, _ = await self._check_after(self.healthy_interval_s, stop)
         self.logger.info("transitioned-to-unhealthy")
-        self.app_log.remark("Container became unhealthy")
-        raise EmittableError(f"Instance became unhealthy: {error}") from error
+        self.app_log.complain("Container became unhealthy")
+        raise EmittableError(f"Instance became unhealthy: {error}", error.cause) from error
 
     async def _until_healthy(self, stop: Stop) -> None:
         started_s = monotonic_s() - self.entry.elapsed_s()
@@ -55,22 +58,21 @@ class MonitorStep:
             if 0 < self.start_timeout_s <= elapsed_s:
                 elapsed = format_duration(round(elapsed_s, 3))
                 self.logger.info("timed-out-before-healthy", {"step-error": str(error)})
-                self.app_log.remark(f"Failed after {elapsed}: startup health check never passed.")
-                raise EmittableError(f"Instance never healthy after {elapsed}: {error}") from error
+                self.app_log.complain(f"Failed after {elapsed}: startup health check never passed.")
+                reason = f"Instance never healthy after {elapsed}: {error}"
+                raise EmittableError(reason, Cause(CauseKind.NEVER_HEALTHY)) from error
 
     async def _check_after(self, pause_s: float, stop: Stop) -> tuple[StepError | None, float]:
-        """A check's outcome, and how long it waited for its turn."""
+        """Runs a check after a pause. Gives its failure, and how long it waited for its turn."""
         asked_s = monotonic_s() + pause_s
         while True:
             async with stop.interrupts():
                 await asyncio.sleep(pause_s)
-                await self.limiter.acquire()
-            queued_s, lapses = max(0, monotonic_s() - asked_s), self.runtime.lapses
-            try:
-                error = await verdict(self.new_check(), stop)
-            finally:
-                self.limiter.release()
+                slot = await self.take_slot()
+            queued_s, outages = max(0, monotonic_s() - asked_s), self.runtime.outages
+            with slot:
+                error = await run_check(self.new_check(), stop)
             # One that failed while the runtime was away says nothing of the instance.
-            if error is None or not self.runtime.lapsed_since(lapses):
+            if error is None or not self.runtime.had_outage_since(outages):
                 return error, queued_s
             pause_s = self.unhealthy_interval_s

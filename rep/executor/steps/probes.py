@@ -1,6 +1,7 @@
 """Repeats one declarative check: until it passes, or until it fails."""
 
 import asyncio
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,8 @@ from rep.backends.protocol import (
     Probe,
 )
 from rep.base.clock import monotonic_s
+from rep.base.pool import WorkPool
+from rep.base.retry import retry
 from rep.executor.steps.errors import StepError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
@@ -22,22 +25,27 @@ _RETRY_S = 1.0
 
 @dataclass(frozen=True, slots=True)
 class Prober:
-    container: Container
-    limiter: asyncio.Semaphore
+    """Probes one container, within the cell's pool of checks."""
 
-    async def verdict(self, probe: Probe) -> tuple[str | None, float]:
+    container: Container
+    pool: WorkPool
+    workload: str
+
+    async def probe(self, probe: Probe) -> tuple[str | None, float]:
         """Why the probe failed, if it did, and how long the app took over it."""
-        while True:
-            try:
-                async with self.limiter:
-                    started_s = monotonic_s()
-                    failure = await self.container.probe(probe)
-                return failure, min(monotonic_s() - started_s, probe.timeout_s)
-            except (BackendUnavailableError, ContainerNotFoundError):
-                # Neither says anything of the app, and a lost container is the reaper's to report.
-                await asyncio.sleep(_RETRY_S)
-            except BackendError as error:
-                return f"failed to run the check: {error}", 0
+
+        async def attempt() -> tuple[str | None, float]:
+            with await self.pool.acquire(self.workload):
+                started_s = monotonic_s()
+                failure = await self.container.probe(probe)
+            return failure, min(monotonic_s() - started_s, probe.timeout_s)
+
+        # Neither says anything of the app, and a lost container is the reaper's to report.
+        not_the_apps = (BackendUnavailableError, ContainerNotFoundError)
+        try:
+            return await retry(attempt, on=not_the_apps, pauses=itertools.repeat(_RETRY_S))
+        except BackendError as error:
+            return f"failed to run the check: {error}", 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +56,7 @@ class UntilPassStep:
     timeout_s: float = 0
     """0 means none. Only probes and pauses use it up: a busy cell is not the instance's fault."""
     spent_s: float = 0
-    """In earlier runs. However much that is, one whole probe is left."""
+    """What earlier runs used of the time-out. One whole probe is always left."""
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         left_s, attempts, cause = self.timeout_s or math.inf, 0, ""
@@ -58,7 +66,7 @@ class UntilPassStep:
             while left_s > 0:
                 attempts += 1
                 probe = replace(self.probe, timeout_s=min(self.probe.timeout_s, left_s))
-                failure, took_s = await self.prober.verdict(probe)
+                failure, took_s = await self.prober.probe(probe)
                 if failure is None:
                     return
                 if took_s < left_s or not cause:  # One that the deadline cut short says little.
@@ -80,7 +88,7 @@ class UntilFailStep:
     async def perform(self, stop: Stop, ready: Ready) -> None:
         async with stop.interrupts():
             while True:
-                failure, _ = await self.prober.verdict(self.probe)
+                failure, _ = await self.prober.probe(self.probe)
                 if failure is not None:
                     raise StepError(f"Liveness check unsuccessful: {failure}")
                 await asyncio.sleep(self.interval_s)

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from rep.base.clock import monotonic_s
 from rep.executor.app_log import AppLog
-from rep.executor.steps.step import Ready, Step, verdict
+from rep.executor.steps.step import Ready, Step, run_check
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
 
 
 class Routing(NamedTuple):
+    """How the step tells the container's record whether the instance may get requests."""
+
     at_first: bool
     """True for an instance that was routable when the cell restarted."""
     set_routable: Callable[[bool], None]
@@ -35,18 +37,18 @@ class ReadinessStep:
         while True:
             started_s = monotonic_s()
             if not routable:
-                await verdict(self.until_ready, stop)
+                await run_check(self.until_ready, stop)
                 self.logger.info("transitioned-to-ready")
                 self.routing.set_routable(True)
                 self.app_log.remark(
                     "Container passed the readiness health check. "
                     "Container marked ready and added to route pool."
                 )
-            await verdict(self.until_failure, stop)
+            await run_check(self.until_failure, stop)
             self.logger.info("transitioned-to-not-ready")
             routable = False
             self.routing.set_routable(False)
-            self.app_log.remark(
+            self.app_log.complain(
                 "Container failed the readiness health check. "
                 "Container marked not ready and removed from route pool."
             )

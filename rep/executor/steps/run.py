@@ -1,7 +1,7 @@
 """Runs one process. A stop is TERM, a grace period, then KILL."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -10,7 +10,6 @@ from rep.backends.protocol import (
     Container,
     ContainerNotFoundError,
     Cursor,
-    Output,
     Process,
     ProcessSpec,
     Signal,
@@ -24,10 +23,14 @@ from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.executor.steps.stopwatch import Stopwatch
 from rep.lager.logger import Logger
+from rep.model.cause import Cause, CauseKind
 from rep.model.duration import format_duration
 
 _EXIT_TIMEOUT_S = 1.0
 _KILLS = 5
+
+SourcedOutput = Callable[[str, Stream, bytes], None]
+"""Takes a process's output, after its `log_source`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,7 +40,7 @@ class RunStep:
     entry: Entry
     spec: ProcessSpec
     process_guid: str
-    output: Output
+    output: SourcedOutput
     app_log: AppLog | None
     """None when the output is suppressed."""
     log_source: str
@@ -59,7 +62,7 @@ class RunStep:
             raise
         except BackendError as error:
             self.logger.error("failed-creating-process", error)
-            self._remark(f"failed-creating-process: {error}")
+            self._remark(f"failed-creating-process: {error}", Stream.STDERR)
             raise _failure(error) from error
         ready()
         try:
@@ -75,20 +78,18 @@ class RunStep:
         await self._conclude(status, signal)
 
     async def _start(self) -> Process:
-        """Not interrupted: a process that was only half started could not be stopped."""
+        """Starts the process, or attaches. A stop waits, as half a process cannot be stopped."""
         cursor = Cursor(self.entry.mark.cursor)
 
         def output(stream: Stream, data: bytes) -> None:
             # Staged together, so the stored output always ends at the stored cursor.
-            self.output(stream, data)
+            self.output(self.log_source, stream, data)
             self.entry.note(cursor=cursor.marks)
 
         with ExitStack() as pauses:
             for stopwatch in self.stopwatches:
                 pauses.enter_context(stopwatch.paused())
-            return await self.runtime.patiently(
-                lambda: self.container.run(self.spec, output, cursor)
-            )
+            return await self.runtime.retry(lambda: self.container.run(self.spec, output, cursor))
 
     async def _wait(
         self, process: Process, stop: Stop, *, ended: bool
@@ -124,7 +125,7 @@ class RunStep:
 
     async def _signal(self, process: Process, signal: Signal, name: str) -> None:
         try:
-            await self.runtime.patiently(lambda: process.signal(signal))
+            await self.runtime.retry(lambda: process.signal(signal))
         except BackendError as error:
             self._process_logger().error(f"signalling-{name}-failed", error)
 
@@ -135,26 +136,28 @@ class RunStep:
         oom = ""
         if status and signal is None:
             with suppress(BackendError):
-                if await self.runtime.patiently(self.container.out_of_memory):
+                if await self.runtime.retry(self.container.out_of_memory):
                     oom = " (out of memory)"
         if not self.is_check:
-            self._remark(f"Exit status {status}{killed}{oom}")
+            stream = Stream.STDERR if killed or oom else Stream.STDOUT
+            self._remark(f"Exit status {status}{killed}{oom}", stream)
         if killed:
             raise StoppedError("exceeded graceful shutdown interval")
         if signal:
             raise StoppedError
         if status:
             exited = "" if self.is_check else f"{self.log_source}: Exited with status {status}"
-            raise EmittableError(exited + oom)
+            kind = CauseKind.OUT_OF_MEMORY if oom else CauseKind.EXITED
+            raise EmittableError(exited + oom, Cause(kind, status) if exited or oom else None)
 
     def _process_logger(self) -> Logger:
         return self.logger.with_data({"process": self.process_guid})
 
-    def _remark(self, line: str) -> None:
+    def _remark(self, line: str, stream: Stream) -> None:
         if self.app_log:
-            self.app_log.remark(line)
+            self.app_log.remark(line, stream)
 
 
 def _failure(error: BackendError) -> StepError:
     lost = isinstance(error, ContainerNotFoundError)
-    return LostContainerError() if lost else StepError(str(error))
+    return LostContainerError() if lost else StepError(str(error), error.cause)

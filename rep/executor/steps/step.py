@@ -11,7 +11,7 @@ Ready = Callable[[], None]
 
 class Step(Protocol):
     async def perform(self, stop: Stop, ready: Ready) -> None:
-        """Calls `ready` at most once. Returns on success, or raises `StepError`.
+        """Does the step's work. Raises `StepError`, and calls `ready` at most once.
 
         `stop` ends the step's processes. Cancelling the coroutine only detaches from them.
         """
@@ -34,6 +34,7 @@ def when_all_ready(count: int, ready: Ready) -> Ready:
 
 
 async def outcome(step: Step, stop: Stop, ready: Ready) -> StepError | None:
+    """Runs a step, and gives its error in place of raising it."""
     try:
         await step.perform(stop, ready)
     except StepError as error:
@@ -41,8 +42,8 @@ async def outcome(step: Step, stop: Stop, ready: Ready) -> StepError | None:
     return None
 
 
-async def verdict(check: Step, stop: Stop) -> StepError | None:
-    """A check's outcome. One that was stopped has none, and raises `StoppedError`."""
+async def run_check(check: Step, stop: Stop) -> StepError | None:
+    """Runs a health check, and gives its failure. Raises `StoppedError` if it was stopped."""
     error = await outcome(check, stop, ignore_ready)
     if stop.requested:
         raise StoppedError

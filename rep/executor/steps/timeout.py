@@ -9,6 +9,7 @@ from rep.executor.steps.step import Ready, Step, outcome
 from rep.executor.steps.stop import Stop
 from rep.executor.steps.stopwatch import Stopwatch
 from rep.lager.logger import Logger
+from rep.model.cause import Cause, CauseKind
 from rep.model.duration import format_duration
 
 
@@ -35,12 +36,12 @@ class TimeoutStep:
         if self.entry.mark.expired:
             detail = f"; {error}" if isinstance(error, EmittableError) else ""
             text = f"exceeded {format_duration(self.timeout_s)} timeout{detail}"
-            raise EmittableError(text) from error
+            raise EmittableError(text, Cause(CauseKind.TIMED_OUT)) from error
         if error:
             raise error
 
     async def _overdue(self, own: Stop, ready: Ready) -> StepError | None:
-        """The time ran out in an earlier run, or since. A step that ended by itself is spared."""
+        """Stops a step whose time ran out while the cell was away, unless it has ended."""
         own.request()
         error = await outcome(self.step, own, ready)
         if own.obeyed and not self.entry.mark.expired:

@@ -12,6 +12,7 @@ from rep.executor.steps.stop import Stop
 from rep.executor.transfers.protocol import TransferError, Transfers
 from rep.lager.logger import Logger
 from rep.model.actions import UploadAction
+from rep.model.cause import Cause, CauseKind
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +34,7 @@ class UploadStep:
             self.app_log.remark(f"Uploading {artifact}...")
         try:
             async with stop.interrupts(), self.transfers.spool() as spool:
-                await self.runtime.patiently(
+                await self.runtime.retry(
                     lambda: self.container.stream_out(path, user=user, into=spool)
                 )
                 size_bytes = await self.transfers.upload(spool, self.action.to)
@@ -43,8 +44,8 @@ class UploadStep:
                 raise LostContainerError from error
             text = "Failed to establish stream from container"
             text += f" for {artifact}" if artifact else ""
-            self.app_log.remark(f"{text}: {error}")
-            raise EmittableError(text) from error
+            self.app_log.complain(f"{text}: {error}")
+            raise EmittableError(text, Cause(CauseKind.NOTHING_TO_UPLOAD)) from error
         except TransferError as error:
             self.logger.info("failed-to-upload")
             raise StepError(str(error)) from error

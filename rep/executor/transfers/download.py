@@ -1,16 +1,15 @@
 """Downloads a URL to a file, unless it is unchanged, with Diego's retries."""
 
-import asyncio
 import hashlib
 import random
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import aiohttp
 
+from rep.base.retry import retry
 from rep.executor.transfers import disk
 from rep.executor.transfers.checksum import Checksum
 from rep.executor.transfers.client import AttemptError, Client, Timing
@@ -41,11 +40,10 @@ class Downloader:
         self, endpoint: Endpoint, into: Path, checksum: Checksum | None, known: Validators
     ) -> Download | None:
         """None if the version that `known` describes is still current."""
-        for pause_s in self._timing.download_pauses_s:
-            with suppress(AttemptError):
-                return await self._attempt(endpoint, into, checksum, known)
-            await asyncio.sleep(pause_s + self._rng.uniform(0, self._timing.jitter_s))
-        return await self._attempt(endpoint, into, checksum, known)
+        timing = self._timing
+        pauses = (each + self._rng.uniform(0, timing.jitter_s) for each in timing.download_pauses_s)
+        attempt = partial(self._attempt, endpoint, into, checksum, known)
+        return await retry(attempt, on=AttemptError, pauses=pauses)
 
     async def _attempt(
         self, endpoint: Endpoint, into: Path, checksum: Checksum | None, known: Validators

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
+from rep.base.retry import retry
 from rep.executor.transfers import disk
 from rep.executor.transfers.client import AttemptError, Body, Client
 from rep.executor.transfers.endpoint import Endpoint
@@ -27,14 +28,16 @@ class Uploader:
         log = self._log.with_data({"fileLocation": str(path)})
         async with self._slots:
             body = await disk.run_stoppable(partial(_prepare, path))
-            for attempt in range(ATTEMPTS):
-                try:
-                    await self._attempt(endpoint, body, log.with_data({"attempt": attempt}))
-                    break
-                except TransferError as error:
-                    if attempt == ATTEMPTS - 1:
-                        log.error("failed-all-upload-attempts", error)
-                        raise
+            logs = (log.with_data({"attempt": number}) for number in range(ATTEMPTS))
+            try:
+                await retry(
+                    lambda: self._attempt(endpoint, body, next(logs)),
+                    on=TransferError,
+                    pauses=[0] * (ATTEMPTS - 1),
+                )
+            except TransferError as error:
+                log.error("failed-all-upload-attempts", error)
+                raise
         return int(body.headers["Content-Length"])
 
     async def _attempt(self, endpoint: Endpoint, body: Body, log: Logger) -> None:

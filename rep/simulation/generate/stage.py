@@ -1,6 +1,7 @@
 """Sets a simulated cell up so that its log depends on the seed alone."""
 
 import asyncio
+import dataclasses
 import random
 import signal
 import socket
@@ -57,6 +58,7 @@ async def _play(
     )
     config = replace(config, sim_profile=Profile(durations=durations))
     world = simulated_world(config, clock=clock, rng=rng)
+    world = dataclasses.replace(world, output_clock=lambda: 0)
     async with (
         open_standalone(config, world, rep_url=_URL, logger=logger) as standalone,
         listening(

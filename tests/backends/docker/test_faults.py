@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from rep.backends.docker import turns
+from rep.backends.docker import host
 from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Mount, Signal
 from rep.model.rootfs import DockerImage
 from tests.backends.docker.registry import Registry
@@ -163,7 +163,7 @@ async def test_a_paused_container_is_given_up_and_can_be_destroyed(hasty):
 
 
 async def test_containers_that_hang_hold_up_no_other(connect, proxy, monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_S", 0.05)
+    monkeypatch.setattr(host, "_LONGEST_S", 0.05)
     backend = await connect(endpoint=proxy.endpoint)
     creates = proxy.inject("/containers/create.*stuck", hold=True, status=400)
     removals = proxy.inject("GET /containers/.*stuck", hold=True)

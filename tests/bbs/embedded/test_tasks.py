@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from rep.bbs import errors
+from rep.bbs.embedded import events
 from rep.bbs.embedded.callbacks import CallbackError
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from tests.bbs.embedded.harness import Stage, task
@@ -97,3 +98,11 @@ async def test_a_callback_that_was_owed_at_a_restart_is_posted_as_diegos_json(ai
         await eventually(lambda: not stage.bbs.tasks)
     outcome = {"failed": False, "failure_reason": "", "result": "42", "annotation": "mine"}
     assert heard == [{"task_guid": "t", "created_at": before.now_ns, **outcome}]
+
+
+async def test_a_subscriber_is_dropped_once_it_is_too_many_bytes_behind(bbs, monkeypatch):
+    monkeypatch.setattr(events, "MAX_BYTES_BEHIND", 25_000)
+    with bbs.subscribe() as subscription:
+        for guid in "abcde":
+            bbs.desire_task(task(guid, annotation="x" * 10_000))
+        assert (len(subscription.take_waiting()), subscription.dropped) == (3, True)

@@ -1,0 +1,66 @@
+"""The control plane inside the process, which `rep serve` and `rep up` both use."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from rep.agent.admission import EmbeddedAdmission, WorkLog
+from rep.agent.assembly import ControlPlane
+from rep.base.clock import Clock, ticks
+from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.cell.cell import Cell
+from rep.model.config import Config
+from rep.output.store import CellSink, OutputStore
+from rep.store.protocol import Store
+
+_EXPIRY_INTERVAL_S = 30
+
+
+class EmbeddedPlane:
+    """An embedded BBS, with the output of its work and the log of what `/work` accepted."""
+
+    def __init__(self, config: Config, bbs: EmbeddedBBS, *, store: Store, clock: Clock) -> None:
+        self.bbs = bbs
+        self.output = OutputStore(clock, store=store)
+        self.work = WorkLog(clock)
+        self._admission = EmbeddedAdmission(config, bbs=bbs, output=self.output, log=self.work)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.bbs.tasks or self.bbs.actuals)
+
+    def for_cell(
+        self, cell_id: str = "", on_start: Callable[[Cell], None] | None = None
+    ) -> ControlPlane:
+        """`cell_id` is left empty for the only cell of a process."""
+
+        @asynccontextmanager
+        async def register(cell: Cell) -> AsyncIterator[bool]:
+            if on_start:
+                on_start(cell)
+            yield self.has_work
+
+        return ControlPlane(
+            bbs=self.bbs,
+            admission=self._admission.for_cell(cell_id),
+            output=CellSink(self.output, cell_id),
+            register=register,
+        )
+
+    def start(
+        self, spawn: Callable[[Coroutine[Any, Any, None]], object], cells: Iterable[Cell]
+    ) -> None:
+        """Call it once all cells have started. `spawn` gets the loops that it needs to have run."""
+        self.output.end_all_but(each.guid for cell in cells for each in cell.executor.containers())
+        spawn(self.bbs.run())
+        spawn(self._expire_output())
+
+    def clear(self) -> None:
+        """Forgets all work, and stops none of it."""
+        self.bbs.clear()
+        self.output.clear()
+        self.work.verdicts.clear()
+
+    async def _expire_output(self) -> None:
+        async for _ in ticks(_EXPIRY_INTERVAL_S):
+            self.output.expire()

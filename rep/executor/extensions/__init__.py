@@ -1,0 +1,25 @@
+"""What surrounds a container, such as the directories that it mounts. One file for each.
+
+Start at `extension.Extension`, which names the hooks. To add one, subclass it and add a line to
+`cell_extensions`.
+"""
+
+import asyncio
+
+from rep.executor.extensions.cached_dependencies import CachedDependencies
+from rep.executor.extensions.extension import Extension
+from rep.executor.extensions.trusted_certificates import TrustedCertificates
+from rep.executor.extensions.volumes import Volumes
+from rep.executor.transfers.protocol import Transfers
+from rep.model.config import Config
+
+
+def cell_extensions(
+    config: Config, transfers: Transfers, downloads: asyncio.Semaphore
+) -> list[Extension]:
+    """In the order in which they prepare a container. They release it in reverse."""
+    return [
+        CachedDependencies(transfers, downloads),
+        Volumes(),
+        TrustedCertificates(config.trusted_system_certificates_path),
+    ]

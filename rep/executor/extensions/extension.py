@@ -1,0 +1,57 @@
+"""The hooks that an extension has in a container's life."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rep.backends import protocol as backends
+from rep.executor.app_log import AppLog
+from rep.executor.container import Container, RunRequest
+from rep.executor.steps.step import Step
+from rep.lager.logger import Logger
+
+
+@dataclass(slots=True)
+class Plan:
+    """A container that is about to be created, and what extensions have added to it so far."""
+
+    record: Container
+    request: RunRequest
+    app_log: AppLog
+    logger: Logger
+    mounts: list[backends.Mount] = field(default_factory=list)
+    ports: list[int] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    memory_bytes: int = 0
+    """On top of the workload's own limit."""
+    needs: set[backends.Capability] = field(default_factory=set)
+    """If the backend lacks one of these, the container is refused."""
+    notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Stored as the record's `notes` once the container exists. Each extension has its own key."""
+
+
+class Extension:
+    """One concern of a container's surroundings. Every hook does nothing by default.
+
+    One object serves all of a cell's containers, and gets every hook for each of them.
+    """
+
+    async def prepare(self, plan: Plan) -> None:
+        """Adds to a container before it is created. Raises `CreateError` to refuse it.
+
+        If the cell restarts before the container exists, this is called again.
+        """
+
+    def steps(
+        self, record: Container, container: backends.Container, logger: Logger
+    ) -> Sequence[Step]:
+        """Steps to run beside the action. If one fails, the container stops.
+
+        After a restart they are made and run anew.
+        """
+        return ()
+
+    async def restore(self, record: Container) -> None:
+        """Takes up a container of the cell's last run, by its `notes`."""
+
+    async def release(self, record: Container) -> None:
+        """Undoes `prepare` once the container is gone, even if that failed or never ran."""
