@@ -62,12 +62,12 @@ async def test_the_strict_checks_of_python_3_13_refuse_it(server):
         await asyncio.open_connection("127.0.0.1", server.port, ssl=strict)
 
 
-async def test_both_clients_of_the_engine_take_it(server, tmp_path):
+async def test_the_client_of_the_engine_takes_it(server, tmp_path):
     threads = Threads()
     endpoint = Endpoint(f"tcp://127.0.0.1:{server.port}", TLS(ca=tmp_path / "ca.pem"))
     engine = Engine(endpoint, threads)
     await engine.ping()
-    assert await engine.call(lambda sdk: sdk.version()) == VERSION
+    assert await engine.get("/version") == VERSION
     await threads.close()
 
 

@@ -50,7 +50,7 @@ def get(client: "Client", name: str, output: str | None) -> None:
     """Fetch a blob."""
     from rep.cli.table import size
 
-    with client.stream("GET", "blobs", name or " ", patient=False) as reply:
+    with client.stream("GET", "blobs", name or " ", endless=False) as reply:
         reply.response()
         if output == "-":
             for chunk in reply.chunks():

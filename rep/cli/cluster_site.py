@@ -84,7 +84,7 @@ class ClusterSite:
 
     def _version(self, name: str) -> str | None:
         try:
-            with self._client.stream("HEAD", "blobs", name, patient=False) as reply:
+            with self._client.stream("HEAD", "blobs", name, endless=False) as reply:
                 return reply.response().getheader("ETag", "").strip('"')
         except APIError as error:
             if error.status != 404:

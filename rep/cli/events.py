@@ -43,7 +43,7 @@ def events(
     shown = False
     query = {"guid": name, "cell_id": cell, "last": last, "follow": int(follow)}
     with client.stream(
-        "GET", "events", body=None, patient=follow, brief=not as_json, **query
+        "GET", "events", body=None, endless=follow, brief=not as_json, **query
     ) as reply:
         for line in reply.lines():
             if line.startswith(b"data:"):

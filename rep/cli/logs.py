@@ -41,7 +41,7 @@ def logs(client: "Client", name: str, follow: bool, tail: int | None, verbose: b
     is_lrp = client.workload(guid).kind == "lrp"
     query = {"index": index, "all": index is None} if is_lrp else {}
     query |= {"follow": follow, "tail": tail, "verbose": verbose, "frames": True}
-    with client.stream("GET", "output", guid, body=None, patient=follow, **query) as reply:
+    with client.stream("GET", "output", guid, body=None, endless=follow, **query) as reply:
         frames = (client.decode(line, Frame) for line in reply.lines())
         if (first := next(frames, None)) is None:
             if tail != 0:

@@ -11,6 +11,7 @@ from yarl import URL
 
 from rep.base.errors import RepError
 from rep.cluster.routing import Target
+from rep.web.http import UntypedResponse
 
 INSTANCE_HEADER = "X-Rep-Instance"
 MAX_REPEATABLE_BYTES = 2**20
@@ -132,7 +133,9 @@ class Exchange:
     ) -> web.StreamResponse:
         headers = _end_to_end(reply.headers)
         headers.update(own)
-        response = _Relayed(status=reply.status, reason=reply.reason, headers=headers)
+        # Where the app names no type, the browser is left to guess, as it would with no proxy.
+        kind = web.StreamResponse if "Content-Type" in headers else UntypedResponse
+        response = kind(status=reply.status, reason=reply.reason, headers=headers)
         try:
             await response.prepare(self._request)
             async for chunk in reply.content.iter_any():
@@ -171,16 +174,6 @@ class Exchange:
                 group.create_task(_pump(client, upstream))
                 group.create_task(_pump(upstream, client))
         return client
-
-
-class _Relayed(web.StreamResponse):
-    """Where the app names no type, the browser is left to guess as it would without a proxy."""
-
-    async def _prepare_headers(self) -> None:
-        typed = "Content-Type" in self.headers
-        await super()._prepare_headers()
-        if not typed:
-            self.headers.pop("Content-Type", None)
 
 
 async def _pump(source: _Socket, sink: _Socket) -> None:

@@ -1,5 +1,5 @@
 """Reads and checks settings.
 
-Start at `settings.load_config`, which merges a file, variables and flags. `files` reads the files
-that people write by hand, and `tls` the certificates that settings name.
+Start at `settings.load_config`, which merges a file, variables and flags. `documents` reads any
+file that people write by hand, and `tls` the certificates that settings name.
 """

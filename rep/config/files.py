@@ -1,13 +1,12 @@
-"""Reads the files that people write by hand, in JSON or TOML."""
+"""Finds and reads files of settings: configurations, profiles and scenarios."""
 
 import json
 import os
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from rep.base.errors import RepError, did_you_mean
-from rep.base.handwritten import decode_text, syntax_hint, unique_pairs
+from rep.config.documents import DocumentError, parse_documents, read_text
 from rep.model import gojson
 from rep.model.profile import FaultKind
 
@@ -51,29 +50,21 @@ def find_file(name: str, *, shipped: Path, base: Path, what: str) -> Path:
 
 
 def read_table(path: Path) -> dict[str, Any]:
+    """The settings in a JSON or TOML file."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise ConfigError(f"{path}: is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
-        text = decode_text(data)
+        text = read_text(path, str(path), limit_bytes=MAX_FILE_BYTES)
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
-        fields = (
-            json.loads(text, object_pairs_hook=unique_pairs) if is_json else tomllib.loads(text)
-        )
-        if is_json and gojson.valid_text(flat := json.dumps(fields, ensure_ascii=False)) != flat:
-            raise ValueError("an escape stands for half of a character")
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise ConfigError(f"{path}: {error}") from error
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: invalid TOML: {error}{syntax_hint(text)}") from error
-    except json.JSONDecodeError as error:
-        hint = syntax_hint(text) or "; JSON allows no comment or trailing comma"
-        raise ConfigError(f"{path}: invalid JSON: {error}{hint}") from error
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: invalid JSON: {error}") from error
-    if not isinstance(fields, dict):
-        raise ConfigError(f"{path}: must hold one JSON object")
-    return fields
+        documents = parse_documents(text, "JSON" if is_json else "TOML", str(path))
+    except DocumentError as error:
+        raise ConfigError(str(error)) from error
+    match documents:
+        case [dict(fields)]:
+            if (
+                is_json
+                and gojson.valid_text(flat := json.dumps(fields, ensure_ascii=False)) != flat
+            ):
+                raise ConfigError(f"{path}: invalid JSON: an escape stands for half of a character")
+            return fields
+        case []:
+            raise ConfigError(f"{path}: invalid JSON: the file is empty")
+    raise ConfigError(f"{path}: must hold one JSON object")

@@ -1,24 +1,22 @@
 """Leaving a cluster in the background, finding it again and stopping it. Everything here blocks."""
 
-import http.client
-import json
 import os
 import signal
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 import psutil
 
 from rep.agent.state_dir import holder_of, state_home
 from rep.base.errors import RepError
+from rep.web.client import Client
 
 DEFAULT_URL = "http://127.0.0.1:8889"
 _ASK_TIMEOUT_S = 5
-_STOP_PATIENCE_S = 120
+_STOP_TIMEOUT_S = 120
 
 
 class Background:
@@ -93,11 +91,11 @@ def stop(running: Running, *, now: bool) -> None:
         process.terminate()
         if now:
             process.send_signal(signal.SIGINT)  # Two of one kind could arrive as one.
-        deadline_s = time.monotonic() + _STOP_PATIENCE_S
+        deadline_s = time.monotonic() + _STOP_TIMEOUT_S
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline_s:
                 raise RepError(
-                    f"process {running.pid} is still stopping after {_STOP_PATIENCE_S}s. "
+                    f"process {running.pid} is still stopping after {_STOP_TIMEOUT_S}s. "
                     f"Try `rep down --now`, and see {running.state_dir / 'logs'}"
                 )
             time.sleep(0.02)
@@ -113,12 +111,9 @@ def _holder(state_dir: Path) -> Running | None:
 
 def _ask(url: str) -> Running | None:
     try:
-        address = urlsplit(url if "://" in url else f"//{url}").netloc
-        with closing(http.client.HTTPConnection(address, timeout=_ASK_TIMEOUT_S)) as connection:
-            connection.request("GET", "/api/info")
-            info = json.load(connection.getresponse())
+        info = Client(url, timeout_s=_ASK_TIMEOUT_S).get("info", into=dict[str, Any])
         return Running(int(info["pid"]), Path(info["state_dir"]))
-    except ConnectionRefusedError:
-        return None
-    except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
+    except (RepError, ValueError, LookupError, TypeError) as error:
+        if isinstance(error.__cause__, ConnectionRefusedError):
+            return None
         raise RepError(f"{url} does not answer as `rep up` does. Pass --state-dir") from error

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 if TYPE_CHECKING:
     from rep.lager import Record
@@ -74,13 +73,17 @@ class Client:
         raise NotImplementedError
 
     def _request(self, method: str, path: str, body: object) -> tuple[int, Any]:
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=HTTP_TIMEOUT_S)
+        from rep.web import client
+
+        data = None if body is None else json.dumps(body).encode()
         try:
-            connection.request(method, path, None if body is None else json.dumps(body))
-            response = connection.getresponse()
-            text = response.read().decode(errors="replace")
-        finally:
-            connection.close()
+            with client.Client(self.url, timeout_s=HTTP_TIMEOUT_S).request(
+                method, path, data
+            ) as reply:
+                response = reply.response(any_status=True)
+                text = b"".join(reply.chunks()).decode(errors="replace")
+        except client.UnreachableError as error:
+            raise error.__cause__ or error from None  # Its advice is for the commands' users.
         as_text = ("/api/output/", "/api/events", "/api/blobs/", "/api/images", "/metrics")
         if path.startswith(as_text) or response.status in (404, 405):
             is_json = response.getheader("Content-Type") == "application/json"

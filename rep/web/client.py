@@ -1,4 +1,4 @@
-"""The commands' way to a cluster's `/api`. Synchronous: aiohttp is slow to import."""
+"""The client of `/api`, for the commands and for tests. It blocks: aiohttp is slow to import."""
 
 import http.client
 import socket
@@ -60,30 +60,38 @@ class Client:
 
     def send(self, method: str, *path: str, body: object = None, **query: object) -> bytes:
         """The reply as it came."""
-        with self.stream(method, *path, body=body, patient=False, **query) as reply:
+        with self.stream(method, *path, body=body, endless=False, **query) as reply:
             return b"".join(reply.chunks())
 
     @contextmanager
     def stream(
-        self, method: str, *path: str, body: object = None, patient: bool = True, **query: Any
+        self, method: str, *path: str, body: object = None, endless: bool = True, **query: Any
     ) -> Iterator["Reply"]:
-        """Sends the request at once. A patient one waits for its reply for ever."""
+        """Sends the request at once. An `endless` one waits for its reply with no time-out."""
+        with self.request(method, self.target(*path, **query), body, endless=endless) as reply:
+            yield reply
+
+    @contextmanager
+    def request(
+        self, method: str, target: str, body: object = None, *, endless: bool = False
+    ) -> Iterator["Reply"]:
+        """The same for any route of the server, by its path and query."""
         with closing(self._connect()) as connection:
             connection.sock.settimeout(self.timeout_s)
             headers = {"Content-Type": "application/json"}
             if isinstance(body, Upload):
                 headers = {"Content-Length": str(body.size_bytes)}
-            data = body if body is None or isinstance(body, Upload) else gojson.encode(body)
+            data = body if body is None or isinstance(body, Upload | bytes) else gojson.encode(body)
             # If it was refused before it was all sent, the reply says why.
             with self.failures(), suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, self.target(*path, **query), data, headers)
-            if patient:
+                connection.request(method, target, data, headers)
+            if endless:
                 connection.sock.settimeout(None)
             yield Reply(self, connection)
 
     def page(self, *path: str, **query: object) -> tuple[bytes, int]:
         """A list as it came, and how long it would be without `limit`."""
-        with self.stream("GET", *path, body=None, patient=False, **query) as reply:
+        with self.stream("GET", *path, body=None, endless=False, **query) as reply:
             total = reply.response().getheader("X-Total-Count", "")
             return b"".join(reply.chunks()), int(total) if total.isdecimal() else 0
 
@@ -185,12 +193,12 @@ class Reply:
         self._socket = connection.sock
         self._response: http.client.HTTPResponse | None = None
 
-    def response(self) -> http.client.HTTPResponse:
-        """Waits for the headers. Raises `APIError`."""
+    def response(self, *, any_status: bool = False) -> http.client.HTTPResponse:
+        """Waits for the headers. Raises `APIError` for a refusal, unless `any_status` is set."""
         if self._response is None:
             with self._client.failures():
                 self._response = self._connection.getresponse()
-                if (status := self._response.status) >= 300:
+                if (status := self._response.status) >= 300 and not any_status:
                     body = self._response.read(_CHUNK_BYTES)
                     raise self._client.refusal(status, body or b'{"error": "not found"}')
         return self._response

@@ -31,6 +31,15 @@ class _SlowBodyError(gojson.LimitError):
     pass
 
 
+class UntypedResponse(web.StreamResponse):
+    """A response with no `Content-Type`. aiohttp adds one, and `drop_default_type` removes it."""
+
+
+async def drop_default_type(_request: web.Request, response: web.StreamResponse) -> None:
+    if isinstance(response, UntypedResponse):
+        response.headers.pop("Content-Type", None)
+
+
 def error_reply(status: int, message: str) -> web.Response:
     """For errors that Diego does not have. Its own come with an empty body."""
     body = gojson.encode({"error": message}) + b"\n"

@@ -19,7 +19,7 @@ from aiohttp.typedefs import Handler, Middleware
 from rep.base.errors import RepError
 from rep.model.config import Address, Config
 from rep.web.connections import IDLE_S, ConnectionLimits
-from rep.web.http import MAX_BODY_BYTES, error_reply, go_statuses
+from rep.web.http import MAX_BODY_BYTES, drop_default_type, error_reply, go_statuses
 
 BACKLOG = 1024
 _DRAIN_S = 1.0
@@ -82,6 +82,8 @@ async def listening(
     middlewares = filter(None, [limits.middleware, router, check, errors, go_statuses])
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
     app.add_routes(routes)
+    if router:
+        app.on_response_prepare.append(drop_default_type)
     # Cancelling on disconnect is what frees a follower of silent output.
     runner = web.AppRunner(
         app,

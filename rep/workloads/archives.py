@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from rep.base.handwritten import decode_text
+from rep.config.documents import decode_text
 
 IGNORE_FILE = ".repignore"
 MAX_ENTRIES = 200_000

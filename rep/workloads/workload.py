@@ -15,8 +15,8 @@ from rep.model.definitions import DesiredLRP, TaskDefinition
 from rep.model.placement_table import PlacementTable
 from rep.model.records import Task
 from rep.model.validation import InvalidDefinitionError
-from rep.workloads.documents import read_documents
 from rep.workloads.errors import BadKeyError, WorkloadError
+from rep.workloads.files import read_documents
 from rep.workloads.shapes import Fields, fields_of, fit_table, folded
 
 DEFAULT_FILES = ("rep.yml", "rep.yaml")

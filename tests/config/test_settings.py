@@ -72,7 +72,7 @@ def test_flags_beat_variables_which_beat_the_file(load):
         ({"advertise_address": "cell.test"}, "advertise_address: Expected 4 octets"),
         ({"lock_ttl": "5s"}, "lock_ttl: must be longer than lock_retry_interval"),
         ({"redact_patterns": ["("]}, 'redact_patterns: "("'),
-        (b'{"zone": "a",}', "line 1 column"),
+        (b'{"zone": "a",}', "line 1, column"),
         (b"", "the file is empty"),
         (b'{"cell_index": NaN}', "cell_index: Expected `int`"),
         (b'{"zone": "a", "zone": "b"}', '"zone" is given twice'),

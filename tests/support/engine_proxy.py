@@ -12,7 +12,6 @@ It reads one request to a connection, which is how the backend makes them.
 import asyncio
 import json
 import math
-import os
 import re
 import tempfile
 from contextlib import AsyncExitStack, suppress
@@ -66,7 +65,7 @@ class EngineProxy:
         self._leaving = AsyncExitStack()
 
     async def __aenter__(self):
-        self.engine_socket = find_endpoint(os.environ).socket_path
+        self.engine_socket = find_endpoint().socket_path
         if self._tcp:
             server = await asyncio.start_server(self._accept, "127.0.0.1", 0, ssl=self._ssl)
             self.url = f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"

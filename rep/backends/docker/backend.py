@@ -167,7 +167,7 @@ class DockerBackend:
 
     async def _start(self, container: str, spec: ContainerSpec) -> None:
         try:
-            await self._engine.call(lambda sdk: sdk.start(container))
+            await self._engine.call("POST", f"/containers/{container}/start")
         except EngineError as error:
             said = str(error)
             named = [port for port in spec.fixed_ports if re.search(rf":{port.host}\b", said)]

@@ -1,12 +1,13 @@
 """Finds the engine as the `docker` command does."""
 
-import hashlib
-import json
+import os
 import ssl
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name, get_meta_file
 
 from rep.backends.protocol import BackendUnavailableError
 from rep.base.tls import client_context
@@ -69,43 +70,38 @@ class Endpoint:
         return f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def find_endpoint(environ: Mapping[str, str]) -> Endpoint:
+def find_endpoint() -> Endpoint:
     """From `DOCKER_HOST`, else `DOCKER_CONTEXT`, else the current context. Reads files."""
-    config_dir = Path(environ.get("DOCKER_CONFIG") or Path("~/.docker").expanduser())
+    environ = os.environ
     url = environ.get("DOCKER_HOST")
     if not url:
-        context = environ.get("DOCKER_CONTEXT") or _current_context(config_dir)
+        context = environ.get("DOCKER_CONTEXT") or get_current_context_name() or "default"
         if context != "default":
-            return _from_context(config_dir, context)
+            return _from_context(context)
         url = DEFAULT_URL
     if "://" not in url:
         url = f"tcp://{url}"
     verify = bool(environ.get("DOCKER_TLS_VERIFY"))
     if url.startswith("tcp://") and (verify or environ.get("DOCKER_TLS")):
-        return Endpoint(url, _tls(Path(environ.get("DOCKER_CERT_PATH") or config_dir), verify))
+        certs = environ.get("DOCKER_CERT_PATH") or environ.get("DOCKER_CONFIG") or "~/.docker"
+        return Endpoint(url, _tls(Path(certs).expanduser(), verify))
     return Endpoint(url)
 
 
-def _current_context(config_dir: Path) -> str:
+def _from_context(name: str) -> Endpoint:
     try:
-        return str(
-            json.loads((config_dir / "config.json").read_bytes())["currentContext"] or "default"
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return "default"
-
-
-def _from_context(config_dir: Path, name: str) -> Endpoint:
-    digest = hashlib.sha256(name.encode()).hexdigest()
-    meta = config_dir / "contexts/meta" / digest / "meta.json"
-    try:
-        settings = json.loads(meta.read_bytes())["Endpoints"]["docker"]
-        url, verify = str(settings["Host"]), not settings.get("SkipTLSVerify")
-    except (OSError, ValueError, LookupError, TypeError) as error:
+        context = ContextAPI.get_context(name)
+        if context is None:
+            raise LookupError(name)
+        settings = context.endpoints["docker"]
+        url, verify = str(settings["Host"]), not settings["SkipTLSVerify"]
+    except Exception as error:  # The SDK raises a bare one for a damaged file.
         raise BackendUnavailableError(
-            f'cannot find the Docker engine: the context "{name}" is missing or damaged ({meta})'
+            f'cannot find the Docker engine: the context "{name}" is missing or damaged '
+            f"({get_meta_file(name)})"
         ) from error
-    certs = config_dir / "contexts/tls" / digest / "docker"
+    # The SDK's own `TLSConfig` is left out whenever the context has no client certificate.
+    certs = Path(context.tls_path, "docker")
     if url.startswith("tcp://") and (certs.is_dir() or not verify):
         return Endpoint(url, _tls(certs, verify))
     return Endpoint(url)

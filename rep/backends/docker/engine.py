@@ -1,26 +1,25 @@
-"""The engine's API: the SDK for short calls, aiohttp for streams, one set of errors."""
+"""The engine's HTTP API, with one set of errors.
+
+Requests go through aiohttp, because the Docker SDK's client needs a thread for each, and loses
+output that arrives together with a reply's headers. The SDK reads names, logins and contexts.
+"""
 
 import asyncio
 import json
 import math
-import os
 import re
 import ssl
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
-import docker
-import docker.errors
-from requests.adapters import HTTPAdapter
 
 from rep.backends.docker.endpoint import Endpoint, find_endpoint
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError
 from rep.base.errors import describe
 
-T = TypeVar("T")
 Json = Mapping[str, Any]
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -64,7 +63,6 @@ class Engine:
         self._threads = threads
         self._ssl: ssl.SSLContext | None = None
         self._version = ""
-        self._sdk: docker.APIClient | None = None
 
     @property
     def platform(self) -> str:
@@ -80,9 +78,7 @@ class Engine:
         `timeout_s` is for the first sign of life. Podman may take seconds more over its version.
         """
         if not self._version:
-            self._endpoint = self._given or await self._threads.run(
-                lambda: find_endpoint(os.environ)
-            )
+            self._endpoint = self._given or await self._threads.run(find_endpoint)
         with self._reaching():
             if self._endpoint.tls and not self._ssl:
                 self._ssl = await self._threads.run(self._endpoint.tls.context)
@@ -107,24 +103,30 @@ class Engine:
                 return True
         return False
 
-    async def call(self, work: Callable[[docker.APIClient], T]) -> T:
-        """A short call through the SDK."""
-        with self._reaching():
-            try:
-                return await self._threads.run(lambda: work(self._client()))
-            except docker.errors.APIError as error:
-                signed = error.response is not None and "Api-Version" in error.response.headers
-                message = error.explanation or ""
-                raise self._failure(error.status_code or 0, message, signed) from error
-            except docker.errors.DockerException as error:
-                raise BackendError(f"the Docker client: {error}") from error
-
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
-        """For calls made of every container at once, which would fill the SDK's pool."""
-        async with self.stream("GET", path, params, stall_s=self.timeout_s) as reply:
-            body = await reply.read()
+        return await self.call("GET", path, params)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        body: Json | None = None,
+    ) -> Any:
+        """A short call. Gives the reply's JSON, or None if the reply has no content."""
+        async with self.stream(
+            method,
+            path,
+            params,
+            body=None if body is None else json.dumps(body).encode(),
+            headers=None if body is None else {"Content-Type": "application/json"},
+            stall_s=self.timeout_s,
+        ) as reply:
+            data = await reply.read()
+        if not data and (reply.status in (204, 304) or reply.content_length == 0):
+            return None
         try:
-            return json.loads(body)
+            return json.loads(data)
         except ValueError:
             raise self.unavailable("its answer was cut short") from None
 
@@ -135,7 +137,7 @@ class Engine:
         path: str,
         params: Mapping[str, str] | None = None,
         *,
-        body: AsyncIterable[bytes] | None = None,
+        body: AsyncIterable[bytes] | bytes | None = None,
         headers: Mapping[str, str] | None = None,
         stall_s: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -168,7 +170,10 @@ class Engine:
                 return await reply.read()
 
     async def hijack(self, path: str, body: bytes = b"") -> Connection:
-        """A POST whose connection then carries a process's stdin and output."""
+        """A POST whose connection then carries a process's stdin and output.
+
+        It is written by hand, as aiohttp has no public way to take a connection over.
+        """
         with self._reaching():
             async with asyncio.timeout(self.timeout_s):
                 if socket_path := self._endpoint.socket_path:
@@ -215,22 +220,6 @@ class Engine:
                 message = "refused" if method == "HEAD" else _message(body)
                 raise self._failure(reply.status, message, "Api-Version" in reply.headers)
             yield reply
-
-    def _client(self) -> docker.APIClient:
-        if self._sdk is None:
-            endpoint = self._endpoint
-            url = endpoint.url if endpoint.socket_path else endpoint.http_url
-            client = docker.APIClient(url, version=self._version, timeout=math.ceil(self.timeout_s))
-            client.trust_env = False  # No proxy variable applies to the engine.
-            client.headers["Connection"] = "close"  # It would keep a socket for each URL.
-            if tls := endpoint.tls:
-                # The SDK's own context would be stricter than the `docker` command.
-                adapter = HTTPAdapter()
-                adapter.init_poolmanager(1, 1, ssl_context=tls.context())
-                client.mount("https://", adapter)
-                client.verify = tls.verify and (str(tls.ca) if tls.ca else True)
-            self._sdk = client
-        return self._sdk
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -285,7 +274,7 @@ def _message(body: bytes) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    """Both clients wrap the system's error, which says more than they do."""
+    """Explains the system's own error, which says more than aiohttp's wrapper does."""
     inner: BaseException | None = error
     while inner:
         match inner:

@@ -57,10 +57,10 @@ async def open_exec(
     tty: bool = False,
 ) -> tuple[str, Connection]:
     """Its path in the engine's API, and its streams."""
+    streams = {"AttachStdin": stdin, "AttachStdout": True, "AttachStderr": True, "Tty": tty}
+    wanted = {"Cmd": command, "User": user, **streams}
     try:
-        created = await engine.call(
-            lambda sdk: sdk.exec_create(container_id, [*command], stdin=stdin, tty=tty, user=user)
-        )
+        created = await engine.call("POST", f"/containers/{container_id}/exec", body=wanted)
         path = f"/exec/{created['Id']}"
         return path, await engine.hijack(f"{path}/start", b'{"Tty": true}' if tty else b"{}")
     except EngineError as error:

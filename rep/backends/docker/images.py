@@ -99,7 +99,7 @@ class Images:
 
     async def remove(self, reference: str) -> None:
         with suppress(BackendError):
-            await self._engine.call(lambda sdk: sdk.remove_image(reference))
+            await self._engine.call("DELETE", f"/images/{reference}")
 
     async def _present(self, image: DockerImage) -> Json | None:
         """Like `find`, but a pull for one platform never changes what another's work gets.
@@ -191,7 +191,9 @@ class Images:
 
     async def _tag(self, image: str, tag: str) -> None:
         repository, _, version = tag.rpartition(":")
-        await self._engine.call(lambda sdk: sdk.tag(image, repository, version))
+        await self._engine.call(
+            "POST", f"/images/{image}/tag", {"repo": repository, "tag": version}
+        )
 
 
 class _Layers:

@@ -7,9 +7,6 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
-
-from docker import APIClient
 
 from rep.backends.docker import reports
 from rep.backends.docker.config import scratch_config
@@ -95,7 +92,7 @@ class Inventory:
         if not inspected or any(each["Type"] == "volume" for each in inspected["Mounts"]):
             for volume in await self._volumes(self.labels(handle)):
                 with _ignoring(404, 409):  # In use only by a create that came late.
-                    await self._engine.call(partial(_remove_volume, name=volume["Name"]))
+                    await self._engine.call("DELETE", f"/volumes/{volume['Name']}")
 
     @asynccontextmanager
     async def scratch(self, config: Json, platform: str = "") -> AsyncIterator[str]:
@@ -115,7 +112,7 @@ class Inventory:
     async def output_of(self, image: str, script: str, mounts: Sequence[Json] = ()) -> str:
         """Runs a short script in an image that has the toolbox."""
         async with self.scratch(scratch_config(image, script, mounts)) as container:
-            await self._engine.call(lambda sdk: sdk.start(container))
+            await self._engine.call("POST", f"/containers/{container}/start")
             async with self._engine.stream("POST", f"/containers/{container}/wait") as reply:
                 await reply.read()
             path = f"/containers/{container}/logs"
@@ -130,9 +127,9 @@ class Inventory:
 
     async def _create(self, handle: str, config: Json, platform: str) -> str:
         """The engine finishes a create that its caller has left, so `remove` waits for it."""
-        arguments = (config, self._name(handle), platform or None)
+        params = {"name": self._name(handle)} | ({"platform": platform} if platform else {})
         call: asyncio.Task[Json] = asyncio.create_task(
-            self._engine.call(lambda sdk: sdk.create_container_from_config(*arguments))  # type: ignore[no-untyped-call]
+            self._engine.call("POST", "/containers/create", params, config)
         )
         self._creating[call] = handle
         call.add_done_callback(self._created)
@@ -145,9 +142,8 @@ class Inventory:
         deadline_s = monotonic_s() + self._engine.timeout_s
         for pause_s in backoff(_RETRY_S, 1):
             try:
-                await self._engine.call(
-                    lambda sdk: sdk.remove_container(container, v=True, force=force)
-                )
+                params = {"v": "1", "force": "1" if force else "0"}
+                await self._engine.call("DELETE", f"/containers/{container}", params)
                 return
             except EngineError as error:
                 if error.status == 404 or (error.status == 409 and not force):
@@ -183,10 +179,6 @@ class Inventory:
 
 def _filters(labels: Mapping[str, str], others: Mapping[str, Sequence[str]]) -> str:
     return json.dumps({"label": [f"{name}={value}" for name, value in labels.items()], **others})
-
-
-def _remove_volume(sdk: APIClient, name: str) -> None:
-    sdk.remove_volume(name)
 
 
 @contextmanager

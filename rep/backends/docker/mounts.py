@@ -60,7 +60,7 @@ class Mounts:
             await self._threads.disk(spool.close)
 
     async def _probe(self, place: int | Path, source: Path, foreign: bool) -> None:
-        info = await self._engine.call(lambda sdk: sdk.info())
+        info = await self._engine.get("/info")
         if "name=selinux" in (info.get("SecurityOptions") or ()):
             self._visible[place] = False  # Containers could see the files, but not read them.
         elif foreign:

@@ -1,4 +1,4 @@
-"""A bounded number of threads for what blocks: the SDK's calls and the disk."""
+"""A bounded number of threads for what blocks: the disk, and credential helpers."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +13,6 @@ T = TypeVar("T")
 
 CHUNK_BYTES = 256 * 1024
 _MAX_THREADS = 64
-"""More than can hang in starts and removals, before the first of them times out."""
 
 
 class Threads:

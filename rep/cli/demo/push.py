@@ -1,6 +1,5 @@
 """The push itself: everything that the demo does to the cell, it does over HTTP."""
 
-import asyncio
 import json
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ import aiohttp
 from rep.base.errors import RepError
 from rep.cli.demo import app
 from rep.cli.demo.narrator import Narrator
+from rep.web.async_client import AsyncClient
 
 _PHASE_TIMEOUT_S = 90
 _POLL_S = 0.05
@@ -20,7 +20,7 @@ class Push:
         self, http: aiohttp.ClientSession, *, api_url: str, backend: str, narrator: Narrator
     ) -> None:
         self._http = http
-        self._api_url = api_url
+        self._cell = AsyncClient(http, api_url, poll_s=_POLL_S)
         self._backend = backend
         self._narrator = narrator
 
@@ -37,7 +37,8 @@ class Push:
         if self._backend != "sim":
             await self._visit(actual)
         self._narrator.heading("Stopping")
-        await self._post(f"/v1/lrps/{app.PROCESS_GUID}/instances/{actual['instance_guid']}/stop")
+        instance = f"{app.PROCESS_GUID}/instances/{actual['instance_guid']}"
+        await self._cell.call("POST", f"/v1/lrps/{instance}/stop")
         await self._until("/state", lambda it: it["AvailableResources"] == it["TotalResources"])
         await self._show_capacity()
         self._narrator.heading("Done: every resource came back.")
@@ -80,31 +81,20 @@ class Push:
             raise RepError(f"{url} did not serve the app's page")
 
     async def _show_capacity(self) -> None:
-        state = json.loads(await self._get("/state"))
+        state = await self._cell.call("GET", "/state")
         free, total = state["AvailableResources"], state["TotalResources"]
         units = {"MemoryMB": "MB memory", "DiskMB": "MB disk", "Containers": "slots"}
         sizes = (f"{free[key]}/{total[key]} {unit}" for key, unit in units.items())
         self._narrator.say("free", ", ".join(sizes))
 
     async def _submit(self, work: dict[str, Any]) -> None:
-        if any(json.loads(await self._post("/work", work)).values()):
-            verdicts = json.loads(await self._get("/api/work"))
+        if any((await self._cell.call("POST", "/work", work)).values()):
+            verdicts = await self._cell.call("GET", "/api/work")
             raise RepError(f"the cell refused the work: {verdicts[-1]['reason']}")
 
     async def _failure(self, guid: str, reason: str) -> RepError:
-        output = await self._get(f"/api/output/{guid}?verbose=1")
+        output = await self._cell.text("GET", f"/api/output/{guid}?verbose=1")
         return RepError(f"{guid} failed: {reason}\n{output}")
 
     async def _until(self, path: str, done: Callable[[Any], object]) -> Any:
-        async with asyncio.timeout(_PHASE_TIMEOUT_S):
-            while not done(found := json.loads(await self._get(path))):  # noqa: ASYNC110
-                await asyncio.sleep(_POLL_S)
-        return found
-
-    async def _get(self, path: str) -> str:
-        async with self._http.get(self._api_url + path) as response:
-            return await response.text(errors="replace")
-
-    async def _post(self, path: str, body: object = None) -> str:
-        async with self._http.post(self._api_url + path, json=body) as response:
-            return await response.text()
+        return await self._cell.until(path, done, timeout_s=_PHASE_TIMEOUT_S)

@@ -7,16 +7,17 @@ from typing import Any
 import aiohttp
 
 from rep.model.guids import new_guid
+from rep.web.async_client import AsyncClient
 
 Json = dict[str, Any]
 
 _POLL_S = 0.1
-_PATIENCE_S = 3600
+_TIMEOUT_S = 3600
 
 
 class Auctioneer:
     def __init__(self, http: aiohttp.ClientSession, rng: random.Random) -> None:
-        self._http = http
+        self._cell = AsyncClient(http, "", poll_s=_POLL_S)
         self._rng = rng
 
     def task(self, action: Json, *, memory_mb: int = 1024, **definition: object) -> Json:
@@ -32,39 +33,30 @@ class Auctioneer:
         return f"{seconds * self._rng.uniform(2 / 3, 4 / 3):.3f}s"
 
     async def place(self, *items: Json) -> None:
-        await self._call("GET", "/state")
+        await self._cell.call("GET", "/state")
         lrps = [item for item in items if "process_guid" in item]
         tasks = [item for item in items if "TaskGuid" in item]
-        await self._call("POST", "/work", {"LRPs": lrps, "Tasks": tasks})
+        await self._cell.call("POST", "/work", {"LRPs": lrps, "Tasks": tasks})
 
     async def completion(self, task: Json) -> None:
-        async with asyncio.timeout(_PATIENCE_S):
-            while (await self._poll(f"/api/tasks/{task['TaskGuid']}"))["state"] != "Completed":
-                pass
+        path = f"/api/tasks/{task['TaskGuid']}"
+        await self._cell.until(path, lambda it: it["state"] == "Completed", timeout_s=_TIMEOUT_S)
 
-    async def instance(self, lrp: Json, state: str) -> Json:
-        async with asyncio.timeout(_PATIENCE_S):
-            while True:
-                actual: Json = (await self._poll(f"/api/lrps/{lrp['process_guid']}"))["actual"][0]
-                if actual["state"] == state:
-                    return actual
+    async def instance(self, lrp: Json, state: str) -> Any:
+        path = f"/api/lrps/{lrp['process_guid']}"
+        found = await self._cell.until(
+            path, lambda it: it["actual"][0]["state"] == state, timeout_s=_TIMEOUT_S
+        )
+        return found["actual"][0]
 
     async def stop(self, actual: Json) -> None:
         instance = f"{actual['process_guid']}/instances/{actual['instance_guid']}"
-        await self._call("POST", f"/v1/lrps/{instance}/stop")
+        await self._cell.call("POST", f"/v1/lrps/{instance}/stop")
 
     async def last_look(self) -> None:
         """Leaves time for containers to be destroyed, then has the cell log what is free."""
         await asyncio.sleep(5)
-        await self._call("GET", "/state")
-
-    async def _poll(self, path: str) -> Any:
-        await asyncio.sleep(_POLL_S)
-        return await self._call("GET", path)
-
-    async def _call(self, method: str, path: str, body: Json | None = None) -> Any:
-        async with self._http.request(method, path, json=body, raise_for_status=True) as response:
-            return await response.json(content_type=None)
+        await self._cell.call("GET", "/state")
 
 
 def _sizes(memory_mb: int) -> Json:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import os
 import socket
 import struct
 from types import SimpleNamespace
@@ -27,14 +28,21 @@ from tests.support.logs import CapturedLog
 
 class TestFindingTheEngine:
     @pytest.fixture
-    def environ(self, tmp_path):
+    def find(self, tmp_path, monkeypatch):
         hosts = {"desktop": "unix:///desktop.sock", "remote": "tcp://remote:2376"}
         for name, host in hosts.items():
             meta = tmp_path / "contexts/meta" / hashlib.sha256(name.encode()).hexdigest()
             meta.mkdir(parents=True)
-            (meta / "meta.json").write_text(json.dumps({"Endpoints": {"docker": {"Host": host}}}))
+            endpoints = {"docker": {"Host": host, "SkipTLSVerify": False}}
+            written = {"Name": name, "Metadata": {}, "Endpoints": endpoints}
+            (meta / "meta.json").write_text(json.dumps(written))
         (tmp_path / "config.json").write_text('{"currentContext": "desktop"}')
-        return {"DOCKER_CONFIG": str(tmp_path)}
+
+        def find(variables):
+            monkeypatch.setattr(os, "environ", {"DOCKER_CONFIG": str(tmp_path), **variables})
+            return find_endpoint()
+
+        return find
 
     @pytest.mark.parametrize(
         ("variables", "url"),
@@ -46,18 +54,18 @@ class TestFindingTheEngine:
             ({"DOCKER_HOST": "somewhere:1"}, "tcp://somewhere:1"),
         ],
     )
-    def test_order(self, environ, variables, url):
-        assert find_endpoint(environ | variables) == Endpoint(url)
+    def test_order(self, find, variables, url):
+        assert find(variables) == Endpoint(url)
 
-    def test_tls_from_variables_or_a_context(self, environ, tmp_path):
+    def test_tls_from_variables_or_a_context(self, find, tmp_path):
         certs = tmp_path / "contexts/tls" / hashlib.sha256(b"remote").hexdigest() / "docker"
         certs.mkdir(parents=True)
         for name in ("ca", "cert", "key"):
             (certs / f"{name}.pem").touch()
         tls = TLS(ca=certs / "ca.pem", cert_and_key=(certs / "cert.pem", certs / "key.pem"))
-        assert find_endpoint(environ | {"DOCKER_CONTEXT": "remote"}).tls == tls
+        assert find({"DOCKER_CONTEXT": "remote"}).tls == tls
         variables = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certs)}
-        found = find_endpoint({"DOCKER_HOST": "tcp://[::1]"} | variables)
+        found = find({"DOCKER_HOST": "tcp://[::1]"} | variables)
         assert (found.tls, found.http_url) == (tls, "https://[::1]:2376")
 
     @pytest.mark.parametrize(
@@ -68,9 +76,9 @@ class TestFindingTheEngine:
             ({"DOCKER_HOST": "tcp://host:port"}, "expected unix://PATH or tcp://HOST:PORT"),
         ],
     )
-    def test_what_cannot_be_used(self, environ, variables, message):
+    def test_what_cannot_be_used(self, find, variables, message):
         with pytest.raises(BackendUnavailableError, match=message):
-            find_endpoint(environ | variables)
+            find(variables)
 
     async def test_the_problem_names_the_endpoint_and_the_cause(self, monkeypatch, aiohttp_server):
         with socket.socket() as closed:
