@@ -113,12 +113,12 @@ class ContainerSpec:
 
     @property
     def dynamic_ports(self) -> list[int]:
-        """Those for which the backend picks a host port."""
+        """The ports for which the backend picks a host port."""
         fixed = {port.container for port in self.fixed_ports if port.protocol == "tcp"}
         return [port for port in dict.fromkeys(self.ports) if port not in fixed]
 
     def host_ports(self, dynamic: Mapping[int, int]) -> dict[int, int]:
-        """For `Network`, with the fixed ones first."""
+        """The host port of each container port, for `Network`, with the fixed ones first."""
         ports: dict[int, int] = {}
         for port in sorted(self.fixed_ports, key=lambda port: port.protocol):
             ports.setdefault(port.container, port.host)
@@ -193,6 +193,8 @@ class Cursor:
 
 
 class Process(Protocol):
+    """A process in a container. It outlives this object, and the agent."""
+
     @property
     def ended(self) -> bool:
         """Whether it has a status. Exact when `run` returns from attaching."""
@@ -205,7 +207,7 @@ class Process(Protocol):
         """
 
     async def signal(self, signal: Signal) -> None:
-        """Reaches the process's group. Harmless once the process has ended."""
+        """Signals the process's group. Harmless once the process has ended."""
 
     async def forget(self) -> None:
         """Drops an ended process's traces, so that endless health checks leave none.
@@ -225,10 +227,10 @@ class Session(Protocol):
     """An interactive process. On a terminal, all its output is stdout."""
 
     async def write(self, data: bytes) -> None:
-        """To stdin. Waits while the process is behind, and is harmless once it has ended."""
+        """Writes to stdin. Waits while the process is behind, and is harmless once it has ended."""
 
     async def close_stdin(self) -> None:
-        """On a terminal, types Ctrl-D."""
+        """Ends stdin. On a terminal, it types Ctrl-D."""
 
     async def resize(self, rows: int, cols: int) -> None:
         """Does nothing without a terminal."""
@@ -238,7 +240,7 @@ class Session(Protocol):
 
 
 class Container(Protocol):
-    """Paths are the container's own. A relative one starts at the user's home.
+    """A container that was started. A relative path in it starts at the user's home.
 
     One that has died is never restarted. `run` still attaches to a process that had exited, and
     `read` and `out_of_memory` still answer. All else is `ContainerNotFoundError`.
@@ -284,6 +286,8 @@ class Container(Protocol):
 
 
 class Backend(Protocol):
+    """A container runtime, as one cell sees it."""
+
     @property
     def shell(self) -> str:
         """The path of a POSIX shell that every container has, whatever its image."""
@@ -299,7 +303,7 @@ class Backend(Protocol):
         """Yields the problem within about 2 s of an outage's start, and "" at its end."""
 
     async def ping(self) -> None:
-        """Raises `BackendUnavailableError`. Works before `prepare`."""
+        """Raises `BackendUnavailableError` unless the runtime answers. Needs no `prepare`."""
 
     async def prepare(self) -> None:
         """Makes the stacks ready. Called once, before any of the calls below."""
@@ -317,13 +321,13 @@ class Backend(Protocol):
         password: str = "",
         progress: Progress | None = None,
     ) -> ImageDefaults:
-        """Pulls the image if need be."""
+        """What an image says about running it. Pulls it if need be."""
 
     async def create(self, spec: ContainerSpec) -> Container:
-        """After a failure or a cancellation, `destroy` removes whatever was made."""
+        """Creates and starts a container. After a failure, `destroy` removes what was made."""
 
     async def lookup(self, handle: str) -> Container:
-        """One that was started, alive or not. Else raises `ContainerNotFoundError`."""
+        """Finds a container that was started, alive or not. Raises `ContainerNotFoundError`."""
 
     async def handles(self) -> set[str]:
         """All of this owner's containers, half-made and dead ones included."""
@@ -335,4 +339,4 @@ class Backend(Protocol):
         """
 
     async def usage(self) -> Mapping[str, Usage]:
-        """By handle, for the containers that could be sampled."""
+        """What each container uses, by handle. One that cannot be sampled is left out."""

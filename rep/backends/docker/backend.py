@@ -32,6 +32,8 @@ _PORT_TAKEN = re.compile("already allocated|already in use")
 
 
 class DockerBackend:
+    """One cell's containers on an engine."""
+
     shell = toolbox.SHELL
     capabilities = frozenset({Capability.WRITABLE_MOUNTS})
 
@@ -66,7 +68,7 @@ class DockerBackend:
         self._containers: dict[str, DockerContainer] = {}
 
     def sibling(self, owner: Owner, *, logger: Logger | None = None) -> "DockerBackend":
-        """For another cell, with this one's engine, stacks and bounds. Each is closed by itself."""
+        """A backend for another cell, which shares this one's `Host`. Close each by itself."""
         other = copy.copy(self)
         other._logger = logger or self._logger
         other._inventory = self._host.inventory  # It knows which scratch containers are in use.

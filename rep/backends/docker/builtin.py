@@ -50,6 +50,8 @@ class _Candidate:
 
 
 class BuiltinStack:
+    """Finds a toolbox, tests it, and builds the stack's image from it."""
+
     def __init__(
         self, engine: Engine, threads: Threads, images: Images, inventory: Inventory, source: str
     ) -> None:
@@ -63,7 +65,7 @@ class BuiltinStack:
         self._toolbox_tar = b""
 
     async def image(self) -> Json:
-        """Makes it again if it has been pruned."""
+        """The stack's image, which is built first if the engine lacks it."""
         if self._tag and (image := await self._images.find(self._tag)):
             return image
         await self._work.join("image", self._provide)
@@ -132,7 +134,7 @@ class BuiltinStack:
         return _Candidate("the busybox on this machine", program=program) if program else None
 
     async def _tag_of(self, candidate: _Candidate) -> str:
-        """Changes with the toolbox, with the scripts that it runs and with the stack's layout."""
+        """The stack's tag: a digest of the toolbox, of its scripts and of the stack's layout."""
 
         def digest() -> str:
             texts = "\0".join((self._source, candidate.image_id, *selftest.SCRIPTS)).encode()
@@ -163,7 +165,7 @@ class BuiltinStack:
         return busybox, applets
 
     async def _extract(self, image_id: str, path: str) -> bytes:
-        """A file of an image. Empty if it has none."""
+        """Reads one file of an image. Empty if there is no such file."""
         scratch = scratch_config(image_id, "")
         async with self._inventory.scratch(scratch, self._engine.platform) as container:
             try:

@@ -17,7 +17,7 @@ SUPERVISOR_VARIABLE = "REP_SUPERVISOR"
 
 SUPERVISOR = files(__package__).joinpath("supervisor.sh").read_text("ascii")
 SUPERVISOR_VERSION = 2
-"""Of the protocol in `supervisor.sh`. A container with no label has version 1."""
+"""The version of the protocol in `supervisor.sh`. A container with no label has version 1."""
 
 SUPERVISOR_MEMORY_BYTES = 8 * 2**20
 SUPERVISOR_PIDS = 16
@@ -109,7 +109,7 @@ def bind(source: str, target: str, *, writable: bool = False) -> Json:
 
 
 def volume(target: str, labels: Mapping[str, str], *, seeded: bool = False) -> Json:
-    """Anonymous, so it goes with its container. What it holds is not in the container's size."""
+    """An anonymous volume. It goes with its container, and does not count in its size."""
     options = {"NoCopy": not seeded, "Labels": labels}
     return {"Type": "volume", "Target": target, "VolumeOptions": options}
 

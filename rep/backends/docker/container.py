@@ -183,7 +183,7 @@ class DockerContainer:
         return await self.prober.probe(probe)
 
     async def out_of_memory(self) -> bool:
-        """The kernel's own counter decides: the engine's events can be late or missing."""
+        """Reads the kernel's own counter of kills, as the engine's events can be late or lost."""
         with suppress(ContainerNotFoundError):
             return reports.oom_kills((await self.link.ask(f"show {_OOM_COUNTERS}")).lines) > 0
         try:

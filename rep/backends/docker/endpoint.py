@@ -71,7 +71,7 @@ class Endpoint:
 
 
 def find_endpoint() -> Endpoint:
-    """From `DOCKER_HOST`, else `DOCKER_CONTEXT`, else the current context. Reads files."""
+    """The engine of `DOCKER_HOST`, else `DOCKER_CONTEXT`, else the current context. Blocks."""
     environ = os.environ
     url = environ.get("DOCKER_HOST")
     if not url:

@@ -49,13 +49,15 @@ class EngineError(BackendError):
 
 
 class Engine:
+    """A client of one engine. An outage is a `BackendUnavailableError`, never an `EngineError`."""
+
     def __init__(
         self, endpoint: Endpoint | None, threads: Threads, timeout_s: float = CALL_TIMEOUT_S
     ) -> None:
         self.errors = 0
         self.timeout_s = timeout_s
         self.stall_s = 5 * timeout_s
-        """For transfers, which may take any time as long as they move."""
+        """How long a transfer may make no progress. One that moves may take any time."""
         self.is_podman = False
         self.architecture = ""
         """In Go's words, as in `arm64`. Like `is_podman`, known after the first `ping`."""
@@ -73,7 +75,7 @@ class Engine:
         return tuple(map(int, self._version.split(".")))
 
     async def ping(self, timeout_s: float = _PING_TIMEOUT_S) -> None:
-        """Must succeed once before any other call: it finds the engine and agrees on a version.
+        """Finds the engine and agrees on an API version. It must precede any other call.
 
         `timeout_s` is for the first sign of life. Podman may take seconds more over its version.
         """
@@ -141,7 +143,7 @@ class Engine:
         headers: Mapping[str, str] | None = None,
         stall_s: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """`stall_s` is a transfer's unless given. Infinity lets a stream be silent for ever."""
+        """A call whose reply is read as it comes. With an infinite `stall_s` it may be silent."""
         read_s = None if stall_s == math.inf else stall_s or self.stall_s
         timeout = aiohttp.ClientTimeout(connect=self.timeout_s, sock_read=read_s)
         options = {"params": params, "data": body, "headers": headers, "timeout": timeout}
@@ -229,7 +231,10 @@ class Engine:
             raise self.unavailable(_cause(error)) from error
 
     def _failure(self, status: int, message: str, signed: bool) -> BackendError:
-        """The engine refuses much with 500. Unlike a proxy, it signs with its API's version."""
+        """Tells a refusal from an outage.
+
+        The engine refuses much with 500. Unlike a proxy's 500, its own names the API's version.
+        """
         if status >= 500:
             for meant, wording in _PODMAN_STATUSES.items():
                 if self.is_podman and wording.search(message):

@@ -23,7 +23,7 @@ _KILLED = 137
 
 
 class Trailer:
-    """A separator, a random word that no workload knows, and three digits."""
+    """The end of an exec's stdout: a separator, a secret word, and the status in three digits."""
 
     def __init__(self) -> None:
         self.word = secrets.token_hex(8)
@@ -32,7 +32,7 @@ class Trailer:
         self._held = b""
 
     def strip(self, data: bytes) -> bytes:
-        """What surely comes before the trailer."""
+        """Gives the output without the trailer, and holds back what may be its start."""
         data = self._held + data
         if (at := data.find(self._mark)) >= 0:
             digits = data[at + len(self._mark) :][:3]
@@ -56,7 +56,7 @@ async def open_exec(
     stdin: bool,
     tty: bool = False,
 ) -> tuple[str, Connection]:
-    """Its path in the engine's API, and its streams."""
+    """Starts a command in a container. Gives its path in the engine's API, and its streams."""
     streams = {"AttachStdin": stdin, "AttachStdout": True, "AttachStderr": True, "Tty": tty}
     wanted = {"Cmd": command, "User": user, **streams}
     try:
@@ -82,7 +82,7 @@ async def require_running(engine: Engine, container_id: str) -> None:
 
 
 async def why_no_trailer(engine: Engine, container_id: str, path: str, said: bytes) -> BackendError:
-    """`said` is the start of stdout, which is where the engine reports a failure to start."""
+    """The error for an exec that ended early. `said` is the start of its stdout."""
     await require_running(engine, container_id)
     with suppress(EngineError):
         state = await engine.get(f"{path}/json")
@@ -103,8 +103,9 @@ async def execute(
     stdin: AsyncIterable[bytes] | None = None,
     stdout: Callable[[bytes], Awaitable[object]] | None = None,
 ) -> None:
-    """Raises with the script's stderr if it fails. It calls applets as `$0 NAME`, without `exec`.
+    """Runs a script in a container, and raises with its stderr if it fails.
 
+    It calls applets as `$0 NAME`, without `exec`.
     Its stdin never ends, since neither TLS nor every proxy can close half a connection.
     """
     trailer = Trailer()
@@ -132,7 +133,7 @@ async def _converse(
     stdout: Callable[[bytes], Awaitable[object]] | None,
     stall_s: float,
 ) -> tuple[bytes, bytes]:
-    """The start of stdout, and of stderr."""
+    """Feeds an exec and reads it to its end. Gives the start of its stdout and of its stderr."""
     loop = asyncio.get_running_loop()
     deadline = asyncio.timeout(stall_s)
     reader, writer = connection

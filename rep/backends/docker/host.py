@@ -38,7 +38,7 @@ class Host:
         endpoint: Endpoint | None,
         timeout_s: float,
     ) -> None:
-        """`owner` gets the scratch containers, and sweeps them after a crash."""
+        """`owner` owns the scratch containers, and sweeps them after a crash."""
         self.threads = threads = Threads()
         self.engine = engine = Engine(endpoint, threads, timeout_s)
         self.watch = Watch(engine)
@@ -75,7 +75,7 @@ class Host:
         self._prepared = True
 
     async def _measure(self) -> None:
-        """The engine's, which may be a virtual machine's. Then only a container sees its disk."""
+        """Measures the engine's machine. In a virtual one, only a container can see the disk."""
         info = await self.engine.get("/info")
         disk_bytes = await self.threads.run(lambda: _local_disk_bytes(info))
         if not disk_bytes:
@@ -90,7 +90,7 @@ class Host:
 
 
 def _local_disk_bytes(info: Json) -> int:
-    """0 unless the engine's directory is on this machine."""
+    """The size of the engine's disk, or 0 unless its directory is on this machine."""
     try:
         root, here = Path(info["DockerRootDir"]), os.uname()
         if (info["Name"], info["KernelVersion"]) != (here.nodename, here.release):

@@ -38,6 +38,8 @@ class Login:
 
 
 class Images:
+    """The engine's images. Callers who want the same one share its pull."""
+
     def __init__(self, engine: Engine, threads: Threads, logger: Logger) -> None:
         self._engine = engine
         self._threads = threads
@@ -51,7 +53,7 @@ class Images:
         return image if image and _is_for(image, platform) else None
 
     async def get(self, reference: str, platform: str = "") -> Json:
-        """One that has just arrived. If its platform is wrong, the engine says so on create."""
+        """Describes an image that has just arrived, whatever its platform."""
         if image := await self._inspect(reference, platform) or await self._inspect(reference, ""):
             return image
         raise BackendError(f"image {reference} was removed as soon as it arrived")
@@ -86,7 +88,7 @@ class Images:
         return await self.get(image.reference, image.platform)
 
     async def import_tar(self, tag: str, tar: AsyncIterable[bytes]) -> None:
-        """Leaves the tag alone if another agent took it meanwhile, for the same content."""
+        """Makes an image of a tar, unless another agent has just given this tag the same."""
         reply = await self._engine.upload("POST", "/images/create", {"fromSrc": "-"}, tar)
         reports = [_progress(line) for line in reply.splitlines()]
         if not reports:
@@ -203,7 +205,7 @@ class _Layers:
         self._bytes: dict[str, tuple[int, int]] = {}
 
     def update(self, report: Json) -> bool:
-        """Whether the report told anything new."""
+        """Takes one report of progress, and gives whether it told anything new."""
         layer, detail = report.get("id", ""), report.get("progressDetail") or {}
         before = done, total = self._bytes.get(layer, (0, 0))
         total = max(total, detail.get("total", 0))
@@ -236,14 +238,14 @@ def _foreign_tag(image: DockerImage) -> str:
 
 
 def _is_for(image: Json, platform: str) -> bool:
-    """A part that either side leaves out, such as the variant, matches any."""
+    """Whether an image is for a platform. A part that either leaves out matches any."""
     has = (image.get(key) for key in ("Os", "Architecture", "Variant"))
     pairs = zip(has, platform.split("/"), strict=False)
     return all(ours == wanted for ours, wanted in pairs if ours and wanted)
 
 
 def _progress(line: bytes) -> Json:
-    """Once a pull or an import has begun, its failure arrives with status 200."""
+    """Reads one report of a pull or an import, and raises if it tells of a failure."""
     try:
         message: Json = json.loads(line.strip() or b"{}")
     except ValueError:
@@ -254,7 +256,7 @@ def _progress(line: bytes) -> Json:
 
 
 def _auth_headers(reference: str, login: Login | None) -> dict[str, str]:
-    """Without a login, what `docker login` stored. Reads files, and may run a helper."""
+    """A pull's credentials: `login`, or else what `docker login` stored. That one blocks."""
     found: dict[str, Any] | None = None
     if login is None:
         # A broken credential helper must not stand in the way of a public image.
@@ -269,7 +271,7 @@ def _auth_headers(reference: str, login: Login | None) -> dict[str, str]:
 
 
 def _redacted(text: str, login: Login | None) -> str:
-    """A registry's error may quote the request."""
+    """Removes the password from a registry's error, which may quote the request."""
     if login and login.password:
         basic = base64.b64encode(f"{login.username}:{login.password}".encode(errors="replace"))
         for secret in (basic.decode(), json.dumps(login.password)[1:-1], login.password):

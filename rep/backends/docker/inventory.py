@@ -24,6 +24,8 @@ _RETRY_S = 0.05
 
 
 class Inventory:
+    """Lists, creates and removes the containers of one owner, by their handles."""
+
     def __init__(self, engine: Engine, owner: Owner, logger: Logger) -> None:
         self.owner = owner
         self._engine = engine
@@ -49,7 +51,7 @@ class Inventory:
         return {handle: each for handle, each in found.items() if handle not in hidden}
 
     async def handles(self) -> set[str]:
-        """Also those of which only a volume is left."""
+        """The handles of its containers, and of those that have left only a volume."""
         in_use = set(self._scratches)
         volumes = await self._volumes(self._labels)
         labelled = {volume["Labels"].get(_HANDLE_LABEL) for volume in volumes}
@@ -62,7 +64,7 @@ class Inventory:
         return None
 
     async def create(self, handle: str, config: Json, platform: str = "") -> str:
-        """Replaces a container of that name which never started: an earlier create, come late."""
+        """Creates a container, in place of one that an earlier, unanswered create has left."""
         labelled = {**config, "Labels": {**config.get("Labels", {}), **self.labels(handle)}}
         self._wanted.add(handle)
         deadline_s = monotonic_s() + self._engine.timeout_s
@@ -80,7 +82,7 @@ class Inventory:
             await (self._remove(holder["Id"]) if holder else asyncio.sleep(_RETRY_S))
 
     async def remove(self, handle: str) -> None:
-        """By id, so that a request that arrives late cannot hit the handle's next container."""
+        """Removes a container by its id, so that a late request cannot hit its successor."""
         self._wanted.discard(handle)
         if calls := [call for call, its in self._creating.items() if its == handle]:
             await asyncio.wait(calls)
@@ -126,7 +128,7 @@ class Inventory:
             await asyncio.wait(self._creating)
 
     async def _create(self, handle: str, config: Json, platform: str) -> str:
-        """The engine finishes a create that its caller has left, so `remove` waits for it."""
+        """One create, which outlives its caller as the engine's does. `remove` waits for it."""
         params = {"name": self._name(handle)} | ({"platform": platform} if platform else {})
         call: asyncio.Task[Json] = asyncio.create_task(
             self._engine.call("POST", "/containers/create", params, config)
@@ -155,7 +157,7 @@ class Inventory:
             await asyncio.sleep(pause_s)  # Another removal is under way.
 
     async def _sweep(self) -> None:
-        """Spares whatever has started, save the backend's own scratch containers."""
+        """Removes the strays that never started, and scratch containers that have ended."""
         for handle, container in (await self.list(status=["created", "exited"])).items():
             idle = container["State"] == "created" or handle.startswith(_SCRATCH)
             if idle and handle in self._strays and handle not in self._wanted:

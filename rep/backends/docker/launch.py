@@ -25,6 +25,7 @@ def resolve(path: str, user: User) -> str:
 
 
 def launch_script(spec: ProcessSpec, user: User, image_env: Mapping[str, str]) -> str:
+    """One line of shell, which sets what `launch` needs. Raises if Linux would refuse it."""
     default_path = _USER_PATH if user.uid else _ROOT_PATH
     env = {"HOME": user.home, "USER": user.name, "PATH": default_path, **image_env, **spec.env}
     if "" in env:
@@ -54,7 +55,7 @@ def launch_script(spec: ProcessSpec, user: User, image_env: Mapping[str, str]) -
 
 
 def encode(word: str) -> bytes:
-    """The errors leave the word out, since it may be a secret."""
+    """Checks that Linux takes a word. The errors leave it out, since it may be a secret."""
     data = word.encode(errors="replace")
     if b"\0" in data:
         raise BackendError("a path, an argument or a variable contains a NUL character")
@@ -64,6 +65,6 @@ def encode(word: str) -> bytes:
 
 
 def _quote(words: Iterable[str]) -> str:
-    """As one line of printable ASCII, in which the shell expands nothing."""
+    """Quotes words as one line of printable ASCII, in which the shell expands nothing."""
     escaped = (_NEEDS_ESCAPE.sub(lambda byte: b"\\%03o" % byte[0][0], encode(w)) for w in words)
     return " ".join(f"$'{word.decode()}'" for word in escaped)

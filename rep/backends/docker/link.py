@@ -27,7 +27,7 @@ _FEED_PIPE = 'until [ -p "$1" ]; do $0 sleep 0.01; done; exec $0 cat >"$1"'
 
 class Listener(Protocol):
     def on_record(self, kind: bytes, fields: bytes) -> None:
-        """Gets a record again whenever the log is reread."""
+        """Takes one of the supervisor's records, and takes it again whenever the log is reread."""
 
     def on_lost(self) -> None:
         """The container is gone; `Link.check` now raises."""
@@ -35,6 +35,8 @@ class Listener(Protocol):
 
 @dataclass(slots=True)
 class Answer:
+    """Collects the supervisor's answer to one command."""
+
     text: str = ""
     lines: list[str] = field(default_factory=list)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -77,7 +79,10 @@ async def read_log(
 
 
 class Link:
-    """Connects on first use, and again after every outage."""
+    """Sends commands to one container's supervisor, and passes its records to listeners.
+
+    It connects on first use, and again after every outage.
+    """
 
     def __init__(self, engine: Engine, inspected: Json, *, handle: str, logger: Logger) -> None:
         self.timeout_s = engine.timeout_s
@@ -115,7 +120,7 @@ class Link:
             self._listeners[token.encode()] = others
 
     def reread(self) -> None:
-        """The next record that any listener gets is the log's oldest."""
+        """Starts the log over, so that listeners get its records from the oldest on."""
         if self._follower:
             self._follower.cancel()
         self._heard_s = monotonic_s()
@@ -161,7 +166,7 @@ class Link:
         await self._tasks.close()
 
     async def _give_up_if_mute(self) -> None:
-        """A paused container is no outage. Nobody could stop it, if it were waited for."""
+        """Gives up on a container that stays silent while the engine answers, as if paused."""
         if not await self._engine.answers():
             self._mute_since_s = None
         elif self._mute_since_s is None:
@@ -202,7 +207,7 @@ class Link:
             self._stdin = None
 
     async def _follow(self) -> None:
-        """Always reads from the start: timestamps can tie or step back, but numbers cannot."""
+        """Reads the log until the container dies, each time from the start: its times can tie."""
         was_alive = True
         for pause_s in backoff(0.05, 2):
             is_read = True

@@ -23,7 +23,7 @@ def own_address(facts: list[str]) -> str | None:
 
 
 def is_next_door(inspected: Json, address: str, facts: list[str]) -> bool:
-    """Reads `/proc`. Any doubt means no."""
+    """Whether the agent can dial the container's address. Reads `/proc`, and in doubt says no."""
     try:
         pid = inspected["State"]["Pid"]
         (network,) = inspected["NetworkSettings"]["Networks"].values()
@@ -42,12 +42,12 @@ def is_next_door(inspected: Json, address: str, facts: list[str]) -> bool:
 
 
 def _network_namespace(pid: int | str) -> int:
-    """Each namespace has its own such file, which unlike `ns/net` any user may look at."""
+    """Identifies a process's network namespace, by a file that any user may look at."""
     return Path(f"/proc/{pid}/net/dev").stat().st_ino
 
 
 def _source_for(address: str) -> str:
-    """Connecting a datagram socket only looks up the route."""
+    """This machine's address on the way to `address`. It only looks up the route."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as unused:
         unused.connect((address, 9))
         return str(unused.getsockname()[0])

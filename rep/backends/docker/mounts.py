@@ -35,7 +35,7 @@ class Mounts:
         self._visible: dict[int | Path, bool] = {}
 
     async def declare(self, mount: Mount, labels: Mapping[str, str]) -> Json:
-        """A bind, or an empty volume for `fill`."""
+        """The engine's form of a mount: a bind, or an empty volume that `fill` must fill."""
         source = await self._threads.disk(lambda: mount.source.resolve(strict=True))
         place = source if mount.foreign else (await self._threads.disk(source.stat)).st_dev
         if place not in self._visible:
@@ -69,7 +69,7 @@ class Mounts:
             self._visible[place] = await self._sees_new_file(source.parent)
 
     async def _sees_same_inode(self, directory: Path) -> bool:
-        """Writes nothing. The engine's machine may have a directory of its own at this path."""
+        """Whether the engine sees this very directory, and not a namesake. Writes nothing."""
         image = (await self._builtin.image())["Id"]
         ours = await self._threads.disk(directory.stat)
         try:
@@ -81,7 +81,7 @@ class Mounts:
         return theirs.strip() == f"{ours.st_dev} {ours.st_ino} {int(ours.st_ctime)}"
 
     async def _sees_new_file(self, directory: Path) -> bool:
-        """Binds a file with a random name, which no other machine can have."""
+        """Whether the engine sees a new file with a random name in this directory."""
         image = (await self._builtin.image())["Id"]
         token = directory / f".rep-probe-{secrets.token_hex(8)}"
         scratch = config.scratch_config(image, "", [config.bind(str(token), "/probe/token")])

@@ -35,6 +35,8 @@ _CAUSES = {
 
 
 class DockerProcess:
+    """Follows one process by its records, and delivers each piece of its output once."""
+
     def __init__(
         self,
         link: Link,
@@ -62,7 +64,7 @@ class DockerProcess:
         return self._status is not None
 
     async def start(self, script: str) -> None:
-        """Or attaches, if the id is taken."""
+        """Starts the process, or attaches to the one that has its id."""
         self._link.listen(self._token, self)
         try:
             holder = (await self._link.ask(f"start {self._id} {script}", self._token)).text

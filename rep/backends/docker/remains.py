@@ -19,6 +19,8 @@ _PASSWD_BYTES = 2**20
 
 
 class Remains:
+    """Reads a dead container through the engine, since its supervisor cannot answer."""
+
     def __init__(self, engine: Engine, container_id: str) -> None:
         self._engine = engine
         self._path = f"/containers/{container_id}"

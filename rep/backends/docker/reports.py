@@ -50,7 +50,7 @@ def image_env(inspected: Json) -> dict[str, str]:
 
 
 def usage(stats: Json, *, disk_bytes: int) -> Usage | None:
-    """None if the container was not running."""
+    """Reads the engine's stats. None if the container was not running."""
     cpu = stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0)
     memory = stats.get("memory_stats") or {}
     if not cpu and not memory:
@@ -69,7 +69,7 @@ def usage(stats: Json, *, disk_bytes: int) -> Usage | None:
 
 
 def oom_kills(lines: Iterable[str]) -> int:
-    """From cgroup v2's `memory.events` or v1's `memory.oom_control`."""
+    """The count of kills in cgroup v2's `memory.events` or v1's `memory.oom_control`."""
     for line in lines:
         name, _, count = line.partition(" ")
         if name == "oom_kill" and count.isdecimal():

@@ -126,7 +126,7 @@ class _Trial:
     async def _probe(
         self, port: int, path: str | None = None, timeout_s: float = STEP_S
     ) -> str | None:
-        """The cause of its failure. Made from inside, since the other way needs no toolbox."""
+        """Probes from inside, which is the way that needs the toolbox. Gives why it failed."""
         probe = Probe(port=port, path=path, timeout_s=timeout_s)
         failure = await probing.perform(
             probe, self._container.prober.from_inside, "127.0.0.1", port

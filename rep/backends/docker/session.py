@@ -57,7 +57,7 @@ class DockerSession:
         return self._status
 
     async def start(self, container_id: str, trailer: Trailer, output: SessionOutput) -> str:
-        """Why the program cannot run, or nothing."""
+        """Begins to read the session. Gives why the program cannot run, if it cannot."""
         self._following = self._tasks.spawn(self._follow(container_id, trailer, output))
         self._following.add_done_callback(lambda _: self._greeted.set())
         if not await is_set_within(self._greeted, self._engine.timeout_s):
@@ -71,7 +71,7 @@ class DockerSession:
         await self._tasks.close()
 
     def on_record(self, kind: bytes, fields: bytes) -> None:
-        """A session has none."""
+        """Does nothing: a session has no records."""
 
     def on_lost(self) -> None:
         self._writer.transport.abort()  # An unread stream would hold up the container's removal.

@@ -114,7 +114,7 @@ def is_tar(source: str) -> bool:
 
 
 def _tag_of(tar: Path) -> str:
-    """From its identity, since hashing a gigabyte would slow every start."""
+    """A tar's tag, from its path, size and times: hashing a gigabyte would slow every start."""
     status = tar.stat()
     identity = (str(tar.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return f"rep-stack:tar-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]}"

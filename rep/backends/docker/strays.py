@@ -17,6 +17,8 @@ _INTERVAL_S = 2.0
 
 
 class Strays:
+    """The handles under which a container may yet turn up."""
+
     def __init__(
         self, sweep: Callable[[], Awaitable[None]], on_error: Callable[[BaseException], None]
     ) -> None:

@@ -16,7 +16,7 @@ _MAX_THREADS = 64
 
 
 class Threads:
-    """A thread to each call, so that an idle cell keeps none."""
+    """Runs blocking calls, each in a thread of its own, so that an idle cell keeps none."""
 
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(_MAX_THREADS)
@@ -24,7 +24,7 @@ class Threads:
         self._closed = False
 
     async def run(self, work: Callable[[], T]) -> T:
-        """Work that has begun goes on, and keeps its slot, when the caller is cancelled."""
+        """Runs `work`. Once begun it goes on, and keeps its slot, even if this is cancelled."""
         await self._slots.acquire()
         if self._closed:
             self._slots.release()

@@ -113,7 +113,7 @@ def _entry(
     mode: int = 0o755,
     owner: int = 0,
 ) -> _Entry:
-    """Every link leads to the busybox."""
+    """One member of a tar. Every link leads to the busybox."""
     info = tarfile.TarInfo(name.lstrip("/"))
     info.type, info.mode, info.size = kind, mode, len(content)
     info.uid = info.gid = owner

@@ -18,7 +18,7 @@ _MEASURE = '$0 du -skxc "$@" 2>/dev/null; true'
 
 
 async def sample(engine: Engine, listed: Mapping[str, Json], logger: Logger) -> dict[str, Usage]:
-    """All at once, because older engines answer every request for stats on a one-second tick."""
+    """Samples all containers at once, as older engines answer only on a one-second tick."""
     walks = asyncio.Semaphore(_CONCURRENT_DISK_WALKS)
     samples: dict[str, Usage] = {}
 

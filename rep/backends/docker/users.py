@@ -15,7 +15,7 @@ class User:
 
 
 def find_user(text: str, lines: Iterable[str]) -> User:
-    """`lines` are those of /etc/passwd, which have seven fields, and /etc/group, with four."""
+    """Finds a user in `lines`: /etc/passwd's, of seven fields, and /etc/group's, of four."""
     name, _, group = text.partition(":")
     name = name or "root"
     rows = [line.split(":") for line in lines]

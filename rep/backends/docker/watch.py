@@ -12,7 +12,7 @@ _TICK_S, _TICKS = 0.25, 7
 
 
 class Watch:
-    """However many cells listen, the engine is asked once."""
+    """Pings the engine twice a second, however many cells listen."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -33,7 +33,7 @@ class Watch:
 
 
 async def _problem(engine: Engine) -> str:
-    """Counts ticks, not seconds, so that a stall of the agent's own is not the engine's."""
+    """Pings once, and gives what is wrong. It counts ticks, so our own stall is no outage."""
 
     async def ask() -> str:
         try:
