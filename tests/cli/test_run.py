@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from rep.model.output_gaps import DROPPED
+from rep.model.gaps import Gap
+from rep.output import stream
+from rep.testing.background import cluster_in_background
 from tests.backends.docker.registry import Registry
-from tests.cli.terminal import on_a_terminal, on_both_backends, on_docker, until
+from tests.cli.terminal import Terminal, on_a_terminal, on_both_backends, on_docker, until
 from tests.support.engine import busybox_rootfs, docker, engine_architecture, ensure_image
 
 
@@ -28,10 +30,16 @@ def test_output_far_beyond_what_is_kept_arrives_whole(rep):
     assert rep("run", "seq", "500000").stdout.split() == [str(n + 1) for n in range(500_000)]
 
 
-def test_lost_output_is_no_success(rep):
-    Path("gap").write_bytes(DROPPED)
-    assert rep("run", "--dir", ".", "cat gap").stdout_bytes == DROPPED
-    assert "output was lost" in rep("run", "--dir", ".", "cat gap >&2", status=125).stderr
+def test_a_tasks_own_line_is_not_taken_for_lost_output(rep):
+    Path("gap").write_bytes(Gap.DROPPED)
+    assert rep("run", "--dir", ".", "cat gap").stdout_bytes == Gap.DROPPED
+    assert rep("run", "--dir", ".", "cat gap >&2").stderr_bytes == Gap.DROPPED
+
+
+def test_lost_output_is_no_success(monkeypatch):
+    monkeypatch.setattr(stream, "MAX_BYTES_BEHIND", 0)  # Every reader is too far behind.
+    with cluster_in_background({"backend": "process", "cells": 1}) as served:
+        assert "output was lost" in Terminal(served.url)("run", "echo", "hi", status=125).stderr
 
 
 def test_habits_from_docker_are_answered(rep):
