@@ -1,4 +1,4 @@
-"""Definitions that do not come from a BBS: inline ones, and the defaults."""
+"""Reads the definitions of tasks and LRPs that are sent inline or set in the configuration."""
 
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -23,7 +23,7 @@ def check_size(fields: object, where: str = "definition") -> None:
 
 
 def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
-    """Checks a definition. Unlike in Go, an unknown key is refused: it may be a misspelt one."""
+    """Converts and checks a definition. Unlike Go, it refuses unknown keys, which may be typos."""
     check_size(fields, where)
     try:
         definition = gojson.convert(fields, into, known_keys_only=True)
@@ -36,7 +36,7 @@ def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "defi
 
 @dataclass(frozen=True, slots=True)
 class Defaults:
-    """What runs for an item that brings no definition."""
+    """The definitions to run for work that is posted without one."""
 
     task: Task
     lrp: DesiredLRP

@@ -19,7 +19,7 @@ _LOOKALIKE = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d]")
 
 
 class DocumentError(RepError):
-    """Names the file, and what to change in it."""
+    """A file cannot be read or parsed. The message names it, and says what to change."""
 
 
 def read_text(path: Path | None, shown: str, *, limit_bytes: int) -> str:
@@ -63,14 +63,14 @@ def parse_documents(
     except json.JSONDecodeError as error:
         raise DocumentError(
             f"{shown}: invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
-            f"JSON needs double quotes, and allows no comment or trailing comma{_hint(text)}"
+            f"JSON needs double quotes, and allows no comment or trailing comma{_paste_hint(text)}"
         ) from None
     except ValueError as error:
-        raise DocumentError(f"{shown}: invalid {syntax}: {error}{_hint(text)}") from None
+        raise DocumentError(f"{shown}: invalid {syntax}: {error}{_paste_hint(text)}") from None
 
 
 def _json_values(text: str, fraction: Callable[[str], Any]) -> list[object]:
-    """There may be several, as cfdot lists one value a line."""
+    """Parses a series of JSON values, since Diego's client, cfdot, prints one on each line."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_float=fraction, parse_constant=str)
     values: list[object] = []
     end = 0
@@ -81,6 +81,7 @@ def _json_values(text: str, fraction: Callable[[str], Any]) -> list[object]:
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a JSON object, and refuses a key that is repeated with another value."""
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in fields and fields[key] != value:
@@ -89,7 +90,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _hint(text: str) -> str:
+def _paste_hint(text: str) -> str:
     """Names what copying from a web page has left in the text, if anything."""
     if text.lstrip().startswith("```"):
         return "; remove the ``` lines"

@@ -16,11 +16,14 @@ MAX_FILE_BYTES = 2**20
 
 
 class ConfigError(RepError):
-    pass
+    """A setting, or a file of settings, is wrong. The message says which."""
 
 
 def typed(fields: object, into: type[T], *, prefix: str = "") -> T:
-    """Refuses unknown keys. A field of a class of our own is read by that class's `parse`."""
+    """Converts parsed settings to the type `into`, and refuses unknown keys.
+
+    A field whose type is one of our own classes is read by that class's `parse`.
+    """
     try:
         return gojson.convert(
             fields,
@@ -39,11 +42,14 @@ def shipped_names(directory: Path) -> list[str]:
 
 
 def find_file(name: str, *, shipped: Path, base: Path, what: str) -> Path:
-    """A shipped file's name wins, so that a command means the same in every directory."""
+    """Finds a file that ships with rep by its name, or else the user's own by its path.
+
+    The shipped one wins, so that a command means the same in every directory.
+    """
     names = shipped_names(shipped)
     if name in names:
         return shipped / f"{name}.toml"
-    if name and os.path.exists(base / name):  # noqa: PTH110 - this one never raises.
+    if name and os.path.exists(base / name):  # noqa: PTH110 - Path.exists can raise.
         return base / name
     hint = did_you_mean(name, names) or f"; those shipped are {', '.join(names)}"
     raise ConfigError(f'there is no {what} or file "{name[:200]}"{hint}')

@@ -1,4 +1,4 @@
-"""Configuration keys that are accepted, named at start-up, and have no effect."""
+"""Inert keys: those of Diego's configuration that we accept, with a warning, and ignore."""
 
 from collections.abc import Iterator, Mapping
 
@@ -22,17 +22,17 @@ _JOINED_ONLY = ("advertise_address", "advertise_domain", "communication_timeout"
 
 
 def is_inert(key: str) -> bool:
-    """In every mode."""
+    """Whether a key has no effect, whatever else is configured."""
     return key in INERT_KEYS or key.startswith("container_proxy_")
 
 
-def is_idle(key: str, *, joined: bool) -> bool:
-    """Whether one of our keys belongs to the other mode."""
+def is_for_other_mode(key: str, *, joined: bool) -> bool:
+    """Whether a key only works in the other mode: joined to a real Diego, or standalone."""
     return key.startswith(_EMBEDDED_ONLY if joined else _JOINED_ONLY)
 
 
-def unmet_needs(fields: Mapping[str, object]) -> Iterator[str]:
-    """Inert keys that switch on something which apps rely on, and what follows without it."""
+def missing_feature_warnings(fields: Mapping[str, object]) -> Iterator[str]:
+    """Warns of inert keys that switch on a feature which apps rely on, and says what is lost."""
     if fields.get("enable_container_proxy"):
         yield "enable_container_proxy: there is no Envoy proxy, so instances get no TLS ports"
     if fields.get("instance_identity_cred_dir"):

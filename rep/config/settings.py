@@ -9,7 +9,7 @@ from rep.base.errors import did_you_mean
 from rep.config.definitions import Defaults
 from rep.config.files import ConfigError as ConfigError
 from rep.config.files import read_table
-from rep.config.inert_keys import INERT_KEYS, is_idle, is_inert, unmet_needs
+from rep.config.inert_keys import INERT_KEYS, is_for_other_mode, is_inert, missing_feature_warnings
 from rep.config.profiles import load_profile
 from rep.model import gojson
 from rep.model.config import Config, Pause
@@ -25,6 +25,7 @@ def load_config(
     flags: Mapping[str, object],
     warn: Callable[[str], None],
 ) -> Config:
+    """Loads one cell's configuration. A mistake raises `ConfigError`; warnings go to `warn`."""
     return load_settings(Config, path, environ=environ, flags=flags, warn=warn)[0]
 
 
@@ -36,7 +37,10 @@ def load_settings(
     flags: Mapping[str, object],
     warn: Callable[[str], None],
 ) -> tuple[C, dict[str, str]]:
-    """Also gives the keys that were set, each with the prefix that names its origin."""
+    """Loads a configuration of type `kind`, and says where each key was set.
+
+    The second result maps each key that was set to a prefix for messages, such as `REP_ZONE: `.
+    """
     keys = kind.__struct_fields__
     from_file = read_table(path) if path else {}
     if path and not from_file:
@@ -77,23 +81,23 @@ def _duration(kind: type[Pause], value: object) -> Pause:
 
 
 def _canonical(key: str, keys: Collection[str]) -> str:
-    """Keys match in any case, as in Go. An unknown one keeps its spelling for the error."""
+    """A key's declared spelling: as in Go, any case matches. An unknown key stays as written."""
     return key.lower() if key.lower() in keys or is_inert(key.lower()) else key
 
 
 def _check_keys(
     fields: Mapping[str, object], keys: Collection[str], *, prefix: str, warn: Callable[[str], None]
 ) -> None:
-    foreign = [key for key in fields if key not in keys]
+    unknown = [key for key in fields if key not in keys]
     joined = bool(fields.get("bbs_address"))
-    idle = (key for key in keys if key in fields and is_idle(key, joined=joined))
-    if inert := sorted((*filter(is_inert, foreign), *idle)):
+    other_mode = (key for key in keys if key in fields and is_for_other_mode(key, joined=joined))
+    if inert := sorted((*filter(is_inert, unknown), *other_mode)):
         warn(f"{prefix}these keys have no effect here: {', '.join(inert)}")
-    for need in unmet_needs(fields):
-        warn(f"{prefix}{need}")
+    for warning in missing_feature_warnings(fields):
+        warn(f"{prefix}{warning}")
     problems = [
         f'{prefix}unknown key "{key}"{did_you_mean(key, (*keys, *INERT_KEYS))}'
-        for key in foreign
+        for key in unknown
         if not is_inert(key)
     ]
     # A real Diego's file may come from a release that has keys which we have never seen.
@@ -104,7 +108,7 @@ def _check_keys(
 
 
 def _from_text(kind: type[Config], key: str, text: str) -> object:
-    """Text stays text where the key takes text. Elsewhere it is JSON, or a list with commas."""
+    """Parses a `REP_*` variable for its key: as text, as a list with commas, or else as JSON."""
     default = getattr(kind(), key)
     if isinstance(default, str | Pause):
         return text
@@ -118,5 +122,6 @@ def _from_text(kind: type[Config], key: str, text: str) -> object:
 
 
 def _choices(key: str) -> str:
+    """A hint that lists the values of `key`, if it only takes a few."""
     hint = get_type_hints(Config).get(key)
     return f"; use one of {', '.join(get_args(hint))}" if get_origin(hint) is Literal else ""

@@ -1,4 +1,4 @@
-"""TLS contexts, from the files that a configuration names. Everything here blocks."""
+"""Builds TLS contexts from the files that a configuration names. Every function here blocks."""
 
 import os
 import ssl
@@ -12,10 +12,11 @@ _LOCKET_KEYS = ("locket_ca_cert_file", "locket_client_cert_file", "locket_client
 
 
 class TLSError(RepError):
-    pass
+    """A certificate or key cannot be used. The message names the setting."""
 
 
 def server_context(config: Config) -> ssl.SSLContext:
+    """The context for the cell's listeners, which require a client certificate."""
     context = _mutual(ssl.PROTOCOL_TLS_SERVER, config, *CELL_KEYS)
     context.verify_mode = ssl.CERT_REQUIRED
     return context
@@ -30,13 +31,13 @@ def locket_context(config: Config) -> ssl.SSLContext:
 
 
 def locket_keys(config: Config) -> list[str]:
-    """The keys that name the CA, the certificate and its key. Each defaults to the cell's own."""
+    """The settings that name Locket's CA, certificate and key. Each defaults to the cell's own."""
     pairs = zip(_LOCKET_KEYS, CELL_KEYS, strict=True)
     return [own if getattr(config, own) else cell for own, cell in pairs]
 
 
 def transfer_context(config: Config) -> ssl.SSLContext:
-    """For downloads and uploads. The configured authorities add to the system's."""
+    """The context for downloads and uploads. It trusts the configured CAs and the system's."""
     context = _new(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
     for key in ("path_to_ca_certs_for_downloads", "path_to_tls_ca_cert"):
@@ -44,7 +45,7 @@ def transfer_context(config: Config) -> ssl.SSLContext:
         if getattr(config, key) and (authorities := _read(config, key)).strip():
             _trust(context, config, key, authorities)
     if config.path_to_tls_cert:
-        _identify(context, config, "path_to_tls_cert", "path_to_tls_key")
+        _load_identity(context, config, "path_to_tls_cert", "path_to_tls_key")
     if config.skip_cert_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
@@ -52,9 +53,9 @@ def transfer_context(config: Config) -> ssl.SSLContext:
 
 
 def load_all(config: Config) -> None:
-    """Finds a bad file before start-up begins."""
+    """Loads every configured certificate, so that a bad file is found before start-up begins."""
     trusted = config.trusted_system_certificates_path
-    if trusted and not os.path.isdir(trusted):  # noqa: PTH112 - this one never raises.
+    if trusted and not os.path.isdir(trusted):  # noqa: PTH112 - Path.is_dir can raise.
         raise TLSError(
             f"trusted_system_certificates_path: {trusted} is not a directory. "
             "Copy it from a stock cell, or remove the key"
@@ -82,7 +83,7 @@ def _new(protocol: int) -> ssl.SSLContext:
 def _mutual(protocol: int, config: Config, ca: str, cert: str, key: str) -> ssl.SSLContext:
     context = _new(protocol)
     _trust(context, config, ca, _read(config, ca))
-    _identify(context, config, cert, key)
+    _load_identity(context, config, cert, key)
     return context
 
 
@@ -93,7 +94,7 @@ def _trust(context: ssl.SSLContext, config: Config, key: str, authorities: str) 
         raise TLSError(f"{key}: {getattr(config, key)} holds no PEM certificate") from error
 
 
-def _identify(context: ssl.SSLContext, config: Config, cert: str, key: str) -> None:
+def _load_identity(context: ssl.SSLContext, config: Config, cert: str, key: str) -> None:
     for name in (cert, key):
         _read(config, name)  # OpenSSL would not say which of the two it cannot open.
     paths = [Path(getattr(config, name)).expanduser() for name in (cert, key)]

@@ -1,4 +1,4 @@
-"""YAML without its guesses: `no`, `1.10`, `0755` and `80:22` stay as they were written."""
+"""Parses YAML without guessing types: `no`, `1.10`, `0755` and `80:22` stay text."""
 
 import re
 from typing import Any, ClassVar
@@ -6,12 +6,14 @@ from typing import Any, ClassVar
 import yaml
 
 MAX_VALUES = 500_000
-"""Once aliases are expanded."""
+"""The most values that a document may hold once its aliases are expanded."""
 
 _TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe loader that knows only the implicit types which are added below."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
 
@@ -25,7 +27,7 @@ for _kind, _pattern in (
 
 
 def yaml_documents(text: str) -> list[object]:
-    """Raises `ValueError`, which names the line."""
+    """The documents in `text`, without empty ones. Raises a `ValueError` that names the line."""
     try:
         loader = _Loader(text)
         documents = []
@@ -44,11 +46,11 @@ def yaml_documents(text: str) -> list[object]:
 
 
 def _check(node: yaml.Node, sizes: dict[int, int]) -> int:
-    """Refuses a repeated key, and aliases that multiply or loop. Gives the expanded size."""
+    """Counts a node's values, with aliases expanded. Refuses repeated keys and runaway aliases."""
     if isinstance(node, yaml.ScalarNode):
         return 1
     if id(node) not in sizes:
-        sizes[id(node)] = MAX_VALUES
+        sizes[id(node)] = MAX_VALUES  # So that an alias to itself goes over the limit.
         children = node.value
         if isinstance(node, yaml.MappingNode):
             _check_keys(node)
@@ -60,6 +62,7 @@ def _check(node: yaml.Node, sizes: dict[int, int]) -> int:
 
 
 def _check_keys(node: yaml.MappingNode) -> None:
+    """Refuses a repeated key, and makes every key text."""
     seen = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":

@@ -1,4 +1,7 @@
-"""Reads a simulation profile: one of those shipped beside this file, or the user's own."""
+"""Profiles: how slow and how unreliable simulated containers are.
+
+`load_profile` reads one of the files beside this one, or the user's own.
+"""
 
 from pathlib import Path
 
@@ -9,7 +12,7 @@ SHIPPED = Path(__file__).parent
 
 
 def load_profile(given: object, *, base: Path = Path()) -> Profile:
-    """`given` is a shipped profile's name, a path from `base`, or the table itself. Blocks."""
+    """Loads a profile from a shipped one's name, a path from `base`, or a table. It blocks."""
     if isinstance(given, dict):
         return typed(given, Profile)
     if not isinstance(given, str):
