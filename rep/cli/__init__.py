@@ -1,4 +1,9 @@
-"""The command line. Commands import their machinery when they run, to keep `--help` quick."""
+"""The `rep` command line.
+
+Start at `_COMMANDS`, which names the module of each command. `options`, `terminal`, `table`,
+`status` and `waiting` hold what commands share. A command imports what it needs only when it runs,
+to keep `--help` quick.
+"""
 
 import io
 import re
@@ -14,14 +19,14 @@ from rep.base.text import printable
 
 _GO_FLAG = re.compile(r"^--?(config|zone)(?==|$)")
 
-# By heading in the help: each command, and the module of this package that defines it.
+# Each command and the module that defines it, under its heading in the help.
 _COMMANDS = {
     "A local cluster": {
         "up": "up",
         "down": "up",
         "demo": "demo",
     },
-    "Its work": {
+    "Workloads": {
         "run": "run",
         "apply": "apply",
         "ps": "ps",
@@ -33,7 +38,7 @@ _COMMANDS = {
         "events": "events",
         "blobs": "blobs",
     },
-    "Its cells, and placement": {
+    "Cells and placement": {
         "cells": "cells",
         "evacuate": "cells",
         "explain": "placement",
@@ -42,7 +47,7 @@ _COMMANDS = {
         "log-level": "cells",
         "fault": "fault",
     },
-    "One cell": {
+    "A single cell": {
         "serve": "serve",
         "doctor": "doctor",
         "clean": "clean",
@@ -54,6 +59,7 @@ _COMMANDS = {
     },
 }
 _MODULES = {name: module for group in _COMMANDS.values() for name, module in group.items()}
+# Commands that people know from other tools, and what to use here.
 _IN_OTHER_TOOLS = {
     "create": "`rep apply` starts the workloads in a file",
     "delete": "`rep rm NAME` removes a workload",
@@ -71,13 +77,15 @@ _IN_OTHER_TOOLS = {
 
 
 class _Commands(click.Group):
+    """The top-level group. It imports commands on demand, and shows errors without a traceback."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if (instead := _IN_OTHER_TOOLS.get(cmd_name)) and not ctx.resilient_parsing:
             raise click.UsageError(f"there is no `rep {cmd_name}`; {instead}", ctx)
-        # All of them for an unknown name, so that click can suggest one.
+        # For an unknown name, load every command so that click can suggest one.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
             found = vars(import_module(f"rep.cli.{_MODULES[name]}"))
             self.add_command(found.get(name.replace("-", "_")) or found[f"{name}_"])
@@ -96,10 +104,10 @@ class _Commands(click.Group):
                     formatter.write_dl(rows)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Diego's own command line, `rep -config FILE [-zone Z]`, means `rep serve`."""
+        """Treats Diego's own command line, `rep -config FILE [-zone Z]`, as `rep serve`."""
         if args and _GO_FLAG.match(args[0]):
             args = ["serve", *(_GO_FLAG.sub(r"--\1", arg) for arg in args)]
-        if args and args[0].partition("=")[0] == "--api":  # It belongs to the command.
+        if args and args[0].partition("=")[0] == "--api":  # Move it after the command's name.
             n = 1 if "=" in args[0] else 2
             args = [*args[n : n + 1], *args[:n], *args[n + 1 :]]
         return super().parse_args(ctx, args)
@@ -121,11 +129,17 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rep")
 def main() -> None:
-    """Cloud Foundry Diego's cell agent, on Docker, and a local cluster of them.
+    """Run containers as Cloud Foundry's Diego does, on Docker.
+
+    A cell is a machine that runs containers, and rep is its agent. rep can also run a whole
+    cluster of cells on this machine. A workload is a task, which runs once, or an LRP
+    (long-running process), whose instances are kept running.
 
     Try `rep up -d`, and then `rep run -- echo hello`.
 
-    To join a real Diego, start it as the stock cell: rep -config FILE [-zone ZONE]
+    \b
+    To join a real Diego, start it like Diego's own agent:
+      rep -config FILE [-zone ZONE]
     """
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the encoding.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(readable=False, allow_dash=True))
 @click.option("--file", "-f", "more", multiple=True, type=click.Path(readable=False), hidden=True)
-@click.option("--dry-run", is_flag=True, help="Only say what would change.")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--wait", is_flag=True, help="Wait for tasks to finish, not only to start.")
 @detach_option
 @timeout_option
@@ -32,24 +32,26 @@ def apply(
 ) -> None:
     """Start or update the workloads in a file.
 
-    FILES are cfdot's JSON, or the same in YAML or TOML, with defaults for what they leave out.
-    The default is ./rep.yml, and - is stdin. The short keys, all optional:
+    FILES are in YAML, TOML or JSON. The default is ./rep.yml, and - is stdin. Every key is
+    optional, but a workload needs a command or an image:
 
     \b
-      name: web                  # else the file's name
-      kind: lrp                  # or task, which runs once
-      image: python:3.13         # else the cluster's first stack
-      command: python app.py     # else the image's
-      dir: .                     # copied in, but for what .repignore lists
+      name: web                  # default: the file's name
+      kind: lrp                  # kept running; or task, which runs once
+      image: python:3.13         # default: the cluster's first stack
+      command: python app.py     # default: the image's
+      dir: .                     # copied in, except what .repignore lists
       env: {MODE: dev}
       memory: 256M
       instances: 2
       ports: [8080]              # the first answers at http://web.localhost:8889
-      check: /health             # else a connection to that port
+      check: /health             # health check; default: connect to that port
       placement: {require: host.disk=ssd}
 
-    Also stack, entrypoint, workdir, user, disk, route and start_timeout, and a task's timeout
-    and uploads. A change replaces instances with no downtime. Exits 1 if work does not run.
+    Other keys are stack, platform, entrypoint, workdir, user, disk, route and start_timeout, and
+    for a task timeout and uploads. Diego's own keys work too, as its client cfdot prints them.
+
+    A change replaces instances with no downtime. Exits 1 if a workload does not run.
     """
     import msgspec
 
@@ -69,6 +71,6 @@ def apply(
         if not (detach or dry_run):
             applier.wait(tasks_to_end=wait)
     if as_json:
-        print_json(msgspec.json.encode([item.document() for item in applier.items]))
-    if errors := [item.error for item in applier.items if item.error]:
+        print_json(msgspec.json.encode([each.document() for each in applier.submissions]))
+    if errors := [each.error for each in applier.submissions if each.error]:
         raise RepError("\n\n".join(errors))

@@ -1,4 +1,4 @@
-"""Brings the cluster in line with a list of workloads, and tells how it goes."""
+"""Creates or updates workloads in the cluster, and reports what changed."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rep.base.errors import RepError
 from rep.base.text import one_line
 from rep.cli import waiting
-from rep.cli.cluster_site import ClusterSite
+from rep.cli.cluster_resolver import ClusterResolver
 from rep.cli.status import Status
 from rep.cli.terminal import paint
 from rep.model import gojson
@@ -28,17 +28,23 @@ _VALUE_LENGTH = 70
 
 
 @dataclass(slots=True, kw_only=True)
-class Item:
+class Submission:
+    """A workload that has been sent to the cluster, and what became of it."""
+
     name: str
     kind: str
     definition: Task | DesiredLRP
     applied: Applied
     after_event: int
+    """The id of the workload's last event before it was sent."""
     uploads: list[str] = field(default_factory=list)
+    """The blobs that it uploads."""
     row: Row | None = None
+    """Its status, once it has been seen to run or to succeed."""
     error: str = ""
 
     def document(self) -> dict[str, Any]:
+        """This workload's entry in the output of `rep apply --json`."""
         definition = self.definition
         if definition.image_password:
             definition = replace(definition, image_password="*REDACTED*")
@@ -54,6 +60,8 @@ class Item:
 
 
 class Applier:
+    """Sends workloads to the cluster one by one with `submit`, and then waits for them to run."""
+
     def __init__(
         self,
         client: Client,
@@ -68,19 +76,21 @@ class Applier:
         self._dry_run = dry_run
         self._quiet = quiet
         self._timeout_s = timeout_s
-        self._site = ClusterSite(client, status, dry_run=dry_run, before_find=self._await_uploader)
-        self.items: list[Item] = []
+        self._resolver = ClusterResolver(
+            client, status, dry_run=dry_run, before_find=self._await_uploader
+        )
+        self.submissions: list[Submission] = []
 
     def submit(self, workload: Workload) -> None:
         name, kind = workload.name, "task" if workload.is_task else "lrp"
-        earlier_targets = len(self._site.targets)
+        earlier_targets = len(self._resolver.upload_targets)
         rows = {row.kind: row for row in self._client.get("workloads", into=list[Row], guid=name)}
         if rows and kind not in rows:
             other = "an LRP" if workload.is_task else "a task"
             raise RepError(f'{workload.origin}: "{name}" is {other} now; `rep rm {name}` first')
-        definition = definition_of(workload, self._site)
+        definition = definition_of(workload, self._resolver)
         if rows and not workload.is_task and "instances" not in workload.given:
-            # So that a file which does not say keeps what `rep scale` said.
+            # A file that gives no count must not undo `rep scale`.
             definition = replace(definition, instances=rows["lrp"].instances)
         after_event = waiting.last_event(self._client, name)
         try:
@@ -89,44 +99,55 @@ class Applier:
             )
         except APIError as error:
             raise RepError(f"{workload.origin or name}: {error}") from error
-        item = Item(
+        submission = Submission(
             name=name,
             kind=kind,
             definition=definition,
             applied=applied,
             after_event=after_event,
-            uploads=self._site.targets[earlier_targets:],
+            uploads=self._resolver.upload_targets[earlier_targets:],
         )
-        self.items.append(item)
-        self._say(name, self._verdict(item), *_described(applied.changes))
+        self.submissions.append(submission)
+        self._say(name, self._summary(submission), *_described(applied.changes))
 
     def wait(self, *, tasks_to_end: bool) -> None:
-        """Goes on after a failure, so that each workload has its own outcome."""
-        for item in self.items:
-            if item.row is None:
+        """Waits for every workload. A failure is kept in its `error`, and the rest go on."""
+        for submission in self.submissions:
+            if submission.row is None:
                 try:
-                    self._wait_for(item, to_end=tasks_to_end)
+                    self._wait_for(submission, to_end=tasks_to_end)
                 except waiting.NotRunningError as error:
-                    item.error = str(error)
+                    submission.error = str(error)
 
-    def _wait_for(self, item: Item, *, to_end: bool) -> None:
+    def _wait_for(self, submission: Submission, *, to_end: bool) -> None:
         client, status, timeout_s = self._client, self._status, self._timeout_s
-        if item.kind == "task":
-            row = waiting.await_task(client, item.name, status, to_end=to_end, timeout_s=timeout_s)
+        if submission.kind == "task":
+            row = waiting.await_task(
+                client, submission.name, status, to_end=to_end, timeout_s=timeout_s
+            )
         else:
             row = waiting.await_lrp(
-                client, item.name, status, after_event=item.after_event, timeout_s=timeout_s
+                client,
+                submission.name,
+                status,
+                after_event=submission.after_event,
+                timeout_s=timeout_s,
             )
-        item.row = row
-        self._say(item.name, paint(one_line(waiting.outcome(row)), "green"))
+        submission.row = row
+        self._say(submission.name, paint(one_line(waiting.outcome(row)), "green"))
 
     def _await_uploader(self, blob: str) -> None:
-        for item in self.items:
-            if blob in item.uploads and item.kind == "task" and not (self._dry_run or item.row):
-                self._wait_for(item, to_end=True)
+        """Waits for any task already sent that uploads `blob`, which a later workload needs."""
+        for submission in self.submissions:
+            if (
+                blob in submission.uploads
+                and submission.kind == "task"
+                and not (self._dry_run or submission.row)
+            ):
+                self._wait_for(submission, to_end=True)
 
-    def _verdict(self, item: Item) -> str:
-        match item.applied.outcome, item.kind:
+    def _summary(self, submission: Submission) -> str:
+        match submission.applied.outcome, submission.kind:
             case "unchanged", _:
                 return "unchanged"
             case "replaced", "task":
@@ -144,6 +165,7 @@ class Applier:
 
 
 def _described(changes: tuple[Change, ...]) -> list[str]:
+    """The lines that list the changes, without repeats and cut to a readable number."""
     lines = list(dict.fromkeys(filter(None, map(_describe, changes))))
     if (more := len(lines) - _CHANGES_SHOWN) > 0:
         lines[_CHANGES_SHOWN:] = [f"and {more} more; --json lists them all"]

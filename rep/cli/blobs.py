@@ -15,12 +15,17 @@ if TYPE_CHECKING:
 
 
 @click.group(invoke_without_command=True)
-@click.option("--all", "-a", "everything", is_flag=True, help="Include packed local files.")
+@click.option(
+    "--all", "-a", "everything", is_flag=True, help="Also list the local files that rep has sent."
+)
 @json_option
 @api_option
 @click.pass_context
 def blobs(ctx: click.Context, client: "Client", everything: bool, as_json: bool) -> None:
-    """List, fetch and store the files that work uploads and downloads."""
+    """List, fetch and store blobs: the files that the cluster keeps.
+
+    Workloads upload and download them. With no COMMAND, it lists them.
+    """
     if ctx.invoked_subcommand:
         return
     import msgspec
@@ -43,11 +48,11 @@ def blobs(ctx: click.Context, client: "Client", everything: bool, as_json: bool)
     "--output",
     "-o",
     type=click.Path(readable=False, allow_dash=True),
-    help="A file to write or replace, or - for stdout.  [default: a new file, ./NAME]",
+    help="The file to write or replace, or - for stdout.  [default: a new file, ./NAME]",
 )
 @api_option
 def get(client: "Client", name: str, output: str | None) -> None:
-    """Fetch a blob."""
+    """Save a blob to a local file."""
     from rep.cli.table import size
 
     with client.stream("GET", "blobs", name or " ", endless=False) as reply:
@@ -68,10 +73,10 @@ def get(client: "Client", name: str, output: str | None) -> None:
 
 @blobs.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--name", metavar="NAME", help="[default: the file's]")
+@click.option("--name", metavar="NAME", help="The blob's name.  [default: the file's name]")
 @api_option
 def put(client: "Client", file: Path, name: str | None) -> None:
-    """Store a file, which workloads then name as blob:NAME."""
+    """Store a file, for workloads to download as blob:NAME."""
     from rep.cli.status import Status
     from rep.model.api import Blob
     from rep.web.client import Upload
@@ -96,7 +101,10 @@ def rm(client: "Client", names: tuple[str, ...]) -> None:
 
 
 def _save(reply: "Reply", path: Path) -> int:
-    """Whole or not at all, unless it is a pipe or a device, which must not be replaced."""
+    """Writes a reply to `path`, all or nothing, and returns its size.
+
+    A pipe or a device must not be replaced, so it is written to directly.
+    """
     if path.exists() and not path.is_file():
         with path.open("wb") as file:
             return _copy(reply, file, path)

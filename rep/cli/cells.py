@@ -1,4 +1,4 @@
-"""`rep cells` and `rep evacuate`"""
+"""`rep cells`, `rep evacuate` and `rep log-level`"""
 
 from typing import TYPE_CHECKING
 
@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("cell", required=False, shell_complete=complete_cells)
-@click.option("--zone", metavar="ZONE", help="Only this zone.")
+@click.option("--zone", metavar="ZONE", help="List only the cells in this zone.")
 @click.option(
-    "--status", type=click.Choice(["ready", "unhealthy", "evacuating", "away"]), help="Only these."
+    "--status",
+    type=click.Choice(["ready", "unhealthy", "evacuating", "away"]),
+    help="List only the cells with this status.",
 )
-@click.option("--quiet", "-q", is_flag=True, help="Only the names.")
+@click.option("--quiet", "-q", is_flag=True, help="Print only the names.")
 @limit_option
 @json_option
 @api_option
@@ -41,7 +43,7 @@ def cells(
 ) -> None:
     """List the cells, or what runs on one.
 
-    Memory and disk are what is reserved, out of what the cell offers.
+    MEMORY and DISK show how much is reserved, out of what the cell offers.
     """
     from rep.cli import listings
     from rep.cli.table import row_limit
@@ -56,16 +58,19 @@ def cells(
 
 @click.command()
 @click.argument("cell", shell_complete=complete_cells)
-@click.option("--undo", is_flag=True, help="Bring the cell back, or call the evacuation off.")
+@click.option(
+    "--undo", is_flag=True, help="Cancel the evacuation, or bring the cell back after it."
+)
 @detach_option
 @timeout_option
 @api_option
 def evacuate(
     client: "Client", cell: str, undo: bool, detach: bool, timeout_s: float | None
 ) -> None:
-    """Move a cell's instances to others, with no downtime.
+    """Move a cell's instances to other cells, with no downtime.
 
-    Each serves until its replacement does. Tasks are left to finish. Then the cell is away.
+    Each instance keeps serving until its replacement is running. Tasks are left to finish. The
+    cell's status is then "away", and it takes no work until you pass --undo.
     """
     from rep.cli.listings import find_cell
     from rep.cli.waiting import interruptible
@@ -88,6 +93,7 @@ def evacuate(
 
 
 def _await_away(client: "Client", cell: str, held: int, timeout_s: float | None) -> None:
+    """Waits until the cell is empty. `held` is how many containers it had at the start."""
     from rep.cli.listings import find_cell
     from rep.cli.status import Status
     from rep.cli.waiting import UNPLACED_GRACE_S, ticks
@@ -114,6 +120,7 @@ def _await_away(client: "Client", cell: str, held: int, timeout_s: float | None)
 
 
 def _obstacles(client: "Client", cell: str) -> list[str]:
+    """Lines that say what holds an evacuation up."""
     from rep.model.api import Workload
     from rep.model.records import ActualLRP, Task
 
@@ -138,7 +145,7 @@ def _obstacles(client: "Client", cell: str) -> list[str]:
 @click.argument("level", required=False, type=click.Choice(["debug", "info", "error", "fatal"]))
 @api_option
 def log_level(client: "Client", cell: str, level: str | None) -> None:
-    """Turn one cell's log up or down, and say where it is."""
+    """Show or set a cell's log level, and name its log file."""
     from rep.cli.listings import find_cell
 
     view = find_cell(client, cell)

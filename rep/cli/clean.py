@@ -11,19 +11,20 @@ from rep.cli.terminal import notice
 
 
 @click.command()
-@click.option("--state-dir", metavar="DIR", help="That of a cell, or of `rep up`.")
+@click.option("--state-dir", metavar="DIR", help="The state directory of a cell, or of `rep up`.")
 @click.option(
     "--config",
     "path",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Finds the state_dir as `rep serve` does.",
+    help="The cell's configuration file, to find its state directory.",
 )
-@click.option("--cell-id", metavar="ID", help="[default: cell-1]")
-@click.option("--backend", type=BACKENDS, help="[default: docker]")
+@click.option("--cell-id", metavar="ID", help="The cell's name.  [default: cell-1]")
+@click.option("--backend", type=BACKENDS, help="The cell's backend.  [default: docker]")
 def clean(path: Path | None, **flags: str | None) -> None:
-    """Remove the containers that a dead cell has left.
+    """Remove the containers that a stopped cell has left behind.
 
-    Its next start would take them up again instead. A running cell is left alone.
+    Without this, the cell adopts them at its next start. A running cell is left alone. The state
+    directory is found as `rep serve` finds it.
     """
     import asyncio
     import io

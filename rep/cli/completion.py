@@ -7,7 +7,9 @@ import click
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes commands, flags and names.
+    """Print a shell script that sets up tab completion.
+
+    It completes commands, flags and names. To use it:
 
     \b
       eval "$(rep completion bash)"    # in ~/.bashrc

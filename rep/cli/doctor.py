@@ -27,15 +27,17 @@ _INDENT = " " * 21
     "path",
     type=click.Path(readable=False, path_type=Path),
     metavar="FILE",
-    help="The file that the cell would be started with.",
+    help="The configuration file that the cell would be started with.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Write one JSON object for each finding.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each finding.")
 def doctor(path: Path | None, as_json: bool) -> None:
-    """Check that a cell could run here, and say how to fix what is wrong.
+    """Check that a cell could run here, and say what to fix.
 
-    Looks at the configuration, the engine, the stacks, the ports, the certificates, the BBS and
-    Locket, and tests the toolbox in a container that it removes. Run it as the cell's user.
-    Exits 1 if a check fails.
+    It checks the configuration, Docker, the stacks (root filesystems), the ports, the certificates,
+    and Diego's BBS and Locket servers. It also tests the toolbox, the programs that rep adds to
+    each container, in a container that it then removes.
+
+    Run it as the user that the cell runs as. Exits 1 if a check fails.
     """
     from rep.doctor import examine
 

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("name", required=False, shell_complete=complete_workloads)
-@click.option("--follow", "-f", is_flag=True, help="Go on as they happen.")
-@click.option("--cell", metavar="CELL", shell_complete=complete_cells, help="Only this cell's.")
+@click.option("--follow", "-f", is_flag=True, help="Keep showing events as they happen.")
+@click.option(
+    "--cell", metavar="CELL", shell_complete=complete_cells, help="Show only this cell's events."
+)
 @click.option(
     "--last",
     "-n",
@@ -27,13 +29,16 @@ if TYPE_CHECKING:
     help="Start with this many past events.  [default: 50]",
 )
 @click.option(
-    "--json", "as_json", is_flag=True, help="Write a line of JSON for each, with records."
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print each event as a line of JSON, with its full record.",
 )
 @api_option
 def events(
     client: "Client", name: str | None, follow: bool, cell: str | None, last: int, as_json: bool
 ) -> None:
-    """Show what has happened, to one workload or to all."""
+    """Show recent events, of all workloads or of one."""
     from rep.model.api import Happening
 
     if cell:
@@ -51,7 +56,7 @@ def events(
                 event = client.decode(data, Happening)
                 click.echo(json_printable(data.decode()) if as_json else _line(event))
                 shown = True
-    if name and not shown:  # One that has been removed still has its events.
+    if name and not shown:  # Checked last, since a removed workload still has events.
         client.workload(name)
 
 
@@ -59,7 +64,8 @@ def _line(event: "Happening") -> str:
     seconds, ns = divmod(event.at, 10**9)
     at = f"{time.strftime('%H:%M:%S', time.localtime(seconds))}.{ns // 10**6:03}"
     subject = event.guid if event.index is None else f"{event.guid}/{event.index}"
-    bad = event.type in ("actual_lrp_crashed", "gap") or event.message.startswith("failed")
+    task_failed = event.state == "Completed" and event.status in ("failed", "cancelled")
+    bad = task_failed or event.type in ("actual_lrp_crashed", "gap")
     message = paint(one_line(event.message or event.type), "red" if bad else None)
     where = f"{one_line(subject) or '-':<16}  {one_line(event.cell_id) or '-':<8}"
     return f"{paint(at, dim=True)}  {where}  {message}"

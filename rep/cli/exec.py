@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rep.base.errors import RepError
-from rep.cli.options import api_option, complete_workloads, split_instance, variables
+from rep.cli.options import api_option, complete_workloads, env_option, split_instance, variables
 from rep.cli.terminal import OwnFailureError, notice
 
 if TYPE_CHECKING:
@@ -17,15 +17,25 @@ if TYPE_CHECKING:
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("name", metavar="NAME[/INDEX]", shell_complete=complete_workloads)
 @click.argument("command", nargs=-1)
-@click.option("--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="Without a value, yours.")
-@click.option("--user", "-u", default="", metavar="USER", help="[default: the workload's]")
-@click.option("--workdir", "-w", default="", metavar="PATH", help="[default: the workload's]")
+@env_option
 @click.option(
-    "--tty/--no-tty", "-t/-T", default=None, help="Give it a terminal.  [default: if this is one]"
+    "--user", "-u", default="", metavar="USER", help="Run as this user.  [default: the workload's]"
 )
 @click.option(
-    "-i", is_flag=True, hidden=True, expose_value=False
-)  # From habit: stdin is always on.
+    "--workdir",
+    "-w",
+    default="",
+    metavar="PATH",
+    help="Run in this directory.  [default: the workload's]",
+)
+@click.option(
+    "--tty/--no-tty",
+    "-t/-T",
+    default=None,
+    help="Give the command a terminal.  [default: if rep is run in one]",
+)
+# `docker exec` needs -i. Here stdin is always connected, so it is accepted and ignored.
+@click.option("-i", is_flag=True, hidden=True, expose_value=False)
 @api_option
 def exec_(
     client: "Client",
@@ -38,8 +48,9 @@ def exec_(
 ) -> None:
     """Run a command, or a shell, in a running container.
 
-    It has the workload's variables and your stdin. It exits with the command's status, or 125
-    if rep could not run it.
+    NAME is a workload, and NAME/INDEX one instance of an LRP, as in web/0. The command gets the
+    workload's environment and your stdin. Exits with the command's status, or 125 if rep could
+    not run it.
     """
     import asyncio
 

@@ -1,4 +1,4 @@
-"""The client's end of `/api/exec`: this terminal, joined to a command in a container."""
+"""Connects this terminal to a command in a container, over the WebSocket at `/api/exec`."""
 
 import asyncio
 import os
@@ -27,22 +27,24 @@ _Socket = aiohttp.ClientWebSocketResponse
 
 
 async def run_session(client: Client, guid: str, index: int | None, request: ExecRequest) -> int:
+    """Runs the command, and returns its exit status."""
     url = urljoin(client.url, client.target("exec", guid, index=index))
     try:
         async with aiohttp.ClientSession() as http:
             async with asyncio.timeout(client.timeout_s):
                 socket = await http.ws_connect(url, max_msg_size=0)
             async with socket:
-                return await _converse(client, socket, request)
+                return await _relay(client, socket, request)
     except aiohttp.WSServerHandshakeError as error:
-        # The handshake drops the reply's body, and with it the reason.
+        # aiohttp drops the reply's body, so ask again without a WebSocket to get the reason.
         await asyncio.to_thread(lambda: client.send("GET", "exec", guid, index=index))
         raise APIError(f"the cluster refused, with status {error.status}", error.status) from error
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise client.lost() from error
+        raise client.lost_connection_error() from error
 
 
-async def _converse(client: Client, socket: _Socket, request: ExecRequest) -> int:
+async def _relay(client: Client, socket: _Socket, request: ExecRequest) -> int:
+    """Sends the request, and copies input and output until the command ends."""
     loop = asyncio.get_running_loop()
     size = _size()
     await socket.send_str(gojson.encode(replace(request, rows=size.rows, cols=size.cols)).decode())
@@ -52,7 +54,7 @@ async def _converse(client: Client, socket: _Socket, request: ExecRequest) -> in
             loop.add_signal_handler(signal.SIGWINCH, _resize, socket, loop)
         for number in (signal.SIGTERM, signal.SIGHUP):  # So that the terminal is restored.
             loop.add_signal_handler(number, signal.raise_signal, signal.SIGINT)
-        # A thread of its own, which nothing waits for: a read of stdin cannot be interrupted.
+        # A daemon thread, because a read of stdin cannot be interrupted.
         threading.Thread(target=_forward_stdin, args=(socket, loop), daemon=True).start()
         async for message in socket:
             if message.type is aiohttp.WSMsgType.BINARY and message.data:
@@ -63,7 +65,7 @@ async def _converse(client: Client, socket: _Socket, request: ExecRequest) -> in
                 if end.exit_status is None:
                     raise CausedError(end.error, end.cause)
                 return end.exit_status
-    raise client.lost()
+    raise client.lost_connection_error()
 
 
 def _forward_stdin(socket: _Socket, loop: asyncio.AbstractEventLoop) -> None:

@@ -1,4 +1,4 @@
-"""Explanations and plug-ins, for people."""
+"""Prints the output of `rep explain`, `rep plan` and `rep plugins`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +14,7 @@ _COLORS = {"chosen": "green", "rejected": "red", "excluded": "yellow"}
 
 
 def print_explanation(found: Explanation, *, everything: bool) -> None:
+    """Prints a placement decision: its summary, a table of cells, and a table of their checks."""
     for n, line in enumerate(map(one_line, found.summary)):
         click.echo(line if n else paint(line, "green" if found.placed else "red"))
     nearest_first = sorted(found.cells, key=lambda cell: cell.cell_id != found.nearest_miss)
@@ -44,9 +45,9 @@ def print_plugins(plugins: Sequence[PluginInfo]) -> None:
 
 def _cell_row(cell: CellVerdict, instances: int) -> tuple[object, ...]:
     score = "" if cell.score is None else f"{cell.score:.4f}"
-    verdict = Painted(cell.verdict, _COLORS.get(cell.verdict))
+    outcome = Painted(cell.verdict, _COLORS.get(cell.verdict))
     why = ": ".join(filter(None, (cell.reason, format_terms(cell.terms))))
-    return cell.cell_id, cell.zone, instances, verdict, score, why
+    return cell.cell_id, cell.zone, instances, outcome, score, why
 
 
 def _check_row(check: CheckResult) -> tuple[object, ...]:
@@ -57,7 +58,7 @@ def _check_row(check: CheckResult) -> tuple[object, ...]:
 
 def _notes(found: Explanation, cells_shown: int, checks_shown: int) -> Iterator[str]:
     if found.attempts:
-        failed = f"; first failed {age(found.first_failed_at)} ago" * (found.attempts > 1)
+        failed = f"; first failed {age(found.first_failed_at)} ago" if found.attempts > 1 else ""
         yield f"Request {one_line(found.request_id)}, {age(found.decided_at)} ago{failed}."
     if cells_shown < len(found.cells):
         yield f"--all shows all {len(found.cells):,} cells, and the checks that passed."
@@ -68,6 +69,7 @@ def _notes(found: Explanation, cells_shown: int, checks_shown: int) -> Iterator[
 def _plugin_row(plugin: PluginInfo) -> tuple[object, ...]:
     state = Painted("in use", "green") if plugin.in_use else Painted("unused", None)
     takes = "; ".join(f"{name}={pattern}" for name, pattern in plugin.parameters.items())
-    about = plugin.error or f"{plugin.description}{f' Takes {takes}' * bool(takes)}".strip()
+    description = f"{plugin.description} Takes {takes}" if takes else plugin.description
+    about = plugin.error or description.strip()
     state = Painted("broken", "red") if plugin.error else state
     return plugin.name, plugin.file, ",".join(plugin.methods), state, about

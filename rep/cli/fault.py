@@ -26,10 +26,20 @@ KINDS = (
 @click.command()
 @click.argument("cell", default="*", shell_complete=complete_cells)
 @click.argument("kind", metavar="[KIND]", required=False, type=click.Choice([*KINDS, "clear"]))
-@click.option("--for", "lasts", metavar="DURATION", help="As in 30s, or 10s..1m for a random one.")
-@click.option("--delay", metavar="DURATION", help="For slow-state.  [default: 5s]")
-@click.option("--count", type=click.IntRange(min=1), metavar="N", help="For crash.  [default: 1]")
-@click.option("--zone", metavar="ZONE", default="", help="Only the cells of this zone.")
+@click.option(
+    "--for",
+    "lasts",
+    metavar="DURATION",
+    help="How long the fault lasts, as in 30s, or 10s..1m for a random time.",
+)
+@click.option("--delay", metavar="DURATION", help="How late slow-state answers.  [default: 5s]")
+@click.option(
+    "--count",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many instances crash.  [default: 1]",
+)
+@click.option("--zone", metavar="ZONE", default="", help="Affect only the cells in this zone.")
 @json_option
 @api_option
 def fault(
@@ -42,20 +52,21 @@ def fault(
     zone: str,
     as_json: bool,
 ) -> None:
-    """Inject a fault into simulated cells, or list those in force.
+    """Inject a fault into simulated cells, or list active faults.
 
-    CELL may be a pattern, such as 'cell-1*'. Without --for, a fault lasts until it is cleared.
+    The cells must run with `--backend sim`. CELL may be a pattern, such as 'cell-1*'.
+    Without --for, a fault lasts until it is cleared. KIND is one of:
 
     \b
     vanish          the machine dies with its containers, and returns empty
-    evacuate        it drains, and returns --for after it has emptied
+    evacuate        the cell is emptied, and then stays away as long as --for
     crash           running instances exit with status 1
-    slow-state      /state answers after --delay
-    fail-state      /state answers 500
+    slow-state      the cell's /state route answers after --delay
+    fail-state      the cell's /state route answers with status 500
     fail-downloads  every download fails
-    fail-creates    every container's creation fails
+    fail-creates    no container can be created
     engine-outage   the container runtime does not answer
-    clear           ends them all
+    clear           ends every fault on the cell
     """
     from rep.cli.table import print_json
     from rep.model.api import FaultView
@@ -80,7 +91,7 @@ def _show(views: list["FaultView"], *, cleared: bool) -> None:
     from rep.cli.table import print_table
     from rep.model.duration import format_duration
 
-    def outlook(view: "FaultView") -> str:
+    def state(view: "FaultView") -> str:
         if view.kind == "crash":
             return f"{view.crashed} crashed"
         if cleared:
@@ -89,7 +100,7 @@ def _show(views: list["FaultView"], *, cleared: bool) -> None:
             return f"ends in {format_duration(max(0, round((view.until - time.time_ns()) / 1e9)))}"
         return f"for {view.lasts}, once it is empty" if view.lasts else "until it is cleared"
 
-    rows = [(view.cell_id, f"{view.kind} {view.delay}".strip(), outlook(view)) for view in views]
+    rows = [(view.cell_id, f"{view.kind} {view.delay}".strip(), state(view)) for view in views]
     if rows:
         print_table(["CELL", "FAULT", "STATE"], rows)
     else:

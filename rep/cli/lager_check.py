@@ -19,14 +19,14 @@ def _rule_ids(_ctx: click.Context, _param: click.Parameter, values: tuple[str, .
 
 @click.command()
 @click.argument("files", nargs=-1, metavar="FILE...")
-@click.option("--strict", is_flag=True, help="Make warnings errors.")
+@click.option("--strict", is_flag=True, help="Treat warnings as errors.")
 @click.option(
     "--select", multiple=True, metavar="RULES", callback=_rule_ids, help="Apply only these rules."
 )
 @click.option(
     "--ignore", multiple=True, metavar="RULES", callback=_rule_ids, help="Leave out these rules."
 )
-@click.option("--json", "as_json", is_flag=True, help="Write one JSON object for each file.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each file.")
 @click.option("--list-rules", is_flag=True, help="List the rules, and exit.")
 def check(
     files: tuple[str, ...],
@@ -36,10 +36,10 @@ def check(
     as_json: bool,
     list_rules: bool,
 ) -> None:
-    """Judge whether a log could have come from rep.
+    """Check that a log could have come from Diego's rep.
 
     FILE may be - for stdin. Exits 0 if every file conforms, 1 if one does not, and 2 if one
-    cannot be read or holds no record. RULES are ids, separated by commas.
+    cannot be read or holds no record. RULES are rule ids, separated by commas.
     """
     from rep.lager.check import UnknownRuleError, check_log
     from rep.lager.lines import LogReadError, name_of
@@ -72,7 +72,10 @@ def check(
 
 @click.command()
 def schema() -> None:
-    """Write the checker's catalogue as JSON: rules, messages, keys and order."""
+    """Print the rules and the known log messages as JSON.
+
+    This is what `rep lager check` holds a log to: its rules, messages, keys and their order.
+    """
     from rep.lager.check.schema import schema
 
     click.echo(json.dumps(schema(), indent=1))
@@ -94,5 +97,5 @@ def _show(name: str, report: "Report") -> None:
             facts.append(count(shown, severity))
     if report.omitted:
         facts.append(f"{report.omitted:,} more not shown")
-    verdict = "conforms" if report.conforms else "does not conform"
-    click.echo(printable(f"{name}: {verdict} ({', '.join(facts)})"))
+    result = "conforms" if report.conforms else "does not conform"
+    click.echo(printable(f"{name}: {result} ({', '.join(facts)})"))

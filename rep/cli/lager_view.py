@@ -15,13 +15,15 @@ from rep.cli.terminal import BadUsageError, notice
 
 _file = click.argument("file", metavar="FILE")
 _guid = click.option(
-    "--guid", metavar="GUID", help="One container, process or app: its guid, or its first groups."
+    "--guid",
+    metavar="GUID",
+    help="Show only the container, process or app with this guid, or whose guid starts with GUID-.",
 )
 _color = click.option(
     "--color",
     type=click.Choice(["auto", "always", "never"]),
     default="auto",
-    help="auto: on a terminal, unless NO_COLOR is set.  [default: auto]",
+    help="When to use colour. auto means on a terminal, unless NO_COLOR is set.  [default: auto]",
 )
 
 
@@ -32,13 +34,13 @@ _color = click.option(
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write a self-contained page with a waterfall.",
+    help="Write a waterfall chart to this file, as a self-contained page.",
 )
 @_color
 def timeline(file: str, guid: str | None, as_json: bool, html: Path | None, color: str) -> None:
     """Show where each container's time went.
 
-    FILE is a rep log, as it was kept: compressed, prefixed or plain. Use - for stdin.
+    FILE is a rep log, or - for stdin. It may be compressed, or have a prefix on each line.
     """
     from rep.lager.lines import name_of
     from rep.lager.timeline.document import document
@@ -71,21 +73,27 @@ def timeline(file: str, guid: str | None, as_json: bool, html: Path | None, colo
 @click.command()
 @_file
 @_guid
-@click.option("--session", metavar="ID", help="One session, such as 153.1, and all under it.")
+@click.option(
+    "--session", metavar="ID", help="Show only this session, such as 153.1, and those in it."
+)
 @click.option(
     "--level",
     type=click.Choice(["debug", "info", "error", "fatal"], case_sensitive=False),
     default="debug",
-    help="This level and above.  [default: debug]",
+    help="Show only this level and above.  [default: debug]",
 )
-@click.option("-f", "--follow", is_flag=True, help="Wait for more, across rotations.")
+@click.option(
+    "-f", "--follow", is_flag=True, help="Keep showing new lines, even if the file is rotated."
+)
 @_color
 def pretty(
     file: str, guid: str | None, session: str | None, level: str, follow: bool, color: str
 ) -> None:
-    """Show a log as a tree of sessions.
+    """Show a log as a tree, grouped by session.
 
-    FILE is a rep log, as it was kept: compressed, prefixed or plain. Use - for stdin.
+    A session is the records of one operation, and may hold other sessions.
+
+    FILE is a rep log, or - for stdin. It may be compressed, or have a prefix on each line.
     """
     from rep.lager import pretty as view
     from rep.lager.follow import follow_lines
@@ -94,7 +102,7 @@ def pretty(
 
     selection = view.Selection(guid=guid, session=session, level=Level[level.upper()])
     with _reading():
-        is_stream = file == "-" or not Path(file).is_file()  # A pipe follows by nature.
+        is_stream = file == "-" or not Path(file).is_file()  # Reading a pipe waits anyway.
         lines = follow_lines(Path(file)) if follow and not is_stream else read_lines(file)
         text = view.pretty(lines, selection, color=wants_color(color))
         if not _print((line.encode() for line in text), promptly=follow or is_stream):
@@ -110,6 +118,7 @@ def wants_color(choice: str = "auto") -> bool:
 
 @contextmanager
 def _reading() -> Iterator[None]:
+    """Exits with status 2 if the log cannot be read, and 130 on Ctrl-C."""
     from rep.lager.lines import LogReadError
 
     try:
@@ -121,7 +130,7 @@ def _reading() -> Iterator[None]:
 
 
 def _print(chunks: Iterable[bytes], *, promptly: bool = False) -> bool:
-    """Whether there was anything. A reader that leaves, such as `head`, is no error."""
+    """Writes to stdout, and returns whether there was anything. A closed pipe is no error."""
     out, printed = sys.stdout.buffer, False
     try:
         for chunk in chunks:

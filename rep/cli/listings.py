@@ -1,4 +1,4 @@
-"""The tables of `rep ps` and `rep cells`."""
+"""Fetches and prints the listings of `rep ps` and `rep cells`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -31,17 +31,18 @@ def workloads(client: Client, form: Form, limit: int | None, **query: object) ->
         note_left_out(len(rows), total)
         if not rows and query.get("active"):
             hint("Nothing is running. Try `rep run -- echo hello`; --all lists finished tasks.")
-        _note_ailment(client)
+        _warn_if_unhealthy(client)
 
 
 def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
+    """Lists the instances of one LRP."""
     data = client.send("GET", "lrps", name, limit=limit if form == "json" else None)
     if form == "json":
         print_json(data)
         return
     view = client.decode(data, LRPView)
     actuals = view.actual
-    if limit and len(actuals) > limit:  # Those that need attention must not be the ones left out.
+    if limit and len(actuals) > limit:  # Keep those that need attention.
         actuals = sorted(actuals, key=lambda actual: actual.serving)[:limit]
     if form == "names":
         _names(actual.instance_guid for actual in actuals if actual.instance_guid)
@@ -51,6 +52,7 @@ def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
 
 
 def task(client: Client, form: Form, name: str) -> None:
+    """Shows one task, with its result."""
     data = client.send("GET", "tasks", name)
     if form == "json":
         print_json(data)
@@ -72,10 +74,11 @@ def cells(client: Client, form: Form, limit: int | None, **query: object) -> Non
         note_left_out(len(rows), total)
         if total > 10:
             hint(_totals(client.get("info", into=Info)))
-        _note_ailment(client)
+        _warn_if_unhealthy(client)
 
 
 def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
+    """Shows one cell, and the instances and tasks on it."""
     view = find_cell(client, cell_id)
     if form == "json":
         print_json(client.send("GET", "cells", cell_id))
@@ -101,6 +104,7 @@ def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
 
 
 def find_cell(client: Client, cell_id: str) -> CellView:
+    """Fetches a cell by its name. The error suggests a similar name."""
     try:
         return client.get("cells", cell_id or " ", into=CellView, brief=True)
     except APIError as error:
@@ -114,6 +118,7 @@ def find_cell(client: Client, cell_id: str) -> CellView:
 def _page(
     client: Client, form: Form, path: str, into: type[list[T]], **query: object
 ) -> tuple[list[T], int]:
+    """Fetches a list's rows and its full length. In the JSON form it also prints them."""
     data, total = client.page(path, **query)
     rows = client.decode(data, into)
     if form == "json":
@@ -121,9 +126,9 @@ def _page(
     return rows, total
 
 
-def _note_ailment(client: Client) -> None:
-    if ailment := client.ailment():
-        hint(ailment)
+def _warn_if_unhealthy(client: Client) -> None:
+    if warning := client.health_warning():
+        hint(warning)
 
 
 def _names(names: Iterable[str]) -> None:
@@ -156,7 +161,8 @@ def _instance_row(actual: ActualLRP) -> Sequence[object]:
 
 def _cell_headings(rows: list[CellView]) -> Sequence[str]:
     tagged = any(cell.placement_tags or cell.optional_placement_tags for cell in rows)
-    return "CELL", "ZONE", "STATUS", "MEMORY", "DISK", "INSTANCES", "TASKS", "TAGS" * tagged
+    tags = "TAGS" if tagged else ""
+    return "CELL", "ZONE", "STATUS", "MEMORY", "DISK", "INSTANCES", "TASKS", tags
 
 
 def _cell_row(cell: CellView) -> Sequence[object]:

@@ -20,20 +20,25 @@ _LONGEST_LINE_BYTES = 2**16
 
 @click.command()
 @click.argument("name", metavar="NAME[/INDEX]", shell_complete=complete_workloads)
-@click.option("--follow", "-f", is_flag=True, help="Go on as it is written, and as instances come.")
+@click.option(
+    "--follow", "-f", is_flag=True, help="Keep showing new output, also from new instances."
+)
 @click.option(
     "--tail",
     "-n",
     type=click.IntRange(min=0, max=10**9),
     metavar="N",
-    help="Only the last N lines of each instance.  [default: all]",
+    help="Show only the last N lines of each instance.  [default: all]",
 )
-@click.option("--verbose", "-v", is_flag=True, help="Add health checks and the cell's remarks.")
+@click.option(
+    "--verbose", "-v", is_flag=True, help="Also show health checks' output and the cell's messages."
+)
 @api_option
 def logs(client: "Client", name: str, follow: bool, tail: int | None, verbose: bool) -> None:
     """Show the output of a task, an LRP or one instance.
 
-    A task's stdout and stderr stay apart. An LRP's lines go to stdout, each after its instance.
+    NAME/INDEX is one instance of an LRP, as in web/0. A task's stdout and stderr stay apart.
+    An LRP's lines all go to stdout, each labelled with its instance.
     """
     from rep.model.api import Frame
 
@@ -54,7 +59,7 @@ def logs(client: "Client", name: str, follow: bool, tail: int | None, verbose: b
 
 
 def _interleave(frames: Iterable["Frame"], name: str) -> None:
-    """By whole lines, so that two instances never share one."""
+    """Prints several instances' output by whole lines, each labelled with its instance."""
     colored = is_terminal(sys.stdout)
     unfinished: dict[tuple[str, int | None, str], bytes] = {}
 

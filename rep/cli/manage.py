@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from rep.web.client import Client
 
 _GOES_ON = "It goes on; see `rep ps`."
-_FEW = 100
+_MAX_RECORDS_FETCHED = 100
 
 
-@click.command(context_settings={"ignore_unknown_options": True})  # So that -1 is a bad number.
+@click.command(context_settings={"ignore_unknown_options": True})  # -1 is not an option.
 @click.argument("name", shell_complete=complete_lrps)
 @click.argument("instances", required=False)
 @detach_option
@@ -35,7 +35,8 @@ def scale(
 ) -> None:
     """Set an LRP's number of instances.
 
-    As in `rep scale web 5` or `rep scale web=5`. With 0 it is stopped, and keeps its definition.
+    Write `rep scale web 5` or `rep scale web=5`. Scaling to 0 stops the LRP, and keeps its
+    definition.
     """
     from rep.cli.waiting import last_event
     from rep.model.api import LRPView
@@ -74,7 +75,10 @@ def scale(
 def restart(
     client: "Client", names: tuple[str, ...], detach: bool, timeout_s: float | None
 ) -> None:
-    """Replace instances with no downtime, or run a task again."""
+    """Replace an LRP's instances, or run a task again.
+
+    Instances are replaced with no downtime. NAME/INDEX replaces only one, as in web/0.
+    """
     from rep.cli.waiting import last_event
 
     targets = [(client.workload(name), index) for name, index in map(split_instance, names)]
@@ -99,7 +103,7 @@ def restart(
     "files",
     multiple=True,
     type=click.Path(readable=False),
-    help="Those of this file's workloads that are there.",
+    help="Remove the workloads in this file, skipping any that do not exist.",
 )
 @detach_option
 @timeout_option
@@ -136,7 +140,8 @@ def rm(
 
 
 def _remove_task(client: "Client", name: str) -> None:
-    if client.send("DELETE", "tasks", name):  # It had not finished, and is only cancelled so far.
+    # The first DELETE only cancels an unfinished task, and then its reply has a body.
+    if client.send("DELETE", "tasks", name):
         client.send("DELETE", "tasks", name)
 
 
@@ -172,6 +177,7 @@ def _await_running(
 
 
 def _await_stopped(client: "Client", name: str, *, keep: int, timeout_s: float | None) -> None:
+    """Waits until an LRP has no instances beyond the first `keep`."""
     from rep.cli import waiting
     from rep.cli.status import Status
     from rep.model.records import ActualLRP
@@ -180,17 +186,18 @@ def _await_stopped(client: "Client", name: str, *, keep: int, timeout_s: float |
     with waiting.interruptible(_GOES_ON), Status() as status:
         for elapsed_s in waiting.ticks():
             left = client.page("instances", process_guid=name, limit=0)[1] - keep
-            if 0 < left < _FEW:  # An index that is being replaced has two records.
+            # An index that is being replaced has two records, so near the end count by index.
+            if 0 < left < _MAX_RECORDS_FETCHED:
                 actuals = client.get("instances", into=list[ActualLRP], process_guid=name)
                 left = sum(actual.index >= keep for actual in actuals)
             if left <= 0:
                 return
             if timeout_s and elapsed_s > timeout_s:
-                why = client.ailment() or _GOES_ON
+                why = client.health_warning() or _GOES_ON
                 raise RepError(
                     f"{count(left, 'instance')} of {name} had not stopped in time\n{why}"
                 )
-            if not told and elapsed_s > waiting.SLOW_START_S and (told := client.ailment()):
+            if not told and elapsed_s > waiting.SLOW_START_S and (told := client.health_warning()):
                 status.clear()
                 hint(told)
             most = max(most, left)

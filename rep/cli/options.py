@@ -1,4 +1,4 @@
-"""What the commands that talk to a cluster have in common."""
+"""The options, argument parsing and tab completion that several commands share."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -37,13 +37,21 @@ api_option = click.option(
     envvar="REP_API",
     default=DEFAULT_API,
     callback=_client,
-    help=f"The cluster.  [default: $REP_API or {DEFAULT_API}]",
+    help=f"The cluster's URL.  [default: $REP_API or {DEFAULT_API}]",
 )
-"""Gives the command a `client`."""
+"""Adds `--api`, and passes the command a `client` for that URL."""
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON, for scripts.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 detach_option = click.option("--detach", "-d", is_flag=True, help="Return without waiting.")
+
+env_option = click.option(
+    "--env",
+    "-e",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Set an environment variable. With no value, pass on your own.",
+)
 
 
 def _seconds(_ctx: click.Context, _param: click.Parameter, text: str | None) -> float | None:
@@ -69,11 +77,13 @@ limit_option = click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help="At most this many rows; 0 for all.  [default: 100 on a terminal, else all]",
+    help="Show at most this many rows; 0 for all.  [default: 100 on a terminal, else all]",
 )
 
 
 def _completer(path: str, key: str, **query: object) -> Completer:
+    """Makes a tab completer that offers the `key` of each row at `/api/PATH`."""
+
     def complete(ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
         client: Client | None = ctx.params.get("client")
         if client is None:
@@ -96,7 +106,7 @@ complete_blobs = _completer("blobs", "name")
 
 
 def split_instance(name: str) -> tuple[str, int | None]:
-    """`web/2` is one instance of `web`."""
+    """Splits `web/2` into the name and the instance's index, which is None for plain `web`."""
     guid, slash, index = name.partition("/")
     if slash and not (index.isascii() and index.isdigit() and len(index) < 10):
         raise click.UsageError(f"{name!r} is not NAME or NAME/INDEX, such as web/0")
@@ -104,7 +114,7 @@ def split_instance(name: str) -> tuple[str, int | None]:
 
 
 def variables(texts: Sequence[str]) -> list[str]:
-    """`--env`, with this process's value where none is given."""
+    """Makes each `--env` a `NAME=VALUE`. A bare name takes its value from this process."""
     if unset := [text for text in texts if "=" not in text and text not in os.environ]:
         raise click.UsageError(f"--env: you have no variable {unset[0]!r}; write NAME=VALUE")
     return [text if "=" in text else f"{text}={os.environ[text]}" for text in texts]

@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from rep.web.client import Client
 
 _all_option = click.option(
-    "--all", "-a", "everything", is_flag=True, help="Every cell, and the checks that passed too."
+    "--all",
+    "-a",
+    "everything",
+    is_flag=True,
+    help="Show every cell, and also the checks that passed.",
 )
 
 
@@ -20,16 +24,17 @@ _all_option = click.option(
 @json_option
 @api_option
 def explain(name: str, everything: bool, as_json: bool, client: "Client") -> None:
-    """Say why work is where it is, or why it has no cell.
+    """Say why a workload is on its cell, or why it has none.
 
-    Of an LRP it shows the first instance that has no cell, or else the last that was placed.
+    For an LRP it explains the first instance that has no cell, or else the last that was placed.
+    NAME/INDEX picks an instance, as in web/0.
     """
     from rep.cli.explaining import print_explanation
     from rep.cli.table import print_json
     from rep.model.explanation import Explanation
 
     guid, index = split_instance(name)
-    client.workload(guid)  # For its suggestion of another name.
+    client.workload(guid)  # If there is none, this error suggests a similar name.
     reply = client.send("GET", "explain", guid, index=index)
     if as_json:
         print_json(reply)
@@ -43,11 +48,12 @@ def explain(name: str, everything: bool, as_json: bool, client: "Client") -> Non
 @json_option
 @api_option
 def plan(file: str, everything: bool, as_json: bool, client: "Client") -> None:
-    """Say where the work in FILE would go, and reserve nothing.
+    """Show where a file's workloads would go, without running them.
 
-    FILE is as for `rep apply`. The exit status is 1 if some of the work would have no cell.
+    FILE is a workload file, as for `rep apply`. Nothing is reserved. Exits 1 if some of the work
+    would have no cell.
     """
-    from rep.cli.cluster_site import ClusterSite
+    from rep.cli.cluster_resolver import ClusterResolver
     from rep.cli.explaining import print_explanation
     from rep.cli.status import Status
     from rep.cli.table import print_json
@@ -59,8 +65,8 @@ def plan(file: str, everything: bool, as_json: bool, client: "Client") -> None:
 
     workloads = read_workloads(file)
     check_workloads(workloads)
-    site = ClusterSite(client, Status(), dry_run=True)
-    work = [definition_of(workload, site) for workload in workloads]
+    resolver = ClusterResolver(client, Status(), dry_run=True)
+    work = [definition_of(workload, resolver) for workload in workloads]
     request = PlanRequest(
         lrps=tuple(each for each in work if not isinstance(each, Task)),
         tasks=tuple(each for each in work if isinstance(each, Task)),
@@ -70,14 +76,15 @@ def plan(file: str, everything: bool, as_json: bool, client: "Client") -> None:
     if as_json:
         print_json(reply)
     for n, each in enumerate(() if as_json else plans):
-        click.echo("\n" * bool(n), nl=False)
+        if n > 0:
+            click.echo()
         print_explanation(each, everything=everything)
     if not all(each.placed for each in plans):
         raise SystemExit(1)
 
 
 @click.command()
-@click.option("--reload", is_flag=True, help="Read the directory again first.")
+@click.option("--reload", is_flag=True, help="First load the plug-ins again from their directory.")
 @json_option
 @api_option
 def plugins(reload: bool, as_json: bool, client: "Client") -> None:

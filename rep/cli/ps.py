@@ -13,9 +13,17 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("name", required=False, shell_complete=complete_workloads)
 @click.option("--all", "-a", "everything", is_flag=True, help="Include tasks that have finished.")
-@click.option("--status", metavar="STATUS", help="Only these: pending, running, crashed, ...")
-@click.option("--domain", metavar="DOMAIN", help="Only this domain.")
-@click.option("--quiet", "-q", is_flag=True, help="Only the names, or the instances' guids.")
+@click.option(
+    "--status",
+    metavar="STATUS",
+    help="List only workloads with this status, such as pending, running or crashed.",
+)
+@click.option(
+    "--domain", metavar="DOMAIN", help="List only workloads with this value of the domain key."
+)
+@click.option(
+    "--quiet", "-q", is_flag=True, help="Print only the names, or for one LRP its instances' guids."
+)
 @limit_option
 @json_option
 @api_option
@@ -31,7 +39,7 @@ def ps(
 ) -> None:
     """List the workloads, or the instances of one.
 
-    Work that has no cell, has crashed or has failed shows why.
+    If a workload has no cell, has crashed or has failed, DETAIL says why.
     """
     from rep.cli import listings
     from rep.cli.table import row_limit

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from rep.base.errors import RepError
-from rep.cli.options import api_option, variables
+from rep.cli.options import api_option, env_option, variables
 from rep.cli.terminal import OwnFailureError
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
-_RULE = "host.KEY=VALUE, label.KEY=VALUE or container=NAME, or with !="
 _PLACEMENT = ("require", "prefer", "labels", "global")
 _NO_STDIN = (
     "a task has no stdin or terminal. For a shell:\n"
@@ -26,7 +25,7 @@ _NO_STDIN = (
 
 
 def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
-    """One of `docker run`'s flags."""
+    """A hidden option for a flag of `docker run` that rep lacks. Using it fails with `why`."""
 
     def refuse(_ctx: click.Context, _param: click.Parameter, given: bool) -> None:
         if given:
@@ -37,35 +36,77 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1)
-@click.option("--image", metavar="IMAGE", help="As in python:3.13.  [default: the first stack]")
+@click.option(
+    "--image",
+    metavar="IMAGE",
+    help="The image to run, as in python:3.13.  [default: the cluster's first stack]",
+)
 @click.option(
     "--platform",
     metavar="OS/ARCH",
-    help="The image's, as in linux/amd64.  [default: $DOCKER_DEFAULT_PLATFORM, or the engine's]",
+    help="The image's platform, as in linux/amd64.  "
+    "[default: $DOCKER_DEFAULT_PLATFORM, or Docker's own]",
 )
-@click.option("--dir", type=click.Path(readable=False), help="Copy this in, and run there.")
-@click.option("--memory", "-m", metavar="SIZE", help="[default: 256M]")
-@click.option("--disk", metavar="SIZE", help="[default: no quota]")
-@click.option("--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="Without a value, yours.")
-@click.option("--name", metavar="NAME", help="[default: a random one]")
-@click.option("--user", "-u", metavar="USER", help="[default: the image's, or vcap]")
-@click.option("--workdir", "-w", metavar="PATH", help="[default: the image's]")
-@click.option("--entrypoint", metavar="COMMAND", help="[default: the image's]")
-@click.option("--stack", metavar="STACK", help="One of the cells' own root filesystems.")
+@click.option(
+    "--dir",
+    type=click.Path(readable=False),
+    help="Copy this local directory into the container, and run there.",
+)
+@click.option("--memory", "-m", metavar="SIZE", help="The memory limit.  [default: 256M]")
+@click.option("--disk", metavar="SIZE", help="The disk limit.  [default: none]")
+@env_option
+@click.option("--name", metavar="NAME", help="The workload's name.  [default: a random one]")
+@click.option(
+    "--user", "-u", metavar="USER", help="Run as this user.  [default: the image's, or vcap]"
+)
+@click.option(
+    "--workdir", "-w", metavar="PATH", help="Run in this directory.  [default: the image's]"
+)
+@click.option("--entrypoint", metavar="COMMAND", help="Replace the image's ENTRYPOINT and CMD.")
+@click.option(
+    "--stack",
+    metavar="STACK",
+    help="Use this stack, a root filesystem that the cells have, instead of an image.",
+)
 @click.option("--timeout", metavar="DURATION", help="Stop the task after this long, as in 5m.")
 @click.option(
     "--upload",
     "uploads",
     multiple=True,
     metavar="[NAME=]PATH",
-    help="Keep this file of the container, for `rep blobs get`.",
+    help="If the command succeeds, keep this file from the container for `rep blobs get`.",
 )
 @click.option("--detach", "-d", is_flag=True, help="Print the name, and leave it running.")
-@click.option("--queue", is_flag=True, help="If no cell takes it, wait until one does.")
-@click.option("--require", multiple=True, metavar="RULE", help=f"Only where this holds: {_RULE}.")
-@click.option("--prefer", multiple=True, metavar="RULE", help="Where this holds, if possible.")
-@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="For others' rules.")
-@click.option("--tag", "placement_tags", multiple=True, metavar="TAG", help="A placement tag.")
+@click.option(
+    "--queue", is_flag=True, help="If no cell can take the task, wait instead of failing."
+)
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="RULE",
+    help="Run only on a cell that meets this rule: host.KEY=VALUE, label.KEY=VALUE or "
+    "container=NAME. Write != for the opposite.",
+)
+@click.option(
+    "--prefer",
+    multiple=True,
+    metavar="RULE",
+    help="Like --require, but use another cell if none meets the rule.",
+)
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Label the workload, for other workloads' label.KEY rules.",
+)
+@click.option(
+    "--tag",
+    "placement_tags",
+    multiple=True,
+    metavar="TAG",
+    help="Run only on a cell that has this placement tag.",
+)
 @click.option(
     "--port",
     "-p",
@@ -76,16 +117,19 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
 )
 @click.option("--instances", metavar="N", help="Run an LRP with this many instances.")
 @click.option("--global", is_flag=True, help="Run an LRP with an instance on every cell.")
-@click.option("--rm", is_flag=True, hidden=True, expose_value=False)  # Its container always is.
+# `docker run` needs --rm. Here the container is always removed, so it is accepted and ignored.
+@click.option("--rm", is_flag=True, hidden=True, expose_value=False)
 @_refused("--interactive", "-i", "--tty", "-t", why=_NO_STDIN)
 @_refused("--volume", "-v", why="there are no volumes: --dir copies files in, and --upload out")
 @api_option
 def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
     """Run a command in a container, and show its output.
 
-    It exits with the command's status: 124 after --timeout, and 125 if rep could not run it.
-    Ctrl-C cancels it. Unlike `rep exec`, it has no stdin. With --port, --instances or --global
-    it is an LRP instead, which is kept running until `rep rm`.
+    The command runs once, as a task, and Ctrl-C cancels it. Unlike `rep exec`, it has no stdin.
+    Exits with the command's status, or 124 after --timeout, or 125 if rep could not run it.
+
+    With --port, --instances or --global it is an LRP (long-running process) instead, which is
+    kept running until `rep rm`.
 
     \b
       rep run -- echo hello
@@ -107,7 +151,7 @@ def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
 
 
 def _document(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags as a workload file would have them."""
+    """Turns the flags into the document that a workload file would hold."""
     given = {key: value for key, value in flags.items() if value not in (None, (), False)}
     fields = {
         key: list(value) if isinstance(value, tuple) else value for key, value in given.items()
@@ -144,6 +188,7 @@ def _upload(text: str) -> tuple[str, str]:
 
 
 def _new_name(flags: dict[str, Any]) -> str:
+    """A random name that starts with the image's or the program's, such as `echo-3fa2c1`."""
     first = flags["image"] or next(iter(flags["command"]), "")
     word = re.search(r"([a-z][a-z0-9]{0,19})[^/]*$", first.lower().partition(" ")[0])
     return f"{word[1] if word else 'run'}-{os.urandom(3).hex()}"

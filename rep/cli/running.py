@@ -1,4 +1,4 @@
-"""What `rep run` does once it has a workload."""
+"""Starts the workload of `rep run`, and follows a task to its end."""
 
 import os
 import select
@@ -13,7 +13,7 @@ import click
 from rep.base.errors import RepError
 from rep.base.text import one_line
 from rep.cli import waiting
-from rep.cli.cluster_site import ClusterSite
+from rep.cli.cluster_resolver import ClusterResolver
 from rep.cli.spool import spooled
 from rep.cli.status import Status
 from rep.cli.terminal import hint, notice, write_bytes
@@ -26,27 +26,30 @@ from rep.workloads.definition import definition_of
 from rep.workloads.workload import Workload
 
 _QUIET_START_S = 1.0
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Signalled(BaseException):
+    """Raised in the main thread by a signal that should cancel the task."""
+
     def __init__(self, number: int) -> None:
         self.number = number
 
 
 def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -> int:
+    """Runs a task, copies its output, and returns the status to exit with."""
     name = workload.name
     _require_free(client, name)
     with Status() as status:
-        site = ClusterSite(client, status)
-        definition = definition_of(workload, site)
+        resolver = ClusterResolver(client, status)
+        definition = definition_of(workload, resolver)
         try:
             with _stopping_on_signals():
                 if detach:
                     client.send("POST", "tasks", body=definition)
                     click.echo(name)
                     return 0
-                whole = _start_and_follow(client, name, definition, status, queue=queue)
+                complete = _start_and_follow(client, name, definition, status, queue=queue)
                 with client.stream("GET", "tasks", name, wait=True) as reply:
                     task = client.decode(b"".join(reply.chunks()), Task)
         except OSError:  # Nobody can read its output.
@@ -61,17 +64,18 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
         notice("a task has no stdin, so yours was not read; --dir sends files, `rep exec` a pipe")
     if task.failed:
         return _failure_status(task)
-    if not whole:
+    if not complete:
         raise RepError(
             f"{name} succeeded, but some of its output was lost, where stderr says so.\n"
             "Have it write that much to a file, and fetch that with --upload."
         )
-    for blob in site.targets:
+    for blob in resolver.upload_targets:
         hint(f"Uploaded {blob}; `rep blobs get {blob}` fetches it.")
     return 0
 
 
 def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
+    """Starts an LRP, and waits until it runs unless `detach` is set."""
     from rep.cli.applying import Applier
 
     _require_free(client, workload.name)
@@ -82,7 +86,7 @@ def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
             click.echo(workload.name)
         else:
             applier.wait(tasks_to_end=False)
-    if error := applier.items[0].error:
+    if error := applier.submissions[0].error:
         raise RepError(error)
 
 
@@ -94,7 +98,10 @@ def _require_free(client: Client, name: str) -> None:
 def _start_and_follow(
     client: Client, name: str, definition: object, status: Status, *, queue: bool
 ) -> bool:
-    """Whether all of its output came. It is followed before it is there, to miss none."""
+    """Starts a task and copies its output. Returns whether none of that was lost.
+
+    The output is requested before the task exists, so that its start cannot be missed.
+    """
     with client.stream("GET", "output", name, follow=True, frames=True, expect=True) as reply:
         reply.response()
         with spooled(reply) as chunks:
@@ -105,6 +112,7 @@ def _start_and_follow(
 
 
 def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> None:
+    """Waits until a cell takes the task. Without `queue`, cancels it if none will."""
     placing_at_s, told = 0.0, ""
     for elapsed_s in waiting.ticks():
         row = waiting.row_of(client, name, "task")
@@ -126,10 +134,11 @@ def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> No
 
 
 def _remedy(client: Client, name: str) -> str:
+    """A line on what would let a cell take the task, or ""."""
     from rep.model.explanation import Explanation
 
-    if ailment := client.ailment():
-        return f"{ailment}\n"
+    if warning := client.health_warning():
+        return f"{warning}\n"
     with suppress(APIError):
         if remedy := client.get("explain", name, into=Explanation).remedy:
             return f"{one_line(remedy)}\n"
@@ -137,16 +146,17 @@ def _remedy(client: Client, name: str) -> str:
 
 
 def _copy_output(client: Client, chunks: Iterable[bytes]) -> bool:
-    whole = True
+    """Copies output to stdout and stderr, and returns whether it had no gap."""
+    complete = True
     for line in lines_of(chunks):
         frame = client.decode(line, Frame)
         write_bytes(frame.data, err=frame.stream != "stdout")
-        whole = whole and not frame.gap
-    return whole
+        complete = complete and not frame.gap
+    return complete
 
 
 def _stdin_has_data() -> bool:
-    """Takes none of it, since a loop around this command may be reading it."""
+    """Whether input is waiting on stdin. It reads none: a shell loop around rep may need it."""
     with suppress(OSError, ValueError, AttributeError):
         status = os.fstat(fd := sys.stdin.fileno())
         if stat.S_ISREG(status.st_mode):
@@ -174,7 +184,7 @@ def _failure_status(task: Task) -> int:
             return status
         case Cause(kind) if kind in SHELL_STATUSES:
             notice(reason)
-            # `docker run`'s habit.
+            # `docker run` takes the image as its first argument.
             if kind is CauseKind.PROGRAM_NOT_FOUND and not task.rootfs.startswith("docker:"):
                 hint("If that is an image, name it with --image.")
             return SHELL_STATUSES[kind]
@@ -189,10 +199,10 @@ def _stopping_on_signals() -> Iterator[None]:
         raise _Signalled(number)
 
     # A signal that is ignored, as under nohup, stays so.
-    heeded = [each for each in _STOPS if signal.getsignal(each) is not signal.SIG_IGN]
-    earlier = [signal.signal(each, stop) for each in heeded]
+    handled = [each for each in _STOP_SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+    earlier = [signal.signal(each, stop) for each in handled]
     try:
         yield
     finally:
-        for each, handler in zip(heeded, earlier, strict=True):
+        for each, handler in zip(handled, earlier, strict=True):
             signal.signal(each, handler)

@@ -1,4 +1,4 @@
-"""`rep serve`"""
+"""`rep serve`, and the set-up of the process that `rep up` and `rep demo` share with it."""
 
 import json
 import os
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rep.model.config import BackendName, Config
 
 BACKENDS = click.Choice(["docker", "process", "sim"])
+BACKEND_HELP = "What runs the work. process does not isolate it, and sim only simulates it."
 NO_ISOLATION = "the process backend does not isolate: work runs on this machine, as you"
 _NO_PORTS = (
     "enable_unproxied_port_mappings is off, and there is no Envoy proxy here, "
@@ -32,33 +33,53 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--config", "path", type=FILE, help="Diego's rep.json keys, as JSON or TOML.")
-@click.option("--backend", type=BACKENDS, help="What runs the containers.  [default: docker]")
 @click.option(
-    "--sim-profile", metavar="NAME|FILE", help="fast, realistic, chaos, or a file.  [default: fast]"
+    "--config",
+    "path",
+    type=FILE,
+    help="A JSON or TOML file of settings, with the keys of Diego's rep.json.",
+)
+@click.option("--backend", type=BACKENDS, help=f"{BACKEND_HELP}  [default: docker]")
+@click.option(
+    "--sim-profile",
+    metavar="NAME|FILE",
+    help="How the sim backend behaves: fast, realistic, chaos, or a file.  [default: fast]",
 )
 @click.option("--state-dir", metavar="DIR", help="Where the cell keeps its identity and cache.")
-@click.option("--cell-id", metavar="ID", help="[default: cell-1]")
-@click.option("--zone", metavar="ZONE", help="[default: z1]")
-@click.option("--memory-mb", metavar="N|auto", help="Memory to offer.  [default: auto]")
-@click.option("--disk-mb", metavar="N|auto", help="Disk to offer.  [default: auto]")
-@click.option("--listen-addr", metavar="HOST:PORT", help="Every route.  [default: 127.0.0.1:1800]")
+@click.option("--cell-id", metavar="ID", help="The cell's name.  [default: cell-1]")
+@click.option("--zone", metavar="ZONE", help="The cell's availability zone.  [default: z1]")
+@click.option(
+    "--memory-mb", metavar="N|auto", help="Memory to offer to workloads, in MB.  [default: auto]"
+)
+@click.option(
+    "--disk-mb", metavar="N|auto", help="Disk to offer to workloads, in MB.  [default: auto]"
+)
+@click.option(
+    "--listen-addr",
+    metavar="HOST:PORT",
+    help="Where to serve the whole API.  [default: 127.0.0.1:1800]",
+)
 @click.option(
     "--listen-addr-securable",
     metavar="HOST:PORT",
-    help="The auctioneer's routes.  [default: 127.0.0.1:1801]",
+    help="Where to serve the routes that Diego's scheduler calls.  [default: 127.0.0.1:1801]",
 )
 @click.option("--log-level", metavar="LEVEL", help="debug, info, error or fatal.  [default: info]")
-@click.option("--ready-file", type=FILE, help="Write the URLs here, as JSON, once they answer.")
-@click.option("--insecure", is_flag=True, help="Allow plain HTTP beyond loopback.")
+@click.option(
+    "--ready-file", type=FILE, help="Once the cell is ready, write its URLs to this file as JSON."
+)
+@click.option("--insecure", is_flag=True, help="Allow plain HTTP on addresses other than loopback.")
 @click.option("--pretty", is_flag=True, help="Show the log as `rep lager pretty` does.")
 def serve(
     path: Path | None, ready_file: Path | None, insecure: bool, pretty: bool, **flags: str | None
 ) -> None:
-    """Run one cell: with an embedded BBS, or in a real Diego if bbs_address is set.
+    """Run one cell, on its own or as part of a real Diego.
 
-    The log goes to stdout, as lager lines. Flags override REP_* variables, which override the
-    file. Port 0 picks a free port.
+    It joins a real Diego if bbs_address is set. Otherwise it runs its own BBS, the server that
+    keeps Diego's records.
+
+    The log goes to stdout, as lines of JSON. Flags override REP_* environment variables, which
+    override the --config file. Port 0 picks a free port.
     """
     import asyncio
 
@@ -80,7 +101,8 @@ def serve(
         notice(NO_ISOLATION)
     if config.bbs_address and not config.enable_unproxied_port_mappings:
         notice(_NO_PORTS)
-    if holder_of(state_path(config)):  # This one will be refused, and the file is the other's.
+    # If another cell holds the state directory, this one will fail: spare the other's ready file.
+    if holder_of(state_path(config)):
         ready_file = None
     write_ready_file(ready_file, None)
     raise_open_file_limit()
@@ -118,6 +140,7 @@ async def _serve(
 
 
 def no_engine(error: RepError) -> RepError:
+    """Adds what to do about it to an error that says Docker does not answer."""
     return RepError(
         f"{error}\nStart Docker, or pass --backend process (real commands, no isolation) "
         "or --backend sim (runs nothing)."
@@ -125,7 +148,10 @@ def no_engine(error: RepError) -> RepError:
 
 
 def _log_fatal(error: RepError) -> None:
-    """For whoever collects the log and never sees stderr. Diego's line has no action either."""
+    """Writes a start-up error to the log, for whoever collects that and never sees stderr.
+
+    As in Diego, the record's action is empty.
+    """
     from rep.lager.render import new_logger
     from rep.lager.sink import FileSink
 
@@ -134,14 +160,14 @@ def _log_fatal(error: RepError) -> None:
 
 
 def shrink_tls_buffers() -> None:
-    """asyncio fills 256 KiB for each TLS connection: 1 GiB for a listener at its limit."""
+    """Shrinks asyncio's buffer for each TLS connection. At 256 KiB, a full listener takes 1 GiB."""
     from asyncio.sslproto import SSLProtocol
 
     SSLProtocol.max_size = 32 * 1024
 
 
 def raise_open_file_limit() -> None:
-    """A container takes up to three sockets, and the usual soft limit is 256 or 1024."""
+    """Raises the limit on open files, often 256 or 1024: a container takes up to three sockets."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if 0 <= soft < wanted:
@@ -150,7 +176,10 @@ def raise_open_file_limit() -> None:
 
 
 def write_ready_file(path: Path | None, urls: Mapping[str, object] | None) -> None:
-    """Whole or absent, so that a reader never sees half of it or an earlier run's."""
+    """Writes the `--ready-file`, or removes it if `urls` is None.
+
+    It is replaced in one step, so a reader never sees half of it.
+    """
     if path is None:
         return
     try:
@@ -168,6 +197,7 @@ def write_ready_file(path: Path | None, urls: Mapping[str, object] | None) -> No
 
 
 def best_backend() -> "BackendName":
+    """Docker if it answers, and otherwise the process backend, with a notice."""
     import asyncio
 
     from rep.backends.docker import engine_problem

@@ -28,21 +28,32 @@ _ALARMS_SHOWN = 5
     "placements",
     multiple=True,
     metavar="NAME|FILE",
-    help="spread, bin-pack, or a file with a placement table. Repeat it to compare.",
+    help="How to place work: spread, bin-pack, or a file of placement settings. "
+    "Repeat it to compare several.",
 )
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="For the scenario's.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    metavar="N",
+    help="Use this random seed instead of the scenario's.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Also write a self-contained page with plots.",
+    help="Also write the report to this file, as a self-contained page with plots.",
 )
 @click.option(
     "--log-dir",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the logs of the cells and the auctioneer there.",
+    help="Save the logs of the cells and the scheduler in this directory.",
 )
-@click.option("--print", "as_source", is_flag=True, help="Only print the scenario's file, to copy.")
+@click.option(
+    "--print",
+    "as_source",
+    is_flag=True,
+    help="Print the scenario's file, to copy and edit, instead of running it.",
+)
 def simulate(
     scenario: str,
     placements: tuple[str, ...],
@@ -52,10 +63,11 @@ def simulate(
     log_dir: Path | None,
     as_source: bool,
 ) -> None:
-    """Play a scenario in virtual time, and report how the work was placed.
+    """Simulate a cluster, and report how its work was placed.
 
-    SCENARIO is rolling-upgrade, zone-outage, day, or a file. It runs on the real cells, BBS and
-    auctioneer, and one seed always gives one report.
+    SCENARIO is rolling-upgrade, zone-outage, day, or a file. It runs the real code of the cells
+    and the scheduler, with simulated containers and time. The same seed always gives the same
+    report.
     """
     import dataclasses
 
@@ -115,7 +127,7 @@ def simulate(
 
 
 def _load_placements(given: Sequence[str]) -> dict[str, "PlacementSettings"]:
-    """Each by its file's name, or by its path if two names are the same."""
+    """Loads each `--placement`, keyed by its name, or by its path if two names are the same."""
     from rep.simulation.files import load_placement
 
     if len(given) > MAX_PLACEMENTS or len(set(given)) < len(given):
@@ -127,6 +139,7 @@ def _load_placements(given: Sequence[str]) -> dict[str, "PlacementSettings"]:
 
 
 def _check_target(html: Path, inputs: Sequence[str]) -> None:
+    """Refuses an `--html` path that has no directory, or that is one of the inputs."""
     if not html.absolute().parent.is_dir():
         raise BadUsageError(printable(f"--html: there is no directory {html.parent}"))
     if html.exists() and any(Path(each).exists() and html.samefile(each) for each in inputs):

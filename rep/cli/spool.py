@@ -1,7 +1,7 @@
-"""Reads a reply as fast as it comes, however slowly it is used.
+"""Buffers a reply in a temporary file, so that a slow reader such as a pager loses nothing.
 
-Nothing holds a workload's output back, so the cluster drops what a reader such as a pager is too
-far behind with.
+A workload is never slowed to its reader's pace, so the cluster drops output if a client falls too
+far behind.
 """
 
 import os
@@ -18,7 +18,7 @@ _BLOCK_BYTES = 2**18
 
 @contextmanager
 def spooled(reply: Reply) -> Iterator[Iterator[bytes]]:
-    """The reply's bytes. Those not yet used wait in a temporary file."""
+    """Yields the reply's bytes, which a thread reads ahead into a temporary file."""
     with tempfile.TemporaryFile(buffering=0) as file:
         spool = _Spool(file.fileno())
         filling = threading.Thread(target=spool.fill, args=(reply.chunks(),), daemon=True)
@@ -32,6 +32,8 @@ def spooled(reply: Reply) -> Iterator[Iterator[bytes]]:
 
 
 class _Spool:
+    """A queue of bytes in a file. One thread calls `fill`, and another `drain`."""
+
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._changed = threading.Condition()

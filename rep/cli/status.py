@@ -17,7 +17,7 @@ WORTH_A_BAR_BYTES = 8 * 2**20
 
 
 class Status:
-    """On stderr. Off a terminal there is no such line, and only a transfer is announced."""
+    """A progress line on stderr. If that is no terminal, it only announces transfers."""
 
     def __init__(self) -> None:
         self._live: tuple[Progress, TaskID] | None = None
@@ -46,6 +46,7 @@ class Status:
         progress.start()
 
     def transfer(self, text: str, *, always: bool = False) -> Callable[[int, int], None]:
+        """A callback that shows a transfer's progress: only a large one's, unless `always`."""
         from rep.cli.table import size
 
         def progress(done: int, total: int) -> None:

@@ -1,4 +1,7 @@
-"""Tables for people. Every cell is made printable here, so that no caller can forget."""
+"""Prints tables and JSON, and formats sizes and ages.
+
+Control characters in every value are escaped here, so that no caller can forget to.
+"""
 
 import shutil
 import sys
@@ -24,16 +27,19 @@ _COLORS = {
 
 
 class Painted(NamedTuple):
+    """A value in a table, with its colour."""
+
     text: str
     color: str | None
 
 
 def status(word: str) -> Painted:
+    """A status word in its colour."""
     return Painted(word, next((color for color, words in _COLORS.items() if word in words), None))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """On a terminal the last column wraps. Elsewhere a row is one line, for grep and awk."""
+    """Prints a table. On a terminal the last column wraps; elsewhere each row is one line."""
     table = [[_cell(value) for value in row] for row in (headings, *rows)]
     widths = [max(width(row[i].text) for row in table) for i in range(len(headings) - 1)]
     indent = sum(widths) + len(_GAP) * len(widths)
@@ -58,7 +64,7 @@ def print_json(data: bytes) -> None:
 
 
 def row_limit(limit: int | None, *, whole: bool = False) -> int | None:
-    """What `--limit` comes to. `None` is all."""
+    """How many rows to show, or None for all. `whole` lifts the default limit on a terminal."""
     if limit is None and not whole and is_terminal(sys.stdout):
         return ROWS_ON_A_TERMINAL
     return limit or None
@@ -70,6 +76,7 @@ def note_left_out(shown: int, total: int) -> None:
 
 
 def width(text: str) -> int:
+    """How many columns of a terminal the text takes."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -78,6 +85,7 @@ def width(text: str) -> int:
 
 
 def age(since_ns: int) -> str:
+    """The time since `since_ns`, such as `5m`, or "" if that is 0."""
     seconds = max(0, time.time_ns() - since_ns) // 10**9
     for unit, length_s in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length_s:
@@ -86,7 +94,7 @@ def age(since_ns: int) -> str:
 
 
 def size(size_bytes: float) -> str:
-    """As workload files write it."""
+    """Formats a size as workload files write it, such as `1.5G`."""
     for unit, scale in (("T", 2**40), ("G", 2**30), ("M", 2**20), ("K", 2**10)):
         if size_bytes >= scale:
             return f"{size_bytes / scale:.1f}".removesuffix(".0") + unit
@@ -99,10 +107,12 @@ def _cell(value: object) -> Painted:
 
 
 def _last(cell: Painted, indent: int, columns: int) -> str:
+    """Formats a row's last column, wrapped beside the others, or below them if there is no room."""
     if indent + width(cell.text) <= columns:
         return paint(cell.text, cell.color)
     below = columns - indent < _LEAST_LAST_WIDTH
     margin = "\n" + " " * (4 if below else indent)
     room = max(columns - len(margin) + 1, 10)
     parts = textwrap.wrap(cell.text, room, break_long_words=False, break_on_hyphens=False)
-    return margin * below + margin.join(paint(part, cell.color) for part in parts)
+    wrapped = margin.join(paint(part, cell.color) for part in parts)
+    return margin + wrapped if below else wrapped

@@ -1,4 +1,4 @@
-"""Writing to a person's terminal."""
+"""Writes messages and output to the terminal, and defines the errors with their own exit status."""
 
 import os
 from contextlib import suppress
@@ -10,11 +10,16 @@ from rep.base.text import printable
 
 
 class BadUsageError(click.ClickException):
+    """A mistake in the arguments or their files. It exits with 2, without the usage text."""
+
     exit_code = 2
 
 
 class OwnFailureError(click.ClickException):
-    """For commands that exit with a workload's status. As in Docker, 125 is rep's own."""
+    """rep's own failure, in a command that otherwise exits with a workload's status.
+
+    It exits with 125, as Docker does.
+    """
 
     exit_code = 125
 
@@ -23,6 +28,7 @@ class OwnFailureError(click.ClickException):
 
 
 def notice(text: str) -> None:
+    """Writes a message from rep to stderr."""
     with suppress(OSError):  # A closed stderr is no reason to stop a cell.
         click.echo(f"rep: {printable(text)}", err=True)
 
@@ -32,17 +38,17 @@ def is_terminal(stream: IO[Any] | None) -> bool:
 
 
 def paint(text: str, color: str | None = None, *, dim: bool = False) -> str:
-    """`click.echo` takes the colour out again where it is not writing to a terminal."""
+    """Colours text, unless NO_COLOR is set. `click.echo` strips the colour if it is piped."""
     if not text or not (color or dim) or os.environ.get("NO_COLOR"):
         return text
     return click.style(text, fg=color, dim=dim or None)
 
 
 def hint(text: str) -> None:
-    """Beside the output and not part of it, so that a pipe gets only the rows."""
+    """Writes a dimmed remark to stderr, so that a pipe gets only the real output."""
     click.echo(paint(printable(text), dim=True), err=True)
 
 
 def write_bytes(data: bytes, *, err: bool = False) -> None:
-    """A workload's own output, as it is."""
+    """Writes a workload's own output, unchanged."""
     click.echo(data, nl=False, err=err)

@@ -7,45 +7,74 @@ from pathlib import Path
 import click
 
 from rep.base.text import printable
-from rep.cli.serve import BACKENDS, FILE, best_backend
+from rep.cli.serve import BACKEND_HELP, BACKENDS, FILE, best_backend
 from rep.cli.terminal import BadUsageError, hint, notice
 
 
 @click.command()
-@click.option("--cells", type=int, metavar="N", help="How many cells.  [default: 3]")
+@click.option("--cells", type=int, metavar="N", help="How many cells to run.  [default: 3]")
 @click.option(
     "--backend",
     type=BACKENDS,
-    help="What runs the containers.  [default: docker if it answers, else process]",
+    help=f"{BACKEND_HELP}  [default: docker if it answers, else process]",
 )
 @click.option(
-    "--sim-profile", metavar="NAME|FILE", help="fast, realistic, chaos, or a file.  [default: fast]"
+    "--sim-profile",
+    metavar="NAME|FILE",
+    help="How the sim backend behaves: fast, realistic, chaos, or a file.  [default: fast]",
 )
-@click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:8889]")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    help="Where to serve the dashboard, the API and apps.  [default: 127.0.0.1:8889]",
+)
 @click.option("--state-dir", metavar="DIR", help="Where records, logs and blobs are kept.")
-@click.option("--config", "path", type=FILE, help="Settings and cell groups, as JSON or TOML.")
 @click.option(
-    "--auctioneer", metavar="URL|none", help="Send the auctions there, or leave placing to you."
+    "--config", "path", type=FILE, help="A JSON or TOML file of settings and cell groups."
 )
-@click.option("--tls", is_flag=True, default=None, help="Add a mutual TLS port, as cfdot needs.")
-@click.option("--listen-tls", metavar="HOST:PORT", help="[default: the port after --listen's]")
 @click.option(
-    "--log-level", metavar="LEVEL", help="[default: info, and error with more than 20 cells]"
+    "--auctioneer",
+    metavar="URL|none",
+    help="Use the scheduler at this URL, or none to post work to the cells yourself.",
+)
+@click.option(
+    "--tls",
+    is_flag=True,
+    default=None,
+    help="Also listen with mutual TLS, which Diego's client cfdot needs.",
+)
+@click.option(
+    "--listen-tls",
+    metavar="HOST:PORT",
+    help="Where --tls listens.  [default: the port after --listen's]",
+)
+@click.option(
+    "--log-level",
+    metavar="LEVEL",
+    help="debug, info, error or fatal.  [default: info, or error with more than 20 cells]",
 )
 @click.option("-d", "--detach", is_flag=True, help="Run in the background, until `rep down`.")
-@click.option("--ready-file", type=FILE, help="Write the URLs here, as JSON, once they answer.")
-@click.option("--insecure", is_flag=True, help="Allow plain HTTP beyond loopback.")
+@click.option(
+    "--ready-file",
+    type=FILE,
+    help="Once the cluster is ready, write its URLs to this file as JSON.",
+)
+@click.option("--insecure", is_flag=True, help="Allow plain HTTP on addresses other than loopback.")
 def up(
     path: Path | None, detach: bool, ready_file: Path | None, insecure: bool, **flags: object
 ) -> None:
-    """Run a local cluster: cells, an auctioneer and a BBS.
+    """Start a cluster on this machine.
 
-    Ctrl-C removes the containers and keeps the records, so LRPs come back at the next start.
-    Flags override REP_* variables, which override the file. Port 0 picks a free port.
+    It has cells, which run containers; an auctioneer, Diego's scheduler; and a BBS, which keeps
+    the records. Ctrl-C removes the containers and keeps the records, so long-running workloads
+    come back at the next start.
+
+    Flags override REP_* environment variables, which override the --config file. Port 0 picks a
+    free port.
     """
     from rep.base.collector import collecting_seldom
 
-    with collecting_seldom():  # It would take a quarter of these imports' time.
+    with collecting_seldom():  # Garbage collection would take a quarter of the imports' time.
         from rep.cli.up_session import run_cluster
         from rep.cluster.settings import load_cluster_config
         from rep.config.settings import ConfigError
@@ -65,11 +94,14 @@ def up(
 
 
 @click.command()
-@click.option("--api", metavar="URL", envvar="REP_API", help="Stop the cluster that answers here.")
+@click.option("--api", metavar="URL", envvar="REP_API", help="Stop the cluster at this URL.")
 @click.option(
-    "--state-dir", metavar="DIR", envvar="REP_STATE_DIR", help="Or the one that uses this."
+    "--state-dir",
+    metavar="DIR",
+    envvar="REP_STATE_DIR",
+    help="Stop the cluster that uses this state directory.",
 )
-@click.option("--now", is_flag=True, help="Give the work no time to stop by itself.")
+@click.option("--now", is_flag=True, help="Kill the workloads without waiting for them to exit.")
 @click.pass_context
 def down(ctx: click.Context, api: str | None, state_dir: str | None, now: bool) -> None:
     """Stop the cluster, as Ctrl-C would, and wait until it has gone."""

@@ -1,4 +1,4 @@
-"""One run of `rep up`, and what it tells the person who started it."""
+"""Runs the cluster of `rep up` until it is stopped, and prints its banner."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ from rep.model.urls import without_credentials
 from rep.server.background import DEFAULT_URL, Background
 from rep.server.cluster import Served, serving_cluster
 
-_DROPPED_ABOVE = 10_000
+_MAX_SIMULATED_STOPS = 10_000
 _RUNS_ON = {"docker": "on Docker", "process": "on the process backend", "sim": "simulated"}
 
 
@@ -41,9 +41,9 @@ def run_cluster(
     write_ready_file(ready_file, None)
     raise_open_file_limit()
     shrink_tls_buffers()
-    fleet = config.backend == "sim"
+    simulated = config.backend == "sim"
     try:
-        with suppress(StoppedError), collecting_seldom() if fleet else nullcontext():
+        with suppress(StoppedError), collecting_seldom() if simulated else nullcontext():
             asyncio.run(_run(config, ready_file, background, insecure=insecure))
     except BackendUnavailableError as error:
         raise no_engine(error) from error
@@ -53,7 +53,7 @@ def run_cluster(
 
 
 def _require_alone(config: ClusterConfig) -> None:
-    """Before the port is tried, and before the other's ready file is touched."""
+    """Fails if a cluster holds the state directory. Call it before using its port or ready file."""
     if config.backend == "sim" and not config.state_dir:
         return
     if pid := holder_of(path := state_path(config, cluster=True)):
@@ -80,8 +80,8 @@ async def _run(
                 )
             await shutdown.wait(served.cluster.ended)
             left = sum(len(cell.executor.containers()) for cell in served.cluster.present())
-            if served.discard and left > _DROPPED_ABOVE and not served.cluster.failure:
-                # They exist only in this process, and stopping each could take minutes.
+            if served.discard and left > _MAX_SIMULATED_STOPS and not served.cluster.failure:
+                # These containers are simulated, and stopping them all could take minutes.
                 served.discard()
                 write_ready_file(ready_file, None)
                 os._exit(0)
@@ -92,6 +92,7 @@ async def _run(
 
 
 def _ready(served: Served) -> dict[str, object]:
+    """The content of the `--ready-file`."""
     cells = {cell_id: member.rep_url for cell_id, member in served.cluster.members.items()}
     return {
         "api_url": served.url,

@@ -16,20 +16,21 @@ from rep.model.definitions import DesiredLRP
 from rep.web.client import APIError, Client
 
 UNPLACED_GRACE_S = 2.0
-"""Room is often on its way: a container that was just stopped takes a moment to go."""
+"""How long work may have no cell before we give up. A container that is stopping may make room."""
 UNCHECKED_GRACE_S = 1.0
-"""Work with no health check counts as running at once, even if it is about to fail."""
+"""How long to watch work with no health check, which is "running" even if it is about to fail."""
 SLOW_START_S = 10.0
+"""How long to wait before saying what we are waiting for."""
 
 _OUTPUT_LINES = 15
 
 
 class NotRunningError(RepError):
-    pass
+    """A workload did not come to run. The message says why, and what to do."""
 
 
 def ticks() -> Iterator[float]:
-    """The seconds since the first, at once and then less and less often."""
+    """Paces a polling loop: yields the seconds elapsed, at once and then less and less often."""
     start = time.monotonic()
     while True:
         yield (elapsed_s := time.monotonic() - start)
@@ -38,6 +39,7 @@ def ticks() -> Iterator[float]:
 
 @contextmanager
 def interruptible(goes_on: str) -> Iterator[None]:
+    """Makes Ctrl-C exit with 130, and print `goes_on` to say that the work continues."""
     try:
         yield
     except KeyboardInterrupt:
@@ -46,7 +48,7 @@ def interruptible(goes_on: str) -> Iterator[None]:
 
 
 def last_event(client: Client, name: str) -> int:
-    """Taken before a change, it tells that change's crashes from older ones."""
+    """The id of a workload's latest event. Take it before a change, to ignore older crashes."""
     return max((event.id for event in _timeline(client, name)), default=-1)
 
 
@@ -59,11 +61,15 @@ def row_of(client: Client, name: str, kind: str) -> Workload:
 def await_lrp(
     client: Client, name: str, status: Status, *, after_event: int, timeout_s: float | None
 ) -> Workload:
+    """Waits until all of an LRP's instances run.
+
+    Raises `NotRunningError` for a crash after event `after_event`, no cell, or the time-out.
+    """
     desired = client.get("lrps", name, into=LRPView, limit=0).desired
     checked = desired.monitor or (desired.check_definition and desired.check_definition.checks)
     grace_s = 0.0 if checked else UNCHECKED_GRACE_S
     unready_at_s = placing_at_s = 0.0
-    slow = _awaited_check(desired)
+    slow_hint = _awaited_check(desired)
     for elapsed_s in ticks():
         row = row_of(client, name, "lrp")
         # An instance that is being replaced still counts as running.
@@ -82,17 +88,17 @@ def await_lrp(
             raise _crashed(client, row, name, None, row.reason, row.cause)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
-        if slow and row.starting and not ready and elapsed_s > SLOW_START_S:
+        if slow_hint and row.starting and not ready and elapsed_s > SLOW_START_S:
             status.clear()
-            hint(slow)
-            slow = ""
+            hint(slow_hint)
+            slow_hint = ""
         verb = "replacing" if row.outdated else "starting"
         status.show(f"{name}: {verb}", ready, row.instances, f"{ready:,} of {row.instances:,}")
     raise AssertionError
 
 
 def _awaited_check(lrp: DesiredLRP) -> str:
-    """So that a wrong port is not a minute of silence."""
+    """A hint that names the port being checked, so that a wrong one is not a minute of silence."""
     for check in (lrp.check_definition and lrp.check_definition.checks) or ():
         if probe := check.http_check or check.tcp_check:
             return (
@@ -105,6 +111,7 @@ def _awaited_check(lrp: DesiredLRP) -> str:
 def await_task(
     client: Client, name: str, status: Status, *, to_end: bool, timeout_s: float | None
 ) -> Workload:
+    """Waits until a task runs, or with `to_end` succeeds. Raises `NotRunningError` otherwise."""
     pending_at_s = placing_at_s = 0.0
     for elapsed_s in ticks():
         row = row_of(client, name, "task")
@@ -130,6 +137,7 @@ def await_task(
 
 
 def outcome(row: Workload) -> str:
+    """Describes a workload that runs or has succeeded, in one line."""
     if row.kind == "task":
         if row.status == "running":
             return f"running on {row.cell_id}; `rep logs -f {row.guid}` has its output"
@@ -141,7 +149,10 @@ def outcome(row: Workload) -> str:
 
 
 def _steady_s(row: Workload, watched_s: float) -> float:
-    """The cluster's clock may be ahead of ours."""
+    """How long a workload has had its status.
+
+    It is at least `watched_s`, because the cluster's clock may be ahead of ours.
+    """
     return max(watched_s, time.time() - row.since / 1e9)
 
 
@@ -155,6 +166,7 @@ def _timeline(client: Client, name: str) -> list[Happening]:
 
 
 def _raise_crash(client: Client, row: Workload, after_event: int) -> None:
+    """Raises `NotRunningError` if an instance has crashed since event `after_event`."""
     for event in reversed(_timeline(client, row.guid)):
         if event.id > after_event and event.type == "actual_lrp_crashed":
             raise _crashed(client, row, event.instance_guid, event.index, event.reason, event.cause)
@@ -169,27 +181,27 @@ def _crashed(
     cause: Cause | None,
 ) -> NotRunningError:
     name = row.guid if index is None else f"{row.guid}/{index}"
-    reason, cure = one_line(reason.strip()), ""
+    reason, remedy = one_line(reason.strip()), ""
     match cause:
         case Cause(CauseKind.NEVER_HEALTHY):
-            cure = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
+            remedy = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
         case Cause(CauseKind.OUT_OF_MEMORY):
-            cure = f"It needs more memory than {row.memory_mb}M. "
+            remedy = f"It needs more memory than {row.memory_mb}M. "
         case Cause(CauseKind.EXITED, 0):
-            cure = "An LRP must stay in the foreground; what runs once is `kind: task`. "
+            remedy = "An LRP must stay in the foreground; what runs once is `kind: task`. "
     still = "The old instances still serve. " if row.outdated and row.running else ""
     return NotRunningError(
-        f"{name} crashed: {reason or 'it exited'}\n{_last_output(client, instance)}{cure}{still}"
+        f"{name} crashed: {reason or 'it exited'}\n{_last_output(client, instance)}{remedy}{still}"
         f"It is retried until you apply a fix, or `rep rm {row.guid}`."
     )
 
 
 def _unplaced(client: Client, row: Workload) -> NotRunningError:
-    ailment = client.ailment()
+    warning = client.health_warning()
     what = f"{row.unplaced:,} of {count(row.instances, 'instance')} of {row.guid}"
     return NotRunningError(
         f"no cell takes {what if row.instances > 1 else row.guid}: {one_line(row.reason)}\n"
-        + (ailment and f"{ailment}\n")
+        + (warning and f"{warning}\n")
         + f"It starts as soon as there is room. `rep explain {row.guid}` says what would help."
     )
 
@@ -202,7 +214,7 @@ def _timed_out(row: Workload, timeout_s: float) -> NotRunningError:
 
 
 def _last_output(client: Client, guid: str) -> str:
-    """The last lines of the workload, its checks and the cell's complaints, ready to quote."""
+    """The last lines from the workload, its checks and the cell's errors, indented as a quote."""
     data = b""
     with suppress(APIError):
         reply = client.send("GET", "output", guid, verbose=True, frames=True)

@@ -1,5 +1,5 @@
-"""HTTP plumbing that knows nothing of cells.
+"""HTTP plumbing that servers and clients share.
 
-`listeners` binds and guards ports, `http` reads requests and writes replies as Go's server does,
-and `client` is the client of `/api`.
+For a server start at `listeners`, which binds and guards ports; `http` reads requests and writes
+replies as Go's server does. `client` is the client of `/api`.
 """

@@ -25,11 +25,11 @@ class AsyncClient:
             return await response.text(errors="replace")
 
     async def call(self, method: str, path: str, body: object = None) -> Any:
-        """The reply's JSON, or None if it is empty."""
+        """Sends a request, and returns the reply's JSON, or None if it is empty."""
         return json.loads(await self.text(method, path, body) or "null")
 
     async def until(self, path: str, done: Callable[[Any], object], *, timeout_s: float) -> Any:
-        """Asks again and again, and gives the first reply for which `done` holds."""
+        """Polls `path`, and returns the first reply for which `done` holds."""
         async with asyncio.timeout(timeout_s):
             while True:
                 await asyncio.sleep(self._poll_s)

@@ -1,4 +1,7 @@
-"""The client of `/api`, for the commands and for tests. It blocks: aiohttp is slow to import."""
+"""The client of `/api`, for the commands and for tests.
+
+It is built on `http.client`, and blocks, because aiohttp is slow to import.
+"""
 
 import http.client
 import socket
@@ -23,7 +26,7 @@ _CHUNK_BYTES = 2**16
 
 
 class APIError(RepError):
-    """The cluster has answered, and refused."""
+    """The cluster answered with an error status."""
 
     def __init__(self, text: str, status: int) -> None:
         super().__init__(text)
@@ -31,13 +34,14 @@ class APIError(RepError):
 
 
 class UnreachableError(RepError):
-    pass
+    """No cluster answers: nothing listens, the connection broke, or it is another server."""
 
 
 class Client:
-    """A path is given as its segments below `/api`, and a query as keywords.
+    """Calls a cluster's `/api`, with a new connection for each call.
 
-    `client.get("lrps", name, into=LRPView, limit=10)`. Nothing connects before a call.
+    A path is given as its segments below `/api`, and a query as keywords:
+    `client.get("lrps", name, into=LRPView, limit=10)`.
     """
 
     def __init__(self, url: str, *, timeout_s: float = 60.0) -> None:
@@ -56,10 +60,11 @@ class Client:
     def call(
         self, method: str, *path: str, into: type[T], body: object = None, **query: object
     ) -> T:
+        """Sends a request, and decodes the reply as `into`."""
         return self.decode(self.send(method, *path, body=body, **query), into)
 
     def send(self, method: str, *path: str, body: object = None, **query: object) -> bytes:
-        """The reply as it came."""
+        """Sends a request, and returns the reply's body undecoded."""
         with self.stream(method, *path, body=body, endless=False, **query) as reply:
             return b"".join(reply.chunks())
 
@@ -67,7 +72,7 @@ class Client:
     def stream(
         self, method: str, *path: str, body: object = None, endless: bool = True, **query: Any
     ) -> Iterator["Reply"]:
-        """Sends the request at once. An `endless` one waits for its reply with no time-out."""
+        """Sends a request at once, and yields its unread reply. `endless` lifts the time-out."""
         with self.request(method, self.target(*path, **query), body, endless=endless) as reply:
             yield reply
 
@@ -75,36 +80,36 @@ class Client:
     def request(
         self, method: str, target: str, body: object = None, *, endless: bool = False
     ) -> Iterator["Reply"]:
-        """The same for any route of the server, by its path and query."""
+        """Like `stream`, for any route of the server. `target` is the path with its query."""
         with closing(self._connect()) as connection:
             connection.sock.settimeout(self.timeout_s)
             headers = {"Content-Type": "application/json"}
             if isinstance(body, Upload):
                 headers = {"Content-Length": str(body.size_bytes)}
             data = body if body is None or isinstance(body, Upload | bytes) else gojson.encode(body)
-            # If it was refused before it was all sent, the reply says why.
-            with self.failures(), suppress(BrokenPipeError, ConnectionResetError):
+            # A server may refuse before it has read the whole body. Its reply then says why.
+            with self.translating_errors(), suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, target, data, headers)
             if endless:
                 connection.sock.settimeout(None)
             yield Reply(self, connection)
 
     def page(self, *path: str, **query: object) -> tuple[bytes, int]:
-        """A list as it came, and how long it would be without `limit`."""
+        """Fetches a list, and returns its JSON and how long it would be without `limit`."""
         with self.stream("GET", *path, body=None, endless=False, **query) as reply:
             total = reply.response().getheader("X-Total-Count", "")
             return b"".join(reply.chunks()), int(total) if total.isdecimal() else 0
 
     def workload(self, name: str) -> Workload:
-        """An LRP comes before a task of the same name. An error suggests another name."""
+        """Finds the LRP of this name, or else the task. The error suggests a similar name."""
         if name and (rows := self.get("workloads", into=list[Workload], guid=name)):
             return rows[0]
         known = (row.guid for row in self.get("workloads", into=list[Workload], limit=2000))
         hint = did_you_mean(name, known) or "; `rep ps --all` lists them"
         raise APIError(f'there is no task or LRP "{name}"{hint}', 404)
 
-    def ailment(self) -> str:
-        """A line on the cells that are unhealthy, if any is."""
+    def health_warning(self) -> str:
+        """A line that says which cells are unhealthy and why, or "" if none is."""
         data, total = self.page("cells", brief=True, status="unhealthy", limit=1)
         for cell in self.decode(data, list[CellView]):
             who = f"{total:,} cells are" if total > 1 else f"{cell.cell_id} is"
@@ -112,36 +117,42 @@ class Client:
         return ""
 
     def target(self, *path: str, **query: object) -> str:
+        """Builds a request's path and query. It leaves out None and False, and writes True as 1."""
         given = {k: int(v) if v is True else v for k, v in query.items() if v is not None}
         given = {key: value for key, value in given.items() if value is not False}
         segments = "/".join(quote(each, safe="", errors="replace") for each in path)
         return f"{self._prefix}/api/{segments}?{urlencode(given, errors='replace')}".rstrip("?")
 
     def decode(self, data: bytes, into: type[T]) -> T:
+        """Decodes a reply. One that does not fit `into` means that this is another server."""
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(data, type=into)
         try:
-            return gojson.decode(data, into)  # Slower, but it knows Go's nulls.
+            return gojson.decode(data, into)  # Slower, but it reads null as Go's zero value.
         except gojson.DecodeError as error:
-            raise self.stranger() from error
+            raise self.wrong_server_error() from error
 
-    def refusal(self, status: int, body: bytes) -> RepError:
+    def status_error(self, status: int, body: bytes) -> RepError:
+        """The exception for a reply with an error status."""
         with suppress(msgspec.DecodeError, KeyError, TypeError):
             return APIError(str(msgspec.json.decode(body)["error"]), status)
-        return self.stranger(f" (status {status})")
+        return self.wrong_server_error(f" (status {status})")
 
-    def stranger(self, detail: str = "") -> UnreachableError:
+    def wrong_server_error(self, detail: str = "") -> UnreachableError:
+        """The exception for a reply that `rep up` would not give."""
         return UnreachableError(
             f"what answers at {self.url} is not `rep up`{detail}; check --api or $REP_API"
         )
 
-    def lost(self) -> UnreachableError:
+    def lost_connection_error(self) -> UnreachableError:
+        """The exception for a connection that broke."""
         return UnreachableError(
             f"lost the cluster at {self.url}; if it has stopped, `rep up` starts it again"
         )
 
     @contextmanager
-    def failures(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Turns the errors of sockets and of `http.client` into `UnreachableError`."""
         try:
             yield
         except TimeoutError as error:
@@ -150,9 +161,9 @@ class Client:
                 "is it suspended, or overloaded?"
             ) from error
         except (OSError, http.client.IncompleteRead) as error:
-            raise self.lost() from error
+            raise self.lost_connection_error() from error
         except http.client.HTTPException as error:
-            raise self.stranger() from error
+            raise self.wrong_server_error() from error
 
     def _connect(self) -> http.client.HTTPConnection:
         kind: Callable[..., http.client.HTTPConnection] = http.client.HTTPConnection
@@ -187,6 +198,8 @@ class Upload:
 
 
 class Reply:
+    """The reply to one request, read as it arrives."""
+
     def __init__(self, client: Client, connection: http.client.HTTPConnection) -> None:
         self._client = client
         self._connection = connection
@@ -194,18 +207,18 @@ class Reply:
         self._response: http.client.HTTPResponse | None = None
 
     def response(self, *, any_status: bool = False) -> http.client.HTTPResponse:
-        """Waits for the headers. Raises `APIError` for a refusal, unless `any_status` is set."""
+        """Waits for the headers. An error status raises `APIError`, unless `any_status` is set."""
         if self._response is None:
-            with self._client.failures():
+            with self._client.translating_errors():
                 self._response = self._connection.getresponse()
                 if (status := self._response.status) >= 300 and not any_status:
                     body = self._response.read(_CHUNK_BYTES)
-                    raise self._client.refusal(status, body or b'{"error": "not found"}')
+                    raise self._client.status_error(status, body or b'{"error": "not found"}')
         return self._response
 
     def chunks(self) -> Iterator[bytes]:
         response = self.response()
-        with self._client.failures():
+        with self._client.translating_errors():
             while data := response.read1(_CHUNK_BYTES):
                 yield data
             if response.length:
@@ -221,7 +234,7 @@ class Reply:
 
 
 def lines_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Without the empty ones."""
+    """Splits a stream of bytes into lines, and drops the blank ones."""
     rest = bytearray()
     for chunk in chunks:
         rest += chunk

@@ -1,4 +1,4 @@
-"""Bounds on a listener's connections, so that idle or countless ones cannot starve the rest."""
+"""Limits a listener's connections, so that idle ones, or too many, cannot starve the rest."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ class ConnectionLimits:
 
     def __init__(self) -> None:
         self.server: web.Server | None = None
-        self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._first_request_timers: dict[web.RequestHandler, asyncio.TimerHandle] = {}
 
     def __call__(self) -> asyncio.Protocol:
         assert self.server
@@ -26,26 +26,31 @@ class ConnectionLimits:
             return _Refusal()
         handler = self.server()
         loop = asyncio.get_running_loop()
-        self._silent[handler] = loop.call_later(FIRST_REQUEST_S, self._hang_up, handler)
+        self._first_request_timers[handler] = loop.call_later(
+            FIRST_REQUEST_S, self._hang_up, handler
+        )
         return handler
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if timer := self._silent.pop(request.protocol, None):
+        if timer := self._first_request_timers.pop(request.protocol, None):
             timer.cancel()
         return await handler(request)
 
     def close(self) -> None:
-        while self._silent:
-            self._silent.popitem()[1].cancel()
+        while self._first_request_timers:
+            self._first_request_timers.popitem()[1].cancel()
 
     def _hang_up(self, handler: web.RequestHandler) -> None:
-        del self._silent[handler]
+        del self._first_request_timers[handler]
         handler.force_close()
 
 
 class _Refusal(asyncio.Protocol):
-    """Waits for the request: closing with it unread would reset the connection."""
+    """Answers 503 and closes.
+
+    It waits for the request first: closing with that unread would reset the connection.
+    """
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)

@@ -1,4 +1,4 @@
-"""Reading requests and writing replies as Go's HTTP server does."""
+"""Reads requests and writes replies as Go's HTTP server does, since Diego is written in Go."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 MAX_BODY_BYTES = 8 * 2**20
 BODY_TIMEOUT_S = 30
-_INLINE_BYTES = 2**17
+_INLINE_BYTES = 2**17  # A larger body is decoded in a thread, to keep the event loop free.
 
 
 class RefusalError(RepError):
-    """Ends a request early. `go_statuses` sends the response."""
+    """Ends a request early with `response`, which the `go_statuses` middleware sends."""
 
     def __init__(self, response: web.Response) -> None:
         super().__init__(response.reason)
@@ -32,23 +32,24 @@ class _SlowBodyError(gojson.LimitError):
 
 
 class UntypedResponse(web.StreamResponse):
-    """A response with no `Content-Type`. aiohttp adds one, and `drop_default_type` removes it."""
+    """A response that is sent with no `Content-Type`. See `drop_default_type`."""
 
 
 async def drop_default_type(_request: web.Request, response: web.StreamResponse) -> None:
+    """Removes the `Content-Type` that aiohttp has given an `UntypedResponse`."""
     if isinstance(response, UntypedResponse):
         response.headers.pop("Content-Type", None)
 
 
 def error_reply(status: int, message: str) -> web.Response:
-    """For errors that Diego does not have. Its own come with an empty body."""
+    """A JSON error reply, for errors that Diego does not have. Diego's own have an empty body."""
     body = gojson.encode({"error": message}) + b"\n"
     return web.Response(status=status, body=body, content_type="application/json")
 
 
 @web.middleware
 async def go_statuses(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Answers an unknown path or method as Go's router does."""
+    """Answers an unknown path or method as Go's router does, and sends a `RefusalError`'s reply."""
     unrouted = request.match_info.http_exception
     if unrouted is None:
         try:
@@ -67,6 +68,7 @@ def trace_id(request: web.Request) -> str:
 
 
 def go_reply(body: bytes, status: int = 200) -> web.Response:
+    """A reply with JSON as Diego sends it: with a final newline, and labelled as plain text."""
     return web.Response(
         status=status, body=body + b"\n", content_type="text/plain", charset="utf-8"
     )
@@ -77,6 +79,7 @@ async def read_json(request: web.Request, into: type[T], logger: Logger) -> T:
 
 
 async def read_body(request: web.Request, decode: Callable[[bytes], T], logger: Logger) -> T:
+    """Reads and decodes a request's body. Raises `RefusalError` if it is bad, big or slow."""
     try:
         data = await _read(request)
         if len(data) <= _INLINE_BYTES:

@@ -1,7 +1,7 @@
-"""Listeners, and the guards that make a plain one safe on a developer's machine.
+"""Binds ports and serves routes, with guards that make plain HTTP safe on a developer's machine.
 
-`/work` runs commands. So without mutual TLS a listener binds to loopback, and refuses what a web
-page could make a browser send to it.
+Whoever can post to `/work` can run commands. So without mutual TLS a listener binds to loopback,
+and refuses what a web page could make a browser send to it.
 """
 
 import asyncio
@@ -30,7 +30,11 @@ class ListenError(RepError):
 
 
 def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
-    """Blocks, to look the name up. Connections are refused until `listening`."""
+    """Binds a socket to `text`, the HOST:PORT in the setting `key`.
+
+    The address must be loopback unless `any_address` is set. The call blocks, to look the name up.
+    Connections are refused until the socket is passed to `listening`.
+    """
     address = Address.parse(text)
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
@@ -57,6 +61,7 @@ def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
 
 
 def url_of(sock: socket.socket, scheme: str = "http") -> str:
+    """The URL at which this machine reaches a bound socket."""
     host, port = sock.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{scheme}://{Address(host, port)}"
@@ -73,7 +78,7 @@ async def listening(
 ) -> AsyncIterator[None]:
     """Serves `routes` on a bound socket until the context ends.
 
-    `guard` is what keeps strangers out: `browser_guard`, or a context for mutual TLS.
+    `guard` decides who may call: it is a `browser_guard`, or a context for mutual TLS.
     A `router` takes apps' requests before the guard or any route sees them. `errors` turns the
     routes' exceptions into replies.
     """
@@ -84,7 +89,7 @@ async def listening(
     app.add_routes(routes)
     if router:
         app.on_response_prepare.append(drop_default_type)
-    # Cancelling on disconnect is what frees a follower of silent output.
+    # Without handler_cancellation, a stream with nothing to send would outlive its client.
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -110,6 +115,7 @@ async def listening(
 
 
 def guard_for(config: Config, listened: Iterable[str], *, insecure: bool) -> Middleware:
+    """A `browser_guard` that allows `allowed_hosts` and the hosts that are listened on."""
     names = [*config.allowed_hosts, *(Address.parse(text).host for text in listened)]
     if insecure:
         names.append(socket.gethostname())
@@ -117,7 +123,11 @@ def guard_for(config: Config, listened: Iterable[str], *, insecure: bool) -> Mid
 
 
 def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
-    """A `Host` that is an address cannot come from DNS rebinding, but a name can."""
+    """A middleware that refuses cross-site requests, and a `Host` that is not in `names`.
+
+    Loopback always passes, and with `any_address` so does every IP address: DNS rebinding needs a
+    name.
+    """
     allowed = {"localhost", *(name.lower() for name in names)}
 
     @web.middleware
@@ -137,12 +147,13 @@ def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
 
 
 def _follows_link(request: web.Request) -> bool:
-    """To the dashboard, in a tab of its own and not in a frame."""
+    """Whether a link is opening the dashboard, in a tab of its own and not in a frame."""
     to_front_page = (request.method, request.path) == ("GET", "/")
     return to_front_page and request.headers.get("Sec-Fetch-Dest") == "document"
 
 
 def host_of(authority: str) -> str:
+    """The host in `HOST[:PORT]`, or "" if that is malformed."""
     try:
         return urlsplit(f"//{authority}").hostname or ""
     except ValueError:

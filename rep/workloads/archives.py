@@ -1,4 +1,4 @@
-"""Packs a local directory, or a file, for a container."""
+"""Packs a local directory, or a file, into an archive that a container can download."""
 
 import gzip
 import hashlib
@@ -36,20 +36,22 @@ class _Entry:
 
     @property
     def mode(self) -> int:
-        """As in git, only the execute bit counts, so that the umask does not."""
+        """The mode to pack. As in git, only the execute bit counts, so the umask has no effect."""
         return 0o644 if self.is_file and not self.status.st_mode & stat.S_IXUSR else 0o755
 
 
 @dataclass(frozen=True, slots=True)
 class Archive:
-    """Its methods raise `ValueError`."""
+    """The local files to pack, listed but not yet read. Its methods raise `ValueError`."""
 
     path: Path
     entries: tuple[_Entry, ...]
     ready_made: bool = False
+    """`path` is an archive already, and is sent as it is."""
 
     @classmethod
     def of(cls, path: Path, *, without: Path | None = None) -> Self:
+        """Lists `path`, leaving out the file `without` and whatever `.repignore` names."""
         with _reading(path):
             path = path.resolve()
             if path.is_dir():
@@ -64,14 +66,14 @@ class Archive:
         return sum(entry.status.st_size for entry in self.entries if entry.is_file)
 
     @property
-    def unheeded(self) -> str:
-        """Another tool's ignore file, where there is none of ours."""
+    def foreign_ignore_file(self) -> str:
+        """The name of another tool's ignore file, if there is one and no `.repignore`; else ""."""
         names = {entry.name for entry in self.entries}
         found = next((name for name in _OTHERS_IGNORE_FILES if name in names), "")
         return "" if not found or (self.path / IGNORE_FILE).exists() else found
 
     def digest(self) -> str:
-        """Of names, modes, links and content: the same in any checkout, whatever the times."""
+        """A hash of names, modes, links and content. It omits times, so every checkout agrees."""
         whole = hashlib.sha256()
         with _reading(self.path):
             for entry in self.entries:
@@ -83,7 +85,10 @@ class Archive:
         return whole.hexdigest()
 
     def write(self, out: IO[bytes], progress: Callable[[int, int], None]) -> None:
-        """Files keep their times: a web server that saw a fixed one would call an edit stale."""
+        """Writes the archive to `out`, and fails if a file has changed since it was listed.
+
+        Files keep their times. With a fixed one, a web server would call an edited file unchanged.
+        """
         with _reading(self.path):
             if self.ready_made:
                 with self.path.open("rb") as file:
@@ -128,7 +133,7 @@ def _walk(
     for path in sorted(directory.iterdir(), key=lambda path: os.fsencode(path.name)):
         name, status = prefix + path.name, path.lstat()
         is_dir = stat.S_ISDIR(status.st_mode)
-        if path == without or ignored(name + "/" * is_dir):
+        if path == without or ignored(f"{name}/" if is_dir else name):
             continue
         if stat.S_ISLNK(status.st_mode):
             yield _Entry(name, path, status, _link(path, prefix))
@@ -140,6 +145,7 @@ def _walk(
 
 
 def _link(path: Path, prefix: str) -> str:
+    """A symbolic link's target. Refuses a relative one that leaves the directory."""
     target = str(path.readlink())
     if posixpath.normpath(posixpath.join(prefix, target)).partition("/")[0] == "..":
         raise ValueError(
@@ -157,6 +163,7 @@ def _limited(entries: Iterator[_Entry]) -> Iterator[_Entry]:
 
 
 def _ignorer(directory: Path) -> Callable[[str], bool]:
+    """Reads `.repignore`, and returns a test of whether a relative path is left out."""
     from pathspec import GitIgnoreSpec
 
     path = directory / IGNORE_FILE
@@ -167,7 +174,7 @@ def _ignorer(directory: Path) -> Callable[[str], bool]:
         spec = GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines])
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    # Whatever the locale, and whichever way macOS has spelt an accent.
+    # Names are matched as composed UTF-8, whatever the locale and however macOS stores accents.
     return lambda name: spec.match_file(_composed(os.fsencode(name).decode(errors="replace")))
 
 
@@ -177,6 +184,7 @@ def _composed(text: str) -> str:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read files into a `ValueError`."""
     try:
         yield
     except OSError as error:

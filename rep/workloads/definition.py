@@ -1,4 +1,4 @@
-"""Makes a workload a whole definition, with defaults for all that was left out."""
+"""Turns a workload into a complete Diego definition, with defaults for all that was left out."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from rep.model.rootfs import parse_platform
 from rep.model.validation import validate
 from rep.workloads import notations
 from rep.workloads.errors import BadKeyError, blaming
-from rep.workloads.site import Nowhere, Site
+from rep.workloads.resolver import OfflineResolver, Resolver
 from rep.workloads.transfers import Table, leaves, link_source, link_target
 from rep.workloads.workload import ShortLRP, ShortTask, Workload, located
 
@@ -35,20 +35,23 @@ _USES_PORT = re.compile(r"\$\{?PORT\b")
 
 
 def check_workloads(workloads: list[Workload]) -> None:
-    """Needs no cluster. Raises `WorkloadError`."""
+    """Raises `WorkloadError` for any mistake that can be found without a cluster."""
     seen = set()
     for workload in workloads:
-        definition_of(workload, Nowhere())
+        definition_of(workload, OfflineResolver())
         with located(workload.origin):
             if workload.name in seen:
                 raise BadKeyError("name", f'"{workload.name}" is used twice; give each its own')
         seen.add(workload.name)
 
 
-def definition_of(workload: Workload, site: Site) -> Task | DesiredLRP:
-    """Raises `WorkloadError`, and whatever `site` does if the cluster fails."""
+def definition_of(workload: Workload, resolver: Resolver) -> Task | DesiredLRP:
+    """Builds and validates a workload's definition.
+
+    Raises `WorkloadError` for a mistake in it, and the resolver's own error if the cluster fails.
+    """
     with located(workload.origin):
-        fields = _Builder(workload, site).build()
+        fields = _Builder(workload, resolver).build()
         definition: Task | DesiredLRP
         if workload.is_task:
             definition = gojson.convert(fields, Task)
@@ -60,14 +63,16 @@ def definition_of(workload: Workload, site: Site) -> Task | DesiredLRP:
 
 
 class _Builder:
-    def __init__(self, workload: Workload, site: Site) -> None:
+    """Translates one workload's short keys into Diego's, and adds the defaults."""
+
+    def __init__(self, workload: Workload, resolver: Resolver) -> None:
         self._workload = workload
         self._short = short = workload.short
-        self._site = site
+        self._resolver = resolver
         self._fields = deepcopy(workload.given)
         self._choose_rootfs()
         self._choose_platform()
-        self._image = self._inspect()
+        self._image = self._inspect_image()
         # Root is the one user that every image has.
         self._user = short.user or self._image.user or ("root" if self._is_image else "vcap")
         workdir = "" if short.dir and self._image.workdir == "/" else self._image.workdir
@@ -77,16 +82,16 @@ class _Builder:
 
     def build(self) -> Table:
         fields, short = self._fields, self._short
-        self._name()
-        self._sizes()
+        self._set_name()
+        self._set_sizes()
         if "action" not in fields:
-            fields["action"] = {"run": self._run()}
+            fields["action"] = {"run": self._run_action()}
         self._complete_transfers_and_users()
         if isinstance(short, ShortTask):
-            self._task(short)
-            self._place([])
+            self._complete_task(short)
+            self._set_placement([])
         else:
-            self._lrp(short)
+            self._complete_lrp(short)
         return fields
 
     @property
@@ -101,7 +106,7 @@ class _Builder:
         elif short.stack:
             fields["rootfs"] = f"preloaded:{short.stack.removeprefix('preloaded:')}"
         elif not fields.get("rootfs"):
-            fields["rootfs"] = self._site.default_rootfs
+            fields["rootfs"] = self._resolver.default_rootfs
         elif not re.match(r"preloaded(\+layer)?:|[a-z][a-z0-9+.-]*://", fields["rootfs"]):
             why = (
                 "must be preloaded:STACK or a docker:// URL; for a plain name, write image or stack"
@@ -109,7 +114,7 @@ class _Builder:
             raise BadKeyError("rootfs", why)
 
     def _choose_platform(self) -> None:
-        """It goes into the rootfs's URL, which any BBS passes on as it is."""
+        """Adds the image's platform to the rootfs URL, which any BBS passes on unchanged."""
         fields, written = self._fields, self._short.platform
         if written and not self._is_image:
             raise BadKeyError("platform", "only an image has this; remove it, or name an image")
@@ -126,14 +131,15 @@ class _Builder:
         if platform:
             fields["rootfs"] = f"{url}?platform={platform}{hash_}{version}"
 
-    def _inspect(self) -> Image:
+    def _inspect_image(self) -> Image:
+        """The image's own settings, such as its CMD and user. A stack has none."""
         if not self._is_image:
             return Image()
         login = (self._fields.get(key, "") for key in ("image_username", "image_password"))
         with blaming("image" if self._short.image else "rootfs"):
-            return self._site.image(self._fields["rootfs"], *login)
+            return self._resolver.image(self._fields["rootfs"], *login)
 
-    def _name(self) -> None:
+    def _set_name(self) -> None:
         fields, name, is_task = self._fields, self._workload.name, self._workload.is_task
         key = "task_guid" if is_task else "process_guid"
         if not is_guid(name):
@@ -145,7 +151,7 @@ class _Builder:
         fields.setdefault("log_guid", name)
         fields.setdefault("log_source", "TASK" if is_task else "APP")
 
-    def _sizes(self) -> None:
+    def _set_sizes(self) -> None:
         for key, text in (("memory", self._short.memory), ("disk", self._short.disk)):
             if text:
                 with blaming(key):
@@ -157,8 +163,8 @@ class _Builder:
         if self._fields.get("instances", 0) > MAX_INSTANCES:
             raise BadKeyError("instances", f"must be at most {MAX_INSTANCES:,}")
 
-    def _run(self) -> Table:
-        """As in Docker, a command replaces CMD, and an entrypoint replaces both."""
+    def _run_action(self) -> Table:
+        """Builds the run action. As in Docker, a command replaces CMD, and an entrypoint both."""
         short, entrypoint, command = self._short, self._image.entrypoint, self._image.cmd
         if short.entrypoint is not None:
             with blaming("entrypoint"):
@@ -175,19 +181,20 @@ class _Builder:
         return {"path": argv[0], "args": argv[1:]}
 
     def _complete_transfers_and_users(self) -> None:
-        fields, workload, site = self._fields, self._workload, self._site
+        """Gives each action its default user and directory, and turns local paths into URLs."""
+        fields, workload, resolver = self._fields, self._workload, self._resolver
         for key, action in self._actions():
             for kind, leaf, path in leaves(action, key):
                 leaf["user"] = leaf.get("user") or self._user
                 if kind == "run":
                     leaf.setdefault("dir", self._workdir)
                 elif kind == "download":
-                    link_source(leaf, "from", f"{path}.from", workload, site)
+                    link_source(leaf, "from", f"{path}.from", workload, resolver)
                 else:
-                    link_target(leaf, f"{path}.to", site)
+                    link_target(leaf, f"{path}.to", resolver)
         for key, field in (("cached_dependencies", "from"), ("image_layers", "url")):
             for i, each in enumerate(fields.get(key, ())):
-                link_source(each, field, f"{key}[{i}].{field}", workload, site)
+                link_source(each, field, f"{key}[{i}].{field}", workload, resolver)
         if fields.get("image_layers"):
             fields.setdefault("legacy_download_user", self._user)
 
@@ -198,21 +205,27 @@ class _Builder:
             yield f"sidecars[{i}].action", sidecar.get("action", {})
 
     def _copy_dir(self) -> list[Table]:
+        """The action that copies `dir` into the container, in a list that is empty without one."""
         if not self._short.dir:
             return []
         # Like a Dockerfile's COPY: the image's user often cannot write to its WORKDIR.
         user = "root" if self._workdir == self._image.workdir else self._user
         download = {"artifact": "dir", "from": self._short.dir, "to": self._workdir, "user": user}
-        link_source(download, "from", "dir", self._workload, self._site)
+        link_source(download, "from", "dir", self._workload, self._resolver)
         return [{"download": download}]
 
-    def _task(self, short: ShortTask) -> None:
+    def _complete_task(self, short: ShortTask) -> None:
         fields, uploads = self._fields, []
         for name, path in short.uploads.items():
             if not path:
                 raise BadKeyError(f"uploads.{name}", "must be the path of a file in the container")
-            upload = {"artifact": name, "from": self._at(path), "to": name, "user": self._user}
-            link_target(upload, f"uploads.{name}", self._site)
+            upload = {
+                "artifact": name,
+                "from": self._in_workdir(path),
+                "to": name,
+                "user": self._user,
+            }
+            link_target(upload, f"uploads.{name}", self._resolver)
             uploads.append({"upload": upload})
         action = _serial([*self._copy_dir(), fields["action"], *uploads])
         with blaming("timeout"):
@@ -220,12 +233,12 @@ class _Builder:
                 action = {"timeout": {"action": action, "timeout_ms": timeout_ms}}
         fields["action"] = action
         if fields.get("result_file"):
-            fields["result_file"] = self._at(fields["result_file"])
+            fields["result_file"] = self._in_workdir(fields["result_file"])
 
-    def _at(self, path: str) -> str:
+    def _in_workdir(self, path: str) -> str:
         return path if path.startswith("/") or not self._workdir else f"{self._workdir}/{path}"
 
-    def _lrp(self, short: ShortLRP) -> None:
+    def _complete_lrp(self, short: ShortLRP) -> None:
         fields = self._fields
         fields.setdefault("instances", 1)
         if setup := [*self._copy_dir(), *filter(None, [fields.get("setup")])]:
@@ -237,19 +250,19 @@ class _Builder:
             with blaming("start_timeout"):
                 fields["start_timeout_ms"] = notations.milliseconds(short.start_timeout)
         fields.setdefault("start_timeout_ms", START_TIMEOUT_MS)
-        port = self._ports(short)
+        port = self._set_ports(short)
         if port and "action" not in self._workload.given:
             self._default_variable("PORT", str(port))
-        self._check(short.check, port)
-        self._route(short.route, port)
+        self._set_check(short.check, port)
+        self._set_routes(short.route, port)
 
-    def _ports(self, short: ShortLRP) -> int | None:
-        """Gives the first TCP port."""
+    def _set_ports(self, short: ShortLRP) -> int | None:
+        """Sets the container's ports and the placement rules, and returns the first TCP port."""
         written: list[int | HostPort] = []
         for i, text in enumerate(short.ports or ()):
             with blaming(f"ports[{i}]"):
                 written.append(notations.port(text))
-        self._place([each for each in written if isinstance(each, HostPort)])
+        self._set_placement([each for each in written if isinstance(each, HostPort)])
         if short.ports is None:
             written += self._image.ports
         with blaming("placement.host_ports"):
@@ -267,7 +280,7 @@ class _Builder:
     def _mentions_port(self) -> bool:
         return _USES_PORT.search(str(self._short.command)) is not None
 
-    def _check(self, check: str, port: int | None) -> None:
+    def _set_check(self, check: str, port: int | None) -> None:
         fields = self._fields
         checks = fields.get("check_definition", {})
         implied = port and not (fields.get("monitor") or checks.get("checks"))
@@ -283,8 +296,8 @@ class _Builder:
             raise BadKeyError("check", "needs a TCP port; add one to ports")
         fields["check_definition"] = {**checks, "checks": [probe]}
 
-    def _route(self, names: list[str], port: int | None) -> None:
-        """The router adds these to NAME.localhost, which needs no route."""
+    def _set_routes(self, names: list[str], port: int | None) -> None:
+        """Adds host names for the LRP. It answers at NAME.localhost without any."""
         if not names:
             return
         if any(name.lower() in (*_OFF, "true") for name in names):
@@ -300,7 +313,8 @@ class _Builder:
             raise BadKeyError("route", "cannot be given with routes.cf-router; keep one")
         routes["cf-router"] = [{"hostnames": hostnames, "port": port}]
 
-    def _place(self, fixed: list[HostPort]) -> None:
+    def _set_placement(self, fixed: list[HostPort]) -> None:
+        """Writes the placement rules, with the `fixed` host ports, into `network.properties`."""
         table = self._short.placement
         if self._workload.is_task and (table.host_ports or table.is_global):
             key = "host_ports" if table.host_ports else "global"

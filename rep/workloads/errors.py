@@ -1,4 +1,4 @@
-"""What is wrong with a workload, and where."""
+"""The errors that say what is wrong with a workload, and where."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +7,11 @@ from rep.base.errors import RepError
 
 
 class WorkloadError(RepError):
-    """Names the file and the key, and says what to write instead."""
+    """A mistake in a workload. It names the file and the key, and says what to write instead."""
 
 
 class BadKeyError(RepError):
-    """Becomes a `WorkloadError` where the file is known."""
+    """A mistake in one key. `workload.located` adds the file, and makes it a `WorkloadError`."""
 
     def __init__(self, key: str, why: str) -> None:
         super().__init__(f"{key}: {why}" if key else why)
@@ -21,6 +21,7 @@ class BadKeyError(RepError):
 
 @contextmanager
 def blaming(key: str) -> Iterator[None]:
+    """Turns a `ValueError` into a `BadKeyError` for `key`."""
     try:
         yield
     except ValueError as error:

@@ -14,7 +14,7 @@ _TOML_LINE = re.compile(r"""\[\[?[\w."' -]+\]\]?\s*(#|$)|[\w."'-]+\s*=""")
 
 
 def read_documents(path: Path | None, shown: str) -> list[object]:
-    """The documents of a file, or of stdin for None."""
+    """Parses a file, or stdin if `path` is None. Errors call it `shown`."""
     try:
         text = read_text(path, shown, limit_bytes=MAX_FILE_BYTES)
         # As a `Decimal`, a version such as 1.10 keeps its zero.
@@ -24,6 +24,7 @@ def read_documents(path: Path | None, shown: str) -> list[object]:
 
 
 def _syntax(path: Path | None, text: str) -> Syntax:
+    """Picks the syntax by the file's suffix, or else by how the text starts."""
     if path and (syntax := _BY_SUFFIX.get(path.suffix.lower())):
         return syntax
     if re.match(r'[\s\[]*\{\s*"', text):

@@ -1,4 +1,7 @@
-"""How people write sizes, ports, images and commands. Each function raises `ValueError`."""
+"""Parses sizes, durations, ports, images and commands as people write them.
+
+Each function raises `ValueError` for text that it cannot read.
+"""
 
 import math
 import re
@@ -26,7 +29,7 @@ _NEEDS_SHELL = re.compile(
 
 
 def megabytes(text: str) -> int:
-    """Units are binary, as in Docker and Cloud Foundry. A bare number is in MB, as in Diego."""
+    """Parses a size. Units are binary, as in Docker, and a bare number is in MB, as in Diego."""
     if not (match := _SIZE.fullmatch(text.strip())):
         raise ValueError(f'"{text[:100]}" is not a size such as 256M or 1.5G')
     size_mb = math.ceil(Decimal(match[1]) * _KB_IN[(match[2] or "m").lower()] / 1024)
@@ -36,7 +39,7 @@ def megabytes(text: str) -> int:
 
 
 def milliseconds(text: str) -> int:
-    """A bare number is in seconds."""
+    """Parses a duration such as `90s` or `5m`. A bare number is in seconds."""
     text = text.replace(" ", "")[:100]
     seconds = parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
     if not 0 <= seconds < 10**9:
@@ -45,7 +48,7 @@ def milliseconds(text: str) -> int:
 
 
 def port(text: str) -> int | HostPort:
-    """`8080` is published on any free port, and `80:8080` on port 80."""
+    """Parses a port: `8080` is published on any free host port, and `80:8080` on port 80."""
     text = text.strip().lower().removesuffix(".0")
     if not re.fullmatch(r"[0-9]+(:[0-9]+)?(/tcp|/udp)?", text):
         raise ValueError(f'"{text[:100]}" is not 8080 or 80:8080; list several as [8080, 9090]')
@@ -54,7 +57,7 @@ def port(text: str) -> int | HostPort:
 
 
 def image_url(name: str) -> str:
-    """`nginx:1.27` as Diego spells it: `docker:///nginx#1.27`."""
+    """Turns an image's name into Diego's URL: `nginx:1.27` is `docker:///nginx#1.27`."""
     name = name.strip()
     if name.startswith("docker://"):
         return name
@@ -68,7 +71,10 @@ def image_url(name: str) -> str:
 
 
 def words(command: str | list[str]) -> tuple[str, ...]:
-    """As in `make`, text goes to a shell only if it needs one: some images have none."""
+    """Turns a command into a program and its arguments.
+
+    As in `make`, text goes to a shell only if it needs one, since some images have none.
+    """
     if not isinstance(command, str):
         return tuple(command)
     command = command.strip()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rep.workloads.errors import blaming
-from rep.workloads.site import Site
+from rep.workloads.resolver import Resolver
 from rep.workloads.workload import Workload
 
 Table = dict[str, Any]
@@ -16,7 +16,7 @@ _BLOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 
 
 def leaves(action: Table, path: str) -> Iterator[tuple[str, Table, str]]:
-    """Each run, download and upload in a tree: its kind, its fields and its key."""
+    """Yields each run, download and upload in a tree of actions: its kind, fields and key."""
     for kind, member in action.items():
         if kind in ("run", "download", "upload"):
             yield kind, member, f"{path}.{kind}"
@@ -27,24 +27,26 @@ def leaves(action: Table, path: str) -> Iterator[tuple[str, Table, str]]:
                 yield from leaves(child, f"{path}.{kind}.actions[{i}]")
 
 
-def link_source(table: Table, field: str, key: str, workload: Workload, site: Site) -> None:
+def link_source(table: Table, field: str, key: str, workload: Workload, resolver: Resolver) -> None:
+    """Replaces the local path or `blob:NAME` in `table[field]` with a URL. Errors name `key`."""
     source = table.get(field)
     if not source or _URL.match(source):
         return
     with blaming(key):
         if source.startswith("blob:"):
-            blob = site.find(_blob_name(source))
+            blob = resolver.find_blob(_blob_name(source))
         else:
-            blob = site.send(_local(source, workload.base), without=workload.file)
+            blob = resolver.send_files(_local(source, workload.base), without=workload.file)
     table[field] = blob.url
-    if field == "from" and blob.version:  # So that new content is a new definition.
+    if field == "from" and blob.version:  # New content must change the definition.
         table["cache_key"] = "-".join(filter(None, (table.get("cache_key"), blob.version)))
 
 
-def link_target(upload: Table, key: str, site: Site) -> None:
+def link_target(upload: Table, key: str, resolver: Resolver) -> None:
+    """Replaces the blob name in an upload's `to` with a URL. Errors name `key`."""
     if (target := upload.get("to")) and not _URL.match(target):
         with blaming(key):
-            upload["to"] = site.url_of(_blob_name(target))
+            upload["to"] = resolver.upload_url(_blob_name(target))
 
 
 def _blob_name(text: str) -> str:

@@ -1,4 +1,4 @@
-"""A workload as it is written: Diego's own keys, and shorter ones beside them."""
+"""Reads a workload as it is written: in Diego's own keys, our short keys, or a mix of both."""
 
 import re
 import unicodedata
@@ -15,9 +15,9 @@ from rep.model.definitions import DesiredLRP, TaskDefinition
 from rep.model.placement_table import PlacementTable
 from rep.model.records import Task
 from rep.model.validation import InvalidDefinitionError
+from rep.workloads.coercion import Fields, coerce_table, fields_of, folded
 from rep.workloads.errors import BadKeyError, WorkloadError
 from rep.workloads.files import read_documents
-from rep.workloads.shapes import Fields, fields_of, fit_table, folded
 
 DEFAULT_FILES = ("rep.yml", "rep.yaml")
 
@@ -25,6 +25,8 @@ Command = str | list[str]
 
 
 class Short(Struct, frozen=True, kw_only=True):
+    """The short keys that tasks and LRPs share. `definition` translates them into Diego's."""
+
     name: str = ""
     kind: str = ""
     image: str = ""
@@ -41,11 +43,15 @@ class Short(Struct, frozen=True, kw_only=True):
 
 
 class ShortTask(Short, frozen=True):
+    """The short keys of a task."""
+
     timeout: str = ""
     uploads: dict[str, str] = {}
 
 
 class ShortLRP(Short, frozen=True):
+    """The short keys of an LRP."""
+
     ports: list[str] | None = None
     check: str = ""
     route: list[str] = []
@@ -53,10 +59,11 @@ class ShortLRP(Short, frozen=True):
 
 
 _KINDS = {"task": "task", "lrp": "lrp", "app": "lrp", "service": "lrp"}
-_RECORD_KEYS = {
-    folded(key) for key in fields_of(Task).keys() - fields_of(TaskDefinition).keys()
-} - {"taskguid", "domain"}
-_SAME = (
+_STATE_KEYS = {folded(key) for key in fields_of(Task).keys() - fields_of(TaskDefinition).keys()} - {
+    "taskguid",
+    "domain",
+}
+_EXCLUSIVE_KEYS = (
     ("name", "task_guid", "process_guid"),
     ("image", "stack", "rootfs"),
     ("command", "action"),
@@ -83,20 +90,24 @@ _OTHER_TOOLS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
+    """One task or LRP as the user wrote it, before any default is filled in."""
+
     short: ShortTask | ShortLRP
     given: dict[str, Any]
-    """Diego's keys, fitted to their types."""
+    """The keys that are Diego's own, coerced to their types."""
     name: str
     origin: str
-    """For errors. Empty if it came from flags."""
+    """What errors call the file. Empty if the workload came from flags."""
     base: Path
-    """Where local paths start."""
+    """The directory that local paths are relative to."""
     file: Path | None = None
+    """The workload file, which is not copied into the container."""
 
     @classmethod
     def of(
         cls, document: object, *, origin: str, base: Path, name: str = "", file: Path | None = None
     ) -> Self:
+        """Reads a parsed document. `name` is used if the document gives none."""
         with located(origin):
             short, given = _split(document)
         name = short.name or given.get("task_guid") or given.get("process_guid") or name
@@ -108,7 +119,7 @@ class Workload:
 
 
 def read_workloads(argument: str) -> list[Workload]:
-    """From a file, a directory's `rep.yml`, or `-` for stdin. Raises `WorkloadError`."""
+    """Reads a file, a directory's `rep.yml`, or stdin for `-`. Raises `WorkloadError`."""
     path = None if argument == "-" else _file(Path(argument))
     shown = str(path) if path else "stdin"
     documents = [each for whole in read_documents(path, shown) for each in _listed(whole, shown)]
@@ -127,7 +138,7 @@ def read_workloads(argument: str) -> list[Workload]:
 
 @contextmanager
 def located(origin: str) -> Iterator[None]:
-    """Names the file before the key, or for flags turns the key into its flag."""
+    """Turns an error in a key into a `WorkloadError` that names the file, or with none the flag."""
     try:
         yield
     except (BadKeyError, InvalidDefinitionError) as error:
@@ -158,14 +169,16 @@ def _file(path: Path) -> Path:
 
 
 def _name_after(path: Path) -> str:
+    """The default name of a file's workload: the file's, or for `rep.yml` its directory's."""
     stem = path.parent.resolve().name if path.name in DEFAULT_FILES else path.stem
     plain = "".join(c for c in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(c))
     return re.sub(r"[^a-z0-9_-]+", "-", plain.lower()).strip("-")
 
 
 def _listed(document: object, shown: str) -> list[object]:
+    """The workloads in a document, which is one workload, a list, or a `workloads` table."""
     if isinstance(document, dict) and "workloads" in map(folded, document):
-        # As in compose, an x- key is a place for YAML's anchors.
+        # As in Compose, an x- key is a place for YAML's anchors.
         values = [value for key, value in document.items() if not str(key).startswith("x-")]
         if len(values) > 1 or not isinstance(values[0], list):
             raise WorkloadError(f"{shown}: workloads: must be a list, with no other key beside it")
@@ -174,6 +187,7 @@ def _listed(document: object, shown: str) -> list[object]:
 
 
 def _split(document: object) -> tuple[ShortTask | ShortLRP, dict[str, Any]]:
+    """Splits a document into its short keys and Diego's own."""
     if not isinstance(document, dict):
         raise BadKeyError("", 'must hold keys and values, such as "command: echo hello"')
     written = {folded(key): key for key in document}
@@ -181,15 +195,13 @@ def _split(document: object) -> tuple[ShortTask | ShortLRP, dict[str, Any]]:
     short_type: type[ShortTask | ShortLRP] = ShortTask if is_task else ShortLRP
     task_keys, lrp_keys = _keys(Task, ShortTask), _keys(DesiredLRP, ShortLRP)
     keys, other = (task_keys, lrp_keys) if is_task else (lrp_keys, task_keys)
-    if "taskguid" in written:  # What cfdot prints of a task's past is no part of its definition.
-        document = {
-            key: value for key, value in document.items() if folded(key) not in _RECORD_KEYS
-        }
+    if "taskguid" in written:  # cfdot prints a task's state too, which is not in a definition.
+        document = {key: value for key, value in document.items() if folded(key) not in _STATE_KEYS}
     if "port" in written and "ports" not in written and not is_task:
         document = {"ports" if folded(key) == "port" else key: v for key, v in document.items()}
     _refuse_misplaced(document, keys, other, is_task=is_task)
-    fields = fit_table(document, keys)
-    for group in _SAME:
+    fields = coerce_table(document, keys)
+    for group in _EXCLUSIVE_KEYS:
         if len(both := [key for key in group if key in fields]) > 1:
             raise BadKeyError(both[0], f"cannot be given with {both[1]}; keep one")
     short = {key: fields.pop(key) for key in fields_of(short_type) if key in fields}
@@ -206,12 +218,13 @@ def _is_task(written: Mapping[str, Any], document: Mapping[Any, object]) -> bool
 
 def _keys(diego: type, short: type) -> Fields:
     keys = {**fields_of(diego), **fields_of(short)}
-    return {key: info for key, info in keys.items() if folded(key) not in _RECORD_KEYS}
+    return {key: info for key, info in keys.items() if folded(key) not in _STATE_KEYS}
 
 
 def _refuse_misplaced(
     document: Mapping[Any, object], keys: Fields, other: Fields, *, is_task: bool
 ) -> None:
+    """Refuses a key that belongs to the other kind of workload, or to another tool."""
     known, elsewhere = set(map(folded, keys)), set(map(folded, other))
     for key in (key for key in document if folded(key) not in known):
         if folded(key) in elsewhere and is_task:

@@ -23,7 +23,7 @@ def backend():
 
 @pytest.fixture
 def rep(request, backend, tmp_path, monkeypatch):
-    """The commands, in a directory of their own, on a cluster that tests share and leave empty."""
+    """A `Terminal` in a fresh directory. Tests share its cluster, which is emptied after each."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(waiting, "UNPLACED_GRACE_S", 0.1)  # These cells never run out of room.
     terminal = request.getfixturevalue(f"_{backend}_cluster")

@@ -1,4 +1,4 @@
-"""A person's terminal, with a cluster to talk to."""
+"""Runs rep's commands in tests, as a person at a terminal would, against a real cluster."""
 
 import json
 import os
@@ -19,7 +19,10 @@ from rep.testing import assert_conforms
 from tests.support.engine import TOOLBOX
 
 REP = (sys.executable, "-m", "rep")
-BRISK = {"REP_UNHEALTHY_MONITORING_INTERVAL": "100ms", "REP_GRACEFUL_SHUTDOWN_INTERVAL": "2s"}
+SHORT_INTERVALS = {
+    "REP_UNHEALTHY_MONITORING_INTERVAL": "100ms",
+    "REP_GRACEFUL_SHUTDOWN_INTERVAL": "2s",
+}
 
 on_both_backends = pytest.mark.parametrize(
     "backend", [pytest.param("docker", marks=pytest.mark.docker), "process"]
@@ -28,11 +31,13 @@ on_docker = pytest.mark.parametrize("backend", [pytest.param("docker", marks=pyt
 
 
 class Terminal:
+    """Runs commands against the cluster at `url`."""
+
     def __init__(self, url):
         self.url = url
 
     def __call__(self, *args, status=0, stdin=None):
-        """In this process, which is quick."""
+        """Runs a command in this process, which is quick, and checks its exit status."""
         result = CliRunner().invoke(
             main, list(map(str, args)), stdin, {"REP_API": self.url}, catch_exceptions=False
         )
@@ -44,7 +49,7 @@ class Terminal:
 
     @contextmanager
     def spawn(self, *args, env=None, **options):
-        """For signals, pipes and terminals."""
+        """Runs a command as a child process, for tests of signals, pipes and terminals."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         # A suite that runs in the background has SIGINT ignored, and children inherit that.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -56,12 +61,14 @@ class Terminal:
                 process.kill()
 
     def page(self, name, path="/"):
+        """Fetches a page from the app `name`, through the cluster's router."""
         request = urllib.request.Request(self.url + path, headers={"Host": f"{name}.localhost"})
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return reply.read().decode()
 
 
 def on_a_terminal(rep, *args, columns):
+    """Runs a command on a pseudo-terminal, and returns the lines that it printed."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, columns))
     seen, env = b"", {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": ""}
@@ -84,9 +91,10 @@ def until(probe, timeout_s=60):
 
 @contextmanager
 def running_cluster(backend, directory, *flags):
+    """Runs `rep up`, yields a `Terminal` for it, and afterwards checks the cells' logs."""
     ready = directory / "ready.json"
     environ = {name: value for name, value in os.environ.items() if not name.startswith("REP_")}
-    environ |= BRISK | {"REP_TOOLBOX_IMAGE": TOOLBOX}
+    environ |= SHORT_INTERVALS | {"REP_TOOLBOX_IMAGE": TOOLBOX}
     places = ("--listen", "127.0.0.1:0", "--state-dir", directory / "state", "--ready-file", ready)
     command = [*REP, "up", "--backend", backend, *places, *flags]
     with subprocess.Popen(command, env=environ, stdout=subprocess.DEVNULL) as up:

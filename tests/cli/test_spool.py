@@ -1,4 +1,4 @@
-"""What lets `rep run | less` lose nothing."""
+"""The spool, which buffers output so that `rep run | less` loses nothing."""
 
 import threading
 from types import SimpleNamespace

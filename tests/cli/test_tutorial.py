@@ -1,4 +1,4 @@
-"""Runs the tutorial's commands from the page, and holds their output to what the page shows."""
+"""Runs the tutorial's commands, and checks their output against what the page shows."""
 
 import os
 import re
@@ -57,7 +57,7 @@ def test_the_tutorial(tmp_path):
             # Like the reader, it looks again where the page says "in a few seconds".
             only_looks = script.startswith(("rep ps", "curl"))
             while only_looks and missing(shown, done.stdout) and time.monotonic() < deadline:
-                time.sleep(0.25)  # Or its looks take the processor from what it waits for.
+                time.sleep(0.25)  # Polling any faster would starve the cluster of CPU.
                 done = shell(script)
             assert (done.returncode, missing(shown, done.stdout)) == (0, []), script + done.stdout
     finally:

@@ -1,4 +1,4 @@
-"""From a file's text to a whole definition, with no cluster."""
+"""Turning a workload file's text into a complete definition, with no cluster."""
 
 import json
 import re
@@ -15,17 +15,17 @@ from rep.model.placement_table import PlacementTable
 from rep.model.records import Task
 from rep.model.rootfs import DockerImage, parse_rootfs
 from rep.workloads import notations
+from rep.workloads.coercion import fields_of
 from rep.workloads.definition import check_workloads, definition_of
 from rep.workloads.errors import WorkloadError
-from rep.workloads.shapes import fields_of
-from rep.workloads.site import Nowhere, Source
+from rep.workloads.resolver import OfflineResolver, Source
 from rep.workloads.workload import ShortLRP, ShortTask, Workload, read_workloads
 from tests.support.reference import ROOT
 
 IMAGE = Image(entrypoint=("/init",), cmd=("serve",), user="www", workdir="/srv", ports=(80, 443))
 
 
-class Site(Nowhere):
+class FakeResolver(OfflineResolver):
     default_rootfs = "preloaded:cflinuxfs4"
 
     def __init__(self, image=IMAGE):
@@ -34,7 +34,7 @@ class Site(Nowhere):
     def image(self, rootfs, username, password):
         return self._image
 
-    def send(self, path, *, without):
+    def send_files(self, path, *, without):
         return Source(f"{BLOB_URL}tree-{path.name}", f"tree-{path.name}")
 
 
@@ -47,7 +47,7 @@ def load(tmp_path, monkeypatch):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         workloads = read_workloads(name)
         check_workloads(workloads)
-        definitions = [definition_of(workload, Site(image)) for workload in workloads]
+        definitions = [definition_of(workload, FakeResolver(image)) for workload in workloads]
         for definition in definitions:
             validate_desire(definition)
         return definitions[0] if len(definitions) == 1 else definitions
@@ -72,7 +72,7 @@ def test_the_platform_goes_into_the_rootfs(load, monkeypatch):
     monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "linux/arm64")
     assert image("") == DockerImage("app:v1", "linux/arm64")
     assert image("platform: x86_64") == DockerImage("app:v1", "linux/amd64")
-    assert load("command: serve").rootfs == Site.default_rootfs
+    assert load("command: serve").rootfs == FakeResolver.default_rootfs
     with pytest.raises(WorkloadError, match='"mac os" is not a platform such as linux/amd64'):
         image("platform: mac os")
     with pytest.raises(WorkloadError, match="platform: only an image has this"):
@@ -81,7 +81,11 @@ def test_the_platform_goes_into_the_rootfs(load, monkeypatch):
 
 def test_one_line_is_a_whole_web_app(load):
     lrp = load("command: httpd -f -p $PORT")
-    assert (lrp.process_guid, lrp.domain, lrp.rootfs) == ("web", "default", Site.default_rootfs)
+    assert (lrp.process_guid, lrp.domain, lrp.rootfs) == (
+        "web",
+        "default",
+        FakeResolver.default_rootfs,
+    )
     assert (lrp.instances, lrp.memory_mb, lrp.ports) == (1, 256, (8080,))
     assert argv(lrp) == ["/bin/sh", "-c", "httpd -f -p $PORT"]
     assert (lrp.action.run.user, env(lrp)) == ("vcap", {"PORT": "8080"})
@@ -328,7 +332,7 @@ def test_any_value_gives_a_definition_or_an_error_with_the_file(fields):
     document = fields if "action" in fields else {"command": "x", **fields}
     try:
         workload = Workload.of(document, origin="w.yml", base=ROOT / "config", name="w")
-        outcome = gojson.encode(definition_of(workload, Site())).decode()
+        outcome = gojson.encode(definition_of(workload, FakeResolver())).decode()
     except WorkloadError as error:
         outcome = str(error)
     assert outcome.startswith(("{", "w.yml: "))

@@ -1,4 +1,7 @@
-"""The demo's app, and the work that stages and runs it."""
+"""The demo's app, and the bodies for `/work` that build and run it.
+
+In Cloud Foundry, building an app is called staging, and the archive that results a droplet.
+"""
 
 import io
 import shlex
@@ -38,6 +41,7 @@ _PYTHON_CHECK = (
 
 
 def package() -> bytes:
+    """The app's source, as a zip file."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, text in (("greeting.txt", GREETING), ("build.sh", _BUILD), ("start.sh", _START)):
@@ -46,6 +50,8 @@ def package() -> bytes:
 
 
 def staging_work(blobs_url: str) -> dict[str, Any]:
+    """A task that downloads the source, builds it, and uploads the droplet."""
+
     def upload(artifact: str, path: str, name: str) -> dict[str, Any]:
         to = f"{blobs_url}/{name}"
         return {"upload": {"artifact": artifact, "from": path, "to": to, "user": "vcap"}}
@@ -67,6 +73,7 @@ def staging_work(blobs_url: str) -> dict[str, Any]:
 
 
 def lrp_work(blobs_url: str, *, start_command: str, backend: str) -> dict[str, Any]:
+    """An LRP instance that downloads the droplet and serves it."""
     if backend == "process":  # The host may have no busybox, but it has this Python.
         server = shlex.join([sys.executable, "-I", "-c", _PYTHON_SERVER])
         check = shlex.join([sys.executable, "-I", "-c", _PYTHON_CHECK])
@@ -90,7 +97,7 @@ def lrp_work(blobs_url: str, *, start_command: str, backend: str) -> dict[str, A
 
 
 def visit_work(guid: str, url: str) -> dict[str, Any]:
-    """A task that fetches the page from inside the engine's network."""
+    """A task that fetches the app's page from inside Docker's network."""
     action = _sh(f"wget -q -O /tmp/page {shlex.quote(url)}")
     return _task(guid, {"action": action, "result_file": "/tmp/page"})
 

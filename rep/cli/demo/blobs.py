@@ -12,6 +12,8 @@ from rep.web.listeners import bind, browser_guard, listening, url_of
 
 @asynccontextmanager
 async def serving_blobs(blobs: dict[str, bytes]) -> AsyncIterator[str]:
+    """Serves `blobs` on a free loopback port, and yields the URL."""
+
     async def get(request: web.Request) -> web.Response:
         data = blobs.get(request.match_info["name"])
         if data is None:

@@ -13,7 +13,7 @@ from rep.lager.logger import Sink
 
 
 class Narrator:
-    """A lager sink. Lines also go to `log`, if there is one."""
+    """A log sink that prints a line for each phase. It copies the log to `log`, if given."""
 
     def __init__(self, screen: Sink, *, console: Console, log: Sink | None) -> None:
         self._screen = screen
@@ -42,6 +42,7 @@ class Narrator:
 
 
 def _phase(names: list[str], data: dict[str, Any]) -> tuple[str, str] | None:
+    """The phase and the detail to print for a log record, or None for most records."""
     match names:
         case [*_, "succeeded-requesting-container-allocation"]:
             return "reserve", "the cell took the work"

@@ -1,4 +1,4 @@
-"""The push itself: everything that the demo does to the cell, it does over HTTP."""
+"""The demo's script. Everything that it does to the cell, it does over HTTP."""
 
 import json
 from collections.abc import Callable
@@ -16,6 +16,8 @@ _POLL_S = 0.05
 
 
 class Push:
+    """Builds the app, starts it, fetches its page and stops it, as `cf push` and a user would."""
+
     def __init__(
         self, http: aiohttp.ClientSession, *, api_url: str, backend: str, narrator: Narrator
     ) -> None:
@@ -89,8 +91,8 @@ class Push:
 
     async def _submit(self, work: dict[str, Any]) -> None:
         if any((await self._cell.call("POST", "/work", work)).values()):
-            verdicts = await self._cell.call("GET", "/api/work")
-            raise RepError(f"the cell refused the work: {verdicts[-1]['reason']}")
+            results = await self._cell.call("GET", "/api/work")
+            raise RepError(f"the cell refused the work: {results[-1]['reason']}")
 
     async def _failure(self, guid: str, reason: str) -> RepError:
         output = await self._cell.text("GET", f"/api/output/{guid}?verbose=1")

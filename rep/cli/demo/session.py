@@ -67,7 +67,7 @@ def run_demo(backend: str | None, log_file: Path | None) -> None:
 
 
 def _toolbox_setting() -> dict[str, str]:
-    """The one variable that a demo may need, behind a registry mirror."""
+    """The only `REP_*` variable that the demo obeys. It is needed behind a registry mirror."""
     return {name: value for name, value in os.environ.items() if name == "REP_TOOLBOX_IMAGE"}
 
 

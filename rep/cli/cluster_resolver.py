@@ -1,4 +1,4 @@
-"""Pulls images and sends local files, through `/api`."""
+"""Resolves a workload's images, local files and blobs in a running cluster."""
 
 import tempfile
 from collections.abc import Callable
@@ -10,11 +10,15 @@ from rep.cli.terminal import hint
 from rep.model.api import BLOB_URL, Image, ImageLine, ImageRequest, Info
 from rep.model.rootfs import DockerImage, parse_rootfs
 from rep.web.client import APIError, Client, Upload
-from rep.workloads.site import Source
+from rep.workloads.resolver import Source
 
 
-class ClusterSite:
-    """With `dry_run` it sends nothing, but still pulls: an image's defaults are inside it."""
+class ClusterResolver:
+    """A `Resolver` that pulls images and sends local files through `/api`.
+
+    With `dry_run` it sends nothing, but still pulls, since an image's defaults are inside it.
+    `before_find` is called with a blob's name before that is looked up.
+    """
 
     def __init__(
         self,
@@ -29,7 +33,7 @@ class ClusterSite:
         self._dry_run = dry_run
         self._before_find = before_find
         self._images: dict[str, Image] = {}
-        self.targets: list[str] = []
+        self.upload_targets: list[str] = []
         """The blobs that definitions have named as the target of an upload."""
 
     @cached_property
@@ -51,11 +55,11 @@ class ClusterSite:
             self._images[rootfs] = self._pull(request)
         return self._images[rootfs]
 
-    def send(self, path: Path, *, without: Path | None) -> Source:
+    def send_files(self, path: Path, *, without: Path | None) -> Source:
         from rep.workloads.archives import IGNORE_FILE, Archive
 
         archive = Archive.of(path, without=without)
-        if other := archive.unheeded:
+        if other := archive.foreign_ignore_file:
             hint(f"{path / other} has no effect: list what to leave out in {IGNORE_FILE}.")
         if archive.size_bytes >= WORTH_A_BAR_BYTES:
             self._status.show(f"Reading {path}")
@@ -68,7 +72,7 @@ class ClusterSite:
         self._status.clear()
         return Source(BLOB_URL + name, name)
 
-    def find(self, name: str) -> Source:
+    def find_blob(self, name: str) -> Source:
         self._before_find(name)
         version = self._version(name)
         if version is None and not self._dry_run:
@@ -78,11 +82,12 @@ class ClusterSite:
             )
         return Source(BLOB_URL + name, f"{name}-{version}")
 
-    def url_of(self, name: str) -> str:
-        self.targets.append(name)
+    def upload_url(self, name: str) -> str:
+        self.upload_targets.append(name)
         return BLOB_URL + name
 
     def _version(self, name: str) -> str | None:
+        """A blob's ETag, or None if there is no such blob."""
         try:
             with self._client.stream("HEAD", "blobs", name, endless=False) as reply:
                 return reply.response().getheader("ETag", "").strip('"')
@@ -110,4 +115,4 @@ class ClusterSite:
                 if line.image is not None:
                     return line.image
                 progress(line.done, line.total)
-        raise self._client.stranger()
+        raise self._client.wrong_server_error()

@@ -1,4 +1,4 @@
-"""Fits what a person wrote to the types of the model, or says what would fit."""
+"""Coerces what a person wrote to the model's types, such as "2" to 2, or says what is wrong."""
 
 import datetime
 import re
@@ -20,93 +20,95 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def folded(key: object) -> str:
-    """`memory_mb`, `memory-mb` and `MemoryMB` are one key."""
+    """A key without its case and separators, so that `memory_mb` and `MemoryMB` match."""
     return re.sub(r"[\s_-]", "", str(key).lower())
 
 
 @cache
 def fields_of(cls: type) -> Fields:
+    """The keys of a struct, each with its type."""
     info = types.type_info(cls)
     assert isinstance(info, types.StructType)
     return _fields(info)
 
 
-def fit_table(value: object, fields: Fields, path: str = "", depth: int = 0) -> dict[str, Any]:
-    """With keys as they are declared, and without those that are null."""
+def coerce_table(value: object, fields: Fields, path: str = "", depth: int = 0) -> dict[str, Any]:
+    """Coerces a table to `fields`. Keys get their declared spelling, and null ones are dropped."""
     if not isinstance(value, dict):
-        raise _misfit(value, f"a table with keys such as {', '.join(list(fields)[:3])}", path)
+        raise _wrong_value(value, f"a table with keys such as {', '.join(list(fields)[:3])}", path)
     declared = {folded(key): key for key in fields}
-    fitted: dict[str, Any] = {}
+    coerced: dict[str, Any] = {}
     for written, item in value.items():
         where = f"{path}.{str(written)[:100]}".lstrip(".")
         if (key := declared.get(folded(written))) is None:
             choices = f"; use one of {', '.join(fields)}" if path else "; see `rep apply --help`"
             hint = did_you_mean(str(written), fields) or choices
             raise BadKeyError(where, f"unknown key{hint}")
-        if key in fitted:
+        if key in coerced:
             raise BadKeyError(where, f"is already given as {key}; remove one")
         if item is not None:
-            fitted[key] = _fit(item, fields[key], where, depth + 1)
-    return fitted
+            coerced[key] = _coerce(item, fields[key], where, depth + 1)
+    return coerced
 
 
 def _fields(info: types.StructType) -> Fields:
     return {field.encode_name: field.type for field in info.fields}
 
 
-def _fit(value: object, info: types.Type, path: str, depth: int) -> object:
+def _coerce(value: object, info: types.Type, path: str, depth: int) -> object:
     if depth > MAX_DEPTH:
         raise BadKeyError(path.partition(".")[0], f"is nested more than {MAX_DEPTH} levels deep")
     match info:
         case types.Metadata(type=inner):
-            return _fit(value, inner, path, depth)
+            return _coerce(value, inner, path, depth)
         case types.UnionType(types=choices):
             lists = [each for each in choices if isinstance(each, types.CollectionType)]
             chosen = lists[0] if lists and isinstance(value, list) else choices[0]
-            return _fit(value, chosen, path, depth)
+            return _coerce(value, chosen, path, depth)
         case types.StructType():
-            fitted = fit_table(value, _fields(info), path, depth)
+            coerced = coerce_table(value, _fields(info), path, depth)
             if info.cls is RunAction and isinstance(value, dict):
                 _refuse_joined_args(value.get("args"), path)
-            return fitted
+            return coerced
         case types.CollectionType(item_type=item):
             items = _items(value, item, path)
-            return [_fit(each, item, f"{path}[{i}]", depth + 1) for i, each in enumerate(items)]
+            return [_coerce(each, item, f"{path}[{i}]", depth + 1) for i, each in enumerate(items)]
         case types.DictType(value_type=item):
             if not isinstance(value, dict):
-                raise _misfit(value, "a table of names and values", path)
+                raise _wrong_value(value, "a table of names and values", path)
             return {
-                _text(key, path): _fit(each, item, f"{path}.{key}", depth + 1)
+                _text(key, path): _coerce(each, item, f"{path}.{key}", depth + 1)
                 for key, each in value.items()
             }
         case types.StrType():
             return _text(value, path)
         case types.IntType():
-            return _whole(value, info, path)
+            return _integer(value, info, path)
         case types.BoolType():
             if (truth := _BOOLEANS.get(_text(value, path).lower())) is None:
-                raise _misfit(value, "true or false", path)
+                raise _wrong_value(value, "true or false", path)
             return truth
         case types.LiteralType(values=allowed):
             by_folded = {folded(each): each for each in allowed}
             if folded(value) not in by_folded:
-                raise _misfit(value, " or ".join(str(each) for each in allowed if each), path)
+                raise _wrong_value(value, " or ".join(str(each) for each in allowed if each), path)
             return by_folded[folded(value)]
-    return _opaque(value, info, path, depth)
+    return _untyped(value, info, path, depth)
 
 
-def _opaque(value: object, info: types.Type, path: str, depth: int) -> object:
+def _untyped(value: object, info: types.Type, path: str, depth: int) -> object:
+    """Copies a value that may be of any type, such as a route's, as plain JSON values."""
     if isinstance(value, dict):
-        return {_text(k, path): _fit(v, info, path, depth + 1) for k, v in value.items()}
+        return {_text(k, path): _coerce(v, info, path, depth + 1) for k, v in value.items()}
     if isinstance(value, list):
-        return [_fit(each, info, path, depth + 1) for each in value]
+        return [_coerce(each, info, path, depth + 1) for each in value]
     if isinstance(value, Decimal) and abs(float(value)) < float("inf"):
         return float(value)
     return value if value is None or isinstance(value, int) else _text(value, path)
 
 
 def _items(value: object, item: types.Type, path: str) -> list[Any]:
-    """One item needs no list around it, and variables may be a table or `NAME=value`."""
+    """Makes a value a list. One item needs no brackets; `env` may be a table or `NAME=value`."""
     is_env = isinstance(item, types.StructType) and item.cls is EnvironmentVariable
     if is_env and isinstance(value, dict):
         return [{"name": k, "value": _text(v, f"{path}.{k}")} for k, v in value.items()]
@@ -121,13 +123,13 @@ def _variable(value: object, path: str) -> object:
         return value
     name, equals, text = value.partition("=")
     if not equals:
-        raise _misfit(value, "NAME=value", path)
+        raise _wrong_value(value, "NAME=value", path)
     return {"name": name, "value": text}
 
 
 def _refuse_joined_args(args: object, path: str) -> None:
     if isinstance(args, str) and len(args.split()) > 1:
-        raise _misfit(args, 'a list, such as ["-c", "echo hello"]', f"{path}.args")
+        raise _wrong_value(args, 'a list, such as ["-c", "echo hello"]', f"{path}.args")
 
 
 def _text(value: object, path: str) -> str:
@@ -140,24 +142,24 @@ def _text(value: object, path: str) -> str:
             return value.isoformat()
         case None:
             raise BadKeyError(path, 'has no value; write "" for an empty one')
-    raise _misfit(value, "one value, in quotes if it holds a colon or brackets", path)
+    raise _wrong_value(value, "one value, in quotes if it holds a colon or brackets", path)
 
 
-def _whole(value: object, info: types.IntType, path: str) -> int:
+def _integer(value: object, info: types.IntType, path: str) -> int:
     text = "" if isinstance(value, list | dict) else _text(value, path).strip()
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 20:
         text = f"{value:f}"
     if not (match := re.fullmatch(r"([-+]?[0-9]{1,20})(?:\.0+)?", text.replace("_", ""))):
-        raise _misfit(value, "a whole number", path)
+        raise _wrong_value(value, "a whole number", path)
     number = int(match[1])
     if info.ge is not None and number < info.ge:
-        raise _misfit(value, f"{info.ge} or more", path)
+        raise _wrong_value(value, f"{info.ge} or more", path)
     if info.le is not None and number > info.le:
-        raise _misfit(value, f"at most {info.le}", path)
+        raise _wrong_value(value, f"at most {info.le}", path)
     return number
 
 
-def _misfit(value: object, wanted: str, path: str) -> BadKeyError:
+def _wrong_value(value: object, wanted: str, path: str) -> BadKeyError:
     match value:
         case dict():
             found = "a table"
