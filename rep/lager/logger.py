@@ -1,9 +1,10 @@
-"""lager's logger and its tree of sessions."""
+"""The logger that all of rep calls, modelled on lager, Diego's logging library."""
 
 import traceback
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol, Self
 
 from rep.base.errors import describe
 
@@ -11,97 +12,108 @@ Data = Mapping[str, object]
 
 
 class Level(IntEnum):
+    """A line's severity, with lager's numbers."""
+
     DEBUG = 0
     INFO = 1
     ERROR = 2
     FATAL = 3
 
 
-_DEBUG, _INFO = Level.DEBUG, Level.INFO  # Looking a member up costs more than a silent call.
+_DEBUG, _INFO = Level.DEBUG, Level.INFO  # Looking one up costs more than a filtered call.
 
 
 class Sink(Protocol):
+    """Where a log's lines go."""
+
     def write(self, line: bytes, /) -> object:
         """Takes one whole line. Must not block."""
 
 
-class Scope(NamedTuple):
-    """What all the lines of one session share."""
+class BoundLogger(Protocol):
+    """A session's structlog logger. It is in `render`, so that short commands need not load it."""
 
-    name: str
-    session_id: str
-    fields: Data
-    """Scrubbed, and ready to encode."""
+    def child(self, task: str, number: int, data: Data | None) -> "BoundLogger":
+        """Returns the logger of a child session, or with `number` 0, this one with more data."""
+
+    def log(self, level: Level, action: str, data: Data | None) -> None: ...
 
 
-class Writer(Protocol):
-    """There is one to a tree of sessions."""
+@dataclass(slots=True)
+class _Threshold:
+    """The lowest level that is written, shared by a root logger and all its sessions.
+
+    structlog's filtering loggers fix their level when they are made, and ours can be changed.
+    """
 
     level: Level
 
-    def prepare(self, data: Data) -> Data: ...
-
-    def write(self, level: Level, scope: Scope, action: str, data: Data | None) -> None: ...
-
 
 class Logger:
-    """A dotted name, a session id, bound data and a counter of child sessions.
+    """Writes the log lines of one session, and opens child sessions. `new_logger` makes the root.
 
-    Most sessions never log, so each works out its scope at its first line. Data that is given
-    to a session must therefore not change afterwards.
+    A session is a piece of work with a dotted name, a dotted id such as `7.2`, and data that
+    appears in all its lines. A fleet opens millions that never log, so a session gets its
+    structlog logger only at its first line. Data given to it must therefore not change afterwards.
     """
 
-    __slots__ = ("_children", "_data", "_number", "_parent", "_scope", "_task", "_writer")
+    __slots__ = ("_bound", "_children", "_data", "_number", "_parent", "_task", "_threshold")
 
     def __init__(
         self,
-        writer: Writer,
-        task: str,
+        threshold: _Threshold,
+        task: str = "",
         data: Data | None = None,
         parent: "Logger | None" = None,
         number: int = 0,
     ) -> None:
-        self._writer = writer
+        self._threshold = threshold
         self._task = task
         self._data = data
         self._parent = parent
         self._number = number
         self._children = 0
-        self._scope: Scope | None = None
+        self._bound: BoundLogger | None = None
+
+    @classmethod
+    def root(cls, bound: BoundLogger, level: Level) -> Self:
+        logger = cls(_Threshold(level))
+        logger._bound = bound
+        return logger
 
     @property
     def level(self) -> Level:
-        """The whole tree's: setting it reaches the sessions that exist already."""
-        return self._writer.level
+        """The lowest level that is written. Setting it changes all sessions under the same root."""
+        return self._threshold.level
 
     @level.setter
     def level(self, level: Level) -> None:
-        self._writer.level = level
+        self._threshold.level = level
 
     def session(self, task: str, data: Data | None = None) -> "Logger":
-        """Takes the next number at once, whether or not the session ever logs."""
+        """Opens a child session. It takes the next number at once, whether or not it ever logs."""
         self._children += 1
-        return Logger(self._writer, task, data, self, self._children)
+        return Logger(self._threshold, task, data, self, self._children)
 
     def with_data(self, data: Data) -> "Logger":
-        """Starts counting children from 1 again, as lager does."""
-        return Logger(self._writer, "", data, self)
+        """Returns this session with more data. As in lager, its children count from 1 again."""
+        return Logger(self._threshold, "", data, self)
 
     def debug(self, action: str, data: Data | None = None) -> None:
-        if self._writer.level <= _DEBUG:
-            self._log(_DEBUG, action, data)
+        if self._threshold.level <= _DEBUG:
+            (self._bound or self._bind()).log(_DEBUG, action, data)
 
     def info(self, action: str, data: Data | None = None) -> None:
-        if self._writer.level <= _INFO:
-            self._log(_INFO, action, data)
+        if self._threshold.level <= _INFO:
+            (self._bound or self._bind()).log(_INFO, action, data)
 
     def error(
         self, action: str, error: BaseException | None = None, data: Data | None = None
     ) -> None:
-        if self._writer.level <= Level.ERROR:
+        if self._threshold.level <= Level.ERROR:
             if error is not None:
                 data = {**(data or {}), "error": describe(error)}
-            self._log(Level.ERROR, action, data)
+            (self._bound or self._bind()).log(Level.ERROR, action, data)
 
     def internal_error(self, error: BaseException) -> None:
         """Logs a fault of rep's own, with the end of its traceback."""
@@ -109,31 +121,23 @@ class Logger:
         self.error("internal-error", error, {"trace": trace})
 
     def fatal(self, action: str, error: BaseException) -> None:
-        """Only logs. Unlike in Go, exiting is left to the caller."""
+        """Logs an error with its stack. Unlike in Go, exiting is left to the caller."""
         frames = traceback.extract_tb(error.__traceback__)
         trace = "".join(f"{each.name}\n\t{each.filename}:{each.lineno}\n" for each in frames[::-1])
-        self._log(Level.FATAL, action, {"error": describe(error), "trace": trace})
+        data = {"error": describe(error), "trace": trace}
+        (self._bound or self._bind()).log(Level.FATAL, action, data)
 
     def span(self, first: str = "starting", last: str = "complete") -> "_Span":
-        """Logs an opening and a closing line; the closing one on failure too."""
+        """Logs `first` on entering a `with` block and `last` on leaving it, even by an error."""
         return _Span(self, first, last)
 
-    def _log(self, level: Level, action: str, data: Data | None) -> None:
-        self._writer.write(level, self._scope or self._resolve(), action, data)
-
-    def _resolve(self) -> Scope:
-        if parent := self._parent:
-            name, session_id, fields = parent._scope or parent._resolve()
-        else:
-            name, session_id, fields = self._task, "", {}
-        if self._data:
-            fields = {**fields, **self._writer.prepare(self._data)}
-        if self._number:
-            name = f"{name}.{self._task}"
-            session_id = f"{session_id}.{self._number}" if session_id else str(self._number)
-        self._scope = Scope(name, session_id, fields)
+    def _bind(self) -> BoundLogger:
+        """Makes this session's structlog logger from its parent's."""
+        parent = self._parent
+        assert parent is not None  # The root is bound from the start.
+        self._bound = (parent._bound or parent._bind()).child(self._task, self._number, self._data)
         self._parent = self._data = None
-        return self._scope
+        return self._bound
 
 
 class _Span:

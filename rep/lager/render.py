@@ -1,14 +1,20 @@
-"""The structlog logger that turns an event into one lager line."""
+"""Builds a root logger, and the structlog processors that turn its events into lager's lines.
 
-from collections.abc import Callable, Sequence
+Each root has its own chain, because one process may run many cells. structlog's ready-made
+processors are not used: the timestamps and the JSON must be Go's, byte for byte.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Literal
 
 import structlog
-from structlog.typing import EventDict, WrappedLogger
+from structlog.typing import Context, EventDict, Processor
 
 from rep.base.clock import Clock
-from rep.lager.logger import Data, Level, Logger, Scope, Sink
+from rep.lager.logger import Data, Level, Logger, Sink
 from rep.lager.scrub import Redactor, Sanitizer
 from rep.model import gojson
 
@@ -29,78 +35,127 @@ def new_logger(
     max_data_string_length: int = 0,
     redact_patterns: Sequence[str] | None = None,
 ) -> Logger:
-    """With no `redact_patterns` nothing is redacted. An empty list means lager's own."""
+    """Returns the root logger of a log that is written to `sink`.
+
+    With no `redact_patterns` nothing is redacted. An empty list means lager's own patterns.
+    """
     scrubbers: list[Scrubber] = [Sanitizer(max_data_string_length)]
     if redact_patterns is not None:
         scrubbers.append(Redactor(redact_patterns))
-    return Logger(_Writer(sink, scrubbers, _Renderer(source, clock, time_format), level), source)
+    output = _Output(sink, source, clock, scrubbers)
+    layout = _epoch_layout if time_format == "unix-epoch" else _rfc3339_layout
+    processors = (_add_line_data, _add_session_id, layout, _render_json)
+    return Logger.root(_SessionLogger(output, processors, {}, source, ""), level)
 
 
 def silent_logger() -> Logger:
-    return new_logger("rep", _Nowhere(), clock=lambda: 0, level=Level.FATAL)
+    return new_logger("rep", _NullSink(), clock=lambda: 0, level=Level.FATAL)
 
 
 def rfc3339(ns: int) -> str:
+    """Formats Unix nanoseconds as in `2016-12-23T10:27:42.619482123Z`."""
     seconds, fraction = divmod(ns, 10**9)
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09d}Z"
 
 
-class _Nowhere:
+class _NullSink:
     def write(self, line: bytes, /) -> None:
         pass
 
 
-class _Writer(structlog.BoundLoggerBase):
-    def __init__(
-        self, sink: Sink, scrubbers: Sequence[Scrubber], renderer: "_Renderer", level: Level
-    ) -> None:
-        super().__init__(sink, (self._merge, renderer), {})
-        self.level = level
-        self._scrubbers = scrubbers
+@dataclass(frozen=True, slots=True)
+class _Output:
+    """What structlog calls the wrapped logger: one log's sink and settings."""
+
+    sink: Sink
+    source: str
+    clock: Clock
+    scrubbers: Sequence[Scrubber]
 
     def prepare(self, data: Data) -> Data:
-        for scrub in self._scrubbers:
+        """Scrubs and encodes data. Not a processor, so that a session's is prepared only once."""
+        for scrub in self.scrubbers:
             data = scrub(data)
         try:
             return {gojson.valid_text(key): gojson.fragment(item) for key, item in data.items()}
         except (TypeError, ValueError) as error:
             return self.prepare({"lager serialisation error": str(error), "data_dump": repr(data)})
 
-    def write(self, level: Level, scope: Scope, action: str, data: Data | None) -> None:
-        args, _ = self._process_event(_NAMES[level], action, {"scope": scope, "data": data})
-        self._logger.write(*args)
 
-    def _merge(self, _logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
-        name, session_id, fields = event["scope"]
-        data = {**fields, **self.prepare(event["data"])} if event["data"] else {**fields}
-        if session_id:
-            data["session"] = session_id
-        return {"message": f"{name}.{event['event']}", "data": dict(sorted(data.items()))}
+class _SessionLogger(structlog.BoundLoggerBase):
+    """The structlog logger of one session. Its context is the session's data.
+
+    The name and the id are kept beside the context, and `child` replaces `bind`, so that a session
+    which adds no data shares its parent's context instead of holding a copy.
+    """
+
+    _logger: _Output
+
+    def __init__(
+        self,
+        output: _Output,
+        processors: Iterable[Processor],
+        context: Context,
+        name: str,
+        id_: str,
+    ) -> None:
+        structlog.BoundLoggerBase.__init__(self, output, processors, context)  # Quicker than super.
+        self._name = name
+        self._id = id_
+
+    def child(self, task: str, number: int, data: Data | None) -> "_SessionLogger":
+        context, name, id_ = self._context, self._name, self._id
+        if data:
+            context = {**context, **self._logger.prepare(data)}
+        if number:
+            name = _child_name(name, task)
+            id_ = f"{id_}.{number}" if id_ else str(number)
+        return _SessionLogger(self._logger, self._processors, context, name, id_)
+
+    def log(self, level: Level, action: str, data: Data | None) -> None:
+        # Not under structlog's key `event`, which a line's data may use too.
+        line = {"_message": f"{self._name}.{action}", "_session": self._id, "_data": data}
+        (rendered,), _ = self._process_event(_NAMES[level], None, line)
+        self._logger.sink.write(rendered)
 
 
-class _Renderer:
-    def __init__(self, source: str, clock: Clock, time_format: TimeFormat) -> None:
-        self._source = source
-        self._clock = clock
-        self._epoch = time_format == "unix-epoch"
+@lru_cache(maxsize=1024)  # Sessions are many and their names few, so they share the strings.
+def _child_name(parent: str, task: str) -> str:
+    return f"{parent}.{task}"
 
-    def __call__(self, _logger: WrappedLogger, level: str, event: EventDict) -> bytes:
-        ns, message = self._clock(), gojson.valid_text(event["message"])
-        if self._epoch:
-            line = {
-                # Through a float, as in lager: the last digits are its rounding noise.
-                "timestamp": f"{float(ns) / 1e9:.9f}",
-                "source": self._source,
-                "message": message,
-                "log_level": _LEVELS[level],
-                "data": event["data"],
-            }
-        else:
-            line = {
-                "timestamp": rfc3339(ns),
-                "level": level,
-                "source": self._source,
-                "message": message,
-                "data": event["data"],
-            }
-        return gojson.encode_verbatim(line) + b"\n"
+
+def _add_line_data(output: _Output, _level: str, event: EventDict) -> EventDict:
+    if data := event.pop("_data"):
+        event.update(output.prepare(data))
+    return event
+
+
+def _add_session_id(_output: _Output, _level: str, event: EventDict) -> EventDict:
+    if session_id := event.pop("_session"):
+        event["session"] = session_id
+    return event
+
+
+def _epoch_layout(output: _Output, level: str, event: EventDict) -> EventDict:
+    return {
+        # Through a float, as in lager: the last digits are its rounding noise.
+        "timestamp": f"{float(output.clock()) / 1e9:.9f}",
+        "source": output.source,
+        "message": gojson.valid_text(event.pop("_message")),
+        "log_level": _LEVELS[level],
+        "data": dict(sorted(event.items())),
+    }
+
+
+def _rfc3339_layout(output: _Output, level: str, event: EventDict) -> EventDict:
+    return {
+        "timestamp": rfc3339(output.clock()),
+        "level": level,
+        "source": output.source,
+        "message": gojson.valid_text(event.pop("_message")),
+        "data": dict(sorted(event.items())),
+    }
+
+
+def _render_json(_output: _Output, _level: str, event: EventDict) -> bytes:
+    return gojson.encode_verbatim(event) + b"\n"
