@@ -1,4 +1,9 @@
-"""Reading and checking logs in Diego's lager format. Only these names are public."""
+"""Logs in the format of lager, Diego's logging library: one JSON object to a line.
+
+To write one, start with `logger`; `render` builds the root logger and `sink` does the I/O.
+To read one, start with `record`, which parses what `lines` reads. `check` tests a log against
+Diego's rules, and `pretty` and `timeline` display it. Only the names below are public.
+"""
 
 from rep.lager.check import Finding, Report, check_log
 from rep.lager.lines import LogReadError

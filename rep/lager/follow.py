@@ -17,7 +17,7 @@ _TAIL_BYTES = 256
 
 
 def follow_lines(path: Path) -> Iterator[Line]:
-    """Never ends. A line is given once it is whole; a truncated or replaced file is read anew."""
+    """Yields a file's whole lines for ever. Starts again if it is truncated or replaced."""
     while True:
         try:
             file = _GrowingFile(path)
@@ -28,7 +28,7 @@ def follow_lines(path: Path) -> Iterator[Line]:
 
 
 class _GrowingFile(io.FileIO):
-    """Waits at its end, and ends only when its path holds another log."""
+    """A file whose reads wait for more data. It ends only once it is truncated or replaced."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(os.fspath(path))
@@ -48,12 +48,12 @@ class _GrowingFile(io.FileIO):
         return 0
 
     def _truncated(self) -> bool:
-        """The size would not tell: the file may have grown again since."""
+        """Whether the bytes last read are gone. The size cannot tell: the file may have regrown."""
         size = len(self._tail)
         return os.pread(self.fileno(), size, self.tell() - size) != self._tail
 
     def _replaced(self) -> bool:
-        """Until the new file has a line, its writer may still be using the old one."""
+        """Whether the path names a new file with data. Until then the old one may be in use."""
         try:
             named = self._path.stat()
         except FileNotFoundError:

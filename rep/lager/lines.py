@@ -84,7 +84,7 @@ def _open(source: Source) -> AbstractContextManager[BinaryIO]:
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The first bytes, and all the blocks again."""
+    """Returns the first bytes, and an iterator that still yields all the blocks."""
     head = b""
     for block in blocks:
         head += block
@@ -102,7 +102,7 @@ def _decompressed(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Unlike `gzip.open`, gives all there is of a file that is still being written."""
+    """Decompresses gzip. Unlike `gzip.open`, yields all there is of a file still being written."""
     member = None
     for data in blocks:
         while True:
@@ -125,7 +125,7 @@ def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _utf16_flavour(head: bytes) -> str | None:
-    """With no BOM, ASCII gives UTF-16 away: every second byte is zero."""
+    """Detects UTF-16 and its byte order: by a BOM, or because every second byte is zero."""
     even, odd, most = head[0::2].count(0), head[1::2].count(0), len(head) // 4
     if head.startswith(codecs.BOM_UTF16_LE) or (odd > most and even < odd / 4):
         return "utf-16-le"
@@ -135,6 +135,7 @@ def _utf16_flavour(head: bytes) -> str | None:
 
 
 def _split(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Splits blocks into lines, each cut at `MAX_LINE_BYTES`."""
     head, blocks = _peek(blocks)
     if b"\n" not in head and b"}\r{" in head:  # Lines that end in a bare CR.
         blocks = (block.replace(b"\r", b"\n") for block in blocks)

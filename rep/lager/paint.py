@@ -1,4 +1,4 @@
-"""Colour for streams of lines too long to lay out with rich."""
+"""ANSI colours for output that is too long to lay out with rich."""
 
 from collections.abc import Callable
 
@@ -19,6 +19,8 @@ _CODES = {
 
 
 def painter(*, color: bool) -> Paint:
+    """Returns a `Paint`, which leaves text as it is unless `color` is set."""
+
     def paint(text: str, style: str) -> str:
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if color and style and text else text
 

@@ -1,4 +1,4 @@
-"""lager lines for people: a tree of sessions, in which each line says only what is new."""
+"""Formats a log for people: indented by session, without the data that a parent has shown."""
 
 import json
 import re
@@ -26,12 +26,14 @@ _BARE = re.compile(r'[^\s"=]+')
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
+    """Which records to show. By default, all."""
+
     guid: str | None = None
     session: str | None = None
-    """With the sessions under it."""
+    """A session id, which selects the sessions under it too."""
     level: Level = Level.DEBUG
 
-    def admits(self, record: Record) -> bool:
+    def matches(self, record: Record) -> bool:
         return (
             record.level >= self.level
             and (self.session is None or f"{record.session}.".startswith(f"{self.session}."))
@@ -40,19 +42,19 @@ class Selection:
 
 
 def pretty(lines: Iterable[Line], selection: Selection, *, color: bool) -> Iterator[str]:
-    """Text that is no record, such as a panic, is shown too, unless records are being selected."""
+    """Formats the selected records. Other text, such as a panic, is shown if all are selected."""
     formatter = _Formatter(color=color)
     everything = selection == Selection()
     for number, origin, text in lines:
         if record := parse_record(text, number):
-            if selection.admits(record):
+            if selection.matches(record):
                 yield formatter.record(record, origin)
         elif text and everything:
             yield formatter.other(text)
 
 
 class PrettySink:
-    """Rewrites each line on its way to another sink, and blocks no more than that one does."""
+    """A sink that formats each line and passes it on. It blocks only if the next sink does."""
 
     def __init__(self, sink: Sink, *, color: bool) -> None:
         self._sink = sink
@@ -65,6 +67,8 @@ class PrettySink:
 
 
 class _Formatter:
+    """Formats one line after another, and remembers recent sessions to leave out repetitions."""
+
     def __init__(self, *, color: bool) -> None:
         self._paint = painter(color=color)
         self._day = ""
@@ -110,7 +114,7 @@ class _Formatter:
         return f"{record.source}.", {}
 
     def _tag(self, guid: str) -> str:
-        """A container keeps its colour, so that the eye can follow it among others."""
+        """The start of a guid, always in the same colour, so that the eye can follow it."""
         style = _TAG_STYLES[zlib.crc32(guid.encode()) % len(_TAG_STYLES)]
         return self._paint(f"{one_line(guid)[:_TAG_WIDTH]:<{_TAG_WIDTH}}", style if guid else "")
 
@@ -130,7 +134,7 @@ class _Formatter:
 
 
 def _split(message: str) -> tuple[str, str, str]:
-    """The sessions' names, a dot and the action, which may hold dots once it has a space."""
+    """Splits a message into session names, a dot and the action. Dots after a space are text."""
     path, dot, _ = message.partition(" ")[0].rpartition(".")
     return path, dot, message[len(path + dot) :]
 

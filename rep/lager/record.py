@@ -1,4 +1,4 @@
-"""One lager line as a value. Lenient: to judge a log is the checker's job."""
+"""Parses a lager line into a `Record`. It is lenient: finding faults is the job of `check`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,12 +20,12 @@ _MAX_NS = 2**63  # As in Go: the year 2262.
 
 
 class Record(msgspec.Struct, frozen=True):
-    """What one line of a log says."""
+    """One parsed line of a log."""
 
     line: int
     """Its number in the file, from 1; 0 if it came from no file."""
     time_ns: int
-    """Since the Unix epoch."""
+    """Nanoseconds since the Unix epoch."""
     source: str
     message: str
     level: Level
@@ -33,12 +33,14 @@ class Record(msgspec.Struct, frozen=True):
 
     @property
     def session(self) -> str:
-        """Such as `153.1.3`; empty for a line of the root logger."""
+        """The session id, such as `153.1.3`; empty for a line of the root logger."""
         session = self.data.get("session")
         return session if isinstance(session, str) else ""
 
 
 class _Fields(msgspec.Struct, gc=False):
+    """A line's JSON, in either of lager's two formats."""
+
     timestamp: str | float
     message: str
     source: str = ""
@@ -80,6 +82,7 @@ def parse_record(text: bytes, line: int = 0) -> Record | None:
 
 
 def _repaired(text: bytes) -> _Fields:
+    """Decodes a line that has invalid UTF-8 or lacks its closing brace."""
     decoded = text.decode(errors="replace")
     try:
         return _decode(decoded)

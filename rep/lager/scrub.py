@@ -1,4 +1,4 @@
-"""Keeps secrets and bulk out of a line's data."""
+"""Removes secrets and overlong strings from a line's data."""
 
 import re
 from collections.abc import Sequence
@@ -57,7 +57,10 @@ class Sanitizer:
 
 
 class Redactor:
-    """As in lager, it turns structs into maps, and so sorts their keys."""
+    """Masks values whose key looks like a password's, or which match a pattern of secrets.
+
+    As in lager, it turns structs into maps, so their keys come out sorted.
+    """
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [re.compile(each) for each in patterns or DEFAULT_SECRET_PATTERNS]

@@ -9,12 +9,15 @@ from typing import Self
 
 MAX_PENDING_BYTES = 32 * 2**20
 _CLOSE_TIMEOUT_S = 5.0
-# Between writes, so that a busy loop does not hand over the interpreter for every line.
+# A pause between writes, so that a busy event loop does not lose the GIL for every line.
 _PAUSE_S = 0.002
 
 
 class FileSink:
-    """Past `MAX_PENDING_BYTES`, or once the file is gone, lines are dropped and counted."""
+    """A sink that queues lines for a thread, which writes them to `fd` during a `with` block.
+
+    Past `MAX_PENDING_BYTES`, or if a write fails, lines are dropped and `on_loss` is told.
+    """
 
     def __init__(self, fd: int, *, on_loss: Callable[[str], None]) -> None:
         self._fd = fd

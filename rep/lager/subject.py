@@ -1,4 +1,4 @@
-"""Which container a record is about."""
+"""Finds out which container, process and cell a record is about."""
 
 from rep.lager.record import Record
 
@@ -18,12 +18,12 @@ def process_guid_of(record: Record) -> str:
 
 
 def cell_of(record: Record) -> str:
-    """Only an LRP's lines name their cell."""
+    """Returns the cell id in a record, or an empty string. Only an LRP's lines have one."""
     return _text(record, "lrp-instance-key", "cell_id")
 
 
 def selects(wanted: str, *guids: str) -> bool:
-    """Whether `wanted` is one of the guids, or its first groups.
+    """Whether `wanted` is one of the guids, or the start of one up to a hyphen.
 
     So an app's guid selects its staging task and its instances, but `task-1` not `task-10`.
     """

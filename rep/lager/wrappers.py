@@ -40,40 +40,43 @@ _JSON = re.compile(rb'\{ ?"(?:timestamp|source|message|level|log_level|data|log)
 
 
 class Line(NamedTuple):
+    """One line of a log, unwrapped."""
+
     number: int
     """In the user's file, from 1. Of a line that was kept in pieces, the first piece's."""
     origin: str
     """The host, pod or service that a prefix names, or nothing."""
     text: bytes
-    """With no envelope, prefix or line end."""
+    """The line itself, with no wrapper, prefix or line end."""
 
 
-class _Envelope(msgspec.Struct):
+class _DockerLine(msgspec.Struct):
     """A line of Docker's json-file driver."""
 
     log: str
     stream: str = ""
 
 
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_docker_line = msgspec.json.Decoder(_DockerLine).decode
 
 
 class Unwrapper:
-    """Peels layers in any order, and joins the pieces into which runtimes cut long lines."""
+    """Removes wrappers and prefixes, in any order, and rejoins lines that a runtime has split."""
 
     def __init__(self) -> None:
         self._unfinished: dict[tuple[str, str], tuple[int, bytearray]] = {}
 
     def feed(self, number: int, text: bytes, origin: str = "", depth: int = 0) -> Iterator[Line]:
+        """Takes one line of the file, and yields the unwrapped lines that it completes."""
         for layer in range(depth + 1, _MAX_LAYERS):
             if padding := _PADDING.match(text):
                 text = text[padding.end() :]
             if text.startswith(b"{"):
-                if text.startswith(RECORD_START) or not (envelope := _envelope(text)):
+                if text.startswith(RECORD_START) or not (docker := _docker_line(text)):
                     break
-                piece = envelope.log.encode()
+                piece = docker.log.encode()
                 last = piece.endswith(b"\n") or _is_json(piece)
-                yield from self._join(number, piece, origin, envelope.stream, layer, last=last)
+                yield from self._join(number, piece, origin, docker.stream, layer, last=last)
                 return
             if prefix := _PREFIX.match(text):
                 text = text[prefix.end() :]
@@ -90,7 +93,7 @@ class Unwrapper:
         yield Line(number, origin, text.rstrip())
 
     def flush(self) -> Iterator[Line]:
-        """The lines whose last piece never came."""
+        """Yields the lines whose last piece never came."""
         while self._unfinished:
             yield from self._release(next(iter(self._unfinished)), 0)
 
@@ -115,15 +118,15 @@ class Unwrapper:
         return self.feed(number, bytes(joined), key[0], depth)
 
 
-def _envelope(text: bytes) -> _Envelope | None:
+def _docker_line(text: bytes) -> _DockerLine | None:
     try:
-        return _decode_envelope(text)
+        return _decode_docker_line(text)
     except (ValueError, RecursionError):
         return None
 
 
 def _is_json(piece: bytes) -> bool:
-    """Some shippers drop the line end, by which Docker marks a line's last piece."""
+    """Whether a piece is a whole object. Some shippers drop the newline that marks the last one."""
     try:
         msgspec.json.decode(piece, type=dict[str, msgspec.Raw])
     except (ValueError, RecursionError):

@@ -1,4 +1,9 @@
-"""Judges whether a log could have come from Diego's rep."""
+"""Checks whether a log could have come from Diego's rep.
+
+Start with `checker`. The known messages are in `catalogue.toml`, which `notation` parses and
+`catalogue` expands. The rules are in `values` (one record), `order` (one piece of work) and
+`lifecycle` (one container), and `report` collects what they find.
+"""
 
 from rep.lager.check.checker import check_log
 from rep.lager.check.report import Finding, Report, UnknownRuleError

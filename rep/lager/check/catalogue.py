@@ -16,17 +16,23 @@ Relation = Literal["sequence", "requires", "precedes"]
 
 
 class Edge(NamedTuple):
-    """An order between two selectors, each relative to the session that declares it."""
+    """A rule that some lines come before others, named by selectors relative to their session.
+
+    In a `sequence` each later line needs an earlier one of its own. With `requires`, one earlier
+    line serves for all. With `precedes`, either may be absent.
+    """
 
     relation: Relation
     earlier: str
     later: str
     closes: bool = False
-    """The later line is written whatever happens, so its absence says something."""
+    """The later line is written whatever happens, so its absence is reported."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Session:
+    """A kind of session, at one place in the tree of sessions."""
+
     prefix: str
     """Its full name without the source, with a closing dot; empty for the root."""
     parent: "Session | None"
@@ -39,15 +45,18 @@ class Session:
 
     @property
     def shape(self) -> str:
+        """The pattern of its ids, such as `N.1.N`."""
         return ".".join(str(number or "N") for number in self.numbers)
 
     def lineage(self) -> list["Session"]:
-        """From the root down to this session."""
+        """Returns the sessions from the root down to this one."""
         return [*(self.parent.lineage() if self.parent else ()), self]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Message:
+    """A kind of line: its full name, level and data keys, and which Diego's vocabulary it is in."""
+
     name: str
     level: str
     keys: Mapping[str, Key]
@@ -56,6 +65,8 @@ class Message:
 
 
 class Catalogue:
+    """Every message that rep can log, by its full name without the source."""
+
     def __init__(self, document: Document) -> None:
         self.document = document
         self._children: dict[str, list[str]] = {name: [] for name in document.sessions}

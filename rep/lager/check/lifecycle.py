@@ -1,4 +1,4 @@
-"""Follows each container from one operation to the next, through the catalogue's machines."""
+"""Follows each container from one operation to the next, with the catalogue's state machines."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -7,13 +7,15 @@ from typing import NamedTuple
 from rep.lager.check.catalogue import Message
 from rep.lager.check.notation import Condition, Event, Machine, select
 from rep.lager.check.report import Findings
-from rep.lager.check.values import Record, is_masked
+from rep.lager.check.values import JsonObject, is_masked
 from rep.lager.check.writer import Writer
 
 MAX_CONTAINERS = 50_000
 
 
 class Trigger(NamedTuple):
+    """An event of a state machine that a message causes, if its data meets the condition."""
+
     rule: str
     event: Event
     condition: Condition
@@ -31,13 +33,19 @@ def triggers_of(message: Message, machines: Sequence[Machine]) -> tuple[Trigger,
 
 
 class Lifecycles:
-    """A container that is new to it, or that a restart has cut off, may be in any state."""
+    """Tracks each container's state, and reports events that cannot happen in it.
+
+    A container that is first seen, or last seen before a restart, may be in any state.
+    """
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._states: dict[tuple[Writer, int, str, int], tuple[str, int]] = {}
 
-    def follow(self, line: int, writer: Writer, triggers: Sequence[Trigger], data: Record) -> None:
+    def follow(
+        self, line: int, writer: Writer, triggers: Sequence[Trigger], data: JsonObject
+    ) -> None:
+        """Applies one line's events to the container that it names."""
         guid = data.get("container-guid")
         if type(guid) is not str or is_masked(guid):
             return
@@ -49,7 +57,7 @@ class Lifecycles:
             if expected := event.never.get(state):
                 found = f'{action}, while "{guid}" is {state} since line {since}'
                 # Two cells may each have a container for the same task.
-                self._findings.hold(writer.is_one_cell, line, rule, expected, found)
+                self._findings.hold(writer.one_cell_premise, line, rule, expected, found)
             if (moved := event.moves.get(state, event.moves.get("*"))) is not None:
                 self._states.pop(key, None)
                 if moved:

@@ -18,6 +18,8 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SessionTable(_Table, frozen=True):
+    """One kind of session. docs/log-check.md explains each field."""
+
     under: str = ""
     names: str = ""
     like: str = ""
@@ -38,17 +40,23 @@ class SessionTable(_Table, frozen=True):
 
 
 class Event(_Table, frozen=True):
+    """A state machine's transition: lines that match `on` apply `moves`, or fail in `never`."""
+
     on: str
     moves: dict[str, str] = {}
     never: dict[str, str] = {}
 
 
 class Machine(_Table, frozen=True):
+    """A state machine that follows one container, and the rule under which it reports."""
+
     rule: str
     events: tuple[Event, ...]
 
 
 class Document(_Table, frozen=True):
+    """The whole of `catalogue.toml`."""
+
     startup: str
     rules: dict[str, tuple[Severity, str]]
     patterns: dict[str, str]
@@ -58,11 +66,15 @@ class Document(_Table, frozen=True):
 
 
 class Key(NamedTuple):
+    """A data key's type, and when a line must have it."""
+
     type: str
     required: Literal["always", "2024", "never"]
 
 
 class Condition(NamedTuple):
+    """A selector's `[key=value]` test of a line's data. With no key it always holds."""
+
     key: str
     value: str
 
@@ -71,7 +83,7 @@ class Condition(NamedTuple):
 
 
 def parse_keys(text: str) -> dict[str, Key]:
-    """`name:type`, then `?` if it is optional or `@2024` if only that vocabulary needs it."""
+    """Parses `name:type` words. `?` marks an optional key, `@2024` one that only 2024 requires."""
     keys = {}
     for word in text.split():
         if not word.startswith("@") and (match := _KEY.fullmatch(word)):
@@ -83,12 +95,13 @@ def parse_keys(text: str) -> dict[str, Key]:
 
 
 def parse_vocabulary(text: str) -> str:
+    """Returns the vocabulary that a word such as `@2016` names, or an empty string."""
     return next((word[1:] for word in text.split() if word.startswith("@")), "")
 
 
 @cache
 def select(selector: str, name: str) -> Condition | None:
-    """What a line called `name` must hold to be selected, or None if it never is."""
+    """Matches a message's name. Returns the condition on its data, or None if it does not match."""
     for choice in selector.split("|"):
         match = _CHOICE.fullmatch(choice.strip())
         assert match, selector

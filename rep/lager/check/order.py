@@ -1,9 +1,9 @@
 """Judges the order of lines within one piece of work: a request, an operation, a tick.
 
-The earlier line of an edge leaves a mark, and the later one looks for it. Marks are counted, so
-any interleaving of correct sessions is correct, even where their ids collide. A line that finds
-no mark leaves a debt, and what becomes of the debt tells the three cases apart: paid late, the
-lines are out of order; never paid, a start is missing, or else lies outside the file.
+An edge is a rule that one line comes before another. The earlier line leaves a mark, and the later
+one looks for it. Marks are counted, so any interleaving of correct sessions is correct, even where
+their ids collide. A line that finds no mark is kept as unmatched. If its earlier line comes after
+all, the two are out of order. If it never comes, it is missing, or else lies before the file.
 """
 
 import re
@@ -15,68 +15,80 @@ from msgspec import Struct
 from rep.lager.check.catalogue import Edge, Message, Session
 from rep.lager.check.notation import Condition, select
 from rep.lager.check.report import Findings
-from rep.lager.check.values import Record, is_masked
+from rep.lager.check.values import JsonObject, is_masked
 from rep.lager.check.writer import Writer
 
-# Marks in each of two generations. Work that is idle for longer is forgotten.
+# The size of each of two generations of work, in marks. Work idle for both is forgotten.
 GENERATION = 200_000
-_MAX_PAID = 64
+_MAX_INVERTED = 64
 
 _Place = tuple[int, str]
 """An edge's number, and the id of the session that declares it."""
 
 
 class Link(NamedTuple):
-    """One end of an edge."""
+    """One end of an edge: says that a message is its earlier or its later line."""
 
     number: int
     edge: Edge
     relation: str
     is_earlier: bool
     group: int
+    """Which group of the id's match holds the id of the session that declares the edge."""
     action: str
     condition: Condition | None
 
 
 class Role(NamedTuple):
-    """A message's part in the order."""
+    """A message's part in the order: the piece of work that it belongs to, and its links."""
 
     work: Session
+    """The session at which its piece of work starts."""
     group: int
     opens: bool
+    """It is the work's first line."""
     repeats: bool
     links: tuple[Link, ...]
 
 
-class _Debt(NamedTuple):
+class _Unmatched(NamedTuple):
+    """The later line of an edge, for which no earlier line has been seen."""
+
     line: int
     link: Link
-    whole: bool
+    start_seen: bool
     """The work's first line had been seen."""
     repeats: bool
 
 
 class _Work(Struct, gc=False):
+    """What has been seen so far of one piece of work."""
+
     run: int
+    """Its writer's `run` when it was last seen."""
     named: bool
     """It has a guid, or another identity beside its session id."""
     opened: int = 0
     reopened: int = -1
     """How often it was opened again in this run; -1 before the first time."""
     marks: dict[_Place, int] = {}
+    """How many earlier lines of each edge are there for later ones to match."""
     spans: dict[_Place, tuple[int, Link]] = {}
-    """The lines that are still owed a closing one."""
+    """The opening lines whose closing line has not come yet."""
     passed: dict[_Place, tuple[int, Link]] = {}
     """The lines after which others may no longer come."""
-    debts: dict[_Place, _Debt] = {}
-    paid: tuple[_Place, ...] = ()
+    unmatched: dict[_Place, _Unmatched] = {}
+    inverted: tuple[_Place, ...] = ()
+    """The latest edges whose earlier line came after the later one."""
     faults: dict[int, tuple[str, str]] = {}
 
     def __len__(self) -> int:
-        return len(self.marks) + len(self.passed) + len(self.debts) + len(self.faults)
+        return len(self.marks) + len(self.passed) + len(self.unmatched) + len(self.faults)
 
 
 class Order:
+    """Follows every piece of work in a log, in bounded memory, and reports lines out of order."""
+
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._numbers: dict[tuple[Session, int], int] = {}
@@ -86,7 +98,7 @@ class Order:
         self._has_forgotten = False
 
     def role_of(self, message: Message) -> Role | None:
-        """Error lines have none: at `log_level` error they are all that there is."""
+        """Returns a message's role, if any. Errors have none: a log may hold nothing but errors."""
         sessions = _work_sessions(message.session)
         links = [link for session in sessions for link in self._links(session, message)]
         if message.level != "info" or not links:
@@ -97,9 +109,12 @@ class Order:
         return Role(work, _group(work, message), opens, repeats, tuple(links))
 
     def place(
-        self, line: int, writer: Writer, role: Role, ids: re.Match[str], data: Record
+        self, line: int, writer: Writer, role: Role, ids: re.Match[str], data: JsonObject
     ) -> None:
-        """`ids` has a group for the line's session id, then one for each ancestor's."""
+        """Adds a line to its piece of work, and checks it against each of its edges.
+
+        `ids` has a group for the line's session id, then one for each ancestor's.
+        """
         session, group, opens, repeats, links = role
         name = data.get(session.table.identity)
         identity = 0 if name is None or is_masked(name) else hash(str(name))
@@ -107,7 +122,7 @@ class Order:
         if (work := self._young.get(key)) is None:
             work = self._young[key] = self._recall(key)
         if work.run != writer.run:
-            self._settle(writer, work)
+            self._flush(writer, work)
         if opens:
             work.opened += 1
             work.reopened += 1
@@ -125,13 +140,13 @@ class Order:
                 elif passed := work.passed.get(place):
                     _out_of_order(work, *passed, line, link)
             elif is_earlier:
-                if work.debts and self._pay(writer, work, place, line, link):
+                if work.unmatched and self._match_late(writer, work, place, line, link):
                     continue
                 marks[place] = marks.get(place, 0) + 1
                 if edge.closes:
                     work.spans[place] = (line, link)
             elif not (count := marks.get(place)):
-                work.debts.setdefault(place, _Debt(line, link, work.opened > 0, repeats))
+                work.unmatched.setdefault(place, _Unmatched(line, link, work.opened > 0, repeats))
             elif relation == "sequence":
                 if count > 1:
                     marks[place] = count - 1
@@ -144,14 +159,15 @@ class Order:
             self._age()
 
     def finish(self) -> None:
+        """Reports what is still open or unmatched at the end of the file."""
         for (writer, *_), work in (*self._old.items(), *self._young.items()):
-            # What a restart cut short has ended, and in the file.
-            if work.run == writer.run and work.spans and not work.debts:
+            # Work that a restart cut short did end in the file, so it is not reported.
+            if work.run == writer.run and work.spans and not work.unmatched:
                 line, link = min(work.spans.values())
-                if link.number not in writer.lost:
+                if link.number not in writer.unplaced:
                     expected = f"{link.edge.later} after {link.action}"
                     self._findings.add(line, "ends-outside", expected, "the end of the file")
-            self._settle(writer, work)
+            self._flush(writer, work)
 
     def _links(self, session: Session, message: Message) -> Iterator[Link]:
         action = message.name.removeprefix(session.prefix)
@@ -165,36 +181,38 @@ class Order:
                 test = condition if condition.key else None
                 yield Link(number, edge, edge.relation, bool(earlier), group, action, test)
 
-    def _pay(self, writer: Writer, work: _Work, place: _Place, line: int, link: Link) -> bool:
-        """Whether the line is used up by an earlier one that it should have preceded."""
-        if (debt := work.debts.get(place)) is None:
+    def _match_late(
+        self, writer: Writer, work: _Work, place: _Place, line: int, link: Link
+    ) -> bool:
+        """Records a fault if this line's later one came first. Returns whether that uses it up."""
+        if (early := work.unmatched.get(place)) is None:
             return False
         # In an excerpt, a line that may come many times may also have come before the file.
-        if debt.repeats:
-            if not (debt.whole if work.named else writer.run and not self._has_forgotten):
+        if early.repeats:
+            if not (early.start_seen if work.named else writer.run and not self._has_forgotten):
                 return False
         elif link.relation == "requires" and not work.opened:
             return False
-        del work.debts[place]
-        work.paid = (*work.paid[-_MAX_PAID:], place)
-        _out_of_order(work, debt.line, debt.link, line, link)
+        del work.unmatched[place]
+        work.inverted = (*work.inverted[-_MAX_INVERTED:], place)
+        _out_of_order(work, early.line, early.link, line, link)
         return link.relation == "sequence"
 
-    def _settle(self, writer: Writer, work: _Work) -> None:
-        """Reports what the work has gathered. Its marks stay, for a cell that has not restarted."""
-        if work.debts or work.faults:
+    def _flush(self, writer: Writer, work: _Work) -> None:
+        """Reports and clears the work's faults. Marks stay, for a cell that has not restarted."""
+        if work.unmatched or work.faults:
             self._report(writer, work)
-        work.run, work.reopened, work.paid = writer.run, -1, ()
-        work.spans, work.passed, work.debts, work.faults = {}, {}, {}, {}
+        work.run, work.reopened, work.inverted = writer.run, -1, ()
+        work.spans, work.passed, work.unmatched, work.faults = {}, {}, {}, {}
 
     def _report(self, writer: Writer, work: _Work) -> None:
         errors = {line: ("order", *texts) for line, texts in work.faults.items()}
         outside = self._has_forgotten
-        for line, link, whole, _ in work.debts.values():
-            if link.number in writer.lost:
+        for line, link, start_seen, _ in work.unmatched.values():
+            if link.number in writer.unplaced:
                 continue
             expected = f"{link.edge.earlier.replace(' | ', ' or ')} before {link.action}"
-            if whole:
+            if start_seen:
                 errors.setdefault(line, ("missing-start", expected, "none"))
             elif not outside:
                 outside = True
@@ -206,13 +224,14 @@ class Order:
             if work.named and work.opened <= 1:
                 self._findings.add(line, *error)
             else:
-                self._findings.hold(writer.is_one_cell, line, *error)
+                self._findings.hold(writer.one_cell_premise, line, *error)
 
     def _recall(self, key: tuple[Writer, Session, str, int]) -> _Work:
+        """Takes a piece of work out of the old generation, or starts a new one."""
         writer, _, _, identity = key
         work = self._old.pop(key, None)
         if work is not None and len(work) > GENERATION // 10:
-            self._settle(writer, work)
+            self._flush(writer, work)
             self._has_forgotten, work = True, None
         if work is None:
             work = _Work(writer.run, named=identity != 0)
@@ -220,15 +239,17 @@ class Order:
         return work
 
     def _age(self) -> None:
+        """Reports and forgets the old generation of work, and makes the young one old."""
         for (writer, *_), work in self._old.items():
-            if work.debts or work.faults:
+            if work.unmatched or work.faults:
                 self._report(writer, work)
-        self._has_forgotten |= bool(self._old)
+        if self._old:
+            self._has_forgotten = True
         self._old, self._young, self._weight = self._young, {}, 0
 
 
 def _work_sessions(session: Session) -> list[Session]:
-    """From the session at which a line's piece of work starts, down to the line's own."""
+    """Returns the sessions from the one where a line's piece of work starts, down to its own."""
     sessions: list[Session] = []
     for each in session.lineage():
         if each.table.identity or (sessions and sessions[-1].table.lifelong):
@@ -241,16 +262,17 @@ def _work_sessions(session: Session) -> list[Session]:
 def _holds_two_cells(work: _Work) -> bool:
     """Whether one cell's work began before the file, and another's has the same id.
 
-    Then the first's lines seem early, and the second's seem to lack the starts that paid for them.
+    Then the first's lines seem early, and the second's seem to lack the starts that those used up.
     """
     return any(
-        place in work.paid or (work.opened and not debt.whole)
-        for place, debt in work.debts.items()
-        if not debt.repeats
+        place in work.inverted or (work.opened and not early.start_seen)
+        for place, early in work.unmatched.items()
+        if not early.repeats
     )
 
 
 def _group(ancestor: Session, message: Message) -> int:
+    """Returns which group of a match of the message's session id holds the ancestor's id."""
     return len(message.session.numbers) - len(ancestor.numbers) + 1
 
 

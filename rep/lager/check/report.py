@@ -1,4 +1,4 @@
-"""What a check says, and the bounded collection of it."""
+"""The findings and the report of a check, and the collector that bounds their number."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -36,17 +36,20 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """The verdict on one log."""
+    """The result of checking one log."""
 
     conforms: bool
     vocabulary: Vocabulary
     records: int
     findings: tuple[Finding, ...]
-    """In line order, and at most 1,000. Warnings give way to errors."""
+    """In line order, and at most 1,000. Warnings are left out before errors are."""
     omitted: int
+    """How many findings were left out."""
 
 
 class Findings:
+    """Collects the findings of the selected rules. It counts all, and keeps a bounded number."""
+
     def __init__(
         self,
         file: str,
@@ -75,7 +78,7 @@ class Findings:
                 kept.append(self._finding(line, rule, expected, found))
 
     def hold(self, premise: object, line: int, rule: str, expected: str, found: str) -> None:
-        """Keeps a finding that stands only if the rest of the file bears out its `premise`."""
+        """Sets a finding aside. It counts only if its `premise` is confirmed later."""
         if severity := self._severities.get(rule):
             self._held_counts[premise, severity] += 1
             held = self._held.setdefault((premise, severity), [])
@@ -84,6 +87,7 @@ class Findings:
                 held.append(self._finding(line, rule, expected, found))
 
     def confirm(self, premise: object) -> None:
+        """Accepts the findings that were held under `premise`."""
         for severity, kept in self._kept.items():
             kept += self._held.pop((premise, severity), ())
             self._counts[severity] += self._held_counts.pop((premise, severity), 0)

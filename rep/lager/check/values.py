@@ -1,4 +1,4 @@
-"""Judges one record by itself: lager's envelope, then the keys and values of its data."""
+"""Judges one record by itself: lager's five keys, then the keys and values of its data."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from rep.lager.check.notation import Document, Key, parse_keys
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 Fault = tuple[str, str, str]
 """The rule, what it expected, and what it found."""
 
@@ -23,24 +23,26 @@ _PLAIN = {"string": str, "int": int, "bool": bool, "object": dict}
 
 
 def is_masked(value: object) -> bool:
-    """Truncation and redaction leave a value that says nothing."""
+    """Whether a value was truncated or redacted, and so cannot be judged."""
     return isinstance(value, str) and value.endswith(("-(truncated)", "*REDACTED*"))
 
 
 def quote(value: object) -> str:
+    """Formats a value for a finding: as JSON, or only its kind if it is an object or a list."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     return json.dumps(value, ensure_ascii=False)
 
 
-def level_of(record: Record) -> str | None:
+def level_of(record: JsonObject) -> str | None:
     if "level" in record:
         return level if (level := record["level"]) in LEVELS else None
     number = record.get("log_level")
     return LEVELS[number] if type(number) is int and 0 <= number < len(LEVELS) else None
 
 
-def envelope_faults(record: Record) -> list[Fault]:
+def format_faults(record: JsonObject) -> list[Fault]:
+    """Returns what is wrong with a record's five top-level keys and their values."""
     faults = []
     epoch = "level" not in record
     keys = EPOCH_KEYS if epoch else RFC3339_KEYS
@@ -66,7 +68,7 @@ def envelope_faults(record: Record) -> list[Fault]:
 
 
 class Types:
-    """The catalogue's value types."""
+    """Checks values against the types that the catalogue names."""
 
     def __init__(self, document: Document) -> None:
         self._patterns = {name: re.compile(text) for name, text in document.patterns.items()}
@@ -75,6 +77,7 @@ class Types:
     def faults(
         self, keys: Mapping[str, Key], data: Mapping[str, object], path: str = ""
     ) -> Iterator[Fault]:
+        """Yields the required keys that are missing, and the values of the wrong type."""
         for name, key in keys.items():
             if name not in data:
                 if key.required == "always":
@@ -85,7 +88,7 @@ class Types:
                 yield "value-type", f'"{path}{name}" to be of type {key.type}', quote(data[name])
 
     def quick_test(self, type_name: str) -> Callable[[Any], object] | None:
-        """For a type that Python's does not settle, a test that usual values pass quickly."""
+        """Returns a fast test that usual values pass, or None if their Python type is enough."""
         if pattern := self._patterns.get(type_name):
             return pattern.fullmatch
         if fields := self._objects.get(type_name):
@@ -105,6 +108,7 @@ class Types:
 
 
 def key_faults(keys: Mapping[str, Key], data: Mapping[str, object]) -> Iterator[Fault]:
+    """Yields the faults of data keys that are unknown, unsorted, or lack their partner."""
     if extra := [name for name in data if name not in keys and name != "session"]:
         yield "unknown-key", "only the message's own data keys", ", ".join(map(quote, extra))
     if "session" in data and "session" not in keys:
@@ -116,7 +120,8 @@ def key_faults(keys: Mapping[str, Key], data: Mapping[str, object]) -> Iterator[
         yield "key-order", "sorted data keys", ", ".join(data)
 
 
-def resource_faults(data: Record) -> Iterator[Fault]:
+def resource_faults(data: JsonObject) -> Iterator[Fault]:
+    """Yields a fault for each amount of a cell's resources that is negative or above the total."""
     available, total = data.get("available-resources"), data.get("total-resources")
     if not (isinstance(available, dict) and isinstance(total, dict)):
         return

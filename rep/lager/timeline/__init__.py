@@ -1,5 +1,6 @@
-"""Where each container's time went.
+"""Works out from a log where each container's time went, for `rep lager timeline`.
 
-`spans` says what each message means, `tracker` follows one container, and `reader` shares a
-log out among trackers. `terminal`, `document` and `page` show the result.
+Start with `model`, the result. `spans` says what each message means, `tracker` follows one
+container, and `reader` hands each record to its tracker. `terminal`, `document` and `page` show
+the result as text, JSON and HTML.
 """

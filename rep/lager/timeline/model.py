@@ -9,13 +9,16 @@ Outcome = Literal["completed", "failed", "stopped", "running", "unfinished"]
 
 
 class Phase(msgspec.Struct, kw_only=True):
+    """One timed step of a container's life, such as a download, or several repetitions of one."""
+
     name: str
     detail: str = ""
     line: int
+    """The number of the log line at which it starts."""
     start_ns: int
     end_ns: int
     duration_ns: int = 0
-    """Of a phase that stands for several, their sum."""
+    """If `count` is above 1, the sum of the repetitions."""
     count: int = 1
     outcome: PhaseOutcome = "unfinished"
     note: str = ""
@@ -29,7 +32,7 @@ class Phase(msgspec.Struct, kw_only=True):
 
 
 class Container(msgspec.Struct, kw_only=True):
-    """One run of one guid."""
+    """One life of a container, from its reservation to its removal. A guid may have several."""
 
     guid: str
     kind: Literal["task", "lrp", "container"] = "container"
@@ -53,13 +56,13 @@ class Container(msgspec.Struct, kw_only=True):
 
     @property
     def is_routine(self) -> bool:
-        """Started before the log did, and only went on being healthy."""
+        """Whether it started before the log did, and only went on being healthy."""
         return self.outcome == "running" and not self.start_seen and not self.awaited()
 
     def awaited(self) -> list[Phase]:
         """The phases that somebody waited for: not an LRP's own processes, nor the clean-up."""
-        # Unless it never came up, and no check says why.
-        own_life = self.kind == "lrp" and (
+        # An LRP's processes do count if it never came up and no health check says why.
+        skip_processes = self.kind == "lrp" and (
             self.ready_ns or not self.start_seen or any(p.name == "wait" for p in self.phases)
         )
         return [
@@ -68,7 +71,7 @@ class Container(msgspec.Struct, kw_only=True):
             if phase.start_seen
             and phase.start_ns < (self.ready_ns or self.end_ns)
             and phase.name not in ("check", "destroy")
-            and not (own_life and phase.detail in ("action", "sidecar"))
+            and not (skip_processes and phase.detail in ("action", "sidecar"))
             and not (self.kind == "lrp" and phase.name == "report" and not self.start_seen)
         ]
 

@@ -13,26 +13,26 @@ from rep.lager.timeline.model import Container, Phase
 from rep.lager.timeline.summary import Summary
 
 MAX_ROWS = 30_000
-"""What a browser opens without strain: about 2,000 containers."""
+"""As many rows as a browser opens without strain: about 2,000 containers."""
 
-_FEW = 12  # So many fit one waterfall, and start unfolded.
+_FEW = 12  # Up to this many containers share one overview chart, and start unfolded.
 
 
 def page(containers: Iterable[Container], *, title: str, every: bool = False) -> str:
     summary = Summary()
-    kept = _most_telling(summary.notable(containers, every=every))
+    kept = _most_notable(summary.notable(containers, every=every))
     few = len(kept) <= _FEW
     longest_wait_ns = max((container.wait_ns for container in kept), default=0)
-    census = summary.census()
+    totals = summary.totals()
     if left_out := summary.outcomes.total() - len(kept):
-        census += (
+        totals += (
             f" This page holds the {len(kept):,} that failed or waited longest and leaves out"
             f" {left_out:,}; <code>--guid</code> finds any one, and <code>--json</code> has all."
         )
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return Template(template).substitute(
         title=_escape(title),
-        census=census,
+        totals=totals,
         size="few" if few else "many",
         longest="".join(_longest(summary)),
         overview="".join(_overview(kept)) if few and len(kept) > 1 else "",
@@ -40,8 +40,8 @@ def page(containers: Iterable[Container], *, title: str, every: bool = False) ->
     )
 
 
-def _most_telling(containers: Iterable[Container]) -> list[Container]:
-    """As many as fit, in order of start. Quick successes are the first to go."""
+def _most_notable(containers: Iterable[Container]) -> list[Container]:
+    """Keeps the containers that fit `MAX_ROWS`, by start time. Quick successes are dropped."""
     heap: list[tuple[bool, int, int, Container]] = []
     rows = 0
     for order, container in enumerate(containers):
@@ -81,18 +81,21 @@ def _overview(containers: list[Container]) -> Iterator[str]:
 
 
 def _card(container: Container, scale_ns: int, *, unfolded: bool) -> Iterator[str]:
+    """Draws one container: a summary line that unfolds into a row for each phase."""
     guid = _escape(container.guid)
     facts = [
         wording.moment(container.start_ns),
         container.cell and f"on {container.cell}",
         container.process_guid and f"process {container.process_guid}",
     ]
+    open_attribute = " open" if unfolded else ""
+    status, longest = wording.status(container), wording.longest_phase(container)
     yield (
-        f'<details class="card" data-wait="{container.wait_ns}"{" open" * unfolded}><summary>'
+        f'<details class="card" data-wait="{container.wait_ns}"{open_attribute}><summary>'
         f'<span class="name">{wording.kind(container)} <code>{guid}</code></span>'
         f'<span class="track">{_strip(container, container.start_ns, max(1, scale_ns))}</span>'
-        f'<span class="verdict is-{container.outcome}">{_escape(wording.verdict(container))}</span>'
-        f"</summary><p><b>{_escape(wording.culprit(container))}</b>"
+        f'<span class="status is-{container.outcome}">{_escape(status)}</span>'
+        f"</summary><p><b>{_escape(longest)}</b>"
         f'<small>{_escape(" · ".join(filter(None, facts)))}</small></p><div class="chart">'
     )
     axis_ns = wording.axis_ns(container)
@@ -100,7 +103,7 @@ def _card(container: Container, scale_ns: int, *, unfolded: bool) -> Iterator[st
     for phase, is_part in wording.rows(container):
         bar = _bar(phase, container.start_ns, axis_ns)
         remark = wording.remark(phase, container)
-        classes = f"is-{wording.mood(phase, container)}{' part' * is_part}"
+        classes = f"is-{wording.shown_outcome(phase, container)}{' part' if is_part else ''}"
         yield _row(classes, wording.label(phase), wording.took(phase), bar, remark)
     if container.phases_left_out:
         yield f"<p>and {container.phases_left_out:,} more phases</p>"
@@ -116,7 +119,7 @@ def _row(classes: str, label: str, took: str, track: str, remark: str) -> str:
 
 
 def _strip(container: Container, origin_ns: int, axis_ns: int) -> str:
-    """A container's wait on one line; the short phases lie on top."""
+    """Draws the phases of a container's wait on one line, with the short ones on top."""
     phases = sorted(container.awaited(), key=lambda phase: -phase.duration_ns)
     return "".join(_bar(phase, origin_ns, axis_ns) for phase in phases)
 
@@ -124,7 +127,10 @@ def _strip(container: Container, origin_ns: int, axis_ns: int) -> str:
 def _bar(phase: Phase, origin_ns: int, axis_ns: int) -> str:
     left, right = (min(1, (ns - origin_ns) / axis_ns) for ns in (phase.start_ns, phase.end_ns))
     classes = [phase.name, f"is-{phase.outcome}"]
-    classes += ["folded"] * (phase.count > 1) + ["beyond"] * (phase.end_ns - origin_ns > axis_ns)
+    if phase.count > 1:
+        classes.append("folded")
+    if phase.end_ns - origin_ns > axis_ns:
+        classes.append("beyond")
     hint = f"{wording.label(phase)}: {wording.took(phase)}, from line {phase.line}"
     return (
         f'<i class="{" ".join(classes)}" style="left:{left:.2%};width:{right - left:.2%}"'
@@ -133,7 +139,7 @@ def _bar(phase: Phase, origin_ns: int, axis_ns: int) -> str:
 
 
 def _ruler(axis_ns: int) -> str:
-    """At most six ticks, at round times."""
+    """Draws the time axis, with at most six ticks at round times."""
     unit_ns, unit = next(
         (unit_ns, unit)
         for unit_ns, unit in ((3600e9, "h"), (60e9, "min"), (1e9, "s"), (1e6, "ms"))

@@ -1,4 +1,4 @@
-"""Shares a log's records out among containers, and hands on each container that is finished."""
+"""Hands each record of a log to its container's tracker, and yields the finished containers."""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from rep.lager.timeline.spans import Meaning, meaning_of
 from rep.lager.timeline.tracker import MAX_TEXT, Tracker
 
 MAX_HELD_PHASES = 200_000
-"""Past this, the container that has been silent longest is handed on as it stands."""
+"""Past this, the container that has been silent longest is yielded as it stands."""
 
-_TRACKER_WEIGHT = 6  # In phases.
-_ENDED_HELD = 1000  # Late lines still find these, and a short log comes out in order of start.
+_TRACKER_WEIGHT = 6  # A tracker's own memory, counted in phases.
+# Ended containers are held back, so that late lines find them and a short log comes out sorted.
+_ENDED_HELD = 1000
 _MAX_KEYS = 20_000
 _MAX_MESSAGE = 500
 
@@ -25,13 +26,15 @@ _Key = tuple[str, str]  # Origin and guid.
 
 @dataclass(slots=True)
 class _Uptime:
-    """A cell, from one start to the next."""
+    """A cell's time from one start to the next. Unfinished phases last until its last line."""
 
-    heard_ns: int = 0
+    last_line_ns: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class _Run:
+    """One life of a container, while it is being tracked."""
+
     key: _Key
     tracker: Tracker
     uptime: _Uptime
@@ -45,6 +48,8 @@ def read_containers(source: Source, *, guid: str | None = None) -> Iterator[Cont
 
 
 class _Reader:
+    """Tracks all the containers of one log, in bounded memory."""
+
     def __init__(self) -> None:
         self._uptimes: dict[str, _Uptime] = {}
         self._operations: dict[_Key, tuple[int, int]] = {}
@@ -61,8 +66,8 @@ class _Reader:
             if uptime is None or (meaning and meaning.event == "boot"):
                 uptime = self._uptimes[origin] = _Uptime()
                 _trim(self._uptimes)
-            if record.time_ns > uptime.heard_ns:
-                uptime.heard_ns = record.time_ns
+            if record.time_ns > uptime.last_line_ns:
+                uptime.last_line_ns = record.time_ns
             if meaning and (guid := guid_of(record)):
                 self._take((origin, guid[:MAX_TEXT]), record, meaning, uptime)
                 if len(self._ended) > _ENDED_HELD or self._held > MAX_HELD_PHASES:
@@ -110,10 +115,11 @@ class _Reader:
             del self._current[run.key]
         self._held -= _TRACKER_WEIGHT + run.tracker.size
         if run.tracker.size:
-            yield run.tracker.finish(run.uptime.heard_ns)
+            yield run.tracker.finish(run.uptime.last_line_ns)
 
 
 def _trim(table: dict[Any, Any]) -> None:
+    """Drops the older half of a table that has grown past `_MAX_KEYS`."""
     if len(table) > _MAX_KEYS:
         for key in list(table)[: _MAX_KEYS // 2]:
             del table[key]

@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Span:
+    """A kind of phase, with the patterns of the messages that open, close, fail or stop it."""
+
     name: str
     opens: str = ""
     closes: str = ""
@@ -23,12 +25,13 @@ class Span:
     per_session: bool = False
     """Several may be open at once, each in its own session."""
     decisive: bool = True
-    """Its failure is the container's."""
+    """If it fails, the container has failed."""
     repeats: bool = False
-    """May recur without end, so repetitions are folded."""
+    """May recur without end, so repetitions are merged into one phase."""
 
 
 def _process(name: str, under: str, detail: str) -> Span:
+    """Returns the span of a process that runs in a session that matches `under`."""
     step = f"(?:{under}).run-step"
     return Span(
         name,
@@ -162,9 +165,9 @@ SPANS = (
     DESTROY,
 )
 
-Event = Literal["boot", "operation", "reserved", "fail", "forgive", "stop", "lost"]
+Event = Literal["boot", "operation", "reserved", "fail", "ignore-failure", "stop", "lost"]
 
-# Messages that say something of a container, or of the cell, as a whole.
+# Messages about a container, or the cell, as a whole: the event, its pattern and a reason to show.
 _EVENTS: tuple[tuple[Event, str, str], ...] = (
     ("boot", "executor-fetching-containers-to-destroy|wait-for-garden.ping-garden", ""),
     ("operation", "executing-container-operation.starting", ""),
@@ -177,7 +180,7 @@ _EVENTS: tuple[tuple[Event, str, str], ...] = (
     ("fail", "timeout-step.timed-out", "timed out"),
     ("fail", "transitioned-to-unhealthy", "became unhealthy"),
     ("fail", "run-container.failed-[^.]+", "could not start"),
-    ("forgive", "try-step.failed", ""),
+    ("ignore-failure", "try-step.failed", ""),
     ("stop", "cancel-task.deleting-container", "cancelled"),
     ("stop", "containerstore-stop.starting", "asked to stop"),
     ("stop", "evacuation-lrp-processor.+deleting-container", "evacuated"),
@@ -189,6 +192,8 @@ _EVENTS: tuple[tuple[Event, str, str], ...] = (
 
 
 class Meaning(NamedTuple):
+    """What a message means for a container: an event, and the spans that it ends and begins."""
+
     event: Event | None
     reason: str
     ends: tuple[tuple[Span, Literal["ok", "failed", "stopped"]], ...]
@@ -197,7 +202,7 @@ class Meaning(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def meaning_of(message: str) -> Meaning | None:
-    """`None` for the many messages that mark no boundary."""
+    """Returns what a message means, or None for the many that start and end nothing."""
 
     def matches(pattern: str) -> bool:
         return bool(pattern and re.search(rf"\.(?:{pattern})$", message))

@@ -1,4 +1,4 @@
-"""What a whole log comes to, gathered as its containers stream by."""
+"""The summary of a whole log, gathered as its containers stream by."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,13 +10,15 @@ _LONGEST_KEPT = 5
 
 
 class Summary:
+    """Counts containers by outcome, and keeps the longest phases."""
+
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
         self.routine = 0
         self.longest: list[tuple[Phase, Container]] = []
 
     def notable(self, containers: Iterable[Container], *, every: bool) -> Iterator[Container]:
-        """Counts them all, and passes on those with a story, or `every` one."""
+        """Counts all containers, and yields those that are not routine, or with `every`, all."""
         for container in containers:
             if container.is_routine and not every:
                 self.routine += 1
@@ -27,8 +29,8 @@ class Summary:
             del self.longest[_LONGEST_KEPT:]
             yield container
 
-    def census(self) -> str:
-        """Such as `3 containers: 2 completed, 1 failed.`"""
+    def totals(self) -> str:
+        """Returns the counts as text, such as `3 containers: 2 completed, 1 failed.`"""
         total = self.outcomes.total()
         outcomes = ", ".join(f"{n:,} {name}" for name, n in self.outcomes.most_common())
         text = f"{count(total, 'container')}: {outcomes}." if total else "No container started."

@@ -25,35 +25,36 @@ _BAR_STYLES = {
 def bars(
     containers: Iterable[Container], *, width: int, color: bool, every: bool = False
 ) -> Iterator[str]:
-    """A block of lines for each container, then the summary: the part that stays on screen."""
+    """Yields a block of lines for each container, and last, to stay on screen, the summary."""
     width, paint, summary = max(width, _MIN_WIDTH), painter(color=color), Summary()
     for container in summary.notable(containers, every=every):
         yield "\n".join(_block(container, width, paint)) + "\n\n"
-    yield "\n".join(_closing(summary, width, paint)) + "\n"
+    yield "\n".join(_summary_lines(summary, width, paint)) + "\n"
 
 
 def _block(container: Container, width: int, paint: Paint) -> Iterator[str]:
     yield paint(_clip(f"{wording.kind(container)} {one_line(container.guid)}", width), "bold")
     facts = [wording.moment(container.start_ns), container.cell and f"on {container.cell}"]
     yield paint(_clip("  " + one_line(" ".join(filter(None, facts))), width), "dim")
-    for line in _wrap(wording.verdict(container), width - 2):
+    for line in _wrap(wording.status(container), width - 2):
         yield "  " + paint(line, _OUTCOME_STYLES.get(container.outcome, "green"))
-    if culprit := wording.culprit(container):
-        yield "  " + paint(_clip(culprit, width - 2), "bold")
+    if longest := wording.longest_phase(container):
+        yield "  " + paint(_clip(longest, width - 2), "bold")
 
     label_width = min(30, max(12, width * 3 // 10))
     remark_width = min(28, width // 5)
     bar_width = width - label_width - remark_width - _TOOK_WIDTH - 5
     axis_ns = wording.axis_ns(container)
     for phase, is_part in wording.rows(container):
-        label = _clip("  " * is_part + wording.label(phase), label_width)
+        indent = "  " if is_part else ""
+        label = _clip(indent + wording.label(phase), label_width)
         text = f"  {set_cell_size(label, label_width)} {wording.took(phase):>{_TOOK_WIDTH}} "
         lead, bar = _bar(phase, container.start_ns, axis_ns, bar_width)
         bar_style = "red" if phase.outcome == "failed" else _BAR_STYLES.get(phase.name, "cyan")
         row = paint(text, "dim" if is_part else "") + " " * lead + paint(bar, bar_style)
         if remark := wording.remark(phase, container):
             room = bar_width + remark_width - lead - len(bar)
-            style = _OUTCOME_STYLES.get(wording.mood(phase, container), "dim")
+            style = _OUTCOME_STYLES.get(wording.shown_outcome(phase, container), "dim")
             row += " " + paint(_clip(remark, room), style)
         yield row
     if container.phases_left_out:
@@ -61,7 +62,7 @@ def _block(container: Container, width: int, paint: Paint) -> Iterator[str]:
 
 
 def _bar(phase: Phase, origin_ns: int, axis_ns: int, width: int) -> tuple[int, str]:
-    """Where it starts, and its characters. An arrow marks what lies beyond the axis."""
+    """Returns a bar's first column and its characters. An arrow marks one past the axis."""
     first, last = ((ns - origin_ns) * width / axis_ns for ns in (phase.start_ns, phase.end_ns))
     beyond = phase.end_ns - origin_ns > axis_ns
     lead = max(0, min(round(first), width - 1))
@@ -73,7 +74,7 @@ def _bar(phase: Phase, origin_ns: int, axis_ns: int, width: int) -> tuple[int, s
     return lead, bar[:-1] + "→" if beyond else bar
 
 
-def _closing(summary: Summary, width: int, paint: Paint) -> Iterator[str]:
+def _summary_lines(summary: Summary, width: int, paint: Paint) -> Iterator[str]:
     if summary.longest:
         yield paint("Took longest", "bold")
     labels = [_clip(wording.label(phase), width // 3) for phase, _ in summary.longest]
@@ -82,7 +83,7 @@ def _closing(summary: Summary, width: int, paint: Paint) -> Iterator[str]:
         text = f"  {wording.took(phase):>{_TOOK_WIDTH}}  {padded}  "
         owner = f"{wording.kind(container)} {one_line(container.guid)}"
         yield text + paint(_clip(owner, width - cell_len(text)), "dim")
-    yield from _wrap(summary.census(), width)
+    yield from _wrap(summary.totals(), width)
 
 
 def _wrap(text: str, width: int) -> list[str]:

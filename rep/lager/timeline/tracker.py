@@ -11,16 +11,20 @@ from rep.lager.timeline.wording import size
 
 MAX_PHASES = 500
 MAX_TEXT = 200
-_REPEATS_SHOWN = 5  # Before a container is ready; afterwards, all of a kind are one phase.
-_WORTH_AN_END_ALONE = ("create", "download", "run", "upload")
+# Repetitions shown one by one before a container is ready. Afterwards, all are merged.
+_REPEATS_SHOWN = 5
+_SHOWN_WITHOUT_START = ("create", "download", "run", "upload")
 
 
 class Tracker:
+    """Builds one `Container` from its records: opens and closes phases, and finds the outcome."""
+
     def __init__(self, guid: str, origin: str, time_ns: int) -> None:
         self.container = Container(guid=guid, cell=origin, start_ns=time_ns, end_ns=time_ns)
         self.ended = False
         """Its container is gone, though a late operation may still name it."""
         self.past_reserve = False
+        """Work on it has begun, so another reservation of its guid is a new container."""
         self.size = 0
         """How many phases it holds."""
         self._open: dict[tuple[Span, str], Phase] = {}
@@ -30,11 +34,13 @@ class Tracker:
         self._action_ns: int | None = None
 
     def reserve(self, time_ns: int, line: int) -> None:
+        """Starts the container's first phase, its reservation."""
         if (spans.RESERVE, "") not in self._open:
             self._begin(spans.RESERVE, "", "", time_ns, line)
             self.container.start_seen = True
 
     def take(self, record: Record, meaning: Meaning) -> None:
+        """Applies one record to the container."""
         if self.container.kind == "container":
             self._identify(record)
         for span, outcome in meaning.ends:
@@ -43,25 +49,25 @@ class Tracker:
             self._start(span, record)
         match meaning.event:
             case "fail":
-                self._decide("failed", meaning.reason)
+                self._add_cause("failed", meaning.reason)
             case "stop":
-                self._decide("stopped", meaning.reason)
-            case "forgive" if self._causes and self._causes[-1][0] == "failed":
+                self._add_cause("stopped", meaning.reason)
+            case "ignore-failure" if self._causes and self._causes[-1][0] == "failed":
                 self._causes.pop()
             case "lost" if not self.ended:
-                self._decide("failed", meaning.reason)
-                self._gone(record.time_ns)
+                self._add_cause("failed", meaning.reason)
+                self._mark_ended(record.time_ns)
 
-    def finish(self, heard_until_ns: int) -> Container:
-        """What is still open lasted at least until the container's end, or its cell's last line."""
+    def finish(self, last_line_ns: int) -> Container:
+        """Returns the container. Open phases last until its end, or else its cell's last line."""
         container = self.container
         for phase in self._open.values():
-            phase.end(container.end_ns if self.ended else heard_until_ns, "unfinished")
+            phase.end(container.end_ns if self.ended else last_line_ns, "unfinished")
         container.phases.sort(key=lambda phase: phase.start_ns)
         container.start_ns = min([container.start_ns, *(p.start_ns for p in container.phases)])
         container.end_ns = max([container.end_ns, *(p.end_ns for p in container.phases)])
         # The first cause stands: what follows it is mostly its consequence.
-        container.outcome, container.reason = (self._causes or [self._default_verdict()])[0]
+        container.outcome, container.reason = (self._causes or [self._default_outcome()])[0]
         return container
 
     def _identify(self, record: Record) -> None:
@@ -83,13 +89,14 @@ class Tracker:
             self._action_ns = record.time_ns
         elif span in (spans.MONITOR_CHECK, spans.STARTUP_CHECK):
             self._await_health(record)
-        self.past_reserve |= not span.repeats
+        if not span.repeats:
+            self.past_reserve = True
         detail = str(record.data.get(span.detail_key, span.detail))[:MAX_TEXT]
         session = record.session if span.per_session else ""
         self._begin(span, session, detail, record.time_ns, record.line)
 
     def _await_health(self, record: Record) -> None:
-        """No line opens this wait: it began with the action, and the first check reveals it."""
+        """Opens the wait for health at the first check. It dates from the action's start."""
         if self._action_ns and not self._healthy and (spans.HEALTH, "") not in self._open:
             self._begin(spans.HEALTH, "", spans.HEALTH.detail, self._action_ns, record.line)
 
@@ -118,38 +125,40 @@ class Tracker:
             self._begin(span, session, detail, record.time_ns, record.line)
             if phase := self._open.get((span, session)):
                 phase.start_seen = False
-        self._healthy |= span is spans.HEALTH and outcome == "ok"
+        if span is spans.HEALTH and outcome == "ok":
+            self._healthy = True
         if not (phase := self._open.pop((span, session), None)):
             return
         phase.end(record.time_ns, outcome)
         phase.note = note or phase.note
         if span.name == "fetch" and (whole := self._open.get((spans.DOWNLOAD, session))):
             whole.note, phase.note = phase.note, ""
-        self._draw_conclusions(span, phase)
+        self._update_container(span, phase)
         if span.repeats:
             self._fold(span, phase)
 
     def _lacks_start(self, span: Span, outcome: PhaseOutcome) -> bool:
-        """Whether an end with no start is news: an excerpt may begin anywhere."""
+        """Whether to show a phase of which only the end is seen: an excerpt may begin anywhere."""
         if self.container.start_seen or span.part_of:
             return False
         if span.name == "create":  # Its message of failure is shared, and repeated.
             return outcome == "ok"
-        return span.name in _WORTH_AN_END_ALONE
+        return span.name in _SHOWN_WITHOUT_START
 
-    def _draw_conclusions(self, span: Span, phase: Phase) -> None:
+    def _update_container(self, span: Span, phase: Phase) -> None:
+        """Records what a phase that has just ended means for the container as a whole."""
         if phase.outcome == "failed" and span.decisive and not span.part_of:
-            self._decide("failed", f"{span.name}: {phase.note}")
+            self._add_cause("failed", f"{span.name}: {phase.note}")
         if span is spans.RESERVE and phase.outcome == "ok":
             self._causes.clear()  # An earlier attempt may have found the BBS away.
         elif span is spans.RESERVE and phase.outcome == "stopped":
-            self._decide("stopped", "the BBS did not grant it")
+            self._add_cause("stopped", "the BBS did not grant it")
         elif span is spans.ACTION and phase.outcome != "ok":
             self._abandon_health(phase.end_ns)
         elif span in (spans.TASK_REPORT, spans.LRP_REPORT) and phase.outcome == "ok":
             self.container.ready_ns = self.container.ready_ns or phase.end_ns
         elif span is spans.DESTROY and phase.outcome == "ok":
-            self._gone(phase.end_ns)
+            self._mark_ended(phase.end_ns)
 
     def _fold(self, span: Span, phase: Phase) -> None:
         """Adds a phase to the last of its kind, if they ended alike and enough have been shown."""
@@ -162,7 +171,7 @@ class Tracker:
                 shown >= _REPEATS_SHOWN
                 or (settled_ns is not None and previous.start_ns > settled_ns)
             )
-            and self._unlist(phase)
+            and self._remove(phase)
         ):
             previous.count += 1
             previous.duration_ns += phase.duration_ns
@@ -170,7 +179,7 @@ class Tracker:
         else:
             self._previous[span] = (phase, shown + 1)
 
-    def _unlist(self, phase: Phase) -> bool:
+    def _remove(self, phase: Phase) -> bool:
         phases = self.container.phases
         for index in reversed(range(len(phases))):
             if phases[index] is phase:
@@ -179,15 +188,16 @@ class Tracker:
                 return True
         return False
 
-    def _decide(self, outcome: Outcome, reason: str) -> None:
+    def _add_cause(self, outcome: Outcome, reason: str) -> None:
         if len(self._causes) < MAX_PHASES:
             self._causes.append((outcome, reason))
 
-    def _gone(self, time_ns: int) -> None:
+    def _mark_ended(self, time_ns: int) -> None:
         self.ended = True
         self.container.end_ns = max(self.container.end_ns, time_ns)
 
-    def _default_verdict(self) -> tuple[Outcome, str]:
+    def _default_outcome(self) -> tuple[Outcome, str]:
+        """Infers the outcome and its reason, where no record gave a cause."""
         container = self.container
         runs = {phase.outcome for phase in container.phases if phase.name == "run"}
         if container.kind == "task" and container.ready_ns and "stopped" not in runs:
@@ -206,26 +216,26 @@ class Tracker:
 
 
 def _ending(outcome: PhaseOutcome, record: Record) -> tuple[PhaseOutcome, str]:
-    """The outcome and a note, once the closing line's data has had its say."""
+    """Returns a phase's outcome and note, from its closing line's error, exit status or size."""
     data = record.data
     if outcome == "failed":
         error = data.get("error") or data.get("step-error")
         action = record.message.rpartition(".")[2].replace("-", " ")
         return outcome, str(action if error in (None, "", "EOF") else error)[:MAX_TEXT]
-    if (status := _whole(data.get("exitStatus"))) is not None:
+    if (status := _as_int(data.get("exitStatus"))) is not None:
         if data.get("cancelled") is True:
             return "stopped", f"exit {status}"
         return ("failed", f"exit {status}") if status else ("ok", "")
     if (
         record.message.endswith(".fetch-complete")
-        and (bytes_ := _whole(data.get("size"))) is not None
+        and (bytes_ := _as_int(data.get("size"))) is not None
     ):
         return outcome, size(bytes_) if bytes_ else "from the cache"
     return outcome, ""
 
 
-def _whole(value: object) -> int | None:
-    """Log pipelines turn 1 into "1" or 1.0, which must not read as success."""
+def _as_int(value: object) -> int | None:
+    """Reads an integer leniently, because log pipelines turn exit status 1 into "1" or 1.0."""
     try:
         return None if value is None else msgspec.convert(value, int, strict=False)
     except msgspec.ValidationError:

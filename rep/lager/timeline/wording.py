@@ -7,12 +7,13 @@ from rep.base.text import one_line
 from rep.lager.timeline.model import Container, Phase
 
 _MINOR = ("prepare", "configure", "queue", "fetch", "unpack")
+_SHORTEST_NS = 999_500  # Anything less is shown as "<1 ms".
 
 
 def duration(ns: int) -> str:
-    """To three digits."""
+    """Formats a duration to about three digits, as in `2.10 s` or `3m 05s`."""
     seconds = round(ns / 1e9)
-    if ns < 999_500:
+    if ns < _SHORTEST_NS:
         return "<1 ms"
     if ns < 999_500_000:
         return f"{ns / 1e6:.0f} ms"
@@ -40,20 +41,21 @@ def kind(container: Container) -> str:
     return "LRP" if container.kind == "lrp" else container.kind
 
 
-def verdict(container: Container) -> str:
-    """Such as `completed in 20.3 s` or `up in 2.10 s, then failed: run: exit 1`."""
-    ending = one_line(": ".join(filter(None, [container.outcome, container.reason])))
+def status(container: Container) -> str:
+    """Says how a container fared: `completed in 20.3 s`, or `up in 2.10 s, then stopped`."""
+    reason = f": {one_line(container.reason)}" if container.reason else ""
+    ending = container.outcome + reason
     if not container.start_seen:
         return f"{ending}; it began before the log does"
     wait = duration(container.wait_ns)
     if container.kind == "lrp" and container.ready_ns:
         return f"up in {wait}" + ("" if container.outcome == "running" else f", then {ending}")
     preposition = "in" if container.outcome == "completed" else "after"
-    return ending.replace(container.outcome, f"{container.outcome} {preposition} {wait}", 1)
+    return f"{container.outcome} {preposition} {wait}{reason}"
 
 
-def culprit(container: Container) -> str:
-    """Such as `longest: run action, 13.0 s (64%)`."""
+def longest_phase(container: Container) -> str:
+    """Names the phase that took longest, as in `longest: run action, 13.0 s (64%)`."""
     if not (phase := container.longest()) or not container.wait_ns:
         return ""
     share = min(1, phase.duration_ns / container.wait_ns)
@@ -65,22 +67,25 @@ def label(phase: Phase) -> str:
 
 
 def took(phase: Phase) -> str:
+    """Formats a phase's duration: `?` if its start is unseen, and with `≥` if its end is."""
     if not phase.start_seen:
         return "?"
     text = duration(phase.duration_ns)
-    return f"≥{text}" if phase.outcome == "unfinished" and not text.startswith("<") else text
+    at_least = phase.outcome == "unfinished" and phase.duration_ns >= _SHORTEST_NS
+    return f"≥{text}" if at_least else text
 
 
-def mood(phase: Phase, container: Container) -> str:
-    """Its outcome; but in a healthy LRP, a process without an end is no cause for worry."""
+def shown_outcome(phase: Phase, container: Container) -> str:
+    """Returns a phase's outcome, but `running` for an unfinished process of a healthy LRP."""
     alive = container.outcome == "running" and phase.name in ("run", "check")
     return "running" if alive and phase.outcome == "unfinished" else phase.outcome
 
 
 def remark(phase: Phase, container: Container) -> str:
+    """Returns the text beside a phase's bar: its repetitions, a bad outcome, and its note."""
     notes = [
         f"{phase.count:,} times" if phase.count > 1 else "",
-        "" if phase.outcome == "ok" else mood(phase, container),
+        "" if phase.outcome == "ok" else shown_outcome(phase, container),
         one_line(phase.note),
     ]
     return ", ".join(filter(None, notes))
@@ -99,7 +104,7 @@ def rows(container: Container) -> Iterator[tuple[Phase, bool]]:
 
 
 def axis_ns(container: Container) -> int:
-    """How much of its life to draw. Days of running would squeeze a start into nothing."""
+    """Returns how much of a life to draw. Days of running would squeeze its start into nothing."""
     life_ns = container.end_ns - container.start_ns
     outlives = container.start_seen and life_ns > 1.5 * container.wait_ns
     return max(1, round(1.1 * container.wait_ns) if outlives else life_ns)

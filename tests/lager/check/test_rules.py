@@ -179,7 +179,7 @@ def test_every_table_and_every_order_in_the_catalogue_is_in_use():
     ]
 
 
-def test_the_command_exits_with_the_worst_verdict(log, tmp_path):
+def test_the_command_exits_with_the_worst_result(log, tmp_path):
     good, bad = tmp_path / "good", tmp_path / "bad"
     good.write_bytes(encode(log))
     bad.write_bytes(encode([log[3] | {"timestamp": "\x9b"}]))

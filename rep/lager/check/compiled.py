@@ -1,16 +1,18 @@
-"""A message of the catalogue, made ready to judge its lines quickly."""
+"""Prepares a message of the catalogue, so that its lines can be judged quickly."""
 
 import re
 
 from rep.lager.check.catalogue import Message
 from rep.lager.check.lifecycle import Trigger
 from rep.lager.check.order import Role
-from rep.lager.check.values import Fault, Record, Types, key_faults, resource_faults
+from rep.lager.check.values import Fault, JsonObject, Types, key_faults, resource_faults
 
 _NUMBER = "[1-9][0-9]{0,18}"
 
 
-class Form:
+class CompiledMessage:
+    """A message with all that its lines need: id pattern, value tests, role and triggers."""
+
     def __init__(
         self, message: Message, types: Types, role: Role | None, triggers: tuple[Trigger, ...]
     ) -> None:
@@ -29,7 +31,8 @@ class Form:
         self._tests = [(name, test) for name, test in tests if test]
         self._good_layouts: set[tuple[object, ...]] = set()
 
-    def faults(self, data: Record) -> list[Fault]:
+    def faults(self, data: JsonObject) -> list[Fault]:
+        """Returns what is wrong with the keys and values of one line's data."""
         faults = list(resource_faults(data)) if self._has_resources else []
         # Nearly every line has the keys and types of an earlier good one.
         layout = (*data, *map(type, data.values()))
