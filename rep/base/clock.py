@@ -1,4 +1,4 @@
-"""Time. Timers are the event loop's own, so a virtual loop makes all of them virtual."""
+"""Clocks and timers. Timers are the event loop's own, so a `VirtualLoop` simulates them all."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -8,6 +8,7 @@ Clock = Callable[[], int]
 
 
 def monotonic_s() -> float:
+    """Returns the running event loop's time, which is simulated under a `VirtualLoop`."""
     return asyncio.get_running_loop().time()
 
 

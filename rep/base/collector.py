@@ -1,4 +1,4 @@
-"""The garbage collector's settings for a process that holds a fleet. For commands only."""
+"""Garbage collector settings for a large simulated fleet. Process-wide, so for commands only."""
 
 import gc
 from collections.abc import Iterator
@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Looks at new objects once, and at the others very rarely.
+    """Makes the garbage collector scan new objects once, and older ones very rarely.
 
-    By default half of a fleet's start goes on walking over instances again and again. That finds
-    nothing: an instance that ends leaves no cycle.
+    With the defaults, half of a fleet's start-up is spent scanning the same instances again and
+    again. That frees nothing: an instance that ends leaves no reference cycle.
     """
     usual = gc.get_threshold()
     gc.set_threshold(50_000, 1000, 1)

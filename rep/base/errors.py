@@ -1,11 +1,11 @@
-"""The root of every error that rep raises on purpose."""
+"""The root exception, and helpers for the text of errors."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class RepError(Exception):
-    """Its text is fit to show to a user; the cause, if any, is chained."""
+    """The base of all errors raised on purpose. Its text is fit for a user; a cause is chained."""
 
 
 def describe(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""An owner for background tasks that must not take one another down."""
+"""Helpers for running concurrent tasks whose failures must not cancel one another."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Nursery:
-    """Owns tasks. Unlike in a `TaskGroup`, one's failure is reported and the others go on."""
+    """Owns background tasks. Unlike in a `TaskGroup`, one that fails is only told to `on_error`."""
 
     def __init__(self, *, on_error: Callable[[BaseException], None]) -> None:
         self._on_error = on_error
@@ -16,6 +16,7 @@ class Nursery:
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Starts `work` as a task. After `close`, the task is cancelled at once."""
         task = asyncio.create_task(work)
         self._tasks[task] = None
         task.add_done_callback(self._reap)
@@ -24,7 +25,7 @@ class Nursery:
         return task
 
     async def close(self) -> None:
-        """Cancels the children, present and future, and waits for them."""
+        """Cancels all tasks, also those spawned later, and waits for them to end."""
         self._closed = True
         for task in self._tasks:
             task.cancel()

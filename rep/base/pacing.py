@@ -1,4 +1,4 @@
-"""Long runs of synchronous work, cut so that the event loop gets its turns."""
+"""Breaks up long loops, so that they do not block the event loop."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -10,7 +10,7 @@ TURN_S = 0.02
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Suspends only after a whole turn of work, and so never in virtual time."""
+    """Yields the items, and lets other tasks run after each `TURN_S` (never in virtual time)."""
     now = asyncio.get_running_loop().time
     turn_ends = now() + TURN_S
     for item in items:

@@ -19,7 +19,10 @@ class WorkPool:
         self._queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def acquire(self, owner: Hashable = None) -> ExitStack:
-        """Gives a context whose end frees the slot. Owners take turns, however much each asks."""
+        """Waits for a slot, and returns a context manager that frees it.
+
+        When the pool is full, owners take turns, however many slots each of them asks for.
+        """
         if owner is not None and self._slots.locked():
             async with self._queues.setdefault(owner, asyncio.Lock()):
                 await self._slots.acquire()
@@ -29,12 +32,14 @@ class WorkPool:
         slot.callback(self._slots.release)
         slot.callback(self._deadlines.pop, slot, None)
         self._deadlines[slot] = loop.time() + self._longest_s
-        while self._slots.locked() and self._deadlines:  # Until it is full, none needs a timer.
+        # Timers start only once the pool is full: until then, nobody waits for a slot.
+        while self._slots.locked() and self._deadlines:
             held, deadline_s = self._deadlines.popitem()
             held.callback(loop.call_at(deadline_s, held.close).cancel)
         return slot
 
     @asynccontextmanager
     async def slot(self, owner: Hashable = None) -> AsyncIterator[None]:
+        """Holds a slot for an `async with` block."""
         with await self.acquire(owner):
             yield

@@ -19,7 +19,10 @@ def backoff(first_s: float, longest_s: float) -> Iterator[float]:
 async def retry(
     call: Callable[[], Awaitable[T]], *, on: Errors, pauses: Iterable[float], unless: Errors = ()
 ) -> T:
-    """Repeats `call` after each pause while it raises `on`. Raises the last try's error."""
+    """Awaits `call`, and tries again after each of the `pauses` while it raises `on`.
+
+    An error in `unless` is raised at once, and so is that of the last try.
+    """
     for pause_s in pauses:
         try:
             return await call()

@@ -1,4 +1,4 @@
-"""Work that several callers may want at once, such as a pull."""
+"""Runs work once for all the callers that want it at the same time, such as an image pull."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
@@ -11,6 +11,7 @@ class SharedWork:
         self._runs: dict[Hashable, tuple[asyncio.Future[None], set[object]]] = {}
 
     async def join(self, key: Hashable, work: Callable[[], Awaitable[None]]) -> None:
+        """Waits for the run under `key`, and starts `work` if there is none. Raises its error."""
         if key not in self._runs or self._runs[key][0].done():
             self._runs[key] = asyncio.ensure_future(work()), set()
         run, callers = joined = self._runs[key]

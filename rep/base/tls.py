@@ -6,9 +6,10 @@ from pathlib import Path
 
 
 def client_context(authorities: Path | None = None) -> ssl.SSLContext:
-    """Trusts the authorities in this file, or else the system's. Reads files.
+    """Returns a TLS context that trusts the authorities in this file, or else the system's.
 
-    From 3.13, Python by default refuses home-made certificates that Go and curl accept.
+    It reads files, so it blocks. Strict mode is off: from Python 3.13 it refuses home-made
+    certificates that Go and curl accept.
     """
     context = ssl.create_default_context(cafile=authorities)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -9,6 +9,8 @@ import selectors
 
 
 class _JumpingSelector(selectors.DefaultSelector):
+    """A selector that advances its clock by the timeout instead of waiting for it."""
+
     now_s = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
@@ -19,6 +21,8 @@ class _JumpingSelector(selectors.DefaultSelector):
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
+    """An event loop in simulated time, which starts at zero."""
+
     def __init__(self) -> None:
         self._jumping = _JumpingSelector()
         super().__init__(self._jumping)

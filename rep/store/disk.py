@@ -26,6 +26,12 @@ _DELETED = object()
 
 
 class DiskStore:
+    """A `Store` that stages changes in memory and writes them in batches, from one thread.
+
+    A batch is written when someone calls `commit`, or else shortly after its first change.
+    Use `open_store` to make one.
+    """
+
     def __init__(self, file: StoreFile, thread: ThreadPoolExecutor, logger: Logger) -> None:
         self.problem = ""
         self._file = file
@@ -34,7 +40,9 @@ class DiskStore:
         self._reserve = Reserve(file.path.parent)
         self._staged: dict[str, object] = {}
         self._waiting: list[asyncio.Future[None]] = []
+        """Those who wait for what is staged."""
         self._writing: list[asyncio.Future[None]] | None = None
+        """Those who wait for the batch that is being written; None if there is no such batch."""
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._closing = False
@@ -55,13 +63,14 @@ class DiskStore:
         await retry(self.commit, on=StoreError, pauses=itertools.repeat(_RETRY_S))
 
     async def check_room(self) -> None:
+        """Sets the reserve of disk space aside, and sets or clears `problem` by the result."""
         if await self._in_thread(self._reserve.take):
             self._set_problem("")
         else:
             self._set_problem(self.problem or f"the disk that holds {self._file.path} is full")
 
     async def run(self) -> None:
-        """Returns after `close`, once it has written what was left."""
+        """Writes batches as they fall due. Returns after `close`, once it has written the rest."""
         last = False
         while not last:
             await self._due.wait()
@@ -94,6 +103,7 @@ class DiskStore:
         self._timer = self._timer or asyncio.get_running_loop().call_later(delay_s, self._due.set)
 
     async def _flush(self) -> bool:
+        """Writes what is staged and wakes those who wait for it. Returns whether it succeeded."""
         if not self._staged:
             return True
         batch, self._staged = self._staged, {}
@@ -116,6 +126,8 @@ class DiskStore:
         return not failure
 
     async def _write(self, batch: dict[str, object]) -> str:
+        """Writes one batch. Returns the error's text, or an empty string on success."""
+
         def write() -> None:
             puts = [(key, _encode(value)) for key, value in batch.items() if value is not _DELETED]
             self._file.write(puts, [key for key, value in batch.items() if value is _DELETED])
@@ -140,6 +152,7 @@ class DiskStore:
 
 @asynccontextmanager
 async def open_store(file: StoreFile, logger: Logger) -> AsyncIterator[DiskStore]:
+    """Runs a `DiskStore` for the block. Raises `StoreError` if its last changes are lost."""
     loop = asyncio.get_running_loop()
     thread = ThreadPoolExecutor(1, "store")
     store = DiskStore(file, thread, logger)
@@ -159,6 +172,8 @@ async def open_store(file: StoreFile, logger: Logger) -> AsyncIterator[DiskStore
 
 
 class _Table(Generic[T]):
+    """A `Table` of a `DiskStore`."""
+
     def __init__(
         self, name: str, kind: type[T], file: StoreFile, stage: Callable[[str, object], None]
     ) -> None:

@@ -18,12 +18,14 @@ _SCHEMA = """
 CREATE TABLE identity (uuid TEXT NOT NULL, backend TEXT NOT NULL, cell_id TEXT NOT NULL);
 CREATE TABLE records (key TEXT NOT NULL UNIQUE, value BLOB NOT NULL, crc INTEGER NOT NULL);
 """
-# Python lets go of its lock for each statement, and a busy loop is slow to give it back.
+# Large, because each statement releases the GIL, and a busy event loop is slow to give it back.
 _ROWS_PER_STATEMENT = 5000
 _WAL_BYTES = 4 * 2**20
 
 
 class Identity(NamedTuple):
+    """Whose store this is. It is written once, when the file is created."""
+
     uuid: str
     backend: str
     cell_id: str
@@ -31,10 +33,13 @@ class Identity(NamedTuple):
 
 
 class StoreFile:
-    """A record's key is its table's name, a space, and its key there. Its value is JSON."""
+    """The database, read whole and checked when it is opened. `rows` holds it by table and key.
+
+    On disk, a record's key is its table's name, a space, and its own key. Its value is JSON.
+    """
 
     def __init__(self, path: Path) -> None:
-        """Writes nothing, so that a store which is refused stays as it was."""
+        """Reads the file. Writes nothing, so that a store which is refused stays as it was."""
         self.path = path
         self.rows: dict[str, dict[str, bytes]] = {}
         self._db: sqlite3.Connection | None = None
@@ -50,7 +55,7 @@ class StoreFile:
                 self.rows.setdefault(table, {})[key] = value
 
     def write(self, puts: Sequence[tuple[str, bytes]], deletes: Sequence[str]) -> None:
-        """All or nothing, and durable on return."""
+        """Writes and deletes records in one transaction, which is durable on return."""
         try:
             db = self._connection()
             with db:
@@ -58,11 +63,14 @@ class StoreFile:
                     db.execute("BEGIN")
                 for start in range(0, len(deletes), _ROWS_PER_STATEMENT):
                     keys = deletes[start : start + _ROWS_PER_STATEMENT]
-                    db.execute(f"DELETE FROM records WHERE key IN ({_marks('?', keys)})", keys)
+                    db.execute(
+                        f"DELETE FROM records WHERE key IN ({_placeholders('?', keys)})", keys
+                    )
                 for start in range(0, len(puts), _ROWS_PER_STATEMENT):
                     rows = puts[start : start + _ROWS_PER_STATEMENT]
                     db.execute(
-                        f"INSERT INTO records VALUES {_marks('(?,?,?)', rows)} ON CONFLICT (key) "
+                        f"INSERT INTO records VALUES {_placeholders('(?,?,?)', rows)} "
+                        "ON CONFLICT (key) "
                         "DO UPDATE SET value = excluded.value, crc = excluded.crc",
                         [each for key, value in rows for each in (key, value, _crc(key, value))],
                     )
@@ -96,7 +104,7 @@ class StoreFile:
 
 
 def create(path: Path, *, backend: str, cell_id: str) -> None:
-    """Appears whole or not at all, so an empty file is always a damaged one."""
+    """Creates an empty store. It appears whole or not at all, so an empty file means damage."""
     partial = path.with_name(f"{path.name}.new")
     for stale in (partial, *(path.with_name(f"{path.name}-{end}") for end in ("wal", "shm"))):
         stale.unlink(missing_ok=True)
@@ -127,7 +135,8 @@ def read_identity(path: Path) -> Identity:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    # Even to read, SQLite must make this file, unless an agent has it open or was killed.
+    """Opens the database read-only and checks its format. Errors become `StoreError`."""
+    # Even to read, SQLite needs room for a -shm file, unless a live or killed agent left one.
     if is_full(path.parent) and not path.with_name(f"{path.name}-shm").exists():
         Reserve(path.parent).give_up()
     try:
@@ -159,7 +168,7 @@ def _crc(key: str, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(key.encode()))
 
 
-def _marks(mark: str, rows: Sequence[object]) -> str:
+def _placeholders(mark: str, rows: Sequence[object]) -> str:
     return ",".join([mark] * len(rows))
 
 

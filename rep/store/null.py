@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 class NoStore:
-    """Keeps nothing, for a process that nothing will follow."""
+    """A `Store` that keeps nothing, for a process whose state no later run will need."""
 
     problem = ""
 

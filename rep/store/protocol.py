@@ -14,35 +14,39 @@ T = TypeVar("T")
 
 
 class StoreError(RepError):
-    pass
+    """The store cannot be created, read or written."""
 
 
 class Table(Protocol[T]):
+    """Records of one type, by key. A change is staged at once and written later."""
+
     def load(self) -> dict[str, T]:
-        """What an earlier run left, oldest key first. Called once, before any change."""
+        """Returns what an earlier run left, oldest key first. Call it once, before any change."""
 
     def put(self, key: str, value: T) -> None:
-        """`value` is encoded later, in another thread, so it must never change."""
+        """Stages a record. It is encoded later, in another thread, so it must never change."""
 
     def delete(self, key: str) -> None: ...
 
 
 class Store(Protocol):
+    """Named tables whose changes are committed together."""
+
     @property
     def problem(self) -> str:
-        """Why new work must be refused just now, if there is a reason."""
+        """Why the store cannot take new work just now, such as a full disk; empty if it can."""
 
     def table(self, name: str, kind: type[T]) -> Table[T]:
-        """`name` and the JSON of `kind` are stored, so fields may be added but never renamed."""
+        """Opens a table. `name` and the fields of `kind` are stored: add fields, never rename."""
 
     async def commit(self) -> None:
         """Returns once all that is staged is durable. After a `StoreError` it stays staged."""
 
     async def settle(self) -> None:
-        """Like `commit`, but waits out a full disk: for work that is accepted already."""
+        """Like `commit`, but retries until the disk has room. For work that is accepted already."""
 
 
 async def commit_if_possible(store: Store) -> None:
-    """Before what must go ahead even on a full disk, such as stopping or removing a container."""
+    """Commits and ignores a failure. For what must go ahead on a full disk, such as a stop."""
     with suppress(StoreError):
         await store.commit()

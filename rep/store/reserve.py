@@ -16,13 +16,13 @@ def is_full(directory: Path) -> bool:
 
 
 class Reserve:
-    """Everything here blocks."""
+    """A file of zeros that is deleted to make room when a write fails. Its methods block."""
 
     def __init__(self, directory: Path) -> None:
         self._path = directory / "reserve"
 
     def take(self) -> bool:
-        """False while the disk has no room for it, and as much again."""
+        """Creates the file if it is missing and the disk has twice the room. False if it cannot."""
         with suppress(FileNotFoundError):
             if self._path.stat().st_size >= RESERVE_BYTES:
                 return True
@@ -37,5 +37,6 @@ class Reserve:
         return False
 
     def give_up(self) -> None:
+        """Deletes the file, which frees its space."""
         with suppress(OSError):
             self._path.unlink()

@@ -1,4 +1,8 @@
-"""A real cell or cluster for your tests, also as the fixtures `rep_cell` and `rep_cluster`."""
+"""A real cell or cluster for your tests, also as the fixtures `rep_cell` and `rep_cluster`.
+
+Start with `RepCell` for one cell, or `RepCluster` for all that `rep up` runs.
+`assert_conforms` checks a log.
+"""
 
 from rep.testing.assertions import assert_conforms
 from rep.testing.cell import RepCell

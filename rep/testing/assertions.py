@@ -10,7 +10,7 @@ _EMPTY = 'the log is empty. With a log_level above "info", a cell logs only what
 def assert_conforms(
     log: bytes | str | os.PathLike[str], *, strict: bool = False, ignore: Collection[str] = ()
 ) -> None:
-    """Judges a log, given as its bytes or its path, as `rep lager check` does."""
+    """Asserts that a log, given as its bytes or its path, passes `rep lager check`."""
     __tracebackhide__ = True
     from rep.lager import LogReadError, check_log
 

@@ -55,6 +55,7 @@ def _in_background(
     shutdown: Shutdown,
     ended_of: Callable[[T], asyncio.Event],
 ) -> Iterator[T]:
+    """Enters `opening` on a new thread's loop, yields its value, and shuts it down afterwards."""
     started: Future[T] = Future()
 
     async def serve() -> None:
@@ -72,7 +73,7 @@ def _in_background(
                 yield started.result()
         finally:
             with suppress(RuntimeError):  # It has ended by itself.
-                for _ in ("stop", "and give no grace"):
+                for _ in range(2):  # The second request skips the grace period.
                     loop.call_soon_threadsafe(shutdown.request, signal.SIGTERM)
             ended.result()
 

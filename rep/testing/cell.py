@@ -1,4 +1,4 @@
-"""The object that a test holds."""
+"""`RepCell`: one cell, run inside a test's process."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class RepCell(Client):
     """
 
     rep_url: str
-    """Serves the routes that an auctioneer uses."""
+    """The base URL of the routes that an auctioneer uses, such as `/state` and `/work`."""
 
     def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
@@ -40,6 +40,7 @@ class RepCell(Client):
 
     @property
     def records(self) -> list[Record]:
+        """The log so far, parsed."""
         from rep.lager.record import parse_record
 
         for line in self._lines[len(self._records) :]:
@@ -51,23 +52,25 @@ class RepCell(Client):
     def wait_for_log(
         self, message: str, data: Mapping[str, object] | None = None, *, timeout_s: float = 10
     ) -> Record:
-        """The first record, past or future, whose message ends so and whose data has `data`."""
+        """Returns the first record, past or future, that ends in `message` and includes `data`."""
         __tracebackhide__ = True
         return wait_for_record(lambda: self.records, message, data, timeout_s)
 
     def wait_for_state(self, condition: Callable[[Any], object], *, timeout_s: float = 10) -> Any:
-        """The body of `/state`, once `condition` holds for it."""
+        """Waits until `condition` holds for the body of `/state`, and returns that body."""
         __tracebackhide__ = True
 
-        def look() -> tuple[Any, object]:
+        def poll() -> tuple[Any, object]:
             _, state = self._request("GET", "/state", None)
             return state if condition(state) else None, state
 
-        return wait(look, "/state to meet the condition", timeout_s)
+        return wait(poll, "/state to meet the condition", timeout_s)
 
     def _cause(self, path: str) -> object:
         return last_error(self.records)
 
 
 class _Lines(list[bytes]):
+    """A log sink that keeps its lines in memory."""
+
     write = list.append

@@ -19,8 +19,10 @@ HTTP_TIMEOUT_S = 30
 
 
 class Client:
+    """The base of `RepCell` and `RepCluster`: a blocking client of the server that each runs."""
+
     url: str
-    """Serves every route."""
+    """The base URL, which serves every route."""
 
     def __init__(self, **settings: object) -> None:
         self._settings = settings
@@ -30,36 +32,36 @@ class Client:
         self._stack.close()
 
     def get(self, path: str) -> Any:
-        """The reply's JSON, or its text under `/api/output` and `/metrics`."""
+        """Sends a GET. Returns the reply's JSON, or its text under `/api/output` and `/metrics`."""
         return self._expect_success("GET", path, None)
 
     def post(self, path: str, body: object = None) -> Any:
-        """The reply's JSON, or None if it is empty."""
+        """Sends `body` as JSON. Returns the reply's JSON, or None if it is empty."""
         return self._expect_success("POST", path, body)
 
     def wait_for_task(self, guid: str, state: str = "Completed", *, timeout_s: float = 10) -> Any:
-        """The task's record, once it is in `state`."""
+        """Waits until the task is in `state`, and returns its record."""
         __tracebackhide__ = True
 
-        def look() -> tuple[Any, object]:
+        def poll() -> tuple[Any, object]:
             _, task = self._request("GET", f"/api/tasks/{quote(guid, safe='')}", None)
             return task if task.get("state") == state else None, task
 
-        return wait(look, f"task {guid} to be {state}", timeout_s)
+        return wait(poll, f"task {guid} to be {state}", timeout_s)
 
     def wait_for_lrp(
         self, process_guid: str, state: str = "RUNNING", *, index: int = 0, timeout_s: float = 10
     ) -> Any:
-        """The instance's ActualLRP, once it is in `state`."""
+        """Waits until one instance of an LRP is in `state`, and returns its ActualLRP."""
         __tracebackhide__ = True
 
-        def look() -> tuple[Any, object]:
+        def poll() -> tuple[Any, object]:
             _, lrp = self._request("GET", f"/api/lrps/{quote(process_guid, safe='')}", None)
             actuals = lrp.get("actual", ())
             found = (each for each in actuals if (each["index"], each["state"]) == (index, state))
             return next(found, None), actuals or lrp
 
-        return wait(look, f"index {index} of {process_guid} to be {state}", timeout_s)
+        return wait(poll, f"index {index} of {process_guid} to be {state}", timeout_s)
 
     def _expect_success(self, method: str, path: str, body: object) -> Any:
         __tracebackhide__ = True
@@ -69,7 +71,7 @@ class Client:
         return reply
 
     def _cause(self, path: str) -> object:
-        """Diego's errors have no body. Their cause is in the log."""
+        """Finds in the log why a request failed, since Diego's error replies have no body."""
         raise NotImplementedError
 
     def _request(self, method: str, path: str, body: object) -> tuple[int, Any]:
@@ -91,11 +93,15 @@ class Client:
         return response.status, json.loads(text) if text else None
 
 
-def wait(look: Callable[[], tuple[T | None, object]], wanted: str, timeout_s: float) -> T:
+def wait(poll: Callable[[], tuple[T | None, object]], wanted: str, timeout_s: float) -> T:
+    """Polls until `poll` finds something, and returns that. Raises `AssertionError` on time-out.
+
+    `poll` returns what it found (or None), and what it saw, for the error's message.
+    """
     __tracebackhide__ = True
     deadline_s = time.monotonic() + timeout_s
     while True:
-        found, seen = look()
+        found, seen = poll()
         if found is not None:
             return found
         if time.monotonic() > deadline_s:
@@ -109,18 +115,20 @@ def wait_for_record(
     data: Mapping[str, object] | None,
     timeout_s: float,
 ) -> Record:
+    """Waits for a log record whose message ends in `message` and whose data includes `data`."""
     __tracebackhide__ = True
 
     def matches(record: Record) -> bool:
         named = f".{record.message}".endswith(f".{message}")
         return named and all(record.data.get(k) == v for k, v in (data or {}).items())
 
-    def look() -> tuple[Record | None, object]:
+    def poll() -> tuple[Record | None, object]:
         records = read()
         return next(filter(matches, records), None), [each.message for each in records[-5:]]
 
-    return wait(look, f"a record {message} {dict(data or {})}", timeout_s)
+    return wait(poll, f"a record {message} {dict(data or {})}", timeout_s)
 
 
 def last_error(records: Sequence[Record]) -> list[object]:
+    """Returns the last error among the last five records, in a list that is empty if none."""
     return [each.data["error"] for each in records[-5:] if "error" in each.data][-1:]

@@ -1,4 +1,4 @@
-"""The cluster that a test holds."""
+"""`RepCluster`: a whole cluster, run inside a test's process."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ if TYPE_CHECKING:
 
 
 class RepCluster(Client):
-    """What `rep up` runs, for as long as its `with` block lasts.
+    """A real cluster, as `rep up` runs it, running while its `with` block lasts.
 
     Settings are configuration keys. The backend is `sim` unless they name another.
     Every method blocks, and a wait that runs out raises `AssertionError`.
     """
 
     rep_urls: dict[str, str]
-    """By cell id."""
+    """The base URL of each cell's own routes, by cell id."""
     cfdot_env: dict[str, str]
-    """With `tls=True`, the variables that cfdot needs."""
+    """With `tls=True`, the environment variables that cfdot, Diego's own CLI, needs."""
 
     def __enter__(self) -> Self:
         from rep.testing.background import cluster_in_background
@@ -48,6 +48,7 @@ class RepCluster(Client):
         return self._logs.read(cell_id)
 
     def records(self, cell_id: str) -> list[Record]:
+        """The cell's log so far, parsed."""
         from rep.lager.record import parse_record
 
         lines = enumerate(self.log(cell_id).splitlines(), 1)
@@ -61,24 +62,24 @@ class RepCluster(Client):
         *,
         timeout_s: float = 10,
     ) -> Record:
-        """The first record, past or future, whose message ends so and whose data has `data`."""
+        """Returns the first record, past or future, that ends in `message` and includes `data`."""
         __tracebackhide__ = True
         return wait_for_record(lambda: self.records(cell_id), message, data, timeout_s)
 
     def wait_for(
         self, path: str, condition: Callable[[Any], object], *, timeout_s: float = 10
     ) -> Any:
-        """What `get` gives for `path`, once `condition` holds for it."""
+        """Waits until `condition` holds for what `get(path)` returns, and returns that."""
         __tracebackhide__ = True
 
-        def look() -> tuple[list[Any] | None, object]:
+        def poll() -> tuple[list[Any] | None, object]:
             status, reply = self._request("GET", path, None)
             return [reply] if status < 400 and condition(reply) else None, reply
 
-        return wait(look, f"{path} to meet the condition", timeout_s)[0]
+        return wait(poll, f"{path} to meet the condition", timeout_s)[0]
 
     def wait_for_instances(self, process_guid: str, *, timeout_s: float = 10) -> Any:
-        """The LRP's ActualLRPs, once each index has just one, routable and up to date."""
+        """Waits until each index has one instance, routable and up to date. Returns ActualLRPs."""
         __tracebackhide__ = True
 
         def settled(lrp: Any) -> bool:

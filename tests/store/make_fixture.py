@@ -55,7 +55,7 @@ async def _cluster(directory):
 
 
 async def _read_and_kill(client, paths, *, remove=None):
-    await asyncio.sleep(1)  # For what is written behind.
+    await asyncio.sleep(1)  # Lets the background writer catch up.
     answers = {path: (await client.request("GET", path))[1] for path in paths}
     if remove:  # Its instance has been told to stop, and has not.
         await client.request("DELETE", remove)
