@@ -11,12 +11,12 @@ from pathlib import Path
 
 from benchmarks.support.figure import Figure
 from rep.auctioneer.auction import Auction
-from rep.auctioneer.contest import Contest
-from rep.auctioneer.fleet import Bias, Opinions, Snapshot
-from rep.auctioneer.lots import Demand, Lot
+from rep.auctioneer.cell_states import CellStates
+from rep.auctioneer.evaluation import Evaluation
+from rep.auctioneer.fleet import PluginResults, Preference, Snapshot
+from rep.auctioneer.jobs import Demand, Job
 from rep.auctioneer.plugins.registry import Registry
-from rep.auctioneer.rulebook import Edition
-from rep.auctioneer.survey import Survey
+from rep.auctioneer.rule_index import RuleSnapshot
 from rep.lager.logger import Level
 from rep.lager.render import new_logger
 from rep.model.auction import CellState, LRPItem, Resources
@@ -46,18 +46,18 @@ print(plugin.do_score(list(cells), "web/0", {}))
 class _DiegoOnly(Auction):
     """An auction that has never heard of rules or plug-ins."""
 
-    async def _decide(self, lot: Lot, bias: Bias | None) -> None:
+    async def _decide(self, job: Job, preference: Preference | None) -> None:
         self._effort += 1
-        if self.fleet.held and lot.key in self.fleet.held:
-            self.held.append(lot)
-        elif not self.fleet.at_start_limit and (cell := self._ranking.winner(lot.demand)):
-            self._place(lot, cell, None)
+        if self.fleet.already_starting and job.key in self.fleet.already_starting:
+            self.already_starting.append(job)
+        elif not self.fleet.at_start_limit and (cell := self._ranking.winner(job.demand)):
+            self._place(job, cell, None)
 
 
 class _Rescanning(Auction):
-    async def _decide(self, lot: Lot, bias: Bias | None) -> None:
-        if cell := Contest(self.fleet, lot, Opinions()).winner():
-            self._place(lot, cell, None)
+    async def _decide(self, job: Job, preference: Preference | None) -> None:
+        if cell := Evaluation(self.fleet, job, PluginResults()).winner():
+            self._place(job, cell, None)
 
 
 def figures() -> Iterator[Figure]:
@@ -71,26 +71,32 @@ async def _plugin_calls() -> list[Figure]:
     settings = PlacementSettings(plugin_dir=str(PLUGINS), plugins=(PluginSettings(name="BinPack"),))
     plugins = Registry(settings)
     await plugins.load(LOGGER)
-    survey, clock = _fleet(100, containers=10), time.perf_counter
+    cell_states, clock = _fleet(100, containers=10), time.perf_counter
     options = {"settings": settings, "plugins": plugins, "clock": clock}
     fuller, other = _fleet(100, containers=11), _fleet(100, containers=10, name="other")
-    relabelled = Edition({"old-0": parse_rules({"placement.label.app": "db"})})
+    relabelled = RuleSnapshot({"old-0": parse_rules({"placement.label.app": "db"})})
     turns = {
-        "An auction of one instance, scored by a plug-in over 100 cells": (survey, None),
-        "The same, after work with rules has come or gone": (survey, Edition({"new": RULES})),
-        "The same, after an LRP on every cell has changed its labels": (survey, relabelled),
+        "An auction of one instance, scored by a plug-in over 100 cells": (cell_states, None),
+        "The same, after work with rules has come or gone": (
+            cell_states,
+            RuleSnapshot({"new": RULES}),
+        ),
+        "The same, after an LRP on every cell has changed its labels": (cell_states, relabelled),
         "The same, after a container has come or gone on every cell": (fuller, None),
         "The same, after all 1,000 containers have been replaced": (other, None),
     }
     times_ms = {}
     for work, turn in turns.items():
         took = [
-            await _time(each, _lots(1, 1), rulebook=rulebook, **options)
-            for each, rulebook in [(survey, None), turn] * 50
+            await _time(each, _jobs(1, 1), all_rules=all_rules, **options)
+            for each, all_rules in [(cell_states, None), turn] * 50
         ]
         times_ms[work] = 1000 * statistics.median(took)
     await plugins.close()
-    baseline = "an interpreter a call", 1000 * statistics.median(_spawn(survey) for _ in range(20))
+    baseline = (
+        "an interpreter a call",
+        1000 * statistics.median(_spawn(cell_states) for _ in range(20)),
+    )
     usual, *changed, worst = times_ms.items()
     return [
         Figure(*usual, "ms", at_most=5),
@@ -100,8 +106,8 @@ async def _plugin_calls() -> list[Figure]:
     ]
 
 
-def _spawn(survey: Survey) -> float:
-    rows = [{"id": each, "memory_mb": 65536, "free_memory_mb": 1024} for each in survey.states]
+def _spawn(cell_states: CellStates) -> float:
+    rows = [{"id": each, "memory_mb": 65536, "free_memory_mb": 1024} for each in cell_states.by_id]
     command = [sys.executable, "-c", ONE_CALL, str(PLUGINS / "bin_pack.py")]
     started_s = time.perf_counter()
     subprocess.run(command, input=json.dumps(rows).encode(), capture_output=True, check=True)
@@ -109,13 +115,13 @@ def _spawn(survey: Survey) -> float:
 
 
 async def _unused() -> Figure:
-    survey, lots = _fleet(100, containers=100), _lots(100, 100)
-    rulebook = Edition({f"old-{n}": RULES for n in range(100)})
+    cell_states, jobs = _fleet(100, containers=100), _jobs(100, 100)
+    all_rules = RuleSnapshot({f"old-{n}": RULES for n in range(100)})
     ours, theirs = [], []
     for _ in range(15):
-        ours.append(await _time(survey, lots, rulebook=rulebook))
-        theirs.append(await _time(survey, lots, kind=_DiegoOnly))
-    work, each = "An instance with no rule, among 10,000 that have rules", 1e6 / len(lots)
+        ours.append(await _time(cell_states, jobs, all_rules=all_rules))
+        theirs.append(await _time(cell_states, jobs, kind=_DiegoOnly))
+    work, each = "An instance with no rule, among 10,000 that have rules", 1e6 / len(jobs)
     baseline = "no code for rules or plug-ins"
     return Figure(work, min(ours) * each, "µs", baseline, min(theirs) * each, at_most=1.05)
 
@@ -124,48 +130,48 @@ async def _scale() -> list[Figure]:
     small, large, found = _fleet(100), _fleet(1000), []
     for instances in (1, 250, 25_000):
         lrps = 25_000 // instances
-        ours = await _time(large, _lots(10 * lrps, instances))
-        theirs = await _time(small, _lots(lrps, instances))
+        ours = await _time(large, _jobs(10 * lrps, instances))
+        theirs = await _time(small, _jobs(lrps, instances))
         work = f"250,000 instances on 1,000 cells, in LRPs of {instances:,}"
         found.append(Figure(work, ours, "s", "25,000 on 100", theirs))
-    scan_us = await _time(large, _lots(2, 250), kind=_Rescanning) / 500 * 1e6
+    scan_us = await _time(large, _jobs(2, 250), kind=_Rescanning) / 500 * 1e6
     for work, rules in (("An instance", NO_RULES), ("An instance with two rules", RULES)):
-        ours = await _time(large, _lots(100, 250), rules=rules) / 25_000 * 1e6
+        ours = await _time(large, _jobs(100, 250), rules=rules) / 25_000 * 1e6
         found.append(Figure(f"{work}, 1,000 cells", ours, "µs", "scoring every cell", scan_us))
     return found
 
 
 async def _time(
-    survey: Survey,
-    lots: list[Lot],
+    cell_states: CellStates,
+    jobs: list[Job],
     *,
     kind: type[Auction] = Auction,
     settings: PlacementSettings = PLAIN,
     plugins: Registry | None = None,
     rules: Rules = NO_RULES,
-    rulebook: Edition | None = None,
+    all_rules: RuleSnapshot | None = None,
     clock: Callable[[], float] = time.process_time,
 ) -> float:
     snapshot = Snapshot(
         number=1,
         request_id="bench",
         taken_at=0,
-        survey=survey,
+        cell_states=cell_states,
         settings=settings,
         address_of=str,
-        rulebook=rulebook or Edition(),
-        rules={} if rules is NO_RULES else {lot.demand: rules for lot in lots},
+        all_rules=all_rules or RuleSnapshot(),
+        rules={} if rules is NO_RULES else {job.demand: rules for job in jobs},
     )
     started_s = clock()
-    auction = kind(snapshot, lots, plugins=plugins or Registry(settings), logger=LOGGER)
+    auction = kind(snapshot, jobs, plugins=plugins or Registry(settings), logger=LOGGER)
     await auction.run({})
     took_s = clock() - started_s
-    assert len(snapshot.reserved) == len(lots)
-    assert not any(said.failures for said in snapshot.opinions.values())
+    assert len(snapshot.reserved) == len(jobs)
+    assert not any(results.failures for results in snapshot.plugin_results.values())
     return took_s
 
 
-def _lots(lrps: int, instances: int) -> list[Lot]:
+def _jobs(lrps: int, instances: int) -> list[Job]:
     demands = (
         Demand(
             guid=f"app-{n}",
@@ -180,10 +186,10 @@ def _lots(lrps: int, instances: int) -> list[Lot]:
         )
         for n in range(lrps)
     )
-    return [Lot(demand, index) for demand in demands for index in range(instances)]
+    return [Job(demand, index) for demand in demands for index in range(instances)]
 
 
-def _fleet(cells: int, containers: int = 0, name: str = "old") -> Survey:
+def _fleet(cells: int, containers: int = 0, name: str = "old") -> CellStates:
     states = (
         CellState(
             rep_url="",
@@ -206,4 +212,4 @@ def _fleet(cells: int, containers: int = 0, name: str = "old") -> Survey:
         )
         for n in range(cells)
     )
-    return Survey({state.cell_id: state for state in states})
+    return CellStates({state.cell_id: state for state in states})

@@ -1,4 +1,4 @@
-"""One auction: finds a cell for each lot. It reserves only in its own picture of the fleet."""
+"""One auction: finds a cell for each job. It reserves only in its own picture of the fleet."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from rep.auctioneer import diego
-from rep.auctioneer.contest import Contest
-from rep.auctioneer.fleet import Bias, Bidder, Fleet, Opinions, Snapshot
+from rep.auctioneer.evaluation import Evaluation
+from rep.auctioneer.fleet import Candidate, Fleet, PluginResults, Preference, Snapshot
 from rep.auctioneer.history import Outcome
-from rep.auctioneer.lots import Demand, Key, Lot, in_auction_order
-from rep.auctioneer.plugins.panel import Panel
+from rep.auctioneer.jobs import Demand, Job, Key, in_auction_order
 from rep.auctioneer.plugins.registry import Registry
+from rep.auctioneer.plugins.runner import PluginRunner
 from rep.auctioneer.ranking import Ranking
-from rep.auctioneer.sieves import sieves
+from rep.auctioneer.rule_filters import rule_filters
 from rep.lager.logger import Logger
 
 _EFFORT_PER_SLICE = 1000
@@ -23,100 +23,103 @@ _EFFORT_OF_RULES = 20
 
 class Auction:
     def __init__(
-        self, snapshot: Snapshot, lots: list[Lot], *, plugins: Registry, logger: Logger
+        self, snapshot: Snapshot, jobs: list[Job], *, plugins: Registry, logger: Logger
     ) -> None:
         self.snapshot = snapshot
-        self._lots = in_auction_order(lots)
-        self._last = {lot.demand: lot for lot in self._lots}
+        self._jobs = in_auction_order(jobs)
+        self._last = {job.demand: job for job in self._jobs}
         self.fleet = Fleet(snapshot, (each.guid for each in self._last if not each.is_task))
         self._ranking = Ranking(self.fleet, self._last)
-        self._panel = Panel(plugins, self.fleet, logger)
+        self._runner = PluginRunner(plugins, self.fleet, logger)
         self._failed: dict[Demand, Outcome] = {}
         self._effort = 0
-        self.held: list[Lot] = []
+        self.already_starting: list[Job] = []
         """A cell is starting these already."""
         self.failures: list[Outcome] = []
         self.last_placed: list[Outcome] = []
         """Each task, and of each LRP the last instance."""
 
-    async def run(self, biases: Mapping[Key, Bias]) -> None:
-        lots = self._lots
-        while lots:
-            for lot in lots:
-                await self._decide(lot, biases.get(lot.key) if biases else None)
+    async def run(self, preferences: Mapping[Key, Preference]) -> None:
+        jobs = self._jobs
+        while jobs:
+            for job in jobs:
+                await self._decide(job, preferences.get(job.key) if preferences else None)
                 if self._effort >= _EFFORT_PER_SLICE:
                     self._effort = 0
                     await asyncio.sleep(0)
-            lots = self._second_chances()
+            jobs = self._take_retries()
 
-    def awards(self) -> dict[str, list[Lot]]:
-        by_cell: dict[str, list[Lot]] = {}
-        for lot, cell in self.fleet.reserved_since(0):
-            by_cell.setdefault(cell.cell_id, []).append(lot)
+    def assignments(self) -> dict[str, list[Job]]:
+        by_cell: dict[str, list[Job]] = {}
+        for job, cell in self.fleet.reserved_since(0):
+            by_cell.setdefault(cell.cell_id, []).append(job)
         return by_cell
 
-    async def _decide(self, lot: Lot, bias: Bias | None) -> None:
-        fleet, demand = self.fleet, lot.demand
+    async def _decide(self, job: Job, preference: Preference | None) -> None:
+        fleet, demand = self.fleet, job.demand
         self._effort += 1
-        if fleet.held and lot.key in fleet.held:
-            self.held.append(lot)
+        if fleet.already_starting and job.key in fleet.already_starting:
+            self.already_starting.append(job)
         elif fleet.cells and fleet.at_start_limit:
-            self._fail(lot, diego.START_LIMIT)
-        elif bias or fleet.settings.plugins:
-            await self._contest(lot, bias)
+            self._fail(job, diego.START_LIMIT)
+        elif preference or fleet.settings.plugins:
+            await self._evaluate(job, preference)
         elif self.snapshot.rules and fleet.rules_for(demand).constrains:
             self._effort += _EFFORT_OF_RULES
-            winners = (self._ranking.winner(demand, sieve) for sieve in sieves(fleet, demand))
+            winners = (
+                self._ranking.winner(demand, rule_filter)
+                for rule_filter in rule_filters(fleet, demand)
+            )
             if cell := next(filter(None, winners), None):
-                self._place(lot, cell, None)
+                self._place(job, cell, None)
             else:
-                await self._contest(lot, None)  # For the reason.
+                await self._evaluate(job, None)  # For the reason.
         elif cell := self._ranking.winner(demand):
-            self._place(lot, cell, None)
+            self._place(job, cell, None)
         else:
-            self._fail(lot, self._ranking.error(demand))
+            self._fail(job, self._ranking.error(demand))
 
-    async def _contest(self, lot: Lot, bias: Bias | None) -> None:
-        if earlier := self._failed.get(lot.demand):
+    async def _evaluate(self, job: Job, preference: Preference | None) -> None:
+        if earlier := self._failed.get(job.demand):
             # Cells only fill, so nothing but the arrival of other work can change the verdict.
             unchanged = earlier.position == self.fleet.reservations
-            if unchanged or not self.fleet.rules_for(lot.demand).needs_company:
-                self.failures.append(replace(earlier, lot=lot))
+            if unchanged or not self.fleet.rules_for(job.demand).needs_other_work:
+                self.failures.append(replace(earlier, job=job))
                 return
         self._effort += len(self.fleet.cells)
-        contest = await self._panel.contest(lot, bias)
-        if contest.opinions != Opinions():
-            self.snapshot.opinions[lot.key] = contest.opinions
-        if cell := contest.winner():
-            self._place(lot, cell, contest)
+        evaluation = await self._runner.evaluate(job, preference)
+        if evaluation.plugin_results != PluginResults():
+            self.snapshot.plugin_results[job.key] = evaluation.plugin_results
+        if cell := evaluation.winner():
+            self._place(job, cell, evaluation)
             return
-        self._fail(lot, contest.error())
-        if not contest.opinions.refusals:  # A plug-in may tell one instance from the next.
-            self._failed[lot.demand] = self.failures[-1]
+        self._fail(job, evaluation.error())
+        if not evaluation.plugin_results.refusals:  # A plug-in may tell one instance from the next.
+            self._failed[job.demand] = self.failures[-1]
 
-    def _place(self, lot: Lot, cell: Bidder, contest: Contest | None) -> None:
-        if self._last[lot.demand] is lot:
-            outcome = Outcome.of(self.snapshot, lot, self.fleet.reservations)
+    def _place(self, job: Job, cell: Candidate, evaluation: Evaluation | None) -> None:
+        if self._last[job.demand] is job:
+            outcome = Outcome.of(self.snapshot, job, self.fleet.reservations)
             outcome.cell_id = cell.cell_id
             outcome.terms = (
-                contest.terms(cell) if contest else diego.terms(self.fleet, cell, lot.demand)
+                evaluation.terms(cell) if evaluation else diego.terms(self.fleet, cell, job.demand)
             )
             self.last_placed.append(outcome)
-            self._ranking.forget(lot.demand)
-        self.fleet.reserve(lot, cell)
+            self._ranking.forget(job.demand)
+        self.fleet.reserve(job, cell)
 
-    def _fail(self, lot: Lot, error: str) -> None:
-        outcome = Outcome.of(self.snapshot, lot, self.fleet.reservations)
+    def _fail(self, job: Job, error: str) -> None:
+        outcome = Outcome.of(self.snapshot, job, self.fleet.reservations)
         outcome.error = error
         self.failures.append(outcome)
 
-    def _second_chances(self) -> list[Lot]:
+    def _take_retries(self) -> list[Job]:
         """Work that must join other work, which may have been placed after it."""
         again, final = [], []
         for outcome in self.failures:
             later = outcome.position < self.fleet.reservations
-            if later and self.fleet.rules_for(outcome.lot.demand).needs_company:
-                again.append(outcome.lot)
+            if later and self.fleet.rules_for(outcome.job.demand).needs_other_work:
+                again.append(outcome.job)
             else:
                 final.append(outcome)
         self.failures = final

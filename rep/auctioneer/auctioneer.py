@@ -7,16 +7,16 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from rep.auctioneer import inquiries
+from rep.auctioneer import queries
 from rep.auctioneer.auction import Auction
 from rep.auctioneer.balancer import Balancer
+from rep.auctioneer.cluster_view import ClusterView
+from rep.auctioneer.commit import Commit
 from rep.auctioneer.global_services import rescale
 from rep.auctioneer.history import History
-from rep.auctioneer.lots import TASK, Key
-from rep.auctioneer.market import Market
+from rep.auctioneer.jobs import TASK, Key
 from rep.auctioneer.plugins.registry import Registry
-from rep.auctioneer.rulebook import Rulebook
-from rep.auctioneer.settlement import Settlement
+from rep.auctioneer.rule_index import RuleIndex
 from rep.base.clock import Clock, ticks
 from rep.base.retry import backoff
 from rep.bbs.clients import CellClient
@@ -32,7 +32,7 @@ from rep.model.records import Task, TaskState
 
 _LEAST_PAUSE_S = 0.05
 _PAUSE_PER_CONTAINER_S = 2e-6
-_PAUSE_PER_LOT_S = 50e-6
+_PAUSE_PER_JOB_S = 50e-6
 """Retries are spaced by the size of the last auction, so they take a bounded share of the time."""
 _FIRST_RECHECK_S = 0.25
 _WAIT_FOR_AUCTION_S = 2
@@ -55,8 +55,8 @@ class Auctioneer:
         address_of: Callable[[str], str] | None = None,
     ) -> None:
         self._plugins = plugins = Registry(settings)
-        self._open_market = partial(
-            Market,
+        self._make_view = partial(
+            ClusterView,
             cells=cells,
             plugins=plugins,
             settings=settings,
@@ -72,16 +72,20 @@ class Auctioneer:
         self._undecided: dict[Key, None] = {}
         self._globals: dict[str, None] = {}
         self._recount = False
-        self._wake, self._room, self._doubt = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._wake, self._room_freed, self._has_undecided = (
+            asyncio.Event(),
+            asyncio.Event(),
+            asyncio.Event(),
+        )
         self._next_over = asyncio.Event()
         self._current_over: asyncio.Event | None = None
         self._pause_s = _LEAST_PAUSE_S
 
     def attach(self, bbs: EmbeddedBBS) -> None:
-        self._market = market = self._open_market(bbs=bbs, rulebook=Rulebook(bbs))
-        balancing = market.settings.balancer
-        self._balancer = balancing and Balancer(market, balancing)
-        self._globals = {g: None for g, rules in market.rulebook.lrps.items() if rules.is_global}
+        self._view = view = self._make_view(bbs=bbs, rule_index=RuleIndex(bbs))
+        balancing = view.settings.balancer
+        self._balancer = balancing and Balancer(view, balancing)
+        self._globals = {g: None for g, rules in view.rule_index.lrps.items() if rules.is_global}
         bbs.listen(self._note)
 
     async def run(self) -> None:
@@ -99,7 +103,7 @@ class Auctioneer:
                     await self._wake.wait()
                     self._wake.clear()
                     self._current_over, self._next_over = self._next_over, asyncio.Event()
-                    await self._contained(self._hold_auction())
+                    await self._logging_errors(self._hold_auction())
                     self._current_over.set()
                     self._current_over = None
         finally:
@@ -118,14 +122,14 @@ class Auctioneer:
 
     def container_gone(self) -> None:
         if self._history.waiting or self._undecided or self._recount or self._current_over:
-            self._room.set()
+            self._room_freed.set()
 
     def reason(self, guid: str) -> str:
         """Why the task, or some instance of the LRP, has no cell. Empty if it has."""
         for index in self._history.waiting_indexes.get(guid, ()):
             if not (outcome := self._history.waiting[guid, index]).may_be_a_race:
                 return outcome.error
-        nowhere = guid in self._globals and not self._market.bbs.desired[guid].instances
+        nowhere = guid in self._globals and not self._view.bbs.desired[guid].instances
         return "no cell matches this global service" if nowhere else ""
 
     async def explain(self, guid: str, index: int | None = None) -> Explanation:
@@ -133,11 +137,11 @@ class Auctioneer:
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_FOR_AUCTION_S):
                 await self._caught_up()
-        return await inquiries.explain(self._market, self._history, guid, index)
+        return await queries.explain(self._view, self._history, guid, index)
 
     async def plan(self, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
         """Raises `InvalidRequestError`."""
-        return await inquiries.plan(self._market, definitions)
+        return await queries.plan(self._view, definitions)
 
     @property
     def plugins(self) -> list[PluginInfo]:
@@ -145,9 +149,9 @@ class Auctioneer:
 
     async def load_plugins(self) -> list[PluginInfo]:
         """Reads the directory afresh. On a `PluginError`, those in use stay as they were."""
-        market = self._market
-        data = {"request-id": new_guid(market.rng)}
-        await self._plugins.load(market.logger.session("load-plugins", data))
+        view = self._view
+        data = {"request-id": new_guid(view.rng)}
+        await self._plugins.load(view.logger.session("load-plugins", data))
         self.room_appeared()
         return self.plugins
 
@@ -162,40 +166,40 @@ class Auctioneer:
             await over.wait()
 
     async def _hold_auction(self) -> None:
-        market, keys, self._queue = self._market, self._queue, {}
+        view, keys, self._queue = self._view, self._queue, {}
         trace_id, self._trace_id = self._trace_id, ""
         recount, self._recount = self._recount, False
-        if not (recount or any(map(market.is_unplaced, keys))):
+        if not (recount or any(map(view.is_unplaced, keys))):
             return
-        snapshot = await market.snapshot(trace_id)
-        logger = market.session("auction", snapshot)
+        snapshot = await view.snapshot(trace_id)
+        logger = view.session("auction", snapshot)
         if self._globals:
-            rescale(market, snapshot, list(self._globals), logger)
-        # What was asked for during the survey waits for the next: it may be why room was made.
-        lots = market.lots(filter(market.is_unplaced, keys), snapshot)
-        pause_s = snapshot.size * _PAUSE_PER_CONTAINER_S + len(lots) * _PAUSE_PER_LOT_S
+            rescale(view, snapshot, list(self._globals), logger)
+        # What was asked for during the cell_states waits for the next: it may be why room was made.
+        jobs = view.jobs(filter(view.is_unplaced, keys), snapshot)
+        pause_s = snapshot.size * _PAUSE_PER_CONTAINER_S + len(jobs) * _PAUSE_PER_JOB_S
         self._pause_s = max(_LEAST_PAUSE_S, pause_s)
-        if not lots:
+        if not jobs:
             return
-        auction = Auction(snapshot, lots, plugins=self._plugins, logger=logger)
+        auction = Auction(snapshot, jobs, plugins=self._plugins, logger=logger)
         await auction.run(
-            (self._balancer.biases if self._balancer else {}) | self._history.biases()
+            (self._balancer.preferences if self._balancer else {}) | self._history.preferences()
         )
-        settlement = Settlement(auction, market, self._history, logger)
-        await settlement.carry_out()
-        if settlement.undecided:
-            self._undecided.update(dict.fromkeys(settlement.undecided))
-            self._doubt.set()
+        commit = Commit(auction, view, self._history, logger)
+        await commit.run()
+        if commit.undecided:
+            self._undecided.update(dict.fromkeys(commit.undecided))
+            self._has_undecided.set()
         if snapshot.reserved:
-            logger.info("placed", {"count": len(snapshot.reserved), "of": len(lots)})
-            if any(map(market.rulebook.needs_company, self._history.waiting_indexes)):
-                self._room.set()
+            logger.info("placed", {"count": len(snapshot.reserved), "of": len(jobs)})
+            if any(map(view.rule_index.needs_other_work, self._history.waiting_indexes)):
+                self._room_freed.set()
 
     async def _retry(self) -> None:
         while True:
-            await self._room.wait()
+            await self._room_freed.wait()
             await self._caught_up()  # What fails in it was judged before the room appeared.
-            self._room.clear()
+            self._room_freed.clear()
             self._request([*self._history.waiting, *self._undecided])
             await self._caught_up()
             await asyncio.sleep(self._pause_s)
@@ -203,11 +207,11 @@ class Auctioneer:
     async def _recheck(self) -> None:
         """Comes back to work whose fate is open, less and less often."""
         while True:
-            await self._doubt.wait()
+            await self._has_undecided.wait()
             pauses = backoff(_FIRST_RECHECK_S, CONVERGE_INTERVAL_S)
-            while self._doubt.is_set():
+            while self._has_undecided.is_set():
                 await asyncio.sleep(max(next(pauses), self._pause_s))
-                self._doubt.clear()
+                self._has_undecided.clear()
                 undecided, self._undecided = self._undecided, {}
                 self._request(undecided)
                 await self._caught_up()
@@ -223,15 +227,15 @@ class Auctioneer:
 
     async def _balance(self, balancer: Balancer) -> None:
         async for _ in ticks(balancer.settings.interval):
-            await self._contained(balancer.take_turn())
+            await self._logging_errors(balancer.take_turn())
 
-    async def _contained(self, job: Awaitable[None]) -> None:
+    async def _logging_errors(self, step: Awaitable[None]) -> None:
         """Convergence asks again for whatever a failed auction has dropped."""
         try:
-            await job
+            await step
         except Exception as error:
             trace = "".join(traceback.format_exception(error, limit=-3))
-            self._market.logger.error("internal-error", error, {"trace": trace})
+            self._view.logger.error("internal-error", error, {"trace": trace})
 
     def _note(self, event: events.Event) -> None:
         waiting = self._history.waiting
@@ -245,13 +249,13 @@ class Auctioneer:
                 pass
             case events.TaskChanged(before, task):
                 if task.network is not before.network:
-                    self._market.rulebook.set_task(task.task_guid, task)
+                    self._view.rule_index.set_task(task.task_guid, task)
                 if waiting:
                     self._note_progress((task.task_guid, TASK), task.state is TaskState.COMPLETED)
             case events.TaskCreated(task):
-                self._market.rulebook.set_task(task.task_guid, task)
+                self._view.rule_index.set_task(task.task_guid, task)
             case events.TaskRemoved(task):
-                self._market.rulebook.set_task(task.task_guid, None)
+                self._view.rule_index.set_task(task.task_guid, None)
                 self._history.latest.pop(task.task_guid, None)
             case events.DesiredLRPCreated(lrp) | events.DesiredLRPChanged(_, lrp):
                 self._note_desire(lrp.process_guid, lrp)
@@ -259,17 +263,17 @@ class Auctioneer:
                 self._note_desire(lrp.process_guid, None)
                 self._history.latest.pop(lrp.process_guid, None)
 
-    def _note_progress(self, key: Key, is_last_word: bool = False) -> None:
-        if self._market.is_unplaced(key):
+    def _note_progress(self, key: Key, is_final: bool = False) -> None:
+        if self._view.is_unplaced(key):
             return
         outcome = self._history.stop_waiting(key)
-        if outcome and is_last_word:
+        if outcome and is_final:
             self._history.remember(outcome)
-        if self._market.settings.starting_container_count_maximum:
-            self._room.set()
+        if self._view.settings.starting_container_count_maximum:
+            self._room_freed.set()
 
     def _note_desire(self, guid: str, lrp: DesiredLRP | None) -> None:
         self._globals.pop(guid, None)
-        if self._market.rulebook.set_lrp(guid, lrp).is_global:
+        if self._view.rule_index.set_lrp(guid, lrp).is_global:
             self._globals[guid] = None
             self._ask_recount()

@@ -1,10 +1,10 @@
 """Moves the instance that a balance plug-in names, one at a time and with no downtime."""
 
-from rep.auctioneer.contest import shortened
-from rep.auctioneer.fleet import Bias, Fleet, Snapshot
-from rep.auctioneer.lots import Key, name_of
-from rep.auctioneer.market import Market
-from rep.auctioneer.plugins.panel import Panel
+from rep.auctioneer.cluster_view import ClusterView
+from rep.auctioneer.evaluation import shortened
+from rep.auctioneer.fleet import Fleet, Preference, Snapshot
+from rep.auctioneer.jobs import Key, name_of
+from rep.auctioneer.plugins.runner import PluginRunner
 from rep.auctioneer.plugins.worker import PluginError
 from rep.base.errors import RepError
 from rep.lager.logger import Logger
@@ -17,25 +17,27 @@ class _IllegalMoveError(RepError):
 
 
 class Balancer:
-    def __init__(self, market: Market, settings: BalancerSettings) -> None:
-        self._market = market
+    def __init__(self, view: ClusterView, settings: BalancerSettings) -> None:
+        self._view = view
         self.settings = settings
-        self.biases: dict[Key, Bias] = {}
+        self.preferences: dict[Key, Preference] = {}
         """Of the move that is under way."""
         self._cooling_until_ns: dict[Key, int] = {}
         self._last_refusal = ""
 
     async def take_turn(self) -> None:
-        market, now_ns = self._market, self._market.clock()
-        if any(len(self._records(key)) > 1 for key in self.biases):
+        view, now_ns = self._view, self._view.clock()
+        if any(len(self._records(key)) > 1 for key in self.preferences):
             return
-        self.biases.clear()
+        self.preferences.clear()
         self._cooling_until_ns = {k: ns for k, ns in self._cooling_until_ns.items() if ns > now_ns}
-        snapshot = await market.snapshot()
-        logger = market.session("balancer", snapshot)
+        snapshot = await view.snapshot()
+        logger = view.session("balancer", snapshot)
         try:
-            move = await Panel(market.plugins, Fleet(snapshot, ()), logger).balance(self.settings)
-        except PluginError:  # The panel has logged it.
+            move = await PluginRunner(view.plugins, Fleet(snapshot, ()), logger).balance(
+                self.settings
+            )
+        except PluginError:  # The runner has logged it.
             return
         try:
             if move:
@@ -48,30 +50,32 @@ class Balancer:
             self._last_refusal = refusal
 
     async def _move(self, name: str, named: list[str], snapshot: Snapshot, logger: Logger) -> None:
-        market, actual = self._market, self._movable(name)
+        view, actual = self._view, self._movable(name)
         key = actual.process_guid, actual.index
-        [lot] = market.lots([key], snapshot)
+        [job] = view.jobs([key], snapshot)
         fleet = Fleet(snapshot, [actual.process_guid])
-        contest = await Panel(market.plugins, fleet, logger).contest(lot)
+        evaluation = await PluginRunner(view.plugins, fleet, logger).evaluate(job)
         others = [c for c in fleet.cells if c.cell_id in named and c.cell_id != actual.cell_id]
         if not others:
             raise _IllegalMoveError(f"no target was named but {actual.cell_id}, where it runs")
-        eligible = {cell.cell_id for cell in contest.eligible()}
+        eligible = {cell.cell_id for cell in evaluation.eligible()}
         if not (targets := tuple(cell.cell_id for cell in others if cell.cell_id in eligible)):
-            why = "; ".join(f"{cell.cell_id}: {contest.objection(cell)}" for cell in others[:3])
+            why = "; ".join(
+                f"{cell.cell_id}: {evaluation.rejection_reason(cell)}" for cell in others[:3]
+            )
             raise _IllegalMoveError(shortened(why))
         if self._movable(name).instance_guid != actual.instance_guid:
             raise _IllegalMoveError("it was replaced meanwhile")
-        self.biases[key] = Bias(targets, True, "not among the balancer's targets")
-        self._cooling_until_ns[key] = market.clock() + round(self.settings.cooldown * 10**9)
+        self.preferences[key] = Preference(targets, True, "not among the balancer's targets")
+        self._cooling_until_ns[key] = view.clock() + round(self.settings.cooldown * 10**9)
         logger.info("moving", {"instance": name, "from": actual.cell_id, "targets": targets})
-        market.bbs.replace_instance(actual.key)
+        view.bbs.replace_instance(actual.key)
 
     def _movable(self, name: str) -> ActualLRP:
         guid, _, index = name.partition("/")
-        actuals = self._market.bbs.actuals.get(guid, {}).values()
+        actuals = self._view.bbs.actuals.get(guid, {}).values()
         actual = next((each for each in actuals if str(each.index) == index), None)
-        if actual is None or guid not in self._market.bbs.desired:
+        if actual is None or guid not in self._view.bbs.desired:
             raise _IllegalMoveError("it is no instance of an LRP")
         key = guid, actual.index
         if not actual.serving or len(self._records(key)) > 1:
@@ -81,4 +85,4 @@ class Balancer:
         return actual
 
     def _records(self, key: Key) -> list[ActualLRP]:
-        return self._market.bbs.actual_lrps(process_guid=key[0], index=key[1])
+        return self._view.bbs.actual_lrps(process_guid=key[0], index=key[1])

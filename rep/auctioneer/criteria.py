@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from rep.auctioneer import diego
-from rep.auctioneer.fleet import Bidder, Fleet, holder
-from rep.auctioneer.lots import Demand
+from rep.auctioneer.fleet import Candidate, Fleet, holder
+from rep.auctioneer.jobs import Demand
 from rep.model.explanation import CheckResult
 from rep.model.placement import Affinity, HostPort, Rules
 from rep.model.placement_table import expression
@@ -15,15 +15,15 @@ from rep.model.placement_table import expression
 class Criterion:
     name: str
     wanted: str
-    holds: Callable[[Bidder], bool]
-    found: Callable[[Bidder], str]
+    holds: Callable[[Candidate], bool]
+    found: Callable[[Candidate], str]
     failure: str
     """The same for every cell. The holders, if any, follow it."""
-    remedy: Callable[[Bidder], str]
-    holder: Callable[[Bidder], str] = lambda _: ""
+    remedy: Callable[[Candidate], str]
+    holder: Callable[[Candidate], str] = lambda _: ""
     hard: bool = True
 
-    def check(self, cell: Bidder) -> CheckResult:
+    def check(self, cell: Candidate) -> CheckResult:
         passed = self.holds(cell)
         return CheckResult(
             name=self.name,
@@ -86,7 +86,7 @@ def rule_criteria(fleet: Fleet, demand: Demand, rules: Rules) -> Iterator[Criter
         else:
             yield _neighbour(fleet, demand, affinity)
     if rules.is_global:
-        holders = fleet.tenancy().with_label("process_guid", demand.guid)
+        holders = fleet.occupancy().with_label("process_guid", demand.guid)
         yield Criterion(
             name="global",
             wanted="one instance on each cell",
@@ -101,7 +101,7 @@ def rule_criteria(fleet: Fleet, demand: Demand, rules: Rules) -> Iterator[Criter
 def host_label(demand: Demand, affinity: Affinity) -> Criterion:
     rule, label = expression(affinity), affinity.item
     prefix = label.partition("=")[0] + "="
-    cure = f"add a cell {'without' if affinity.negated else 'with'} the label {label}"
+    fix = f"add a cell {'without' if affinity.negated else 'with'} the label {label}"
     return Criterion(
         name=affinity.name,
         wanted=rule,
@@ -109,30 +109,30 @@ def host_label(demand: Demand, affinity: Affinity) -> Criterion:
         holds=lambda cell: (label in cell.labels) != affinity.negated,
         found=lambda cell: _listed(tag for tag in cell.labels if tag.startswith(prefix)),
         failure=f"host label {label} {'present' if affinity.negated else 'missing'}",
-        remedy=lambda _: f"{cure}, or have {demand.guid} prefer {rule} and not require it",
+        remedy=lambda _: f"{fix}, or have {demand.guid} prefer {rule} and not require it",
     )
 
 
 def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
-    tenancy, wanted = fleet.tenancy(), f"{port.host}/{port.protocol}"
+    occupancy, wanted = fleet.occupancy(), f"{port.host}/{port.protocol}"
 
-    def held_by(cell: Bidder) -> str:
-        held = tenancy.with_port(cell.cell_id, port.host, port.protocol)
+    def held_by(cell: Candidate) -> str:
+        held = occupancy.with_port(cell.cell_id, port.host, port.protocol)
         return holder(*held) if held else ""
 
-    def remedy(cell: Bidder) -> str:
-        held = tenancy.with_port(cell.cell_id, port.host, port.protocol)
+    def remedy(cell: Candidate) -> str:
+        held = occupancy.with_port(cell.cell_id, port.host, port.protocol)
         guid = held[1][0] if held else ""
-        cure = f"scale {guid} down" if guid == demand.guid else f"remove {guid}"
+        fix = f"scale {guid} down" if guid == demand.guid else f"remove {guid}"
         change = f"give {demand.guid} a host port other than {wanted}"
         if (address := fleet.snapshot.address_of(cell.cell_id)) != cell.cell_id:
-            return f"{cure}, or {change}: every cell on {address} shares its ports"
-        return f"{cure}, {change}, or add a cell"
+            return f"{fix}, or {change}: every cell on {address} shares its ports"
+        return f"{fix}, {change}, or add a cell"
 
     return Criterion(
         name="host_port",
         wanted=wanted,
-        holds=lambda cell: tenancy.with_port(cell.cell_id, port.host, port.protocol) is None,
+        holds=lambda cell: occupancy.with_port(cell.cell_id, port.host, port.protocol) is None,
         found=lambda cell: "held" if held_by(cell) else "free",
         holder=held_by,
         failure=f"host port {wanted} held by",
@@ -144,13 +144,13 @@ def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
     rule, item = expression(affinity), affinity.item
     what, holders = (
         f"{affinity.subject.replace('_', ' ')} {item}",
-        fleet.tenancy().matching(affinity),
+        fleet.occupancy().matching(affinity),
     )
 
-    def held_by(cell: Bidder) -> str:
+    def held_by(cell: Candidate) -> str:
         return holder(cell.cell_id, holders[cell.cell_id]) if cell.cell_id in holders else ""
 
-    cure = "add a cell" if affinity.negated else f"first start the work that {rule} looks for"
+    fix = "add a cell" if affinity.negated else f"first start the work that {rule} looks for"
     return Criterion(
         name=affinity.name,
         wanted=rule,
@@ -159,12 +159,14 @@ def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
         found=lambda cell: held_by(cell) or "none",
         holder=held_by,
         failure=f"{what} {'present as' if affinity.negated else 'missing'}",
-        remedy=lambda _: f"{cure}, or have {demand.guid} prefer {rule} and not require it",
+        remedy=lambda _: f"{fix}, or have {demand.guid} prefer {rule} and not require it",
     )
 
 
-def _size(demand: Demand, name: str, wanted_mb: int, free_mb: Callable[[Bidder], int]) -> Criterion:
-    def remedy(cell: Bidder) -> str:
+def _size(
+    demand: Demand, name: str, wanted_mb: int, free_mb: Callable[[Candidate], int]
+) -> Criterion:
+    def remedy(cell: Candidate) -> str:
         total_mb = getattr(cell.state.total_resources, f"{name}_mb")
         ways = [f"lower {name}_mb of {demand.guid} to {free_mb(cell)}"] * (free_mb(cell) > 0)
         if wanted_mb <= total_mb:
@@ -182,12 +184,12 @@ def _size(demand: Demand, name: str, wanted_mb: int, free_mb: Callable[[Bidder],
     )
 
 
-def _free_memory_mb(demand: Demand) -> Callable[[Bidder], int]:
+def _free_memory_mb(demand: Demand) -> Callable[[Candidate], int]:
     """Less what the cell adds for a proxy."""
     return lambda cell: cell.memory_mb - (cell.memory_for(demand) - demand.memory_mb)
 
 
-def _providers(cell: Bidder) -> str:
+def _providers(cell: Candidate) -> str:
     return _listed(
         f"{scheme}:{stack}" if stack else scheme
         for scheme, provider in cell.state.rootfs_providers.items()
@@ -195,7 +197,7 @@ def _providers(cell: Bidder) -> str:
     )
 
 
-def _tags(cell: Bidder) -> str:
+def _tags(cell: Candidate) -> str:
     required, optional = cell.state.placement_tags, cell.state.optional_placement_tags
     return f"required: {_listed(required or ())}; optional: {_listed(optional or ())}"
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from rep.auctioneer.fleet import Bidder, Fleet
-from rep.auctioneer.lots import Demand
+from rep.auctioneer.fleet import Candidate, Fleet
+from rep.auctioneer.jobs import Demand
 from rep.model.auction import CellState
 from rep.model.placement_settings import PlacementSettings
 
@@ -42,7 +42,7 @@ def has_tags(state: CellState, demand: Demand) -> bool:
     return set(required) <= set(wanted) <= {*required, *(state.optional_placement_tags or ())}
 
 
-def compatible(cells: Sequence[Bidder], demand: Demand) -> tuple[list[Bidder], str]:
+def compatible(cells: Sequence[Candidate], demand: Demand) -> tuple[list[Candidate], str]:
     """With none, the error of the furthest filter that any cell reached."""
     if not cells:
         return [], NO_CELLS
@@ -56,7 +56,7 @@ def compatible(cells: Sequence[Bidder], demand: Demand) -> tuple[list[Bidder], s
     return found, ""
 
 
-def fits(cell: Bidder, demand: Demand) -> bool:
+def fits(cell: Candidate, demand: Demand) -> bool:
     return (
         cell.containers > 0
         and cell.disk_mb >= demand.disk_mb
@@ -64,7 +64,7 @@ def fits(cell: Bidder, demand: Demand) -> bool:
     )
 
 
-def shortage(cells: Sequence[Bidder], demand: Demand) -> str:
+def shortage(cells: Sequence[Candidate], demand: Demand) -> str:
     """Names only what every cell lacks."""
     lacking = {
         "containers": all(cell.containers < 1 for cell in cells),
@@ -75,10 +75,10 @@ def shortage(cells: Sequence[Bidder], demand: Demand) -> str:
     return f"insufficient resources: {names}" if names else "insufficient resources"
 
 
-def terms(fleet: Fleet, cell: Bidder, demand: Demand) -> Terms:
+def terms(fleet: Fleet, cell: Candidate, demand: Demand) -> Terms:
     settings = fleet.settings
     common = (
-        ("resources", _used(cell) + share(cell, demand)),
+        ("resources", _used(cell) + size_score(cell, demand)),
         ("starting", _starting(cell, settings)),
     )
     if demand.is_task:
@@ -87,26 +87,26 @@ def terms(fleet: Fleet, cell: Bidder, demand: Demand) -> Terms:
     return (*common, ("locality", siblings * LOCALITY), ("cell_index", _rank(cell, settings)))
 
 
-def standing(cell: Bidder, settings: PlacementSettings, *, is_task: bool) -> int:
+def base_score(cell: Candidate, settings: PlacementSettings, *, is_task: bool) -> int:
     """The part of the score that is the same for all tasks, or for all LRPs."""
     own = cell.tasks * LOCALITY if is_task else _rank(cell, settings)
     return _used(cell) + _starting(cell, settings) + own
 
 
-def share(cell: Bidder, demand: Demand) -> int:
+def size_score(cell: Candidate, demand: Demand) -> int:
     """The part of the score that is the same on all cells of one size."""
     return _mean_fraction(cell.state, cell.memory_for(demand), demand.disk_mb, 1)
 
 
-def _used(cell: Bidder) -> int:
+def _used(cell: Candidate) -> int:
     return UNIT - _mean_fraction(cell.state, cell.memory_mb, cell.disk_mb, cell.containers)
 
 
-def _starting(cell: Bidder, settings: PlacementSettings) -> int:
+def _starting(cell: Candidate, settings: PlacementSettings) -> int:
     return round(cell.starting * settings.starting_container_weight * UNIT)
 
 
-def _rank(cell: Bidder, settings: PlacementSettings) -> int:
+def _rank(cell: Candidate, settings: PlacementSettings) -> int:
     return round(cell.rank * settings.bin_pack_first_fit_weight * UNIT)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rep.auctioneer import diego
-from rep.auctioneer.contest import Contest, shortened
 from rep.auctioneer.criteria import Criterion
-from rep.auctioneer.fleet import Bidder
+from rep.auctioneer.evaluation import Evaluation, shortened
+from rep.auctioneer.fleet import Candidate
 from rep.auctioneer.history import Outcome
-from rep.auctioneer.lots import TASK
+from rep.auctioneer.jobs import TASK
 from rep.model.explanation import (
     CellVerdict,
     Explanation,
@@ -24,13 +24,13 @@ _MAX_LINES = 5
 
 
 def explanation(
-    outcome: Outcome, contest: Contest | None, *, unplaced: int, planned: bool = False
+    outcome: Outcome, evaluation: Evaluation | None, *, unplaced: int, planned: bool = False
 ) -> Explanation:
-    """Without the contest, only what the outcome itself holds."""
-    lot, placed = outcome.lot, not outcome.error
+    """Without the evaluation, only what the outcome itself holds."""
+    job, placed = outcome.job, not outcome.error
     bare = Explanation(
-        guid=lot.demand.guid,
-        index=None if lot.index == TASK else lot.index,
+        guid=job.demand.guid,
+        index=None if job.index == TASK else job.index,
         placed=placed,
         cell_id=outcome.cell_id if placed else "",
         placement_error=outcome.error,
@@ -42,65 +42,65 @@ def explanation(
         score=_score(outcome.terms) if placed else None,
         terms=_terms(outcome.terms) if placed else (),
     )
-    found = _with_cells(bare, outcome, contest) if contest else bare
-    lines = (_placed_lines if placed else _unplaced_lines)(found, outcome, contest, planned)
+    found = _with_cells(bare, outcome, evaluation) if evaluation else bare
+    lines = (_placed_lines if placed else _unplaced_lines)(found, outcome, evaluation, planned)
     return replace(found, summary=tuple(map(shortened, lines))[:_MAX_LINES])
 
 
-def _with_cells(bare: Explanation, outcome: Outcome, contest: Contest) -> Explanation:
-    fleet, criteria = contest.fleet, contest.criteria
-    finalists = contest.finalists()
+def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> Explanation:
+    fleet, criteria = evaluation.fleet, evaluation.criteria
+    finalists = evaluation.finalists()
     positions = {cell.position for cell in finalists}
 
-    def verdict(cell: Bidder) -> CellVerdict:
+    def describe(cell: Candidate) -> CellVerdict:
         checks = tuple(each.check(cell) for each in criteria)
         found = CellVerdict(
             cell_id=cell.cell_id, zone=cell.state.zone, verdict="eligible", checks=checks
         )
-        if reason := contest.objection(cell):
+        if reason := evaluation.rejection_reason(cell):
             return replace(found, verdict="rejected", reason=reason)
         if fleet.at_start_limit:
             return replace(found, reason=outcome.error)
         if cell.position not in positions:
-            return replace(found, reason=_passed_over(contest, cell, finalists[0]))
-        terms = contest.terms(cell)
+            return replace(found, reason=_passed_over(evaluation, cell, finalists[0]))
+        terms = evaluation.terms(cell)
         found = replace(found, score=_score(terms), terms=_terms(terms))
         if cell.cell_id == outcome.cell_id:
             return replace(found, verdict="chosen", reason=outcome.error)
         tied = found.score == _score(outcome.terms)
         return replace(found, reason="an equal score, and a later id" if tied else "a higher score")
 
-    survey = fleet.snapshot.survey
-    cells = [verdict(cell) for cell in fleet.cells]
-    for cell_id, why in survey.excluded.items():
-        zone = survey.states[cell_id].zone if cell_id in survey.states else ""
+    cell_states = fleet.snapshot.cell_states
+    cells = [describe(cell) for cell in fleet.cells]
+    for cell_id, why in cell_states.excluded.items():
+        zone = cell_states.by_id[cell_id].zone if cell_id in cell_states.by_id else ""
         cells.append(CellVerdict(cell_id=cell_id, zone=zone, verdict="excluded", reason=why))
-    cells.sort(key=_merit)
-    counted = [(each, *contest.count(each)) for each in criteria]
+    cells.sort(key=_best_first)
+    counted = [(each, *evaluation.count(each)) for each in criteria]
     reasons = [ReasonCount(reason=text, hard=c.hard, cells=n) for c, text, n in counted if n]
-    nearest, remedy = ("", "") if bare.placed else _remedy(outcome, contest, criteria)
+    nearest, remedy = ("", "") if bare.placed else _remedy(outcome, evaluation, criteria)
     return replace(
         bare,
         cells=tuple(cells),
         reasons=tuple(sorted(reasons, key=lambda each: (not each.hard, -each.cells))),
         nearest_miss=nearest,
         remedy=remedy,
-        plugin_failures=tuple(contest.opinions.failures),
+        plugin_failures=tuple(evaluation.plugin_results.failures),
     )
 
 
-def _remedy(outcome: Outcome, contest: Contest, criteria: list[Criterion]) -> tuple[str, str]:
+def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion]) -> tuple[str, str]:
     """The nearest miss, and what would make it a hit."""
-    fleet = contest.fleet
+    fleet = evaluation.fleet
     if outcome.cell_id:
         return outcome.cell_id, f"see the log of {outcome.cell_id} for why it refused"
     if not fleet.cells:
         return "", "add a cell, or bring back one that is evacuating or unreachable"
     if fleet.at_start_limit:
         return "", "wait for other work to start, or raise starting_container_count_maximum"
-    demand = outcome.lot.demand
+    demand = outcome.job.demand
 
-    def distance(cell: Bidder) -> tuple[int, int, int]:
+    def distance(cell: Candidate) -> tuple[int, int, int]:
         failed = _failed(criteria, cell)
         # Room can be made on a cell, while what it is seldom changes.
         inherent = sum(
@@ -115,9 +115,9 @@ def _remedy(outcome: Outcome, contest: Contest, criteria: list[Criterion]) -> tu
 
 
 def _placed_lines(
-    found: Explanation, outcome: Outcome, contest: Contest | None, planned: bool
+    found: Explanation, outcome: Outcome, evaluation: Evaluation | None, planned: bool
 ) -> Iterator[str]:
-    yield f"{outcome.lot.name} {'would be' if planned else 'was'} placed on {found.cell_id}."
+    yield f"{outcome.job.name} {'would be' if planned else 'was'} placed on {found.cell_id}."
     score = format_score(found.score or 0)
     yield f"Score {score} (the lowest wins): {format_terms(found.terms) or 0}."
     if len(found.cells) > 1:
@@ -141,24 +141,24 @@ def _runner_up(cell: CellVerdict, best: float) -> str:
 
 
 def _unplaced_lines(
-    found: Explanation, outcome: Outcome, contest: Contest | None, planned: bool
+    found: Explanation, outcome: Outcome, evaluation: Evaluation | None, planned: bool
 ) -> Iterator[str]:
     others = f", nor are {found.unplaced - 1} more" if found.unplaced > 1 else ""
     tries = "1 attempt" if found.attempts == 1 else f"{found.attempts} attempts"
     state = "would not be placed" if planned else f"is not placed after {tries}{others}"
-    yield f"{outcome.lot.name} {state}."
-    if contest is None:
+    yield f"{outcome.job.name} {state}."
+    if evaluation is None:
         yield f"Cause: {found.placement_error}."
         return
-    causes = [contest.phrase(each.reason, each.cells) for each in found.reasons if each.hard]
-    if outcome.cell_id or contest.fleet.at_start_limit or not causes:
+    causes = [evaluation.phrase(each.reason, each.cells) for each in found.reasons if each.hard]
+    if outcome.cell_id or evaluation.fleet.at_start_limit or not causes:
         causes = [found.placement_error]
     if excluded := [f"{c.cell_id} ({c.reason})" for c in found.cells if c.verdict == "excluded"]:
         more = f" and {len(excluded) - 2} more" if len(excluded) > 2 else ""
         causes.append(f"left out: {', '.join(excluded[:2])}{more}")
     yield f"Cause: {'; '.join(causes)}."
-    soft = (each for each in contest.criteria if not each.hard)
-    if unmet := [each.wanted for each in soft if contest.count(each)[1]]:
+    soft = (each for each in evaluation.criteria if not each.hard)
+    if unmet := [each.wanted for each in soft if evaluation.count(each)[1]]:
         verb = "is" if len(unmet) == 1 else "are"
         yield f"Not the cause: {', '.join(unmet)} {verb} unmet, but a soft rule never blocks."
     for cell in found.cells:
@@ -169,20 +169,20 @@ def _unplaced_lines(
     yield f"To fix: {found.remedy}."
 
 
-def _passed_over(contest: Contest, cell: Bidder, finalist: Bidder) -> str:
-    bias = contest.opinions.bias
-    if bias and bias.likes(finalist.cell_id) and not bias.likes(cell.cell_id):
-        return bias.against_others
-    if contest.soft_breaches(cell) > contest.soft_breaches(finalist):
+def _passed_over(evaluation: Evaluation, cell: Candidate, finalist: Candidate) -> str:
+    preference = evaluation.plugin_results.preference
+    if preference and preference.prefers(finalist.cell_id) and not preference.prefers(cell.cell_id):
+        return preference.reason
+    if evaluation.soft_breaches(cell) > evaluation.soft_breaches(finalist):
         return "breaks more soft rules"
-    return f"its zone has more instances ({contest.in_zone(cell)})"
+    return f"its zone has more instances ({evaluation.in_zone(cell)})"
 
 
-def _failed(criteria: list[Criterion], cell: Bidder) -> list[Criterion]:
+def _failed(criteria: list[Criterion], cell: Candidate) -> list[Criterion]:
     return [each for each in criteria if each.hard and not each.holds(cell)]
 
 
-def _merit(cell: CellVerdict) -> tuple[int, bool, float, int]:
+def _best_first(cell: CellVerdict) -> tuple[int, bool, float, int]:
     failed = sum(check.hard and not check.passed for check in cell.checks)
     return _ORDER.index(cell.verdict), cell.score is None, cell.score or 0, failed
 

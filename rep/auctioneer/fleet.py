@@ -1,12 +1,12 @@
-"""One auction's picture of the cells: what they said, plus what it has reserved."""
+"""One auction's picture of the cells: what they results, plus what it has reserved."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from rep.auctioneer.lots import TASK, Demand, Key, Lot, key_of, name_of
-from rep.auctioneer.rulebook import Edition
-from rep.auctioneer.survey import Survey
+from rep.auctioneer.cell_states import CellStates
+from rep.auctioneer.jobs import TASK, Demand, Job, Key, key_of, name_of
+from rep.auctioneer.rule_index import RuleSnapshot
 from rep.model.auction import CellState, Item
 from rep.model.explanation import PluginFailure
 from rep.model.placement import NO_RULES, Affinity, Rules
@@ -15,27 +15,27 @@ from rep.model.records import TaskState
 
 
 @dataclass(frozen=True, slots=True)
-class Bias:
+class Preference:
     """Cells that come before all others, or after them. It never keeps work from a cell."""
 
     cell_ids: tuple[str, ...]
     favours: bool
-    against_others: str
+    reason: str
     """Why a cell that it does not favour was passed over."""
 
-    def likes(self, cell_id: str) -> bool:
+    def prefers(self, cell_id: str) -> bool:
         return (cell_id in self.cell_ids) == self.favours
 
 
 @dataclass(slots=True)
-class Opinions:
-    """What the plug-ins said of a lot: kept, so that an explanation need not ask again."""
+class PluginResults:
+    """What the plug-ins results of a job: kept, so that an explanation need not ask again."""
 
     refusals: dict[str, int] = field(default_factory=dict)
     """Of each filter: a bit for each cell that it refused, by position."""
     scores: dict[str, dict[int, int]] = field(default_factory=dict)
     failures: list[PluginFailure] = field(default_factory=list)
-    bias: Bias | None = None
+    preference: Preference | None = None
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -45,23 +45,27 @@ class Snapshot:
     number: int
     request_id: str
     taken_at: int
-    survey: Survey
+    cell_states: CellStates
     settings: PlacementSettings
     address_of: Callable[[str], str]
-    rulebook: Edition = field(default_factory=Edition)
+    all_rules: RuleSnapshot = field(default_factory=RuleSnapshot)
     rules: dict[Demand, Rules] = field(default_factory=dict)
     """Of those in this auction that have any."""
-    reserved: list[Lot] = field(default_factory=list)
+    reserved: list[Job] = field(default_factory=list)
     reserved_on: list[int] = field(default_factory=list)
-    opinions: dict[Key, Opinions] = field(default_factory=dict)
+    plugin_results: dict[Key, PluginResults] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
-        scores = sum(len(each) for said in self.opinions.values() for each in said.scores.values())
-        return self.survey.size + len(self.reserved) + len(self.rulebook) + scores
+        scores = sum(
+            len(each)
+            for results in self.plugin_results.values()
+            for each in results.scores.values()
+        )
+        return self.cell_states.size + len(self.reserved) + len(self.all_rules) + scores
 
 
-class Bidder:
+class Candidate:
     """A cell that takes work, and what it has free."""
 
     __slots__ = (
@@ -113,12 +117,12 @@ class Spread:
         self.cells: dict[int, int] = {}
         self.zones: dict[str, int] = {}
 
-    def add(self, cell: Bidder) -> None:
+    def add(self, cell: Candidate) -> None:
         self.cells[cell.position] = self.cells.get(cell.position, 0) + 1
         self.zones[cell.state.zone] = self.zones.get(cell.state.zone, 0) + 1
 
 
-class Tenancy:
+class Occupancy:
     """Who holds each label and each host port. Built only when a rule asks."""
 
     def __init__(self, address_of: Callable[[str], str]) -> None:
@@ -151,17 +155,19 @@ class Fleet:
         """Counts only the instances of `guids`, and makes the first `replay` reservations."""
         self.snapshot = snapshot
         self.settings = snapshot.settings
-        survey = snapshot.survey
-        self.cells = [Bidder(each, survey.states[each], n) for n, each in enumerate(survey.usable)]
+        cell_states = snapshot.cell_states
+        self.cells = [
+            Candidate(each, cell_states.by_id[each], n) for n, each in enumerate(cell_states.usable)
+        ]
         self.spreads = {guid: Spread() for guid in guids}
         self.starting = sum(cell.starting for cell in self.cells)
-        self.held: set[Key] = set()
+        self.already_starting: set[Key] = set()
         """A cell is starting each of these already."""
         self.leaving: set[Key] = set()
         """Instances that have ended, and still hold their room and their ports."""
         self.reservations = 0
-        self._tenancy: Tenancy | None = None
-        self._tenanted = 0
+        self._occupancy: Occupancy | None = None
+        self._occupancy_reservations = 0
         ranks: Counter[str] = Counter()
         for cell in sorted(self.cells, key=lambda cell: cell.state.cell_index):
             cell.rank = ranks[cell.state.zone]
@@ -177,42 +183,44 @@ class Fleet:
     def rules_for(self, demand: Demand) -> Rules:
         return self.snapshot.rules.get(demand, NO_RULES)
 
-    def reserve(self, lot: Lot, cell: Bidder) -> None:
-        self.snapshot.reserved.append(lot)
+    def reserve(self, job: Job, cell: Candidate) -> None:
+        self.snapshot.reserved.append(job)
         self.snapshot.reserved_on.append(cell.position)
-        self._take(lot, cell)
+        self._take(job, cell)
 
-    def reserved_since(self, start: int) -> Iterator[tuple[Lot, Bidder]]:
+    def reserved_since(self, start: int) -> Iterator[tuple[Job, Candidate]]:
         for n in range(start, self.reservations):
             yield self.snapshot.reserved[n], self.cells[self.snapshot.reserved_on[n]]
 
-    def tenancy(self) -> Tenancy:
-        if self._tenancy is None:
-            self._tenancy = Tenancy(self.snapshot.address_of)
-            for cell_id, state in self.snapshot.survey.states.items():
+    def occupancy(self) -> Occupancy:
+        if self._occupancy is None:
+            self._occupancy = Occupancy(self.snapshot.address_of)
+            for cell_id, state in self.snapshot.cell_states.by_id.items():
                 items: list[Item] = [*state.lrps, *state.tasks]
                 for item in items:
-                    rules = self.snapshot.rulebook.of(item)
-                    self._tenancy.add(cell_id, key_of(item), item.domain, rules)
-        for lot, cell in self.reserved_since(self._tenanted):
-            self._tenancy.add(cell.cell_id, lot.key, lot.demand.domain, self.rules_for(lot.demand))
-        self._tenanted = self.reservations
-        return self._tenancy
+                    rules = self.snapshot.all_rules.of(item)
+                    self._occupancy.add(cell_id, key_of(item), item.domain, rules)
+        for job, cell in self.reserved_since(self._occupancy_reservations):
+            self._occupancy.add(
+                cell.cell_id, job.key, job.demand.domain, self.rules_for(job.demand)
+            )
+        self._occupancy_reservations = self.reservations
+        return self._occupancy
 
-    def _count(self, cell: Bidder) -> None:
+    def _count(self, cell: Candidate) -> None:
         for lrp in cell.state.lrps:
             if spread := self.spreads.get(lrp.process_guid):
                 spread.add(cell)
                 if lrp.state == "CLAIMED":
-                    self.held.add((lrp.process_guid, lrp.index))
+                    self.already_starting.add((lrp.process_guid, lrp.index))
                 elif lrp.state != "RUNNING":  # One that runs is being replaced.
                     self.leaving.add((lrp.process_guid, lrp.index))
         for task in cell.state.tasks:
             if task.state is not TaskState.COMPLETED:
-                self.held.add((task.guid, TASK))
+                self.already_starting.add((task.guid, TASK))
 
-    def _take(self, lot: Lot, cell: Bidder) -> None:
-        demand = lot.demand
+    def _take(self, job: Job, cell: Candidate) -> None:
+        demand = job.demand
         cell.memory_mb -= demand.memory_mb
         cell.disk_mb -= demand.disk_mb
         cell.containers -= 1

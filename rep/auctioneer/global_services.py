@@ -1,10 +1,10 @@
 """Gives each global service as many instances as it has cells."""
 
 from rep.auctioneer import diego
+from rep.auctioneer.cluster_view import ClusterView
 from rep.auctioneer.criteria import host_label
 from rep.auctioneer.fleet import Fleet, Snapshot
-from rep.auctioneer.lots import Demand, demand_in
-from rep.auctioneer.market import Market
+from rep.auctioneer.jobs import Demand, demand_of
 from rep.bbs.errors import RefusedError
 from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRPUpdate
@@ -20,20 +20,20 @@ def cells_for(fleet: Fleet, demand: Demand, rules: Rules) -> set[str]:
     return {cell.cell_id for cell in cells if all(holds(cell) for holds in checks)}
 
 
-def rescale(market: Market, snapshot: Snapshot, guids: list[str], logger: Logger) -> None:
+def rescale(view: ClusterView, snapshot: Snapshot, guids: list[str], logger: Logger) -> None:
     fleet = Fleet(snapshot, ())
     for guid in guids:
-        lrp = market.bbs.desired[guid]
-        cell_ids = cells_for(fleet, demand_in(lrp), market.rulebook.lrps[guid])
+        lrp = view.bbs.desired[guid]
+        cell_ids = cells_for(fleet, demand_of(lrp), view.rule_index.lrps[guid])
         wanted = len(cell_ids)
         # A cell that missed one call, or has yet to come back after a restart, still counts.
-        sure = snapshot.survey.complete and bool(snapshot.survey.states)
+        sure = snapshot.cell_states.complete and bool(snapshot.cell_states.by_id)
         if wanted > lrp.instances or (wanted < lrp.instances and sure):
             data = {"process-guid": guid, "from": lrp.instances, "to": wanted}
-            spare = _spare(market.bbs.actual_lrps(process_guid=guid), cell_ids)
+            spare = _spare(view.bbs.actual_lrps(process_guid=guid), cell_ids)
             update = DesiredLRPUpdate(instances=wanted)
             try:
-                market.bbs.update_lrp(guid, update, snapshot.request_id, spare=spare)
+                view.bbs.update_lrp(guid, update, snapshot.request_id, spare=spare)
             except RefusedError as error:
                 logger.error("failed-to-scale-global-service", error, data)
             else:

@@ -6,8 +6,8 @@ from typing import Self
 from msgspec import Struct
 
 from rep.auctioneer.diego import Terms
-from rep.auctioneer.fleet import Bias, Snapshot
-from rep.auctioneer.lots import Key, Lot
+from rep.auctioneer.fleet import Preference, Snapshot
+from rep.auctioneer.jobs import Job, Key
 
 MAX_OUTCOMES = 20_000
 MAX_SNAPSHOTS = 200
@@ -17,7 +17,7 @@ _REFUSALS = 5
 
 
 class Outcome(Struct, kw_only=True, gc=False):
-    lot: Lot
+    job: Job
     auction: int
     position: int
     """How many reservations the auction had made by then."""
@@ -38,9 +38,9 @@ class Outcome(Struct, kw_only=True, gc=False):
         return len(self.refusers) == 1
 
     @classmethod
-    def of(cls, snapshot: Snapshot, lot: Lot, position: int) -> Self:
+    def of(cls, snapshot: Snapshot, job: Job, position: int) -> Self:
         return cls(
-            lot=lot,
+            job=job,
             auction=snapshot.number,
             position=position,
             request_id=snapshot.request_id,
@@ -72,14 +72,14 @@ class History:
         before = self._continue(outcome)
         if outcome.cell_id:
             outcome.refusers = (*(before.refusers if before else ()), outcome.cell_id)[:_REFUSALS]
-        self.waiting[outcome.lot.key] = outcome
-        self.waiting_indexes.setdefault(outcome.lot.demand.guid, {})[outcome.lot.index] = None
+        self.waiting[outcome.job.key] = outcome
+        self.waiting_indexes.setdefault(outcome.job.demand.guid, {})[outcome.job.index] = None
         return before is None or before.error != outcome.error
 
-    def biases(self) -> dict[Key, Bias]:
+    def preferences(self) -> dict[Key, Preference]:
         """Or a broken cell, being the emptiest, would win every auction."""
         return {
-            key: Bias(outcome.refusers, False, "did not take this work before")
+            key: Preference(outcome.refusers, False, "did not take this work before")
             for key, outcome in self.waiting.items()
             if len(outcome.refusers) > 1
         }
@@ -96,25 +96,25 @@ class History:
         self.remember(outcome)
 
     def remember(self, outcome: Outcome) -> None:
-        self.latest[outcome.lot.demand.guid] = outcome
-        self.latest.move_to_end(outcome.lot.demand.guid)
+        self.latest[outcome.job.demand.guid] = outcome
+        self.latest.move_to_end(outcome.job.demand.guid)
         if len(self.latest) > MAX_OUTCOMES:
             self.latest.popitem(last=False)
 
     def placement(self, key: Key) -> Outcome | None:
         """The newest that is still known. One that is dug out of a snapshot has no terms."""
-        if (latest := self.latest.get(key[0])) and latest.lot.key == key:
+        if (latest := self.latest.get(key[0])) and latest.job.key == key:
             return latest
         for snapshot in reversed(self.snapshots.values()):
-            for position, lot in enumerate(snapshot.reserved):
-                if lot.index == key[1] and lot.demand.guid == key[0]:
-                    outcome = Outcome.of(snapshot, lot, position)
-                    outcome.cell_id = snapshot.survey.usable[snapshot.reserved_on[position]]
+            for position, job in enumerate(snapshot.reserved):
+                if job.index == key[1] and job.demand.guid == key[0]:
+                    outcome = Outcome.of(snapshot, job, position)
+                    outcome.cell_id = snapshot.cell_states.usable[snapshot.reserved_on[position]]
                     return outcome
         return None
 
     def _continue(self, outcome: Outcome) -> Outcome | None:
-        if before := self.waiting.get(outcome.lot.key):
+        if before := self.waiting.get(outcome.job.key):
             outcome.attempts = before.attempts + 1
             outcome.first_failed_at = before.first_failed_at
         return before

@@ -1,8 +1,8 @@
 """Finds the winner when no plug-in has a say, without scoring every cell.
 
 Cells of one zone, size and kind keep their order whatever the size of the work, so each such group
-is a sorted list. Only an LRP's own instances disturb that order, and the walk down a list ends
-at the first cell that has as few of them as any. `Contest` picks the same winners by a scan.
+is a sorted list. Only an LRP's own instances disturb that order, and the search down a list ends
+at the first cell that has as few of them as any. `Evaluation` picks the same winners by a scan.
 """
 
 from bisect import bisect_left, insort
@@ -10,37 +10,37 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from rep.auctioneer import diego
-from rep.auctioneer.fleet import Bidder, Fleet, Spread
-from rep.auctioneer.lots import Demand
-from rep.auctioneer.sieves import Sieve
+from rep.auctioneer.fleet import Candidate, Fleet, Spread
+from rep.auctioneer.jobs import Demand
+from rep.auctioneer.rule_filters import RuleFilter
 
 _NO_SPREAD = Spread()
 
 
 @dataclass(slots=True, eq=False)
 class _Group:
-    sample: Bidder
+    sample: Candidate
     is_task: bool
     keys: list[int] = field(default_factory=list)
-    """Each is a cell's standing and position in one number."""
+    """Each is a cell's base_score and position in one number."""
     key_at: dict[int, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
-class _Field:
+class _Compatible:
     """The cells that pass Diego's filters for some work."""
 
-    cells: list[Bidder]
+    cells: list[Candidate]
     error: str
     groups: list[_Group]
     shortages: dict[tuple[int, int], tuple[int, str]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
-class _Walk:
+class _Search:
     group: _Group
     zone: str
-    share: int
+    size_score: int
     memory_mb: int
     fewest: int | None = 0
     """No cell with room has fewer instances: within an auction, cells only fill. `None`: full."""
@@ -49,38 +49,38 @@ class _Walk:
 class Ranking:
     def __init__(self, fleet: Fleet, demands: Iterable[Demand]) -> None:
         self._fleet = fleet
-        self._width = len(fleet.cells)
+        self._cell_count = len(fleet.cells)
         sizes = [(demand.memory_mb, demand.disk_mb) for demand in demands]
         self._least_memory_mb = min((memory_mb for memory_mb, _ in sizes), default=0)
         self._least_disk_mb = min((disk_mb for _, disk_mb in sizes), default=0)
-        self._fields: dict[Hashable, _Field] = {}
+        self._compatible_by_needs: dict[Hashable, _Compatible] = {}
         self._groups: dict[Hashable, _Group] = {}
         self._groups_of: list[list[_Group]] = [[] for _ in fleet.cells]
-        self._walks: dict[Demand, dict[Hashable, list[_Walk]]] = {}
+        self._searches: dict[Demand, dict[Hashable, list[_Search]]] = {}
         self._seen = fleet.reservations
 
-    def winner(self, demand: Demand, sieve: Sieve | None = None) -> Bidder | None:
+    def winner(self, demand: Demand, rule_filter: RuleFilter | None = None) -> Candidate | None:
         for _, cell in self._fleet.reserved_since(self._seen):
             for group in self._groups_of[cell.position]:
-                self._seat(cell, group)
+                self._reposition(cell, group)
         self._seen = self._fleet.reservations
         spread = _NO_SPREAD if demand.is_task else self._fleet.spreads[demand.guid]
         best: tuple[int, int] | None = None
-        for walk in self._walks_for(demand, sieve):
-            in_zone = spread.zones.get(walk.zone, 0)
+        for search in self._searches_for(demand, rule_filter):
+            in_zone = spread.zones.get(search.zone, 0)
             if best is not None and in_zone > best[0]:
                 continue
-            key = self._lowest(walk, demand.disk_mb, spread.cells, sieve)
+            key = self._lowest(search, demand.disk_mb, spread.cells, rule_filter)
             if key is not None and (best is None or (in_zone, key) < best):
                 best = in_zone, key
-        return None if best is None else self._fleet.cells[best[1] % self._width]
+        return None if best is None else self._fleet.cells[best[1] % self._cell_count]
 
     def forget(self, demand: Demand) -> None:
-        self._walks.pop(demand, None)
+        self._searches.pop(demand, None)
 
     def error(self, demand: Demand) -> str:
         """Why there is no winner."""
-        found, now = self._field(demand, ()), self._fleet.reservations
+        found, now = self._compatible(demand, ()), self._fleet.reservations
         if found.error:
             return found.error
         size = demand.memory_mb, demand.disk_mb
@@ -89,68 +89,79 @@ class Ranking:
         return found.shortages[size][1]
 
     def _lowest(
-        self, walk: _Walk, disk_mb: int, instances: dict[int, int], sieve: Sieve | None
+        self,
+        search: _Search,
+        disk_mb: int,
+        instances: dict[int, int],
+        rule_filter: RuleFilter | None,
     ) -> int | None:
-        if (floor := walk.fewest) is None:
+        if (floor := search.fewest) is None:
             return None
-        cells, width, memory_mb = self._fleet.cells, self._width, walk.memory_mb
-        step = diego.LOCALITY * width
+        cells, cell_count, memory_mb = self._fleet.cells, self._cell_count, search.memory_mb
+        step = diego.LOCALITY * cell_count
         lowest = fewest = None
-        for key in walk.group.keys:
-            cell = cells[key % width]
+        for key in search.group.keys:
+            cell = cells[key % cell_count]
             if cell.memory_mb < memory_mb or cell.disk_mb < disk_mb:
                 continue
             count = instances.get(cell.position, 0)
-            if (fewest is not None and count >= fewest) or (sieve and not sieve.passes(cell)):
+            if (fewest is not None and count >= fewest) or (
+                rule_filter and not rule_filter.passes(cell)
+            ):
                 continue
             fewest = count
             if lowest is None or key + count * step < lowest:
                 lowest = key + count * step
             if count == floor:
                 break
-        walk.fewest = fewest
-        return None if lowest is None else lowest + walk.share
+        search.fewest = fewest
+        return None if lowest is None else lowest + search.size_score
 
-    def _walks_for(self, demand: Demand, sieve: Sieve | None) -> list[_Walk]:
-        walks, identity = self._walks.setdefault(demand, {}), sieve and sieve.identity
-        if identity not in walks:
-            walks[identity] = [
-                _Walk(
+    def _searches_for(self, demand: Demand, rule_filter: RuleFilter | None) -> list[_Search]:
+        searches, identity = (
+            self._searches.setdefault(demand, {}),
+            rule_filter and rule_filter.identity,
+        )
+        if identity not in searches:
+            searches[identity] = [
+                _Search(
                     group,
                     group.sample.state.zone,
-                    diego.share(group.sample, demand) * self._width,
+                    diego.size_score(group.sample, demand) * self._cell_count,
                     group.sample.memory_for(demand),
                 )
-                for group in self._field(demand, sieve.host_labels if sieve else ()).groups
-                if sieve is None or sieve.might_pass(group.sample)
+                for group in self._compatible(
+                    demand, rule_filter.host_labels if rule_filter else ()
+                ).groups
+                if rule_filter is None or rule_filter.might_pass(group.sample)
             ]
-        return walks[identity]
+        return searches[identity]
 
-    def _field(self, demand: Demand, labels: tuple[str, ...]) -> _Field:
+    def _compatible(self, demand: Demand, labels: tuple[str, ...]) -> _Compatible:
         kind = diego.rootfs_kind(demand.rootfs)
         needs = demand.is_task, kind, demand.volume_drivers, demand.placement_tags, labels
-        if needs not in self._fields:
+        if needs not in self._compatible_by_needs:
             cells, error = diego.compatible(self._fleet.cells, demand)
-            alike: dict[Hashable, list[Bidder]] = {}
+            alike: dict[Hashable, list[Candidate]] = {}
             for cell in cells:
                 state = cell.state
-                likeness = state.zone, state.total_resources, state.proxy_memory_allocation_mb
+                kind_of_cell = state.zone, state.total_resources, state.proxy_memory_allocation_mb
                 has = tuple(label in cell.labels for label in labels)
-                alike.setdefault((likeness, has), []).append(cell)
+                alike.setdefault((kind_of_cell, has), []).append(cell)
             groups = [self._group(members, is_task=demand.is_task) for members in alike.values()]
-            self._fields[needs] = _Field(cells, error, groups)
-        return self._fields[needs]
+            self._compatible_by_needs[needs] = _Compatible(cells, error, groups)
+        return self._compatible_by_needs[needs]
 
-    def _group(self, members: list[Bidder], *, is_task: bool) -> _Group:
+    def _group(self, members: list[Candidate], *, is_task: bool) -> _Group:
         identity = is_task, tuple(cell.position for cell in members)
         if identity not in self._groups:
             self._groups[identity] = group = _Group(members[0], is_task)
             for cell in members:
                 self._groups_of[cell.position].append(group)
-                self._seat(cell, group)
+                self._reposition(cell, group)
         return self._groups[identity]
 
-    def _seat(self, cell: Bidder, group: _Group) -> None:
+    def _reposition(self, cell: Candidate, group: _Group) -> None:
         """Leaves out a cell that has no room for anything in this auction."""
         if (old := group.key_at.pop(cell.position, None)) is not None:
             del group.keys[bisect_left(group.keys, old)]
@@ -159,6 +170,6 @@ class Ranking:
             and cell.memory_mb >= self._least_memory_mb
             and cell.disk_mb >= self._least_disk_mb
         ):
-            standing = diego.standing(cell, self._fleet.settings, is_task=group.is_task)
-            group.key_at[cell.position] = key = standing * self._width + cell.position
+            base_score = diego.base_score(cell, self._fleet.settings, is_task=group.is_task)
+            group.key_at[cell.position] = key = base_score * self._cell_count + cell.position
             insort(group.keys, key)

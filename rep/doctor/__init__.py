@@ -17,7 +17,7 @@ from rep.model.config import Config
 Check = Callable[[Config], Iterator[Finding]]
 
 TIMEOUT_S = 10.0
-_SLOWNESS = {"toolbox": 12}
+_TIMEOUT_FACTORS = {"toolbox": 12}
 """How many time-outs a check may take. This one runs containers, and must remove them."""
 CHECKS: Mapping[str, Check] = {
     "engine": engine.check_engine,
@@ -61,7 +61,7 @@ def run_checks(
     for name, check in checks.items():
         arguments = (check, config, found[name], ended[name])
         threading.Thread(target=_collect, args=arguments, daemon=True).start()
-    allowed_s = {name: timeout_s * _SLOWNESS.get(name, 1) for name in checks}
+    allowed_s = {name: timeout_s * _TIMEOUT_FACTORS.get(name, 1) for name in checks}
 
     def finishes(name: str) -> bool:
         return ended[name].wait(started + allowed_s[name] - time.monotonic())
@@ -77,7 +77,7 @@ def run_checks(
                     Finding("fail", f"the check did not finish in {allowed_s[name]:g}s", fix),
                 )
     finally:
-        for name in checks.keys() & _SLOWNESS:  # After Ctrl-C too.
+        for name in checks.keys() & _TIMEOUT_FACTORS:  # After Ctrl-C too.
             finishes(name)
 
 

@@ -9,7 +9,7 @@ from rep.doctor.finding import CheckFailedError
 from rep.model.config import Address
 
 TIMEOUT_S = 3.0
-_VERDICT_S = 0.5
+_REJECTION_WAIT_S = 0.5
 _WRONG_NAME = (62, 64)  # OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and _IP_ADDRESS_MISMATCH.
 
 
@@ -31,7 +31,7 @@ def dial(address: Address, context: ssl.SSLContext, *, key: str, ca: str, cert: 
     try:
         with sock, context.wrap_socket(sock, server_hostname=address.host) as secured:
             # In TLS 1.3 a server judges the client's certificate after the handshake.
-            secured.settimeout(_VERDICT_S)
+            secured.settimeout(_REJECTION_WAIT_S)
             with suppress(TimeoutError):
                 if not secured.recv(1):
                     raise ConnectionResetError("it hung up")

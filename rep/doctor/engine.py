@@ -32,7 +32,7 @@ def check_engine(config: Config) -> Iterator[Finding]:
         yield _unused(config)
         return
     try:
-        name, info = _ask(_describe)
+        name, info = _with_engine(_describe)
     except BackendUnavailableError as error:
         fix = "Start Docker 20.10 or newer, or point DOCKER_HOST at it."
         raise CheckFailedError(str(error), fix) from error
@@ -53,7 +53,7 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
     image = config.toolbox_image
     must_pull = f"{image} is not in the engine, and the cell cannot start unless it can pull it"
     try:
-        tested = _ask(lambda engine, threads: _self_test(engine, threads, image))
+        tested = _with_engine(lambda engine, threads: _self_test(engine, threads, image))
     except BackendUnavailableError:
         yield _NO_ENGINE
         return
@@ -154,21 +154,23 @@ async def _self_test(engine: Engine, threads: Threads, image: str) -> str | None
 
 def _has_image(reference: str) -> bool:
     platform = default_platform()
-    return bool(_ask(lambda engine, threads: _images(engine, threads).find(reference, platform)))
+    return bool(
+        _with_engine(lambda engine, threads: _images(engine, threads).find(reference, platform))
+    )
 
 
 def _images(engine: Engine, threads: Threads) -> Images:
     return Images(engine, threads, silent_logger())
 
 
-def _ask(question: Callable[[Engine, Threads], Awaitable[T]]) -> T:
-    async def ask() -> T:
+def _with_engine(call: Callable[[Engine, Threads], Awaitable[T]]) -> T:
+    async def run() -> T:
         threads = Threads()
         engine = Engine(None, threads)
         try:
             await engine.ping(_PING_TIMEOUT_S)
-            return await question(engine, threads)
+            return await call(engine, threads)
         finally:
             await threads.close()
 
-    return asyncio.run(ask())
+    return asyncio.run(run())

@@ -71,7 +71,7 @@ class Rules(Struct, frozen=True, kw_only=True):
         return bool(self.host_ports or self.affinities or self.is_global)
 
     @property
-    def needs_company(self) -> bool:
+    def needs_other_work(self) -> bool:
         """It can be placed only once some other work has been."""
         return any(not (a.subject == "host_label" or a.negated or a.soft) for a in self.affinities)
 
@@ -93,11 +93,11 @@ def rules_of(definition: Definition) -> Rules:
     guid = definition.process_guid
     labels = rules.labels_with(guid, definition.domain)
     own = {("container", guid), *(("container_label", f"{k}={v}") for k, v in labels.items())}
-    shuns_itself = any(
+    avoids_itself = any(
         each.negated and not each.soft and (each.subject, each.item) in own
         for each in rules.affinities
     )
-    return replace(rules, exclusive=True) if shuns_itself else rules
+    return replace(rules, exclusive=True) if avoids_itself else rules
 
 
 def stored_rules(definition: Definition | None) -> Rules:

@@ -37,18 +37,18 @@ def to_properties(table: PlacementTable) -> dict[str, str]:
     """Raises `InvalidDefinitionError`, which names the table's key."""
     properties = {}
     if table.host_ports:
-        with _blaming("host_ports"):
+        with _errors_at("host_ports"):
             ports = parse_host_ports(str(port).strip() for port in table.host_ports)
         properties["host_ports"] = ",".join(map(str, ports))
     for key, value in table.labels.items():
-        with _blaming(f"labels.{key[:300]}"):
+        with _errors_at(f"labels.{key[:300]}"):
             properties[f"label.{key}"] = check_own_label(key, value)
     if table.is_global:
         properties["global"] = "true"
     items: dict[str, list[str]] = {}
     for key, texts in (("require", table.require), ("prefer", table.prefer)):
         for i, text in enumerate(texts):
-            with _blaming(f"{key}[{i}]"):
+            with _errors_at(f"{key}[{i}]"):
                 affinity = _parse(text, soft=key == "prefer")
             items.setdefault(f"affinity:{affinity.name}", []).append(affinity.item)
     properties |= {name: ",".join(each) for name, each in items.items()}
@@ -72,7 +72,7 @@ def _parse(text: str, *, soft: bool) -> Affinity:
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _errors_at(key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

@@ -59,7 +59,7 @@ class Calendar:
         if (left_s := at_s - self.now_s()) > 1e-6:
             await asyncio.sleep(left_s)
 
-    async def bring_apps(self, apps: Apps, lrp: DesiredLRP, rng: random.Random) -> None:
+    async def desire_apps(self, apps: Apps, lrp: DesiredLRP, rng: random.Random) -> None:
         living: dict[str, None] = {}
 
         async def leave(guid: str, after_s: float) -> None:
@@ -84,7 +84,7 @@ class Calendar:
                 if apps.lives:
                     group.create_task(leave(guid, apps.lives.draw(rng)))
 
-    async def bring_tasks(self, tasks: Tasks, task: Task, rng: random.Random) -> None:
+    async def desire_tasks(self, tasks: Tasks, task: Task, rng: random.Random) -> None:
         for at_s, guid in _schedule(tasks, rng):
             await self.until(at_s)
             env = task.env

@@ -9,7 +9,7 @@ from rep.model.records import ActualLRP
 from rep.simulation.report import Balance, CellUse, Gap
 
 
-class Balances:
+class BalanceSampler:
     def __init__(self, zones: Mapping[str, str]) -> None:
         """`zones` has each cell's."""
         self._cells = [CellUse(cell_id=name, zone=zone, memory=[]) for name, zone in zones.items()]
@@ -50,9 +50,9 @@ class Balances:
 
     def balance(self) -> Balance:
         return Balance(
-            cell_memory_gap=_summed(self.cell_gaps),
-            zone_memory_gap=_summed(self._zone_gaps),
-            app_zone_gap=_summed(self._app_gaps),
+            cell_memory_gap=_summary(self.cell_gaps),
+            zone_memory_gap=_summary(self._zone_gaps),
+            app_zone_gap=_summary(self._app_gaps),
             cells_in_use=round(fmean(self._in_use), 2),
             cells=self._cells,
             zones=self._zones,
@@ -64,5 +64,5 @@ def _gap(values: Iterable[float]) -> float:
     return max(listed) - min(listed)
 
 
-def _summed(gaps: list[float]) -> Gap:
+def _summary(gaps: list[float]) -> Gap:
     return Gap(mean=round(fmean(gaps or [0]), 4), worst=round(max(gaps, default=0), 4))

@@ -23,9 +23,9 @@ from rep.simulation.arrivals import app_template, task_template
 SCENARIOS = Path(__file__).with_name("scenarios")
 PLACEMENTS = Path(__file__).with_name("placements")
 
-_OWN = Scenario.__struct_fields__
-_OF_A_CLUSTER = ClusterConfig.__struct_fields__
-_IDLE = ("backend", "state_dir", "auctioneer", "listen", "listen_tls", "tls", "bbs_address")
+_SCENARIO_KEYS = Scenario.__struct_fields__
+_CLUSTER_KEYS = ClusterConfig.__struct_fields__
+_IGNORED = ("backend", "state_dir", "auctioneer", "listen", "listen_tls", "tls", "bbs_address")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +46,8 @@ class Plan:
 def load_plan(given: str, *, warn: Callable[[str], None]) -> Plan:
     path = find_file(given, shipped=SCENARIOS, base=Path(), what="scenario")
     fields = _read(path)
-    if idle := [key for key in _IDLE if fields.pop(key, "sim") != "sim"]:
-        warn(f"{path}: these keys have no effect in a simulation: {', '.join(idle)}")
+    if ignored := [key for key in _IGNORED if fields.pop(key, "sim") != "sim"]:
+        warn(f"{path}: these keys have no effect in a simulation: {', '.join(ignored)}")
     try:
         return _plan(path, fields)
     except RepError as error:
@@ -60,7 +60,7 @@ def load_placement(given: str) -> tuple[str, PlacementSettings]:
     fields = _read(path)
     prefix = f"{path}: placement." if "placement" in fields else f"{path}: "
     settings = typed(fields.get("placement", fields), PlacementSettings, prefix=prefix)
-    return valid_text(path.stem), _beside(path, settings)
+    return valid_text(path.stem), _resolve_plugin_dir(path, settings)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -69,9 +69,9 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _plan(path: Path, fields: dict[str, Any]) -> Plan:
     for key in fields:
-        if key not in (known := _OWN + _OF_A_CLUSTER):
+        if key not in (known := _SCENARIO_KEYS + _CLUSTER_KEYS):
             raise ConfigError(f'unknown key "{key[:100]}"{did_you_mean(key, known)}')
-    scenario = typed({key: fields.pop(key) for key in _OWN if key in fields}, Scenario)
+    scenario = typed({key: fields.pop(key) for key in _SCENARIO_KEYS if key in fields}, Scenario)
     if fields.get("cells") and fields.get("cell_groups"):
         raise ConfigError("cells: cannot be used with cell_groups")
     try:
@@ -79,7 +79,7 @@ def _plan(path: Path, fields: dict[str, Any]) -> Plan:
     except ConfigError as error:
         raise ConfigError(f"sim_profile: {error}") from error
     config = typed(fields | {"backend": "sim", "sim_profile": profile}, ClusterConfig)
-    config = replace(config, placement=_beside(path, config.placement))
+    config = replace(config, placement=_resolve_plugin_dir(path, config.placement))
     cells = list(config.cell_configs())
     for i, fault in enumerate(scenario.faults):
         try:
@@ -107,7 +107,7 @@ def check_work(plan: Plan, bbs: EmbeddedBBS) -> None:
             raise ConfigError(f'{plan.path}: "{work.domain}": {error}') from error
 
 
-def _beside(path: Path, settings: PlacementSettings) -> PlacementSettings:
+def _resolve_plugin_dir(path: Path, settings: PlacementSettings) -> PlacementSettings:
     if not settings.plugin_dir:
         return settings
     directory = path.parent / Path(settings.plugin_dir).expanduser()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rep.base.text import one_line
-from rep.simulation.report import CellUse, Struck
+from rep.simulation.report import CellUse, FaultSpan
 
 MAX_CELL_ROWS = 60
 _WIDTH, _HEIGHT = 560, 190
@@ -67,7 +67,7 @@ def lines(
 
 
 def heat_map(
-    title: str, cells: list[CellUse], faults: list[Struck], *, duration_s: float, tint: int
+    title: str, cells: list[CellUse], faults: list[FaultSpan], *, duration_s: float, tint: int
 ) -> str:
     """A row for each cell, or for an even pick of them, with its faults underlined."""
     shown = cells[:: math.ceil(len(cells) / MAX_CELL_ROWS)]

@@ -78,7 +78,7 @@ class Queues:
         if actual.state is ActualLRPState.UNCLAIMED:
             self._placed.join(key)
             self._running.join(key)
-            self._lose(key, actual.domain, actual.placement_error)
+            self._note_failure(key, actual.domain, actual.placement_error)
         elif actual.placed:
             self.unplaced.pop(key, None)
             self._placed.leave(key)
@@ -90,7 +90,7 @@ class Queues:
         if task.state is TaskState.PENDING:
             self._task_placed.join(guid)
             if before.state is TaskState.PENDING:  # Else a cell took it and handed it back.
-                self._lose(guid, task.domain, task.rejection_reason)
+                self._note_failure(guid, task.domain, task.rejection_reason)
             return
         self.unplaced.pop(guid, None)
         self._task_placed.leave(guid, served=task.state is TaskState.RUNNING)
@@ -101,7 +101,7 @@ class Queues:
             if reason := task.failure_reason:
                 group.failure_reasons[reason] = group.failure_reasons.get(reason, 0) + 1
 
-    def _lose(self, key: Hashable, name: str, reason: str) -> None:
+    def _note_failure(self, key: Hashable, name: str, reason: str) -> None:
         if reason and key not in self.unplaced:
             self.unplaced[key] = reason
             self._reasons[name, reason] += 1

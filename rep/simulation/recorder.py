@@ -7,9 +7,9 @@ from rep.base.clock import monotonic_s
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
 from rep.cluster.faults import machines_of, zones_of
-from rep.simulation.balance import Balances
+from rep.simulation.balance import BalanceSampler
 from rep.simulation.queues import Queues
-from rep.simulation.report import Run, Struck, Timeline
+from rep.simulation.report import FaultSpan, Run, Timeline
 from rep.simulation.uptime import Uptime
 
 
@@ -21,13 +21,13 @@ class Recorder:
         self._began_ns = cluster.clock()
         self._uptime = Uptime(cluster.bbs.wants)
         self._queues = Queues(cluster.bbs.actuals)
-        self._balances = Balances(zones_of(cluster))
-        self._timeline = Timeline(cell_memory_gap=self._balances.cell_gaps)
-        self._strikes: list[Strike] = []
+        self._balance = BalanceSampler(zones_of(cluster))
+        self._timeline = Timeline(cell_memory_gap=self._balance.cell_gaps)
+        self._injected: list[Strike] = []
         self._changed_s = monotonic_s()
         self._most_missing = self._most_unplaced = 0
         cluster.bbs.listen(self._note)
-        faults.on_strike = self._strikes.append
+        faults.on_strike = self._injected.append
         for machine in machines_of(cluster).values():
             machine.on_server_exit = self._note_exit
 
@@ -40,23 +40,23 @@ class Recorder:
         timeline.unplaced.append(self._most_unplaced)
         self._most_missing = self._most_unplaced = 0
         cells = {cell_id: member.cell for cell_id, member in self._cluster.members.items()}
-        self._balances.sample(cells, self._uptime.serving())
+        self._balance.sample(cells, self._uptime.serving())
 
     def run(self, placement: str) -> Run:
         return Run(
             placement=placement,
             placement_failures=self._queues.failures(),
             waiting=self._queues.waiting(),
-            balance=self._balances.balance(),
+            balance=self._balance.balance(),
             apps=self._uptime.apps(),
             tasks=list(self._queues.tasks.values()),
-            faults=list(map(self._struck, self._strikes)),
+            faults=list(map(self._span, self._injected)),
             timeline=self._timeline,
         )
 
-    def _struck(self, strike: Strike) -> Struck:
+    def _span(self, strike: Strike) -> FaultSpan:
         until_ns = (strike.over.is_set() and strike.until_ns) or self._cluster.clock()
-        return Struck(
+        return FaultSpan(
             cell_id=strike.cell_id,
             kind=strike.fault.kind,
             start_s=round((strike.since_ns - self._began_ns) / 1e9, 3),

@@ -92,7 +92,7 @@ class TaskGroup(Struct, kw_only=True):
     failure_reasons: dict[str, int] = {}
 
 
-class Struck(Struct, kw_only=True):
+class FaultSpan(Struct, kw_only=True):
     cell_id: str
     kind: str
     start_s: float
@@ -116,7 +116,7 @@ class Run(Struct, frozen=True, kw_only=True):
     balance: Balance
     apps: list[App]
     tasks: list[TaskGroup]
-    faults: list[Struck]
+    faults: list[FaultSpan]
     timeline: Timeline
 
 

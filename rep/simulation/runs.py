@@ -68,15 +68,15 @@ async def _play(
         faults = start_faults(cluster, rng("profile"))
         recorder = Recorder(cluster, faults, now_s=calendar.now_s)
         for apps, lrp in zip(scenario.apps, plan.apps, strict=True):
-            cluster.spawn_loop(calendar.bring_apps(apps, lrp, rng(f"work/{apps.name}")))
+            cluster.spawn_loop(calendar.desire_apps(apps, lrp, rng(f"work/{apps.name}")))
         for tasks, task in zip(scenario.tasks, plan.tasks, strict=True):
-            cluster.spawn_loop(calendar.bring_tasks(tasks, task, rng(f"work/{tasks.name}")))
+            cluster.spawn_loop(calendar.desire_tasks(tasks, task, rng(f"work/{tasks.name}")))
         for i, fault in enumerate(scenario.faults):
             cells = select_cells(zones_of(cluster), fault.cells, fault.zone)
-            dice = rng(f"fault/{i}")
-            turns = iter([(cell_id, without_jitter(fault, dice)) for cell_id in cells])
+            fault_rng = rng(f"fault/{i}")
+            turns = iter([(cell_id, without_jitter(fault, fault_rng)) for cell_id in cells])
             for _ in range(min(len(cells), fault.at_a_time or len(cells))):
-                cluster.spawn_loop(_strike(fault, turns, faults, calendar))
+                cluster.spawn_loop(_inject_in_turn(fault, turns, faults, calendar))
         for n in range(SAMPLES + 1):
             await calendar.until(scenario.duration * n / SAMPLES)
             if failure := cluster.failure:
@@ -86,7 +86,7 @@ async def _play(
         return recorder.run(name)
 
 
-async def _strike(
+async def _inject_in_turn(
     planned: PlannedFault, turns: Iterator[tuple[str, Fault]], faults: Faults, calendar: Calendar
 ) -> None:
     """Takes the next cell once the last one has recovered."""

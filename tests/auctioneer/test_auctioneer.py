@@ -13,12 +13,12 @@ from tests.support.work import sim
 
 
 @virtual
-async def test_an_idle_cluster_is_never_surveyed():
+async def test_an_idle_cluster_is_never_asked_for_its_state():
     async with placing("a") as cluster:
         await cluster.desire(lrp("web"), task("t", action=sim(after="10s")))
-        surveys = cluster.cells.surveys
+        state_calls = cluster.cells.state_calls
         await asyncio.sleep(300)
-        assert cluster.cells.surveys == surveys
+        assert cluster.cells.state_calls == state_calls
 
 
 @virtual
@@ -35,7 +35,7 @@ async def test_work_that_a_cell_is_starting_is_not_placed_twice():
         failing(cluster.bbs, "claim_actual_lrp", BBSError("down"))
         await cluster.desire(lrp("web"), wait_s=45)
         assert cluster.containers() == 1
-        assert cluster.cells.surveys < 30
+        assert cluster.cells.state_calls < 30
 
 
 @pytest.mark.parametrize("times", [1, 3])
@@ -107,7 +107,7 @@ async def test_explain_follows_the_records():
 
 
 @virtual
-async def test_old_snapshots_are_dropped_and_the_verdict_stays(monkeypatch):
+async def test_old_snapshots_are_dropped_and_the_outcome_stays(monkeypatch):
     monkeypatch.setattr(history, "MAX_SNAPSHOTS", 1)
     async with placing("a") as cluster:
         await cluster.desire(lrp("web", 2))

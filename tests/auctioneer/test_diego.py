@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from rep.auctioneer.auction import Auction
-from rep.auctioneer.contest import Contest
-from rep.auctioneer.fleet import Fleet, Opinions, Snapshot
-from rep.auctioneer.lots import TASK, Demand, Lot, in_auction_order
+from rep.auctioneer.cell_states import CellStates
+from rep.auctioneer.evaluation import Evaluation
+from rep.auctioneer.fleet import Fleet, PluginResults, Snapshot
+from rep.auctioneer.jobs import TASK, Demand, Job, in_auction_order
 from rep.auctioneer.plugins.registry import Registry
-from rep.auctioneer.survey import Survey
 from rep.lager.render import silent_logger
 from rep.model.auction import CellState, LRPItem, Resources, TaskItem
 from rep.model.placement import parse_rules
@@ -68,16 +68,16 @@ def snapshot_of(states, settings=None, **fields):
         number=1,
         request_id="",
         taken_at=0,
-        survey=Survey({state.cell_id: state for state in states}),
+        cell_states=CellStates({state.cell_id: state for state in states}),
         settings=settings or PlacementSettings(),
         address_of=str,
         **fields,
     )
 
 
-async def hold(snapshot, lots):
+async def hold(snapshot, jobs):
     logger = silent_logger()
-    auction = Auction(snapshot, lots, plugins=Registry(snapshot.settings), logger=logger)
+    auction = Auction(snapshot, jobs, plugins=Registry(snapshot.settings), logger=logger)
     await auction.run({})
     return auction
 
@@ -116,7 +116,7 @@ class Diego:
         packing = 0 if work.is_task else rank * self.bin_pack_weight
         return used + 0.25 * starting + 1000 * self.alike(cell, work) + packing
 
-    def verdict(self, work):
+    def decide(self, work):
         """The cells that could win, or the error."""
         if not (cells := self.states):
             return "unable to communicate to compatible cells"
@@ -147,24 +147,24 @@ async def test_on_random_fleets_the_winners_and_errors_are_diegos():
         rng = random.Random(seed)
         states = [random_cell(rng, n) for n in range(rng.randrange(10))]
         demands = [random_demand(rng, guid, False) for guid in GUIDS]
-        lots = [Lot(demand, index) for demand in demands for index in range(rng.randrange(9))]
-        lots += [Lot(random_demand(rng, f"t{n}", True), TASK) for n in range(rng.randrange(5))]
+        jobs = [Job(demand, index) for demand in demands for index in range(rng.randrange(9))]
+        jobs += [Job(random_demand(rng, f"t{n}", True), TASK) for n in range(rng.randrange(5))]
         weight = rng.choice([0, 0.1, 700])
         snapshot = snapshot_of(states, PlacementSettings(bin_pack_first_fit_weight=weight))
-        auction = await hold(snapshot, lots)
-        winners = {lot: cell_id for cell_id, won in auction.awards().items() for lot in won}
-        errors = {outcome.lot: outcome.error for outcome in auction.failures}
+        auction = await hold(snapshot, jobs)
+        winners = {job: cell_id for cell_id, won in auction.assignments().items() for job in won}
+        errors = {outcome.job: outcome.error for outcome in auction.failures}
         diego, placed = Diego(states, weight), 0
-        for lot in in_auction_order(lots):
-            expected = diego.verdict(lot.demand)
+        for job in in_auction_order(jobs):
+            expected = diego.decide(job.demand)
             # An explanation takes the slow path, and must come to the same end.
-            replayed = Contest(Fleet(snapshot, GUIDS, replay=placed), lot, Opinions())
+            replayed = Evaluation(Fleet(snapshot, GUIDS, replay=placed), job, PluginResults())
             if isinstance(expected, str):
-                assert errors[lot] == replayed.error() == expected, seed
+                assert errors[job] == replayed.error() == expected, seed
                 seen[expected] += 1
             else:
-                assert winners[lot] == replayed.winner().cell_id == min(expected), seed
-                diego.won[winners[lot]].append(lot.demand)
+                assert winners[job] == replayed.winner().cell_id == min(expected), seed
+                diego.won[winners[job]].append(job.demand)
                 placed += 1
         seen["placed"] += placed
     assert seen["placed"] > 1000
@@ -193,26 +193,26 @@ async def test_with_rules_the_quick_search_and_the_full_scan_agree():
         states = [replace(s, optional_placement_tags=rng.choice([(), ("k=v",)])) for s in states]
         demands = [random_demand(rng, guid, False) for guid in GUIDS]
         snapshot = snapshot_of(states, rules={demand: random_rules(rng) for demand in demands})
-        lots = [Lot(demand, index) for demand in demands for index in range(6)]
-        auction = await hold(snapshot, lots)
-        assert len(snapshot.reserved) + len(auction.failures) == len(lots)
-        for n, lot in enumerate(snapshot.reserved):
-            scan = Contest(Fleet(snapshot, GUIDS, replay=n), lot, Opinions())
+        jobs = [Job(demand, index) for demand in demands for index in range(6)]
+        auction = await hold(snapshot, jobs)
+        assert len(snapshot.reserved) + len(auction.failures) == len(jobs)
+        for n, job in enumerate(snapshot.reserved):
+            scan = Evaluation(Fleet(snapshot, GUIDS, replay=n), job, PluginResults())
             assert scan.winner().position == snapshot.reserved_on[n], seed
         for failure in auction.failures:
-            assert Contest(auction.fleet, failure.lot, Opinions()).winner() is None, seed
+            assert Evaluation(auction.fleet, failure.job, PluginResults()).winner() is None, seed
         placed += len(snapshot.reserved)
     assert placed > 1000
 
 
 def test_the_order_is_first_instances_then_tasks_then_the_rest_with_the_largest_ahead():
-    def lot(guid, index, memory_mb):
+    def job(guid, index, memory_mb):
         sizes = {"memory_mb": memory_mb, "disk_mb": 0, "max_pids": 0}
         needs = {"rootfs": "", "placement_tags": (), "volume_drivers": ()}
-        return Lot(Demand(guid=guid, domain="", is_task=index == TASK, **sizes, **needs), index)
+        return Job(Demand(guid=guid, domain="", is_task=index == TASK, **sizes, **needs), index)
 
-    firsts = [lot("small", 0, 1), lot("t", TASK, 5), lot("big", 0, 9), lot("u", TASK, 6)]
-    rest = [lot("big", 2, 9), lot("small", 1, 1), lot("big", 1, 9)]
+    firsts = [job("small", 0, 1), job("t", TASK, 5), job("big", 0, 9), job("u", TASK, 6)]
+    rest = [job("big", 2, 9), job("small", 1, 1), job("big", 1, 9)]
     names = " ".join(each.name for each in in_auction_order(rest + firsts))
     assert names == "big/0 small/0 u t big/1 small/1 big/2"
     assert " ".join(each.name for each in in_auction_order(firsts)) == "u t big/0 small/0"

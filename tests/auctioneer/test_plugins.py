@@ -16,7 +16,7 @@ from tests.support.reference import ROOT
 from tests.support.waiting import eventually
 
 SHIPPED = str(ROOT / "config/plugins")
-PATIENT = 30
+LONG_TIMEOUT = 30
 """A time-out, in seconds, that a loaded machine does not reach."""
 
 CLUSTER = """
@@ -40,7 +40,7 @@ def plug(tmp_path):
             f"    properties_validation = {validation!r}\n"
             f"    def do_{method}(self, {arguments}):\n{textwrap.indent(body, ' ' * 8)}\n"
         )
-        use = {"name": "Mine", "timeout": PATIENT, **settings}
+        use = {"name": "Mine", "timeout": LONG_TIMEOUT, **settings}
         uses = {"balancer": use} if method == "balance" else {"plugins": [use]}
         return {"plugin_dir": str(tmp_path), **uses}
 
@@ -48,7 +48,7 @@ def plug(tmp_path):
 
 
 def shipped(name, **settings):
-    return {"plugin_dir": SHIPPED, "plugins": [{"name": name, "timeout": PATIENT, **settings}]}
+    return {"plugin_dir": SHIPPED, "plugins": [{"name": name, "timeout": LONG_TIMEOUT, **settings}]}
 
 
 def is_alive(pid):
@@ -323,7 +323,7 @@ async def test_cap_per_cell_counts_reservations(of, placed):
 
 @virtual
 async def test_even_out_fills_a_new_cell_and_then_rests():
-    balancer = {"name": "EvenOut", "timeout": PATIENT}
+    balancer = {"name": "EvenOut", "timeout": LONG_TIMEOUT}
     async with placing(plugin_dir=SHIPPED, balancer=balancer) as cluster:
         await cluster.add_cell("a", "disk=ssd")
         pinned = lrp("pinned", 2, {"affinity:host_label": "disk=ssd"})

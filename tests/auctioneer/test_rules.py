@@ -196,9 +196,9 @@ async def test_a_global_service_costs_no_survey_when_other_work_ends():
     async with placing("a") as cluster:
         jobs = [task(f"t{n}", action=work.sim(0, after=f"{5 + n}s")) for n in range(5)]
         await cluster.desire(lrp("agent", 1, {"global": "true"}), *jobs)
-        surveys = cluster.cells.surveys
+        state_calls = cluster.cells.state_calls
         await asyncio.sleep(15)
-        assert (cluster.containers(), cluster.cells.surveys) == (1, surveys)
+        assert (cluster.containers(), cluster.cells.state_calls) == (1, state_calls)
 
 
 @virtual

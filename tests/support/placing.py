@@ -65,7 +65,7 @@ class Cells:
     def __init__(self):
         self.all = {}
         self.silent = set()
-        self.surveys = 0
+        self.state_calls = 0
 
     def _reach(self, cell_id):
         if cell_id in self.silent or cell_id not in self.all:
@@ -73,7 +73,7 @@ class Cells:
         return self.all[cell_id]
 
     async def state(self, cell_id):
-        self.surveys += 1
+        self.state_calls += 1
         cell = self._reach(cell_id)
         return cell.state(cell.logger)
 

@@ -66,7 +66,7 @@ class Host:
             if isinstance(cls, type) and cls.__module__ == _MODULE and _methods(cls)
             if not cls.__name__.startswith("_")
         }
-        self._surveyed: dict[str, Cell] = {}
+        self._reported: dict[str, Cell] = {}
         self._cells: dict[str, Cell] = {}
         self._work: dict[str, Work] = {}
 
@@ -84,9 +84,9 @@ class Host:
     def answer(self, request: dict[str, Any]) -> object:
         if "cells" in request:
             rows = request["cells"].items()  # Null for a cell that has not changed.
-            old = self._surveyed
-            self._surveyed = {k: _cell(row, old) if row else old[k] for k, row in rows}
-            self._cells = dict(self._surveyed)
+            old = self._reported
+            self._reported = {k: _cell(row, old) if row else old[k] for k, row in rows}
+            self._cells = dict(self._reported)
             self._work = {work.id: work for cell in self._cells.values() for work in cell.work}
             return None
         for new in map(self._add, request["reserved"]):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from rep.auctioneer.plugins.briefing import Briefing
+from rep.auctioneer.plugins.sync import ClusterSync
 from rep.base.errors import RepError
 from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Logger
@@ -55,8 +55,8 @@ class _Process:
                 raise PluginError(f"could not start: {error}") from error
         self.channel.setblocking(False)
         self.output.setblocking(False)
-        self.said = bytearray()
-        self._listening = True
+        self.printed = bytearray()
+        self._output_open = True
 
     async def exchange(self, request: bytes, timeout_s: float) -> bytes:
         """Gives one line, or nothing if the process has gone."""
@@ -72,7 +72,7 @@ class _Process:
             except ConnectionError:
                 return b""
             finally:
-                self._listen()
+                self._read_output()
             if reply.endswith(b"\n"):
                 return bytes(reply)
             if len(reply) > MAX_REPLY_BYTES:
@@ -90,15 +90,15 @@ class _Process:
         with self.child:
             return self.child.wait()
 
-    def _listen(self) -> None:
+    def _read_output(self) -> None:
         with suppress(BlockingIOError):
             chunk = self.output.recv(_CHUNK_BYTES)
-            self._listening = bool(chunk)
-            self.said += chunk[: MAX_LOGGED_BYTES - len(self.said)]
+            self._output_open = bool(chunk)
+            self.printed += chunk[: MAX_LOGGED_BYTES - len(self.printed)]
 
     async def _wait(self, timeout_s: float, *, writing: bool) -> None:
         loop = asyncio.get_running_loop()
-        readers = [self.channel, self.output] if self._listening else [self.channel]
+        readers = [self.channel, self.output] if self._output_open else [self.channel]
         if isinstance(loop, VirtualLoop):  # Its clock would jump past the answer, so hold it.
             with selectors.DefaultSelector() as selector:
                 for sock in readers:
@@ -127,7 +127,7 @@ class Worker:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = asyncio.Lock()
-        self.briefing = Briefing()
+        self.sync = ClusterSync()
         self._retired = False
         self._process: _Process | None = None
         self._source: str | None = None
@@ -153,7 +153,7 @@ class Worker:
 
     def stop(self) -> int:
         process, self._process = self._process, None
-        self.briefing = Briefing()
+        self.sync = ClusterSync()
         return process.kill() if process else 0
 
     async def retire(self) -> None:
@@ -173,9 +173,9 @@ class Worker:
             self.stop()
             raise
         finally:
-            for text in process.said.decode(errors="replace").splitlines():
+            for text in process.printed.decode(errors="replace").splitlines():
                 logger.info("stderr", {"file": self.path.name, "line": text})
-            process.said.clear()
+            process.printed.clear()
 
 
 def _result(line: bytes) -> object:

@@ -6,9 +6,9 @@ A row holds the fields of `host.Cell` or `host.Work`, in their order.
 import asyncio
 from itertools import count
 
-from rep.auctioneer.fleet import Bidder, Fleet
-from rep.auctioneer.lots import TASK, Lot, key_of, name_of
-from rep.auctioneer.rulebook import Edition
+from rep.auctioneer.fleet import Candidate, Fleet
+from rep.auctioneer.jobs import TASK, Job, key_of, name_of
+from rep.auctioneer.rule_index import RuleSnapshot
 from rep.model.auction import CellState, Item
 
 Row = tuple[object, ...]
@@ -16,21 +16,21 @@ Row = tuple[object, ...]
 _ITEMS_PER_SLICE = 2000
 
 
-class Briefing:
+class ClusterSync:
     """Whatever it gives must reach the worker, or the worker must be stopped."""
 
     def __init__(self) -> None:
         self._states: dict[str, CellState] = {}
-        self._rulebook = Edition()
-        self._viewer: object = None
+        self._all_rules = RuleSnapshot()
+        self._token: object = None
         self._reservations = 0
 
-    async def cells(self, fleet: Fleet, viewer: object) -> dict[str, Row | None] | None:
-        """Once for each viewer. A cell that has not changed has no row."""
-        if viewer is self._viewer:
+    async def cells(self, fleet: Fleet, token: object) -> dict[str, Row | None] | None:
+        """Once for each token. A cell that has not changed has no row."""
+        if token is self._token:
             return None
-        rulebook = fleet.snapshot.rulebook
-        relabelled = rulebook.differences(self._rulebook)
+        all_rules = fleet.snapshot.all_rules
+        relabelled = all_rules.differences(self._all_rules)
         rows: dict[str, Row | None] = {}
         effort = 0
         for cell in fleet.cells:
@@ -43,7 +43,9 @@ class Briefing:
                 for item in stale:
                     known.pop(item, None)
                 work = [
-                    _item_row(item, cell.cell_id, rulebook) if (n := known.get(item)) is None else n
+                    _item_row(item, cell.cell_id, all_rules)
+                    if (n := known.get(item)) is None
+                    else n
                     for item in _items(state)
                 ]
                 rows[cell.cell_id] = *_cell_row(cell), work
@@ -51,20 +53,20 @@ class Briefing:
                 effort = 0
                 await asyncio.sleep(0)
         self._states = {cell.cell_id: cell.state for cell in fleet.cells}
-        self._rulebook, self._viewer, self._reservations = rulebook, viewer, 0
+        self._all_rules, self._token, self._reservations = all_rules, token, 0
         return rows
 
     def reservations(self, fleet: Fleet) -> list[Row]:
         """Those since the last call."""
         new = fleet.reserved_since(self._reservations)
         self._reservations = fleet.reservations
-        return [lot_row(fleet, lot, cell.cell_id) for lot, cell in new]
+        return [job_row(fleet, job, cell.cell_id) for job, cell in new]
 
 
-def lot_row(fleet: Fleet, lot: Lot, cell_id: str = "") -> Row:
-    demand = lot.demand
+def job_row(fleet: Fleet, job: Job, cell_id: str = "") -> Row:
+    demand = job.demand
     return (
-        *(lot.name, demand.guid, None if demand.is_task else lot.index, demand.domain),
+        *(job.name, demand.guid, None if demand.is_task else job.index, demand.domain),
         *(demand.memory_mb, demand.disk_mb, "CLAIMED" if cell_id else "UNCLAIMED", cell_id),
         fleet.rules_for(demand).labels,
     )
@@ -79,7 +81,7 @@ def _among(state: CellState, guids: set[str]) -> list[Item]:
     return [*lrps, *(task for task in state.tasks if task.guid in guids)]
 
 
-def _cell_row(cell: Bidder) -> Row:
+def _cell_row(cell: Candidate) -> Row:
     total, free = cell.state.total_resources, cell.state.available_resources
     return (
         *(cell.cell_id, cell.state.zone),
@@ -89,10 +91,10 @@ def _cell_row(cell: Bidder) -> Row:
     )
 
 
-def _item_row(item: Item, cell_id: str, rulebook: Edition) -> Row:
+def _item_row(item: Item, cell_id: str, all_rules: RuleSnapshot) -> Row:
     guid, index = key_of(item)
     return (
         *(name_of(guid, index), guid, None if index == TASK else index, item.domain),
         *(item.memory_mb, item.disk_mb, item.state.upper(), cell_id),
-        rulebook.of(item).labels,
+        all_rules.of(item).labels,
     )

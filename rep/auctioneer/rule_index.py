@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rep.auctioneer.survey import Survey
+from rep.auctioneer.cell_states import CellStates
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.model.auction import Item, TaskItem
 from rep.model.definitions import Definition
@@ -11,40 +11,40 @@ from rep.model.placement import NO_RULES, Rules, stored_rules
 
 
 @dataclass(frozen=True, slots=True)
-class Edition:
-    """The rulebook as it stood at one survey."""
+class RuleSnapshot:
+    """The rule_index as it stood at one cell_states."""
 
     lrps: dict[str, Rules] = field(default_factory=dict)
     tasks: dict[str, Rules] = field(default_factory=dict)
-    outlived: dict[str, tuple[str, Rules]] = field(default_factory=dict)
+    outdated: dict[str, tuple[str, Rules]] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.lrps) + len(self.tasks) + len(self.outlived)
+        return len(self.lrps) + len(self.tasks) + len(self.outdated)
 
     def of(self, item: Item) -> Rules:
         if isinstance(item, TaskItem):
             return self.tasks.get(item.guid, NO_RULES)
-        if outlived := self.outlived.get(item.instance_guid):
-            return outlived[1]
+        if outdated := self.outdated.get(item.instance_guid):
+            return outdated[1]
         return self.lrps.get(item.process_guid, NO_RULES)
 
-    def differences(self, other: "Edition") -> set[str]:
+    def differences(self, other: "RuleSnapshot") -> set[str]:
         """The guids of the LRPs, tasks and instances whose entries differ."""
         return {
             *_differing(self.lrps, other.lrps),
             *_differing(self.tasks, other.tasks),
-            *_differing(self.outlived, other.outlived),
+            *_differing(self.outdated, other.outdated),
         }
 
 
-class Rulebook:
+class RuleIndex:
     """Holds only what has rules, so that a cluster with none pays nothing."""
 
     def __init__(self, bbs: EmbeddedBBS) -> None:
         self._bbs = bbs
         self.lrps: dict[str, Rules] = {}
         self.tasks: dict[str, Rules] = {}
-        self._outlived: dict[str, tuple[str, Rules]] = {}
+        self._outdated: dict[str, tuple[str, Rules]] = {}
         """By instance guid, the cell and rules of an instance whose LRP has changed or gone."""
         for guid, lrp in bbs.desired.items():
             _put(self.lrps, guid, stored_rules(lrp))
@@ -59,24 +59,28 @@ class Rulebook:
         if new != old:
             for actual in self._bbs.actual_lrps(process_guid=guid):
                 if actual.placed:
-                    self._outlived.setdefault(actual.instance_guid, (actual.cell_id, old))
+                    self._outdated.setdefault(actual.instance_guid, (actual.cell_id, old))
             _put(self.lrps, guid, new)
         return new
 
-    def needs_company(self, guid: str) -> bool:
-        return any(book[guid].needs_company for book in (self.lrps, self.tasks) if guid in book)
+    def needs_other_work(self, guid: str) -> bool:
+        return any(
+            index[guid].needs_other_work for index in (self.lrps, self.tasks) if guid in index
+        )
 
-    def edition(self, survey: Survey) -> Edition:
+    def snapshot(self, cell_states: CellStates) -> RuleSnapshot:
         """Also forgets the instances that have gone."""
         present: set[str] = set()
-        for cell_id in {cell_id for cell_id, _ in self._outlived.values()} & survey.states.keys():
-            present.update(lrp.instance_guid for lrp in survey.states[cell_id].lrps)
-        self._outlived = {
+        for cell_id in {
+            cell_id for cell_id, _ in self._outdated.values()
+        } & cell_states.by_id.keys():
+            present.update(lrp.instance_guid for lrp in cell_states.by_id[cell_id].lrps)
+        self._outdated = {
             guid: (cell_id, rules)
-            for guid, (cell_id, rules) in self._outlived.items()
-            if guid in present or (cell_id in self._bbs.cells and cell_id not in survey.states)
+            for guid, (cell_id, rules) in self._outdated.items()
+            if guid in present or (cell_id in self._bbs.cells and cell_id not in cell_states.by_id)
         }
-        return Edition(dict(self.lrps), dict(self.tasks), dict(self._outlived))
+        return RuleSnapshot(dict(self.lrps), dict(self.tasks), dict(self._outdated))
 
 
 def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
@@ -84,8 +88,8 @@ def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[s
     return [guid for guid in guids if one.get(guid) != other.get(guid)]
 
 
-def _put(book: dict[str, Rules], guid: str, rules: Rules) -> None:
+def _put(index: dict[str, Rules], guid: str, rules: Rules) -> None:
     if rules is NO_RULES:
-        book.pop(guid, None)
+        index.pop(guid, None)
     else:
-        book[guid] = rules
+        index[guid] = rules

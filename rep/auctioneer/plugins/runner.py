@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from rep.auctioneer.contest import Contest
 from rep.auctioneer.diego import UNIT
-from rep.auctioneer.fleet import Bias, Bidder, Fleet, Opinions
-from rep.auctioneer.lots import Lot
+from rep.auctioneer.evaluation import Evaluation
+from rep.auctioneer.fleet import Candidate, Fleet, PluginResults, Preference
+from rep.auctioneer.jobs import Job
 from rep.auctioneer.plugins import answers
-from rep.auctioneer.plugins.briefing import lot_row
 from rep.auctioneer.plugins.registry import Registry
+from rep.auctioneer.plugins.sync import job_row
 from rep.auctioneer.plugins.worker import LOAD_TIMEOUT_S, PluginError
 from rep.lager.logger import Logger
 from rep.model.explanation import PluginFailure
@@ -18,7 +18,7 @@ from rep.model.placement_settings import PluginCall, PluginSettings
 T = TypeVar("T")
 
 
-class Panel:
+class PluginRunner:
     def __init__(self, registry: Registry, fleet: Fleet, logger: Logger) -> None:
         self._registry = registry
         self._fleet = fleet
@@ -26,17 +26,19 @@ class Panel:
         self._token = object()  # Not `self`, which would keep the snapshot alive in a worker.
         self._failed: dict[tuple[str, str], str] = {}
 
-    async def contest(self, lot: Lot, bias: Bias | None = None) -> Contest:
-        """Runs the whole pipeline for a lot, with whichever plug-ins are in use."""
-        contest = Contest(self._fleet, lot, opinions := Opinions(bias=bias))
+    async def evaluate(self, job: Job, preference: Preference | None = None) -> Evaluation:
+        """Runs the whole pipeline for a job, with whichever plug-ins are in use."""
+        evaluation = Evaluation(
+            self._fleet, job, plugin_results := PluginResults(preference=preference)
+        )
         if self._fleet.at_start_limit:
-            return contest
-        for use in self._offering("filter") if contest.allowed else ():
-            await self._filter(use, lot, contest.allowed, opinions)
-        if (scorers := self._offering("score")) and (finalists := contest.finalists()):
+            return evaluation
+        for use in self._offering("filter") if evaluation.allowed else ():
+            await self._filter(use, job, evaluation.allowed, plugin_results)
+        if (scorers := self._offering("score")) and (finalists := evaluation.finalists()):
             for use in scorers:
-                await self._score(use, lot, finalists, opinions)
-        return contest
+                await self._score(use, job, finalists, plugin_results)
+        return evaluation
 
     async def balance(self, use: PluginCall) -> tuple[str, list[str]] | None:
         """Raises `PluginError`."""
@@ -47,39 +49,43 @@ class Panel:
         return [u for u in self._fleet.settings.plugins if method in in_use[u.name].info.methods]
 
     async def _filter(
-        self, use: PluginSettings, lot: Lot, cells: list[Bidder], opinions: Opinions
+        self, use: PluginSettings, job: Job, cells: list[Candidate], plugin_results: PluginResults
     ) -> None:
         try:
-            kept = await self._call(use, "filter", lot, cells, answers.kept_cells)
+            kept = await self._call(use, "filter", job, cells, answers.kept_cells)
         except PluginError as error:
             blocking = use.on_error == "block"
-            opinions.failures.append(
+            plugin_results.failures.append(
                 PluginFailure(name=use.name, method="filter", error=str(error), blocking=blocking)
             )
             if not blocking:
                 return
             kept = set()
-        opinions.refusals[use.name] = sum(1 << c.position for c in cells if c.cell_id not in kept)
+        plugin_results.refusals[use.name] = sum(
+            1 << c.position for c in cells if c.cell_id not in kept
+        )
 
     async def _score(
-        self, use: PluginSettings, lot: Lot, cells: list[Bidder], opinions: Opinions
+        self, use: PluginSettings, job: Job, cells: list[Candidate], plugin_results: PluginResults
     ) -> None:
         try:
-            scaled = await self._call(use, "score", lot, cells, answers.scaled_scores)
+            scaled = await self._call(use, "score", job, cells, answers.scaled_scores)
         except PluginError as error:
-            opinions.failures.append(
+            plugin_results.failures.append(
                 PluginFailure(name=use.name, method="score", error=str(error), blocking=False)
             )
             return
         weight = use.weight * UNIT
-        opinions.scores[use.name] = {c.position: round(scaled[c.cell_id] * weight) for c in cells}
+        plugin_results.scores[use.name] = {
+            c.position: round(scaled[c.cell_id] * weight) for c in cells
+        }
 
     async def _call(
         self,
         use: PluginCall,
         method: str,
-        lot: Lot | None,
-        cells: list[Bidder],
+        job: Job | None,
+        cells: list[Candidate],
         check: Callable[[object, Collection[str]], T],
     ) -> T:
         if (use.name, method) in self._failed:
@@ -91,15 +97,15 @@ class Panel:
             try:
                 if not worker.running:
                     await worker.start(logger)
-                if (rows := await worker.briefing.cells(fleet, self._token)) is not None:
+                if (rows := await worker.sync.cells(fleet, self._token)) is not None:
                     await worker.call({"cells": rows}, LOAD_TIMEOUT_S, logger)
                 request = {
                     "name": use.name,
                     "method": method,
                     "request_id": fleet.snapshot.request_id,
-                    "reserved": worker.briefing.reservations(fleet),
-                    "work": lot and lot_row(fleet, lot),
-                    "arguments": [list(cell_ids), *([lot.name] if lot else []), use.text_args],
+                    "reserved": worker.sync.reservations(fleet),
+                    "work": job and job_row(fleet, job),
+                    "arguments": [list(cell_ids), *([job.name] if job else []), use.text_args],
                 }
                 return check(await worker.call(request, use.timeout, logger), cell_ids)
             except PluginError as error:

@@ -4,11 +4,11 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from rep.auctioneer.cell_states import fetch_cell_states
 from rep.auctioneer.fleet import Snapshot
-from rep.auctioneer.lots import TASK, Demand, Key, Lot, demand_in
+from rep.auctioneer.jobs import TASK, Demand, Job, Key, demand_of
 from rep.auctioneer.plugins.registry import Registry
-from rep.auctioneer.rulebook import Rulebook
-from rep.auctioneer.survey import survey
+from rep.auctioneer.rule_index import RuleIndex
 from rep.base.clock import Clock
 from rep.bbs.clients import CellClient
 from rep.bbs.embedded.bbs import EmbeddedBBS
@@ -19,10 +19,10 @@ from rep.model.records import ActualLRPState, TaskState
 
 
 @dataclass(slots=True, kw_only=True)
-class Market:
+class ClusterView:
     bbs: EmbeddedBBS
     cells: CellClient
-    rulebook: Rulebook
+    rule_index: RuleIndex
     plugins: Registry
     settings: PlacementSettings
     address_of: Callable[[str], str]
@@ -32,16 +32,16 @@ class Market:
     _snapshots: int = field(default=0, init=False)
 
     async def snapshot(self, trace_id: str = "") -> Snapshot:
-        found = await survey(self.cells, self.bbs.cells)
+        found = await fetch_cell_states(self.cells, self.bbs.cells)
         self._snapshots += 1
         return Snapshot(
             number=self._snapshots,
             request_id=trace_id or new_guid(self.rng),
             taken_at=self.clock(),
-            survey=found,
+            cell_states=found,
             settings=self.settings,
             address_of=self.address_of,
-            rulebook=self.rulebook.edition(found),
+            all_rules=self.rule_index.snapshot(found),
         )
 
     def session(self, name: str, snapshot: Snapshot) -> Logger:
@@ -56,16 +56,16 @@ class Market:
         actual = actuals.get(index) if actuals and guid in self.bbs.desired else None
         return actual is not None and actual.state is ActualLRPState.UNCLAIMED
 
-    def lots(self, keys: Iterable[Key], snapshot: Snapshot) -> list[Lot]:
+    def jobs(self, keys: Iterable[Key], snapshot: Snapshot) -> list[Job]:
         """As the work is defined now, however long it has queued. Notes its rules."""
         demands: dict[tuple[str, bool], Demand] = {}
-        lots = []
+        jobs = []
         for guid, index in keys:
             is_task = index == TASK
             if (demand := demands.get((guid, is_task))) is None:
                 definition = self.bbs.tasks[guid] if is_task else self.bbs.desired[guid]
-                demand = demands[guid, is_task] = demand_in(definition)
-                if rules := (self.rulebook.tasks if is_task else self.rulebook.lrps).get(guid):
+                demand = demands[guid, is_task] = demand_of(definition)
+                if rules := (self.rule_index.tasks if is_task else self.rule_index.lrps).get(guid):
                     snapshot.rules[demand] = rules
-            lots.append(Lot(demand, index))
-        return lots
+            jobs.append(Job(demand, index))
+        return jobs

@@ -30,7 +30,7 @@ class Demand(Struct, frozen=True, kw_only=True, cache_hash=True):
     max_pids: int
 
 
-class Lot(Struct, frozen=True, gc=False):
+class Job(Struct, frozen=True, gc=False):
     demand: Demand
     index: int
 
@@ -76,7 +76,7 @@ def key_of(item: Item) -> Key:
     return (item.guid, TASK) if isinstance(item, TaskItem) else (item.process_guid, item.index)
 
 
-def demand_in(definition: DesiredLRP | Task) -> Demand:
+def demand_of(definition: DesiredLRP | Task) -> Demand:
     return Demand(
         guid=definition.task_guid if isinstance(definition, Task) else definition.process_guid,
         domain=definition.domain,
@@ -90,9 +90,9 @@ def demand_in(definition: DesiredLRP | Task) -> Demand:
     )
 
 
-def in_auction_order(lots: Iterable[Lot]) -> list[Lot]:
+def in_auction_order(jobs: Iterable[Job]) -> list[Job]:
     """Index-0 LRPs, tasks, then the other LRPs by index; within each, the largest first."""
-    ordered = sorted(lots, key=lambda lot: (lot.index, -lot.demand.memory_mb))
+    ordered = sorted(jobs, key=lambda job: (job.index, -job.demand.memory_mb))
     if ordered and ordered[-1].index > 0:  # Otherwise Diego leaves the tasks in front.
-        ordered.sort(key=lambda lot: lot.index != 0)
+        ordered.sort(key=lambda job: job.index != 0)
     return ordered

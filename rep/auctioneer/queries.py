@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rep.auctioneer.auction import Auction
-from rep.auctioneer.contest import Contest
+from rep.auctioneer.cluster_view import ClusterView
+from rep.auctioneer.evaluation import Evaluation
 from rep.auctioneer.explanations import explanation
-from rep.auctioneer.fleet import Fleet, Opinions, Snapshot
+from rep.auctioneer.fleet import Fleet, PluginResults, Snapshot
 from rep.auctioneer.global_services import cells_for
 from rep.auctioneer.history import History, Outcome
-from rep.auctioneer.lots import TASK, Lot, demand_in, name_of
-from rep.auctioneer.market import Market
+from rep.auctioneer.jobs import TASK, Job, demand_of, name_of
 from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
 from rep.model.definitions import DesiredLRP
 from rep.model.explanation import Explanation
@@ -24,18 +24,18 @@ MAX_PLANNED_DEFINITIONS = 100
 MAX_PLANNED_INSTANCES = 250_000
 
 
-async def explain(market: Market, history: History, guid: str, index: int | None) -> Explanation:
-    bbs = market.bbs
+async def explain(view: ClusterView, history: History, guid: str, index: int | None) -> Explanation:
+    bbs = view.bbs
     if guid in bbs.desired:
         actuals = bbs.actuals.get(guid, {})
         if index is not None and index not in actuals:
             raise ResourceNotFoundError
         if not actuals:
-            return await _explain_absence(market, bbs.desired[guid])
+            return await _explain_absence(view, bbs.desired[guid])
         waiting = sorted(i for i in history.waiting_indexes.get(guid, ()) if i in actuals)
         latest = history.latest.get(guid)
         if index is None:
-            last = [latest.lot.index] if latest and latest.lot.index in actuals else []
+            last = [latest.job.index] if latest and latest.job.index in actuals else []
             index = next(iter(waiting + last), min(actuals))
         cell_id, state = actuals[index].cell_id, actuals[index].state.value
         spread = Counter(each.cell_id for each in actuals.values() if each.cell_id)
@@ -60,30 +60,32 @@ async def explain(market: Market, history: History, guid: str, index: int | None
     return replace(found, instances=dict(sorted(spread.items())))
 
 
-async def plan(market: Market, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
+async def plan(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
     """As one auction, in which work with the same guids has made way."""
-    _check(market, definitions)
-    snapshot = await market.snapshot()
-    demands = [demand_in(each) for each in definitions]
-    snapshot.survey = snapshot.survey.without({(each.guid, each.is_task) for each in demands})
-    fleet, lots = Fleet(snapshot, ()), []
+    _check(view, definitions)
+    snapshot = await view.snapshot()
+    demands = [demand_of(each) for each in definitions]
+    snapshot.cell_states = snapshot.cell_states.without(
+        {(each.guid, each.is_task) for each in demands}
+    )
+    fleet, jobs = Fleet(snapshot, ()), []
     for definition, demand in zip(definitions, demands, strict=True):
         rules = snapshot.rules[demand] = rules_of(definition)
         if isinstance(definition, DesiredLRP):
             count = (
                 len(cells_for(fleet, demand, rules)) if rules.is_global else definition.instances
             )
-            lots += [Lot(demand, index) for index in range(max(1, count))]
+            jobs += [Job(demand, index) for index in range(max(1, count))]
         else:
-            lots.append(Lot(demand, TASK))
-    logger = market.session("plan", snapshot)
-    auction = Auction(snapshot, lots, plugins=market.plugins, logger=logger)
+            jobs.append(Job(demand, TASK))
+    logger = view.session("plan", snapshot)
+    auction = Auction(snapshot, jobs, plugins=view.plugins, logger=logger)
     await auction.run({})
     spreads = {demand: Counter[str]() for demand in demands}
-    for lot, cell in auction.fleet.reserved_since(0):
-        spreads[lot.demand][cell.cell_id] += 1
-    unplaced = Counter(each.lot.demand for each in auction.failures)
-    shown = {each.lot.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
+    for job, cell in auction.fleet.reserved_since(0):
+        spreads[job.demand][cell.cell_id] += 1
+    unplaced = Counter(each.job.demand for each in auction.failures)
+    shown = {each.job.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
     plans = []
     for demand in demands:
         await asyncio.sleep(0)  # Each goes over every cell.
@@ -93,23 +95,23 @@ async def plan(market: Market, definitions: Sequence[DesiredLRP | Task]) -> list
     return plans
 
 
-async def _explain_absence(market: Market, lrp: DesiredLRP) -> Explanation:
+async def _explain_absence(view: ClusterView, lrp: DesiredLRP) -> Explanation:
     """A global service that matches no cell has no instance to fail."""
-    [found] = await plan(market, [lrp])
+    [found] = await plan(view, [lrp])
     summary = (f"{lrp.process_guid} has no instances. If it had one: {found.summary[0]}",)
     return replace(
         found, placed=False, cell_id="", instances={}, summary=summary + found.summary[1:]
     )
 
 
-def _check(market: Market, definitions: Sequence[DesiredLRP | Task]) -> None:
+def _check(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> None:
     if len(definitions) > MAX_PLANNED_DEFINITIONS:
         raise InvalidRequestError(f"a plan takes at most {MAX_PLANNED_DEFINITIONS} definitions")
     if sum(getattr(each, "instances", 1) for each in definitions) > MAX_PLANNED_INSTANCES:
         raise InvalidRequestError(f"a plan takes at most {MAX_PLANNED_INSTANCES} instances")
     for definition in definitions:
-        market.bbs.check(definition)
-    names = Counter((each.guid, each.is_task) for each in map(demand_in, definitions))
+        view.bbs.check(definition)
+    names = Counter((each.guid, each.is_task) for each in map(demand_of, definitions))
     if twice := [guid for (guid, _), count in names.items() if count > 1]:
         raise InvalidRequestError(f"{twice[0]} is defined twice")
 
@@ -117,12 +119,12 @@ def _check(market: Market, definitions: Sequence[DesiredLRP | Task]) -> None:
 def _explain(
     outcome: Outcome, snapshot: Snapshot | None, unplaced: int, *, planned: bool = False
 ) -> Explanation:
-    contest = None
+    evaluation = None
     if snapshot:
-        lot = outcome.lot
-        fleet = Fleet(snapshot, [lot.demand.guid], replay=outcome.position)
-        contest = Contest(fleet, lot, snapshot.opinions.get(lot.key) or Opinions())
+        job = outcome.job
+        fleet = Fleet(snapshot, [job.demand.guid], replay=outcome.position)
+        evaluation = Evaluation(fleet, job, snapshot.plugin_results.get(job.key) or PluginResults())
         if outcome.cell_id:
             chosen = next(cell for cell in fleet.cells if cell.cell_id == outcome.cell_id)
-            outcome = replace(outcome, terms=contest.terms(chosen))
-    return explanation(outcome, contest, unplaced=unplaced, planned=planned)
+            outcome = replace(outcome, terms=evaluation.terms(chosen))
+    return explanation(outcome, evaluation, unplaced=unplaced, planned=planned)

@@ -18,33 +18,33 @@ _CALLS_PER_SLICE = 16
 
 
 @dataclass(slots=True)
-class Survey:
+class CellStates:
     """Everything is in order of cell id."""
 
-    states: dict[str, CellState] = field(default_factory=dict)
+    by_id: dict[str, CellState] = field(default_factory=dict)
     """Of every cell that answered, since an evacuating one still holds its ports."""
     excluded: dict[str, str] = field(default_factory=dict)
     """Why each of these takes no work."""
 
     @property
     def size(self) -> int:
-        return sum(1 + len(state.lrps) + len(state.tasks) for state in self.states.values())
+        return sum(1 + len(state.lrps) + len(state.tasks) for state in self.by_id.values())
 
     @property
     def usable(self) -> list[str]:
-        return [cell_id for cell_id in self.states if cell_id not in self.excluded]
+        return [cell_id for cell_id in self.by_id if cell_id not in self.excluded]
 
     @property
     def complete(self) -> bool:
         return all(why == EVACUATING for why in self.excluded.values())
 
-    def without(self, work: Container[tuple[str, bool]]) -> "Survey":
+    def without(self, work: Container[tuple[str, bool]]) -> "CellStates":
         """As if that work had gone. Each is a guid, and whether it is a task's."""
-        states = {cell_id: _without(state, work) for cell_id, state in self.states.items()}
-        return Survey(states, self.excluded)
+        states = {cell_id: _without(state, work) for cell_id, state in self.by_id.items()}
+        return CellStates(states, self.excluded)
 
 
-async def survey(client: CellClient, cells: Mapping[str, object]) -> Survey:
+async def fetch_cell_states(client: CellClient, cells: Mapping[str, object]) -> CellStates:
     for _ in range(_TRIES):
         found = await _ask(client, sorted(cells))
         if found.complete or found.usable:
@@ -90,7 +90,7 @@ def _without(state: CellState, work: Container[tuple[str, bool]]) -> CellState:
     )
 
 
-async def _ask(client: CellClient, cell_ids: list[str]) -> Survey:
+async def _ask(client: CellClient, cell_ids: list[str]) -> CellStates:
     answers: dict[str, CellState | str] = dict.fromkeys(cell_ids, "")
 
     async def ask(cell_id: str) -> None:
@@ -100,14 +100,14 @@ async def _ask(client: CellClient, cell_ids: list[str]) -> Survey:
             answers[cell_id] = f"unreachable: {error}"
 
     await for_each(cell_ids, ask)
-    found = Survey()
+    found = CellStates()
     for cell_id, answer in answers.items():
         if isinstance(answer, str):
             found.excluded[cell_id] = answer
         elif answer.cell_id not in ("", cell_id):
             found.excluded[cell_id] = f'answers as "{answer.cell_id}"'
         else:
-            found.states[cell_id] = answer
+            found.by_id[cell_id] = answer
             if answer.evacuating:
                 found.excluded[cell_id] = EVACUATING
     return found

@@ -1,24 +1,24 @@
-"""The whole pipeline for one lot, cell by cell. Auctions, plans and explanations all use it."""
+"""The whole pipeline for one job, cell by cell. Auctions, plans and explanations all use it."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 from rep.auctioneer import diego
 from rep.auctioneer.criteria import Criterion, diego_criteria, rule_criteria
-from rep.auctioneer.fleet import Bidder, Fleet, Opinions
-from rep.auctioneer.lots import Lot
+from rep.auctioneer.fleet import Candidate, Fleet, PluginResults
+from rep.auctioneer.jobs import Job
 from rep.base.text import one_line
 
 MAX_ERROR_BYTES = 1023  # The BBS cuts anything longer.
 _HOLDERS_SHOWN = 3
 
 
-class Contest:
-    def __init__(self, fleet: Fleet, lot: Lot, opinions: Opinions) -> None:
+class Evaluation:
+    def __init__(self, fleet: Fleet, job: Job, plugin_results: PluginResults) -> None:
         self.fleet = fleet
-        self.lot = lot
-        self.opinions = opinions
-        demand = lot.demand
+        self.job = job
+        self.plugin_results = plugin_results
+        demand = job.demand
         self._rules = list(rule_criteria(fleet, demand, fleet.rules_for(demand)))
         self._compatible, self._mismatch = diego.compatible(fleet.cells, demand)
         self._fitting = [cell for cell in self._compatible if diego.fits(cell, demand)]
@@ -28,55 +28,55 @@ class Contest:
             if rule.hard:
                 self.allowed = list(filter(rule.holds, self.allowed))
 
-    def eligible(self) -> list[Bidder]:
+    def eligible(self) -> list[Candidate]:
         cells = self.allowed
         for criterion in self._filters():
             cells = list(filter(criterion.holds, cells))
         return cells
 
-    def finalists(self) -> list[Bidder]:
+    def finalists(self) -> list[Candidate]:
         """Those that break the fewest soft rules, and then lie in the emptiest zones."""
         cells = self.eligible()
-        if bias := self.opinions.bias:
-            cells = [cell for cell in cells if bias.likes(cell.cell_id)] or cells
+        if preference := self.plugin_results.preference:
+            cells = [cell for cell in cells if preference.prefers(cell.cell_id)] or cells
         if any(not rule.hard for rule in self._rules):
             cells = _least(cells, [self.soft_breaches(cell) for cell in cells])
-        if not self.lot.demand.is_task:
+        if not self.job.demand.is_task:
             cells = _least(cells, [self.in_zone(cell) for cell in cells])
         return cells
 
-    def winner(self) -> Bidder | None:
+    def winner(self) -> Candidate | None:
         return (
             None
             if self.fleet.at_start_limit
             else min(self.finalists(), key=self.score, default=None)
         )
 
-    def soft_breaches(self, cell: Bidder) -> int:
+    def soft_breaches(self, cell: Candidate) -> int:
         return sum(not rule.holds(cell) for rule in self._rules if not rule.hard)
 
-    def in_zone(self, cell: Bidder) -> int:
-        return self.fleet.spreads[self.lot.demand.guid].zones.get(cell.state.zone, 0)
+    def in_zone(self, cell: Candidate) -> int:
+        return self.fleet.spreads[self.job.demand.guid].zones.get(cell.state.zone, 0)
 
-    def terms(self, cell: Bidder) -> diego.Terms:
-        scores = self.opinions.scores.items()
+    def terms(self, cell: Candidate) -> diego.Terms:
+        scores = self.plugin_results.scores.items()
         added = ((f"plugin:{name}", each[cell.position]) for name, each in scores)
-        return (*diego.terms(self.fleet, cell, self.lot.demand), *added)
+        return (*diego.terms(self.fleet, cell, self.job.demand), *added)
 
-    def score(self, cell: Bidder) -> int:
+    def score(self, cell: Candidate) -> int:
         return sum(value for _, value in self.terms(cell))
 
     @cached_property
     def criteria(self) -> list[Criterion]:
-        return [*diego_criteria(self.lot.demand), *self._rules, *self._filters()]
+        return [*diego_criteria(self.job.demand), *self._rules, *self._filters()]
 
     def error(self) -> str:
         """Why there is no winner: in Diego's own words, unless only our rules are in the way."""
         if self.fleet.cells and self.fleet.at_start_limit:
             return diego.START_LIMIT
         if not self._fitting:
-            return self._mismatch or diego.shortage(self._compatible, self.lot.demand)
-        ours_first = [*self._rules, *self._filters(), *diego_criteria(self.lot.demand)]
+            return self._mismatch or diego.shortage(self._compatible, self.job.demand)
+        ours_first = [*self._rules, *self._filters(), *diego_criteria(self.job.demand)]
         counted = (self.count(each) for each in ours_first if each.hard)
         reasons = "; ".join(self.phrase(*each) for each in counted if each[1])
         return shortened(f"found no compatible cell: {reasons}")
@@ -89,7 +89,7 @@ class Contest:
         named = ", ".join(holders[:_HOLDERS_SHOWN]) + (f" and {more} more" if more > 0 else "")
         return f"{criterion.failure} {named}".rstrip(), len(failing)
 
-    def objection(self, cell: Bidder) -> str:
+    def rejection_reason(self, cell: Candidate) -> str:
         """Every hard check that the cell fails."""
         failed = (each for each in self.criteria if each.hard and not each.holds(cell))
         return "; ".join(f"{each.failure} {each.holder(cell)}".rstrip() for each in failed)
@@ -98,20 +98,22 @@ class Contest:
         return f"{reason} ({cells} of {len(self.fleet.cells)} cells)"
 
     def _filters(self) -> Iterator[Criterion]:
-        for name, refused in self.opinions.refusals.items():
+        for name, refused in self.plugin_results.refusals.items():
             yield self._filter(name, refused)
 
     def _filter(self, name: str, refused: int) -> Criterion:
         errors = (
-            each.error for each in self.opinions.failures if each.name == name and each.blocking
+            each.error
+            for each in self.plugin_results.failures
+            if each.name == name and each.blocking
         )
         error = next(errors, "")
         asked = {cell.position for cell in self.allowed}
 
-        def holds(cell: Bidder) -> bool:
+        def holds(cell: Candidate) -> bool:
             return not refused >> cell.position & 1
 
-        def found(cell: Bidder) -> str:
+        def found(cell: Candidate) -> str:
             if cell.position not in asked:
                 return "not asked"
             return error or ("kept" if holds(cell) else "refused")
@@ -136,6 +138,6 @@ def shortened(error: str) -> str:
     return encoded.decode(errors="ignore")
 
 
-def _least(cells: list[Bidder], counts: list[int]) -> list[Bidder]:
+def _least(cells: list[Candidate], counts: list[int]) -> list[Candidate]:
     least = min(counts, default=0)
     return [cell for cell, count in zip(cells, counts, strict=True) if count == least]
