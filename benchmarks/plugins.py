@@ -208,7 +208,7 @@ def _fleet(cells: int, containers: int = 0, name: str = "old") -> CellStates:
             evacuating=False,
             volume_drivers=(),
             placement_tags=(),
-            optional_placement_tags=("disk=ssd",) * (n % 2),
+            optional_placement_tags=("disk=ssd",) if n % 2 else (),
         )
         for n in range(cells)
     )

@@ -12,7 +12,6 @@ from rep.model.auction import CellState, Item, Resources
 
 T = TypeVar("T")
 
-EVACUATING = "evacuating"
 _TRIES = 4
 _CALLS_PER_SLICE = 16
 
@@ -36,7 +35,7 @@ class CellStates:
 
     @property
     def complete(self) -> bool:
-        return all(why == EVACUATING for why in self.excluded.values())
+        return all(cell_id in self.by_id for cell_id in self.excluded)
 
     def without(self, work: Container[tuple[str, bool]]) -> "CellStates":
         """As if that work had gone. Each is a guid, and whether it is a task's."""
@@ -109,5 +108,5 @@ async def _ask(client: CellClient, cell_ids: list[str]) -> CellStates:
         else:
             found.by_id[cell_id] = answer
             if answer.evacuating:
-                found.excluded[cell_id] = EVACUATING
+                found.excluded[cell_id] = "evacuating"
     return found

@@ -22,6 +22,7 @@ class Criterion:
     remedy: Callable[[Candidate], str]
     holder: Callable[[Candidate], str] = lambda _: ""
     hard: bool = True
+    inherent: bool = False
 
     def check(self, cell: Candidate) -> CheckResult:
         passed = self.holds(cell)
@@ -41,6 +42,7 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
     rootfs = ":".join(kind) if kind[0].startswith("preloaded") else kind[0] or "no scheme"
     yield Criterion(
         name="rootfs",
+        inherent=True,
         wanted=rootfs,
         holds=lambda cell: diego.has_rootfs(cell.state, kind),
         found=_providers,
@@ -50,6 +52,7 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
     drivers = _listed(demand.volume_drivers)
     yield Criterion(
         name="volume_drivers",
+        inherent=True,
         wanted=drivers,
         holds=lambda cell: diego.has_drivers(cell.state, demand),
         found=lambda cell: _listed(cell.state.volume_drivers),
@@ -59,6 +62,7 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
     tags = _listed(demand.placement_tags)
     yield Criterion(
         name="placement_tags",
+        inherent=True,
         wanted=tags,
         holds=lambda cell: diego.has_tags(cell.state, demand),
         found=_tags,
@@ -106,6 +110,7 @@ def host_label(demand: Demand, affinity: Affinity) -> Criterion:
         name=affinity.name,
         wanted=rule,
         hard=not affinity.soft,
+        inherent=True,
         holds=lambda cell: (label in cell.labels) != affinity.negated,
         found=lambda cell: _listed(tag for tag in cell.labels if tag.startswith(prefix)),
         failure=f"host label {label} {'present' if affinity.negated else 'missing'}",
@@ -142,10 +147,8 @@ def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
 
 def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
     rule, item = expression(affinity), affinity.item
-    what, holders = (
-        f"{affinity.subject.replace('_', ' ')} {item}",
-        fleet.occupancy().matching(affinity),
-    )
+    what = f"{affinity.subject.replace('_', ' ')} {item}"
+    holders = fleet.occupancy().matching(affinity)
 
     def held_by(cell: Candidate) -> str:
         return holder(cell.cell_id, holders[cell.cell_id]) if cell.cell_id in holders else ""
@@ -168,11 +171,13 @@ def _size(
 ) -> Criterion:
     def remedy(cell: Candidate) -> str:
         total_mb = getattr(cell.state.total_resources, f"{name}_mb")
-        ways = [f"lower {name}_mb of {demand.guid} to {free_mb(cell)}"] * (free_mb(cell) > 0)
+        ways = []
+        if free_mb(cell) > 0:
+            ways.append(f"lower {name}_mb of {demand.guid} to {free_mb(cell)}")
         if wanted_mb <= total_mb:
             ways.append(f"free {wanted_mb - free_mb(cell)} MB of {name} on {cell.cell_id}")
-        ways.append(f"{'or ' * bool(ways)}add a cell with {wanted_mb} MB of {name}")
-        return ", ".join(ways)
+        add_a_cell = f"add a cell with {wanted_mb} MB of {name}"
+        return f"{', '.join(ways)}, or {add_a_cell}" if ways else add_a_cell
 
     return Criterion(
         name=name,

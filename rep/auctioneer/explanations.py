@@ -103,9 +103,7 @@ def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion])
     def distance(cell: Candidate) -> tuple[int, int, int]:
         failed = _failed(criteria, cell)
         # Room can be made on a cell, while what it is seldom changes.
-        inherent = sum(
-            each.name.startswith(("rootfs", "volume", "placement", "host_label")) for each in failed
-        )
+        inherent = sum(each.inherent for each in failed)
         lacking_mb = max(0, demand.memory_mb - cell.memory_mb)
         return len(failed), inherent, lacking_mb + max(0, demand.disk_mb - cell.disk_mb)
 
@@ -165,7 +163,8 @@ def _unplaced_lines(
         if cell.cell_id == found.nearest_miss and cell.verdict == "rejected":
             failed = [check for check in cell.checks if check.hard and not check.passed]
             gaps = "; ".join(f"{c.name} (wanted {c.wanted}, found {c.found})" for c in failed)
-            yield f"Nearest miss: {cell.cell_id}, which fails {'only ' * (len(failed) == 1)}{gaps}."
+            fails = "fails only" if len(failed) == 1 else "fails"
+            yield f"Nearest miss: {cell.cell_id}, which {fails} {gaps}."
     yield f"To fix: {found.remedy}."
 
 

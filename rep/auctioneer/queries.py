@@ -41,7 +41,8 @@ async def explain(view: ClusterView, history: History, guid: str, index: int | N
         spread = Counter(each.cell_id for each in actuals.values() if each.cell_id)
     elif guid in bbs.tasks and index is None:
         index, cell_id, state = TASK, bbs.tasks[guid].cell_id, bbs.tasks[guid].state.value
-        waiting, spread = [TASK] * ((guid, TASK) in history.waiting), Counter()
+        waiting = [TASK] if (guid, TASK) in history.waiting else []
+        spread = Counter()
     else:
         raise ResourceNotFoundError
     outcome = history.waiting.get((guid, index)) or history.placement((guid, index))

@@ -23,7 +23,7 @@ class RuleFilter:
 
     def might_pass(self, cell: Candidate) -> bool:
         """Going by its host labels alone."""
-        rules = [rule for rule in self.rules if rule.name.startswith("host_label")]
+        rules = [rule for rule in self.rules if rule.inherent]
         return _within(self.allowance, rules, cell)
 
 

@@ -54,7 +54,7 @@ class Affinity(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return self.subject + "_soft" * self.soft + "_ne" * self.negated
+        return f"{self.subject}{'_soft' if self.soft else ''}{'_ne' if self.negated else ''}"
 
 
 class Rules(Struct, frozen=True, kw_only=True):

@@ -32,7 +32,8 @@ class BalanceSampler:
             ledger = cell.executor.ledger
             used_mb = ledger.total.memory_mb - ledger.available.memory_mb
             use.memory.append(round(share := used_mb / ledger.total.memory_mb, 4))
-            in_use += ledger.available.containers < ledger.total.containers
+            if ledger.available.containers < ledger.total.containers:
+                in_use += 1
             if not cell.evacuating.is_set():
                 shares.append(share)
                 used[use.zone] += used_mb

@@ -43,17 +43,16 @@ def page(report: Report) -> str:
 def _table(table: Table, names: list[str]) -> str:
     def row(each: Row, kind: str) -> str:
         values = "".join(
-            f"<td{' class=best' * (i == each.best)}>{value}</td>"
+            f"<td{' class=best' if i == each.best else ''}>{value}</td>"
             for i, value in enumerate(each.values)
         )
         return f'<tr class="{kind}"><th scope="row">{escape(each.label)}</th>{values}</tr>'
 
     head = "".join(f'<th><span class="t{i}">{escape(n)}</span></th>' for i, n in enumerate(names))
     rows = [row(each, "") for each in table.rows] + [row(each, "why") for each in table.details]
-    return (
-        f'<div class="card"><table>{f"<tr><td></td>{head}</tr>" * (len(names) > 1)}'
-        f"{''.join(rows)}</table><small>{table.note}</small></div>"
-    )
+    if len(names) > 1:
+        rows.insert(0, f"<tr><td></td>{head}</tr>")
+    return f'<div class="card"><table>{"".join(rows)}</table><small>{table.note}</small></div>'
 
 
 class _Plots:
@@ -95,7 +94,7 @@ class _Plots:
         for run in self._runs:
             zones = list(run.balance.zones.items())
             series = [Series(*zone, _TINTS - 1 - i) for i, zone in enumerate(zones[:_TINTS])]
-            cut = f" ({_TINTS} of {len(zones):,})" * (len(zones) > _TINTS)
+            cut = f" ({_TINTS} of {len(zones):,})" if len(zones) > _TINTS else ""
             yield self._shares(self._titled(f"Memory by zone{cut}", run), series)
 
     def _titled(self, title: str, run: Run) -> str:

@@ -21,7 +21,8 @@ class _Queue:
     def leave(self, key: Hashable, *, served: bool = True) -> None:
         if key in self._since_s:
             self._waits_s.append(monotonic_s() - self._since_s.pop(key))
-            self._unfinished += not served
+            if not served:
+                self._unfinished += 1
 
     def waits(self) -> Waits:
         so_far_s = [monotonic_s() - since_s for since_s in self._since_s.values()]
@@ -96,8 +97,10 @@ class Queues:
         self._task_placed.leave(guid, served=task.state is TaskState.RUNNING)
         if task.state is TaskState.COMPLETED and before.state is not task.state:
             group = self.tasks[task.domain]
-            group.succeeded += not task.failed
-            group.failed += task.failed
+            if task.failed:
+                group.failed += 1
+            else:
+                group.succeeded += 1
             if reason := task.failure_reason:
                 group.failure_reasons[reason] = group.failure_reasons.get(reason, 0) + 1
 

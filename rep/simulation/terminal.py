@@ -24,7 +24,7 @@ def show(report: Report, console: Console) -> None:
         grid.add_row()
         grid.add_row(*(Text(text, "bold") for text in (table.title, *names)))
         for row in table.rows:
-            values = (Text(v, "green" * (i == row.best)) for i, v in enumerate(row.values))
+            values = (Text(v, "green" if i == row.best else "") for i, v in enumerate(row.values))
             grid.add_row(Text(row.label), *values)
         for row in table.details:
             grid.add_row(Text(f"- {one_line(row.label)}", "yellow"), *map(Text, row.values))

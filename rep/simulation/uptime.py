@@ -121,12 +121,12 @@ class Uptime:
 
     def _count(self, actual: ActualLRP, change: int) -> None:
         app, index = self._apps[actual.process_guid], actual.index
-        had = index in app.serving
+        indexes_before = len(app.serving)
         app.serving[index] += change
         if not app.serving[index]:
             del app.serving[index]
         if self._wants(app.name, index):
-            self._set(app, desired=app.desired, up=app.up + (index in app.serving) - had)
+            self._set(app, desired=app.desired, up=app.up + len(app.serving) - indexes_before)
             app.started.add(index)
 
     def _set(self, app: _App, *, desired: int, up: int) -> None:

@@ -130,7 +130,8 @@ def _call(method: Any, arguments: list[object]) -> object:
         result = method(*arguments)
     text = printed.getvalue().strip()
     if result is not None:
-        print(text, end="\n" * bool(text), file=sys.stderr)
+        if text:
+            print(text, file=sys.stderr)
         return result
     try:
         return ast.literal_eval(text) if text else None

@@ -102,8 +102,9 @@ class _Process:
         if isinstance(loop, VirtualLoop):  # Its clock would jump past the answer, so hold it.
             with selectors.DefaultSelector() as selector:
                 for sock in readers:
-                    both = writing and sock is self.channel
-                    selector.register(sock, selectors.EVENT_READ | selectors.EVENT_WRITE * both)
+                    selector.register(sock, selectors.EVENT_READ)
+                if writing:
+                    selector.modify(self.channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
                 selector.select(timeout_s)
             return
         ready = asyncio.Event()
