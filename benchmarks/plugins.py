@@ -44,7 +44,7 @@ print(plugin.do_score(list(cells), "web/0", {}))
 
 
 class _DiegoOnly(Auction):
-    """An auction that has never heard of rules or plug-ins."""
+    """The baseline for unused features: an auction with no code for rules or plug-ins."""
 
     async def _decide(self, job: Job, preference: Preference | None) -> None:
         self._effort += 1
@@ -55,6 +55,8 @@ class _DiegoOnly(Auction):
 
 
 class _Rescanning(Auction):
+    """The baseline for `Ranking`: an auction that scores every cell for every job."""
+
     async def _decide(self, job: Job, preference: Preference | None) -> None:
         if cell := Evaluation(self.fleet, job, PluginResults()).winner():
             self._place(job, cell, None)
@@ -107,6 +109,7 @@ async def _plugin_calls() -> list[Figure]:
 
 
 def _spawn(cell_states: CellStates) -> float:
+    """Times one call of the plug-in in a new interpreter."""
     rows = [{"id": each, "memory_mb": 65536, "free_memory_mb": 1024} for each in cell_states.by_id]
     command = [sys.executable, "-c", ONE_CALL, str(PLUGINS / "bin_pack.py")]
     started_s = time.perf_counter()
@@ -152,6 +155,7 @@ async def _time(
     all_rules: RuleSnapshot | None = None,
     clock: Callable[[], float] = time.process_time,
 ) -> float:
+    """Times one auction, in seconds."""
     snapshot = Snapshot(
         number=1,
         request_id="bench",

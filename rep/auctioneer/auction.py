@@ -1,4 +1,4 @@
-"""One auction: finds a cell for each job. It reserves only in its own picture of the fleet."""
+"""One round of scheduling: finds a cell for each job."""
 
 import asyncio
 from collections.abc import Mapping
@@ -19,9 +19,12 @@ from rep.lager.logger import Logger
 _EFFORT_PER_SLICE = 1000
 """Cells looked at, roughly, before the event loop gets a turn."""
 _EFFORT_OF_RULES = 20
+"""What a job with placement rules counts for, in cells looked at."""
 
 
 class Auction:
+    """Assigns jobs to cells, reserving room only in its own `Fleet`. `Commit` tells the cells."""
+
     def __init__(
         self, snapshot: Snapshot, jobs: list[Job], *, plugins: Registry, logger: Logger
     ) -> None:
@@ -34,12 +37,13 @@ class Auction:
         self._failed: dict[Demand, Outcome] = {}
         self._effort = 0
         self.already_starting: list[Job] = []
-        """A cell is starting these already."""
+        """The jobs that were skipped, because a cell is starting them already."""
         self.failures: list[Outcome] = []
         self.last_placed: list[Outcome] = []
-        """Each task, and of each LRP the last instance."""
+        """The outcome of each placed task, and of each LRP's last instance."""
 
     async def run(self, preferences: Mapping[Key, Preference]) -> None:
+        """Decides every job, in auction order."""
         jobs = self._jobs
         while jobs:
             for job in jobs:
@@ -50,12 +54,14 @@ class Auction:
             jobs = self._take_retries()
 
     def assignments(self) -> dict[str, list[Job]]:
+        """Returns the jobs that each cell was given, by cell id."""
         by_cell: dict[str, list[Job]] = {}
         for job, cell in self.fleet.reserved_since(0):
             by_cell.setdefault(cell.cell_id, []).append(job)
         return by_cell
 
     async def _decide(self, job: Job, preference: Preference | None) -> None:
+        """Places or fails one job, by the fast `Ranking` where that is enough."""
         fleet, demand = self.fleet, job.demand
         self._effort += 1
         if fleet.already_starting and job.key in fleet.already_starting:
@@ -73,15 +79,16 @@ class Auction:
             if cell := next(filter(None, winners), None):
                 self._place(job, cell, None)
             else:
-                await self._evaluate(job, None)  # For the reason.
+                await self._evaluate(job, None)  # Only this can say why it failed.
         elif cell := self._ranking.winner(demand):
             self._place(job, cell, None)
         else:
             self._fail(job, self._ranking.error(demand))
 
     async def _evaluate(self, job: Job, preference: Preference | None) -> None:
+        """Places or fails one job by checking every cell, with the plug-ins."""
         if earlier := self._failed.get(job.demand):
-            # Cells only fill, so nothing but the arrival of other work can change the verdict.
+            # Cells only fill, so nothing but the arrival of other work can change the outcome.
             unchanged = earlier.position == self.fleet.reservations
             if unchanged or not self.fleet.rules_for(job.demand).needs_other_work:
                 self.failures.append(replace(earlier, job=job))
@@ -114,7 +121,7 @@ class Auction:
         self.failures.append(outcome)
 
     def _take_retries(self) -> list[Job]:
-        """Work that must join other work, which may have been placed after it."""
+        """Takes back the failed jobs that must join other work, which may have come since."""
         again, final = [], []
         for outcome in self.failures:
             later = outcome.position < self.fleet.reservations

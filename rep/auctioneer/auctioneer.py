@@ -39,9 +39,11 @@ _WAIT_FOR_AUCTION_S = 2
 
 
 class Auctioneer:
-    """An `AuctioneerClient`. The BBS is made with it, and then given to `attach`.
+    """Queues requests to place work, holds one auction at a time, and retries what failed.
 
-    Cells for which `address_of` gives one address share its host ports.
+    It is the `AuctioneerClient` of the BBS, the database of desired and running work. Make the BBS
+    with it, and then pass the BBS to `attach`. Cells for which `address_of` gives one address share
+    its host ports.
     """
 
     def __init__(
@@ -67,21 +69,26 @@ class Auctioneer:
         )
         self._history = History()
         self._queue: dict[Key, None] = {}
-        """Bounded by the BBS's records, of which it holds only the keys."""
+        """The work for the next auction. Bounded, since each key is that of a BBS record."""
         self._trace_id = ""
         self._undecided: dict[Key, None] = {}
+        """Work to look at again soon: see `Commit.undecided`."""
         self._globals: dict[str, None] = {}
+        """The guids of the global services."""
         self._recount = False
+        """Whether the next auction must rescale the global services."""
         self._wake, self._room_freed, self._has_undecided = (
             asyncio.Event(),
             asyncio.Event(),
             asyncio.Event(),
         )
         self._next_over = asyncio.Event()
+        """Set when the next auction ends, as `_current_over` is for the one under way."""
         self._current_over: asyncio.Event | None = None
         self._pause_s = _LEAST_PAUSE_S
 
     def attach(self, bbs: EmbeddedBBS) -> None:
+        """Connects to the BBS and follows its events. Call it before `run`."""
         self._view = view = self._make_view(bbs=bbs, rule_index=RuleIndex(bbs))
         balancing = view.settings.balancer
         self._balancer = balancing and Balancer(view, balancing)
@@ -89,7 +96,7 @@ class Auctioneer:
         bbs.listen(self._note)
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Holds auctions until cancelled."""
         try:
             if not self._plugins.loaded:
                 await self.load_plugins()
@@ -116,16 +123,17 @@ class Auctioneer:
         self._request(((task.guid, TASK) for task in tasks), trace_id)
 
     def room_appeared(self) -> None:
-        """A cell has come, gone or begun to evacuate."""
+        """Retries waiting work and rescales global services: a cell came, went or is evacuating."""
         self._recount = bool(self._globals)
         self.container_gone()
 
     def container_gone(self) -> None:
+        """Retries waiting work, since a container has freed its room."""
         if self._history.waiting or self._undecided or self._recount or self._current_over:
             self._room_freed.set()
 
     def reason(self, guid: str) -> str:
-        """Why the task, or some instance of the LRP, has no cell. Empty if it has."""
+        """Says why the task, or some instance of the LRP, has no cell. Empty if it has one."""
         for index in self._history.waiting_indexes.get(guid, ()):
             if not (outcome := self._history.waiting[guid, index]).may_be_a_race:
                 return outcome.error
@@ -133,14 +141,17 @@ class Auctioneer:
         return "no cell matches this global service" if nowhere else ""
 
     async def explain(self, guid: str, index: int | None = None) -> Explanation:
-        """Raises `ResourceNotFoundError`. Work that was just desired gets its auction first."""
+        """Says why a task or an instance is where it is, or why it is unplaced.
+
+        Work that was just desired gets its auction first. Raises `ResourceNotFoundError`.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_FOR_AUCTION_S):
                 await self._caught_up()
         return await queries.explain(self._view, self._history, guid, index)
 
     async def plan(self, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
-        """Raises `InvalidRequestError`."""
+        """Says where work would go, without placing it. Raises `InvalidRequestError`."""
         return await queries.plan(self._view, definitions)
 
     @property
@@ -148,7 +159,7 @@ class Auctioneer:
         return self._plugins.listing()
 
     async def load_plugins(self) -> list[PluginInfo]:
-        """Reads the directory afresh. On a `PluginError`, those in use stay as they were."""
+        """Reloads the plug-in directory. On a `PluginError`, those in use stay as they were."""
         view = self._view
         data = {"request-id": new_guid(view.rng)}
         await self._plugins.load(view.logger.session("load-plugins", data))
@@ -175,7 +186,7 @@ class Auctioneer:
         logger = view.session("auction", snapshot)
         if self._globals:
             rescale(view, snapshot, list(self._globals), logger)
-        # What was asked for during the cell_states waits for the next: it may be why room was made.
+        # Requests made meanwhile wait for the next: this snapshot may miss room made for them.
         jobs = view.jobs(filter(view.is_unplaced, keys), snapshot)
         pause_s = snapshot.size * _PAUSE_PER_CONTAINER_S + len(jobs) * _PAUSE_PER_JOB_S
         self._pause_s = max(_LEAST_PAUSE_S, pause_s)
@@ -196,6 +207,7 @@ class Auctioneer:
                 self._room_freed.set()
 
     async def _retry(self) -> None:
+        """Auctions the waiting work again whenever room is freed."""
         while True:
             await self._room_freed.wait()
             await self._caught_up()  # What fails in it was judged before the room appeared.
@@ -205,7 +217,7 @@ class Auctioneer:
             await asyncio.sleep(self._pause_s)
 
     async def _recheck(self) -> None:
-        """Comes back to work whose fate is open, less and less often."""
+        """Auctions the undecided work again, less and less often."""
         while True:
             await self._has_undecided.wait()
             pauses = backoff(_FIRST_RECHECK_S, CONVERGE_INTERVAL_S)
@@ -230,7 +242,7 @@ class Auctioneer:
             await self._logging_errors(balancer.take_turn())
 
     async def _logging_errors(self, step: Awaitable[None]) -> None:
-        """Convergence asks again for whatever a failed auction has dropped."""
+        """Runs a step and logs any error. The BBS asks again for what a failed auction dropped."""
         try:
             await step
         except Exception as error:
@@ -238,6 +250,7 @@ class Auctioneer:
             self._view.logger.error("internal-error", error, {"trace": trace})
 
     def _note(self, event: events.Event) -> None:
+        """Keeps the rule index and the history in step with the BBS."""
         waiting = self._history.waiting
         match event:
             case events.ActualLRPInstanceChanged(_, actual) | events.ActualLRPInstanceRemoved(
@@ -264,6 +277,7 @@ class Auctioneer:
                 self._history.latest.pop(lrp.process_guid, None)
 
     def _note_progress(self, key: Key, is_final: bool = False) -> None:
+        """Stops waiting for work that needs no cell any more. If final, its failure is kept."""
         if self._view.is_unplaced(key):
             return
         outcome = self._history.stop_waiting(key)

@@ -13,19 +13,22 @@ from rep.model.records import ActualLRP
 
 
 class _IllegalMoveError(RepError):
-    pass
+    """The plug-in proposed a move that cannot be made."""
 
 
 class Balancer:
+    """Asks the balance plug-in for a move, checks it, and has the BBS replace the instance."""
+
     def __init__(self, view: ClusterView, settings: BalancerSettings) -> None:
         self._view = view
         self.settings = settings
         self.preferences: dict[Key, Preference] = {}
-        """Of the move that is under way."""
+        """The target cells of the move that is under way, for the auction of the replacement."""
         self._cooling_until_ns: dict[Key, int] = {}
         self._last_refusal = ""
 
     async def take_turn(self) -> None:
+        """Starts one move, unless the last one is still under way."""
         view, now_ns = self._view, self._view.clock()
         if any(len(self._records(key)) > 1 for key in self.preferences):
             return
@@ -72,6 +75,7 @@ class Balancer:
         view.bbs.replace_instance(actual.key)
 
     def _movable(self, name: str) -> ActualLRP:
+        """Finds the instance named `GUID/INDEX`. Raises `_IllegalMoveError` if it must stay."""
         guid, _, index = name.partition("/")
         actuals = self._view.bbs.actuals.get(guid, {}).values()
         actual = next((each for each in actuals if str(each.index) == index), None)

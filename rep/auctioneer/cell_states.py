@@ -1,4 +1,4 @@
-"""Asking every cell for its state."""
+"""Fetches the state of every cell, at the start of an auction."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
@@ -18,12 +18,12 @@ _CALLS_PER_SLICE = 16
 
 @dataclass(slots=True)
 class CellStates:
-    """Everything is in order of cell id."""
+    """What the cells reported, in order of cell id."""
 
     by_id: dict[str, CellState] = field(default_factory=dict)
-    """Of every cell that answered, since an evacuating one still holds its ports."""
+    """The state of every cell that answered. An evacuating one still holds its ports."""
     excluded: dict[str, str] = field(default_factory=dict)
-    """Why each of these takes no work."""
+    """The cells that take no work, each with the reason."""
 
     @property
     def size(self) -> int:
@@ -35,15 +35,17 @@ class CellStates:
 
     @property
     def complete(self) -> bool:
+        """Whether every cell answered."""
         return all(cell_id in self.by_id for cell_id in self.excluded)
 
     def without(self, work: Container[tuple[str, bool]]) -> "CellStates":
-        """As if that work had gone. Each is a guid, and whether it is a task's."""
+        """Returns the states as if some work had gone, given as `(guid, is_task)` pairs."""
         states = {cell_id: _without(state, work) for cell_id, state in self.by_id.items()}
         return CellStates(states, self.excluded)
 
 
 async def fetch_cell_states(client: CellClient, cells: Mapping[str, object]) -> CellStates:
+    """Asks every cell, and tries again a few times if some did not answer and none is usable."""
     for _ in range(_TRIES):
         found = await _ask(client, sorted(cells))
         if found.complete or found.usable:
@@ -56,9 +58,10 @@ async def for_each(
     call: Callable[[T], Awaitable[None]],
     effort: Callable[[T], float] = lambda _: 1,
 ) -> None:
-    """Side by side, but started in slices: a call that never waits must not hold the loop.
+    """Runs `call` on all items concurrently.
 
-    `effort` says for how many ordinary calls one counts.
+    The calls start in batches, so that those which never wait cannot hold the event loop. `effort`
+    says for how many ordinary calls an item counts.
     """
 
     async def run(item: T) -> None:

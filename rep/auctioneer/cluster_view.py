@@ -20,6 +20,8 @@ from rep.model.records import ActualLRPState, TaskState
 
 @dataclass(slots=True, kw_only=True)
 class ClusterView:
+    """Reads the cluster for the auctioneer: takes snapshots, and makes jobs of BBS records."""
+
     bbs: EmbeddedBBS
     cells: CellClient
     rule_index: RuleIndex
@@ -32,6 +34,7 @@ class ClusterView:
     _snapshots: int = field(default=0, init=False)
 
     async def snapshot(self, trace_id: str = "") -> Snapshot:
+        """Asks every cell for its state, and notes the rules that are in force."""
         found = await fetch_cell_states(self.cells, self.bbs.cells)
         self._snapshots += 1
         return Snapshot(
@@ -45,6 +48,7 @@ class ClusterView:
         )
 
     def session(self, name: str, snapshot: Snapshot) -> Logger:
+        """Returns a logger whose lines carry the snapshot's request id."""
         return self.logger.session(name, {"request-id": snapshot.request_id})
 
     def is_unplaced(self, key: Key) -> bool:
@@ -57,7 +61,7 @@ class ClusterView:
         return actual is not None and actual.state is ActualLRPState.UNCLAIMED
 
     def jobs(self, keys: Iterable[Key], snapshot: Snapshot) -> list[Job]:
-        """As the work is defined now, however long it has queued. Notes its rules."""
+        """Makes jobs from the work's current definitions, and adds their rules to the snapshot."""
         demands: dict[tuple[str, bool], Demand] = {}
         jobs = []
         for guid, index in keys:

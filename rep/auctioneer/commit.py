@@ -14,12 +14,14 @@ from rep.lager.logger import Logger
 from rep.model.auction import Item, LRPItem, TaskItem, Work
 
 _HANDOVER_NS = 10 * 10**9
-"""How long an instance waits in silence for its forerunner's container to be removed."""
+"""How long an instance may wait for its old container to go before a failure is reported."""
 _REPORTS_PER_SLICE = 500
 _JOBS_PER_CALL = 8
 
 
 class Commit:
+    """Applies one auction's decisions to the cells, the history and the BBS."""
+
     def __init__(
         self, auction: Auction, view: ClusterView, history: History, logger: Logger
     ) -> None:
@@ -28,9 +30,9 @@ class Commit:
         self._history = history
         self._logger = logger
         self._refused: dict[Key, tuple[str, str]] = {}
-        """The cell, and the error."""
+        """The cell id and the error, for each job that its cell did not take."""
         self.undecided = [job.key for job in auction.already_starting]
-        """To be looked at again soon."""
+        """Work to auction again soon: it is starting, was refused, or awaits a handover."""
 
     async def run(self) -> None:
         auction, history = self._auction, self._history
@@ -73,6 +75,7 @@ class Commit:
         self._refused |= dict.fromkeys(map(key_of, refused), (cell_id, f"{cell_id} {error}"))
 
     def _in_handover(self, job: Job) -> bool:
+        """Whether the job only waits for its old container to go. If so, marks it undecided."""
         key = job.key
         if key not in self._auction.fleet.leaving or not self._view.is_unplaced(key):
             return False
@@ -83,6 +86,7 @@ class Commit:
         return True
 
     async def _report(self, failures: list[Outcome]) -> None:
+        """Records the failures, tells the BBS, and logs those whose reason is new."""
         new_errors: dict[tuple[str, str], list[int]] = {}
         for n, outcome in enumerate(failures, 1):
             if n % _REPORTS_PER_SLICE == 0:

@@ -13,16 +13,21 @@ from rep.model.placement_table import expression
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Criterion:
+    """One condition that a cell must meet to take a job, or should meet if it is not `hard`."""
+
     name: str
     wanted: str
     holds: Callable[[Candidate], bool]
     found: Callable[[Candidate], str]
+    """Describes what the cell has, to be shown beside `wanted`."""
     failure: str
-    """The same for every cell. The holders, if any, follow it."""
+    """Describes a failure, in the same words for every cell. The holders, if any, follow it."""
     remedy: Callable[[Candidate], str]
     holder: Callable[[Candidate], str] = lambda _: ""
+    """Names the work that is in the way on the cell."""
     hard: bool = True
     inherent: bool = False
+    """Whether it depends on how the cell is configured, and not on the work that it runs."""
 
     def check(self, cell: Candidate) -> CheckResult:
         passed = self.holds(cell)
@@ -37,6 +42,7 @@ class Criterion:
 
 
 def diego_criteria(demand: Demand) -> Iterator[Criterion]:
+    """Yields the checks that Diego makes: rootfs, volume drivers, tags and room."""
     kind = diego.rootfs_kind(demand.rootfs)
     # Not the whole URL, which may hold a password.
     rootfs = ":".join(kind) if kind[0].startswith("preloaded") else kind[0] or "no scheme"
@@ -82,6 +88,7 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
 
 
 def rule_criteria(fleet: Fleet, demand: Demand, rules: Rules) -> Iterator[Criterion]:
+    """Yields a check for each of the work's placement rules."""
     for port in rules.host_ports:
         yield _host_port(fleet, demand, port)
     for affinity in rules.affinities:
@@ -146,6 +153,7 @@ def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
 
 
 def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
+    """Checks that a cell runs, or does not run, the work that an affinity names."""
     rule, item = expression(affinity), affinity.item
     what = f"{affinity.subject.replace('_', ' ')} {item}"
     holders = fleet.occupancy().matching(affinity)
@@ -190,7 +198,7 @@ def _size(
 
 
 def _free_memory_mb(demand: Demand) -> Callable[[Candidate], int]:
-    """Less what the cell adds for a proxy."""
+    """Measures a cell's free memory, less what it would add for the work's proxy."""
     return lambda cell: cell.memory_mb - (cell.memory_for(demand) - demand.memory_mb)
 
 

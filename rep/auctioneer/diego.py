@@ -12,16 +12,18 @@ NO_CELLS = "unable to communicate to compatible cells"
 START_LIMIT = "waiting to start instance: reached in-flight start limit"
 
 UNIT = 10**12
-"""Scores are whole multiples of its inverse, so that a sum does not depend on its order."""
+"""A score of 1. Scores are scaled to integers, so that a sum does not depend on its order."""
 LOCALITY = 1000 * UNIT
+"""The penalty for each instance of the same LRP on a cell, or to a task for each other task."""
 
 Terms = tuple[tuple[str, int], ...]
+"""The named parts of a score. The lowest sum wins."""
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):([^/?#][^?#]*)?")
 
 
 def rootfs_kind(rootfs: str) -> tuple[str, str]:
-    """All that a cell looks at: the scheme, and the stack if there is one."""
+    """Returns a rootfs URL's scheme and its stack, if any: all that a cell is matched on."""
     match = _URL.match(rootfs)
     return (match[1].lower(), match[2] or "") if match else ("", "")
 
@@ -36,6 +38,7 @@ def has_drivers(state: CellState, demand: Demand) -> bool:
 
 
 def has_tags(state: CellState, demand: Demand) -> bool:
+    """Whether the work names every tag that the cell requires, and none that it lacks."""
     required, wanted = state.placement_tags or (), demand.placement_tags
     if not (required or wanted):
         return True
@@ -43,7 +46,7 @@ def has_tags(state: CellState, demand: Demand) -> bool:
 
 
 def compatible(cells: Sequence[Candidate], demand: Demand) -> tuple[list[Candidate], str]:
-    """With none, the error of the furthest filter that any cell reached."""
+    """Filters cells by rootfs, volume drivers and tags. If none is left, also gives the error."""
     if not cells:
         return [], NO_CELLS
     kind = rootfs_kind(demand.rootfs)
@@ -65,7 +68,7 @@ def fits(cell: Candidate, demand: Demand) -> bool:
 
 
 def shortage(cells: Sequence[Candidate], demand: Demand) -> str:
-    """Names only what every cell lacks."""
+    """Returns the error for work that fits nowhere. It names only what every cell lacks."""
     lacking = {
         "containers": all(cell.containers < 1 for cell in cells),
         "disk": all(cell.disk_mb < demand.disk_mb for cell in cells),
@@ -76,6 +79,7 @@ def shortage(cells: Sequence[Candidate], demand: Demand) -> str:
 
 
 def terms(fleet: Fleet, cell: Candidate, demand: Demand) -> Terms:
+    """Scores a cell for the work, part by part."""
     settings = fleet.settings
     common = (
         ("resources", _used(cell) + size_score(cell, demand)),
@@ -88,13 +92,13 @@ def terms(fleet: Fleet, cell: Candidate, demand: Demand) -> Terms:
 
 
 def base_score(cell: Candidate, settings: PlacementSettings, *, is_task: bool) -> int:
-    """The part of the score that is the same for all tasks, or for all LRPs."""
+    """Returns the part of a cell's score that is the same for all tasks, or for all LRPs."""
     own = cell.tasks * LOCALITY if is_task else _rank(cell, settings)
     return _used(cell) + _starting(cell, settings) + own
 
 
 def size_score(cell: Candidate, demand: Demand) -> int:
-    """The part of the score that is the same on all cells of one size."""
+    """Returns the part of the score due to the work's size: the same on all cells of one size."""
     return _mean_fraction(cell.state, cell.memory_for(demand), demand.disk_mb, 1)
 
 

@@ -1,4 +1,4 @@
-"""The whole pipeline for one job, cell by cell. Auctions, plans and explanations all use it."""
+"""Filters and scores every cell for one job. Auctions, plans and explanations all use it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +14,11 @@ _HOLDERS_SHOWN = 3
 
 
 class Evaluation:
+    """Narrows the cells down for one job: `allowed`, `eligible`, `finalists`, and the `winner`.
+
+    It calls no plug-in: `PluginRunner` does, and fills in `plugin_results` between the stages.
+    """
+
     def __init__(self, fleet: Fleet, job: Job, plugin_results: PluginResults) -> None:
         self.fleet = fleet
         self.job = job
@@ -23,19 +28,20 @@ class Evaluation:
         self._compatible, self._mismatch = diego.compatible(fleet.cells, demand)
         self._fitting = [cell for cell in self._compatible if diego.fits(cell, demand)]
         self.allowed = self._fitting
-        """By Diego and by the hard rules. The plug-in filters are asked about these."""
+        """The cells that pass Diego's checks and the hard rules. Plug-ins filter these."""
         for rule in self._rules:
             if rule.hard:
                 self.allowed = list(filter(rule.holds, self.allowed))
 
     def eligible(self) -> list[Candidate]:
+        """Returns the allowed cells that no plug-in refused."""
         cells = self.allowed
         for criterion in self._filters():
             cells = list(filter(criterion.holds, cells))
         return cells
 
     def finalists(self) -> list[Candidate]:
-        """Those that break the fewest soft rules, and then lie in the emptiest zones."""
+        """Narrows the eligible cells by preference, fewest soft rules broken, and emptiest zone."""
         cells = self.eligible()
         if preference := self.plugin_results.preference:
             cells = [cell for cell in cells if preference.prefers(cell.cell_id)] or cells
@@ -46,6 +52,7 @@ class Evaluation:
         return cells
 
     def winner(self) -> Candidate | None:
+        """Returns the finalist with the lowest score, unless too many containers are starting."""
         return (
             None
             if self.fleet.at_start_limit
@@ -56,9 +63,11 @@ class Evaluation:
         return sum(not rule.holds(cell) for rule in self._rules if not rule.hard)
 
     def in_zone(self, cell: Candidate) -> int:
+        """Counts the LRP's instances in the cell's zone."""
         return self.fleet.spreads[self.job.demand.guid].zones.get(cell.state.zone, 0)
 
     def terms(self, cell: Candidate) -> diego.Terms:
+        """Returns the parts of the cell's score: Diego's, and one for each scoring plug-in."""
         scores = self.plugin_results.scores.items()
         added = ((f"plugin:{name}", each[cell.position]) for name, each in scores)
         return (*diego.terms(self.fleet, cell, self.job.demand), *added)
@@ -71,7 +80,7 @@ class Evaluation:
         return [*diego_criteria(self.job.demand), *self._rules, *self._filters()]
 
     def error(self) -> str:
-        """Why there is no winner: in Diego's own words, unless only our rules are in the way."""
+        """Says why there is no winner: in Diego's words, unless only our rules are in the way."""
         if self.fleet.cells and self.fleet.at_start_limit:
             return diego.START_LIMIT
         if not self._fitting:
@@ -82,7 +91,7 @@ class Evaluation:
         return shortened(f"found no compatible cell: {reasons}")
 
     def count(self, criterion: Criterion) -> tuple[str, int]:
-        """A failure in words, and on how many cells."""
+        """Returns a criterion's failure in words, and the number of cells that fail it."""
         failing = [cell for cell in self.fleet.cells if not criterion.holds(cell)]
         holders = list(dict.fromkeys(filter(None, map(criterion.holder, failing))))
         more = len(holders) - _HOLDERS_SHOWN
@@ -90,7 +99,7 @@ class Evaluation:
         return f"{criterion.failure} {named}".rstrip(), len(failing)
 
     def rejection_reason(self, cell: Candidate) -> str:
-        """Every hard check that the cell fails."""
+        """Puts into words every hard check that the cell fails. Empty if there is none."""
         failed = (each for each in self.criteria if each.hard and not each.holds(cell))
         return "; ".join(f"{each.failure} {each.holder(cell)}".rstrip() for each in failed)
 
@@ -102,6 +111,7 @@ class Evaluation:
             yield self._filter(name, refused)
 
     def _filter(self, name: str, refused: int) -> Criterion:
+        """Turns a filter plug-in's answer into a criterion. `refused` is a bit mask of cells."""
         errors = (
             each.error
             for each in self.plugin_results.failures
@@ -132,6 +142,7 @@ class Evaluation:
 
 
 def shortened(error: str) -> str:
+    """Makes an error one line of at most `MAX_ERROR_BYTES`."""
     encoded = one_line(error).encode()
     if len(encoded) > MAX_ERROR_BYTES:
         encoded = encoded[: MAX_ERROR_BYTES - 3] + b"..."

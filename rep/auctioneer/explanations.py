@@ -26,7 +26,7 @@ _MAX_LINES = 5
 def explanation(
     outcome: Outcome, evaluation: Evaluation | None, *, unplaced: int, planned: bool = False
 ) -> Explanation:
-    """Without the evaluation, only what the outcome itself holds."""
+    """Explains an outcome. Without its evaluation there is nothing about the other cells."""
     job, placed = outcome.job, not outcome.error
     bare = Explanation(
         guid=job.demand.guid,
@@ -48,6 +48,7 @@ def explanation(
 
 
 def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> Explanation:
+    """Adds each cell's result, the counts of reasons, and the remedy."""
     fleet, criteria = evaluation.fleet, evaluation.criteria
     finalists = evaluation.finalists()
     positions = {cell.position for cell in finalists}
@@ -90,7 +91,7 @@ def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> 
 
 
 def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion]) -> tuple[str, str]:
-    """The nearest miss, and what would make it a hit."""
+    """Returns the id of the cell that came nearest to taking the work, and what to change."""
     fleet = evaluation.fleet
     if outcome.cell_id:
         return outcome.cell_id, f"see the log of {outcome.cell_id} for why it refused"
@@ -102,7 +103,7 @@ def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion])
 
     def distance(cell: Candidate) -> tuple[int, int, int]:
         failed = _failed(criteria, cell)
-        # Room can be made on a cell, while what it is seldom changes.
+        # Room can be made on a cell, but its configuration seldom changes.
         inherent = sum(each.inherent for each in failed)
         lacking_mb = max(0, demand.memory_mb - cell.memory_mb)
         return len(failed), inherent, lacking_mb + max(0, demand.disk_mb - cell.disk_mb)
@@ -169,6 +170,7 @@ def _unplaced_lines(
 
 
 def _passed_over(evaluation: Evaluation, cell: Candidate, finalist: Candidate) -> str:
+    """Says why an eligible cell was not a finalist."""
     preference = evaluation.plugin_results.preference
     if preference and preference.prefers(finalist.cell_id) and not preference.prefers(cell.cell_id):
         return preference.reason

@@ -1,4 +1,4 @@
-"""One auction's picture of the cells: what they results, plus what it has reserved."""
+"""One auction's model of the cells: what they reported, plus what it has reserved on them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -16,12 +16,12 @@ from rep.model.records import TaskState
 
 @dataclass(frozen=True, slots=True)
 class Preference:
-    """Cells that come before all others, or after them. It never keeps work from a cell."""
+    """Cells to try before all others if `favours`, else after them. It never rules a cell out."""
 
     cell_ids: tuple[str, ...]
     favours: bool
     reason: str
-    """Why a cell that it does not favour was passed over."""
+    """Why a cell that is not preferred was passed over."""
 
     def prefers(self, cell_id: str) -> bool:
         return (cell_id in self.cell_ids) == self.favours
@@ -29,18 +29,20 @@ class Preference:
 
 @dataclass(slots=True)
 class PluginResults:
-    """What the plug-ins results of a job: kept, so that an explanation need not ask again."""
+    """What the plug-ins said of a job. It is kept so that an explanation need not ask again."""
 
     refusals: dict[str, int] = field(default_factory=dict)
-    """Of each filter: a bit for each cell that it refused, by position."""
+    """By filter plug-in: a bit mask of the positions of the cells that it refused."""
     scores: dict[str, dict[int, int]] = field(default_factory=dict)
+    """By scoring plug-in, and then by cell position."""
     failures: list[PluginFailure] = field(default_factory=list)
     preference: Preference | None = None
+    """From the balancer or the history, if the job had one."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Snapshot:
-    """Enough to rebuild the fleet as it was before any one reservation."""
+    """An auction's inputs and reservations: enough to rebuild its `Fleet` at any point."""
 
     number: int
     request_id: str
@@ -49,14 +51,17 @@ class Snapshot:
     settings: PlacementSettings
     address_of: Callable[[str], str]
     all_rules: RuleSnapshot = field(default_factory=RuleSnapshot)
+    """The rules of all work in the cluster."""
     rules: dict[Demand, Rules] = field(default_factory=dict)
-    """Of those in this auction that have any."""
+    """The rules of the jobs in this auction, for those that have any."""
     reserved: list[Job] = field(default_factory=list)
     reserved_on: list[int] = field(default_factory=list)
+    """The position of the cell that each job in `reserved` went to."""
     plugin_results: dict[Key, PluginResults] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
+        """How many cells, containers, reservations, rules and plug-in scores it holds."""
         scores = sum(
             len(each)
             for results in self.plugin_results.values()
@@ -85,9 +90,9 @@ class Candidate:
         self.cell_id = cell_id
         self.state = state
         self.position = position
-        """In order of cell id, which breaks ties."""
+        """Its index in `Fleet.cells`, which is in order of cell id. It breaks ties."""
         self.rank = 0
-        """In its zone, by `cell_index`."""
+        """Its place among the cells of its zone, in order of `cell_index`."""
         self.memory_mb = state.available_resources.memory_mb
         self.disk_mb = state.available_resources.disk_mb
         self.containers = state.available_resources.containers
@@ -97,7 +102,7 @@ class Candidate:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Its optional tags, and its zone unless one of them names another."""
+        """The labels that host rules match: its optional tags, and its zone if no tag names one."""
         if self._labels is None:
             self._labels = self.state.optional_placement_tags or ()
             if self.state.zone and not any(tag.startswith("zone=") for tag in self._labels):
@@ -105,6 +110,7 @@ class Candidate:
         return self._labels
 
     def memory_for(self, demand: Demand) -> int:
+        """Returns the memory that the work needs here. An LRP also pays for the cell's proxy."""
         return demand.memory_mb + (0 if demand.is_task else self.state.proxy_memory_allocation_mb)
 
 
@@ -123,7 +129,7 @@ class Spread:
 
 
 class Occupancy:
-    """Who holds each label and each host port. Built only when a rule asks."""
+    """An index of which work has each label and each host port. Built only when a rule asks."""
 
     def __init__(self, address_of: Callable[[str], str]) -> None:
         self._address_of = address_of
@@ -138,6 +144,7 @@ class Occupancy:
             self._ports.setdefault(claim, (cell_id, key))
 
     def with_label(self, key: str, value: str) -> dict[str, Key]:
+        """Returns, by cell id, one task or instance there that has the label."""
         return self._labels.get((key, value), {})
 
     def matching(self, affinity: Affinity) -> dict[str, Key]:
@@ -146,13 +153,18 @@ class Occupancy:
         return self.with_label(*affinity.item.split("=", 1))
 
     def with_port(self, cell_id: str, port: int, protocol: str) -> tuple[str, Key] | None:
-        """The holder's cell may be another, on the same address."""
+        """Finds a host port's holder and its cell, which may be another on the same address."""
         return self._ports.get((self._address_of(cell_id), port, protocol))
 
 
 class Fleet:
+    """The cells that take work in one auction, with its reservations taken off their room.
+
+    It counts the instances of the LRPs in `guids` only, and starts with the snapshot's first
+    `replay` reservations made.
+    """
+
     def __init__(self, snapshot: Snapshot, guids: Iterable[str], *, replay: int = 0) -> None:
-        """Counts only the instances of `guids`, and makes the first `replay` reservations."""
         self.snapshot = snapshot
         self.settings = snapshot.settings
         cell_states = snapshot.cell_states
@@ -162,7 +174,7 @@ class Fleet:
         self.spreads = {guid: Spread() for guid in guids}
         self.starting = sum(cell.starting for cell in self.cells)
         self.already_starting: set[Key] = set()
-        """A cell is starting each of these already."""
+        """The work that a cell has taken already, and that must not be placed twice."""
         self.leaving: set[Key] = set()
         """Instances that have ended, and still hold their room and their ports."""
         self.reservations = 0
@@ -193,6 +205,7 @@ class Fleet:
             yield self.snapshot.reserved[n], self.cells[self.snapshot.reserved_on[n]]
 
     def occupancy(self) -> Occupancy:
+        """Returns the index of labels and ports, brought up to date with the reservations."""
         if self._occupancy is None:
             self._occupancy = Occupancy(self.snapshot.address_of)
             for cell_id, state in self.snapshot.cell_states.by_id.items():
@@ -234,4 +247,5 @@ class Fleet:
 
 
 def holder(cell_id: str, key: Key) -> str:
+    """Names work and its cell, as in `proxy/0 on cell-0`."""
     return f"{name_of(*key)} on {cell_id}"

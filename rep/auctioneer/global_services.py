@@ -1,4 +1,4 @@
-"""Gives each global service as many instances as it has cells."""
+"""Scales each global service: an LRP that runs one instance on every cell that matches it."""
 
 from rep.auctioneer import diego
 from rep.auctioneer.cluster_view import ClusterView
@@ -13,7 +13,7 @@ from rep.model.records import ActualLRP
 
 
 def cells_for(fleet: Fleet, demand: Demand, rules: Rules) -> set[str]:
-    """The cells that pass Diego's filters and the hard host rules, with room or without."""
+    """Returns the cells that pass Diego's filters and the hard host rules, with room or without."""
     cells, _ = diego.compatible(fleet.cells, demand)
     hard = [a for a in rules.affinities if a.subject == "host_label" and not a.soft]
     checks = [host_label(demand, affinity).holds for affinity in hard]
@@ -21,6 +21,7 @@ def cells_for(fleet: Fleet, demand: Demand, rules: Rules) -> set[str]:
 
 
 def rescale(view: ClusterView, snapshot: Snapshot, guids: list[str], logger: Logger) -> None:
+    """Sets each service's number of instances to the number of cells that match it."""
     fleet = Fleet(snapshot, ())
     for guid in guids:
         lrp = view.bbs.desired[guid]
@@ -41,7 +42,7 @@ def rescale(view: ClusterView, snapshot: Snapshot, guids: list[str], logger: Log
 
 
 def _spare(actuals: list[ActualLRP], cell_ids: set[str]) -> list[int]:
-    """The indexes that are on none of the cells: first those on another, then those on none."""
+    """Lists the indexes to drop in a scale-down: those on other cells, then those on no cell."""
     at_home = {actual.index for actual in actuals if actual.cell_id in cell_ids}
     ordered = sorted(actuals, key=lambda actual: (not actual.cell_id, -actual.index))
     return [actual.index for actual in ordered if actual.index not in at_home]

@@ -12,29 +12,32 @@ from rep.auctioneer.jobs import Job, Key
 MAX_OUTCOMES = 20_000
 MAX_SNAPSHOTS = 200
 MAX_SNAPSHOT_ITEMS = 300_000
-"""Cells, containers, reservations and plug-in scores, in all. The newest snapshot always stays."""
+"""The limit on the sum of the snapshots' sizes. The newest snapshot always stays."""
 _REFUSALS = 5
 
 
 class Outcome(Struct, kw_only=True, gc=False):
+    """What one auction decided for one job: a cell, or an error."""
+
     job: Job
     auction: int
+    """The number of the auction's snapshot."""
     position: int
     """How many reservations the auction had made by then."""
     request_id: str
     decided_at: int
     cell_id: str = ""
     error: str = ""
-    """With a `cell_id` too, that cell refused the work."""
+    """Why the job is unplaced. If there is a `cell_id` too, that cell refused the work."""
     terms: Terms = ()
     attempts: int = 1
     first_failed_at: int = 0
     refusers: tuple[str, ...] = ()
-    """The cell of each refusal, of the first few in a row."""
+    """The cells that refused the work, for the first few refusals in a row."""
 
     @property
     def may_be_a_race(self) -> bool:
-        """A cell's first refusal most often is, such as with its evacuation."""
+        """Whether this is a first refusal: most often a race, such as with an evacuation."""
         return len(self.refusers) == 1
 
     @classmethod
@@ -49,16 +52,20 @@ class Outcome(Struct, kw_only=True, gc=False):
 
 
 class History:
+    """Remembers what is still unplaced, and a bounded number of placements and snapshots."""
+
     def __init__(self) -> None:
         self.waiting: dict[Key, Outcome] = {}
-        """The unplaced, oldest first."""
+        """The last failure of each unplaced job, oldest first."""
         self.waiting_indexes: dict[str, dict[int, None]] = {}
+        """The keys of `waiting`, grouped by guid."""
         self.latest: OrderedDict[str, Outcome] = OrderedDict()
-        """By guid: the last placement, or the last word on a task that never had one."""
+        """By guid: the last placement, or the last failure of a task that ended without one."""
         self.snapshots: dict[int, Snapshot] = {}
         self._sizes: dict[int, int] = {}
 
     def keep(self, snapshot: Snapshot) -> None:
+        """Stores a snapshot, and drops the oldest ones that are over the limits."""
         self.snapshots[snapshot.number], self._sizes[snapshot.number] = snapshot, snapshot.size
         while len(self._sizes) > 1 and (
             len(self._sizes) > MAX_SNAPSHOTS or sum(self._sizes.values()) > MAX_SNAPSHOT_ITEMS
@@ -67,7 +74,7 @@ class History:
             del self.snapshots[oldest], self._sizes[oldest]
 
     def failed(self, outcome: Outcome) -> bool:
-        """Says whether the reason is new."""
+        """Records a failure, and returns whether its reason is new."""
         outcome.first_failed_at = outcome.decided_at
         before = self._continue(outcome)
         if outcome.cell_id:
@@ -77,7 +84,10 @@ class History:
         return before is None or before.error != outcome.error
 
     def preferences(self) -> dict[Key, Preference]:
-        """Or a broken cell, being the emptiest, would win every auction."""
+        """Steers work away from cells that keep refusing it.
+
+        A broken cell, being the emptiest, would otherwise win every auction.
+        """
         return {
             key: Preference(outcome.refusers, False, "did not take this work before")
             for key, outcome in self.waiting.items()
@@ -102,7 +112,7 @@ class History:
             self.latest.popitem(last=False)
 
     def placement(self, key: Key) -> Outcome | None:
-        """The newest that is still known. One that is dug out of a snapshot has no terms."""
+        """Finds a job's newest known placement. One rebuilt from a snapshot has no terms."""
         if (latest := self.latest.get(key[0])) and latest.job.key == key:
             return latest
         for snapshot in reversed(self.snapshots.values()):
@@ -114,6 +124,7 @@ class History:
         return None
 
     def _continue(self, outcome: Outcome) -> Outcome | None:
+        """Carries over the attempts from the job's last failure, and returns that failure."""
         if before := self.waiting.get(outcome.job.key):
             outcome.attempts = before.attempts + 1
             outcome.first_failed_at = before.first_failed_at

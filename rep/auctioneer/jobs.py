@@ -31,6 +31,8 @@ class Demand(Struct, frozen=True, kw_only=True, cache_hash=True):
 
 
 class Job(Struct, frozen=True, gc=False):
+    """One task, or one instance of an LRP, that needs a cell."""
+
     demand: Demand
     index: int
 
@@ -43,6 +45,7 @@ class Job(Struct, frozen=True, gc=False):
         return name_of(self.demand.guid, self.index)
 
     def item(self) -> Item:
+        """Returns the job in the form that a cell's `/work` takes."""
         d = self.demand
         if d.is_task:
             return TaskItem(
@@ -91,7 +94,7 @@ def demand_of(definition: DesiredLRP | Task) -> Demand:
 
 
 def in_auction_order(jobs: Iterable[Job]) -> list[Job]:
-    """Index-0 LRPs, tasks, then the other LRPs by index; within each, the largest first."""
+    """Sorts as Diego does: index-0 LRPs, tasks, then other LRPs by index; the largest first."""
     ordered = sorted(jobs, key=lambda job: (job.index, -job.demand.memory_mb))
     if ordered and ordered[-1].index > 0:  # Otherwise Diego leaves the tasks in front.
         ordered.sort(key=lambda job: job.index != 0)

@@ -25,6 +25,10 @@ MAX_PLANNED_INSTANCES = 250_000
 
 
 async def explain(view: ClusterView, history: History, guid: str, index: int | None) -> Explanation:
+    """Explains the last decision on a task or an instance. Raises `ResourceNotFoundError`.
+
+    With no index it takes the LRP's first unplaced instance, or else the one that was placed last.
+    """
     bbs = view.bbs
     if guid in bbs.desired:
         actuals = bbs.actuals.get(guid, {})
@@ -62,7 +66,7 @@ async def explain(view: ClusterView, history: History, guid: str, index: int | N
 
 
 async def plan(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> list[Explanation]:
-    """As one auction, in which work with the same guids has made way."""
+    """Holds one trial auction of the definitions, as if running work with their guids had gone."""
     _check(view, definitions)
     snapshot = await view.snapshot()
     demands = [demand_of(each) for each in definitions]
@@ -89,7 +93,7 @@ async def plan(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> l
     shown = {each.job.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
     plans = []
     for demand in demands:
-        await asyncio.sleep(0)  # Each goes over every cell.
+        await asyncio.sleep(0)  # Yield, since each explanation goes over every cell.
         found = _explain(shown[demand], snapshot, unplaced[demand], planned=True)
         spread = {} if demand.is_task else dict(sorted(spreads[demand].items()))
         plans.append(replace(found, instances=spread))
@@ -97,7 +101,7 @@ async def plan(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> l
 
 
 async def _explain_absence(view: ClusterView, lrp: DesiredLRP) -> Explanation:
-    """A global service that matches no cell has no instance to fail."""
+    """Explains an LRP that has no instance, such as a global service that matches no cell."""
     [found] = await plan(view, [lrp])
     summary = (f"{lrp.process_guid} has no instances. If it had one: {found.summary[0]}",)
     return replace(
@@ -120,6 +124,7 @@ def _check(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> None:
 def _explain(
     outcome: Outcome, snapshot: Snapshot | None, unplaced: int, *, planned: bool = False
 ) -> Explanation:
+    """Replays the auction up to the outcome, if its snapshot is still kept, and explains it."""
     evaluation = None
     if snapshot:
         job = outcome.job

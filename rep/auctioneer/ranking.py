@@ -1,8 +1,8 @@
-"""Finds the winner when no plug-in has a say, without scoring every cell.
+"""Finds the best cell for a job without scoring every cell. It is used when no plug-in is.
 
 Cells of one zone, size and kind keep their order whatever the size of the work, so each such group
-is a sorted list. Only an LRP's own instances disturb that order, and the search down a list ends
-at the first cell that has as few of them as any. `Evaluation` picks the same winners by a scan.
+is a sorted list. Only an LRP's own instances disturb that order, and the search down a list ends at
+the first cell that has as few of them as any. `Evaluation` picks the same winners by a scan.
 """
 
 from bisect import bisect_left, insort
@@ -19,11 +19,14 @@ _NO_SPREAD = Spread()
 
 @dataclass(slots=True, eq=False)
 class _Group:
+    """Cells of one zone, size and kind, sorted by their base score."""
+
     sample: Candidate
     is_task: bool
     keys: list[int] = field(default_factory=list)
-    """Each is a cell's base_score and position in one number."""
+    """Sorted. Each is `base score * number of cells + position`, so the position breaks ties."""
     key_at: dict[int, int] = field(default_factory=dict)
+    """The same keys, by cell position."""
 
 
 @dataclass(slots=True, eq=False)
@@ -34,19 +37,27 @@ class _Compatible:
     error: str
     groups: list[_Group]
     shortages: dict[tuple[int, int], tuple[int, str]] = field(default_factory=dict)
+    """By memory and disk: a count of reservations, and the error that was worked out then."""
 
 
 @dataclass(slots=True)
 class _Search:
+    """The search of one group for one demand, kept from one instance to the next."""
+
     group: _Group
     zone: str
     size_score: int
     memory_mb: int
     fewest: int | None = 0
-    """No cell with room has fewer instances: within an auction, cells only fill. `None`: full."""
+    """The fewest instances on any cell with room, or `None` if no cell has room.
+
+    It stays a lower bound, because within an auction cells only fill.
+    """
 
 
 class Ranking:
+    """Keeps a fleet's cells sorted by score while an auction reserves room on them."""
+
     def __init__(self, fleet: Fleet, demands: Iterable[Demand]) -> None:
         self._fleet = fleet
         self._cell_count = len(fleet.cells)
@@ -60,6 +71,7 @@ class Ranking:
         self._seen = fleet.reservations
 
     def winner(self, demand: Demand, rule_filter: RuleFilter | None = None) -> Candidate | None:
+        """Returns the cell with the lowest score, in the zones with the fewest instances."""
         for _, cell in self._fleet.reserved_since(self._seen):
             for group in self._groups_of[cell.position]:
                 self._reposition(cell, group)
@@ -76,10 +88,11 @@ class Ranking:
         return None if best is None else self._fleet.cells[best[1] % self._cell_count]
 
     def forget(self, demand: Demand) -> None:
+        """Frees the searches of a demand that has no more jobs."""
         self._searches.pop(demand, None)
 
     def error(self, demand: Demand) -> str:
-        """Why there is no winner."""
+        """Says why there is no winner."""
         found, now = self._compatible(demand, ()), self._fleet.reservations
         if found.error:
             return found.error
@@ -95,6 +108,7 @@ class Ranking:
         instances: dict[int, int],
         rule_filter: RuleFilter | None,
     ) -> int | None:
+        """Returns the key of a group's best cell with room, with the work's full score in it."""
         if (floor := search.fewest) is None:
             return None
         cells, cell_count, memory_mb = self._fleet.cells, self._cell_count, search.memory_mb
@@ -162,7 +176,7 @@ class Ranking:
         return self._groups[identity]
 
     def _reposition(self, cell: Candidate, group: _Group) -> None:
-        """Leaves out a cell that has no room for anything in this auction."""
+        """Sorts a cell into its group anew, or leaves it out if no job of this auction fits it."""
         if (old := group.key_at.pop(cell.position, None)) is not None:
             del group.keys[bisect_left(group.keys, old)]
         if (

@@ -1,4 +1,4 @@
-"""A job's rules, in the form in which `Ranking` applies them."""
+"""A job's placement rules, in the form in which `Ranking` applies them."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -15,20 +15,20 @@ class RuleFilter:
     host_labels: tuple[str, ...]
     allowance: int
     identity: Hashable
-    """While this stays the same, a cell that has failed can never pass."""
+    """A cache key. While it stays the same, a cell that has failed can never pass."""
     rules: list[Criterion]
 
     def passes(self, cell: Candidate) -> bool:
         return _within(self.allowance, self.rules, cell)
 
     def might_pass(self, cell: Candidate) -> bool:
-        """Going by its host labels alone."""
+        """Whether the cell passes the rules on host labels, whatever work it runs."""
         rules = [rule for rule in self.rules if rule.inherent]
         return _within(self.allowance, rules, cell)
 
 
 def rule_filters(fleet: Fleet, demand: Demand) -> Iterator[RuleFilter]:
-    """The finest first."""
+    """Yields filters that allow ever more soft rules to be broken, beginning with none."""
     rules = fleet.rules_for(demand)
     criteria = list(rule_criteria(fleet, demand, rules))
     labels = tuple(each.item for each in rules.affinities if each.subject == "host_label")

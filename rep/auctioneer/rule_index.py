@@ -1,4 +1,4 @@
-"""The rules of everything that is desired, and of every container. `/state` carries none."""
+"""The placement rules of all desired work and all containers. A cell's `/state` carries none."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from rep.model.placement import NO_RULES, Rules, stored_rules
 
 @dataclass(frozen=True, slots=True)
 class RuleSnapshot:
-    """The rule_index as it stood at one cell_states."""
+    """A copy of the `RuleIndex`, taken when the cells' states were fetched."""
 
     lrps: dict[str, Rules] = field(default_factory=dict)
     tasks: dict[str, Rules] = field(default_factory=dict)
@@ -22,6 +22,7 @@ class RuleSnapshot:
         return len(self.lrps) + len(self.tasks) + len(self.outdated)
 
     def of(self, item: Item) -> Rules:
+        """Returns the rules that a container on a cell was placed with."""
         if isinstance(item, TaskItem):
             return self.tasks.get(item.guid, NO_RULES)
         if outdated := self.outdated.get(item.instance_guid):
@@ -29,7 +30,7 @@ class RuleSnapshot:
         return self.lrps.get(item.process_guid, NO_RULES)
 
     def differences(self, other: "RuleSnapshot") -> set[str]:
-        """The guids of the LRPs, tasks and instances whose entries differ."""
+        """Returns the guids of the LRPs, tasks and instances whose entries differ."""
         return {
             *_differing(self.lrps, other.lrps),
             *_differing(self.tasks, other.tasks),
@@ -38,7 +39,7 @@ class RuleSnapshot:
 
 
 class RuleIndex:
-    """Holds only what has rules, so that a cluster with none pays nothing."""
+    """The current rules, by guid. Work with no rules has no entry, and so costs nothing."""
 
     def __init__(self, bbs: EmbeddedBBS) -> None:
         self._bbs = bbs
@@ -55,6 +56,7 @@ class RuleIndex:
         _put(self.tasks, guid, stored_rules(task))
 
     def set_lrp(self, guid: str, lrp: Definition | None) -> Rules:
+        """Stores and returns an LRP's rules. Instances already placed keep the old ones."""
         old, new = self.lrps.get(guid, NO_RULES), stored_rules(lrp)
         if new != old:
             for actual in self._bbs.actual_lrps(process_guid=guid):
@@ -69,7 +71,7 @@ class RuleIndex:
         )
 
     def snapshot(self, cell_states: CellStates) -> RuleSnapshot:
-        """Also forgets the instances that have gone."""
+        """Returns a copy of the index, after forgetting the outdated instances that have gone."""
         present: set[str] = set()
         for cell_id in {
             cell_id for cell_id, _ in self._outdated.values()

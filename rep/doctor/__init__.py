@@ -1,6 +1,7 @@
-"""Checks whether a configuration can run on this machine. Nothing here leaves a trace.
+"""`rep doctor`: checks whether a configuration can run on this machine, and leaves no trace.
 
-A check is a blocking generator of findings about a `Config`.
+Start at `examine`, which runs the `CHECKS`. A check is a blocking generator of `Finding`s about a
+`Config`. They are in `engine`, `machine`, `certificates` and `peers`; `dial` and `x509` help them.
 """
 
 import threading
@@ -18,7 +19,7 @@ Check = Callable[[Config], Iterator[Finding]]
 
 TIMEOUT_S = 10.0
 _TIMEOUT_FACTORS = {"toolbox": 12}
-"""How many time-outs a check may take. This one runs containers, and must remove them."""
+"""The checks that get a multiple of the time-out. This one must remove the containers it runs."""
 CHECKS: Mapping[str, Check] = {
     "engine": engine.check_engine,
     "toolbox": engine.check_toolbox,
@@ -36,7 +37,7 @@ CHECKS: Mapping[str, Check] = {
 
 
 def examine(path: Path | None, *, environ: Mapping[str, str]) -> Iterator[tuple[str, Finding]]:
-    """Gives each finding with the name of its check."""
+    """Loads the configuration and runs every check. Yields each finding with its check's name."""
     warnings: list[str] = []
     try:
         config = load_config(path, environ=environ, flags={}, warn=warnings.append)
@@ -53,10 +54,10 @@ def examine(path: Path | None, *, environ: Mapping[str, str]) -> Iterator[tuple[
 def run_checks(
     checks: Mapping[str, Check], config: Config, *, timeout_s: float
 ) -> Iterator[tuple[str, Finding]]:
-    """Runs them side by side, and gives their findings in order."""
+    """Runs the checks concurrently, and yields their findings in order."""
     found: dict[str, list[Finding]] = {name: [] for name in checks}
     ended = {name: threading.Event() for name in checks}
-    # Daemons: nothing can interrupt a stuck name look-up or disk, and they must not delay the exit.
+    # Daemon threads: a stuck name look-up or disk cannot be interrupted, and must not delay exit.
     started = time.monotonic()
     for name, check in checks.items():
         arguments = (check, config, found[name], ended[name])

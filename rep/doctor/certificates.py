@@ -1,4 +1,4 @@
-"""The certificates that a configuration names."""
+"""Checks the certificates that a configuration names."""
 
 import ssl
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ from rep.model.config import Address, Config
 
 
 def check_cell(config: Config) -> Iterator[Finding]:
+    """Checks the certificate with which the cell serves, and with which it calls the BBS."""
     if not config.cert_file:
         yield Finding("skip", "none is set, so the listeners speak plain HTTP")
         return
@@ -30,6 +31,7 @@ def check_cell(config: Config) -> Iterator[Finding]:
 
 
 def check_locket(config: Config) -> Iterator[Finding]:
+    """Checks the client certificate for Locket, Diego's registry of live cells."""
     if not config.bbs_address:
         yield EMBEDDED
         return
@@ -45,7 +47,11 @@ def check_locket(config: Config) -> Iterator[Finding]:
 
 
 def check_downloads(config: Config) -> Iterator[Finding]:
-    """A blobstore need not take clients from the authority that issued its own certificate."""
+    """Checks the authorities and the client certificate for downloads and uploads.
+
+    The certificate's issuer is not checked: a blobstore need not take its clients from the
+    authority that issued its own certificate.
+    """
     if config.skip_cert_verify:
         yield Finding(
             "warn",
@@ -71,7 +77,7 @@ def check_downloads(config: Config) -> Iterator[Finding]:
 
 
 def _load(context: Callable[[Config], ssl.SSLContext], config: Config) -> None:
-    """As the cell does: every file can be read, and each key belongs to its certificate."""
+    """Builds a TLS context as the cell does, which tests that the files load and the keys match."""
     try:
         context(config)
     except tls.TLSError as error:
@@ -80,7 +86,7 @@ def _load(context: Callable[[Config], ssl.SSLContext], config: Config) -> None:
 
 
 def _issued_by(config: Config, *, ca: str, cert: str) -> tuple[Certificate, list[Finding]]:
-    """Gives the certificate, and what is wrong with its dates and its chain."""
+    """Returns the certificate at the key `cert`, and what is wrong with its dates and its chain."""
     chain = _read(config, cert)
     problems = list(x509.dates(cert, chain[0]))
     if not (issuers := x509.path_to(_read(config, ca), chain)):

@@ -1,4 +1,4 @@
-"""Reaches a server one step at a time, to tell which step fails. A client's error does not."""
+"""Connects to a TLS server one step at a time, to tell which step fails. A client would not."""
 
 import socket
 import ssl
@@ -14,6 +14,7 @@ _WRONG_NAME = (62, 64)  # OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and _IP_ADDRESS
 
 
 def resolve(host: str, *, fix: str) -> list[str]:
+    """Returns a host's addresses, or fails the check with that fix."""
     try:
         return sorted({str(found[4][0]) for found in socket.getaddrinfo(host, None)})
     except (OSError, UnicodeError) as error:
@@ -21,7 +22,10 @@ def resolve(host: str, *, fix: str) -> list[str]:
 
 
 def dial(address: Address, context: ssl.SSLContext, *, key: str, ca: str, cert: str) -> None:
-    """`key`, `ca` and `cert` are the keys of the configuration that a fix would change."""
+    """Resolves, connects and shakes hands. Raises `CheckFailedError` at the step that fails.
+
+    `key`, `ca` and `cert` are the keys of the configuration that a fix would change.
+    """
     resolve(address.host, fix=f"Correct {key}, or add that name to DNS or to /etc/hosts.")
     try:
         sock = socket.create_connection(address, TIMEOUT_S)

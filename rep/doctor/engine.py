@@ -1,4 +1,4 @@
-"""The Docker engine, and the images and archives that containers are made from."""
+"""Checks the Docker engine, and the images and archives that containers are made from."""
 
 import asyncio
 import tarfile
@@ -47,6 +47,7 @@ def check_engine(config: Config) -> Iterator[Finding]:
 
 
 def check_toolbox(config: Config) -> Iterator[Finding]:
+    """Tests the toolbox, the busybox that the cell puts into each container."""
     if config.backend != "docker":
         yield _unused(config)
         return
@@ -95,6 +96,7 @@ def check_pull_policy(config: Config) -> Iterator[Finding]:
 
 
 def check_stacks(config: Config) -> Iterator[Finding]:
+    """Checks that each stack, a named root file system, has its archive or its image."""
     if config.backend != "docker":
         yield _unused(config)
         return
@@ -164,6 +166,8 @@ def _images(engine: Engine, threads: Threads) -> Images:
 
 
 def _with_engine(call: Callable[[Engine, Threads], Awaitable[T]]) -> T:
+    """Connects to the engine and runs `call`, in an event loop of its own."""
+
     async def run() -> T:
         threads = Threads()
         engine = Engine(None, threads)

@@ -16,6 +16,7 @@ class Finding:
 
 
 EMBEDDED = Finding("skip", "not used with an embedded BBS")
+"""The finding of a check that applies only to a cell which joins a real Diego."""
 
 
 class CheckFailedError(RepError):

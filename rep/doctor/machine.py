@@ -1,4 +1,4 @@
-"""This machine's directories and ports."""
+"""Checks this machine's directories and ports."""
 
 import os
 import socket
@@ -47,7 +47,7 @@ def check_directories(config: Config) -> Iterator[Finding]:
 
 
 def _can_write(path: Path) -> bool:
-    """The cell makes the directories that are missing."""
+    """Whether the directory can be written, or else made: the cell makes those that are missing."""
     nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 

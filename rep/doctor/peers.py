@@ -1,4 +1,4 @@
-"""The rest of a real Diego: whether this cell reaches it, and can be reached by it."""
+"""Checks that this cell can reach the servers of a real Diego, and be reached by them."""
 
 import asyncio
 import ssl
@@ -25,6 +25,7 @@ _NO_CERTIFICATE = Finding("skip", "needs a certificate that loads")
 
 
 def check_rep_url(config: Config) -> Iterator[Finding]:
+    """Checks that the name by which Diego calls this cell leads to its listener."""
     if not config.bbs_address:
         yield EMBEDDED
         return
@@ -47,6 +48,7 @@ def check_rep_url(config: Config) -> Iterator[Finding]:
 
 
 def check_bbs(config: Config) -> Iterator[Finding]:
+    """Checks that the BBS, Diego's database of work, answers and accepts the cell's certificate."""
     if not config.bbs_address:
         yield EMBEDDED
         return
@@ -80,6 +82,7 @@ async def _ping(config: Config, context: ssl.SSLContext) -> bool:
 
 
 def check_locket(config: Config) -> Iterator[Finding]:
+    """Checks that Locket, Diego's registry of live cells, answers, and who holds the cell id."""
     if not config.bbs_address:
         yield EMBEDDED
         return

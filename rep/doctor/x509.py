@@ -1,4 +1,4 @@
-"""Questions about a certificate. Each gives a finding only if something is amiss."""
+"""Checks of a single certificate. Each yields a finding only if something is wrong."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -21,7 +21,7 @@ _USAGES = {
 
 
 def read(key: str, path: str) -> list[Certificate]:
-    """`key` is where the configuration names the file."""
+    """Reads the certificates in a PEM file. `key` is where the configuration names the file."""
     try:
         pem = Path(path).expanduser().read_bytes()
         return x509.load_pem_x509_certificates(pem) if pem.strip() else []
@@ -31,7 +31,7 @@ def read(key: str, path: str) -> list[Certificate]:
 
 
 def path_to(authorities: Sequence[Certificate], chain: Sequence[Certificate]) -> list[Certificate]:
-    """The issuers from the first of `chain` up to an authority, or nothing if there is no way."""
+    """Returns the issuers from the first of `chain` up to an authority, or none if it has none."""
     first, *others = chain
     # During a rotation, one key may have an old and a new certificate.
     for authority in sorted(authorities, key=lambda each: each.not_valid_after_utc, reverse=True):
@@ -53,6 +53,7 @@ def _issued(certificate: Certificate, *, by: Certificate) -> bool:
 
 
 def dates(label: str, certificate: Certificate) -> Iterator[Finding]:
+    """Checks that the certificate is valid now, and is not about to expire."""
     now = datetime.now(UTC)
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     if now < start:
@@ -65,6 +66,7 @@ def dates(label: str, certificate: Certificate) -> Iterator[Finding]:
 
 
 def usages(label: str, certificate: Certificate, needed: Sequence[str]) -> Iterator[Finding]:
+    """Checks that the certificate allows the extended key usages that are needed."""
     try:
         allowed = certificate.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
     except x509.ExtensionNotFound:
@@ -78,7 +80,7 @@ def usages(label: str, certificate: Certificate, needed: Sequence[str]) -> Itera
 
 
 def names(label: str, certificate: Certificate, needed: Sequence[str]) -> Iterator[Finding]:
-    """Go looks only at the alternative names, never at the common name."""
+    """Checks the alternative names. Diego is written in Go, which ignores the common name."""
     try:
         listed = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except x509.ExtensionNotFound:

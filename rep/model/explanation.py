@@ -7,8 +7,10 @@ from msgspec import Struct
 
 
 class CheckResult(Struct, frozen=True, kw_only=True):
+    """The result of one check on one cell."""
+
     name: str
-    """Such as `memory`, `host_port` or `host_label_soft_ne`."""
+    """The check, such as `memory`, `host_port` or `host_label_soft_ne`."""
     passed: bool
     hard: bool = True
     wanted: str = ""
@@ -23,7 +25,7 @@ class ScoreTerm(Struct, frozen=True):
 
 
 def format_score(value: float) -> str:
-    """To a fixed place: beside a locality of 1000, the last digits are those that decide."""
+    """Writes a score to four decimals: beside a locality of 1000, the last digits decide."""
     return f"{value:.4f}".rstrip("0").rstrip(".")
 
 
@@ -32,6 +34,8 @@ def format_terms(terms: Iterable[ScoreTerm]) -> str:
 
 
 class CellVerdict(Struct, frozen=True, kw_only=True):
+    """How one cell fared in an auction."""
+
     cell_id: str
     zone: str = ""
     verdict: Literal["chosen", "eligible", "rejected", "excluded"]
@@ -40,11 +44,13 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     """Why it was not chosen."""
     checks: tuple[CheckResult, ...] = ()
     score: float | None = None
-    """The lowest wins. Only cells that reached the last step have one."""
+    """The lowest score wins. Only cells that reached the last step have one."""
     terms: tuple[ScoreTerm, ...] = ()
 
 
 class ReasonCount(Struct, frozen=True, kw_only=True):
+    """A check that failed, and on how many cells."""
+
     reason: str
     hard: bool
     cells: int
@@ -55,22 +61,26 @@ class PluginFailure(Struct, frozen=True, kw_only=True):
     method: Literal["filter", "score"]
     error: str
     blocking: bool
+    """Whether the failure kept the work from being placed."""
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
-    """About one task or instance. Of an LRP: the first that is unplaced, else the last placed."""
+    """Why one task or instance was placed where it was, or was not placed.
+
+    For a whole LRP, it is about the first instance that is unplaced, or else the last one placed.
+    """
 
     guid: str
     index: int | None = None
-    """`None` for a task."""
+    """The instance's index, or `None` for a task."""
     placed: bool
     cell_id: str = ""
     placement_error: str = ""
     summary: tuple[str, ...] = ()
-    """At most five lines. Like all text here, they may quote users' own."""
+    """The explanation in at most five lines. Like all text here, it may quote users' own."""
     remedy: str = ""
     nearest_miss: str = ""
-    """A cell id."""
+    """The id of the cell that came nearest to taking unplaced work."""
     unplaced: int = 0
     """How many of the LRP's instances have no cell."""
     instances: dict[str, int] = {}
@@ -84,17 +94,19 @@ class Explanation(Struct, frozen=True, kw_only=True):
     reasons: tuple[ReasonCount, ...] = ()
     plugin_failures: tuple[PluginFailure, ...] = ()
     cells: tuple[CellVerdict, ...] = ()
-    """Best first. Empty once the auction's snapshot has been dropped."""
+    """Every cell's result, best first. Empty once the auction's snapshot has been dropped."""
 
 
 class PluginInfo(Struct, frozen=True, kw_only=True):
+    """A plug-in that was found in the plug-in directory."""
+
     name: str
-    """Empty for a file that could not be loaded."""
+    """The name of its class. Empty for a file that could not be loaded."""
     file: str
     description: str = ""
     methods: tuple[str, ...] = ()
-    """Of `filter`, `score` and `balance`."""
+    """Which it has of `filter`, `score` and `balance`."""
     parameters: dict[str, str] = {}
-    """The pattern that each one's value must match."""
+    """The arguments that it takes, each with the pattern that its value must match."""
     in_use: bool = False
     error: str = ""

@@ -1,4 +1,7 @@
-"""Placement rules, as they travel in a definition's `network.properties`."""
+"""Placement rules, which limit the cells that work may run on, and their parser.
+
+They travel as keys of a definition's `network.properties`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -15,7 +18,7 @@ from rep.model.validation import InvalidDefinitionError, Problem
 PREFIX = "placement."
 PREFIXES = (PREFIX, "io.rancher.scheduler.")
 MAX_ITEMS = 100
-"""Of each kind: ports, labels and affinities."""
+"""The most that a definition may have of each: ports, labels and affinities."""
 
 Subject = Literal["host_label", "container_label", "container"]
 
@@ -37,6 +40,8 @@ _KNOWN = (
 
 
 class HostPort(Struct, frozen=True):
+    """A fixed port of the cell's machine, published to a port of the container."""
+
     host: int
     container: int
     protocol: Literal["tcp", "udp"] = "tcp"
@@ -46,6 +51,11 @@ class HostPort(Struct, frozen=True):
 
 
 class Affinity(Struct, frozen=True):
+    """A rule that a cell must have a label or run some work, or must not if `negated`.
+
+    A `soft` one is only a preference.
+    """
+
     subject: Subject
     item: str
     """`key=value` for a label, a guid for a container."""
@@ -54,29 +64,33 @@ class Affinity(Struct, frozen=True):
 
     @property
     def name(self) -> str:
+        """The rule's name in a property's key, such as `host_label_soft_ne`."""
         return f"{self.subject}{'_soft' if self.soft else ''}{'_ne' if self.negated else ''}"
 
 
 class Rules(Struct, frozen=True, kw_only=True):
+    """All the placement rules of one task or LRP."""
+
     host_ports: tuple[HostPort, ...] = ()
     labels: dict[str, str] = {}
     affinities: tuple[Affinity, ...] = ()
     is_global: bool = False
+    """Whether it runs one instance on each cell that matches."""
     exclusive: bool = False
-    """An instance cannot run beside its own replacement."""
+    """Whether an instance cannot run beside its own replacement."""
 
     @property
     def constrains(self) -> bool:
-        """Labels alone do not: they are for other work's rules."""
+        """Whether the rules limit the choice of cell. Labels do not: they are for others' rules."""
         return bool(self.host_ports or self.affinities or self.is_global)
 
     @property
     def needs_other_work(self) -> bool:
-        """It can be placed only once some other work has been."""
+        """Whether it can be placed only once some other work has been."""
         return any(not (a.subject == "host_label" or a.negated or a.soft) for a in self.affinities)
 
     def labels_with(self, guid: str, domain: str) -> dict[str, str]:
-        """Its own labels and the automatic ones."""
+        """Returns its own labels and the automatic ones."""
         return {**self.labels, "process_guid": guid, "domain": domain}
 
 
@@ -84,7 +98,7 @@ NO_RULES = Rules()
 
 
 def rules_of(definition: Definition) -> Rules:
-    """Raises `InvalidDefinitionError`, which names the key."""
+    """Parses a definition's rules. Raises `InvalidDefinitionError`, which names the key."""
     if definition.network is None:
         return NO_RULES
     rules = parse_rules(definition.network.properties, definition)
@@ -101,7 +115,7 @@ def rules_of(definition: Definition) -> Rules:
 
 
 def stored_rules(definition: Definition | None) -> Rules:
-    """Of a definition that was accepted by a BBS which may not have checked its keys."""
+    """Like `rules_of`, but gives no rules for bad ones: a BBS may have stored them unchecked."""
     try:
         return rules_of(definition) if definition else NO_RULES
     except InvalidDefinitionError:
@@ -109,14 +123,20 @@ def stored_rules(definition: Definition | None) -> Rules:
 
 
 def host_ports(lrp: DesiredLRP) -> tuple[HostPort, ...]:
-    """The one rule that is the cell's business. Raises `InvalidDefinitionError`."""
+    """Parses only the host ports, the one rule that a cell applies itself.
+
+    Raises `InvalidDefinitionError`.
+    """
     properties = lrp.network.properties if lrp.network else {}
     keys = (f"{prefix}host_ports" for prefix in PREFIXES)
     return parse_rules({k: properties[k] for k in keys if k in properties}, lrp).host_ports
 
 
 def parse_rules(properties: Mapping[str, str], definition: Definition | None = None) -> Rules:
-    """Without a definition, checks only what the properties themselves say."""
+    """Parses the placement keys among the properties. Raises `InvalidDefinitionError`.
+
+    Given the definition, it also checks that the rules suit it.
+    """
     ports: tuple[HostPort, ...] = ()
     labels: dict[str, str] = {}
     affinities: list[Affinity] = []
@@ -161,7 +181,7 @@ def parse_rules(properties: Mapping[str, str], definition: Definition | None = N
 
 
 def parse_host_ports(items: Iterable[str]) -> tuple[HostPort, ...]:
-    """Raises `ValueError`, as do the two functions below."""
+    """Parses items such as `80:8080/tcp`. Raises `ValueError`."""
     ports: dict[tuple[int, str], HostPort] = {}
     for item in items:
         if not (match := _PORT.fullmatch(item)):
@@ -177,6 +197,7 @@ def parse_host_ports(items: Iterable[str]) -> tuple[HostPort, ...]:
 
 
 def parse_affinity(subject: Subject, item: str, *, negated: bool, soft: bool) -> Affinity:
+    """Parses one item of an affinity: `KEY=VALUE`, or a guid. Raises `ValueError`."""
     if subject == "container":
         if not is_guid(item):
             raise ValueError(f'"{item[:100]}" is not a guid: {GUID_RULE}')
@@ -189,6 +210,7 @@ def parse_affinity(subject: Subject, item: str, *, negated: bool, soft: bool) ->
 
 
 def check_own_label(key: str, value: str) -> str:
+    """Checks a label that work gives itself, and returns its value. Raises `ValueError`."""
     if key in _AUTOMATIC_LABELS:
         raise ValueError(f"the label {key} is set automatically")
     _check_label(key, value)

@@ -26,6 +26,8 @@ _FORMS = "host.KEY=VALUE, label.KEY=VALUE or container=GUID, or the same with !=
 
 
 class PlacementTable(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A workload's `placement` table. `require` holds hard affinities, and `prefer` soft ones."""
+
     host_ports: tuple[str | int, ...] = ()
     labels: dict[str, str] = {}
     is_global: bool = field(name="global", default=False)
@@ -34,7 +36,7 @@ class PlacementTable(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def to_properties(table: PlacementTable) -> dict[str, str]:
-    """Raises `InvalidDefinitionError`, which names the table's key."""
+    """Turns the table into network properties. Raises `InvalidDefinitionError`, naming the key."""
     properties = {}
     if table.host_ports:
         with _errors_at("host_ports"):
@@ -56,6 +58,7 @@ def to_properties(table: PlacementTable) -> dict[str, str]:
 
 
 def expression(affinity: Affinity) -> str:
+    """Writes an affinity as people do, such as `host.disk=ssd`."""
     operator = "!=" if affinity.negated else "="
     if affinity.subject == "container":
         return f"container{operator}{affinity.item}"
@@ -73,6 +76,7 @@ def _parse(text: str, *, soft: bool) -> Affinity:
 
 @contextmanager
 def _errors_at(key: str) -> Iterator[None]:
+    """Turns a `ValueError` into an `InvalidDefinitionError` that names the table's key."""
     try:
         yield
     except ValueError as error:

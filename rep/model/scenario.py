@@ -1,4 +1,4 @@
-"""What happens in a simulation: the work that arrives, and the faults that strike."""
+"""A scenario file of `rep simulate`: the work that arrives, and the faults that occur."""
 
 from typing import Annotated, Any
 
@@ -16,7 +16,10 @@ _Many = Annotated[int, Meta(gt=0, le=MAX_CONTAINERS)]
 
 
 class Arrivals(Struct, frozen=True, kw_only=True):
-    """`count` arrive at `at`. With `every`, so many arrive at random times from then on."""
+    """A scenario's entry for a group of apps or tasks that are alike.
+
+    `count` of them arrive at `at`. With `every`, that many arrive at random times from then on.
+    """
 
     name: str
     count: _Many = 1
@@ -29,7 +32,7 @@ class Arrivals(Struct, frozen=True, kw_only=True):
     rules: dict[str, str | bool] = {}
     """Placement rules, without their prefix."""
     definition: dict[str, Any] = {}
-    """Replaces these keys of the DesiredLRP or the TaskDefinition."""
+    """Keys that replace those of the default DesiredLRP or TaskDefinition."""
 
     def __post_init__(self) -> None:
         if not is_guid(self.name) or len(self.name) > _MAX_NAME_LENGTH:
@@ -41,14 +44,18 @@ class Arrivals(Struct, frozen=True, kw_only=True):
 
     @property
     def numbered(self) -> bool:
+        """Whether their guids are `NAME-1`, `NAME-2` and so on, and not just the name."""
         return self.count > 1 or self.every is not None
 
     def expected(self, duration_s: float) -> float:
+        """Returns how many arrive, on average, in a run of that length."""
         span_s = min(self.until or duration_s, duration_s) - self.at
         return self.count * (span_s / self.every if self.every else 1)
 
 
 class Change(Struct, frozen=True, kw_only=True):
+    """Scales or restarts an entry's apps at a set time."""
+
     at: Pause
     instances: Count | None = None
     restart: bool = False
@@ -61,6 +68,7 @@ class Change(Struct, frozen=True, kw_only=True):
 class Apps(Arrivals, frozen=True, kw_only=True):
     instances: Count = 1
     lives: Spread | None = None
+    """How long each app stays before it is removed. None is for ever."""
     changes: tuple[Change, ...] = ()
 
     @property
@@ -70,7 +78,7 @@ class Apps(Arrivals, frozen=True, kw_only=True):
 
 class Tasks(Arrivals, frozen=True, kw_only=True):
     takes: Spread | None = None
-    """None leaves it to the profile."""
+    """How long each task runs. None leaves it to the simulator's profile."""
 
     @property
     def numbered(self) -> bool:
@@ -78,6 +86,8 @@ class Tasks(Arrivals, frozen=True, kw_only=True):
 
 
 class PlannedFault(AimedFault, frozen=True, kw_only=True):
+    """A fault that hits the chosen cells at a set time: all at once, or `at_a_time` in turn."""
+
     at: Pause
     cells: str = "*"
     at_a_time: _Many | None = None

@@ -1,4 +1,4 @@
-"""Desires a scenario's apps and tasks, each at its time."""
+"""Submits a scenario's apps and tasks to the BBS, each at its time."""
 
 import asyncio
 import itertools
@@ -23,7 +23,10 @@ _RUN = {"run": {"path": "start", "user": "vcap"}}
 
 
 def app_template(apps: Apps, *, stack: str, where: str) -> DesiredLRP:
-    """As Cloud Foundry's apps do, it downloads a droplet, runs, and has its port checked."""
+    """Builds the LRP that an entry's apps are copies of.
+
+    As Cloud Foundry's apps do, it downloads its files, runs, and has its port checked.
+    """
     fields = {
         "setup": _DOWNLOAD,
         "action": _RUN,
@@ -45,7 +48,7 @@ def task_template(tasks: Tasks, *, stack: str, where: str) -> Task:
 
 
 class Calendar:
-    """Its times count from when it is made."""
+    """Submits work at the scenario's times, which count from when the calendar is made."""
 
     def __init__(self, bbs: EmbeddedBBS) -> None:
         self._bbs = bbs
@@ -55,11 +58,12 @@ class Calendar:
         return monotonic_s() - self._began_s
 
     async def until(self, at_s: float) -> None:
-        """Does not yield for what is due, so that work which arrives together shares an auction."""
+        """Sleeps until a time. If it is due, does not yield, so arrivals share an auction."""
         if (left_s := at_s - self.now_s()) > 1e-6:
             await asyncio.sleep(left_s)
 
     async def desire_apps(self, apps: Apps, lrp: DesiredLRP, rng: random.Random) -> None:
+        """Creates, changes and removes one entry's apps."""
         living: dict[str, None] = {}
 
         async def leave(guid: str, after_s: float) -> None:
@@ -95,6 +99,7 @@ class Calendar:
 
 
 def _schedule(arrivals: Arrivals, rng: random.Random) -> Iterator[tuple[float, str]]:
+    """Yields the time and the guid of each arrival."""
     numbers, at_s = itertools.count(1), float(arrivals.at)
     while True:
         at_s += arrivals.every.draw(rng) if arrivals.every else 0
@@ -122,7 +127,7 @@ def _common(arrivals: Arrivals, stack: str) -> dict[str, Any]:
 
 
 def _fixed_ports(apps: Apps) -> list[int]:
-    """The container ports of `host_ports`, which the definition must list."""
+    """Returns the container ports of the `host_ports` rule, which the definition must list."""
     items = str(apps.rules.get("host_ports", "")).split(",")
     texts = (item.partition("/")[0].rpartition(":")[2].strip() for item in items)
     ports = {int(text) for text in texts if text.isascii() and text.isdigit() and len(text) < 6}

@@ -10,8 +10,9 @@ from rep.simulation.report import Balance, CellUse, Gap
 
 
 class BalanceSampler:
+    """Collects the samples for a report's `Balance`. `zones` maps each cell id to its zone."""
+
     def __init__(self, zones: Mapping[str, str]) -> None:
-        """`zones` has each cell's."""
         self._cells = [CellUse(cell_id=name, zone=zone, memory=[]) for name, zone in zones.items()]
         self._zones: dict[str, list[float | None]] = {zone: [] for zone in zones.values()}
         self.cell_gaps: list[float] = []
@@ -20,7 +21,7 @@ class BalanceSampler:
         self._in_use: list[int] = []
 
     def sample(self, cells: Mapping[str, Cell | None], serving: Iterable[ActualLRP]) -> None:
-        """The gaps are among the cells that take work, and the zones that have such a cell."""
+        """Takes one sample. The gaps are among the cells that take work, and their zones."""
         shares: list[float] = []
         used: Counter[str] = Counter()
         total: Counter[str] = Counter()

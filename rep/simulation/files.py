@@ -44,6 +44,7 @@ class Plan:
 
 
 def load_plan(given: str, *, warn: Callable[[str], None]) -> Plan:
+    """Reads and checks a scenario, given a shipped name or a path. Raises `ConfigError`."""
     path = find_file(given, shipped=SCENARIOS, base=Path(), what="scenario")
     fields = _read(path)
     if ignored := [key for key in _IGNORED if fields.pop(key, "sim") != "sim"]:
@@ -55,7 +56,10 @@ def load_plan(given: str, *, warn: Callable[[str], None]) -> Plan:
 
 
 def load_placement(given: str) -> tuple[str, PlacementSettings]:
-    """From the file's `placement` table, so that a scenario or a configuration will do too."""
+    """Reads placement settings, and returns them with the file's name.
+
+    They come from the `placement` table if there is one, so a scenario or a configuration will do.
+    """
     path = find_file(given, shipped=PLACEMENTS, base=Path(), what="placement")
     fields = _read(path)
     prefix = f"{path}: placement." if "placement" in fields else f"{path}: "
@@ -95,7 +99,7 @@ def _plan(path: Path, fields: dict[str, Any]) -> Plan:
 
 
 def check_work(plan: Plan, bbs: EmbeddedBBS) -> None:
-    """So that nothing is refused hours into a run."""
+    """Has the BBS check every definition now, so that nothing is refused hours into a run."""
     entries = zip(plan.apps, plan.scenario.apps, strict=True)
     largest: list[DesiredLRP | Task] = [
         replace(lrp, instances=a.most_instances) for lrp, a in entries
@@ -108,6 +112,7 @@ def check_work(plan: Plan, bbs: EmbeddedBBS) -> None:
 
 
 def _resolve_plugin_dir(path: Path, settings: PlacementSettings) -> PlacementSettings:
+    """Makes `plugin_dir` absolute, starting from the directory of the file that names it."""
     if not settings.plugin_dir:
         return settings
     directory = path.parent / Path(settings.plugin_dir).expanduser()

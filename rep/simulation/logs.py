@@ -1,4 +1,4 @@
-"""Where a run's logs go, and what in them the user must hear of."""
+"""Passes a run's logs on to files, and picks out the errors that the user must be told of."""
 
 import json
 import re
@@ -13,9 +13,11 @@ _ALARM = re.compile(rb'"message":"[^"]*\.(?:internal-error|plugin\.failed)",')
 
 
 class Logs:
+    """The log sinks of one run. `files` opens a sink by name; without it no line is kept."""
+
     def __init__(self, files: Callable[[str], Sink] | None = None) -> None:
         self.alarms: Counter[str] = Counter()
-        """Errors that the report would not show, and that may have changed it."""
+        """Counts of the errors that the report would not show, and that may have changed it."""
         self.kept = files is not None
         self._files = files
 

@@ -56,6 +56,8 @@ def _table(table: Table, names: list[str]) -> str:
 
 
 class _Plots:
+    """Draws the plots of one report."""
+
     def __init__(self, report: Report) -> None:
         self._runs = report.runs
         self._duration_s = report.duration_s

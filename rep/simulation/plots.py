@@ -17,6 +17,7 @@ _SHADES = 20
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600)
 
 Ticks = list[tuple[float, str]]
+"""The marks on an axis: how far along each is, from 0 to 1, and its label."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,7 @@ class Series:
     name: str
     values: Sequence[float | None]
     tint: int
+    """The number of its colour in the style sheet."""
 
 
 def escape(text: str) -> str:
@@ -31,7 +33,7 @@ def escape(text: str) -> str:
 
 
 def time_ticks(duration_s: float) -> Ticks:
-    """Each is a share of the axis, with its label."""
+    """Picks round times at which to mark a time axis."""
     steps_s = (*_TIME_STEPS_S, *(43200 * 2**n for n in range(8)))
     step_s = next(step_s for step_s in steps_s if duration_s / step_s <= 7)
     unit, size = next(u for u in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if step_s >= u[1])
@@ -43,7 +45,7 @@ def time_ticks(duration_s: float) -> Ticks:
 def lines(
     title: str, series: list[Series], *, x: Ticks, show: Callable[[float], str], least_step: float
 ) -> str:
-    """The values are evenly spaced. None leaves a gap."""
+    """Draws a line chart. The values are evenly spaced, and None leaves a gap."""
     highest = max((value or 0 for each in series for value in each.values), default=0)
     step = _round_up(max(highest / 4, least_step))
     steps = max(1, math.ceil(highest / step - 1e-9))
@@ -69,7 +71,7 @@ def lines(
 def heat_map(
     title: str, cells: list[CellUse], faults: list[FaultSpan], *, duration_s: float, tint: int
 ) -> str:
-    """A row for each cell, or for an even pick of them, with its faults underlined."""
+    """Draws memory use, in a row for each cell or an even pick of them. Faults are underlined."""
     shown = cells[:: math.ceil(len(cells) / MAX_CELL_ROWS)]
     row = max(6, min(18, 360 // len(shown)))
     tops = {cell.cell_id: _TOP + i * row for i, cell in enumerate(shown)}
@@ -107,6 +109,7 @@ def _shades(cell: CellUse, top: int, height: int) -> Iterator[str]:
 
 
 def _round_up(value: float) -> float:
+    """Rounds up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(n * power for n in (1, 2, 5, 10) if n * power >= value * (1 - 1e-9))
 

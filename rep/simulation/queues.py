@@ -10,6 +10,8 @@ from rep.simulation.report import PlacementFailures, Reason, TaskGroup, Waiting,
 
 
 class _Queue:
+    """Times each wait, from `join` to `leave`."""
+
     def __init__(self) -> None:
         self._since_s: dict[Hashable, float] = {}
         self._waits_s: list[float] = []
@@ -30,7 +32,10 @@ class _Queue:
 
 
 class Queues:
-    """`actuals` are the BBS's. The domain of a piece of work is its entry's name."""
+    """Measures waits, placement failures and tasks' results from the BBS's events.
+
+    `actuals` are the BBS's records of instances. Work's domain is the name of its scenario entry.
+    """
 
     def __init__(self, actuals: Mapping[str, Mapping[int, ActualLRP]]) -> None:
         self.unplaced: dict[Hashable, str] = {}

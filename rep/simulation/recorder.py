@@ -14,8 +14,9 @@ from rep.simulation.uptime import Uptime
 
 
 class Recorder:
+    """Listens to a cluster and samples it. `now_s` gives the time since the run began."""
+
     def __init__(self, cluster: Cluster, faults: Faults, *, now_s: Callable[[], float]) -> None:
-        """`now_s` gives the time since the run began."""
         self._cluster = cluster
         self._now_s = now_s
         self._began_ns = cluster.clock()
@@ -43,6 +44,7 @@ class Recorder:
         self._balance.sample(cells, self._uptime.serving())
 
     def run(self, placement: str) -> Run:
+        """Returns the results so far, under the name of the placement configuration."""
         return Run(
             placement=placement,
             placement_failures=self._queues.failures(),
@@ -73,7 +75,7 @@ class Recorder:
         self._uptime.exited(instance_guid)
 
     def _note_peaks(self) -> None:
-        """Comes before each change, so that only a state that lasted counts."""
+        """Updates the peaks. Call it before each change, so only a state that lasted counts."""
         if (now_s := monotonic_s()) > self._changed_s:
             self._changed_s = now_s
             self._most_missing = max(self._most_missing, self._uptime.missing)

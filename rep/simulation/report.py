@@ -7,13 +7,13 @@ from msgspec import Struct
 
 
 class Waits(Struct, frozen=True, kw_only=True):
-    """A wait that never ended counts with the time that it had lasted."""
+    """Statistics of one kind of wait. One that never ended counts with the time that it lasted."""
 
     count: int
     unfinished: int
     mean_s: float
     percentiles_s: list[float]
-    """From the 0th to the 100th. Empty if nothing waited."""
+    """The percentiles from the 0th to the 100th. Empty if nothing waited."""
 
     @classmethod
     def of(cls, waits_s: list[float], *, unfinished: int) -> Self:
@@ -34,8 +34,10 @@ class Waiting(Struct, frozen=True, kw_only=True):
 
 
 class Reason(Struct, frozen=True, kw_only=True):
+    """How often one entry's work failed to be placed for one reason."""
+
     name: str
-    """Of the entry in the scenario."""
+    """The name of the entry in the scenario."""
     reason: str
     count: int
 
@@ -51,36 +53,40 @@ class CellUse(Struct, frozen=True, kw_only=True):
     cell_id: str
     zone: str
     memory: list[float | None]
-    """The share that is reserved, at each sample. None while the cell is away."""
+    """The share of memory that is reserved, at each sample. None while the cell is away."""
 
 
 class Gap(Struct, frozen=True, kw_only=True):
-    """Between the highest and the lowest, over the samples."""
+    """The difference between the highest and the lowest value, summarised over the samples."""
 
     mean: float
     worst: float
 
 
 class Balance(Struct, frozen=True, kw_only=True):
+    """How evenly the cells and the zones were used."""
+
     cell_memory_gap: Gap
     zone_memory_gap: Gap
     app_zone_gap: Gap
-    """In instances of one app."""
+    """The gap between zones in the number of one app's instances."""
     cells_in_use: float
     cells: list[CellUse]
     zones: dict[str, list[float | None]]
 
 
 class App(Struct, frozen=True, kw_only=True):
+    """One app's availability during a run."""
+
     name: str
     instances: int
     first_start_s: float | None
-    """From its arrival. None if it never served. The times below count from then."""
+    """From its arrival until it first served, or None. The times below count from then."""
     downtime_s: float
     outages: int
     longest_outage_s: float
     degraded_s: float
-    """While it served, but had lost an instance."""
+    """The time for which it served, but had lost an instance."""
     crashes: int
 
 
@@ -93,6 +99,8 @@ class TaskGroup(Struct, kw_only=True):
 
 
 class FaultSpan(Struct, kw_only=True):
+    """When one fault was in force on one cell."""
+
     cell_id: str
     kind: str
     start_s: float
@@ -100,6 +108,8 @@ class FaultSpan(Struct, kw_only=True):
 
 
 class Timeline(Struct, frozen=True, kw_only=True):
+    """Series with one value for each sample."""
+
     time_s: list[float] = []
     desired: list[int] = []
     missing: list[int] = []
@@ -110,6 +120,8 @@ class Timeline(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
+    """The results of playing the scenario with one placement configuration."""
+
     placement: str
     placement_failures: PlacementFailures
     waiting: Waiting

@@ -35,7 +35,7 @@ def play(
     logs: Logs,
     progress: Callable[[int], None] = lambda _: None,
 ) -> Run:
-    """`progress` hears how many of the `SAMPLES` have been taken."""
+    """Plays the scenario with one placement. `progress` hears how many `SAMPLES` are taken."""
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(_play(plan, name, placement, logs, progress))
 
@@ -52,7 +52,7 @@ async def _play(
         config = replace(config, log_level="error")
 
     def rng(purpose: str) -> random.Random:
-        """One for each purpose, so that every placement meets the same arrivals and faults."""
+        """Returns a generator per purpose, so every placement meets the same work and faults."""
         return random.Random(f"{scenario.seed}/{purpose}")
 
     async with open_cluster(
@@ -89,7 +89,7 @@ async def _play(
 async def _inject_in_turn(
     planned: PlannedFault, turns: Iterator[tuple[str, Fault]], faults: Faults, calendar: Calendar
 ) -> None:
-    """Takes the next cell once the last one has recovered."""
+    """Injects a fault into cell after cell, each once the last one has recovered."""
     await calendar.until(planned.at)
     for cell_id, fault in turns:
         await faults.inject(cell_id, fault).over.wait()

@@ -46,7 +46,7 @@ def headline(report: Report) -> str:
 
 
 def tables(runs: list[Run], *, limit: int) -> Iterator[Table]:
-    """A list of reasons or apps shows its worst `limit`."""
+    """Yields the report's tables. A list of reasons or apps shows only its worst `limit`."""
     yield _placement(runs, limit)
     yield _waiting(runs)
     yield _balance(runs)

@@ -1,4 +1,4 @@
-"""Follows which instances really serve, which the BBS may learn late, and each app's downtime."""
+"""Measures each app's downtime by which instances really serve, which the BBS may learn late."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,14 +14,18 @@ _INSTANT_S = 1e-6
 
 @dataclass(slots=True)
 class _App:
+    """The running totals of one app."""
+
     name: str
     arrived_s: float
     changed_s: float
     desired: int = 0
     most: int = 0
+    """The highest that `desired` has been."""
     serving: Counter[int] = field(default_factory=Counter)
-    """By index, of those that are desired or not."""
+    """How many instances serve at each index, whether the index is desired or not."""
     up: int = 0
+    """How many desired indexes are served."""
     started: set[int] = field(default_factory=set)
     """The desired indexes that have served."""
     first_start_s: float | None = None
@@ -31,7 +35,7 @@ class _App:
     crashes: int = 0
 
     def account(self) -> None:
-        """For the time since the last change."""
+        """Counts the time since the last change as an outage or as degraded, if it was."""
         now_s = monotonic_s()
         span_s, self.changed_s = now_s - self.changed_s, now_s
         if self.first_start_s is None or span_s < _INSTANT_S:
@@ -44,15 +48,19 @@ class _App:
 
 
 class Uptime:
+    """Follows the instances that serve, from the BBS's events and from their processes' exits.
+
+    `wants` tells whether an app's index is desired: a global service's indexes may have gaps.
+    """
+
     def __init__(self, wants: Callable[[str, int], bool]) -> None:
-        """`wants` tells whether an app's index is desired: a global service's may have gaps."""
         self.desired = 0
         self.missing = 0
         self._wants = wants
         self._apps: dict[str, _App] = {}
         self._serving: dict[str, ActualLRP] = {}
         self._alive: dict[str, bool] = {}
-        """By instance guid, for each that the BBS has on a cell."""
+        """By instance guid, whether each instance that the BBS has on a cell has yet to exit."""
 
     def note(self, event: events.Event) -> None:
         match event:

@@ -192,7 +192,7 @@ async def test_a_cell_that_leaves_disturbs_no_other_instance_of_a_global_service
 
 
 @virtual
-async def test_a_global_service_costs_no_survey_when_other_work_ends():
+async def test_a_global_service_costs_no_state_call_when_other_work_ends():
     async with placing("a") as cluster:
         jobs = [task(f"t{n}", action=work.sim(0, after=f"{5 + n}s")) for n in range(5)]
         await cluster.desire(lrp("agent", 1, {"global": "true"}), *jobs)

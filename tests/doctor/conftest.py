@@ -9,7 +9,7 @@ from tests.support.fake_diego import open_diego
 
 
 class Report(list):
-    """Of (check, finding)."""
+    """A list of (check, finding) pairs."""
 
     def of(self, check):
         return [finding for name, finding in self if name == check]

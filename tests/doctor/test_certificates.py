@@ -33,13 +33,13 @@ def files(tmp_path, ca):
 
 
 def issue(ca, *names, **options):
-    """Gives the chain and the key."""
+    """Issues a certificate, and returns its chain and its key."""
     leaf = ca.issue_cert(*names or NAMES, **{"key_type": trustme.KeyType.RSA} | options)
     return b"".join(pem.bytes() for pem in leaf.cert_chain_pems), leaf.private_key_pem.bytes()
 
 
 def reissue(pem, ca, *, usage=None, until=None):
-    """With what trustme has no option for."""
+    """Issues a certificate again with another usage or expiry, for which trustme has no option."""
     old = x509.load_pem_x509_certificate(pem)
     builder = x509.CertificateBuilder(
         old.issuer, old.subject, old.public_key(), 1, days(-9), until or days(99)

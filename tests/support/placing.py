@@ -60,7 +60,7 @@ def task(guid, rules=None, **fields):
 
 
 class Cells:
-    """A `CellClient`."""
+    """A `CellClient` that calls the cells directly. Those in `silent` do not answer."""
 
     def __init__(self):
         self.all = {}
@@ -97,6 +97,8 @@ class Cells:
 
 
 class Placing:
+    """A test's cluster, with shortcuts to add cells, desire work and see where it went."""
+
     def __init__(self, stack, settings, seed, address_of):
         self._stack = stack
         self._rng = random.Random(seed)
@@ -145,13 +147,13 @@ class Placing:
         return cell
 
     async def desire(self, *definitions, wait_s=3):
-        """All in one auction."""
+        """Desires all the work in one auction, and waits for it to start."""
         for each in definitions:
             (self.bbs.desire_task if isinstance(each, Task) else self.bbs.desire_lrp)(each)
         await asyncio.sleep(wait_s)
 
     def running(self, guid):
-        """The cell of each running instance, by index."""
+        """Returns the cell of each running instance, in order of index."""
         actuals = sorted(self.bbs.actuals.get(guid, {}).items())
         return [actual.cell_id for _, actual in actuals if actual.state == "RUNNING"]
 
@@ -164,6 +166,7 @@ class Placing:
 
 @asynccontextmanager
 async def placing(*cell_ids, seed=0, address_of=None, **settings):
+    """Runs a cluster of those cells with those placement settings, and fails on any error in it."""
     settings = msgspec.convert(settings, PlacementSettings, dec_hook=lambda kind, v: kind(v))
     errors = []
     async with AsyncExitStack() as stack:

@@ -9,6 +9,7 @@ from rep.auctioneer.plugins.worker import PluginError
 
 
 def kept_cells(answer: object, cell_ids: Collection[str]) -> set[str]:
+    """Reads the answer of `do_filter`: the cells that may take the work."""
     try:
         kept = msgspec.convert(answer, list[str])
     except msgspec.ValidationError:
@@ -18,7 +19,10 @@ def kept_cells(answer: object, cell_ids: Collection[str]) -> set[str]:
 
 
 def scaled_scores(answer: object, cell_ids: Collection[str]) -> dict[str, float]:
-    """From 0 to 1. The least is taken off first, so that huge integers keep their differences."""
+    """Reads the answer of `do_score`, and scales the scores to between 0 and 1.
+
+    The least is taken off first, so that huge integers keep their differences.
+    """
     scores: dict[str, int | float] = {}
     pairs = [list(pair) for pair in answer.items()] if isinstance(answer, dict) else answer
     for pair in pairs if isinstance(pairs, list) else [answer]:
@@ -44,6 +48,7 @@ def scaled_scores(answer: object, cell_ids: Collection[str]) -> dict[str, float]
 
 
 def proposed_move(answer: object, cell_ids: Collection[str]) -> tuple[str, list[str]] | None:
+    """Reads the answer of `do_balance`: an instance and its target cells, or no move."""
     if not answer or answer == ["", []]:  # The second is oVirt's way to say nothing.
         return None
     try:

@@ -1,7 +1,7 @@
-"""The program that holds one plug-in file: `python host.py FILE FD`.
+"""The program that runs one plug-in file: `python host.py FILE FD`.
 
-It answers one line of JSON on the socket FD for each that it reads. The first is the source to
-run, or null to read the file. It imports nothing of rep, so that it starts fast.
+It answers one line of JSON on the socket FD for each that it reads. The first is the source to run,
+or null to read the file. It imports nothing of rep, so that it starts fast.
 """
 
 import ast
@@ -25,6 +25,8 @@ _MODULE = "rep_plugin"
 
 
 class Work(NamedTuple):
+    """A task or an instance, as a plug-in sees it."""
+
     id: str
     guid: str
     instance: int | None
@@ -50,12 +52,16 @@ class Cell(NamedTuple):
 
 
 class Cluster(NamedTuple):
+    """What a plug-in finds in `self.cluster`."""
+
     cells: Mapping[str, Cell]
     work: Mapping[str, Work]
     request_id: str
 
 
 class Host:
+    """Holds an instance of each plug-in class in the file, and a copy of the cluster."""
+
     def __init__(self, path: str, source: str) -> None:
         module = sys.modules[_MODULE] = ModuleType(_MODULE)
         module.__file__ = path
@@ -82,6 +88,7 @@ class Host:
         ]
 
     def answer(self, request: dict[str, Any]) -> object:
+        """Handles one request: an update of the cells, or a call of a plug-in's method."""
         if "cells" in request:
             rows = request["cells"].items()  # Null for a cell that has not changed.
             old = self._reported
@@ -110,7 +117,7 @@ class Host:
 
 
 def _cell(row: list[Any], old: Mapping[str, Cell]) -> Cell:
-    """Work that has not changed comes as its position on the cell as it was."""
+    """Builds a cell from its row. Unchanged work comes as its position in the old cell's list."""
     *fields, labels, rows = row
     work = [old[row[0]].work[each] if isinstance(each, int) else _work(each) for each in rows]
     return Cell._make([*fields, MappingProxyType(labels), tuple(work)])
@@ -125,7 +132,7 @@ def _methods(plugin: object) -> list[str]:
 
 
 def _call(method: Any, arguments: list[object]) -> object:
-    """As in oVirt, a method may print its answer."""
+    """Calls a plug-in's method. As in oVirt, it may print its answer in place of returning it."""
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         result = method(*arguments)
     text = printed.getvalue().strip()
@@ -140,7 +147,7 @@ def _call(method: Any, arguments: list[object]) -> object:
 
 
 def _plain(value: Any) -> object:
-    """Sets and generators are as good as lists, and decimals and fractions as floats."""
+    """Converts for JSON: sets and generators to lists, and decimals and fractions to floats."""
     return list(value) if isinstance(value, Iterable) else float(value)
 
 

@@ -22,6 +22,8 @@ MAX_FILES = 100
 
 
 class _Listed(msgspec.Struct):
+    """A plug-in class, as its worker describes it."""
+
     name: str
     description: str
     methods: tuple[str, ...]
@@ -35,6 +37,8 @@ class Plugin:
 
 
 class Registry:
+    """The plug-ins that were found, and the workers of those that the settings use."""
+
     def __init__(self, settings: PlacementSettings) -> None:
         self._settings = settings
         self._loading = asyncio.Lock()
@@ -43,14 +47,14 @@ class Registry:
         self.in_use: dict[str, Plugin] = {}
 
     def listing(self) -> list[PluginInfo]:
-        """What the directory last held. After a failed reload, those still in use follow."""
+        """Lists what the directory last held, and then any still in use after a failed reload."""
         used = [plugin.info for plugin in self.in_use.values()]
         listed = [*self._found, *(info for info in used if info not in self._found)]
         return [replace(info, in_use=info in used) for info in listed]
 
     @asynccontextmanager
     async def worker_of(self, name: str) -> AsyncIterator[Worker]:
-        """For the caller alone. If a reload retires it during the wait, its successor."""
+        """Locks a plug-in's worker for the caller: the new one, if a reload came in the wait."""
         while True:
             worker = self.in_use[name].worker
             async with worker.lock:
@@ -59,7 +63,10 @@ class Registry:
                     return
 
     async def load(self, logger: Logger) -> None:
-        """Raises `PluginError` if the settings cannot be met, and then keeps those in use."""
+        """Loads every file in the directory, and switches to the new workers.
+
+        Raises `PluginError` if the settings cannot be met, and then keeps the plug-ins in use.
+        """
         async with self._loading:
             workers = [Worker(path) for path in await self._files()]
             in_use: dict[str, Plugin] = {}
@@ -81,6 +88,7 @@ class Registry:
             await plugin.worker.retire()
 
     def _calls(self) -> list[tuple[str, PluginCall, tuple[str, ...]]]:
+        """Lists each configured use: its key, its settings, and the methods that would serve."""
         calls: list[tuple[str, PluginCall, tuple[str, ...]]] = [
             (f"placement.plugins[{i}]", call, ("filter", "score"))
             for i, call in enumerate(self._settings.plugins)
@@ -141,6 +149,7 @@ def _info(listed: _Listed, file: str) -> PluginInfo:
 
 
 def _unique(found: list[Plugin]) -> list[Plugin]:
+    """Gives an error to each plug-in whose name is used twice."""
     counts = Counter(plugin.info.name for plugin in found)
 
     def checked(info: PluginInfo) -> PluginInfo:
@@ -153,6 +162,7 @@ def _unique(found: list[Plugin]) -> list[Plugin]:
 
 
 def _choose(found: list[Plugin], key: str, call: PluginCall, needs: tuple[str, ...]) -> Plugin:
+    """Finds the plug-in that a setting names, and checks its methods and its arguments."""
     named = {plugin.info.name: plugin for plugin in found if plugin.info.name}
     if (plugin := named.get(call.name)) is None:
         broken = "".join(f"; {p.info.file}: {p.info.error}" for p in found if not p.info.name)

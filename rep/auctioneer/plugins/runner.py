@@ -1,4 +1,4 @@
-"""The plug-ins in use, for the length of one auction."""
+"""Calls the plug-ins that are in use."""
 
 from collections.abc import Callable, Collection
 from typing import TypeVar
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class PluginRunner:
+    """Calls the plug-ins for one auction. A method that fails is not called again in it."""
+
     def __init__(self, registry: Registry, fleet: Fleet, logger: Logger) -> None:
         self._registry = registry
         self._fleet = fleet
@@ -27,7 +29,7 @@ class PluginRunner:
         self._failed: dict[tuple[str, str], str] = {}
 
     async def evaluate(self, job: Job, preference: Preference | None = None) -> Evaluation:
-        """Runs the whole pipeline for a job, with whichever plug-ins are in use."""
+        """Evaluates a job on every cell, with the filter and score plug-ins that are in use."""
         evaluation = Evaluation(
             self._fleet, job, plugin_results := PluginResults(preference=preference)
         )
@@ -41,7 +43,7 @@ class PluginRunner:
         return evaluation
 
     async def balance(self, use: PluginCall) -> tuple[str, list[str]] | None:
-        """Raises `PluginError`."""
+        """Asks for an instance to move, and its target cells. Raises `PluginError`."""
         return await self._call(use, "balance", None, self._fleet.cells, answers.proposed_move)
 
     def _offering(self, method: str) -> list[PluginSettings]:
@@ -88,6 +90,7 @@ class PluginRunner:
         cells: list[Candidate],
         check: Callable[[object, Collection[str]], T],
     ) -> T:
+        """Brings the worker up to date, calls one method, and has `check` read its answer."""
         if (use.name, method) in self._failed:
             raise PluginError(self._failed[use.name, method])
         fleet = self._fleet

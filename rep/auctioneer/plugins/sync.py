@@ -1,4 +1,4 @@
-"""What a worker has been told of the cluster, so that it is sent only what has changed.
+"""Keeps a plug-in process's copy of the cluster up to date, by sending only what has changed.
 
 A row holds the fields of `host.Cell` or `host.Work`, in their order.
 """
@@ -17,7 +17,10 @@ _ITEMS_PER_SLICE = 2000
 
 
 class ClusterSync:
-    """Whatever it gives must reach the worker, or the worker must be stopped."""
+    """Remembers what one worker has been sent, and works out what to send next.
+
+    Whatever it returns counts as sent: it must reach the worker, or the worker must be stopped.
+    """
 
     def __init__(self) -> None:
         self._states: dict[str, CellState] = {}
@@ -26,7 +29,11 @@ class ClusterSync:
         self._reservations = 0
 
     async def cells(self, fleet: Fleet, token: object) -> dict[str, Row | None] | None:
-        """Once for each token. A cell that has not changed has no row."""
+        """Returns a row for each changed cell, and `None` for each other cell.
+
+        `token` identifies the auction. If it is the same as at the last call, there is nothing to
+        send.
+        """
         if token is self._token:
             return None
         all_rules = fleet.snapshot.all_rules
@@ -57,7 +64,7 @@ class ClusterSync:
         return rows
 
     def reservations(self, fleet: Fleet) -> list[Row]:
-        """Those since the last call."""
+        """Returns a row for each reservation made since the last call."""
         new = fleet.reserved_since(self._reservations)
         self._reservations = fleet.reservations
         return [job_row(fleet, job, cell.cell_id) for job, cell in new]
@@ -77,6 +84,7 @@ def _items(state: CellState | None) -> list[Item]:
 
 
 def _among(state: CellState, guids: set[str]) -> list[Item]:
+    """Returns the cell's containers whose LRP, instance or task has one of the guids."""
     lrps = [lrp for lrp in state.lrps if lrp.process_guid in guids or lrp.instance_guid in guids]
     return [*lrps, *(task for task in state.tasks if task.guid in guids)]
 

@@ -1,4 +1,4 @@
-"""The auctioneer's end of one plug-in file's process. It contains crashes; it is no sandbox."""
+"""Starts and calls the process of one plug-in file. It contains crashes, but is no sandbox."""
 
 import asyncio
 import json
@@ -23,17 +23,19 @@ from rep.model.duration import format_duration
 LOAD_TIMEOUT_S = 5
 MAX_REPLY_BYTES = 16 * 2**20
 MAX_LOGGED_BYTES = 16 * 2**10
-"""Of what a plug-in writes to stderr during one call."""
+"""How much is logged of what a plug-in writes to stderr during one call."""
 
 _HOST = Path(__file__).with_name("host.py")
 _CHUNK_BYTES = 2**18
 
 
 class PluginError(RepError):
-    pass
+    """A plug-in could not be loaded, failed, or gave a bad answer."""
 
 
 class _Process:
+    """A running `host.py`, with one socket for requests and one for what it prints."""
+
     def __init__(self, path: Path) -> None:
         self.channel, theirs = socket.socketpair()
         self.output, their_output = socket.socketpair()
@@ -59,7 +61,7 @@ class _Process:
         self._output_open = True
 
     async def exchange(self, request: bytes, timeout_s: float) -> bytes:
-        """Gives one line, or nothing if the process has gone."""
+        """Sends a request and returns the line of its reply, or nothing if the process has gone."""
         deadline_s, unsent, reply = time.monotonic() + timeout_s, memoryview(request), bytearray()
         while True:
             try:
@@ -82,6 +84,7 @@ class _Process:
             await self._wait(left_s, writing=bool(unsent))
 
     def kill(self) -> int:
+        """Kills the process group, and returns the exit status."""
         # The child is not reaped until here, so its id cannot have been reused.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.child.pid, signal.SIGKILL)
@@ -99,7 +102,7 @@ class _Process:
     async def _wait(self, timeout_s: float, *, writing: bool) -> None:
         loop = asyncio.get_running_loop()
         readers = [self.channel, self.output] if self._output_open else [self.channel]
-        if isinstance(loop, VirtualLoop):  # Its clock would jump past the answer, so hold it.
+        if isinstance(loop, VirtualLoop):  # Block, or its clock would jump past the answer.
             with selectors.DefaultSelector() as selector:
                 for sock in readers:
                     selector.register(sock, selectors.EVENT_READ)
@@ -123,7 +126,10 @@ class _Process:
 
 
 class Worker:
-    """Hold `lock` to use it. After any failure the process is gone, until the next `start`."""
+    """One plug-in file, and its process if that is running.
+
+    Hold `lock` to use it. After any failure the process is gone, until the next `start`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -132,14 +138,14 @@ class Worker:
         self._retired = False
         self._process: _Process | None = None
         self._source: str | None = None
-        """As first read, so that a restart does not pick up a half-made edit."""
+        """The file as first read, so that a restart does not pick up a half-made edit."""
 
     @property
     def running(self) -> bool:
         return self._process is not None
 
     async def start(self, logger: Logger) -> object:
-        """Gives the listing of the file's classes."""
+        """Starts the process, and returns its listing of the file's plug-in classes."""
         if self._retired:
             raise PluginError("the auctioneer has stopped")
         self._process = _Process(self.path)
@@ -153,11 +159,13 @@ class Worker:
         return await self._exchange(msgspec.json.encode(request) + b"\n", timeout_s, logger)
 
     def stop(self) -> int:
+        """Kills the process, and returns its exit status."""
         process, self._process = self._process, None
         self.sync = ClusterSync()
         return process.kill() if process else 0
 
     async def retire(self) -> None:
+        """Stops the worker for good, once the call under way has ended."""
         self._retired = True
         async with self.lock:
             self.stop()

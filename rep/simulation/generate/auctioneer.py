@@ -16,6 +16,8 @@ _TIMEOUT_S = 3600
 
 
 class Auctioneer:
+    """A client of one cell, with which a scenario builds work, places it and waits for it."""
+
     def __init__(self, http: aiohttp.ClientSession, rng: random.Random) -> None:
         self._cell = AsyncClient(http, "", poll_s=_POLL_S)
         self._rng = rng
@@ -29,20 +31,23 @@ class Auctioneer:
         return {**item, **_sizes(memory_mb), "definition": {"action": action, **definition}}
 
     def about(self, seconds: float) -> str:
-        """A duration within a third of `seconds`."""
+        """Returns a random duration within a third of `seconds`."""
         return f"{seconds * self._rng.uniform(2 / 3, 4 / 3):.3f}s"
 
     async def place(self, *items: Json) -> None:
+        """Asks for the cell's state and then posts the work, as an auction does."""
         await self._cell.call("GET", "/state")
         lrps = [item for item in items if "process_guid" in item]
         tasks = [item for item in items if "TaskGuid" in item]
         await self._cell.call("POST", "/work", {"LRPs": lrps, "Tasks": tasks})
 
     async def completion(self, task: Json) -> None:
+        """Waits until the task has completed."""
         path = f"/api/tasks/{task['TaskGuid']}"
         await self._cell.until(path, lambda it: it["state"] == "Completed", timeout_s=_TIMEOUT_S)
 
     async def instance(self, lrp: Json, state: str) -> Any:
+        """Waits until the LRP's instance is in that state, and returns it."""
         path = f"/api/lrps/{lrp['process_guid']}"
         found = await self._cell.until(
             path, lambda it: it["actual"][0]["state"] == state, timeout_s=_TIMEOUT_S

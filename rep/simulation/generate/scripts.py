@@ -10,6 +10,7 @@ _BLOBS = "https://blobstore.example"
 
 
 def _run(**script: str) -> Json:
+    """Returns a run action, whose simulated behaviour is set by `SIM_` variables."""
     env = [{"name": f"SIM_{name.upper()}", "value": value} for name, value in script.items()]
     return {"run": {"path": "/tmp/lifecycle/launcher", "user": "vcap", "env": env}}
 
@@ -19,6 +20,7 @@ def _download(url: str, to: str, cache_key: str = "") -> Json:
 
 
 def _staging(cell: Auctioneer, build: Json, *, blobs: str = _BLOBS) -> Json:
+    """Returns a task like the one with which Cloud Foundry builds an app."""
     uploads = [
         {"upload": {"from": path, "to": _BLOBS + path, "user": "vcap"}}
         for path in ("/tmp/droplet", "/tmp/output-cache")
@@ -61,7 +63,7 @@ async def _push(cell: Auctioneer) -> None:
 
 async def _crash_loop(cell: Auctioneer) -> None:
     app = _app(cell, _run(duration=cell.about(15), exit_status="1"))
-    for back_off_s in (0, 0, 0, 30, 60):  # The BBS's.
+    for back_off_s in (0, 0, 0, 30, 60):  # As the BBS waits between restarts.
         await asyncio.sleep(back_off_s)
         await cell.place(app)
         await cell.instance(app, "CRASHED")

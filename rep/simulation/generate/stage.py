@@ -31,6 +31,7 @@ _URL = "http://localhost"
 
 
 def generate(scenario: str, *, seed: int, time_format: TimeFormat, sink: Sink) -> None:
+    """Plays one of the `SCENARIOS`, and writes the cell's log to `sink`."""
     config = Config(
         backend="sim",
         memory_mb=4096,
@@ -76,7 +77,7 @@ async def _play(
 
 
 def _ticking_clock(rng: random.Random) -> Clock:
-    """Virtual time stands still between lines, so each reading adds a little."""
+    """Returns a clock that gains a little at each reading, since virtual time stands still."""
     offset_ns = (_EPOCH_S + rng.randrange(365 * 86400)) * 10**9
 
     def clock() -> int:
