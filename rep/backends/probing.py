@@ -40,15 +40,23 @@ async def perform(
     except OSError as error:
         return failure(probe, address, port, error)
     took_ms = int((monotonic_s() - started_s) * 1000)
-    return None if status == 200 else _http(probe, f"received status code {status} in {took_ms}ms")
+    return (
+        None
+        if status == 200
+        else _http_failure(probe, f"received status code {status} in {took_ms}ms")
+    )
 
 
 def failure(probe: Probe, address: str, port: int, error: OSError) -> str:
-    late = isinstance(error, TimeoutError) and f"timed out after {probe.timeout_s:.2f} seconds"
+    if isinstance(error, TimeoutError):
+        detail = f"timed out after {probe.timeout_s:.2f} seconds"
+    elif probe.path is not None:
+        detail = "connection refused"
+    else:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        detail = f"dial tcp {address}:{port}: connect: {cause.lower()}"
     if probe.path is not None:
-        return _http(probe, late or "connection refused")
-    cause = os.strerror(error.errno) if error.errno else str(error)
-    detail = late or f"dial tcp {address}:{port}: connect: {cause.lower()}"
+        return _http_failure(probe, detail)
     return f"failed to make TCP connection to {address}:{port}: {detail}"
 
 
@@ -127,5 +135,5 @@ async def _get(
     return status
 
 
-def _http(probe: Probe, detail: str) -> str:
+def _http_failure(probe: Probe, detail: str) -> str:
     return f"failed to make HTTP request to '{probe.path}' on port {probe.port}: {detail}"

@@ -1,6 +1,6 @@
 """The BBS's errors, with its own texts."""
 
-from typing import Self
+from typing import Literal, Self
 
 from rep.base.errors import RepError
 
@@ -13,7 +13,7 @@ class RefusedError(BBSError):
     """The BBS heard the request and said no. Asking again will not help."""
 
     @classmethod
-    def saying(cls, text: str) -> Self:
+    def with_text(cls, text: str) -> Self:
         """This kind of refusal, in words that a remote BBS chose."""
         error = cls.__new__(cls)
         error.args = (text,)
@@ -47,6 +47,6 @@ class RunningOnDifferentCellError(RefusedError):
 class ActualLRPTransitionError(RefusedError):
     """ActualLRPCannotBeClaimed, ...Started, ...Crashed and ...Failed."""
 
-    def __init__(self, verb: str) -> None:
+    def __init__(self, verb: Literal["claim", "start", "crash", "fail"]) -> None:
         super().__init__(f"cannot {verb} actual LRP")
         self.verb = verb

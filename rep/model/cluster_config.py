@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from rep.model.config import Address, Config, Positive
+from rep.model.config import Address, Config, Positive, check_cell_id
 from rep.model.placement_settings import PlacementSettings
 
 BUILT_IN, NO_AUCTIONEER = "built-in", "none"
@@ -92,11 +92,10 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
             own = {key: value for key, value in asdict(group).items() if value is not None}
             name, count = own.pop("name"), own.pop("count")
             try:
-                own["cell_id"] = f"{name}-{MAX_CELLS}"
+                check_cell_id("name", f"{name}-{MAX_CELLS}")  # The longest id that it can give.
                 yield name, count, Config(**shared | own)
             except ValueError as error:
-                why = str(error).replace("cell_id:", "name:")
-                raise ValueError(f"cell_groups[{i}].{why}") from None
+                raise ValueError(f"cell_groups[{i}].{error}") from None
 
 
 def _is_url(text: str) -> bool:

@@ -162,7 +162,7 @@ class Config(Struct, frozen=True, kw_only=True):
     volman_driver_paths: str = "/var/vcap/data/voldrivers"
 
     def __post_init__(self) -> None:
-        _check("cell_id", is_guid(self.cell_id.replace(".", "-")), f"must be {GUID_RULE}")
+        check_cell_id("cell_id", self.cell_id)
         for key, name in (("memory_mb", "memory"), ("disk_mb", "disk")):
             size = str(getattr(self, key))
             valid = size == "auto" or (size.isascii() and size.isdigit() and 0 < int(size) < 2**31)
@@ -217,6 +217,11 @@ class Config(Struct, frozen=True, kw_only=True):
     @property
     def default_stack(self) -> str:
         return self.preloaded_root_fs[0].partition(":")[0]
+
+
+def check_cell_id(key: str, cell_id: str) -> None:
+    """Raises a `ValueError` that names the setting `key`, unless the id is valid."""
+    _check(key, is_guid(cell_id.replace(".", "-")), f"must be {GUID_RULE}")
 
 
 def _parse_https(url: str) -> None:

@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice
 from rep.model import gojson
 from rep.model.attachments import egress_rules, volume_mounts
 from rep.model.definitions import DesiredLRP
-from rep.model.egress import egress_faults
+from rep.model.egress import egress_errors
 from rep.model.guids import is_guid
 from rep.model.records import Task
 from rep.model.validation import MAX_PROBLEMS_SHOWN, InvalidDefinitionError, Problem, problems
@@ -30,31 +30,30 @@ _HEADINGS = {
     "egress_rules": "egress_rules",
     "sidecars": "sidecars, Invalid field: action",
 }
-_WITHOUT_HEADING = ("", "invalid action type", "Invalid field: metric_tags")
 
 
 def validate_desire(work: Task | DesiredLRP) -> None:
     if found := list(islice(chain(_problems(work), problems(work)), MAX_PROBLEMS_SHOWN)):
         order = (_TASK_ORDER if isinstance(work, Task) else _LRP_ORDER).split()
         rank = {name: i for i, name in enumerate(order)}
-        found.sort(key=lambda problem: rank.get(_field(problem), len(rank)))
+        found.sort(key=lambda problem: rank.get(_top_field(problem), len(rank)))
         raise InvalidDefinitionError(", ".join(_messages(found)))
 
 
 def _messages(found: list[Problem]) -> Iterator[str]:
-    for _, within in groupby(found, _part):
+    for _, within in groupby(found, _top_item):
         first, *others = within
-        if _field(first) in _HEADINGS and first.diego not in _WITHOUT_HEADING:
-            yield f"Invalid field: {_HEADINGS[_field(first)]}"
+        if _top_field(first) in _HEADINGS and first.diego and first.under_heading:
+            yield f"Invalid field: {_HEADINGS[_top_field(first)]}"
         yield from (problem.diego or str(problem) for problem in (first, *others))
 
 
-def _part(problem: Problem) -> str:
+def _top_item(problem: Problem) -> str:
     return problem.path.partition(".")[0]
 
 
-def _field(problem: Problem) -> str:
-    return _part(problem).partition("[")[0]
+def _top_field(problem: Problem) -> str:
+    return _top_item(problem).partition("[")[0]
 
 
 def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
@@ -69,8 +68,8 @@ def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
         if getattr(work, size) < 0:
             yield _invalid(size)
     for i, rule in enumerate(egress_rules(work)):
-        for fault in egress_faults(rule):
-            yield Problem(f"egress_rules[{i}]", "", fault)
+        for text in egress_errors(rule):
+            yield Problem(f"egress_rules[{i}]", "", text)
     if isinstance(work, DesiredLRP):
         yield from _lrp_problems(work)
 
@@ -99,4 +98,4 @@ def _lrp_problems(lrp: DesiredLRP) -> Iterator[Problem]:
 
 
 def _invalid(name: str) -> Problem:
-    return Problem(name, "", f"Invalid field: {name}")
+    return Problem(name, "", f"Invalid field: {name}", under_heading=False)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from rep.model.attachments import EgressRule
 
 
-def egress_faults(rule: EgressRule) -> Iterator[str]:
+def egress_errors(rule: EgressRule) -> Iterator[str]:
     """What is wrong with a rule, in Diego's words."""
     given = {name for name in ("ports", "port_range", "icmp_info") if getattr(rule, name)}
     match rule.protocol:
         case "tcp" | "udp":
-            yield from _port_faults(rule)
+            yield from _port_errors(rule)
             wrong = given & {"icmp_info"}
         case "icmp":
             wrong = given ^ {"icmp_info"}
@@ -22,11 +22,11 @@ def egress_faults(rule: EgressRule) -> Iterator[str]:
     yield from (f"Invalid field: {name}" for name in sorted(wrong))
     if not rule.destinations:
         yield "Invalid field: destinations [ Must have at least 1 destination ]"
-    elif not all(_is_target(part) for text in rule.destinations for part in text.split(",")):
+    elif not all(_is_destination(part) for text in rule.destinations for part in text.split(",")):
         yield "Invalid field: destinations [ Invalid IP ]"
 
 
-def _port_faults(rule: EgressRule) -> Iterator[str]:
+def _port_errors(rule: EgressRule) -> Iterator[str]:
     if rule.ports and rule.port_range:
         yield "Invalid: ports and port_range provided"
     elif rule.ports:
@@ -38,7 +38,7 @@ def _port_faults(rule: EgressRule) -> Iterator[str]:
         yield "Invalid field: port_range"
 
 
-def _is_target(text: str) -> bool:
+def _is_destination(text: str) -> bool:
     """Whether it is an address, a network or a range."""
     first, dash, last = text.strip().partition("-")
     try:

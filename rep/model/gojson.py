@@ -61,9 +61,9 @@ def convert(
 ) -> T:
     """Types a parsed value. Errors name the field, as in `Tasks[0].MemoryMB`."""
     cls: type = into
-    folded = _fold(value, _type_info(cls), (), known_keys_only)
+    normalized = _normalize(value, _type_info(cls), (), known_keys_only)
     try:
-        return msgspec.convert(folded, into, dec_hook=dec_hook)
+        return msgspec.convert(normalized, into, dec_hook=dec_hook)
     except msgspec.ValidationError as error:
         what, at, where = str(error).rpartition(" - at `$")
         raise DecodeError(f"{where.strip('.`')}: {what}" if at else str(error)) from None
@@ -124,7 +124,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
-class _Field(NamedTuple):
+class _FieldInfo(NamedTuple):
     attribute: str
     key: str
     type: types.Type
@@ -138,14 +138,14 @@ def _type_info(cls: type) -> types.Type:
 
 
 @cache
-def _fields(cls: type) -> dict[str, _Field]:
+def _fields(cls: type) -> dict[str, _FieldInfo]:
     """A struct's fields, by lower-case key."""
     info = _type_info(cls)
     assert isinstance(info, types.StructType)
     found = {}
     for field in info.fields:
         marks = (field.type.extra or {}) if isinstance(field.type, types.Metadata) else {}
-        found[field.encode_name.lower()] = _Field(
+        found[field.encode_name.lower()] = _FieldInfo(
             field.name, field.encode_name, field.type, "omitempty" in marks, "never_null" in marks
         )
     return found
@@ -154,7 +154,7 @@ def _fields(cls: type) -> dict[str, _Field]:
 _ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0, types.StructType: {}}
 
 
-def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) -> object:
+def _normalize(value: object, info: types.Type, path: tuple[str, ...], strict: bool) -> object:
     """Gives keys their declared spelling and nulls their zero value."""
     if len(path) > MAX_DEPTH:
         raise LimitError(_TOO_DEEP)
@@ -166,25 +166,29 @@ def _fold(value: object, info: types.Type, path: tuple[str, ...], strict: bool) 
         return _ZERO.get(type(info))
     if isinstance(value, list) and isinstance(info, types.CollectionType):
         return [
-            item if type(item) is str else _fold(item, info.item_type, (*path, f"[{i}]"), strict)
+            item
+            if type(item) is str
+            else _normalize(item, info.item_type, (*path, f"[{i}]"), strict)
             for i, item in enumerate(value)
         ]
     if isinstance(value, dict) and isinstance(info, types.DictType):
-        return {k: _fold(v, info.value_type, (*path, f".{k}"), strict) for k, v in value.items()}
+        return {
+            k: _normalize(v, info.value_type, (*path, f".{k}"), strict) for k, v in value.items()
+        }
     if isinstance(value, dict) and isinstance(info, types.StructType):
-        return _fold_struct(value, _fields(info.cls), path, strict)
+        return _normalize_struct(value, _fields(info.cls), path, strict)
     if isinstance(value, list | dict) and isinstance(info, types.AnyType):
         # Kept as it is, but held to the depth limit too.
         for item in value.values() if isinstance(value, dict) else value:
             if isinstance(item, list | dict):
-                _fold(item, info, (*path, ""), strict)
+                _normalize(item, info, (*path, ""), strict)
     return value
 
 
-def _fold_struct(
-    value: dict[str, object], fields: dict[str, _Field], path: tuple[str, ...], strict: bool
+def _normalize_struct(
+    value: dict[str, object], fields: dict[str, _FieldInfo], path: tuple[str, ...], strict: bool
 ) -> dict[str, object]:
-    folded: dict[str, object] = {}
+    normalized: dict[str, object] = {}
     for key, item in value.items():
         field = fields.get(key.lower())
         if field is None:
@@ -193,10 +197,10 @@ def _fold_struct(
                 hint = did_you_mean(key, (known.key for known in fields.values()))
                 raise DecodeError(f"{where}: unknown key{hint}")
         elif isinstance(item, list | dict):
-            folded[field.key] = _fold(item, field.type, (*path, f".{field.key}"), strict)
+            normalized[field.key] = _normalize(item, field.type, (*path, f".{field.key}"), strict)
         elif item is not None or field.never_null:
-            folded[field.key] = item
-    return folded
+            normalized[field.key] = item
+    return normalized
 
 
 def _plain(value: object) -> object:
@@ -220,7 +224,7 @@ def _plain(value: object) -> object:
     return value
 
 
-def _is_empty(field: _Field, value: object) -> bool:
+def _is_empty(field: _FieldInfo, value: object) -> bool:
     # An optional number is a pointer in Go: only its absence is left out, not a zero.
     optional = isinstance(field.type, types.Metadata) and isinstance(
         field.type.type, types.UnionType

@@ -41,6 +41,8 @@ class Problem:
     why: str
     diego: str = ""
     """What Diego says, if it has this rule too."""
+    under_heading: bool = True
+    """Whether Diego first names the top-level field, if that is one that has a heading."""
 
     def __str__(self) -> str:
         return f"Invalid field: {self.path} ({self.why})"
@@ -57,7 +59,7 @@ def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
         for i, check in enumerate(getattr(definition, key)):
             if why := check_fault(check):
                 part = "check" if check.tcp_check and check.http_check else "port"
-                yield Problem(f"check_definition.{key}[{i}]", why, _field(part))
+                yield Problem(f"check_definition.{key}[{i}]", why, _invalid_field(part))
 
 
 def check_fault(check: Check) -> str | None:
@@ -72,9 +74,11 @@ def problems(definition: Definition) -> Iterator[Problem]:
     yield from _action(definition.action, "action")
     yield from _env(definition.env or (), "env")
     if len(definition.annotation.encode()) > MAX_ANNOTATION_BYTES:
-        yield Problem("annotation", f"over {MAX_ANNOTATION_BYTES} bytes", _field("annotation"))
+        yield Problem(
+            "annotation", f"over {MAX_ANNOTATION_BYTES} bytes", _invalid_field("annotation")
+        )
     if definition.log_rate_limit and definition.log_rate_limit.bytes_per_second < -1:
-        yield Problem("log_rate_limit", "must be -1 or more", _field("log_rate_limit"))
+        yield Problem("log_rate_limit", "must be -1 or more", _invalid_field("log_rate_limit"))
     yield from _both_or_neither(definition, "", "image_username", "image_password")
     for i, dependency in enumerate(definition.cached_dependencies):
         yield from _required(dependency, f"cached_dependencies[{i}].", "from_", "to")
@@ -86,7 +90,11 @@ def problems(definition: Definition) -> Iterator[Problem]:
     for name, tag in definition.metric_tags.items():
         if bool(tag.static) == bool(tag.dynamic):
             why = "needs exactly one of static and dynamic"
-            yield Problem(f"metric_tags.{name}", why, f"{_field('static')}, {_field('dynamic')}")
+            yield Problem(
+                f"metric_tags.{name}",
+                why,
+                f"{_invalid_field('static')}, {_invalid_field('dynamic')}",
+            )
     if isinstance(definition, DesiredLRP):
         yield from _lrp(definition)
 
@@ -116,8 +124,12 @@ def _action(action: Action | None, path: str, depth: int = 1) -> Iterator[Proble
         yield Problem(path.partition(".")[0], f"nested more than {MAX_ACTION_DEPTH} actions deep")
     elif not members:
         why = "invalid action type: needs one key such as run, download or serial"
-        missing = "invalid action type" if depth == 1 else _field("action")
-        yield Problem(path, why, missing if action is None else _field("inner-action"))
+        if action is not None:
+            yield Problem(path, why, _invalid_field("inner-action"))
+        elif depth > 1:
+            yield Problem(path, why, _invalid_field("action"))
+        else:
+            yield Problem(path, why, "invalid action type", under_heading=False)
     elif len(members) > 1:
         yield Problem(path, f"holds {' and '.join(members)}: put them in a serial or a parallel")
     else:
@@ -133,7 +145,7 @@ def _member(action: AnyAction, prefix: str, depth: int) -> Iterator[Problem]:
     if isinstance(action, DownloadAction):
         yield from _checksum(action, prefix)
     if isinstance(action, TimeoutAction) and action.timeout_ms <= 0:
-        yield Problem(f"{prefix}timeout_ms", "must be positive", _field("timeout_ms"))
+        yield Problem(f"{prefix}timeout_ms", "must be positive", _invalid_field("timeout_ms"))
     if isinstance(action, WrapperAction):
         yield from _action(action.action, f"{prefix}action", depth + 1)
     if isinstance(action, ActionList):
@@ -169,24 +181,25 @@ def _layer(layer: ImageLayer, prefix: str) -> Iterator[Problem]:
 
 def _checksum(source: DownloadAction | CachedDependency, prefix: str) -> Iterator[Problem]:
     for problem in _both_or_neither(source, prefix, "checksum_algorithm", "checksum_value"):
-        yield replace(problem, diego=problem.diego.replace("_", " "))
+        name = problem.path.removeprefix(prefix).replace("_", " ")  # As Diego spells these two.
+        yield replace(problem, diego=_invalid_field(name))
     if source.checksum_algorithm.lower() not in ("", "md5", "sha1", "sha256"):
         why = "must be md5, sha1 or sha256"
-        yield Problem(f"{prefix}checksum_algorithm", why, _field("invalid algorithm"))
+        yield Problem(f"{prefix}checksum_algorithm", why, _invalid_field("invalid algorithm"))
 
 
 def _required(value: object, prefix: str, *attributes: str) -> Iterator[Problem]:
     for attribute in attributes:
         if not getattr(value, attribute):
             name = attribute.rstrip("_")
-            yield Problem(prefix + name, "required", _field(name))
+            yield Problem(prefix + name, "required", _invalid_field(name))
 
 
 def _both_or_neither(value: object, prefix: str, first: str, second: str) -> Iterator[Problem]:
     for present, absent in ((first, second), (second, first)):
         if getattr(value, present) and not getattr(value, absent):
-            yield Problem(prefix + absent, f"required with {present}", _field(absent))
+            yield Problem(prefix + absent, f"required with {present}", _invalid_field(absent))
 
 
-def _field(name: str) -> str:
+def _invalid_field(name: str) -> str:
     return f"Invalid field: {name}"

@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 import msgspec
 import psutil
 
-from rep.backends.process.census import Census, kill_all, measure
 from rep.backends.process.container import HostContainer
 from rep.backends.process.directory import ContainerDir, Record
 from rep.backends.process.files import remove_tree
 from rep.backends.process.ports import reserved_ports
+from rep.backends.process.process_table import ProcessTable, kill_all, measure
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import (
     BackendError,
@@ -151,9 +151,9 @@ class ProcessBackend:
             remove_tree(container.path)
 
     def _usage(self) -> dict[str, Usage]:
-        census, usage = Census(), {}
+        table, usage = ProcessTable(), {}
         for handle, container in self._containers().items():
             with suppress(OSError):
                 if (record := container.record()) and (pid := container.supervisor_pid()):
-                    usage[handle] = measure(container, record, census.family(pid))
+                    usage[handle] = measure(container, record, table.family(pid))
         return usage

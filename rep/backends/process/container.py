@@ -85,11 +85,13 @@ class HostContainer:
         return open_session(streams, start, output)
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
-        await in_thread(f'unpack into "{to}"', lambda: self._root().unpack(tar, _at_home(user, to)))
+        await in_thread(
+            f'unpack into "{to}"', lambda: self._root().unpack(tar, _from_home(user, to))
+        )
 
     async def stream_out(self, path: str, *, user: str, into: Path) -> None:
         def copy() -> None:
-            with self._root().open(_at_home(user, path)) as source, into.open("wb") as target:
+            with self._root().open(_from_home(user, path)) as source, into.open("wb") as target:
                 shutil.copyfileobj(source, target)
 
         await in_thread(f'copy "{path}"', copy)
@@ -98,7 +100,7 @@ class HostContainer:
         def head() -> bytes:
             if self._directory.record() is None:
                 raise self._directory.not_found()
-            with self._directory.root.open(_at_home("root", path)) as file:
+            with self._directory.root.open(_from_home("root", path)) as file:
                 return file.read(limit_bytes + 1)
 
         data = await in_thread(f'read "{path}"', head)
@@ -125,8 +127,8 @@ class HostContainer:
 
     def _request(self, spec: ProcessSpec) -> Request:
         root = self._root()
-        home = root.make_dir(_at_home(spec.user, ""))
-        cwd = root.resolve(_at_home(spec.user, spec.dir))
+        home = root.make_dir(_from_home(spec.user, ""))
+        cwd = root.resolve(_from_home(spec.user, spec.dir))
         # A process that is being attached to may have removed its own directory.
         if not cwd.is_dir() and not (self._directory.path / process_dir(spec.id)).exists():
             raise BackendError(f'cannot run "{spec.path}": no directory "{spec.dir}"')
@@ -152,5 +154,5 @@ class HostContainer:
         )
 
 
-def _at_home(user: str, path: str) -> str:
+def _from_home(user: str, path: str) -> str:
     return posixpath.join(f"/home/{user}", path)

@@ -116,7 +116,8 @@ class HostSession:
                 data = b""
             if not data:
                 return  # The terminal has been hung up.
-            left_bytes -= len(data) if ended else 0
+            if ended:
+                left_bytes -= len(data)
             if taking := output(stream, data):
                 await taking
             await asyncio.sleep(0)

@@ -132,11 +132,11 @@ class _Supervisor:
         listener.listen()
         self._watch(listener, partial(self._accept, listener))
 
-        alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        wakeup, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self._watch(alarm, partial(self._reap, alarm))
+        self._watch(wakeup, partial(self._reap, wakeup))
 
     def serve(self) -> None:
         while True:
@@ -208,8 +208,8 @@ class _Supervisor:
         if not job.relay(stream):
             self._drop(job.pipes[stream])
 
-    def _reap(self, alarm: socket.socket) -> None:
-        _receive(alarm)
+    def _reap(self, wakeup: socket.socket) -> None:
+        _receive(wakeup)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 _record_cpu()

@@ -39,23 +39,23 @@ class SimBackend:
         return self.world.errors
 
     async def availability(self) -> AsyncIterator[str]:
-        told = ""
+        reported = ""
         while True:
-            while self.world.outage == told:
+            while self.world.outage == reported:
                 await self.world.changed.wait()
-            yield (told := self.world.outage)
+            yield (reported := self.world.outage)
 
     async def ping(self) -> None:
-        self.world.reach()
+        self.world.require_available()
 
     async def prepare(self) -> None:
-        self.world.reach()
+        self.world.require_available()
 
     async def close(self) -> None:
         pass
 
     async def capacity(self) -> Capacity:
-        self.world.reach()
+        self.world.require_available()
         return _CAPACITY
 
     async def image_defaults(
@@ -66,7 +66,7 @@ class SimBackend:
         password: str = "",
         progress: Progress | None = None,
     ) -> ImageDefaults:
-        self.world.reach()
+        self.world.require_available()
         return ImageDefaults()
 
     async def create(self, spec: ContainerSpec) -> SimContainer:
@@ -76,7 +76,7 @@ class SimBackend:
             case Preloaded(stack) if stack not in self._stacks:
                 raise BackendError(f'unknown stack "{stack}"')
         world = self.world
-        world.reach()
+        world.require_available()
         await world.spend(world.profile.durations.create)
         # The cell's check of the runtime is spared, or chance could keep it from starting.
         if not _RUNTIME_CHECK.fullmatch(spec.handle) and world.fails(
@@ -86,28 +86,28 @@ class SimBackend:
         if spec.handle in self._containers:
             raise BackendError(f'container "{spec.handle}" already exists')
         container = self._containers[spec.handle] = SimContainer(world, spec, world.connect(spec))
-        world.reach()  # An outage that began meanwhile loses only the reply.
+        world.require_available()  # An outage that began meanwhile loses only the reply.
         return container
 
     async def lookup(self, handle: str) -> SimContainer:
-        self.world.reach()
+        self.world.require_available()
         if handle not in self._containers:
             raise ContainerNotFoundError(f'container "{handle}" not found')
         return self._containers[handle]
 
     async def handles(self) -> set[str]:
-        self.world.reach()
+        self.world.require_available()
         return set(self._containers)
 
     async def destroy(self, handle: str) -> None:
-        self.world.reach()
+        self.world.require_available()
         await self.world.spend(self.world.profile.durations.destroy)
         if container := self._containers.pop(handle, None):
             container.vanish()
-        self.world.reach()
+        self.world.require_available()
 
     async def usage(self) -> Mapping[str, Usage]:
-        self.world.reach()
+        self.world.require_available()
         return {handle: _NO_USAGE for handle, each in self._containers.items() if not each.dead}
 
     def end(self, handle: str, *, status: int, result: bytes) -> bool:

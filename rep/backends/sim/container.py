@@ -88,10 +88,10 @@ class SimContainer:
         return probing.failure(probe, self.network.container_address, probe.port, refused)
 
     async def out_of_memory(self) -> bool:
-        self.world.reach()
+        self.world.require_available()
         return False
 
-    def server(self) -> "SimProcess | None":
+    def running_action(self) -> "SimProcess | None":
         """An instance's action, while it runs."""
         return next((p for p in self.processes.values() if p.long_running and not p.ended), None)
 
@@ -117,7 +117,7 @@ class SimContainer:
         self.processes.clear()
 
     def _require_present(self) -> None:
-        self.world.reach()
+        self.world.require_available()
         if self.gone:
             raise ContainerNotFoundError("the container is gone")
 
@@ -141,7 +141,7 @@ class SimProcess:
     )
 
     def __init__(self, container: SimContainer, spec: ProcessSpec) -> None:
-        duration_s, status = _fate(spec, container)
+        duration_s, status = _duration_and_status(spec, container)
         result = spec.env.get("SIM_RESULT", "").encode() or None
         self.long_running = spec.long_running
         self.held = duration_s is None
@@ -181,7 +181,7 @@ class SimProcess:
 
     async def signal(self, signal: Signal) -> None:
         world = self._container.world
-        world.reach()
+        world.require_available()
         if signal is Signal.KILL:
             self.end(137)
         elif not (stop_s := world.profile.durations.stop.draw(world.rng)):
@@ -194,7 +194,7 @@ class SimProcess:
                 self._timer = loop.call_later(stop_s, self.end, 143)
 
     async def forget(self) -> None:
-        self._container.world.reach()
+        self._container.world.require_available()
         if self._ended and self._container.processes.get(self._id) is self:
             del self._container.processes[self._id]
 
@@ -214,15 +214,14 @@ class SimProcess:
                 waiter.set_result(None)
 
 
-def _fate(spec: ProcessSpec, container: SimContainer) -> tuple[float | None, int]:
+def _duration_and_status(spec: ProcessSpec, container: SimContainer) -> tuple[float | None, int]:
     """How long it runs, None if it does not end by itself, and its status. Variables win."""
     profile, rng = container.world.profile, container.world.rng
     is_action = spec.id.startswith("action") and not spec.long_running
     duration_s, status = _seconds(spec.env, "SIM_DURATION"), _exit_status(spec)
     if duration_s is None and not spec.long_running:
-        duration_s = (profile.durations.action if is_action else profile.durations.process).draw(
-            rng
-        )
+        spread = profile.durations.action if is_action else profile.durations.process
+        duration_s = spread.draw(rng)
     if status is None:
         status = draw_status(profile.exit_statuses, rng) if is_action else 0
     if container.is_failing(spec.env) or (

@@ -88,7 +88,7 @@ class SimMachine:
         await self.spend((slow and slow.delay) or self.profile.durations.state)
         return not self.fails(self.profile.failures.state, "fail-state")
 
-    def reach(self) -> None:
+    def require_available(self) -> None:
         if self.outage:
             self.errors += 1
             raise BackendUnavailableError(self.outage)

@@ -25,7 +25,7 @@ class SimWorld(SimMachine):
             process
             for containers in self.containers.values()
             for container in containers.values()
-            if (process := container.server())
+            if (process := container.running_action())
         ]
         victims = self.rng.sample(running, min(count, len(running)))
         for process in victims:

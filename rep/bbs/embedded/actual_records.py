@@ -60,7 +60,7 @@ class ActualRecords:
         self.by_cell: dict[str, dict[_Slot, ActualLRP]] = {}
         self._revisions: dict[_Slot, int] = {}
         for row in self._table.load().values():
-            self._index(_sharing_text(row.actual), row.revision)
+            self._index(_interned(row.actual), row.revision)
 
     def get(self, guid: str, index: int, presence: str = ORDINARY) -> ActualLRP | None:
         return self._by_presence[presence].get(guid, _NONE).get(index)
@@ -155,7 +155,8 @@ class ActualRecords:
     def _index(self, actual: ActualLRP, revision: int) -> None:
         guid, slot = actual.process_guid, _slot(actual)
         self._by_presence[actual.presence].setdefault(guid, {})[actual.index] = actual
-        self.counts[actual.state] += actual.presence == ORDINARY
+        if actual.presence == ORDINARY:
+            self.counts[actual.state] += 1
         if revision:
             self._revisions[slot] = revision
         if actual.cell_id:
@@ -165,7 +166,8 @@ class ActualRecords:
 
     def _unindex(self, actual: ActualLRP) -> None:
         slot = _slot(actual)
-        self.counts[actual.state] -= actual.presence == ORDINARY
+        if actual.presence == ORDINARY:
+            self.counts[actual.state] -= 1
         self._revisions.pop(slot, None)
         if actual.cell_id:
             _discard(self.by_cell, actual.cell_id, slot)
@@ -173,7 +175,7 @@ class ActualRecords:
             _discard(self.unclaimed, actual.process_guid, actual.index)
 
 
-def _sharing_text(actual: ActualLRP) -> ActualLRP:
+def _interned(actual: ActualLRP) -> ActualLRP:
     """Decoding gives each record its own copy of what thousands have in common."""
     return replace(actual, **{name: sys.intern(getattr(actual, name)) for name in _REPEATED})
 

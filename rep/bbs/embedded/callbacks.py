@@ -31,9 +31,8 @@ async def deliver(client: CallbackClient, task: Task, logger: Logger) -> bool:
 
     async def attempt() -> None:
         try:
-            if (
-                status := await client.post(task.completion_callback_url, _body(task))
-            ) in _TRY_AGAIN:
+            status = await client.post(task.completion_callback_url, _body(task))
+            if status in _TRY_AGAIN:
                 raise _BusyError(f"status {status}")
         except (TimeoutError, CallbackError) as error:
             logger.error("failed-task-callback", error, {"task-guid": task.task_guid})

@@ -44,7 +44,7 @@ class Convergence:
                     self._transitions.discard(replacement)
                 restored = lrp_rules.changed(actual, self._instances.clock(), presence=ORDINARY)
                 self._actuals.move(actual, restored)
-                self._instances.settle(guid, index)
+                self._instances.reconcile(guid, index)
                 if self._actuals.revision(restored) != self._instances.desired.revision(guid):
                     outdated[guid] = None
         for guid in outdated:
@@ -66,12 +66,12 @@ class Convergence:
         self.auction_unplaced()
         self._tasks.kick(unchanged_ns=0)
         for actual in self._actuals.find():
-            self._instances.settle(actual.process_guid, actual.index)
+            self._instances.reconcile(actual.process_guid, actual.index)
         for guid, desire in list(self._instances.desired.desires.items()):
             placed = self._actuals.ordinary.get(guid, {})
             if not self._instances.bare and len(placed) != desire.lrp.instances:
                 for index in desire.indexes:
-                    self._instances.settle(guid, index)
+                    self._instances.reconcile(guid, index)
             if desire.revision:
                 self._instances.begin_roll(guid)
             self._instances.note_vacancy(guid)
@@ -88,7 +88,7 @@ class Convergence:
         }:
             self._abandon(cell_id)
         for guid, index in list(instances.strays):
-            instances.settle(guid, index)
+            instances.reconcile(guid, index)
         while instances.timers.fire_next():
             pass
         instances.transitions.auction()
@@ -117,5 +117,5 @@ class Convergence:
                 self._actuals.delete(actual)
         # Only now, or a roll could move a record that is still on the list.
         for actual in lost:
-            instances.settle(actual.process_guid, actual.index)
+            instances.reconcile(actual.process_guid, actual.index)
         instances.transitions.auction()

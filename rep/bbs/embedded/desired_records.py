@@ -59,7 +59,7 @@ class DesiredRecords:
     def wants(self, guid: str, index: int) -> bool:
         return (desire := self.desires.get(guid)) is not None and desire.wants(index)
 
-    def has_say_over(self, guid: str, domain: str) -> bool:
+    def may_retire(self, guid: str, domain: str) -> bool:
         """Of an LRP that it never knew, the BBS may just have lost the record."""
         return guid in self.lrps or guid in self._removed or self._is_fresh(domain)
 

@@ -33,7 +33,7 @@ DRAIN_NS = 10**9
 class Instances:
     """Decides what each index of an LRP needs next.
 
-    Whoever changes an index's records calls `settle`, and at the end `transitions.auction`.
+    Whoever changes an index's records calls `reconcile`, and at the end `transitions.auction`.
     """
 
     def __init__(
@@ -73,22 +73,22 @@ class Instances:
             transitions=self.transitions,
             stops=self.stops,
             clock=clock,
-            settle_at=self._settle_at,
+            reconcile_at=self._reconcile_at,
         )
         self.strays: dict[tuple[str, int], None] = {}
         """Instances of LRPs that were never desired here. They wait for a fresh domain."""
         self.vacated: OrderedDict[str, int] = OrderedDict()
         self._draining: dict[tuple[str, int], tuple[ActualLRP, int]] = {}
 
-    def settle(self, guid: str, index: int) -> None:
+    def reconcile(self, guid: str, index: int) -> None:
         if not self.desired.wants(guid, index):
-            self._settle_unwanted(guid, index)
+            self._reconcile_unwanted(guid, index)
         elif not self.bare:
-            self._settle_wanted(guid, index)
+            self._reconcile_wanted(guid, index)
         self.rolls.note(guid, index)
 
-    def settle_now(self, guid: str, index: int) -> None:
-        self.settle(guid, index)
+    def reconcile_now(self, guid: str, index: int) -> None:
+        self.reconcile(guid, index)
         self.transitions.auction()
 
     def begin_roll(self, guid: str) -> None:
@@ -100,7 +100,7 @@ class Instances:
         known = self.stops.forget(instance)
         if actual := self.actuals.held_by(key, instance):
             self.actuals.delete(actual)
-            self.settle_now(key.process_guid, key.index)
+            self.reconcile_now(key.process_guid, key.index)
             self.note_vacancy(key.process_guid)
         return known or actual is not None
 
@@ -117,10 +117,10 @@ class Instances:
             if desire and desire.posted and guid not in self.actuals.ordinary:
                 self.desired.forget(guid)
 
-    def _settle_at(self, due_ns: int, purpose: str, guid: str, index: int) -> None:
-        self.timers.at(due_ns, (purpose, guid, index), partial(self.settle_now, guid, index))
+    def _reconcile_at(self, due_ns: int, purpose: str, guid: str, index: int) -> None:
+        self.timers.at(due_ns, (purpose, guid, index), partial(self.reconcile_now, guid, index))
 
-    def _settle_wanted(self, guid: str, index: int) -> None:
+    def _reconcile_wanted(self, guid: str, index: int) -> None:
         actual = self.actuals.get(guid, index)
         if actual and actual.serving:
             if suspect := self.actuals.get(guid, index, SUSPECT):
@@ -128,7 +128,7 @@ class Instances:
             if old := self.actuals.get(guid, index, EVACUATING):
                 self._drain(old)
             return
-        self._recall(guid, index)
+        self._undo_drain(guid, index)
         if actual is None:
             self.transitions.create(guid, index)
         elif actual.state is State.CRASHED:
@@ -136,12 +136,12 @@ class Instances:
             if due_ns is not None and due_ns <= self.clock():
                 self.transitions.unclaim(actual)
             elif due_ns is not None:
-                self._settle_at(due_ns, "restart", guid, index)
+                self._reconcile_at(due_ns, "restart", guid, index)
 
-    def _settle_unwanted(self, guid: str, index: int) -> None:
+    def _reconcile_unwanted(self, guid: str, index: int) -> None:
         self.strays.pop((guid, index), None)
         for actual in self.actuals.at(guid, index):
-            if self.desired.has_say_over(guid, actual.domain):
+            if self.desired.may_retire(guid, actual.domain):
                 self.transitions.retire(actual)
             else:
                 self.strays[guid, index] = None
@@ -156,7 +156,7 @@ class Instances:
     def _drained(self, place: tuple[str, int]) -> None:
         self._draining.pop(place, None)
 
-    def _recall(self, guid: str, index: int) -> None:
+    def _undo_drain(self, guid: str, index: int) -> None:
         """With no health check, a broken replacement is RUNNING for a moment before it crashes."""
         if draining := self._draining.pop((guid, index), None):
             old, revision = draining

@@ -93,7 +93,7 @@ class LRPs:
     def retire(self, key: ActualLRPKey) -> None:
         """Stops the instance. If it is still desired, another follows."""
         self._transitions.retire(self._actuals.require(key))
-        self._instances.settle_now(key.process_guid, key.index)
+        self._instances.reconcile_now(key.process_guid, key.index)
         self._instances.note_vacancy(key.process_guid)
 
     def replace_instance(self, key: ActualLRPKey) -> None:
@@ -110,12 +110,12 @@ class LRPs:
             and self._desired.wants(guid, index)
         ):
             self._transitions.set_aside(actual, EVACUATING)
-        self._instances.settle_now(guid, index)
+        self._instances.reconcile_now(guid, index)
 
     def _revise(self, old: Desire, lrp: DesiredLRP) -> None:
         guid, rolls = lrp.process_guid, self._instances.rolls
         unclaimed = [self._actuals.ordinary[guid][i] for i in self._actuals.unclaimed.get(guid, ())]
-        unplaced = sum(bool(actual.placement_error) for actual in unclaimed)
+        unplaced = sum(1 for actual in unclaimed if actual.placement_error)
         new = replace(
             old,
             lrp=lrp,
@@ -143,14 +143,14 @@ class LRPs:
             self._scale(lrp.process_guid, range(*sorted((old.lrp.instances, lrp.instances))))
         self._updates.announce(old.lrp, lrp)
 
-    def _scale(self, guid: str, come_or_gone: Iterable[int]) -> None:
+    def _scale(self, guid: str, added_or_removed: Iterable[int]) -> None:
         rolls = self._instances.rolls
         rolling = rolls.end(guid)  # Or it would pick indexes that are about to go.
-        for index in come_or_gone:
+        for index in added_or_removed:
             if self._desired.wants(guid, index) and not self._actuals.get(guid, index):
                 self._transitions.create(guid, index)
             else:
-                self._instances.settle(guid, index)
+                self._instances.reconcile(guid, index)
         if rolling:
             self._instances.begin_roll(guid)
 

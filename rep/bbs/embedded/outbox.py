@@ -31,7 +31,8 @@ class Outbox:
             self._lanes[lane] = OrderedDict()
             self._turns.append(lane)
             self._wake.set()
-        self._queued += key not in self._lanes[lane]
+        if key not in self._lanes[lane]:
+            self._queued += 1
         self._lanes[lane][key] = call
 
     async def run(self) -> None:

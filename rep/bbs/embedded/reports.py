@@ -82,7 +82,7 @@ class Reports:
             self._actuals.put(after)
         else:
             self._transitions.unclaim(after)
-        self._instances.settle_now(key.process_guid, key.index)
+        self._instances.reconcile_now(key.process_guid, key.index)
 
     def fail(self, key: ActualLRPKey, error: str) -> None:
         """The same error again changes nothing."""
@@ -101,7 +101,7 @@ class Reports:
         held = self._actuals.held_by(key, instance)
         if held and held.presence == ORDINARY and not self._stops.find(instance):
             self._transitions.unclaim(held)
-            self._instances.settle_now(key.process_guid, key.index)
+            self._instances.reconcile_now(key.process_guid, key.index)
         elif not self._instances.gone(key, instance):
             self._actuals.require(key)
 
@@ -130,9 +130,9 @@ class Reports:
             self._actuals.move(held, evacuating)
         else:
             self._actuals.put(evacuating, None if held else self._desired.revision(guid))
-        self._instances.settle_now(guid, index)
+        self._instances.reconcile_now(guid, index)
         return True
 
     def _put(self, actual: ActualLRP, revision: int | None = None) -> None:
         self._actuals.put(actual, revision)
-        self._instances.settle_now(actual.process_guid, actual.index)
+        self._instances.reconcile_now(actual.process_guid, actual.index)

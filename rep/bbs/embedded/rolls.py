@@ -40,15 +40,15 @@ class Rolls:
         transitions: Transitions,
         stops: Stops,
         clock: Clock,
-        settle_at: Callable[[int, str, str, int], None],
+        reconcile_at: Callable[[int, str, str, int], None],
     ) -> None:
-        """`settle_at(due_ns, purpose, guid, index)` has an index looked at again later."""
+        """`reconcile_at(due_ns, purpose, guid, index)` has an index looked at again later."""
         self._desired = desired
         self._actuals = actuals
         self._transitions = transitions
         self._stops = stops
         self._clock = clock
-        self._settle_at = settle_at
+        self._reconcile_at = reconcile_at
         self._rolls: dict[str, _Roll] = {}
 
     def outdated(self, guid: str) -> list[int]:
@@ -64,7 +64,7 @@ class Rolls:
         lrp = self._desired.lrps[guid]
         roll = self._rolls[guid] = _Roll(stored_rules(lrp).exclusive)
         for index in self._desired.desires[guid].indexes:
-            self._sort(roll, guid, index)
+            self._classify(roll, guid, index)
         self._advance(roll, guid)
 
     def end(self, guid: str) -> bool:
@@ -73,13 +73,13 @@ class Rolls:
 
     def note(self, guid: str, index: int) -> None:
         if roll := self._rolls.get(guid):
-            self._sort(roll, guid, index)
+            self._classify(roll, guid, index)
             self._advance(roll, guid)
 
     def _is_old(self, actual: ActualLRP) -> bool:
         return self._actuals.revision(actual) != self._desired.revision(actual.process_guid)
 
-    def _sort(self, roll: _Roll, guid: str, index: int) -> None:
+    def _classify(self, roll: _Roll, guid: str, index: int) -> None:
         actual = self._actuals.get(guid, index)
         roll.busy.discard(index)
         if actual is None or not self._desired.wants(guid, index):
@@ -90,7 +90,7 @@ class Rolls:
                 roll.waiting[index] = None
                 return
             self._start_over(roll, actual)
-        elif actual.serving and self._has_proved_itself(actual):
+        elif actual.serving and self._passed_probation(actual):
             roll.waiting.pop(index, None)
             return
         roll.waiting.pop(index, None)
@@ -107,11 +107,11 @@ class Rolls:
             self._transitions.create(actual.process_guid, actual.index)
         # Otherwise an auction with the old sizes is under way, and its outcome comes back here.
 
-    def _has_proved_itself(self, actual: ActualLRP) -> bool:
+    def _passed_probation(self, actual: ActualLRP) -> bool:
         due_ns = actual.since + (PROBATION_AFTER_CRASH_NS if actual.crash_count else PROBATION_NS)
         if due_ns <= self._clock():
             return True
-        self._settle_at(due_ns, "probation", actual.process_guid, actual.index)
+        self._reconcile_at(due_ns, "probation", actual.process_guid, actual.index)
         return False
 
     def _advance(self, roll: _Roll, guid: str) -> None:

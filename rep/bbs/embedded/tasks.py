@@ -132,12 +132,12 @@ class Tasks:
             if now_ns - task.updated_at >= unchanged_ns:
                 if task.state is TaskState.RESOLVING:
                     self._records.put(replace(task, state=TaskState.COMPLETED, updated_at=now_ns))
-                self._owe_callback(task)
+                self._queue_callback(task)
 
     def _put(self, task: Task) -> None:
         self._records.put(task)
         if task.state is TaskState.COMPLETED:
-            self._owe_callback(task)
+            self._queue_callback(task)
             self._forget_old()
 
     def _forget_old(self) -> None:
@@ -148,7 +148,7 @@ class Tasks:
         if self._auctioneer and (items := [task_item(task) for task in tasks]):
             self._auctioneer.request_task_auctions(items, trace_id)
 
-    def _owe_callback(self, task: Task) -> None:
+    def _queue_callback(self, task: Task) -> None:
         if task.completion_callback_url and self._callbacks:
             guid = task.task_guid
             self._to_owners.send(guid, guid, partial(self._call_back, self._callbacks, guid))

@@ -53,7 +53,7 @@ class Transitions:
     def create(self, guid: str, index: int) -> None:
         """Adds an unclaimed record for the index."""
         key = ActualLRPKey(guid, index, self._desired.lrps[guid].domain)
-        self._offer(self.new_record(key))
+        self._put_up_for_auction(self.new_record(key))
 
     def unclaim(self, actual: ActualLRP) -> None:
         """Has the index placed again. A new revision starts with no crashes to its name."""
@@ -62,7 +62,7 @@ class Transitions:
         if desire and desire.revision != self._actuals.revision(actual):
             changes = {"crash_count": 0, "crash_reason": "", "crash_cause": None}
             changes["domain"] = desire.lrp.domain
-        self._offer(lrp_rules.unclaim(actual, self._clock(), **changes))
+        self._put_up_for_auction(lrp_rules.unclaim(actual, self._clock(), **changes))
 
     def set_aside(self, actual: ActualLRP, presence: str) -> None:
         """Leaves the instance running under that presence, and asks for another."""
@@ -93,7 +93,7 @@ class Transitions:
     def auction_unclaimed(self) -> None:
         self._request(self._actuals.unclaimed, "")
 
-    def _offer(self, actual: ActualLRP) -> None:
+    def _put_up_for_auction(self, actual: ActualLRP) -> None:
         self._actuals.put(actual, self._desired.revision(actual.process_guid))
         self._to_auction.setdefault(actual.process_guid, {})[actual.index] = None
 

@@ -26,7 +26,7 @@ _FIRST_PAUSE_S = 0.25
 _MAX_PAUSE_S = 5.0
 
 
-class _Wanted:
+class _Queued:
     """What waits to be sent for one guid. Asking again adds only the indexes that are new."""
 
     __slots__ = ("indices", "item", "trace_id")
@@ -48,20 +48,20 @@ class RemoteAuctioneer:
         self._url = url.rstrip("/")
         self._ssl = ssl
         self._logger = logger
-        self._queues: dict[str, OrderedDict[str, _Wanted]] = {
+        self._queues: dict[str, OrderedDict[str, _Queued]] = {
             "/v1/lrps": OrderedDict(),
             "/v1/tasks": OrderedDict(),
         }
         self._wake = asyncio.Event()
-        self._away = False
+        self._unreachable = False
 
     def request_lrp_auctions(self, starts: Sequence[LRPStartRequest], trace_id: str = "") -> None:
         for start in starts:
-            self._add("/v1/lrps", start.process_guid, _Wanted(start, trace_id))
+            self._add("/v1/lrps", start.process_guid, _Queued(start, trace_id))
 
     def request_task_auctions(self, tasks: Sequence[TaskItem], trace_id: str = "") -> None:
         for task in tasks:
-            self._add("/v1/tasks", task.guid, _Wanted(task, trace_id))
+            self._add("/v1/tasks", task.guid, _Queued(task, trace_id))
 
     async def run(self) -> None:
         """Sends what is queued, until cancelled."""
@@ -75,18 +75,18 @@ class RemoteAuctioneer:
                     await self._send_some(session, path)
                 if any(self._queues.values()):
                     self._wake.set()
-                if self._away:
+                if self._unreachable:
                     await asyncio.sleep(next(pauses))
                 else:
                     pauses = backoff(_FIRST_PAUSE_S, _MAX_PAUSE_S)
 
-    def _add(self, path: str, guid: str, wanted: _Wanted) -> None:
+    def _add(self, path: str, guid: str, queued: _Queued) -> None:
         queue = self._queues[path]
         if known := queue.get(guid):
-            known.item = wanted.item
-            known.indices |= wanted.indices
+            known.item = queued.item
+            known.indices |= queued.indices
         elif len(queue) < MAX_QUEUED:
-            queue[guid] = wanted
+            queue[guid] = queued
             self._wake.set()
 
     async def _send_some(self, session: aiohttp.ClientSession, path: str) -> None:
@@ -99,20 +99,20 @@ class RemoteAuctioneer:
         except aiohttp.ClientConnectorError as error:
             # Only what cannot have arrived is sent again: twice placed is twice reserved.
             newer = {guid: queue.pop(guid) for guid in batch if guid in queue}
-            for guid, wanted in (*batch.items(), *newer.items()):
-                self._add(path, guid, wanted)
-            if not self._away:
+            for guid, queued in (*batch.items(), *newer.items()):
+                self._add(path, guid, queued)
+            if not self._unreachable:
                 self._report(path, describe(error))
-            self._away = True
+            self._unreachable = True
             return
         except TimeoutError:
             self._report(path, f"no answer in {TIMEOUT_S}s")
         except (aiohttp.ClientError, OSError, RepError) as error:
             self._report(path, describe(error))
-        self._away = False
+        self._unreachable = False
 
-    async def _post(self, session: aiohttp.ClientSession, path: str, batch: list[_Wanted]) -> None:
-        body = gojson.encode_verbatim([wanted.body() for wanted in batch])
+    async def _post(self, session: aiohttp.ClientSession, path: str, batch: list[_Queued]) -> None:
+        body = gojson.encode_verbatim([queued.body() for queued in batch])
         headers = {"Content-Type": "application/json", TRACE_HEADER: sendable(batch[0].trace_id)}
         async with (
             asyncio.timeout(TIMEOUT_S),

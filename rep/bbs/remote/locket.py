@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from enum import IntEnum
 from ssl import SSLContext
 
 from grpclib import GRPCError, Status
@@ -27,11 +26,6 @@ class LockCollisionError(LocketError):
 
 class LockNotFoundError(LocketError):
     pass
-
-
-class TypeCode(IntEnum):
-    LOCK = 1
-    PRESENCE = 2
 
 
 class Resource(Struct, frozen=True, kw_only=True):

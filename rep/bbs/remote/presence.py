@@ -8,10 +8,12 @@ from signal import SIGTERM
 import msgspec
 
 from rep.base.clock import monotonic_s
-from rep.bbs.remote.locket import LockCollisionError, Locket, LocketError, Resource, TypeCode
+from rep.bbs.remote.locket import LockCollisionError, Locket, LocketError, Resource
 from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.presence import CellPresence
+
+_PRESENCE_TYPE_CODE = 2
 
 
 class Presence:
@@ -32,7 +34,7 @@ class Presence:
             owner=owner,
             value=gojson.encode(presence).decode(),
             type="presence",
-            type_code=TypeCode.PRESENCE,
+            type_code=_PRESENCE_TYPE_CODE,
         )
         self._ttl_s = math.ceil(ttl_s)
         self._retry_s = retry_s

@@ -18,18 +18,24 @@ REFUSALS: Mapping[str, type[errors.RefusedError]] = {
     "ActualLRPCannotBeUnclaimed": errors.ActualLRPTransitionError,
     "RunningOnDifferentCell": errors.RunningOnDifferentCellError,
 }
+_TRANSITION_TYPES = {
+    "claim": "ActualLRPCannotBeClaimed",
+    "start": "ActualLRPCannotBeStarted",
+    "crash": "ActualLRPCannotBeCrashed",
+    "fail": "ActualLRPCannotBeFailed",
+}
 
 
 def exception_for(error: Mapping[str, str]) -> errors.BBSError:
     text = error["message"] or error["type"]
     refusal = REFUSALS.get(error["type"])
-    return refusal.saying(text) if refusal else errors.BBSError(text)
+    return refusal.with_text(text) if refusal else errors.BBSError(text)
 
 
 def error_for(exception: Exception) -> dict[str, str]:
     """The other way: as the BBS would send it."""
     if isinstance(exception, errors.ActualLRPTransitionError):
-        name = f"ActualLRPCannotBe{exception.verb.title().removesuffix('e')}ed"
+        name = _TRANSITION_TYPES[exception.verb]
     else:
         known = (name for name, kind in REFUSALS.items() if type(exception) is kind)
         name = next(known, "UnknownError")

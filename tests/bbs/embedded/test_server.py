@@ -289,7 +289,7 @@ async def test_a_reader_too_far_behind_gets_what_was_held_and_then_the_end(v1, b
 
 async def test_a_reader_that_stalls_is_cut_off(v1, bbs, monkeypatch):
     stream = await v1.watch(INSTANCES)
-    monkeypatch.setattr(wire, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(wire, "IO_TIMEOUT_S", 0.05)
     bbs.desire_lrp(lrp(instances=0, env=[{"name": "A", "value": "a" * 2**20}]))
     for n in range(30):
         bbs.update_lrp("web", DesiredLRPUpdate(annotation=str(n)))

@@ -19,7 +19,7 @@ async def test_the_fourth_round_of_rejections_fails_a_task(stage, bbs):
         assert (stage.take("auctions"), bbs.tasks["t"].state) == (["t"], "Pending")
         await bbs.reject_task("t", "no room")
         if not bbs.tasks["t"].failed:
-            await bbs.reject_task("t", "no room")  # More auctions do not shorten its patience.
+            await bbs.reject_task("t", "no room")  # More auctions do not use up its retries.
         await stage.after(30)
     assert (bbs.tasks["t"].failure_reason, stage.auctions) == ("no room", [])
 

@@ -114,7 +114,7 @@ async def test_a_reason_is_made_up_only_where_the_bbs_demands_one(diego, bbs):
         *((kind, BBSError) for kind in ("UnknownError", "Deadlock", "Timeout", "Unrecoverable")),
     ],
 )
-async def test_only_verdicts_are_refusals_and_no_answer_is_retried(diego, bbs, kind, expected):
+async def test_only_final_errors_are_refusals_and_none_is_retried(diego, bbs, kind, expected):
     reply_with(diego, "StartTaskResponse", {"error": {"type": kind, "message": "its words"}})
     with pytest.raises(BBSError) as caught:
         await bbs.start_task("t", "cell")
@@ -163,7 +163,7 @@ async def test_a_record_that_cannot_be_read_does_not_hide_the_others(diego, bbs,
         (lambda _: protobuf_reply(bytes(101)), "over 100 bytes"),
     ],
 )
-async def test_what_is_not_an_answer_is_no_verdict(
+async def test_what_is_not_an_answer_is_no_refusal(
     diego, bbs, no_pauses, monkeypatch, respond, text
 ):
     monkeypatch.setattr(transport, "MAX_REPLY_BYTES", 100)

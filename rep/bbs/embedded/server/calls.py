@@ -20,7 +20,7 @@ _PARTS = {
 }
 
 
-class Asked(NamedTuple):
+class CallRequest(NamedTuple):
     body: Json
     trace_id: str
 
@@ -44,7 +44,7 @@ Outcome = Json | Listing | Created | None
 @dataclass(frozen=True, slots=True)
 class Call:
     route: Route
-    perform: Callable[[Asked], Awaitable[Outcome]]
+    perform: Callable[[CallRequest], Awaitable[Outcome]]
     """Never yields to the loop."""
     needs: tuple[str, ...] = ()
     writes: bool = False
@@ -63,7 +63,8 @@ def require_room(store: Store) -> None:
 
 def _missing(body: Json, names: Iterable[str]) -> Iterator[str]:
     for name in names:
-        if body[name] < 0 if name == "index" else not body.get(name):
+        is_set = body[name] >= 0 if name == "index" else bool(body.get(name))
+        if not is_set:
             yield name
         elif name in _PARTS:
             yield from _missing(body[name], _PARTS[name])

@@ -1,7 +1,7 @@
 """Ping, cells and domains."""
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.server.calls import Asked, Call, Json, Listing
+from rep.bbs.embedded.server.calls import Call, CallRequest, Json, Listing
 from rep.bbs.wire import routes
 from rep.bbs.wire.routes import Route
 
@@ -19,14 +19,14 @@ class ClusterCalls:
             Call(upsert, self._upsert_domain, writes=True),
         ]
 
-    async def _ping(self, _: Asked) -> Json:
+    async def _ping(self, _: CallRequest) -> Json:
         return {"available": True}
 
-    async def _cells(self, _: Asked) -> Listing:
+    async def _cells(self, _: CallRequest) -> Listing:
         return Listing("CellPresence", list(self._bbs.cells.values()))
 
-    async def _domains(self, _: Asked) -> Json:
+    async def _domains(self, _: CallRequest) -> Json:
         return {"domains": self._bbs.domains()}
 
-    async def _upsert_domain(self, asked: Asked) -> None:
-        self._bbs.upsert_domain(asked.body["domain"], asked.body["ttl"])
+    async def _upsert_domain(self, request: CallRequest) -> None:
+        self._bbs.upsert_domain(request.body["domain"], request.body["ttl"])

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from rep.bbs.embedded.auctions import volume_drivers
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.server.calls import Asked, Call, Created, Json, Listing, require_room
+from rep.bbs.embedded.server.calls import Call, CallRequest, Created, Json, Listing, require_room
 from rep.bbs.errors import RefusedError
 from rep.bbs.wire import routes
 from rep.bbs.wire.routes import Route
@@ -48,43 +48,43 @@ class DesiredCalls:
             write(_route("remove", "RemoveDesiredLRPRequest"), self._remove, guid),
         ]
 
-    async def _list(self, asked: Asked) -> Listing:
-        return Listing("DesiredLRP", map(_with_source_id, self._matching(asked.body)))
+    async def _list(self, request: CallRequest) -> Listing:
+        return Listing("DesiredLRP", map(_with_source_id, self._matching(request.body)))
 
-    async def _get(self, asked: Asked) -> Json:
-        lrp = await self._bbs.desired_lrp(asked.body["process_guid"])
+    async def _get(self, request: CallRequest) -> Json:
+        lrp = await self._bbs.desired_lrp(request.body["process_guid"])
         return {"desired_lrp": _with_source_id(lrp)}
 
-    async def _routing_infos(self, asked: Asked) -> Listing:
-        return Listing("DesiredLRP", map(_routing_info, self._matching(asked.body)))
+    async def _routing_infos(self, request: CallRequest) -> Listing:
+        return Listing("DesiredLRP", map(_routing_info, self._matching(request.body)))
 
-    async def _scheduling_infos(self, asked: Asked) -> Listing:
-        infos = map(_scheduling_info, self._matching(asked.body))
+    async def _scheduling_infos(self, request: CallRequest) -> Listing:
+        infos = map(_scheduling_info, self._matching(request.body))
         return Listing("DesiredLRPSchedulingInfo", infos)
 
-    async def _scheduling_info(self, asked: Asked) -> Json:
-        lrp = await self._bbs.desired_lrp(asked.body["process_guid"])
+    async def _scheduling_info(self, request: CallRequest) -> Json:
+        lrp = await self._bbs.desired_lrp(request.body["process_guid"])
         return {"desired_lrp_scheduling_info": _scheduling_info(lrp)}
 
-    async def _desire(self, asked: Asked) -> Created:
-        lrp = gojson.convert(asked.body["desired_lrp"], DesiredLRP)
+    async def _desire(self, request: CallRequest) -> Created:
+        lrp = gojson.convert(request.body["desired_lrp"], DesiredLRP)
         require_room(self._store)
-        self._bbs.desire_lrp(lrp, asked.trace_id)
-        return Created(partial(self._take_back, lrp.process_guid))
+        self._bbs.desire_lrp(lrp, request.trace_id)
+        return Created(partial(self._undo_desire, lrp.process_guid))
 
-    def _take_back(self, guid: str) -> None:
+    def _undo_desire(self, guid: str) -> None:
         with suppress(RefusedError):
             self._bbs.remove_lrp(guid)
 
-    async def _update(self, asked: Asked) -> None:
-        guid = asked.body["process_guid"]
-        update = gojson.convert(asked.body.get("update", {}), DesiredLRPUpdate)
+    async def _update(self, request: CallRequest) -> None:
+        guid = request.body["process_guid"]
+        update = gojson.convert(request.body.get("update", {}), DesiredLRPUpdate)
         if (update.instances or 0) > (await self._bbs.desired_lrp(guid)).instances:
             require_room(self._store)
-        self._bbs.update_lrp(guid, update, asked.trace_id)
+        self._bbs.update_lrp(guid, update, request.trace_id)
 
-    async def _remove(self, asked: Asked) -> None:
-        self._bbs.remove_lrp(asked.body["process_guid"])
+    async def _remove(self, request: CallRequest) -> None:
+        self._bbs.remove_lrp(request.body["process_guid"])
 
     def _matching(self, body: Json) -> list[DesiredLRP]:
         desired = self._bbs.desired

@@ -29,5 +29,6 @@ def _place(actual: ActualLRP) -> tuple[str, int]:
 
 def _rank(actual: ActualLRP) -> tuple[int, bool]:
     progress = _PROGRESS.get(actual.state, 0)
-    running = actual.state is ActualLRPState.RUNNING
-    return progress, (actual.presence == ORDINARY) == running
+    if actual.state is ActualLRPState.RUNNING:
+        return progress, actual.presence == ORDINARY
+    return progress, actual.presence != ORDINARY

@@ -3,7 +3,7 @@
 from functools import partial
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.server.calls import Asked, Call, Json, Listing
+from rep.bbs.embedded.server.calls import Call, CallRequest, Json, Listing
 from rep.bbs.embedded.server.groups import groups
 from rep.bbs.errors import ResourceNotFoundError
 from rep.bbs.wire import routes
@@ -62,52 +62,54 @@ class InstanceCalls:
             write(routes.REMOVE_EVACUATING, self._remove_evacuating, keys),
         ]
 
-    async def _list(self, asked: Asked) -> Listing:
-        return Listing("ActualLRP", self._bbs.actual_lrps(**asked.body))
+    async def _list(self, request: CallRequest) -> Listing:
+        return Listing("ActualLRP", self._bbs.actual_lrps(**request.body))
 
-    async def _groups(self, asked: Asked) -> Listing:
-        return Listing("ActualLRPGroup", groups(self._bbs.actual_lrps(**asked.body)))
+    async def _groups(self, request: CallRequest) -> Listing:
+        return Listing("ActualLRPGroup", groups(self._bbs.actual_lrps(**request.body)))
 
-    async def _group(self, asked: Asked) -> Json:
-        for group in groups(self._bbs.actual_lrps(**asked.body)):
+    async def _group(self, request: CallRequest) -> Json:
+        for group in groups(self._bbs.actual_lrps(**request.body)):
             return {"actual_lrp_group": group}
         raise ResourceNotFoundError
 
-    async def _claim(self, asked: Asked) -> None:
-        await self._bbs.claim_actual_lrp(self._key_by_index(asked.body), _instance(asked))
+    async def _claim(self, request: CallRequest) -> None:
+        await self._bbs.claim_actual_lrp(self._key_by_index(request.body), _instance(request))
 
-    async def _start(self, asked: Asked) -> None:
-        await self._bbs.start_actual_lrp(_key(asked), _instance(asked), _start(asked.body))
+    async def _start(self, request: CallRequest) -> None:
+        await self._bbs.start_actual_lrp(_key(request), _instance(request), _start(request.body))
 
-    async def _crash(self, asked: Asked) -> None:
-        await self._bbs.crash_actual_lrp(_key(asked), _instance(asked), asked.body["error_message"])
+    async def _crash(self, request: CallRequest) -> None:
+        await self._bbs.crash_actual_lrp(
+            _key(request), _instance(request), request.body["error_message"]
+        )
 
-    async def _fail(self, asked: Asked) -> None:
-        self._bbs.fail_actual_lrp(_key(asked), asked.body["error_message"])
+    async def _fail(self, request: CallRequest) -> None:
+        self._bbs.fail_actual_lrp(_key(request), request.body["error_message"])
 
-    async def _remove(self, asked: Asked) -> None:
+    async def _remove(self, request: CallRequest) -> None:
         """With no instance named, whichever holds the index."""
-        key = self._key_by_index(asked.body)
-        if _INSTANCE in asked.body:
-            await self._bbs.remove_actual_lrp(key, _instance(asked))
+        key = self._key_by_index(request.body)
+        if _INSTANCE in request.body:
+            await self._bbs.remove_actual_lrp(key, _instance(request))
         else:
             await self._bbs.remove_actual_lrp(key, self._holder(key, ORDINARY))
 
-    async def _retire(self, asked: Asked) -> None:
-        self._bbs.retire_actual_lrp(_key(asked))
+    async def _retire(self, request: CallRequest) -> None:
+        self._bbs.retire_actual_lrp(_key(request))
 
-    async def _evacuate_claimed(self, asked: Asked) -> None:
-        await self._bbs.evacuate_claimed_actual_lrp(_key(asked), _instance(asked))
+    async def _evacuate_claimed(self, request: CallRequest) -> None:
+        await self._bbs.evacuate_claimed_actual_lrp(_key(request), _instance(request))
 
-    async def _evacuate_running(self, asked: Asked) -> Json:
-        report = (_key(asked), _instance(asked), _start(asked.body))
+    async def _evacuate_running(self, request: CallRequest) -> Json:
+        report = (_key(request), _instance(request), _start(request.body))
         return {"keep_container": await self._bbs.evacuate_running_actual_lrp(*report)}
 
-    async def _evacuate_stopped(self, asked: Asked) -> None:
-        await self._bbs.evacuate_stopped_actual_lrp(_key(asked), _instance(asked))
+    async def _evacuate_stopped(self, request: CallRequest) -> None:
+        await self._bbs.evacuate_stopped_actual_lrp(_key(request), _instance(request))
 
-    async def _remove_evacuating(self, asked: Asked) -> None:
-        key, instance = _key(asked), _instance(asked)
+    async def _remove_evacuating(self, request: CallRequest) -> None:
+        key, instance = _key(request), _instance(request)
         if self._holder(key, EVACUATING) != instance:
             raise ResourceNotFoundError
         await self._bbs.remove_evacuating_actual_lrp(key, instance)
@@ -123,19 +125,20 @@ class InstanceCalls:
         return ActualLRPKey(body["process_guid"], body["index"], desired.domain if desired else "")
 
 
-def _key(asked: Asked) -> ActualLRPKey:
-    return ActualLRPKey(**asked.body[_KEY])
+def _key(request: CallRequest) -> ActualLRPKey:
+    return ActualLRPKey(**request.body[_KEY])
 
 
-def _instance(asked: Asked) -> ActualLRPInstanceKey:
-    return ActualLRPInstanceKey(**asked.body[_INSTANCE])
+def _instance(request: CallRequest) -> ActualLRPInstanceKey:
+    return ActualLRPInstanceKey(**request.body[_INSTANCE])
 
 
 def _start(body: Json) -> ActualLRPStart:
-    said = body["OptionalRoutable"]
+    # A cell that says nothing is routable. The bridge leaves out a `Routable` that is false.
+    routable = body["OptionalRoutable"]
     report = body | {
         "net_info": body["actual_lrp_net_info"],
         "internal_routes": body.get("actual_lrp_internal_routes"),
-        "routable": said is None or "Routable" in said,
+        "routable": routable is None or "Routable" in routable,
     }
     return gojson.convert(report, ActualLRPStart)

@@ -19,7 +19,7 @@ from rep.bbs.embedded.server.groups import group_of
 from rep.model.records import ActualLRP, ActualLRPState
 
 
-class Told(NamedTuple):
+class StreamEvent(NamedTuple):
     type: str
     message: str
     body: Json
@@ -31,14 +31,14 @@ class Stream(NamedTuple):
     method: str
     path: str
     wanted: Filter
-    tell: Callable[[Sequence[Event]], Iterator[Told]]
+    translate: Callable[[Sequence[Event]], Iterator[StreamEvent]]
 
 
-def _as_they_are(events: Sequence[Event]) -> Iterator[Told]:
-    return map(_told, events)
+def _one_to_one(events: Sequence[Event]) -> Iterator[StreamEvent]:
+    return map(_translate, events)
 
 
-def _told(event: Event) -> Told:
+def _translate(event: Event) -> StreamEvent:
     body = asdict(event)
     match event:
         case ActualLRPInstanceCreated(actual) | ActualLRPInstanceRemoved(actual):
@@ -54,15 +54,15 @@ def _told(event: Event) -> Told:
     return _named(event, body)
 
 
-def _named(event: Event, body: Json, *cells: str) -> Told:
-    return Told(event.type, f"{type(event).__name__}Event", body, cells)
+def _named(event: Event, body: Json, *cells: str) -> StreamEvent:
+    return StreamEvent(event.type, f"{type(event).__name__}Event", body, cells)
 
 
 def _info(actual: ActualLRP) -> Json:
     return asdict(actual) | {"OptionalRoutable": {"Routable": actual.routable.routable}}
 
 
-def _as_groups(events: Sequence[Event]) -> Iterator[Told]:
+def _as_groups(events: Sequence[Event]) -> Iterator[StreamEvent]:
     for i, event in enumerate(events):
         match event:
             case ActualLRPInstanceCreated(actual):
@@ -71,12 +71,12 @@ def _as_groups(events: Sequence[Event]) -> Iterator[Told]:
             case ActualLRPInstanceRemoved(actual):
                 after = _unclaimed(events, i - 1)
                 yield _changed(actual, after) if after else _removed(actual)
-            case ActualLRPInstanceChanged(before, after) if _is_one(before, after):
+            case ActualLRPInstanceChanged(before, after) if _is_same_member(before, after):
                 yield _changed(before, after)
             case ActualLRPInstanceChanged(before, after):
                 yield from (_created(after), _removed(before))
             case _:
-                yield _told(event)
+                yield _translate(event)
 
 
 def _unclaimed(events: Sequence[Event], i: int) -> ActualLRP | None:
@@ -90,25 +90,25 @@ def _unclaimed(events: Sequence[Event], i: int) -> ActualLRP | None:
     return None
 
 
-def _is_one(before: ActualLRP, after: ActualLRP) -> bool:
+def _is_same_member(before: ActualLRP, after: ActualLRP) -> bool:
     taken_over = before.placed and after.placed and before.instance_key != after.instance_key
     return not taken_over and group_of(before).keys() == group_of(after).keys()
 
 
-def _created(actual: ActualLRP) -> Told:
+def _created(actual: ActualLRP) -> StreamEvent:
     body = {"actual_lrp_group": group_of(actual)}
-    return Told("actual_lrp_created", "ActualLRPCreatedEvent", body, (actual.cell_id,))
+    return StreamEvent("actual_lrp_created", "ActualLRPCreatedEvent", body, (actual.cell_id,))
 
 
-def _removed(actual: ActualLRP) -> Told:
+def _removed(actual: ActualLRP) -> StreamEvent:
     body = {"actual_lrp_group": group_of(actual)}
-    return Told("actual_lrp_removed", "ActualLRPRemovedEvent", body, (actual.cell_id,))
+    return StreamEvent("actual_lrp_removed", "ActualLRPRemovedEvent", body, (actual.cell_id,))
 
 
-def _changed(before: ActualLRP, after: ActualLRP) -> Told:
+def _changed(before: ActualLRP, after: ActualLRP) -> StreamEvent:
     body = {"before": group_of(before), "after": group_of(after)}
     cells = (before.cell_id, after.cell_id)
-    return Told("actual_lrp_changed", "ActualLRPChangedEvent", body, cells)
+    return StreamEvent("actual_lrp_changed", "ActualLRPChangedEvent", body, cells)
 
 
 def _of_tasks(event: Event) -> bool:
@@ -120,7 +120,7 @@ def _of_lrps(event: Event) -> bool:
 
 
 STREAMS = (
-    Stream("POST", "/v1/events/tasks.r1", _of_tasks, _as_they_are),
-    Stream("POST", "/v1/events/lrp_instances.r1", _of_lrps, _as_they_are),
+    Stream("POST", "/v1/events/tasks.r1", _of_tasks, _one_to_one),
+    Stream("POST", "/v1/events/lrp_instances.r1", _of_lrps, _one_to_one),
     Stream("GET", "/v1/events.r1", _of_lrps, _as_groups),
 )

@@ -6,8 +6,8 @@ from functools import partial
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server.calls import (
     UNREADABLE,
-    Asked,
     Call,
+    CallRequest,
     Created,
     Json,
     Listing,
@@ -43,55 +43,55 @@ class TaskCalls:
             write(_route("delete"), self._delete, guid),
         ]
 
-    async def _list(self, asked: Asked) -> Listing:
-        domain, cell_id = asked.body["domain"], asked.body["cell_id"]
+    async def _list(self, request: CallRequest) -> Listing:
+        domain, cell_id = request.body["domain"], request.body["cell_id"]
         tasks = await self._bbs.tasks_on(cell_id) if cell_id else self._bbs.tasks.values()
         return Listing("Task", [task for task in tasks if domain in ("", task.domain)])
 
-    async def _get(self, asked: Asked) -> Json:
-        return {"task": await self._bbs.task(asked.body["task_guid"])}
+    async def _get(self, request: CallRequest) -> Json:
+        return {"task": await self._bbs.task(request.body["task_guid"])}
 
-    async def _desire(self, asked: Asked) -> Created:
-        task = gojson.convert(asked.body["task_definition"] | asked.body, Task)
+    async def _desire(self, request: CallRequest) -> Created:
+        task = gojson.convert(request.body["task_definition"] | request.body, Task)
         require_room(self._store)
-        self._bbs.desire_task(task, asked.trace_id, strict=True)
-        return Created(partial(self._take_back, task.task_guid))
+        self._bbs.desire_task(task, request.trace_id, strict=True)
+        return Created(partial(self._undo_desire, task.task_guid))
 
-    def _take_back(self, guid: str) -> None:
+    def _undo_desire(self, guid: str) -> None:
         for step in (self._bbs.cancel_task, self._bbs.resolving_task, self._bbs.delete_task):
             with suppress(RefusedError):
                 step(guid)
 
-    async def _start(self, asked: Asked) -> Json:
-        body = asked.body
+    async def _start(self, request: CallRequest) -> Json:
+        body = request.body
         return {"should_start": await self._bbs.start_task(body["task_guid"], body["cell_id"])}
 
-    async def _complete(self, asked: Asked) -> None:
-        body = asked.body
+    async def _complete(self, request: CallRequest) -> None:
+        body = request.body
         reason = (body["failure_reason"] or NO_REASON) if body["failed"] else ""
         await self._bbs.complete_task(
             body["task_guid"], body["cell_id"], failure_reason=reason, result=body["result"]
         )
 
-    async def _reject(self, asked: Asked) -> None:
-        if not asked.body["rejection_reason"]:
+    async def _reject(self, request: CallRequest) -> None:
+        if not request.body["rejection_reason"]:
             raise InvalidRequestError("Invalid field: failure_reason")  # So Diego calls it.
         try:
-            await self._bbs.reject_task(asked.body["task_guid"], asked.body["rejection_reason"])
+            await self._bbs.reject_task(request.body["task_guid"], request.body["rejection_reason"])
         except InvalidStateTransitionError as error:
             raise InvalidRequestError(UNREADABLE) from error
 
-    async def _fail(self, asked: Asked) -> None:
-        self._bbs.fail_task(asked.body["task_guid"], asked.body["failure_reason"])
+    async def _fail(self, request: CallRequest) -> None:
+        self._bbs.fail_task(request.body["task_guid"], request.body["failure_reason"])
 
-    async def _cancel(self, asked: Asked) -> None:
-        self._bbs.cancel_task(asked.body["task_guid"])
+    async def _cancel(self, request: CallRequest) -> None:
+        self._bbs.cancel_task(request.body["task_guid"])
 
-    async def _resolving(self, asked: Asked) -> None:
-        self._bbs.resolving_task(asked.body["task_guid"])
+    async def _resolving(self, request: CallRequest) -> None:
+        self._bbs.resolving_task(request.body["task_guid"])
 
-    async def _delete(self, asked: Asked) -> None:
-        self._bbs.delete_task(asked.body["task_guid"])
+    async def _delete(self, request: CallRequest) -> None:
+        self._bbs.delete_task(request.body["task_guid"])
 
 
 def _route(name: str, request: str = "TaskGuidRequest") -> Route:

@@ -10,8 +10,16 @@ from aiohttp import web
 
 from rep.base.errors import RepError
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.bbs.embedded.server.calls import UNREADABLE, Asked, Call, Created, Json, Listing, Outcome
-from rep.bbs.embedded.server.streams import Stream, Told
+from rep.bbs.embedded.server.calls import (
+    UNREADABLE,
+    Call,
+    CallRequest,
+    Created,
+    Json,
+    Listing,
+    Outcome,
+)
+from rep.bbs.embedded.server.streams import Stream, StreamEvent
 from rep.bbs.errors import InvalidRequestError
 from rep.bbs.wire import bridge
 from rep.bbs.wire.refusals import error_for
@@ -23,7 +31,7 @@ from rep.store.protocol import Store, StoreError
 MAX_REQUEST_BYTES = 2 * 2**20
 MAX_EVENTS_BEHIND = 65_536
 """Diego's 1,024 would drop the quickest reader, since here one call can make thousands at once."""
-PATIENCE_S = 30
+IO_TIMEOUT_S = 30
 """For a request's body to arrive, and for a reader to take a chunk."""
 
 _DECODE_IN_THREAD_BYTES = 32 * 2**10
@@ -60,9 +68,9 @@ class Wire:
             await response.prepare(request)
             async for first in events:
                 frames = (
-                    _frame(next(ids), told)
-                    for told in stream.tell([first, *events.take_waiting()])
-                    if not cell_id or not told.cells or cell_id in told.cells
+                    _frame(next(ids), event)
+                    for event in stream.translate([first, *events.take_waiting()])
+                    if not cell_id or not event.cells or cell_id in event.cells
                 )
                 if not await _write(request, response, _chunks(frames)):
                     break
@@ -71,10 +79,10 @@ class Wire:
     async def _perform(self, call: Call, request: web.Request) -> Outcome:
         body = await _read(request, call.route.request)
         call.validate(body)
-        asked = Asked(body, sendable(request.headers.get(TRACE_HEADER, "")))
+        trace_id = sendable(request.headers.get(TRACE_HEADER, ""))
         try:
-            with self._bbs.tracing(asked.trace_id):
-                outcome = await call.perform(asked)
+            with self._bbs.tracing(trace_id):
+                outcome = await call.perform(CallRequest(body, trace_id))
         except DecodeError as error:
             raise InvalidRequestError(str(error)) from error
         if call.writes:
@@ -94,7 +102,7 @@ class Wire:
 async def _read(request: web.Request, name: str) -> Json:
     data = bytearray()
     try:
-        async with asyncio.timeout(PATIENCE_S):
+        async with asyncio.timeout(IO_TIMEOUT_S):
             async for chunk in request.content.iter_any():
                 data += chunk
                 if max(len(data), request.content_length or 0) > MAX_REQUEST_BYTES:
@@ -118,9 +126,9 @@ async def _send_listing(request: web.Request, listing: Listing) -> web.StreamRes
     return response
 
 
-def _frame(number: int, told: Told) -> bytes:
-    data = b64encode(bridge.encode(told.message, told.body))
-    return b"id: %d\nevent: %s\ndata: %s\n\n" % (number, told.type.encode(), data)
+def _frame(number: int, event: StreamEvent) -> bytes:
+    data = b64encode(bridge.encode(event.message, event.body))
+    return b"id: %d\nevent: %s\ndata: %s\n\n" % (number, event.type.encode(), data)
 
 
 def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -140,7 +148,7 @@ async def _write(
     """False if the reader has stalled or gone. It is cut off, lest it take a part for the whole."""
     with suppress(OSError):
         for chunk in chunks:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(IO_TIMEOUT_S):
                 await response.write(chunk)
             await asyncio.sleep(0)
         return True

@@ -13,7 +13,7 @@ from rep.backends.protocol import BackendError, Usage
 _KILL_TIMEOUT_S = 30
 
 
-class Census:
+class ProcessTable:
     """The host's processes at one moment."""
 
     def __init__(self) -> None:
@@ -68,11 +68,11 @@ def kill_all(container: ContainerDir) -> None:
 
     previous = None
     while True:
-        census = Census()
-        members = census.family(pid) if pid else set()
+        table = ProcessTable()
+        members = table.family(pid) if pid else set()
         if not (pid and psutil.LINUX):  # Nobody has adopted the orphans.
-            members |= census.marked(container)
-        # A process can fork and end during a census, so it takes two that agree.
+            members |= table.marked(container)
+        # A process can fork and end during a scan, so it takes two that agree.
         if members == previous and not any(map(_alive, members)):
             break
         for process in members:
