@@ -1,4 +1,4 @@
-"""Diego's rules and texts for a health probe, whichever way its bytes travel."""
+"""TCP and HTTP health probes, with Diego's rules and texts. A backend supplies the connection."""
 
 import asyncio
 import os
@@ -30,7 +30,10 @@ _TIMEOUT_SLICES = 20
 async def perform(
     probe: Probe, exchange: Exchange, address: str, port: int, ports: Collection[int] = _ANY_PORT
 ) -> str | None:
-    """Why the probe failed, if it did. A redirect may lead to any of `ports` at `address`."""
+    """Makes a probe, and returns why it failed, or None if it passed.
+
+    A redirect is followed only to one of `ports` at `address`.
+    """
     try:
         if probe.path is None:
             await exchange(address, port, "", probe.timeout_s)
@@ -48,6 +51,7 @@ async def perform(
 
 
 def failure(probe: Probe, address: str, port: int, error: OSError) -> str:
+    """Returns Diego's text for a probe that could not connect, or timed out."""
     if isinstance(error, TimeoutError):
         detail = f"timed out after {probe.timeout_s:.2f} seconds"
     elif probe.path is not None:
@@ -93,6 +97,7 @@ async def from_agent(address: str, port: int, request: str, timeout_s: float) ->
 
 
 async def _read_head(reader: asyncio.StreamReader) -> str:
+    """Reads the status line and headers of the final reply."""
     head = ""
     with suppress(ValueError):  # A line without end.
         for _ in range(_MAX_HEAD_LINES):
@@ -109,6 +114,7 @@ async def _read_head(reader: asyncio.StreamReader) -> str:
 async def _get(
     probe: Probe, exchange: Exchange, address: str, port: int, ports: Collection[int]
 ) -> int:
+    """Makes the GET, follows its redirects, and returns the last status."""
     target = "/" + (probe.path or "").removeprefix("/").partition("#")[0]
     for _ in range(_MAX_REQUESTS):
         request = (

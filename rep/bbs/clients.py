@@ -1,4 +1,4 @@
-"""How the BBS, the auctioneer and the cells call one another. `cluster` supplies each."""
+"""The interfaces through which cells and an auctioneer are called. `cluster` supplies each."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -13,7 +13,10 @@ class CellUnreachableError(RepError):
 
 
 class AuctioneerClient(Protocol):
-    """Only queues, and never fails: convergence asks again for whatever is lost."""
+    """Asks an auctioneer to place work.
+
+    A call only queues the request, and never fails: convergence asks again for whatever is lost.
+    """
 
     def request_lrp_auctions(
         self, starts: Sequence[LRPStartRequest], trace_id: str = ""
@@ -23,12 +26,12 @@ class AuctioneerClient(Protocol):
 
 
 class CellClient(Protocol):
-    """Every cell's routes. Each call has its own time-out, and raises `CellUnreachableError`."""
+    """Calls any cell's routes. Each call has a time-out, and raises `CellUnreachableError`."""
 
     async def state(self, cell_id: str) -> CellState: ...
 
     async def perform(self, cell_id: str, work: Work, trace_id: str = "") -> Work:
-        """Gives the work that was refused."""
+        """Offers work to the cell, and returns the part that it refused."""
 
     async def stop_lrp_instance(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey

@@ -6,7 +6,7 @@ from rep.base.errors import RepError
 
 
 class BBSError(RepError):
-    """Also stands for a BBS that cannot be reached."""
+    """A call to the BBS failed, perhaps because it could not be reached."""
 
 
 class RefusedError(BBSError):
@@ -14,7 +14,7 @@ class RefusedError(BBSError):
 
     @classmethod
     def with_text(cls, text: str) -> Self:
-        """This kind of refusal, in words that a remote BBS chose."""
+        """Makes this kind of refusal with the text that a remote BBS sent."""
         error = cls.__new__(cls)
         error.args = (text,)
         return error
@@ -45,7 +45,7 @@ class RunningOnDifferentCellError(RefusedError):
 
 
 class ActualLRPTransitionError(RefusedError):
-    """ActualLRPCannotBeClaimed, ...Started, ...Crashed and ...Failed."""
+    """The instance's state forbids the change. Diego's `ActualLRPCannotBe...` errors."""
 
     def __init__(self, verb: Literal["claim", "start", "crash", "fail"]) -> None:
         super().__init__(f"cannot {verb} actual LRP")

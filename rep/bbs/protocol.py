@@ -9,19 +9,24 @@ from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, Act
 
 
 class BBS(Protocol):
+    """What a cell reads from the BBS and reports to it, whether it is embedded or remote.
+
+    The `evacuate_` calls are the reports of a cell that is handing its instances to other cells.
+    """
+
     @property
     def errors(self) -> int:
         """How many calls have gone unanswered so far."""
 
     def caller(self, logger: Logger, trace_id: str = "") -> "BBS":
-        """The same BBS, for a call that logs its failed attempts there and carries that id."""
+        """Returns the same BBS, with calls that log failed attempts there and carry that id."""
 
     async def tasks_on(self, cell_id: str) -> list[Task]: ...
 
     async def task(self, guid: str) -> Task: ...
 
     async def start_task(self, guid: str, cell_id: str) -> bool:
-        """False if the task is already running on this cell."""
+        """Marks the task as running on the cell. False if it was running there already."""
 
     async def complete_task(
         self,
@@ -32,15 +37,17 @@ class BBS(Protocol):
         result: str = "",
         cause: Cause | None = None,
     ) -> None:
-        """The task has failed if there is a reason. Only the embedded BBS keeps a `cause`."""
+        """Records the outcome: a failure, if it has a reason. A remote BBS drops `cause`."""
 
-    async def reject_task(self, guid: str, reason: str) -> None: ...
+    async def reject_task(self, guid: str, reason: str) -> None:
+        """Hands back a task that could not be started, to be placed again."""
 
     async def desired_lrp(self, process_guid: str) -> DesiredLRP: ...
 
     async def actual_lrps_on(self, cell_id: str) -> list[ActualLRP]: ...
 
-    async def claim_actual_lrp(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None: ...
+    async def claim_actual_lrp(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
+        """Takes the index for an instance that the cell is about to start."""
 
     async def start_actual_lrp(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
@@ -65,7 +72,10 @@ class BBS(Protocol):
     async def evacuate_running_actual_lrp(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
     ) -> bool:
-        """Whether to keep the container. A "no" that comes with an error is still a "no"."""
+        """Asks for a replacement, and returns whether to keep the container meanwhile.
+
+        A "no" that comes with an error is still a "no".
+        """
 
     async def evacuate_stopped_actual_lrp(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey

@@ -9,6 +9,7 @@ _CUT = "(truncated)"
 
 
 def stored_reason(reason: str) -> str:
+    """Returns the reason as valid text, cut to `MAX_REASON_BYTES`."""
     reason = valid_text(reason)
     data = reason.encode()
     if len(data) < MAX_REASON_BYTES:

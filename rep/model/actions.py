@@ -13,6 +13,8 @@ class EnvironmentVariable(Struct, frozen=True):
 
 
 class DownloadAction(Struct, frozen=True, kw_only=True):
+    """Fetches an archive from a URL, and unpacks it in the container."""
+
     artifact: OmitEmpty[str] = ""
     from_: str = field(name="from", default="")
     to: str = ""
@@ -24,6 +26,8 @@ class DownloadAction(Struct, frozen=True, kw_only=True):
 
 
 class UploadAction(Struct, frozen=True, kw_only=True):
+    """Sends a file of the container to a URL."""
+
     artifact: OmitEmpty[str] = ""
     from_: str = field(name="from", default="")
     to: str = ""
@@ -32,11 +36,15 @@ class UploadAction(Struct, frozen=True, kw_only=True):
 
 
 class ResourceLimits(Struct, frozen=True, kw_only=True):
+    """Limits on a run action: `nofile` is its most open files, and `nproc` is ignored."""
+
     nofile: OmitEmpty[Int64 | None] = None
     nproc: OmitEmpty[Int64 | None] = None
 
 
 class RunAction(Struct, frozen=True, kw_only=True):
+    """Runs a program in the container."""
+
     path: str = ""
     args: OmitEmpty[tuple[str, ...]] = ()
     dir: OmitEmpty[str] = ""
@@ -48,6 +56,8 @@ class RunAction(Struct, frozen=True, kw_only=True):
 
 
 class TimeoutAction(Struct, frozen=True, kw_only=True):
+    """Runs an action, and fails if it takes longer than `timeout_ms`."""
+
     action: OmitEmpty[Action | None] = None
     deprecated_timeout_ns: OmitEmpty[Int64] = field(name="timeout", default=0)
     log_source: OmitEmpty[str] = ""
@@ -55,6 +65,8 @@ class TimeoutAction(Struct, frozen=True, kw_only=True):
 
 
 class EmitProgressAction(Struct, frozen=True, kw_only=True):
+    """Runs an action, and writes a message to the output when it starts and when it ends."""
+
     action: OmitEmpty[Action | None] = None
     start_message: str = ""
     success_message: str = ""
@@ -63,25 +75,29 @@ class EmitProgressAction(Struct, frozen=True, kw_only=True):
 
 
 class TryAction(Struct, frozen=True, kw_only=True):
+    """Runs an action, and ignores its failure."""
+
     action: OmitEmpty[Action | None] = None
     log_source: OmitEmpty[str] = ""
 
 
 class ActionList(Struct, frozen=True, kw_only=True):
+    """The fields of the actions that hold several others."""
+
     actions: OmitEmpty[tuple[Action, ...]] = ()
     log_source: OmitEmpty[str] = ""
 
 
 class ParallelAction(ActionList, frozen=True):
-    pass
+    """Runs actions at the same time, and waits for all of them."""
 
 
 class SerialAction(ActionList, frozen=True):
-    pass
+    """Runs actions one after another, until one fails."""
 
 
 class CodependentAction(ActionList, frozen=True):
-    pass
+    """Runs actions at the same time, and stops the others as soon as one ends."""
 
 
 WrapperAction = TimeoutAction | EmitProgressAction | TryAction
@@ -97,6 +113,8 @@ AnyAction = (
 
 
 class Action(Struct, frozen=True, kw_only=True):
+    """One step of a definition. Set exactly one key, which says what kind of step it is."""
+
     download: OmitEmpty[DownloadAction | None] = None
     upload: OmitEmpty[UploadAction | None] = None
     run: OmitEmpty[RunAction | None] = None
@@ -108,6 +126,6 @@ class Action(Struct, frozen=True, kw_only=True):
     codependent: OmitEmpty[CodependentAction | None] = None
 
     def members(self) -> dict[str, AnyAction]:
-        """Those that are set, by key. If there are several, Diego runs the first."""
+        """Returns the actions that are set, by key. Of several, Diego runs the first."""
         found = ((name.rstrip("_"), getattr(self, name)) for name in self.__struct_fields__)
         return {key: action for key, action in found if action is not None}

@@ -39,12 +39,16 @@ class EgressRule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class SharedDevice(Struct, frozen=True):
+    """Names a volume to its driver."""
+
     volume_id: str = ""
     mount_config: str = ""
-    """JSON, for the driver."""
+    """The driver's options, as JSON."""
 
 
 class VolumeMount(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A volume that a driver mounts in the container."""
+
     driver: str = ""
     container_dir: str = ""
     mode: str = ""
@@ -71,7 +75,7 @@ def certificate_properties(definition: Definition) -> CertificateProperties | No
 
 
 def _typed(definition: Definition, key: str, into: type[T]) -> T | None:
-    """None if the definition leaves it out. Raises `InvalidDefinitionError`."""
+    """Converts a field, or gives None if it is empty. Raises `InvalidDefinitionError`."""
     if not (given := getattr(definition, key)):
         return None
     try:

@@ -1,6 +1,7 @@
-"""The bodies of the cell's own routes. Field order and key case are Diego's.
+"""The bodies of a cell's routes, such as `/state` and `/work`, and of requests for an auction.
 
-`gojson.decode` ignores unknown keys. Those structs that forbid them do so for `decode_exact`.
+Field order and key case are Diego's. `gojson.decode` always ignores unknown keys: the structs that
+forbid them do so only for `decode_exact`.
 """
 
 from typing import Any
@@ -14,12 +15,16 @@ Names = tuple[str, ...] | None
 
 
 class Resources(Struct, frozen=True):
+    """An amount of memory, disk and container slots."""
+
     memory_mb: int = field(name="MemoryMB")
     disk_mb: int = field(name="DiskMB")
     containers: int = field(name="Containers")
 
 
 class LRPItem(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One instance of an LRP and what it needs, as offered to a cell or listed in its state."""
+
     instance_guid: str = ""
     process_guid: str = ""
     index: Int32 = 0
@@ -32,7 +37,7 @@ class LRPItem(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_pids: Int32 = field(name="MaxPids", default=0)
     state: str = ""
     definition: dict[str, Any] | UnsetType = UNSET
-    """Not Diego's: for the embedded BBS, and never sent back."""
+    """What to run, for the embedded BBS. Diego has no such key, and it is never sent back."""
 
     @property
     def guid(self) -> str:
@@ -44,6 +49,8 @@ class LRPItem(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class TaskItem(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A task and what it needs, as offered to a cell or listed in its state."""
+
     guid: str = field(name="TaskGuid", default="")
     domain: str = field(name="Domain", default="")
     placement_tags: Names = field(name="PlacementTags", default=None)
@@ -75,12 +82,16 @@ class LRPStartRequest(Struct, frozen=True, kw_only=True):
 
 
 class Work(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of `/work`: what a cell is offered or, in the reply, what it refused."""
+
     lrps: list[LRPItem] | None = field(name="LRPs", default=None)
     tasks: list[TaskItem] | None = field(name="Tasks", default=None)
     cell_id: OmitEmpty[str] = ""
 
 
 class CellState(Struct, frozen=True, kw_only=True):
+    """What a cell tells an auctioneer: what it can run, what it runs, and the room left."""
+
     rep_url: str
     cell_id: str
     cell_index: int
@@ -99,13 +110,15 @@ class CellState(Struct, frozen=True, kw_only=True):
 
 
 class LRPUpdate(Struct, frozen=True, kw_only=True):
-    """`None` leaves a field as it is."""
+    """A change to a running instance. `None` leaves a field as it is."""
 
     internal_routes: tuple[InternalRoute, ...] | None = None
     metric_tags: dict[str, str] | None = None
 
 
 class ContainerMetrics(Struct, frozen=True, kw_only=True):
+    """The resources that one container is using."""
+
     instance_guid: OmitEmpty[str] = ""
     process_guid: OmitEmpty[str] = ""
     index: OmitEmpty[int | None] = None
@@ -121,6 +134,8 @@ class ContainerMetrics(Struct, frozen=True, kw_only=True):
 
 
 class CellMetrics(Struct, frozen=True, kw_only=True):
+    """The resources that each of a cell's containers is using."""
+
     cell_id: str
     lrps: list[ContainerMetrics]
     tasks: list[ContainerMetrics]

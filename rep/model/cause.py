@@ -9,6 +9,8 @@ from rep.model.gojson import OmitEmpty
 
 
 class CauseKind(StrEnum):
+    """The kinds of failure that a program can tell apart."""
+
     EXITED = "exited"
     OUT_OF_MEMORY = "out-of-memory"
     TIMED_OUT = "timed-out"
@@ -23,7 +25,7 @@ SHELL_STATUSES = {
     CauseKind.NOT_EXECUTABLE: 126,
     CauseKind.PROGRAM_NOT_FOUND: 127,
 }
-"""What a shell, or `timeout`, would exit with."""
+"""The status that a shell, or `timeout`, exits with after the same failure."""
 
 
 class Cause(Struct, frozen=True, gc=False):

@@ -18,7 +18,7 @@ _CellCount = Annotated[int, Meta(gt=0, le=MAX_CELLS)]
 
 
 class CellGroup(Struct, frozen=True, kw_only=True):
-    """Cells that are alike. What it leaves out comes from the top level."""
+    """A number of cells with the same settings. Those left out come from the top level."""
 
     count: _CellCount = 1
     name: str = "cell"
@@ -33,11 +33,13 @@ class CellGroup(Struct, frozen=True, kw_only=True):
 
 
 class ClusterConfig(Config, frozen=True, kw_only=True):
+    """The settings of a cluster. Those that it inherits apply to every cell."""
+
     zone: str = ""
-    """Cells with none take z1 and z2 in turn."""
+    """The zone of every cell. If it is empty, cells take z1 and z2 in turn."""
     cells: _CellCount = 3
     cell_groups: tuple[CellGroup, ...] = ()
-    """Take the place of `cells`."""
+    """Cells that differ from one another. If there are any, `cells` is ignored."""
     listen: str = "127.0.0.1:8889"
     tls: bool = False
     listen_tls: str = "127.0.0.1:8890"
@@ -67,7 +69,7 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
         return sum(group.count for group in self.cell_groups) or self.cells
 
     def cell_configs(self) -> Iterator[Config]:
-        """Cells are numbered from 0, on through the groups that share a name."""
+        """Yields each cell's settings. Numbers run on from 0 through the groups of one name."""
         numbers: dict[str, int] = {}
         index = 0
         for name, count, config in self._groups():
@@ -78,7 +80,7 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
                 index += 1
 
     def all_stacks(self) -> dict[str, str]:
-        """The cells share their images, so a name means the same stack on each."""
+        """Returns every cell's stacks. Cells share images, so a name must have one source."""
         stacks: dict[str, str] = {}
         for _, _, config in self._groups():
             for name, source in config.stacks.items():

@@ -21,7 +21,7 @@ Count = Annotated[int, Meta(ge=0)]
 
 
 class Pause(float):
-    """Seconds, written as a Go duration."""
+    """A duration in seconds that may be zero. It is written as in Go: "1m30s"."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -33,7 +33,7 @@ class Pause(float):
 
 
 class Seconds(Pause):
-    """One that cannot be zero."""
+    """A duration in seconds that must be positive."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -43,6 +43,8 @@ class Seconds(Pause):
 
 
 class Address(NamedTuple):
+    """A host and port to listen on or dial. An empty host means every interface."""
+
     host: str
     port: int
 
@@ -66,9 +68,12 @@ _REQUIRED_WITH = (
     ("path_to_tls_key", ("path_to_tls_cert",)),
     ("post_setup_user", ("post_setup_hook",)),
 )
+"""Pairs of a key, and the keys that cannot be set without it."""
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """One cell's settings. Our own keys come first, and then Diego's."""
+
     backend: BackendName = "docker"
     state_dir: str = ""
     max_containers: Positive = 249
@@ -199,7 +204,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def stacks(self) -> dict[str, str]:
-        """Where each preloaded stack comes from. The first is the default one."""
+        """The source of each preloaded stack (root filesystem), by name. The default is first."""
         return dict(entry.split(":", 1) for entry in self.preloaded_root_fs)
 
     @property

@@ -15,6 +15,8 @@ _Milliseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class CachedDependency(Struct, frozen=True, kw_only=True):
+    """An archive that a cell downloads once, and mounts in each container that names it."""
+
     name: str = ""
     from_: str = field(name="from", default="")
     to: str = ""
@@ -25,6 +27,8 @@ class CachedDependency(Struct, frozen=True, kw_only=True):
 
 
 class ImageLayer(Struct, frozen=True, kw_only=True):
+    """An archive that is added to the root filesystem: shared, or this container's own."""
+
     name: OmitEmpty[str] = ""
     url: str = ""
     destination_path: str = ""
@@ -35,18 +39,24 @@ class ImageLayer(Struct, frozen=True, kw_only=True):
 
 
 class Sidecar(Struct, frozen=True, kw_only=True):
+    """An action that runs beside an LRP's main one, in the same container."""
+
     action: OmitEmpty[Action | None] = None
     disk_mb: Int32 = 0
     memory_mb: Int32 = 0
 
 
 class TCPCheck(Struct, frozen=True, kw_only=True):
+    """A health check that passes if the port accepts a connection."""
+
     port: UInt32 = 0
     connect_timeout_ms: OmitEmpty[_Milliseconds] = 0
     interval_ms: OmitEmpty[_Milliseconds] = 0
 
 
 class HTTPCheck(Struct, frozen=True, kw_only=True):
+    """A health check that passes if a GET of the path gives status 200."""
+
     port: UInt32 = 0
     request_timeout_ms: OmitEmpty[_Milliseconds] = 0
     path: str = ""
@@ -54,35 +64,49 @@ class HTTPCheck(Struct, frozen=True, kw_only=True):
 
 
 class Check(Struct, frozen=True, kw_only=True):
+    """One health check. Set exactly one of the two kinds."""
+
     tcp_check: OmitEmpty[TCPCheck | None] = None
     http_check: OmitEmpty[HTTPCheck | None] = None
 
 
 class CheckDefinition(Struct, frozen=True, kw_only=True):
+    """An LRP's checks: `checks` say if it is alive, `readiness_checks` if it may get traffic."""
+
     checks: OmitEmpty[tuple[Check, ...]] = ()
     log_source: str = ""
     readiness_checks: OmitEmpty[tuple[Check, ...]] = ()
 
 
 class MetricTagValue(Struct, frozen=True, kw_only=True):
+    """A tag's value: either fixed text, or the instance's index or guid."""
+
     static: OmitEmpty[str] = ""
     dynamic: OmitEmpty[Literal["", "INDEX", "INSTANCE_GUID"]] = ""
 
 
 class LogRateLimit(Struct, frozen=True):
+    """The most output that a container may write. -1 means no limit."""
+
     bytes_per_second: OmitEmpty[Int64] = 0
 
 
 class Network(Struct, frozen=True):
+    """Free-form properties of the container's network. Placement rules are kept here too."""
+
     properties: OmitEmpty[dict[str, str]] = {}
 
 
 class ModificationTag(Struct, frozen=True, gc=False):
+    """A record's version: `epoch` is set when it is created, and `index` rises at each change."""
+
     epoch: str = ""
     index: UInt32 = 0
 
 
 class TaskDefinition(Struct, frozen=True, kw_only=True):
+    """What a task runs, and the container that it needs."""
+
     rootfs: str = ""
     env: OmitEmpty[tuple[EnvironmentVariable, ...]] = ()
     action: OmitEmpty[Action | None] = None
@@ -113,6 +137,8 @@ class TaskDefinition(Struct, frozen=True, kw_only=True):
 
 
 class DesiredLRP(Struct, frozen=True, kw_only=True):
+    """A long-running process: what it runs, and how many instances to keep running."""
+
     process_guid: str = ""
     domain: str = ""
     rootfs: str = ""
@@ -153,7 +179,7 @@ class DesiredLRP(Struct, frozen=True, kw_only=True):
 
 
 class DesiredLRPUpdate(Struct, frozen=True, kw_only=True):
-    """`None` leaves a field as it is."""
+    """A change to an LRP that restarts no instance. A field that is left out stays as it is."""
 
     instances: OmitEmpty[Int32 | None] = None
     routes: OmitEmpty[dict[str, Any] | None] = None

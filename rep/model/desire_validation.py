@@ -1,4 +1,4 @@
-"""What the BBS requires of a task or an LRP that a client desires, in Diego's words and order."""
+"""Validates a task or an LRP that a client submits ("desires"), in Diego's words and order."""
 
 import re
 from collections.abc import Iterator
@@ -33,6 +33,7 @@ _HEADINGS = {
 
 
 def validate_desire(work: Task | DesiredLRP) -> None:
+    """Raises `InvalidDefinitionError` if it breaks the rules here, or those of `validation`."""
     if found := list(islice(chain(_problems(work), problems(work)), MAX_PROBLEMS_SHOWN)):
         order = (_TASK_ORDER if isinstance(work, Task) else _LRP_ORDER).split()
         rank = {name: i for i, name in enumerate(order)}
@@ -49,10 +50,12 @@ def _messages(found: list[Problem]) -> Iterator[str]:
 
 
 def _top_item(problem: Problem) -> str:
+    """The first part of the problem's path, such as `sidecars[0]`."""
     return problem.path.partition(".")[0]
 
 
 def _top_field(problem: Problem) -> str:
+    """The top-level field that the problem is in, such as `sidecars`."""
     return _top_item(problem).partition("[")[0]
 
 

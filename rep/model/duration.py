@@ -17,7 +17,7 @@ _TERM = rf"([0-9]{{1,19}}(?:\.[0-9]{{0,19}})?|\.[0-9]{{1,19}})({'|'.join(_UNIT_N
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from Go's text. Raises `ValueError`."""
+    """Returns the seconds in a Go duration. Raises `ValueError`."""
     if not re.fullmatch(rf"[-+]?(0|({_TERM})+)", text):
         raise ValueError(f'"{text}" is not a duration such as "500ms", "10s" or "1m30s"')
     total_ns = sum(Decimal(number) * _UNIT_NS[unit] for number, unit in re.findall(_TERM, text))
@@ -25,7 +25,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """What Go's `Duration.String` gives."""
+    """Writes seconds as Go's `Duration.String` does."""
     ns = round(seconds * 1e9)
     if ns < 0:
         return "-" + format_duration(-seconds)

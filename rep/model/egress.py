@@ -1,4 +1,4 @@
-"""Diego's rules for a security group rule, which the BBS checks although no cell applies it."""
+"""Validates egress rules as Diego does. The BBS checks them although no cell applies them."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -7,14 +7,14 @@ from rep.model.attachments import EgressRule
 
 
 def egress_errors(rule: EgressRule) -> Iterator[str]:
-    """What is wrong with a rule, in Diego's words."""
+    """Yields what is wrong with a rule, in Diego's words."""
     given = {name for name in ("ports", "port_range", "icmp_info") if getattr(rule, name)}
     match rule.protocol:
         case "tcp" | "udp":
             yield from _port_errors(rule)
             wrong = given & {"icmp_info"}
         case "icmp":
-            wrong = given ^ {"icmp_info"}
+            wrong = given ^ {"icmp_info"}  # It must have that, and nothing else.
         case "all":
             wrong = given
         case _:

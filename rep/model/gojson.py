@@ -22,8 +22,9 @@ Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 UInt32 = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 OmitEmpty = Annotated[T, msgspec.Meta(extra={"omitempty": True})]
+"""Marks a field that `encode` leaves out when it is empty, like Go's `omitempty`."""
 NeverNull = Annotated[T, msgspec.Meta(extra={"never_null": True})]
-"""For Go types with a decoder of their own, which sees `null` and refuses it."""
+"""Marks a field that refuses `null`, as a Go type with a decoder of its own does."""
 
 MAX_DEPTH = 200
 _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
@@ -37,7 +38,7 @@ class DecodeError(RepError):
 
 
 class LimitError(DecodeError):
-    """Go would have read it."""
+    """The JSON is past one of our limits, although Go would have read it."""
 
 
 def decode(data: bytes, into: type[T]) -> T:
@@ -45,7 +46,7 @@ def decode(data: bytes, into: type[T]) -> T:
 
 
 def decode_exact(data: bytes, into: type[T]) -> T | None:
-    """The fast path, for structs that forbid unknown fields. None means that it takes `decode`."""
+    """Decodes quickly into a struct that forbids unknown fields. On None, use `decode`."""
     try:
         return msgspec.json.decode(data, type=into)
     except (ValueError, RecursionError):
@@ -59,7 +60,7 @@ def convert(
     known_keys_only: bool = False,
     dec_hook: Callable[[type, Any], Any] | None = None,
 ) -> T:
-    """Types a parsed value. Errors name the field, as in `Tasks[0].MemoryMB`."""
+    """Converts parsed JSON to a type. Errors name the field, as in `Tasks[0].MemoryMB`."""
     cls: type = into
     normalized = _normalize(value, _type_info(cls), (), known_keys_only)
     try:
@@ -70,12 +71,12 @@ def convert(
 
 
 def encode(value: object) -> bytes:
-    """Honours `OmitEmpty`, sorts maps and writes floats as Go does."""
+    """Encodes as Go does: honours `OmitEmpty`, sorts maps, and writes floats in Go's way."""
     return encode_verbatim(_plain(value))
 
 
 def encode_verbatim(value: object) -> bytes:
-    """The fast path, for values that `encode` would leave as they are."""
+    """Encodes quickly, with Go's escapes only: for values that need no more of `encode`."""
     data = msgspec.json.encode(value)
     if _LESS in data or _GREATER in data or _AMPERSAND in data or not data.isascii():
         for raw, escaped in _ESCAPES:
@@ -84,13 +85,13 @@ def encode_verbatim(value: object) -> bytes:
 
 
 def fragment(value: object) -> object:
-    """Does `encode`'s work once, for a part of many values that go to `encode_verbatim`."""
+    """Encodes a value ahead of time, to be a part of many that go to `encode_verbatim`."""
     plain = _plain(value)
     return plain if isinstance(plain, str | int) else msgspec.Raw(msgspec.json.encode(plain))
 
 
 def is_longer(value: object, limit_bytes: int) -> bool:
-    """As compact JSON. What cannot be written at all is left for `convert` to refuse."""
+    """Whether its compact JSON is over the limit. What has no JSON is for `convert` to refuse."""
     try:
         return len(msgspec.json.encode(value)) > limit_bytes
     except (TypeError, ValueError, RecursionError):
@@ -103,7 +104,7 @@ def valid_text(text: str) -> str:
 
 
 def parse(data: bytes) -> object:
-    """The first value, untyped."""
+    """Parses the first JSON value in `data`, with no check of its type."""
     try:
         return msgspec.json.decode(data)
     except (ValueError, RecursionError):
@@ -125,6 +126,8 @@ def _refuse_constant(name: str) -> None:
 
 
 class _FieldInfo(NamedTuple):
+    """How one field of a struct is named, typed and marked in JSON."""
+
     attribute: str
     key: str
     type: types.Type
@@ -204,6 +207,7 @@ def _normalize_struct(
 
 
 def _plain(value: object) -> object:
+    """Turns a value into built-in types that msgspec will write as Go would."""
     if isinstance(value, str):
         return value if value.isascii() else _string(value)
     if value is None or isinstance(value, int):
@@ -233,7 +237,7 @@ def _is_empty(field: _FieldInfo, value: object) -> bool:
 
 
 def _string(value: str) -> msgspec.Raw:
-    """Go writes each invalid byte as an escape, and a real replacement character as itself."""
+    """Encodes text as Go does: an invalid byte as an escape, a real U+FFFD as itself."""
     pieces = (msgspec.json.encode(piece)[1:-1] for piece in _SURROGATE.split(value))
     return msgspec.Raw(b'"%s"' % b"\\ufffd".join(pieces))
 

@@ -1,4 +1,4 @@
-"""Guids name containers and directories, so only Diego's own alphabet is let in."""
+"""Checks and makes guids. They name containers and directories, so their alphabet is Diego's."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""How a cell describes itself to Locket, where the BBS and the auctioneer find it."""
+"""How a cell describes itself in Locket, Diego's registry, for the BBS and the auctioneer."""
 
 from msgspec import Struct
 
@@ -6,17 +6,23 @@ from rep.model.gojson import OmitEmpty
 
 
 class CellCapacity(Struct, frozen=True):
+    """The memory, disk and container slots that a cell has in all."""
+
     memory_mb: int
     disk_mb: int
     containers: int
 
 
 class Provider(Struct, frozen=True):
+    """A rootfs scheme that a cell supports. For a preloaded one, `properties` lists the stacks."""
+
     name: str
     properties: OmitEmpty[tuple[str, ...]] = ()
 
 
 class CellPresence(Struct, frozen=True, kw_only=True):
+    """A cell's announcement that it is up: where to reach it, and what it can run."""
+
     cell_id: str
     rep_address: str
     zone: str

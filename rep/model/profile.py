@@ -11,7 +11,7 @@ MAX_S = 3660 * 86400
 
 Chance = Annotated[float, Meta(ge=0, le=1)]
 Weights = dict[str, Annotated[float, Meta(ge=0, le=10**9)]]
-"""By exit status."""
+"""The relative chance of each exit status."""
 
 FaultKind = Literal[
     "vanish",
@@ -49,7 +49,7 @@ class Spread:
         return spread
 
     def draw(self, rng: random.Random) -> float:
-        """Seconds. With no jitter, `rng` is left as it was."""
+        """Picks a number of seconds. With no jitter, `rng` is left as it was."""
         return self.low_s if self.low_s == self.high_s else rng.uniform(self.low_s, self.high_s)
 
     def __str__(self) -> str:
@@ -81,13 +81,15 @@ class Rate(float):
 
 
 class Durations(Struct, frozen=True, kw_only=True):
+    """How long each thing takes on a simulated cell."""
+
     create: Spread = Spread(0.010)
     download: Spread = Spread(0.010)
     unpack: Spread = Spread(0)
     action: Spread = Spread(0.050)
-    """One that ends by itself, as a task's does."""
+    """An action that ends by itself, as a task's does."""
     process: Spread = Spread(0.050)
-    """Any other: a setup, a hook, a monitor."""
+    """Any other process that ends: a setup, a hook, a monitor."""
     startup: Spread = Spread(0)
     """From the start of an LRP's action until its health checks pass."""
     upload: Spread = Spread(0.010)
@@ -95,9 +97,12 @@ class Durations(Struct, frozen=True, kw_only=True):
     """From TERM to the exit."""
     destroy: Spread = Spread(0.005)
     state: Spread = Spread(0)
+    """An answer to `/state`."""
 
 
 class Failures(Struct, frozen=True, kw_only=True):
+    """The chance that each kind of call fails, from 0 to 1."""
+
     create: Chance = 0
     download: Chance = 0
     upload: Chance = 0
@@ -105,8 +110,10 @@ class Failures(Struct, frozen=True, kw_only=True):
 
 
 class Crashes(Struct, frozen=True, kw_only=True):
+    """How often running instances crash, and with which exit statuses."""
+
     every: Rate
-    """For each instance."""
+    """The mean time between the crashes of one instance."""
     exit_statuses: Weights = field(default_factory=lambda: {"1": 1})
 
     def __post_init__(self) -> None:
@@ -114,9 +121,11 @@ class Crashes(Struct, frozen=True, kw_only=True):
 
 
 class Fault(Struct, frozen=True, kw_only=True):
+    """Something that is made to go wrong on a cell."""
+
     kind: FaultKind
     lasts: Spread | None = field(name="for", default=None)
-    """None: until it is cleared."""
+    """How long the fault lasts. None means until it is cleared."""
     delay: Spread | None = None
     count: Annotated[int, Meta(gt=0, le=10**6)] | None = None
 
@@ -132,14 +141,18 @@ class Fault(Struct, frozen=True, kw_only=True):
 
 
 class AimedFault(Fault, frozen=True, kw_only=True):
+    """A fault to inject into the cells that match `cells`, a shell pattern, and `zone`."""
+
     cells: str
     """A cell id, or a shell pattern."""
     zone: str = ""
 
 
 class RandomFault(Fault, frozen=True, kw_only=True):
+    """A fault that strikes each cell at random times."""
+
     every: Rate
-    """For each cell, from the end of the last one."""
+    """The mean time from the end of one such fault on a cell to the start of the next."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,10 +163,12 @@ class RandomFault(Fault, frozen=True, kw_only=True):
 
 
 class Profile(Struct, frozen=True, kw_only=True):
+    """The timings, failures and faults of a simulated cell."""
+
     durations: Durations = Durations()
     failures: Failures = Failures()
     exit_statuses: Weights = field(default_factory=lambda: {"0": 1})
-    """Of an action that ends by itself."""
+    """How an action that ends by itself exits."""
     crashes: Crashes | None = None
     faults: Annotated[tuple[RandomFault, ...], Meta(max_length=100)] = ()
 

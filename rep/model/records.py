@@ -11,6 +11,8 @@ from rep.model.gojson import Int32, Int64, OmitEmpty
 
 
 class TaskState(StrEnum):
+    """A task's stage. `Resolving` means that a client has taken its outcome, to delete it."""
+
     INVALID = "Invalid"
     PENDING = "Pending"
     RUNNING = "Running"
@@ -19,6 +21,8 @@ class TaskState(StrEnum):
 
 
 class Task(TaskDefinition, frozen=True, kw_only=True):
+    """A task, which runs once: its definition, its state and its outcome."""
+
     task_guid: str = ""
     domain: str = ""
     created_at: Int64 = 0
@@ -30,12 +34,14 @@ class Task(TaskDefinition, frozen=True, kw_only=True):
     failed: bool = False
     failure_reason: str = ""
     failure_cause: OmitEmpty[Cause | None] = None
-    """Not in Diego's record."""
+    """Why it failed, as a value. Diego's record has no such field."""
     rejection_count: Int32 = 0
     rejection_reason: str = ""
 
 
 class ActualLRPState(StrEnum):
+    """An instance's stage. `UNCLAIMED` has no cell yet, and `CLAIMED` is starting on one."""
+
     UNCLAIMED = "UNCLAIMED"
     CLAIMED = "CLAIMED"
     RUNNING = "RUNNING"
@@ -43,21 +49,31 @@ class ActualLRPState(StrEnum):
 
 
 ORDINARY, EVACUATING, SUSPECT = "ORDINARY", "EVACUATING", "SUSPECT"
-"""An index has at most one record of each presence."""
+"""An instance's *presence*. An index has at most one record of each.
+
+An evacuating instance serves until its replacement does. A suspect one is on a cell that has gone
+missing.
+"""
 
 
 class ActualLRPKey(Struct, frozen=True, gc=False):
+    """Names one index of an LRP, whichever instance holds it."""
+
     process_guid: str
     index: int
     domain: str
 
 
 class ActualLRPInstanceKey(Struct, frozen=True, gc=False):
+    """Names one instance: a single run of an index, on one cell."""
+
     instance_guid: str
     cell_id: str
 
 
 class PortMapping(Struct, frozen=True, gc=False):
+    """A port of a container, and the host's port that leads to it."""
+
     container_port: int
     host_port: int
     container_tls_proxy_port: int = 0
@@ -65,6 +81,8 @@ class PortMapping(Struct, frozen=True, gc=False):
 
 
 class ActualLRPNetInfo(Struct, frozen=True, kw_only=True):
+    """Where a running instance can be reached."""
+
     address: str = ""
     ports: tuple[PortMapping, ...] | None = None
     instance_address: str = ""
@@ -72,15 +90,19 @@ class ActualLRPNetInfo(Struct, frozen=True, kw_only=True):
 
 
 class InternalRoute(Struct, frozen=True, gc=False):
+    """A name by which other containers reach an instance."""
+
     hostname: str = ""
 
 
 class Routable(Struct, frozen=True, gc=False):
+    """Whether a running instance may be sent traffic."""
+
     routable: bool
 
 
 class ActualLRPStart(Struct, frozen=True, kw_only=True):
-    """What a cell says of a running instance."""
+    """What a cell reports to the BBS about a running instance."""
 
     net_info: ActualLRPNetInfo
     internal_routes: tuple[InternalRoute, ...] = ()
@@ -90,6 +112,8 @@ class ActualLRPStart(Struct, frozen=True, kw_only=True):
 
 
 class ActualLRP(Struct, frozen=True, kw_only=True, gc=False):
+    """One instance of a long-running process: its state, its cell and its address."""
+
     process_guid: str
     index: int
     domain: str
@@ -102,7 +126,7 @@ class ActualLRP(Struct, frozen=True, kw_only=True, gc=False):
     crash_count: int = 0
     crash_reason: OmitEmpty[str] = ""
     crash_cause: OmitEmpty[Cause | None] = None
-    """Not in Diego's record."""
+    """Why it last crashed, as a value. Diego's record has no such field."""
     state: ActualLRPState = ActualLRPState.UNCLAIMED
     placement_error: OmitEmpty[str] = ""
     since: int = 0
@@ -123,14 +147,16 @@ class ActualLRP(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def placed(self) -> bool:
+        """Whether a cell has it."""
         return self.state in (ActualLRPState.CLAIMED, ActualLRPState.RUNNING)
 
     @property
     def serving(self) -> bool:
+        """Whether it is running and may be sent traffic."""
         return self.state is ActualLRPState.RUNNING and self.routable.routable
 
 
 def internal_routes(desired: DesiredLRP) -> tuple[InternalRoute, ...]:
-    """Raises `DecodeError`."""
+    """Reads an LRP's `internal-router` routes. Raises `DecodeError`."""
     listed = desired.routes.get("internal-router")
     return gojson.convert(listed, tuple[InternalRoute, ...]) if listed else ()

@@ -1,4 +1,4 @@
-"""How long what has ended is remembered."""
+"""How long, and how many, finished tasks and LRPs are remembered."""
 
 from collections import OrderedDict
 
@@ -7,7 +7,7 @@ MAX_FINISHED = 10_000
 
 
 def take_expired(ended: OrderedDict[str, int], now_ns: int) -> list[str]:
-    """`ended` holds when each guid ended, oldest first."""
+    """Removes and returns the guids to forget. `ended` has when each ended, oldest first."""
     cutoff_ns = now_ns - KEEP_FINISHED_NS
     expired = []
     while ended and (len(ended) > MAX_FINISHED or next(iter(ended.values())) < cutoff_ns):

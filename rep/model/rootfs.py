@@ -1,4 +1,4 @@
-"""Root filesystem URLs."""
+"""Parses the URL that says which root filesystem a container gets: a stack or an image."""
 
 import re
 from dataclasses import dataclass
@@ -10,8 +10,11 @@ BUILTIN_STACK = "builtin"
 """In `preloaded_root_fs`, stands for the small stack that rep builds from its toolbox."""
 
 DEFAULT_TOOLBOX = "busybox:1.37.0-musl"
-"""One exact version. Not 1.38, whose shell hangs in a `read` after a trapped signal: rep copes
-with that, but users' scripts on the builtin stack may not."""
+"""The image from which rep takes a shell and basic tools, at one exact version.
+
+Not 1.38, whose shell hangs in a `read` after a trapped signal: rep copes with that, but users'
+scripts on the builtin stack may not.
+"""
 
 PRELOADED_SCHEMES = ("preloaded", "preloaded+layer")
 
@@ -29,13 +32,15 @@ class RootFSError(RepError):
 
 @dataclass(frozen=True, slots=True)
 class Preloaded:
+    """A stack: a root filesystem that the cell already has, under a name."""
+
     stack: str
 
 
 @dataclass(frozen=True, slots=True)
 class DockerImage:
     reference: str
-    """As the `docker` command takes it, always with a tag or a digest."""
+    """The name as the `docker` command takes it, always with a tag or a digest."""
     platform: str = ""
     """As in `linux/amd64`, from the URL's `?platform=`. Empty leaves it to the cell."""
 
@@ -75,7 +80,7 @@ def parse_rootfs(url: str, *, default_stack: str) -> RootFS:
 
 
 def parse_platform(text: str) -> str:
-    """A platform as `docker run --platform` takes it, in its usual spelling. May be empty."""
+    """Returns the usual spelling of what `docker run --platform` takes. Empty stays empty."""
     if not (text := text.strip()):
         return ""
     if not (match := _PLATFORM.fullmatch(text.lower())):

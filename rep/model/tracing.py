@@ -4,7 +4,7 @@ TRACE_HEADER = "X-Vcap-Request-Id"
 
 
 def sendable(trace_id: str) -> str:
-    """It goes out again in a header, so anything but plain text is dropped."""
+    """Returns the id if it is short, plain text that is safe in a header, and otherwise ""."""
     return (
         trace_id if trace_id.isascii() and trace_id.isprintable() and len(trace_id) <= 256 else ""
     )

@@ -1,9 +1,9 @@
-"""Keeps what a URL may hide out of logs and failure reasons."""
+"""Masks the credentials in URLs, to keep them out of logs and failure reasons."""
 
 import re
 
 _USER_INFO = re.compile(r"://[^/\s]*@")
-# A signed URL carries its credential in the query. An image's platform is none.
+# A signed URL carries its credential in the query. An image's `?platform=` is no secret.
 _QUERY = re.compile(r"""(://[^\s?"']{0,2048})\?(?!platform=linux/[\w/.]+(?:#|$))[^\s"']+""")
 
 

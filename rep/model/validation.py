@@ -1,4 +1,7 @@
-"""The BBS's rules for a definition. Guid, domain, rootfs and sizes are the cell's to judge."""
+"""Validates a definition's actions, variables, checks and downloads, by the BBS's rules.
+
+The guid, domain, rootfs and sizes are left to the cell, or to `desire_validation`.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -37,6 +40,8 @@ class InvalidDefinitionError(RepError):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """One thing that is wrong with a definition: the path of the field, and why."""
+
     path: str
     why: str
     diego: str = ""
@@ -49,12 +54,14 @@ class Problem:
 
 
 def validate(definition: Definition) -> None:
+    """Raises an `InvalidDefinitionError` that lists the problems, if there are any."""
     found = [str(problem) for problem in problems(definition)]
     if found:
         raise InvalidDefinitionError(", ".join(found[:MAX_PROBLEMS_SHOWN]))
 
 
 def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
+    """Yields a problem for each health check that is invalid."""
     for key in ("checks", "readiness_checks"):
         for i, check in enumerate(getattr(definition, key)):
             if why := check_fault(check):
@@ -63,6 +70,7 @@ def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
 
 
 def check_fault(check: Check) -> str | None:
+    """Returns why a health check is invalid, or None if it is valid."""
     match [kind for kind in (check.tcp_check, check.http_check) if kind]:
         case [kind]:
             return None if 1 <= kind.port <= 65535 else "its port must be from 1 to 65535"

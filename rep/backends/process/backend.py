@@ -36,6 +36,8 @@ T = TypeVar("T")
 
 
 class ProcessBackend:
+    """The `Backend` protocol, with a directory and a supervisor for each container."""
+
     shell = "/bin/sh"
     capabilities: frozenset[Capability] = frozenset()
 
@@ -52,11 +54,11 @@ class ProcessBackend:
         self._destroying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def availability(self) -> AsyncIterator[str]:
-        """This machine is never away."""
+        """Yields nothing: the runtime is this machine, which has no outages."""
         yield await asyncio.Future[str]()
 
     async def ping(self) -> None:
-        """The runtime is this machine, which is there."""
+        """Does nothing: the runtime is this machine."""
 
     async def prepare(self) -> None:
         self._home = await in_thread(f"use {self._home}", self._prepare)
@@ -118,7 +120,7 @@ class ProcessBackend:
         return self._home.resolve()
 
     def _containers(self) -> dict[str, ContainerDir]:
-        """Going by the listing keeps handles exact on a disk that ignores case."""
+        """Lists the directories by handle. A listing is exact even on a disk that ignores case."""
         return {path.name: ContainerDir(path) for path in self._home.iterdir() if path.is_dir()}
 
     def _lookup(self, handle: str) -> HostContainer:

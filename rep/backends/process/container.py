@@ -33,6 +33,8 @@ _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class HostContainer:
+    """The `Container` protocol, on a directory and its supervisor."""
+
     def __init__(self, directory: ContainerDir, record: Record, *, nursery: Nursery) -> None:
         self._directory = directory
         self._nursery = nursery
@@ -126,6 +128,7 @@ class HostContainer:
         return self._directory.root
 
     def _request(self, spec: ProcessSpec) -> Request:
+        """Builds the supervisor's request for a process, with the host's paths and ports."""
         root = self._root()
         home = root.make_dir(_from_home(spec.user, ""))
         cwd = root.resolve(_from_home(spec.user, spec.dir))
@@ -139,7 +142,7 @@ class HostContainer:
 
         env = {"HOME": str(home), "USER": spec.user, "PATH": _PATH, "TMPDIR": f"{root.path}/tmp"}
         env |= spec.env
-        # These two are facts. A definition's own PORT=8080 would be a port that nobody dials.
+        # These two override the definition, whose PORT=8080 would be a port that nobody dials.
         env["CONTAINER_ROOT"] = str(root.path)
         if host_ports := list(self.network.host_ports.values()):
             env["PORT"] = str(host_ports[0])
@@ -155,4 +158,5 @@ class HostContainer:
 
 
 def _from_home(user: str, path: str) -> str:
+    """Returns the container's absolute path. A relative one starts at the user's home."""
     return posixpath.join(f"/home/{user}", path)

@@ -18,17 +18,20 @@ SUPERVISOR_TIMEOUT_S = 30
 
 
 class Record(msgspec.Struct, frozen=True):
-    """Written last and removed first, so only a whole container has one."""
+    """A container's `container.json`. Written last and removed first, it marks a whole one."""
 
     host_ports: list[tuple[int, int]]
     """Container port and host port, in the order asked for."""
     mounted_bytes: int
+    """The size of the mounts' copies, which does not count as disk usage."""
     ports: list[tuple[int, str]] = []
     """Every host port that it holds, with its protocol."""
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerDir:
+    """One container's directory: its root, its record, and its supervisor's files."""
+
     path: Path
 
     @property
@@ -53,14 +56,14 @@ class ContainerDir:
             return None
 
     def require_record(self) -> Record:
-        """The record of a container that is alive."""
+        """Returns the record, or raises `ContainerNotFoundError` unless the container is alive."""
         record = self.record()
         if record is None or self.supervisor_pid() is None:
             raise self.not_found()
         return record
 
     def status(self, process_id: str) -> int | None:
-        """None unless the process has exited."""
+        """Returns the process's exit status, or None if it has not exited."""
         return read_number(self.path / supervisor.process_dir(process_id) / supervisor.STATUS_LINK)
 
     def start_supervisor(self) -> None:
@@ -83,7 +86,7 @@ class ContainerDir:
             raise BackendError(f"the container's supervisor did not start: {last_line}")
 
     def supervisor_pid(self) -> int | None:
-        """None if it is dead, whoever has its pid now."""
+        """Returns the supervisor's pid, or None if it is dead, whoever has that pid now."""
         try:
             with (self.path / supervisor.PID_FILE).open() as pid_file:
                 try:
@@ -98,6 +101,7 @@ class ContainerDir:
         return read_number(self.path / supervisor.CPU_LINK) or 0
 
     def connect(self, client: socket.socket) -> None:
+        """Connects the socket to the supervisor."""
         # A socket's address holds about 100 bytes, so the way there is a short link.
         with tempfile.TemporaryDirectory(dir="/tmp", prefix="rep-") as shortcuts:
             shortcut = Path(shortcuts, "socket")
@@ -110,7 +114,7 @@ class ContainerDir:
 
 
 def read_number(link: Path) -> int | None:
-    """What the supervisor has published there, if anything."""
+    """Reads a number that the supervisor has published as a symlink, if there is one."""
     try:
         return int(link.readlink().name)
     except FileNotFoundError:

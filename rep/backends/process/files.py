@@ -16,11 +16,13 @@ _MAX_LINKS = 40  # As in Linux.
 
 @dataclass(frozen=True, slots=True)
 class Root:
+    """The host's directory that stands for a container's `/`."""
+
     path: Path
     """Absolute, and free of symlinks."""
 
     def resolve(self, path: str) -> Path:
-        """Follows `..` and symlinks as a chroot would, so the result is always under the root."""
+        """Returns the host's path. `..` and symlinks stay under the root, as in a chroot."""
         here, pending, links = self.path, path.split("/")[::-1], 0
         while pending:
             name = pending.pop()
@@ -45,7 +47,7 @@ class Root:
         return directory
 
     def open(self, path: str) -> BinaryIO:
-        """A directory reads as empty."""
+        """Opens a file to read. A directory reads as empty."""
         file = self.resolve(path)
         mode = file.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -55,13 +57,13 @@ class Root:
         return file.open("rb")
 
     def copy_in(self, source: Path, to: str) -> None:
-        """Replaces whatever is at `to`, as a mount would hide it."""
+        """Copies a host directory to `to`. It replaces what is there, as a mount would hide it."""
         target = self.make_dir(to)
         remove_tree(target)
         shutil.copytree(source, target, symlinks=True)
 
     def unpack(self, archive: Path, to: str) -> None:
-        """`TarFile.extractall` would follow the container's symlinks out to the host."""
+        """Unpacks a tar. Not by `extractall`, which would follow symlinks out to the host."""
         self.make_dir(to)
         directory_modes = {}
         with tarfile.open(archive, "r:") as tar:
@@ -95,7 +97,7 @@ class Root:
         return total
 
     def _vacate(self, path: str) -> Path:
-        """A free name for a new file. A link of that name is replaced, not followed."""
+        """Frees the path for a new file. A link of that name is removed, not followed."""
         parent, _, name = path.rpartition("/")
         file = self.make_dir(parent) / name
         file.unlink(missing_ok=True)
@@ -103,7 +105,7 @@ class Root:
 
 
 def remove_tree(top: Path) -> None:
-    """Opens up directories first: Go's module cache, for one, is read-only."""
+    """Removes a tree, even one with read-only directories, such as Go's module cache."""
     directories = [top]
     for directory in directories:
         directory.chmod(0o700)

@@ -12,16 +12,18 @@ _BATCH_BYTES = 2**18
 
 
 Piece = tuple[Stream, bytes, tuple[int, int]]
-"""With the segment and the offset at which the next one starts."""
+"""Some output: its stream, its bytes, and the segment and offset at which the next starts."""
 
 
 class OutputReader:
+    """Reads one process's segments in order, from a cursor's marks on."""
+
     def __init__(self, directory: Path, marks: tuple[int, ...] = ()) -> None:
         self._directory = directory
         self._segment, self._offset = marks or (0, 0)
 
     def read(self) -> list[Piece]:
-        """The next pieces, or none if there is no more just now. Blocks."""
+        """Returns the next pieces, or none if there is no more just now. It blocks."""
         try:
             return self._read_segment()
         except FileNotFoundError:

@@ -14,7 +14,11 @@ from rep.backends.protocol import BackendError, ContainerSpec, FixedPort
 
 @contextmanager
 def reserved_ports(cells: Path, spec: ContainerSpec) -> Iterator[dict[int, int]]:
-    """Ports to record before the block ends. A port is taken even if nothing listens yet."""
+    """Checks the fixed ports and picks the others, and gives those by container port.
+
+    Write the container's record before the block ends: a recorded port counts as taken even if
+    nothing listens on it yet.
+    """
     if not spec.ports and not spec.fixed_ports:
         yield {}
         return
@@ -47,7 +51,7 @@ def _require_unused(port: FixedPort) -> None:
 
 
 def _unused_ports(held: ExitStack) -> Iterator[int]:
-    """Each stays bound until `held` closes, so the kernel never offers it twice."""
+    """Yields free ports. Each stays bound until `held` closes, so none is offered twice."""
     while True:
         probe = held.enter_context(socket.socket())
         probe.bind((LOOPBACK, 0))

@@ -46,6 +46,8 @@ async def attach(container: ContainerDir, request: Request, *, program: str) -> 
 
 
 class HostProcess:
+    """The `Process` protocol: relays the stored output, and then reads the exit status."""
+
     def __init__(
         self,
         container: ContainerDir,
@@ -57,7 +59,7 @@ class HostProcess:
         cursor: Cursor,
         nursery: Nursery,
     ) -> None:
-        """One that has a status already needs no connection."""
+        """Give it a `connection` or, for a process that has already exited, its `status`."""
         self._container = container
         self._id = process_id
         self._directory = container.path / process_dir(process_id)
@@ -106,6 +108,7 @@ class HostProcess:
             )
 
     async def _more_output(self) -> bool:
+        """Waits for the supervisor: True if there is more output, False at the process's end."""
         try:
             return bool(self._connection and await self._connection[0].read(2**16))
         except ConnectionError:

@@ -28,7 +28,7 @@ class ProcessTable:
                 self._sessions[os.getsid(pid)].append(process)
 
     def family(self, supervisor_pid: int) -> set[psutil.Process]:
-        """The supervisor's session and all that descends from it, but not the supervisor."""
+        """Returns the supervisor's session and its descendants, without the supervisor."""
         found = set()
         pending = list(self._sessions[supervisor_pid])
         while pending:
@@ -38,7 +38,7 @@ class ProcessTable:
         return {process for process in found if process.pid != supervisor_pid}
 
     def marked(self, container: ContainerDir) -> set[psutil.Process]:
-        """Those that were started with the container's `$CONTAINER_ROOT`."""
+        """Returns the processes that were started with the container's `$CONTAINER_ROOT`."""
         root, found = str(container.root.path), set()
         for process in self._processes:
             with suppress(psutil.Error, OSError):
@@ -58,7 +58,10 @@ def measure(container: ContainerDir, record: Record, family: set[psutil.Process]
 
 
 def kill_all(container: ContainerDir) -> None:
-    """psutil checks each process's start time, so none of these signals meets a reused pid."""
+    """Kills the container's processes and then its supervisor, and waits until they are gone.
+
+    psutil checks each process's start time, so none of these signals meets a reused pid.
+    """
     deadline = time.monotonic() + _KILL_TIMEOUT_S
     pid = container.supervisor_pid()
     supervisor = psutil.Process(pid) if pid else None

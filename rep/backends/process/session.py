@@ -17,7 +17,7 @@ _END_S = 5
 
 
 class Streams:
-    """A terminal or three named pipes. Both ends stay open here, so none ever reports its end."""
+    """A session's terminal, or three named pipes. Both ends stay open here, so none gives EOF."""
 
     def __init__(self, directory: Path, *, tty: bool) -> None:
         self.tty = tty
@@ -45,6 +45,8 @@ class Streams:
 
 
 class HostSession:
+    """The `Session` protocol: writes to the process's streams, and relays what it writes."""
+
     def __init__(self, process: Process, streams: Streams, output: SessionOutput) -> None:
         self._streams = streams
         self._stdin: int | None = streams.descriptors[0]
@@ -125,7 +127,7 @@ class HostSession:
     async def _ready(
         self, descriptor: int, watch: Callable[..., object], unwatch: Callable[[int], object]
     ) -> None:
-        """Or until the process has ended."""
+        """Waits until the descriptor is ready, or the process has ended."""
         ready = asyncio.Event()
 
         def wake(_: object = None) -> None:
@@ -144,6 +146,7 @@ class HostSession:
 async def open_session(
     streams: Streams, start: Callable[[], Awaitable[Process]], output: SessionOutput
 ) -> AsyncIterator[HostSession]:
+    """Opens the streams and starts the process. On leaving, kills it and closes them."""
     async with AsyncExitStack() as leaving:
         leaving.push_async_callback(in_thread, "end a session", streams.close)
         await in_thread("start a session", streams.open)

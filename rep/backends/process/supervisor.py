@@ -39,12 +39,12 @@ from typing import IO, NotRequired, TypedDict
 
 SOCKET = "supervisor.sock"
 PID_FILE = "supervisor.pid"
-"""Locked for as long as the supervisor lives, so a stale pid is never believed."""
+"""Holds the supervisor's pid. It is locked while that lives, so a stale pid is never believed."""
 CPU_LINK = "cpu-ns"
-"""What the processes that have ended used."""
+"""A symlink whose target is the CPU time of the processes that have ended."""
 STATUS_LINK = "status"
 FRAME = struct.Struct(">BI")
-"""1 for stdout or 2 for stderr, and a length."""
+"""The header of a piece of output: 1 for stdout or 2 for stderr, and a length."""
 SEGMENT_BYTES = 4 * 2**20
 SEGMENTS_KEPT = 4
 
@@ -53,6 +53,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Request(TypedDict):
+    """The process that the agent wants started, or attached to if its id is known."""
+
     id: str
     executable: str
     argv: list[str]
@@ -82,7 +84,10 @@ class _Job:
         return self.child.returncode is None
 
     def relay(self, stream: int) -> bool:
-        """False at end of file. What children write after the end is read and dropped."""
+        """Stores what the stream holds, and tells the agent. False at end of file.
+
+        What children write after the process has ended is read and dropped.
+        """
         try:
             data = os.read(self.pipes[stream].fileno(), _PIPE_BYTES)
         except BlockingIOError:
@@ -91,7 +96,7 @@ class _Job:
             with suppress(OSError):  # A full disk costs output, not the workload.
                 self._append(FRAME.pack(stream, len(data)) + data)
             for watcher in self.watchers:
-                with suppress(OSError):  # It is gone, or has yet to read the earlier calls.
+                with suppress(OSError):  # It is gone, or has yet to read the earlier bytes.
                     watcher.send(b".")
         return bool(data)
 
@@ -123,6 +128,8 @@ class _Job:
 
 
 class _Supervisor:
+    """The event loop: takes the agent's requests, stores output, and reaps children."""
+
     def __init__(self) -> None:
         self._jobs: dict[str, _Job] = {}
         self._selector = selectors.DefaultSelector()
@@ -265,7 +272,7 @@ def _record_cpu() -> None:
 
 
 def _publish(link: str | Path, number: int) -> None:
-    """A number kept as a symlink's target appears whole, and needs no free block on the disk."""
+    """Stores a number as a symlink's target, which appears whole and needs no free disk block."""
     draft = Path(f"{link}.new")
     draft.symlink_to(str(number))
     draft.replace(link)
@@ -279,7 +286,10 @@ def _receive(source: socket.socket) -> bytes:
 
 
 def _reset_signals() -> None:
-    """Workloads would inherit what the agent blocks or ignores. `Popen` resets the last two."""
+    """Unblocks signals and stops ignoring them, or workloads would inherit the agent's settings.
+
+    SIGPIPE and SIGXFSZ are left for `Popen` to reset.
+    """
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) is signal.SIG_IGN:

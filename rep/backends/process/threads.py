@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 async def in_thread(doing: str, work: Callable[[], T]) -> T:
-    """A thread cannot be stopped, so a cancelled call waits for it: `destroy` never races it."""
+    """Runs `work` in a thread. Its errors become a `BackendError`: "cannot {doing}: ...".
+
+    A thread cannot be stopped, so a cancelled call waits for it, and `destroy` never races it.
+    """
     job = asyncio.get_running_loop().run_in_executor(None, work)
     try:
         await asyncio.wait([job])
@@ -23,7 +26,7 @@ async def in_thread(doing: str, work: Callable[[], T]) -> T:
         while not job.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([job])
-        job.exception()  # Nobody is left to hear it.
+        job.exception()  # Retrieved, so that asyncio does not log it.
         raise
     try:
         return job.result()

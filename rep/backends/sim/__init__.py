@@ -7,6 +7,8 @@ SIM_FAIL_FOR     exit 1 instead while the container is younger than this, as a m
                  in the definition's own variables, it also fails probes for that long
 SIM_OUTPUT       written to stdout at the start
 SIM_RESULT       what every file holds once that time is up; empty by default
+
+Start at `backend`. Its containers and their machine are a `SimWorld`, which outlives it.
 """
 
 from rep.backends.sim.backend import SimBackend

@@ -24,6 +24,8 @@ _NO_USAGE = Usage(cpu_ns=0, memory_bytes=0, disk_bytes=0)
 
 
 class SimBackend:
+    """One owner's containers in a `SimWorld`, whose profile times each call and may fail it."""
+
     shell = "/bin/sh"
     capabilities = frozenset(Capability)
 

@@ -32,6 +32,8 @@ from rep.model.profile import draw_status
 
 @dataclass(slots=True, eq=False)
 class SimContainer:
+    """The `Container` protocol, in memory. Its only file content is `result`."""
+
     world: SimMachine
     spec: ContainerSpec
     network: Network
@@ -71,7 +73,7 @@ class SimContainer:
         self._require_alive()
 
     async def stream_out(self, path: str, *, user: str, into: Path) -> None:
-        """Leaves `into` alone: a simulation has no disk."""
+        """Copies nothing, and leaves `into` alone: a simulation has no disk."""
         self._require_alive()
 
     async def read(self, path: str, *, limit_bytes: int) -> bytes:
@@ -92,18 +94,21 @@ class SimContainer:
         return False
 
     def running_action(self) -> "SimProcess | None":
-        """An instance's action, while it runs."""
+        """Returns an LRP instance's long-running process, while it runs."""
         return next((p for p in self.processes.values() if p.long_running and not p.ended), None)
 
     def is_starting(self) -> bool:
+        """Whether the profile's startup time has yet to pass."""
         if self.ready_at_s is None:
             return self.world.profile.durations.startup.high_s > 0
         return monotonic_s() < self.ready_at_s
 
     def is_failing(self, env: Mapping[str, str]) -> bool:
+        """Whether the container is still younger than `SIM_FAIL_FOR`."""
         return monotonic_s() - self.created_at_s < (_seconds(env, "SIM_FAIL_FOR") or 0)
 
     def die(self) -> None:
+        """Stops the container, as a reboot would. Its result and past statuses can be read."""
         if not self.dead:
             self.dead = True
             self.world.disconnect(self.spec, self.network)
@@ -112,6 +117,7 @@ class SimContainer:
                 self.processes.pop(process_id).end(None)
 
     def vanish(self) -> None:
+        """Removes the container, and all trace of its processes."""
         self.die()
         self.gone = True
         self.processes.clear()
@@ -128,6 +134,8 @@ class SimContainer:
 
 
 class SimProcess:
+    """The `Process` protocol, as a timer that ends with an exit status."""
+
     __slots__ = (
         "_container",
         "_ended",
@@ -145,7 +153,7 @@ class SimProcess:
         result = spec.env.get("SIM_RESULT", "").encode() or None
         self.long_running = spec.long_running
         self.held = duration_s is None
-        """It would never end by itself, but for a crash."""
+        """Whether it runs until it is signalled or ended, or the profile crashes it."""
         if self.held and spec.long_running and (crashes := container.world.profile.crashes):
             rng = container.world.rng
             duration_s, status = crashes.every.draw(rng), draw_status(crashes.exit_statuses, rng)
@@ -199,7 +207,7 @@ class SimProcess:
             del self._container.processes[self._id]
 
     def end(self, status: int | None, result: bytes | None = None) -> None:
-        """No status means that the container vanished. No result keeps an earlier one."""
+        """Ends the process. No status means that its container died. No result keeps the last."""
         if self._ended:
             return
         self._ended, self._status, self.held = True, status, False
@@ -215,7 +223,10 @@ class SimProcess:
 
 
 def _duration_and_status(spec: ProcessSpec, container: SimContainer) -> tuple[float | None, int]:
-    """How long it runs, None if it does not end by itself, and its status. Variables win."""
+    """Decides how long a process runs (None is for ever), and its exit status.
+
+    `SIM_` variables win over the profile.
+    """
     profile, rng = container.world.profile, container.world.rng
     is_action = spec.id.startswith("action") and not spec.long_running
     duration_s, status = _seconds(spec.env, "SIM_DURATION"), _exit_status(spec)

@@ -57,38 +57,42 @@ class SimMachine:
     profile: Profile = field(default_factory=Profile)
     rng: random.Random = field(default_factory=lambda: random.Random(0))
     faults: dict[FaultKind, Fault] = field(default_factory=dict)
-    """Those in force."""
+    """The faults that are in force."""
     host_ports: _Pool = field(default_factory=lambda: _Pool(_HOST_PORTS))
     addresses: _Pool = field(default_factory=lambda: _Pool(_ADDRESSES))
     fixed_ports: set[tuple[int, str]] = field(default_factory=set)
     starts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By handle and process id. Only the newest 10,000 are kept, so that memory stays flat."""
+    """How often each process was started, by handle and id. Only the newest 10,000 are kept."""
     on_server_exit: Callable[[str], None] | None = None
-    """Takes the handle, as soon as an instance's action ends."""
+    """Called with the container's handle as soon as an LRP instance's action ends."""
     outage: str = ""
     errors: int = 0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set, and then replaced, when an outage begins or ends."""
 
     def set_outage(self, problem: str) -> None:
-        """Calls fail and waits are held until this is called with "". Processes go on."""
+        """Begins an outage, or ends it with "". Calls fail and waits are held; processes go on."""
         self.outage = problem
         self.changed.set()
         self.changed = asyncio.Event()
 
     async def spend(self, spread: Spread) -> None:
+        """Sleeps for a time drawn from `spread`."""
         if spread.high_s:
             await asyncio.sleep(spread.draw(self.rng))
 
     def fails(self, chance: float, fault: FaultKind | None = None) -> bool:
+        """Decides whether a call fails: always during that fault, and otherwise by chance."""
         return fault in self.faults or (chance > 0 and self.rng.random() < chance)
 
     async def answers_state(self) -> bool:
-        """Takes as long as `/state` is to."""
+        """Waits as long as `/state` should take, and returns whether it should succeed."""
         slow = self.faults.get("slow-state")
         await self.spend((slow and slow.delay) or self.profile.durations.state)
         return not self.fails(self.profile.failures.state, "fail-state")
 
     def require_available(self) -> None:
+        """During an outage, counts an error and raises `BackendUnavailableError`."""
         if self.outage:
             self.errors += 1
             raise BackendUnavailableError(self.outage)
@@ -99,6 +103,7 @@ class SimMachine:
             del self.starts[next(iter(self.starts))]
 
     def connect(self, spec: ContainerSpec) -> Network:
+        """Gives a new container its address and host ports."""
         wanted: set[tuple[int, str]] = set()
         for port in spec.fixed_ports:
             key = port.host, port.protocol
@@ -119,6 +124,7 @@ class SimMachine:
         )
 
     def disconnect(self, spec: ContainerSpec, network: Network) -> None:
+        """Frees a container's address and host ports."""
         self.addresses.give_back(int(IPv4Address(network.container_address)))
         for number in spec.dynamic_ports:
             self.host_ports.give_back(network.host_ports[number])

@@ -9,18 +9,18 @@ from rep.backends.sim.machine import SimMachine
 
 @dataclass(slots=True)
 class SimWorld(SimMachine):
-    """All that a `SimBackend` looks at. It outlives the backend, as a real engine would."""
+    """All the state of a `SimBackend`. It outlives the backend, as a real engine would."""
 
     containers: dict[Owner, dict[str, SimContainer]] = field(default_factory=dict)
 
     def reboot(self) -> None:
-        """Every container dies, and keeps its result and the statuses that it had."""
+        """Kills every container. Each keeps its result and the statuses that it had."""
         for containers in self.containers.values():
             for container in containers.values():
                 container.die()
 
     def crash(self, count: int) -> int:
-        """Ends the action of so many running instances, picked at random. Gives how many."""
+        """Crashes up to `count` running instances, picked at random, and returns how many."""
         running = [
             process
             for containers in self.containers.values()

@@ -1,4 +1,4 @@
-"""The ActualLRPs of every presence, with their indexes. Every change is stored and announced."""
+"""The records of LRP instances. Every change is stored, and emitted as an event."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -40,22 +40,27 @@ _REPEATED = (
 )
 
 _Slot = tuple[str, str, int]
+"""A record's presence, process guid and index."""
 _NONE: Mapping[int, ActualLRP] = MappingProxyType({})
 
 
 class _Row(Struct, frozen=True, gc=False):
+    """A record as it is stored, with the revision of the LRP that it was started from."""
+
     actual: ActualLRP
     revision: int = 0
 
 
 class ActualRecords:
+    """Holds every `ActualLRP`, and finds them by LRP, presence or cell."""
+
     def __init__(self, store: Store, hub: Hub) -> None:
         self._hub = hub
         self._table = store.table("bbs_actual_lrps", _Row)
         self.ordinary: dict[str, dict[int, ActualLRP]] = {}
         self._by_presence = {ORDINARY: self.ordinary, EVACUATING: {}, SUSPECT: {}}
         self.counts = dict.fromkeys(ActualLRPState, 0)
-        """Of the ordinary ones."""
+        """How many ordinary records are in each state."""
         self.unclaimed: dict[str, dict[int, None]] = {}
         self.by_cell: dict[str, dict[_Slot, ActualLRP]] = {}
         self._revisions: dict[_Slot, int] = {}
@@ -66,13 +71,13 @@ class ActualRecords:
         return self._by_presence[presence].get(guid, _NONE).get(index)
 
     def require(self, key: ActualLRPKey) -> ActualLRP:
-        """The ordinary record."""
+        """Returns the index's ordinary record, or raises `ResourceNotFoundError`."""
         if (actual := self.get(key.process_guid, key.index)) is None:
             raise ResourceNotFoundError
         return actual
 
     def held_by(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> ActualLRP | None:
-        """The instance's record, whatever its presence."""
+        """Returns the record of that very instance, whatever its presence."""
         for records in self._by_presence.values():
             actual = records.get(key.process_guid, _NONE).get(key.index)
             if (
@@ -84,12 +89,15 @@ class ActualRecords:
         return None
 
     def revision(self, actual: ActualLRP) -> int:
+        """Returns the revision of the LRP that the instance was started from."""
         return self._revisions.get(_slot(actual), 0)
 
     def at(self, guid: str, index: int) -> list[ActualLRP]:
+        """Returns one index's records, of every presence."""
         return [each for presence in self._by_presence if (each := self.get(guid, index, presence))]
 
     def of(self, guid: str) -> list[ActualLRP]:
+        """Returns one LRP's records, of every presence."""
         found: list[ActualLRP] = []
         for records in self._by_presence.values():
             found += records.get(guid, _NONE).values()
@@ -101,7 +109,7 @@ class ActualRecords:
     def find(
         self, domain: str = "", cell_id: str = "", process_guid: str = "", index: int | None = None
     ) -> list[ActualLRP]:
-        """Records of every presence. An empty filter matches everything."""
+        """Returns the matching records, of every presence. An empty filter matches all."""
         found: list[ActualLRP] = []
         if process_guid:
             found = self.of(process_guid) if index is None else self.at(process_guid, index)
@@ -118,7 +126,7 @@ class ActualRecords:
         )
 
     def put(self, actual: ActualLRP, revision: int | None = None) -> None:
-        """With no `revision`, the record keeps the one that it has."""
+        """Adds or replaces a record. With no `revision`, it keeps the one that it has."""
         before = self.get(actual.process_guid, actual.index, actual.presence)
         if before is actual and revision is None:
             return
@@ -136,7 +144,7 @@ class ActualRecords:
             self._hub.emit(ActualLRPInstanceChanged(before, actual))
 
     def move(self, before: ActualLRP, after: ActualLRP) -> None:
-        """To another presence, whose place must be free."""
+        """Moves a record to another presence, of which its index must have none."""
         revision = self.revision(before)
         self._erase(before)
         self._index(after, revision)
@@ -176,7 +184,7 @@ class ActualRecords:
 
 
 def _interned(actual: ActualLRP) -> ActualLRP:
-    """Decoding gives each record its own copy of what thousands have in common."""
+    """Makes a loaded record share its strings, which thousands of others have in common."""
     return replace(actual, **{name: sys.intern(getattr(actual, name)) for name in _REPEATED})
 
 

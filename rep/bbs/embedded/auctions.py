@@ -1,4 +1,4 @@
-"""What an auctioneer is told of the work to place."""
+"""Builds the requests that ask an auctioneer to place a task or an LRP's instances."""
 
 from collections.abc import Iterable
 

@@ -38,12 +38,12 @@ CONVERGE_INTERVAL_S = 30
 class EmbeddedBBS:
     """Diego's BBS, inside this process: the records of tasks and LRPs, and their rules.
 
-    With no `auctioneer` it is bare: it moves and restarts nothing. Clients' operations are
-    synchronous, and raise `RefusedError`. None waits for the store.
+    With no `auctioneer`, as under `rep serve`, it is *bare*: it moves and restarts nothing.
+    Clients' operations are synchronous, and raise `RefusedError`. None waits for the store.
     """
 
     errors = 0
-    """Within one process, every call is answered."""
+    """How many calls have gone unanswered: within one process, none."""
 
     def __init__(
         self,
@@ -162,7 +162,7 @@ class EmbeddedBBS:
             self._hub.end_subscriptions()
 
     def check(self, definition: Task | DesiredLRP) -> None:
-        """Raises the `InvalidRequestError` that desiring it would."""
+        """Validates a definition, and raises the `InvalidRequestError` that desiring it would."""
         try:
             validate_desire(definition)
             rules_of(definition)
@@ -170,7 +170,10 @@ class EmbeddedBBS:
             raise InvalidRequestError(str(error)) from error
 
     def desire_task(self, task: Task, trace_id: str = "", *, strict: bool = False) -> None:
-        """A bare BBS takes any task, in place of one with its guid, unless asked to be `strict`."""
+        """Adds a task, to be placed and run.
+
+        Unless `strict`, a bare BBS does not validate it, and lets it replace one with its guid.
+        """
         if strict or not self.bare:
             self.check(task)
             if task.task_guid in self.tasks:

@@ -14,16 +14,16 @@ _TRY_AGAIN = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
 class CallbackError(RepError):
-    pass
+    """The callback could not be posted."""
 
 
 class _BusyError(CallbackError):
-    """The owner may take it at the next try."""
+    """The owner answered 503 or 504, so another try may succeed."""
 
 
 class CallbackClient(Protocol):
     async def post(self, url: str, body: bytes) -> int:
-        """Gives the status. Raises `TimeoutError` or `CallbackError`."""
+        """Posts JSON and returns the status. Raises `TimeoutError` or `CallbackError`."""
 
 
 async def deliver(client: CallbackClient, task: Task, logger: Logger) -> bool:

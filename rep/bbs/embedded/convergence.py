@@ -1,4 +1,4 @@
-"""Repairs what no call will: lost auctions, and cells that have gone or come back."""
+"""Convergence: the periodic pass that brings the records back to what is desired."""
 
 from functools import partial
 
@@ -13,6 +13,8 @@ from rep.model.records import ORDINARY, SUSPECT
 
 
 class Convergence:
+    """Tracks which cells are present, and repairs what lost calls and lost cells leave behind."""
+
     def __init__(
         self,
         instances: Instances,
@@ -23,7 +25,7 @@ class Convergence:
     ) -> None:
         self.cells: dict[str, CellPresence] = {}
         self._has_presences = False
-        """A lone cell announces none, and is there for as long as its BBS."""
+        """Whether any cell was ever added. A lone cell never is, yet lives as long as its BBS."""
         self._instances = instances
         self._transitions = instances.transitions
         self._actuals = instances.actuals
@@ -33,7 +35,7 @@ class Convergence:
         self._logger = logger
 
     def add_cell(self, presence: CellPresence) -> None:
-        """Its suspect instances get their places back."""
+        """Records a cell as present, and makes its suspect instances ordinary again."""
         self.cells[presence.cell_id] = presence
         self._has_presences = True
         outdated: dict[str, None] = {}
@@ -52,7 +54,10 @@ class Convergence:
         self._transitions.auction()
 
     def remove_cell(self, cell_id: str) -> None:
-        """Its work is given up as soon as the BBS next runs: not if it is shutting down too."""
+        """Records a cell as missing.
+
+        A timer gives up its work at once, so that nothing is given up if the BBS is stopping too.
+        """
         if self.cells.pop(cell_id, None):
             abandon = partial(self._abandon, cell_id)
             self._instances.timers.at(self._instances.clock(), ("abandon", cell_id), abandon)
@@ -78,7 +83,7 @@ class Convergence:
         self._transitions.auction()
 
     def converge(self) -> None:
-        """Costs as much as there are cells and things amiss, however many instances run."""
+        """Runs one pass. Its cost follows the cells and the repairs, not the instances."""
         instances = self._instances
         instances.transitions.auction_unclaimed()
         for cell_id in {
@@ -98,6 +103,7 @@ class Convergence:
         self._tasks.converge()
 
     def _abandon(self, cell_id: str) -> None:
+        """If the cell is missing, fails its tasks and has its instances replaced."""
         instances = self._instances
         if cell_id in self.cells or (instances.bare and not self._has_presences):
             return

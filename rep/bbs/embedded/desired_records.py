@@ -1,4 +1,8 @@
-"""The desired LRPs and the domains. Every change is stored and announced."""
+"""The desired LRPs and the domains. Every change is stored, and an LRP's is emitted as an event.
+
+A domain is a group of LRPs. A client marks it *fresh* to say that the BBS knows all of them, so
+that any other instance in it may be stopped.
+"""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -16,15 +20,17 @@ MAX_DOMAINS = 10_000
 
 
 class Desire(Struct, frozen=True):
+    """A desired LRP as it is stored, with what the BBS keeps beside the definition."""
+
     lrp: DesiredLRP
     revision: int = 0
-    """Rises whenever the instances must be replaced."""
+    """The definition's version, which rises whenever the instances must be replaced."""
     unplaced: int = 0
     """How many instances had no room before this roll began, and so do not hold it up."""
     posted: bool = False
-    """It came with a `/work` item, and is forgotten some time after its last instance."""
+    """Whether it came with a `/work` item. If so, it expires after its last instance."""
     gaps: tuple[int, ...] = ()
-    """The indexes that a global service skips, because their cells have left."""
+    """The indexes that a global LRP (one instance per cell) skips, as their cells have left."""
 
     @property
     def indexes(self) -> Sequence[int]:
@@ -33,10 +39,13 @@ class Desire(Struct, frozen=True):
         return sorted(set(range(self.lrp.instances + len(self.gaps))).difference(self.gaps))
 
     def wants(self, index: int) -> bool:
+        """Whether that index should have an instance."""
         return 0 <= index < self.lrp.instances + len(self.gaps) and index not in self.gaps
 
 
 class DesiredRecords:
+    """Holds the desired LRPs, the guids of those removed lately, and the fresh domains."""
+
     def __init__(self, store: Store, hub: Hub, clock: Clock) -> None:
         self._hub = hub
         self._clock = clock
@@ -60,7 +69,7 @@ class DesiredRecords:
         return (desire := self.desires.get(guid)) is not None and desire.wants(index)
 
     def may_retire(self, guid: str, domain: str) -> bool:
-        """Of an LRP that it never knew, the BBS may just have lost the record."""
+        """Whether an undesired instance may be stopped, or its LRP's record may just be lost."""
         return guid in self.lrps or guid in self._removed or self._is_fresh(domain)
 
     def put(self, desire: Desire) -> None:
@@ -73,7 +82,7 @@ class DesiredRecords:
         self._hub.emit(DesiredLRPChanged(before, lrp) if before else DesiredLRPCreated(lrp))
 
     def remove(self, guid: str) -> None:
-        """Remembers the guid, for instances that turn up later."""
+        """Deletes an LRP but remembers its guid, so that instances found later are stopped."""
         self._removed[guid] = self._clock()
         self._removed_table.put(guid, self._removed[guid])
         if len(self._removed) > retention.MAX_FINISHED:
@@ -81,12 +90,13 @@ class DesiredRecords:
         self.forget(guid)
 
     def forget(self, guid: str) -> None:
+        """Deletes an LRP without remembering its guid."""
         del self.desires[guid]
         self._table.delete(guid)
         self._hub.emit(DesiredLRPRemoved(self.lrps.pop(guid)))
 
     def upsert_domain(self, domain: str, ttl_s: int = 0) -> None:
-        """With no `ttl_s` it is fresh for ever."""
+        """Marks a domain as fresh for `ttl_s` or, with 0, for ever."""
         if not domain:
             raise InvalidRequestError("Invalid field: domain")
         if domain not in self._fresh_until_ns and len(self._fresh_until_ns) >= MAX_DOMAINS:

@@ -63,7 +63,7 @@ class ActualLRPInstanceCreated(Struct, frozen=True):
 
 
 class ActualLRPInstanceChanged(Struct, frozen=True):
-    """A move back to UNCLAIMED is not a change: one instance is created, another removed."""
+    """An instance changed. A move back to UNCLAIMED is a creation and a removal instead."""
 
     type: ClassVar[str] = "actual_lrp_instance_changed"
     before: ActualLRP
@@ -96,8 +96,8 @@ Filter = Callable[[Event], bool]
 
 
 def size_bytes(event: Event) -> int:
-    """About how much memory an event can keep in use."""
-    # A fleet makes these by the hundred thousand, and encoding each would show.
+    """Estimates how much memory an event keeps in use."""
+    # A fleet makes these by the hundred thousand, and encoding each would be slow.
     if isinstance(event, InstanceEvent):
         actual = event.after if isinstance(event, ActualLRPInstanceChanged) else event.actual_lrp
         if not (actual.metric_tags or actual.actual_lrp_internal_routes or actual.crash_reason):
@@ -164,7 +164,10 @@ class Hub:
         self._trace_id = ""
 
     def listen(self, listener: Listener) -> Callable[[], None]:
-        """Gives the way to stop. A listener runs amid a change: it may read, but not write."""
+        """Adds a listener, and returns a function that removes it.
+
+        A listener runs in the middle of a change: it may read the records, but not write them.
+        """
         self._listeners += (listener,)
 
         def stop() -> None:
@@ -190,7 +193,7 @@ class Hub:
 
     @contextmanager
     def tracing(self, trace_id: str) -> Iterator[None]:
-        """Around one call that never yields to the loop: its events carry its id."""
+        """Puts the id on the LRP events emitted in the block, which must not yield to the loop."""
         self._trace_id = trace_id
         try:
             yield

@@ -1,4 +1,4 @@
-"""The real `CallbackClient`."""
+"""The `CallbackClient` that makes real HTTP requests."""
 
 import asyncio
 from ssl import SSLContext
@@ -14,7 +14,7 @@ TIMEOUT_S = 10
 
 
 class HTTPCallbacks:
-    """Holds no connection between calls, so there is nothing to close."""
+    """Posts each callback on a connection of its own, so there is nothing to close."""
 
     def __init__(self, *, ssl: SSLContext | None = None) -> None:
         self._ssl = ssl

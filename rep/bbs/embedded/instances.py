@@ -1,4 +1,4 @@
-"""Holds each index of an LRP to what is desired: creates, restarts, replaces and retires."""
+"""Keeps each index of an LRP as it is desired: creates, restarts, replaces and retires."""
 
 import random
 from collections import OrderedDict
@@ -78,9 +78,11 @@ class Instances:
         self.strays: dict[tuple[str, int], None] = {}
         """Instances of LRPs that were never desired here. They wait for a fresh domain."""
         self.vacated: OrderedDict[str, int] = OrderedDict()
+        """When each LRP that came with `/work` lost its last instance, oldest first."""
         self._draining: dict[tuple[str, int], tuple[ActualLRP, int]] = {}
 
     def reconcile(self, guid: str, index: int) -> None:
+        """Compares one index's records with what is desired, and takes the next step."""
         if not self.desired.wants(guid, index):
             self._reconcile_unwanted(guid, index)
         elif not self.bare:
@@ -88,6 +90,7 @@ class Instances:
         self.rolls.note(guid, index)
 
     def reconcile_now(self, guid: str, index: int) -> None:
+        """Reconciles the index, and sends the auction requests at once."""
         self.reconcile(guid, index)
         self.transitions.auction()
 
@@ -105,6 +108,7 @@ class Instances:
         return known or actual is not None
 
     def note_vacancy(self, guid: str) -> None:
+        """Starts the expiry of an LRP that came with `/work`, if it has no instance left."""
         desire = self.desired.desires.get(guid)
         if desire and desire.posted and guid not in self.actuals.ordinary:
             self.vacated[guid] = self.clock()
@@ -112,6 +116,7 @@ class Instances:
             self.forget_vacated()
 
     def forget_vacated(self) -> None:
+        """Deletes the LRPs that came with `/work` and have expired."""
         for guid in take_expired(self.vacated, self.clock()):
             desire = self.desired.desires.get(guid)
             if desire and desire.posted and guid not in self.actuals.ordinary:
@@ -147,6 +152,7 @@ class Instances:
                 self.strays[guid, index] = None
 
     def _drain(self, old: ActualLRP) -> None:
+        """Takes a replaced instance off its routes, and stops it after `DRAIN_NS`."""
         place = (old.process_guid, old.index)
         if not self.stops.find(old.instance_key):
             self._draining[place] = (old, self.actuals.revision(old))
@@ -157,7 +163,10 @@ class Instances:
         self._draining.pop(place, None)
 
     def _undo_drain(self, guid: str, index: int) -> None:
-        """With no health check, a broken replacement is RUNNING for a moment before it crashes."""
+        """Puts a draining instance back in service, because its replacement no longer serves.
+
+        With no health check, a broken replacement is RUNNING for a moment before it crashes.
+        """
         if draining := self._draining.pop((guid, index), None):
             old, revision = draining
             stop = self.stops.find(old.instance_key)

@@ -90,6 +90,7 @@ def crash(
 
 
 def fail(actual: ActualLRP, error: str, now_ns: int) -> ActualLRP:
+    """Records why the instance could not be placed."""
     if actual.state is not State.UNCLAIMED:
         raise ActualLRPTransitionError("fail")
     return changed(actual, now_ns, placement_error=stored_reason(error))
@@ -100,7 +101,7 @@ def unroute(actual: ActualLRP, now_ns: int) -> ActualLRP:
 
 
 def restart_due_ns(crashed: ActualLRP) -> int | None:
-    """`None` means never."""
+    """Returns when a crashed instance is to be restarted, or None for never."""
     if crashed.crash_count >= MAX_CRASHES:
         return None
     if crashed.crash_count <= IMMEDIATE_RESTARTS:
@@ -110,11 +111,12 @@ def restart_due_ns(crashed: ActualLRP) -> int | None:
 
 
 def changed(actual: ActualLRP, now_ns: int, **changes: Any) -> ActualLRP:
+    """Returns the record with those changes, and with a new time and tag if it differs."""
     return _stamped(actual, replace(actual, **changes), now_ns)
 
 
 def _stamped(before: ActualLRP, after: ActualLRP, now_ns: int) -> ActualLRP:
-    """An identical repeat changes nothing."""
+    """Gives `after` a new time and tag. If nothing has changed, returns `before` itself."""
     if after == before:
         return before
     tag = before.modification_tag

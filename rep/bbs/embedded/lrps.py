@@ -1,4 +1,4 @@
-"""What clients ask of LRPs."""
+"""Clients' operations on LRPs."""
 
 from collections.abc import Callable, Iterable
 
@@ -16,6 +16,8 @@ from rep.model.records import EVACUATING, ActualLRP, ActualLRPKey, ActualLRPStat
 
 
 class LRPs:
+    """Creates, updates, restarts and removes desired LRPs, and has their instances follow."""
+
     def __init__(
         self, instances: Instances, updates: Updates, *, check: Callable[[DesiredLRP], None]
     ) -> None:
@@ -44,7 +46,7 @@ class LRPs:
         self._transitions.auction(trace_id)
 
     def desire_instance(self, desired: DesiredLRP, index: int) -> None:
-        """Records that one instance, and none of the others that `desired` may count."""
+        """Desires the one instance of a `/work` item, and no other that `desired` may count."""
         guid = desired.process_guid
         old = self._desired.desires.get(guid) or Desire(DesiredLRP(), posted=True)
         count, tag = max(index + 1, old.lrp.instances), self._transitions.new_tag()
@@ -58,7 +60,10 @@ class LRPs:
     def update(
         self, guid: str, update: DesiredLRPUpdate, trace_id: str = "", *, spare: Iterable[int] = ()
     ) -> None:
-        """Never restarts an instance. A global service sheds `spare` indexes before the highest."""
+        """Applies an update, which never restarts an instance.
+
+        A global LRP that shrinks gives up the `spare` indexes first, and then the highest.
+        """
         old = self._desired.get(guid)
         after = update.applied_to(old.lrp)
         self._check(replace(after, metrics_guid=""))  # An update's tags need not repeat it.
@@ -79,6 +84,7 @@ class LRPs:
         return False
 
     def restart(self, guid: str) -> None:
+        """Replaces every instance, a few at a time."""
         old = self._desired.get(guid)
         self._require_auctioneer()
         self._revise(old, old.lrp)
@@ -97,7 +103,10 @@ class LRPs:
         self._instances.note_vacancy(key.process_guid)
 
     def replace_instance(self, key: ActualLRPKey) -> None:
-        """Keeps the instance until another serves. Does nothing if one is on its way already."""
+        """Starts a replacement, and keeps the instance until that serves.
+
+        Does nothing if a replacement is on its way already.
+        """
         guid, index = key.process_guid, key.index
         actual = self._actuals.require(key)
         self._require_auctioneer()
@@ -113,6 +122,7 @@ class LRPs:
         self._instances.reconcile_now(guid, index)
 
     def _revise(self, old: Desire, lrp: DesiredLRP) -> None:
+        """Stores the definition as a new revision, and begins to replace the instances."""
         guid, rolls = lrp.process_guid, self._instances.rolls
         unclaimed = [self._actuals.ordinary[guid][i] for i in self._actuals.unclaimed.get(guid, ())]
         unplaced = sum(1 for actual in unclaimed if actual.placement_error)
@@ -133,6 +143,7 @@ class LRPs:
         self._transitions.auction()
 
     def _change(self, old: Desire, new: Desire, spare: Iterable[int] = ()) -> None:
+        """Stores a changed LRP, scales it, and updates its running instances."""
         tag = old.lrp.modification_tag or self._transitions.new_tag()
         lrp = replace(new.lrp, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
         gaps = _gaps(old, lrp.instances, spare) if stored_rules(lrp).is_global else ()
@@ -171,7 +182,7 @@ def redefinition(old: DesiredLRP, wanted: DesiredLRP) -> tuple[DesiredLRP, bool]
 
 
 def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
-    """The indexes that a global service skips at this size. Growth fills the lowest first."""
+    """The indexes that a global LRP skips at this size. Growth fills the lowest first."""
     change = instances - old.lrp.instances
     if change >= 0:
         return old.gaps[change:]

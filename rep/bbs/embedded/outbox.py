@@ -13,7 +13,10 @@ Call = Callable[[], Awaitable[None]]
 
 
 class Outbox:
-    """Lanes take turns and make one call at a time, so a silent peer holds up only its own."""
+    """Queues calls and makes them in the background, with one queue (a lane) for each peer.
+
+    Lanes take turns and make one call at a time, so a silent peer holds up only its own.
+    """
 
     def __init__(self, logger: Logger) -> None:
         self._logger = logger
@@ -24,7 +27,7 @@ class Outbox:
         self._wake = asyncio.Event()
 
     def send(self, lane: str, key: Hashable, call: Call) -> None:
-        """Replaces a call with that key that is still waiting."""
+        """Queues a call, in place of any with that key in its lane. A full outbox drops it."""
         if self._queued >= MAX_QUEUED:
             return
         if lane not in self._lanes:

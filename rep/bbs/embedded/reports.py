@@ -19,6 +19,8 @@ from rep.model.records import (
 
 
 class Reports:
+    """Applies each report to the instance's record. Most methods are calls of `BBS`."""
+
     def __init__(self, instances: Instances, updates: Updates, hub: Hub) -> None:
         self._instances = instances
         self._transitions = instances.transitions
@@ -48,7 +50,7 @@ class Reports:
     ) -> None:
         if stop := self._stops.find(instance):
             if self._stops.is_due(stop):
-                raise ActualLRPTransitionError("start")  # On which the cell stops it.
+                raise ActualLRPTransitionError("start")  # The refusal makes the cell stop it.
             return
         before = self._actuals.held_by(key, instance) or self._actuals.get(
             key.process_guid, key.index
@@ -85,19 +87,20 @@ class Reports:
         self._instances.reconcile_now(key.process_guid, key.index)
 
     def fail(self, key: ActualLRPKey, error: str) -> None:
-        """The same error again changes nothing."""
+        """Records why an instance could not be placed. The same error again changes nothing."""
         self._put(lrp_rules.fail(self._actuals.require(key), error, self._clock()))
 
     async def remove(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
         if self._instances.gone(key, instance):
             return
         actual = self._actuals.require(key)
-        # A posted instance that was stopped before its claim has no other way to withdraw.
+        # An instance from `/work` that was stopped before its claim can go no other way.
         if not self._instances.bare or actual.state is not ActualLRPState.UNCLAIMED:
             raise ResourceNotFoundError
         self._instances.gone(key, actual.instance_key)
 
     async def evacuate_claimed(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
+        """Has an instance that is not yet running placed again, on another cell."""
         held = self._actuals.held_by(key, instance)
         if held and held.presence == ORDINARY and not self._stops.find(instance):
             self._transitions.unclaim(held)
@@ -108,6 +111,7 @@ class Reports:
     async def evacuate_running(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
     ) -> bool:
+        """Marks the instance as evacuating, and returns whether its cell should keep it."""
         guid, index = key.process_guid, key.index
         if stop := self._stops.find(instance):
             return not self._stops.is_due(stop)

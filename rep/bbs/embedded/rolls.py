@@ -23,10 +23,14 @@ PROBATION_AFTER_CRASH_NS = 30 * 10**9
 
 @dataclass(slots=True)
 class _Roll:
+    """The progress of one LRP's rolling replacement."""
+
     exclusive: bool
-    """The LRP cannot run beside its replacement, so each instance is stopped first."""
+    """Whether each instance is stopped first, as it cannot run beside its replacement."""
     waiting: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    """The indexes whose old instance is still running, in the order of their turns."""
     busy: set[int] = field(default_factory=set)
+    """The indexes whose replacement has yet to pass its probation."""
 
 
 class Rolls:
@@ -59,6 +63,7 @@ class Rolls:
         return sorted(index for index in old if self._desired.wants(guid, index))
 
     def begin(self, guid: str) -> None:
+        """Starts a roll, if the LRP has outdated instances."""
         if not self.outdated(guid):
             return
         lrp = self._desired.lrps[guid]
@@ -68,10 +73,11 @@ class Rolls:
         self._advance(roll, guid)
 
     def end(self, guid: str) -> bool:
-        """Whether there was a roll."""
+        """Drops the LRP's roll, and returns whether there was one."""
         return self._rolls.pop(guid, None) is not None
 
     def note(self, guid: str, index: int) -> None:
+        """Moves the LRP's roll on, if it has one, after a change at that index."""
         if roll := self._rolls.get(guid):
             self._classify(roll, guid, index)
             self._advance(roll, guid)
@@ -80,6 +86,7 @@ class Rolls:
         return self._actuals.revision(actual) != self._desired.revision(actual.process_guid)
 
     def _classify(self, roll: _Roll, guid: str, index: int) -> None:
+        """Files the index as waiting, as busy, or as neither if it is done."""
         actual = self._actuals.get(guid, index)
         roll.busy.discard(index)
         if actual is None or not self._desired.wants(guid, index):
@@ -97,7 +104,7 @@ class Rolls:
         roll.busy.add(index)
 
     def _start_over(self, roll: _Roll, actual: ActualLRP) -> None:
-        """It serves nobody, so it need not wait for its turn."""
+        """Replaces an old instance out of turn, because it serves nobody."""
         if actual.state is State.CRASHED or actual.placement_error:
             self._transitions.unclaim(actual)
         elif actual.placed and roll.exclusive:
@@ -108,6 +115,7 @@ class Rolls:
         # Otherwise an auction with the old sizes is under way, and its outcome comes back here.
 
     def _passed_probation(self, actual: ActualLRP) -> bool:
+        """Whether it has served for long enough. If not, sets a timer to look again."""
         due_ns = actual.since + (PROBATION_AFTER_CRASH_NS if actual.crash_count else PROBATION_NS)
         if due_ns <= self._clock():
             return True
@@ -115,6 +123,7 @@ class Rolls:
         return False
 
     def _advance(self, roll: _Roll, guid: str) -> None:
+        """Starts as many waiting replacements as may run at once."""
         desire = self._desired.desires[guid]
         # Each exclusive replacement is an instance down, so fewer go at once.
         at_once = max(1, desire.lrp.instances // (10 if roll.exclusive else 4))

@@ -1,4 +1,4 @@
-"""The instances that must stop. Each is kept, and asked again, until it is known to be gone."""
+"""Tells cells to stop instances."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,12 +21,16 @@ _DRAIN_PAUSE_NS = 10**8
 
 
 class Stop(Struct, frozen=True, gc=False):
+    """An order to stop one instance, from `due_ns` on."""
+
     key: ActualLRPKey
     instance: ActualLRPInstanceKey
     due_ns: int
 
 
 class Stops:
+    """The orders to stop. Each is stored, and sent again until its instance is known to be gone."""
+
     def __init__(
         self,
         store: Store,
@@ -55,7 +59,7 @@ class Stops:
         return on_cell.get(instance.instance_guid) if on_cell else None
 
     def drain_while(self, is_busy: Callable[[str], bool]) -> None:
-        """An instance whose guid `is_busy` with requests gets up to `MAX_DRAIN_NS` longer."""
+        """Delays each stop, by up to `MAX_DRAIN_NS`, while its instance's guid `is_busy`."""
         self._is_busy = is_busy
 
     def is_due(self, stop: Stop) -> bool:
@@ -63,12 +67,14 @@ class Stops:
         return stop.due_ns + grace_ns <= self._clock()
 
     def order(self, key: ActualLRPKey, instance: ActualLRPInstanceKey, after_ns: int = 0) -> None:
+        """Has the instance stopped after `after_ns`, unless there is an order for it already."""
         if not self.find(instance):
             stop = Stop(key, instance, self._clock() + after_ns)
             self._table.put(_name(instance), stop)
             self._track(stop)
 
     def forget(self, instance: ActualLRPInstanceKey) -> bool:
+        """Drops the instance's order, and returns whether there was one."""
         if not self.find(instance):
             return False
         on_cell = self.by_cell[instance.cell_id]

@@ -1,4 +1,4 @@
-"""The tasks, with their indexes. Every change is stored and announced."""
+"""The records of tasks. Every change is stored, and emitted as an event."""
 
 from collections import OrderedDict
 
@@ -12,6 +12,8 @@ from rep.store.protocol import Store
 
 
 class TaskRecords:
+    """Holds every `Task`, and finds them by state or cell."""
+
     def __init__(self, store: Store, hub: Hub) -> None:
         self._hub = hub
         self._table = store.table("bbs_tasks", Task)
@@ -19,7 +21,7 @@ class TaskRecords:
         self.pending: dict[str, Task] = {}
         self.by_cell: dict[str, dict[str, Task]] = {}
         self.unresolved: dict[str, Task] = {}
-        """Those that are Resolving, or Completed with a callback."""
+        """The tasks that are Resolving, or Completed with a callback still to post."""
         self.finished: OrderedDict[str, int] = OrderedDict()
         for task in sorted(self.all.values(), key=lambda task: task.first_completed_at):
             self._index(task)

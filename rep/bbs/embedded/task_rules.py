@@ -10,7 +10,7 @@ MAX_RETRIES = 3
 
 
 def pending(task: Task, old: Task | None, now_ns: int) -> Task:
-    """Only the definition is taken from `task`. If `old` was rejected, it keeps its count."""
+    """Makes a new task of `task`'s definition. It keeps the rejections of a pending `old`."""
     rejected = old if old and old.state is TaskState.PENDING else Task()
     return replace(
         task,
@@ -51,6 +51,7 @@ def fail(task: Task, reason: str, now_ns: int) -> Task:
 
 
 def reject(task: Task, reason: str, now_ns: int) -> Task:
+    """Puts the task back to Pending or, after `MAX_RETRIES` rejections, fails it."""
     _require_unfinished(task, TaskState.PENDING)
     rejected = replace(
         task,
@@ -69,7 +70,7 @@ def resolving(task: Task, now_ns: int) -> Task:
 
 
 def require_resolving(task: Task) -> None:
-    """Only then may it be deleted."""
+    """Raises unless the task is Resolving, the only state in which it may be deleted."""
     if task.state is not TaskState.RESOLVING:
         raise InvalidStateTransitionError(task.state, TaskState.RESOLVING)
 

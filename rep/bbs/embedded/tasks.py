@@ -1,4 +1,4 @@
-"""Takes each task from its desire to its deletion."""
+"""The operations on tasks, for clients and cells."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -20,9 +20,12 @@ from rep.model.retention import take_expired
 
 PENDING_LIMIT_NS = 30 * 60 * 10**9
 KICK_NS = 30 * 10**9
+"""How long a task may stay unresolved before convergence tries its callback again."""
 
 
 class Tasks:
+    """Takes each task from its submission to its deletion: auction, outcome and callback."""
+
     def __init__(
         self,
         records: TaskRecords,
@@ -46,7 +49,7 @@ class Tasks:
         self._rejected_this_round: set[str] = set()
 
     def desire(self, task: Task, trace_id: str) -> None:
-        """Replaces a task with that guid. One that was rejected keeps its count."""
+        """Adds a pending task, in place of any with its guid, and asks for an auction."""
         task = task_rules.pending(task, self._records.all.get(task.task_guid), self._clock())
         self._rejected_this_round.discard(task.task_guid)
         self._records.put(task)
@@ -97,9 +100,11 @@ class Tasks:
         self._put(replace(task, failure_cause=cause) if cause else task)
 
     async def reject(self, guid: str, reason: str) -> None:
+        """Records a failure to place the task, which fails after too many."""
         task = self._records.get(guid)
         if self._auctioneer and task.state is TaskState.PENDING:
-            # It is auctioned whenever room appears, but gets as long as with Diego to find some.
+            # Only one rejection counts for each convergence. We auction whenever room appears,
+            # and the task must get as long to find some as it would with Diego.
             if guid in self._rejected_this_round:
                 if (reason := stored_reason(reason)) != task.rejection_reason:
                     self._put(replace(task, rejection_reason=reason, updated_at=self._clock()))
@@ -111,6 +116,7 @@ class Tasks:
         self._auction(self._records.pending.values())
 
     def abandon(self, cell_id: str) -> None:
+        """Fails the tasks that were running on a missing cell."""
         for task in list(self._records.by_cell.get(cell_id, {}).values()):
             if task.state is TaskState.RUNNING:
                 self.fail(task.task_guid, "cell disappeared before completion")
@@ -126,7 +132,7 @@ class Tasks:
         self.kick(unchanged_ns=KICK_NS)
 
     def kick(self, *, unchanged_ns: int) -> None:
-        """Takes up the resolutions that came to nothing."""
+        """Puts unresolved tasks that are that old back to Completed, and retries callbacks."""
         now_ns = self._clock()
         for task in list(self._records.unresolved.values()):
             if now_ns - task.updated_at >= unchanged_ns:

@@ -1,4 +1,4 @@
-"""Deadlines that can be set with no event loop running, and that `run` meets."""
+"""The embedded BBS's timers."""
 
 import asyncio
 import heapq
@@ -14,6 +14,8 @@ _SLICE = 500
 
 
 class Timers:
+    """Calls functions at set times. They can be set with no event loop, and `run` fires them."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._heap: list[tuple[int, int, Hashable]] = []
@@ -22,7 +24,7 @@ class Timers:
         self._sooner = asyncio.Event()
 
     def at(self, due_ns: int, key: Hashable, action: Callable[[], None]) -> None:
-        """Replaces the timer with that key. `action` must check that it is still called for."""
+        """Sets a timer, in place of any with that key. `action` must check that it is needed."""
         old = self._latest.get(key)
         self._latest[key] = (due_ns, action)
         if old is None or old[0] != due_ns:
@@ -31,7 +33,7 @@ class Timers:
             heapq.heappush(self._heap, (due_ns, next(self._order), key))
 
     def fire_next(self) -> bool:
-        """False if none is due."""
+        """Fires the earliest timer that is due. False if there is none."""
         if not self._heap or self._heap[0][0] > self._clock():
             return False
         due_ns, _, key = heapq.heappop(self._heap)

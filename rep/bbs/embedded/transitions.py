@@ -91,6 +91,7 @@ class Transitions:
             self._request(batch, trace_id)
 
     def auction_unclaimed(self) -> None:
+        """Has the auctioneer place every unclaimed instance."""
         self._request(self._actuals.unclaimed, "")
 
     def _put_up_for_auction(self, actual: ActualLRP) -> None:

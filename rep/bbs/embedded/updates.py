@@ -12,6 +12,8 @@ from rep.model.records import ActualLRP, ActualLRPState, internal_routes
 
 
 class Updates:
+    """Sends cells the updates of their instances, until their reports show them applied."""
+
     def __init__(
         self,
         desired: DesiredRecords,
@@ -27,17 +29,19 @@ class Updates:
         self._behind: dict[tuple[str, int], None] = {}
 
     def announce(self, before: DesiredLRP, after: DesiredLRP) -> None:
+        """Updates the LRP's running instances, if its routes or tags have changed."""
         same_routes = internal_routes(before) == internal_routes(after)
         if not same_routes or before.metric_tags != after.metric_tags:
             for actual in self._actuals.ordinary.get(after.process_guid, {}).values():
                 self._send(actual)
 
     def check(self, reported: ActualLRP) -> None:
-        """A report may show an update that was made while the instance was starting."""
+        """Notes an instance that reports old values, as after an update made during its start."""
         if self._cells and self._update_for(reported):
             self._behind[reported.process_guid, reported.index] = None
 
     def converge(self) -> None:
+        """Sends the update again to each instance that may still lack it."""
         behind, self._behind = self._behind, {}
         for guid, index in behind:
             if actual := self._actuals.get(guid, index):

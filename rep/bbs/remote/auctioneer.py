@@ -42,7 +42,10 @@ class _Queued:
 
 
 class RemoteAuctioneer:
-    """Keeps asking an auctioneer that is not there, so it may be started after the cluster."""
+    """Queues requests for auctions, and posts them in batches.
+
+    It keeps trying an auctioneer that is not there, so that one may be started after the cluster.
+    """
 
     def __init__(self, url: str, *, ssl: SSLContext | None = None, logger: Logger) -> None:
         self._url = url.rstrip("/")
@@ -97,7 +100,7 @@ class RemoteAuctioneer:
         try:
             await self._post(session, path, list(batch.values()))
         except aiohttp.ClientConnectorError as error:
-            # Only what cannot have arrived is sent again: twice placed is twice reserved.
+            # Only what cannot have arrived is sent again: a repeat would reserve twice.
             newer = {guid: queue.pop(guid) for guid in batch if guid in queue}
             for guid, queued in (*batch.items(), *newer.items()):
                 self._add(path, guid, queued)

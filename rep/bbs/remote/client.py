@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class RemoteBBS:
+    """A client of a real BBS: each method is one protobuf call. Make one with `open_bbs`."""
+
     def __init__(self, transport: Transport, logger: Logger, trace_id: str = "") -> None:
         self._transport = transport
         self._logger = logger
@@ -36,7 +38,7 @@ class RemoteBBS:
         return RemoteBBS(self._transport, logger, trace_id)
 
     async def ping(self) -> bool:
-        """Raises `BBSError`, which says why, if the BBS does not answer at all."""
+        """Whether the BBS says that it is available. Raises `BBSError` if it does not answer."""
         return bool((await self._call(routes.PING, {}))["available"])
 
     async def cells(self) -> list[CellPresence]:
@@ -137,6 +139,7 @@ class RemoteBBS:
         await self._call(routes.REMOVE_EVACUATING, _by_key(key, instance))
 
     async def _report_running(self, route: Route, keys: Json, start: ActualLRPStart) -> Json:
+        """Reports a running instance, by the route's older version if the BBS lacks `.r1`."""
         request = keys | {"actual_lrp_net_info": start.net_info}
         since_r1 = {
             "actual_lrp_internal_routes": start.internal_routes,
@@ -150,7 +153,7 @@ class RemoteBBS:
             return await self._exchange(route.before_r1(), request)
 
     async def _list(self, route: Route, request: Json, into: type[T]) -> list[T]:
-        """Leaves out a record that cannot be read, rather than hide all the others."""
+        """Fetches a list. A record that cannot be read is left out, so as not to hide the rest."""
         reply = await self._call(route._replace(response="Listing"), request)
         found = []
         for record in reply["records"] or ():
@@ -178,7 +181,7 @@ class RemoteBBS:
 async def open_bbs(
     address: str, *, ssl: SSLContext, timeout_s: float, logger: Logger
 ) -> AsyncIterator[RemoteBBS]:
-    """Connects at the first call. `timeout_s` is for each attempt."""
+    """Gives a client that connects at its first call. `timeout_s` is for each attempt."""
     async with open_transport(address, ssl=ssl, timeout_s=timeout_s) as transport:
         yield RemoteBBS(transport, logger)
 
@@ -211,10 +214,10 @@ def _by_index(key: ActualLRPKey, instance: ActualLRPInstanceKey) -> Json:
 
 
 def _storable(text: str) -> str:
-    """PostgreSQL refuses NUL and broken UTF-8, however often it is asked."""
+    """Replaces NUL and broken UTF-8, which the BBS's PostgreSQL would refuse at every try."""
     return gojson.valid_text(text).replace("\0", "\ufffd")
 
 
 def _reason(text: str) -> str:
-    """Shortened here, because the BBS may cut through a character and then fail to store it."""
+    """Shortens a reason, because the BBS may cut through a character and then fail to store it."""
     return stored_reason(_storable(text))

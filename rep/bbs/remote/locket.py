@@ -1,4 +1,4 @@
-"""Locket's four calls, over gRPC."""
+"""A gRPC client of Locket, Diego's service for locks and presences that expire unless renewed."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -17,7 +17,7 @@ from rep.model import gojson
 
 
 class LocketError(RepError):
-    """Also stands for a Locket that cannot be reached."""
+    """A call to Locket failed, perhaps because it could not be reached."""
 
 
 class LockCollisionError(LocketError):
@@ -29,6 +29,8 @@ class LockNotFoundError(LocketError):
 
 
 class Resource(Struct, frozen=True, kw_only=True):
+    """A lock or a presence: a key, its owner, and a value for others to read."""
+
     key: str = ""
     owner: str = ""
     value: str = ""
@@ -37,7 +39,7 @@ class Resource(Struct, frozen=True, kw_only=True):
 
 
 class Locket:
-    """Locket logs a call under its `request_id`."""
+    """Locks, releases and fetches keys. The server logs each call under its `request_id`."""
 
     def __init__(self, channel: Channel, *, timeout_s: float) -> None:
         self._channel = channel
@@ -90,7 +92,7 @@ class Locket:
 
 
 def _error(status: Status, text: str) -> LocketError:
-    """In the words of Go's gRPC, which operators search their logs for."""
+    """Makes an error in the words of Go's gRPC, which operators search their logs for."""
     kinds = {Status.ALREADY_EXISTS: LockCollisionError, Status.NOT_FOUND: LockNotFoundError}
     code = status.name.title().replace("_", "")
     return kinds.get(status, LocketError)(f"rpc error: code = {code} desc = {text}")
@@ -98,7 +100,10 @@ def _error(status: Status, text: str) -> LocketError:
 
 @asynccontextmanager
 async def open_locket(address: str, *, ssl: SSLContext, timeout_s: float) -> AsyncIterator[Locket]:
-    """Connects at the first call. Makes `ssl` offer only HTTP/2, so share it with nothing else."""
+    """Gives a client that connects at its first call.
+
+    It makes `ssl` offer only HTTP/2, so share that with nothing else.
+    """
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal()):
         raise LocketError(f'Locket\'s address must be HOST:PORT, not "{address}"')

@@ -17,6 +17,8 @@ _PRESENCE_TYPE_CODE = 2
 
 
 class Presence:
+    """One cell's entry in Locket. Call `acquire`, then run `maintain`, then call `release`."""
+
     def __init__(
         self,
         locket: Locket,
@@ -46,7 +48,7 @@ class Presence:
         )
 
     async def acquire(self) -> None:
-        """Waits out another owner, or an outage, however long it takes."""
+        """Takes the cell's key, and waits out another owner or an outage for however long."""
         self._logger.info("started")
         await self._lock()
         while not self.held:
@@ -60,7 +62,7 @@ class Presence:
             await self._lock()
 
     async def release(self, signal: int = SIGTERM) -> None:
-        """Call it once `maintain` has ended. If it fails, the TTL does the same a bit later."""
+        """Gives up the key, once `maintain` has ended. If that fails, the key soon expires."""
         self._logger.info("signalled", {"signal": int(signal)})
         self.held = False
         try:
@@ -92,7 +94,7 @@ class Presence:
             self.held = True
 
     async def _failed(self, error: LocketError, request_id: str) -> None:
-        """Logs only news: an outage is one line, and so is finding the key taken after it."""
+        """Marks the key as not held, and logs that once for each outage or collision."""
         was_held, self.held = self.held, False
         collided = isinstance(error, LockCollisionError)
         failure = "collision" if collided else "outage"

@@ -19,14 +19,16 @@ ATTEMPTS = 3
 RETRY_PAUSE_S = 0.5
 MAX_CONNECTIONS = 32
 MAX_REPLY_BYTES = 128 * 2**20
-"""Far more than the definitions of a full cell, which is the longest reply."""
+"""The limit on a reply: far more than the longest, which is the definitions of a full cell."""
 
 
 class UnknownRouteError(BBSError):
-    """A 404. Asking again will not teach the BBS the route."""
+    """The BBS answered 404: it lacks the route, so the call is not retried."""
 
 
 class Transport:
+    """A pool of connections to one BBS. `errors` counts the attempts that failed."""
+
     def __init__(self, session: aiohttp.ClientSession, address: str, *, timeout_s: float) -> None:
         self.errors = 0
         self._session = session

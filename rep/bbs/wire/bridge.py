@@ -1,4 +1,4 @@
-"""Between any protobuf message and cfdot's JSON, by the rules of `proto/json.proto`.
+"""Converts between protobuf messages and cfdot's JSON, by the rules of `proto/json.proto`.
 
 Reading is forgiving, since the records are other people's: an unknown enum value reads as
 the zero one, a route that is not JSON as its text, and a number too large as the largest.
@@ -25,7 +25,7 @@ _MAX_INT64 = 2**63 - 1
 
 
 def decode(name: str, data: bytes) -> Json:
-    """Raises `DecodeError`."""
+    """Reads the message of that name as JSON. Raises `DecodeError`."""
     try:
         return to_json(message_class(name).FromString(data))
     except (protobuf.DecodeError, UnicodeDecodeError) as error:
@@ -37,7 +37,7 @@ def encode(name: str, value: object) -> bytes:
 
 
 def encode_listed(name: str, record: object) -> bytes:
-    """A list response with one record. Joined, these make the whole list."""
+    """Encodes a list response with one record. Joined, these make the whole list."""
     listing: Any = message_class("Listing")()
     listing.records.append(encode(name, record))
     return bytes(listing.SerializeToString())
@@ -59,7 +59,7 @@ def to_json(message: Any) -> Json:
 
 
 def from_json(name: str, value: object) -> protobuf.Message:
-    """`value` may hold the model's structs. Keys that the message lacks are ignored."""
+    """Builds the message of that name from JSON or structs. Keys that it lacks are ignored."""
     message = message_class(name)()
     _fill(message, msgspec.to_builtins(value))
     return message
@@ -123,6 +123,7 @@ def _fill(message: Any, value: Json) -> None:
 
 @cache
 def _writers(descriptor: Any) -> list[tuple[str, Callable[[Json], Any], _Write]]:
+    """For each field of a message: its name, how to find its value in JSON, and how to set it."""
     return [(field.name, _source(field), _writer(field)) for field in descriptor.fields]
 
 

@@ -1,4 +1,4 @@
-"""Which of the BBS's error types are final. The rest may pass, and are worth a retry."""
+"""Converts between the BBS's error messages and our exceptions."""
 
 from collections.abc import Mapping
 
@@ -18,6 +18,7 @@ REFUSALS: Mapping[str, type[errors.RefusedError]] = {
     "ActualLRPCannotBeUnclaimed": errors.ActualLRPTransitionError,
     "RunningOnDifferentCell": errors.RunningOnDifferentCellError,
 }
+"""The error types that are final. Any other may pass, and is worth a retry."""
 _TRANSITION_TYPES = {
     "claim": "ActualLRPCannotBeClaimed",
     "start": "ActualLRPCannotBeStarted",
@@ -27,13 +28,14 @@ _TRANSITION_TYPES = {
 
 
 def exception_for(error: Mapping[str, str]) -> errors.BBSError:
+    """Returns the exception for an error that a BBS sent."""
     text = error["message"] or error["type"]
     refusal = REFUSALS.get(error["type"])
     return refusal.with_text(text) if refusal else errors.BBSError(text)
 
 
 def error_for(exception: Exception) -> dict[str, str]:
-    """The other way: as the BBS would send it."""
+    """Returns the error that a BBS would send for an exception."""
     if isinstance(exception, errors.ActualLRPTransitionError):
         name = _TRANSITION_TYPES[exception.verb]
     else:

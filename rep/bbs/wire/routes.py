@@ -6,12 +6,14 @@ CONTENT_TYPE = "application/x-protobuf"
 
 
 class Route(NamedTuple):
+    """A path of the BBS, with the names of its request and response messages."""
+
     path: str
     request: str
     response: str
 
     def before_r1(self) -> "Route":
-        """Takes the same message, with its first three fields."""
+        """Returns the route's older version, which reads only the first three fields."""
         return self._replace(path=self.path.removesuffix(".r1"))
 
 

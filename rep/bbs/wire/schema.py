@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 
 
 class JsonStyle(IntEnum):
-    """See `proto/json.proto`."""
+    """How a field appears in cfdot's JSON. See `proto/json.proto`."""
 
     ALWAYS = 0
     OMIT_EMPTY = 1

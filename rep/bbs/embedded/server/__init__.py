@@ -1,4 +1,8 @@
-"""Diego's protobuf API, `/v1`, in front of the embedded BBS."""
+"""Diego's protobuf API, `/v1`, in front of the embedded BBS.
+
+Start at `routes`, below. The `*_calls` modules hold the handlers, `streams` the event streams, and
+`wire` the HTTP and protobuf around both.
+"""
 
 import asyncio
 import importlib
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def routes(bbs: EmbeddedBBS, store: Store) -> list[web.RouteDef]:
-    """Protobuf is loaded by the first request, since most clusters never get one."""
+    """Returns the routes of `/v1`. Protobuf loads at the first request: most clusters get none."""
     wire: Wire | None = None
 
     async def loaded() -> "Wire":

@@ -21,6 +21,8 @@ _PARTS = {
 
 
 class CallRequest(NamedTuple):
+    """A decoded request, as a handler gets it."""
+
     body: Json
     trace_id: str
 
@@ -33,7 +35,7 @@ class Listing(NamedTuple):
 
 
 class Created(NamedTuple):
-    """A success that is taken back if it cannot be stored."""
+    """The reply of a handler that added work, which is undone if it cannot be stored."""
 
     undo: Callable[[], None]
 
@@ -43,11 +45,15 @@ Outcome = Json | Listing | Created | None
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One route of `/v1`, with its handler."""
+
     route: Route
     perform: Callable[[CallRequest], Awaitable[Outcome]]
-    """Never yields to the loop."""
+    """The handler. It must never yield to the loop."""
     needs: tuple[str, ...] = ()
+    """The keys that a request must set."""
     writes: bool = False
+    """Whether the reply waits for the store's commit."""
     on_error: Mapping[str, object] = field(default_factory=dict)
     """What the reply holds beside an error."""
 
@@ -57,6 +63,7 @@ class Call:
 
 
 def require_room(store: Store) -> None:
+    """Raises `StoreError` if the store cannot take new work, as on a full disk."""
     if store.problem:
         raise StoreError(f"no new work is taken: {store.problem}")
 

@@ -1,4 +1,4 @@
-"""Ping, cells and domains."""
+"""The handlers of `/v1/ping`, `/v1/cells` and `/v1/domains`."""
 
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.server.calls import Call, CallRequest, Json, Listing

@@ -1,4 +1,4 @@
-"""`/v1/desired_lrp` and the listings of desired LRPs."""
+"""The handlers of `/v1/desired_lrp` and of the listings of desired LRPs."""
 
 from contextlib import suppress
 from functools import partial
@@ -98,7 +98,7 @@ def _route(name: str, request: str) -> Route:
 
 
 def _with_source_id(lrp: DesiredLRP) -> DesiredLRP:
-    """`metrics_guid` is the tag's older name, and a read fills in whichever is missing."""
+    """Fills in `metrics_guid` or the `source_id` tag, its newer name, from the other."""
     if source := lrp.metric_tags.get("source_id"):
         return replace(lrp, metrics_guid=lrp.metrics_guid or source.static)
     if lrp.metrics_guid:

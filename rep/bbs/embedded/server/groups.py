@@ -1,4 +1,4 @@
-"""The older view of instances, in which an index has one instance and one evacuating."""
+"""Diego's older view of instances: a group for each index, of `instance` and `evacuating`."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -11,7 +11,7 @@ _PROGRESS = {ActualLRPState.CLAIMED: 1, ActualLRPState.RUNNING: 2}
 
 
 def groups(actuals: Iterable[ActualLRP]) -> Iterator[Group]:
-    """A suspect stands for its index until the replacement has come as far."""
+    """Yields each index's group. A suspect is its `instance` until the replacement catches up."""
     for _, at_index in groupby(sorted(actuals, key=_place), _place):
         group: Group = {}
         for actual in sorted(at_index, key=_rank):
@@ -28,6 +28,7 @@ def _place(actual: ActualLRP) -> tuple[str, int]:
 
 
 def _rank(actual: ActualLRP) -> tuple[int, bool]:
+    """Sorts the record to show last. In a tie, the ordinary one wins only if it is running."""
     progress = _PROGRESS.get(actual.state, 0)
     if actual.state is ActualLRPState.RUNNING:
         return progress, actual.presence == ORDINARY

@@ -1,4 +1,4 @@
-"""`/v1/actual_lrps` and `/v1/actual_lrp_groups`."""
+"""The handlers of `/v1/actual_lrps` and `/v1/actual_lrp_groups`."""
 
 from functools import partial
 
@@ -88,7 +88,7 @@ class InstanceCalls:
         self._bbs.fail_actual_lrp(_key(request), request.body["error_message"])
 
     async def _remove(self, request: CallRequest) -> None:
-        """With no instance named, whichever holds the index."""
+        """Removes the instance that is named or, if none is, the one that holds the index."""
         key = self._key_by_index(request.body)
         if _INSTANCE in request.body:
             await self._bbs.remove_actual_lrp(key, _instance(request))

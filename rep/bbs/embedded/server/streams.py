@@ -20,14 +20,18 @@ from rep.model.records import ActualLRP, ActualLRPState
 
 
 class StreamEvent(NamedTuple):
+    """An event as a stream sends it: its type, and the name and content of its message."""
+
     type: str
     message: str
     body: Json
     cells: tuple[str, ...] = ()
-    """Those whose subscribers hear of it. With none, all do."""
+    """The cells that it concerns, for subscribers that filter by cell. With none, all get it."""
 
 
 class Stream(NamedTuple):
+    """One event stream: its route, the events that it carries, and how it presents them."""
+
     method: str
     path: str
     wanted: Filter
@@ -63,6 +67,7 @@ def _info(actual: ActualLRP) -> Json:
 
 
 def _as_groups(events: Sequence[Event]) -> Iterator[StreamEvent]:
+    """Translates events into the older kind, which is about groups of instances."""
     for i, event in enumerate(events):
         match event:
             case ActualLRPInstanceCreated(actual):
@@ -91,6 +96,7 @@ def _unclaimed(events: Sequence[Event], i: int) -> ActualLRP | None:
 
 
 def _is_same_member(before: ActualLRP, after: ActualLRP) -> bool:
+    """Whether a group sees one record changed, and not one created and another removed."""
     taken_over = before.placed and after.placed and before.instance_key != after.instance_key
     return not taken_over and group_of(before).keys() == group_of(after).keys()
 

@@ -1,4 +1,4 @@
-"""`/v1/tasks`."""
+"""The handlers of `/v1/tasks`."""
 
 from contextlib import suppress
 from functools import partial

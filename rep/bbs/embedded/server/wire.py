@@ -1,4 +1,4 @@
-"""Calls and event streams over HTTP, in protobuf."""
+"""Serves the calls and event streams of `/v1` over HTTP, in protobuf."""
 
 import asyncio
 from base64 import b64encode
@@ -30,9 +30,9 @@ from rep.store.protocol import Store, StoreError
 
 MAX_REQUEST_BYTES = 2 * 2**20
 MAX_EVENTS_BEHIND = 65_536
-"""Diego's 1,024 would drop the quickest reader, since here one call can make thousands at once."""
+"""How far a reader may lag. Not Diego's 1,024: here one call can emit thousands at once."""
 IO_TIMEOUT_S = 30
-"""For a request's body to arrive, and for a reader to take a chunk."""
+"""How long a request's body may take to arrive, and a reader to take a chunk."""
 
 _DECODE_IN_THREAD_BYTES = 32 * 2**10
 _CHUNK_BYTES = 32 * 2**10
@@ -43,6 +43,8 @@ _EVENT_HEADERS = {
 
 
 class Wire:
+    """Decodes each request, runs its handler, and encodes the reply."""
+
     def __init__(self, bbs: EmbeddedBBS, store: Store) -> None:
         self._bbs = bbs
         self._store = store
@@ -58,6 +60,7 @@ class Wire:
         return web.Response(body=body, content_type=CONTENT_TYPE)
 
     async def follow(self, stream: Stream, request: web.Request) -> web.StreamResponse:
+        """Sends a stream as server-sent events, until the reader leaves or falls behind."""
         try:
             cell_id = (await _read(request, "EventsByCellId"))["cell_id"]
         except InvalidRequestError as error:
@@ -145,7 +148,10 @@ def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
 async def _write(
     request: web.Request, response: web.StreamResponse, chunks: Iterable[bytes]
 ) -> bool:
-    """False if the reader has stalled or gone. It is cut off, lest it take a part for the whole."""
+    """Writes the chunks, and returns False if the reader has stalled or gone.
+
+    Its connection is then aborted, so that it cannot take a part for the whole.
+    """
     with suppress(OSError):
         for chunk in chunks:
             async with asyncio.timeout(IO_TIMEOUT_S):
