@@ -1,7 +1,10 @@
 """The cells: what they hold, and sending them away and back."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from aiohttp import web
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from rep.api.replies import APIError, flag, json_reply, list_reply, not_found, read_body
 from rep.base.errors import RepError
@@ -15,21 +18,22 @@ from rep.model.auction import TaskItem
 from rep.model.presence import CellCapacity
 
 
-class CellAPI:
-    def __init__(self, cluster: Cluster, logs: LogFiles) -> None:
-        self._cluster = cluster
+class Totals(Struct, frozen=True):
+    """Sums over some cells. One that is away has a status, but adds no capacity."""
+
+    statuses: dict[str, int]
+    capacity: CellCapacity
+    available: CellCapacity
+
+
+class CellViewBuilder:
+    """Builds the `CellView` of a cluster's member. Without `logs`, it names no log file."""
+
+    def __init__(self, logs: LogFiles | None = None) -> None:
         self._logs = logs
         self._silent = silent_logger()
         self._counts: dict[str, tuple[object, int, int]] = {}
-
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.get("/api/cells", self._list),
-            web.get("/api/cells/{cell_id}", self._one),
-            web.post("/api/cells/{cell_id}/evacuate", self._evacuate),
-            web.post("/api/cells/{cell_id}/start", self._start),
-            web.put("/api/cells/{cell_id}/log-level", self._set_log_level),
-        ]
+        """By cell id: the ledger's `available` at the last count, then instances and tasks."""
 
     def view(self, member: Member, *, brief: bool = True) -> CellView:
         cell, cell_id = member.cell, member.config.cell_id
@@ -41,7 +45,7 @@ class CellAPI:
             instance_count=instances,
             task_count=tasks,
             log_level=member.logger.level.name.lower(),
-            log_file=str(self._logs.path(cell_id)),
+            log_file=str(self._logs.path(cell_id)) if self._logs else "",
             problem=cell.health.problem if cell else "",
             state=UNSET if brief else cell.state(self._silent) if cell else None,
         )
@@ -59,6 +63,23 @@ class CellAPI:
             self._counts[cell_id] = counted
         return counted[1:]
 
+
+class CellAPI:
+    """The routes under `/api/cells`."""
+
+    def __init__(self, cluster: Cluster, logs: LogFiles) -> None:
+        self._cluster = cluster
+        self._view = CellViewBuilder(logs).view
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/cells", self._list),
+            web.get("/api/cells/{cell_id}", self._one),
+            web.post("/api/cells/{cell_id}/evacuate", self._evacuate),
+            web.post("/api/cells/{cell_id}/start", self._start),
+            web.put("/api/cells/{cell_id}/log-level", self._set_log_level),
+        ]
+
     async def _list(self, request: web.Request) -> web.StreamResponse:
         query, brief = request.query, flag(request, "brief")
         members = [
@@ -68,27 +89,27 @@ class CellAPI:
             and query.get("status", "") in ("", member.status)
             and query.get("q", "").lower() in cell_id.lower()
         ]
-        return await list_reply(request, members, lambda each: self.view(each, brief=brief))
+        return await list_reply(request, members, lambda each: self._view(each, brief=brief))
 
     async def _one(self, request: web.Request) -> web.Response:
-        member = find_member(self._cluster, request)
-        return json_reply(self.view(member, brief=flag(request, "brief")))
+        member = _find_member(self._cluster, request)
+        return json_reply(self._view(member, brief=flag(request, "brief")))
 
     async def _evacuate(self, request: web.Request) -> web.Response:
-        member = find_member(self._cluster, request)
+        member = _find_member(self._cluster, request)
         if member.cell is None:
             raise APIError(409, f"{member.config.cell_id} is away already")
         member.cell.evacuate()
-        return json_reply(self.view(member), 202)
+        return json_reply(self._view(member), 202)
 
     async def _set_log_level(self, request: web.Request) -> web.Response:
-        member = find_member(self._cluster, request)
+        member = _find_member(self._cluster, request)
         level = (await read_body(request, LogLevel)).log_level
         self._cluster.set_log_level(member.config.cell_id, Level[level.upper()])
-        return json_reply(self.view(member))
+        return json_reply(self._view(member))
 
     async def _start(self, request: web.Request) -> web.Response:
-        member = find_member(self._cluster, request)
+        member = _find_member(self._cluster, request)
         cell_id = member.config.cell_id
         try:
             await self._cluster.bring_back(cell_id)
@@ -96,10 +117,10 @@ class CellAPI:
             raise APIError(503, f"{cell_id} cannot start: {error}") from error
         if member.cell is None:
             raise APIError(503, f"{cell_id} cannot start: the cluster is shutting down")
-        return json_reply(self.view(member))
+        return json_reply(self._view(member))
 
 
-def find_member(cluster: Cluster, request: web.Request) -> Member:
+def _find_member(cluster: Cluster, request: web.Request) -> Member:
     if (member := cluster.members.get(cell_id := request.match_info["cell_id"])) is None:
         raise not_found("cell", cell_id, cluster.members)
     return member
@@ -110,3 +131,20 @@ def available(member: Member) -> CellCapacity:
         return CellCapacity(0, 0, 0)
     free = member.cell.executor.ledger.available
     return CellCapacity(free.memory_mb, free.disk_mb, free.containers)
+
+
+def totals(members: Sequence[Member]) -> Totals:
+    here = [member for member in members if member.cell]
+    return Totals(
+        statuses=dict(Counter[str](member.status for member in members)),
+        capacity=_sum([member.presence.capacity for member in here]),
+        available=_sum([available(member) for member in here]),
+    )
+
+
+def _sum(sizes: list[CellCapacity]) -> CellCapacity:
+    return CellCapacity(
+        sum(each.memory_mb for each in sizes),
+        sum(each.disk_mb for each in sizes),
+        sum(each.containers for each in sizes),
+    )

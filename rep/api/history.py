@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from rep.api.records import missing
-from rep.api.replies import flag, list_reply, number, stream
+from rep.api.replies import flag, list_reply, number, stream, whole_number
 from rep.api.wording import describe, without_passwords
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
@@ -108,9 +108,8 @@ class History:
             return guid in ("", each.guid) and cell_id in ("", each.cell_id)
 
         position = end = self._next_id
-        resumed = request.headers.get("Last-Event-ID", "")
-        if resumed.isascii() and resumed.isdigit() and len(resumed) < 19:
-            position = min(int(resumed) + 1, end)
+        if (last_seen := whole_number(request.headers.get("Last-Event-ID", ""))) is not None:
+            position = min(last_seen + 1, end)
         elif last := number(request, "last"):
             kept = islice(reversed(self._ring), None if brief else len(self._records))
             past = (each.id for each in kept if wanted(each))
@@ -155,7 +154,7 @@ class History:
 
 def _shortened(happening: Happening) -> Happening:
     """Cuts the texts that a client can make as long as it likes."""
-    for key in ("guid", "instance_guid", "cell_id", "message"):
+    for key in ("guid", "instance_guid", "cell_id", "message", "detail"):
         if len(text := getattr(happening, key)) > _MAX_TEXT:
             happening = replace(happening, **{key: text[:_MAX_TEXT]})
     return happening

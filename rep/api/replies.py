@@ -27,6 +27,7 @@ D = TypeVar("D", Task, DesiredLRP)
 REDACTED = "*REDACTED*"
 STALL_S = 300
 SLICE_S = 0.005
+_MAX_DIGITS = 18
 _MAX_SUGGESTED_FROM = 1000
 _STATUSES: tuple[tuple[type[RepError], int], ...] = (
     (InvalidRequestError, 400),
@@ -45,9 +46,11 @@ class APIError(RepError):
 
 @web.middleware
 async def api_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if not request.path.startswith("/api/"):
+    unrouted = request.match_info.http_exception
+    is_dashboard = request.path.startswith("/ui/") and not unrouted
+    if not (request.path.startswith("/api/") or is_dashboard):
         return await handler(request)
-    if isinstance(unrouted := request.match_info.http_exception, web.HTTPMethodNotAllowed):
+    if isinstance(unrouted, web.HTTPMethodNotAllowed):
         allowed = ", ".join(sorted(unrouted.allowed_methods))
         reply = error_reply(405, f"{request.path} takes only {allowed} here")
         reply.headers["Allow"] = allowed
@@ -76,9 +79,14 @@ def number(request: web.Request, name: str) -> int | None:
     text = request.match_info.get(name) or request.query.get(name)
     if text is None:
         return None
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
+    if (value := whole_number(text)) is None:
         raise APIError(400, f"{name}: must be a whole number, and not negative")
-    return int(text)
+    return value
+
+
+def whole_number(text: str) -> int | None:
+    """Parses plain digits that are sure to fit in 64 bits. Returns None for any other text."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS else None
 
 
 def matching(request: web.Request, records: Iterable[T], *fields: str, name: str = "") -> list[T]:

@@ -2,11 +2,11 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 
 from aiohttp import WSMsgType, web
 
+from rep.api.actions import run_actions
 from rep.api.records import missing
 from rep.api.replies import APIError, decode_strictly, number
 from rep.backends.protocol import ProcessSpec, Session, Stream
@@ -16,7 +16,7 @@ from rep.cluster.core import Cluster
 from rep.executor.container import Container, State
 from rep.executor.environment import network_env
 from rep.model import gojson
-from rep.model.actions import Action, ActionList, RunAction, WrapperAction
+from rep.model.actions import RunAction
 from rep.model.api import ExecControl, ExecEnd, ExecRequest
 
 MAX_SESSIONS = 64
@@ -130,7 +130,7 @@ def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
     request, network = container.request, container.network
     if not (request and network):
         raise RepError("the container has not started yet")
-    run = next(_runs(request.action), RunAction())
+    run = next(run_actions(request.action), RunAction())
     env = {**request.env, **{each.name: each.value for each in run.env}}
     return ProcessSpec(
         id=f"exec-{secrets.token_hex(8)}",
@@ -140,14 +140,3 @@ def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
         dir=wanted.dir or run.dir,
         env={**env, **network_env(network, request.ports), **wanted.env},
     )
-
-
-def _runs(action: Action | None) -> Iterator[RunAction]:
-    for member in action.members().values() if action else ():
-        if isinstance(member, RunAction):
-            yield member
-        elif isinstance(member, WrapperAction):
-            yield from _runs(member.action)
-        elif isinstance(member, ActionList):
-            for child in member.actions:
-                yield from _runs(child)

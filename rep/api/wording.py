@@ -1,5 +1,7 @@
 """Says in a few words what an event means."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from rep.api.changes import changes
@@ -14,15 +16,28 @@ _MAX_REASON = 300
 _MAX_FIELDS = 5
 
 
+class _Words(NamedTuple):
+    """The fields of a `Happening` that say what happened."""
+
+    status: str
+    message: str
+    detail: str
+
+
+_REMOVED = _Words("removed", "removed", "")
+
+
 def describe(event: events.Event, number: int, at: int) -> Happening:
+    """Returns the brief form of a BBS event, with `number` as its id."""
     match event:
         case events.ActualLRPInstanceChanged(before, actual):
             return _of_instance(event.type, number, at, actual, _instance_change(before, actual))
         case events.ActualLRPInstanceCreated(actual):
-            return _of_instance(event.type, number, at, actual, _instance_state(actual))
+            return _of_instance(event.type, number, at, actual, _instance_message(actual))
         case events.ActualLRPInstanceRemoved(actual):
             return _of_instance(event.type, number, at, actual, "removed")
         case events.ActualLRPCrashed(key, instance, count, reason):
+            message = f"crash {count}: {reason[:_MAX_REASON]}"
             return Happening(
                 id=number,
                 at=at,
@@ -33,12 +48,13 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 cell_id=instance.cell_id,
                 state=ActualLRPState.CRASHED.value,
                 status="crashed",
-                message=f"crash {count}: {reason[:_MAX_REASON]}",
+                message=message,
+                detail=message,
                 reason=reason[:_MAX_REASON],
                 cause=event.crash_cause,
             )
         case events.TaskCreated(task) | events.TaskChanged(_, task) | events.TaskRemoved(task):
-            gone = isinstance(event, events.TaskRemoved)
+            words = _REMOVED if isinstance(event, events.TaskRemoved) else _task_words(task)
             was_on = event.before.cell_id if isinstance(event, events.TaskChanged) else ""
             return Happening(
                 id=number,
@@ -47,20 +63,16 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 guid=task.task_guid,
                 cell_id=task.cell_id or was_on,
                 state=task.state.value,
-                status="removed" if gone else task_state(task),
-                message="removed" if gone else _task_state(task),
+                **words._asdict(),
             )
         case events.DesiredLRPCreated(lrp):
-            status = "desired"
-            message = f"desired, with {lrp.instances} instance{'' if lrp.instances == 1 else 's'}"
+            detail = f"with {lrp.instances} instance{'' if lrp.instances == 1 else 's'}"
+            words = _Words("desired", f"desired, {detail}", detail)
         case events.DesiredLRPChanged(old, lrp):
-            status = "changed" if old.instances == lrp.instances else "scaled"
-            message = _desire_change(old, lrp)
+            words = _lrp_change(old, lrp)
         case events.DesiredLRPRemoved(lrp):
-            status = message = "removed"
-    return Happening(
-        id=number, at=at, type=event.type, guid=lrp.process_guid, status=status, message=message
-    )
+            words = _REMOVED
+    return Happening(id=number, at=at, type=event.type, guid=lrp.process_guid, **words._asdict())
 
 
 def without_passwords(event: events.Event) -> events.Event:
@@ -72,6 +84,7 @@ def without_passwords(event: events.Event) -> events.Event:
 
 def _of_instance(kind: str, number: int, at: int, actual: ActualLRP, message: str) -> Happening:
     gone = kind == events.ActualLRPInstanceRemoved.type
+    status = "stopped" if gone else instance_state(actual)
     return Happening(
         id=number,
         at=at,
@@ -81,12 +94,13 @@ def _of_instance(kind: str, number: int, at: int, actual: ActualLRP, message: st
         instance_guid=actual.instance_guid,
         cell_id=actual.cell_id,
         state=actual.state.value,
-        status="stopped" if gone else instance_state(actual),
+        status=status,
         message=message,
+        detail="" if gone or message == status else message,
     )
 
 
-def _instance_state(actual: ActualLRP) -> str:
+def _instance_message(actual: ActualLRP) -> str:
     match actual.state:
         case ActualLRPState.CLAIMED:
             return "starting"
@@ -104,25 +118,37 @@ def _instance_change(before: ActualLRP, after: ActualLRP) -> str:
         return (
             "no longer routed"
             if before.serving and after.placed and not after.serving
-            else _instance_state(after)
+            else _instance_message(after)
         )
     if after.presence == ORDINARY:
         return "back with its cell"
     return "being replaced" if after.presence == "EVACUATING" else "its cell has gone"
 
 
-def _task_state(task: Task) -> str:
+def _task_words(task: Task) -> _Words:
+    status = task_state(task)
     if task.state is TaskState.PENDING:
         reason = task.rejection_reason[:_MAX_REASON]
-        return f"not placed: {reason}" if reason else "waiting for a cell"
-    if task.state is TaskState.COMPLETED:
-        return f"failed: {task.failure_reason[:_MAX_REASON]}" if task.failed else "succeeded"
-    return task.state.value.lower()
+        message = f"not placed: {reason}" if reason else "waiting for a cell"
+        return _Words(status, message, message)
+    if task.state is TaskState.COMPLETED and task.failed:
+        reason = task.failure_reason[:_MAX_REASON]
+        message = f"failed: {reason}"
+        return _Words(status, message, reason if status == "failed" else message)
+    if task.state in (TaskState.RUNNING, TaskState.COMPLETED):
+        return _Words(status, status, "")
+    message = task.state.value.lower()
+    return _Words(status, message, message)
 
 
-def _desire_change(before: DesiredLRP, after: DesiredLRP) -> str:
+def _lrp_change(before: DesiredLRP, after: DesiredLRP) -> _Words:
+    status = "changed" if before.instances == after.instances else "scaled"
     fields = [change.field for change in changes(before, after)]
+    if not fields:
+        return _Words(status, "restarted or updated", "restarted or updated")
     if fields == ["instances"]:
-        return f"scaled from {before.instances} to {after.instances}"
-    more = ", ..." if len(fields) > _MAX_FIELDS else ""
-    return f"changed {', '.join(fields[:_MAX_FIELDS])}{more}" if fields else "restarted or updated"
+        detail = f"from {before.instances} to {after.instances}"
+        return _Words(status, f"scaled {detail}", detail)
+    listed = ", ".join(fields[:_MAX_FIELDS]) + (", ..." if len(fields) > _MAX_FIELDS else "")
+    message = f"changed {listed}"
+    return _Words(status, message, listed if status == "changed" else message)

@@ -9,15 +9,14 @@ from pathlib import Path
 from aiohttp import web
 
 from rep import __version__
-from rep.api.cells import available
-from rep.api.census import Census
+from rep.api.cells import totals
+from rep.api.census import Census, Standing
 from rep.api.records import UNFINISHED
 from rep.api.replies import SLICE_S, flag, json_reply, list_reply, matching
 from rep.base.clock import monotonic_s
 from rep.cluster.core import Cluster
 from rep.model.api import Info, Workload
 from rep.model.definitions import DesiredLRP
-from rep.model.presence import CellCapacity
 from rep.model.records import Task
 from rep.model.status import task_reason, task_state
 from rep.model.urls import without_credentials
@@ -46,7 +45,7 @@ class WorkloadRoutes:
 
     async def _info(self, _request: web.Request) -> web.Response:
         config, members = self._cluster.config, list(self._cluster.members.values())
-        here = [member for member in members if member.cell]
+        cells = totals(members)
         stacks = list(config.all_stacks())
         return json_reply(
             Info(
@@ -60,9 +59,9 @@ class WorkloadRoutes:
                 default_rootfs=f"preloaded:{stacks[0]}",
                 stacks=stacks,
                 providers=sorted({name for each in members for name in each.config.providers}),
-                capacity=_sum([member.presence.capacity for member in here]),
-                available=_sum(list(map(available, here))),
-                cells=dict(Counter[str](member.status for member in members)),
+                capacity=cells.capacity,
+                available=cells.available,
+                cells=cells.statuses,
                 tasks=dict(Counter(task.state.value for task in self._bbs.tasks.values())),
                 lrps=len(self._bbs.desired),
                 instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
@@ -78,11 +77,11 @@ class WorkloadRoutes:
                 await asyncio.sleep(0)
                 due_s = monotonic_s() + SLICE_S
             if lrp := bbs.desired.get(each):
-                rows.append(self._lrp_row(lrp))
+                rows.append(lrp_row(lrp, self._census.standing(each), self._urls(each)))
         tasks = reversed(bbs.tasks) if guid is None else bbs.tasks.keys() & {guid}
         active = flag(request, "active")
         rows += (
-            _task_row(task)
+            task_row(task)
             for task in map(bbs.tasks.__getitem__, tasks)
             if not active or task.state in UNFINISHED
         )
@@ -90,33 +89,33 @@ class WorkloadRoutes:
             request, matching(request, rows, "kind", "status", "domain", name="guid")
         )
 
-    def _lrp_row(self, lrp: DesiredLRP) -> Workload:
-        standing = self._census.standing(lrp.process_guid)
-        counts = Counter(standing.tally.counts)
-        others = sum(counts[each] for each in ("running", "pending", "unplaced", "crashed"))
-        return Workload(
-            kind="lrp",
-            guid=lrp.process_guid,
-            domain=lrp.domain,
-            rootfs=without_credentials(lrp.rootfs),
-            memory_mb=lrp.memory_mb,
-            status=standing.status,
-            instances=lrp.instances,
-            running=standing.running,
-            # Not those that are unready because they are being scaled away.
-            starting=min(counts["starting"] + counts["unready"], max(0, lrp.instances - others)),
-            pending=counts["pending"],
-            unplaced=counts["unplaced"],
-            crashed=counts["crashed"],
-            outdated=standing.outdated,
-            reason=standing.reason.partition("\n")[0],
-            cause=standing.tally.cause,
-            urls=self._urls(lrp.process_guid),
-            since=standing.tally.since,
-        )
+
+def lrp_row(lrp: DesiredLRP, standing: Standing, urls: tuple[str, ...] = ()) -> Workload:
+    counts = Counter(standing.tally.counts)
+    others = sum(counts[each] for each in ("running", "pending", "unplaced", "crashed"))
+    return Workload(
+        kind="lrp",
+        guid=lrp.process_guid,
+        domain=lrp.domain,
+        rootfs=without_credentials(lrp.rootfs),
+        memory_mb=lrp.memory_mb,
+        status=standing.status,
+        instances=lrp.instances,
+        running=standing.running,
+        # Capped, to leave out those that are unready because they are being scaled away.
+        starting=min(counts["starting"] + counts["unready"], max(0, lrp.instances - others)),
+        pending=counts["pending"],
+        unplaced=counts["unplaced"],
+        crashed=counts["crashed"],
+        outdated=standing.outdated,
+        reason=standing.reason.partition("\n")[0],
+        cause=standing.tally.cause,
+        urls=urls,
+        since=standing.tally.since,
+    )
 
 
-def _task_row(task: Task) -> Workload:
+def task_row(task: Task) -> Workload:
     status = task_state(task)
     return Workload(
         kind="task",
@@ -125,20 +124,12 @@ def _task_row(task: Task) -> Workload:
         rootfs=without_credentials(task.rootfs),
         memory_mb=task.memory_mb,
         status=status,
-        instances=int(task.state in UNFINISHED),
-        running=int(status == "running"),
-        pending=int(status == "pending"),
-        unplaced=int(status == "unplaced"),
+        instances=1 if task.state in UNFINISHED else 0,
+        running=1 if status == "running" else 0,
+        pending=1 if status == "pending" else 0,
+        unplaced=1 if status == "unplaced" else 0,
         cell_id=task.cell_id,
         reason=task_reason(task).partition("\n")[0],
         cause=task.failure_cause,
         since=task.updated_at,
-    )
-
-
-def _sum(sizes: list[CellCapacity]) -> CellCapacity:
-    return CellCapacity(
-        sum(each.memory_mb for each in sizes),
-        sum(each.disk_mb for each in sizes),
-        sum(each.containers for each in sizes),
     )

@@ -140,6 +140,8 @@ class Happening(Struct, frozen=True, kw_only=True):
     """One word for what it has become, such as `unplaced`, `crashed` or `scaled`."""
     message: str = ""
     """What happened, in a few words."""
+    detail: OmitEmpty[str] = ""
+    """What `message` says beyond `status`, for a reader that shows the two side by side."""
     reason: OmitEmpty[str] = ""
     cause: OmitEmpty[Cause | None] = None
     """These two are a crash's."""

@@ -91,6 +91,31 @@ async def test_events_stream_resume_and_make_timelines(api):
     assert happenings(rest) == brief[1:]
 
 
+async def test_an_event_has_the_detail_that_its_message_adds_to_its_status(api):
+    async def words(guid):
+        timeline = await api.get(f"/api/timeline/{guid}")
+        return [(each["status"], each["message"], each.get("detail", "")) for each in timeline]
+
+    await api.call("POST", "/api/lrps", desired_lrp("web", 0))
+    await api.call("PATCH", "/api/lrps/web", {"annotation": "new"})
+    await api.call("PATCH", "/api/lrps/web", {"instances": 1})
+    await api.settled("web")
+    assert await words("web") == [
+        ("desired", "desired, with 0 instances", "with 0 instances"),
+        ("changed", "changed annotation", "annotation"),
+        ("scaled", "scaled from 0 to 1", "from 0 to 1"),
+        ("pending", "waiting for a cell", "waiting for a cell"),
+        ("starting", "starting", ""),
+        ("running", "running", ""),
+    ]
+    await api.run(desired_task("t", sim(3)))
+    reason = (await api.get("/api/tasks/t"))["failure_reason"]
+    assert (await words("t"))[1:] == [
+        ("running", "running", ""),
+        ("failed", f"failed: {reason}", reason),
+    ]
+
+
 async def test_a_reader_that_falls_behind_is_told(monkeypatch):
     monkeypatch.setattr(history, "MAX_EVENTS", 10)
     async with running_cluster() as api, api.http.get(f"{api.url}/api/events") as stream:

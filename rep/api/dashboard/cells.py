@@ -5,105 +5,86 @@ from collections import Counter
 from collections.abc import Mapping
 from math import ceil
 
-from msgspec import Struct
-from msgspec.structs import asdict
+from aiohttp import web
+from msgspec import to_builtins
+from msgspec.structs import asdict, astuple
 
-from rep.api.dashboard.query import NotFoundError, Query, View
+from rep.api.cells import CellViewBuilder, available, totals
+from rep.api.dashboard.lists import Search, View, numbered_page
+from rep.api.replies import not_found
 from rep.cluster.members import Member
 from rep.executor.container import Container, State
 from rep.model.auction import TaskItem
 
 MAX_CARDS = 12
-"""With more cells than this, the overview shows a map, and no containers."""
+"""With more cells than this, the overview shows a map of squares, and no containers."""
 _CONTAINERS_ON_A_CARD = 14
-
-Usage = tuple[int, int]
-"""Reserved, and in all."""
-
-
-class _Row(Struct, gc=False):
-    id: str
-    zone: str
-    state: str
-    memory: Usage = (0, 0)
-    disk: Usage = (0, 0)
-    containers: Usage = (0, 0)
-
-    @property
-    def fullness(self) -> float:
-        usages = self.memory, self.disk, self.containers
-        return max(used / total if total else 0 for used, total in usages)
 
 
 class CellViews:
+    """Answers the pages about cells. A cell's row is the API's `CellView`."""
+
     def __init__(self, members: Mapping[str, Member]) -> None:
         self._members = members
+        self._view = CellViewBuilder().view
 
     def overview(self) -> View:
-        rows = self._rows()
-        zones: dict[str, list[_Row]] = {}
-        for row in rows:
-            zones.setdefault(row.zone, []).append(row)
-        cards = len(rows) <= MAX_CARDS
-        show = self._card if cards else lambda row: (row.id, row.state, ceil(100 * row.fullness))
+        """The totals of the cluster and of each zone, with a card or a square for each cell."""
+        members = list(self._members.values())
+        zones: dict[str, list[Member]] = {}
+        for member in members:
+            zones.setdefault(member.config.zone, []).append(member)
+        cards = len(members) <= MAX_CARDS
+        show = self._card if cards else _square
         listed = [
-            {"name": name, **_totals(zones[name]), "cells": [show(row) for row in zones[name]]}
-            for name in sorted(zones, key=_natural)
+            {"name": name, **asdict(totals(zones[name])), "cells": list(map(show, zones[name]))}
+            for name in sorted(zones, key=_natural_order)
         ]
-        return {**_totals(rows), "cards": cards, "zones": listed}
+        return {**asdict(totals(members)), "cards": cards, "zones": listed}
 
-    def listing(self, query: Query) -> View:
-        rows = self._rows()
-        zones = sorted({row.zone for row in rows}, key=_natural)
-        zone, state = query["zone"], query["state"]
-        rows = [row for row in rows if zone in ("", row.zone) and query.matches(row.id, row.zone)]
-        states = Counter(row.state for row in rows)
-        rows = [row for row in rows if state in ("", row.state)]
-        if query["sort"] in ("fullest", "emptiest"):
-            rows.sort(key=lambda row: row.fullness, reverse=query["sort"] == "fullest")
-        return {**query.page(rows, asdict), "states": states, "zones": zones}
+    def listing(self, request: web.Request) -> View:
+        zone, status, order = (request.query.get(key, "") for key in ("zone", "state", "sort"))
+        members, search = self._members.values(), Search(request)
+        zones = sorted({each.config.zone for each in members}, key=_natural_order)
+        named = [
+            each
+            for each in members
+            if zone in ("", each.config.zone)
+            and search.matches(each.config.cell_id, each.config.zone)
+        ]
+        statuses = Counter(each.status for each in named)
+        found = [each for each in named if status in ("", each.status)]
+        if order in ("fullest", "emptiest"):
+            found.sort(key=_fullness, reverse=order == "fullest")
+        return {**numbered_page(request, found, self._view), "statuses": statuses, "zones": zones}
 
-    def one(self, query: Query) -> View:
-        if (member := self._members.get(query["id"])) is None:
-            raise NotFoundError(f'there is no cell "{query["id"]}"')
-        config = member.config
-        held = [each for each in _containers(member) if query.matches(_label(each)[0], each.guid)]
+    def one(self, request: web.Request) -> View:
+        cell_id, search = request.query.get("id", ""), Search(request)
+        if (member := self._members.get(cell_id)) is None:
+            raise not_found("cell", cell_id)
+        found = [each for each in _containers(member) if search.matches(_label(each)[0], each.guid)]
         return {
-            **asdict(_row(member)),
-            "stacks": sorted(config.stacks),
-            "tags": config.placement_tags or (),
-            "optional_tags": config.optional_placement_tags or (),
-            "held": query.page(held, _container),
+            **to_builtins(self._view(member)),
+            "stacks": sorted(member.config.stacks),
+            "containers": numbered_page(request, found, _container_row),
         }
 
-    def _rows(self) -> list[_Row]:
-        return [_row(member) for member in self._members.values()]
-
-    def _card(self, row: _Row) -> View:
-        shown = _containers(self._members[row.id])[:_CONTAINERS_ON_A_CARD]
-        return {**asdict(row), "held": [_container(each) for each in shown]}
+    def _card(self, member: Member) -> View:
+        shown = _containers(member)[:_CONTAINERS_ON_A_CARD]
+        return {**to_builtins(self._view(member)), "containers": list(map(_container_row, shown))}
 
 
-def _row(member: Member) -> _Row:
-    config, cell = member.config, member.cell
-    if cell is None:
-        return _Row(config.cell_id, config.zone, member.status)
-    total, free = cell.executor.ledger.total, cell.executor.ledger.available
-    return _Row(
-        config.cell_id,
-        config.zone,
-        member.status,
-        (total.memory_mb - free.memory_mb, total.memory_mb),
-        (total.disk_mb - free.disk_mb, total.disk_mb),
-        (total.containers - free.containers, total.containers),
-    )
+def _square(member: Member) -> tuple[str, str, int]:
+    """A cell on the overview's map: its id, its status, and how full it is in percent."""
+    return member.config.cell_id, member.status, ceil(100 * _fullness(member))
 
 
-def _totals(rows: list[_Row]) -> View:
-    totals: View = {"states": Counter(row.state for row in rows)}
-    for name in ("memory", "disk", "containers"):
-        totals[name] = [sum(getattr(row, name)[part] for row in rows) for part in (0, 1)]
-    return totals
+def _fullness(member: Member) -> float:
+    """The reserved share of the cell's scarcest resource, from 0 to 1."""
+    if member.cell is None:
+        return 0
+    sizes = zip(astuple(member.presence.capacity), astuple(available(member)), strict=True)
+    return max((total - free) / total if total else 0.0 for total, free in sizes)
 
 
 def _containers(member: Member) -> list[Container]:
@@ -111,27 +92,28 @@ def _containers(member: Member) -> list[Container]:
 
 
 def _label(container: Container) -> tuple[str, int]:
+    """The workload's guid and the instance's index, which is -1 for a task."""
     item = container.item
     return (item.guid, -1) if isinstance(item, TaskItem) else (item.process_guid, item.index)
 
 
-def _container(container: Container) -> View:
+def _container_row(container: Container) -> View:
     guid, index = _label(container)
     if container.stopped or container.deleting or container.state is State.COMPLETED:
-        state = "stopping"
+        status = "stopping"
     else:
-        state = "running" if container.state is State.RUNNING else "starting"
+        status = "running" if container.state is State.RUNNING else "starting"
     return {
         "kind": "task" if index < 0 else "lrp",
         "guid": guid,
         "index": None if index < 0 else index,
-        "instance": container.guid,
-        "state": state,
+        "container_guid": container.guid,
+        "status": status,
         "memory_mb": container.item.memory_mb,
         "disk_mb": container.item.disk_mb,
     }
 
 
-def _natural(name: str) -> list[str]:
-    """Puts z2 before z10."""
+def _natural_order(name: str) -> list[str]:
+    """A sort key that puts z2 before z10."""
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -1,36 +1,46 @@
-"""Views of the cluster's history, less the events that repeat what another one says."""
+"""The view of the cluster's events, without those that repeat what another one says."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from rep.api.dashboard.query import PAGE_SIZE, Query, View
+from aiohttp import web
+from msgspec import to_builtins
+
+from rep.api.dashboard.lists import PAGE_SIZE, Search, View
 from rep.api.history import MAX_TIMELINE, History
+from rep.api.replies import number
 from rep.bbs.embedded import events
 from rep.model.api import Happening
 
 
-def latest(history: History, query: Query) -> View:
-    """The newest first, from the one numbered `until` back."""
-    kind, cell, until = query["kind"], query["cell"], query.number("until")
-    limit = min(query.number("limit") or PAGE_SIZE, MAX_TIMELINE)
+def latest(history: History, request: web.Request) -> View:
+    """A page of `Happening`s, newest first, from the id `until` back. `older` starts the next."""
+    guid, kind, cell_id = (request.query.get(key, "") for key in ("guid", "kind", "cell"))
+    until, search = number(request, "until"), Search(request)
+    limit = min(number(request, "limit") or PAGE_SIZE, MAX_TIMELINE)
     recent = (
         each
-        for each in history.newest_first(query["guid"])
-        if (until is None or each.id <= until) and cell in ("", each.cell_id)
+        for each in history.newest_first(guid)
+        if (until is None or each.id <= until) and cell_id in ("", each.cell_id)
     )
     found = (
         each
-        for each in _telling(recent)
-        if query.matches(each.guid, each.status, each.cell_id, each.message)
+        for each in _without_repeats(recent)
+        if search.matches(each.guid, each.status, each.cell_id, each.message)
         and (not kind or kind == _kind(each))
     )
-    rows = list(islice(found, limit + 1))
-    older = rows[limit].id if len(rows) > limit else None
-    return {"rows": [_row(each) for each in rows[:limit]], "older": older}
+    shown = list(islice(found, limit + 1))
+    older = shown[limit].id if len(shown) > limit else None
+    rows = [{**to_builtins(each), "kind": _kind(each)} for each in shown[:limit]]
+    return {"rows": rows, "older": older}
 
 
-def _telling(happenings: Iterable[Happening]) -> Iterator[Happening]:
-    """A crash is announced, and then changes or removes the instance's record."""
+def _without_repeats(happenings: Iterable[Happening]) -> Iterator[Happening]:
+    """Keeps one event for each crash. Takes and yields the newest first.
+
+    The BBS announces a crash, and then changes or removes the instance's record: those are dropped.
+    So is the removal of a record that had no container.
+    """
     source = iter(happenings)
     window = list(islice(source, 3))
     while window:
@@ -48,19 +58,3 @@ def _kind(happening: Happening) -> str:
     if not happening.guid:
         return "cell"
     return "task" if happening.type.startswith("task_") else "lrp"
-
-
-def _row(happening: Happening) -> View:
-    state = happening.status
-    said = happening.message.removeprefix(state).lstrip(":, ")
-    return {
-        "number": happening.id,
-        "at_ms": happening.at // 10**6,
-        "kind": _kind(happening),
-        "guid": happening.guid,
-        "index": happening.index,
-        "instance": happening.instance_guid,
-        "cell": happening.cell_id,
-        "state": state,
-        "detail": "" if said == "removed" else said,
-    }

@@ -1,27 +1,30 @@
-"""The view of an explanation, with a page of its cells."""
+"""The view of why work was or was not placed: an `Explanation`, with a page of its cells."""
 
 from collections import Counter
 
+from aiohttp import web
 from msgspec.structs import asdict
 
-from rep.api.dashboard.query import NotFoundError, Query, View
+from rep.api.dashboard.lists import Search, View, numbered_page
+from rep.api.replies import APIError, number
 from rep.auctioneer.auctioneer import Auctioneer
 from rep.bbs.errors import ResourceNotFoundError
 
 
-async def explained(auctioneer: Auctioneer | None, query: Query) -> View:
+async def explained(auctioneer: Auctioneer | None, request: web.Request) -> View:
     if auctioneer is None:
-        raise NotFoundError("only the built-in auctioneer explains its placements")
+        raise APIError(404, "only the built-in auctioneer explains its placements")
+    query, search = request.query, Search(request)
     try:
-        found = await auctioneer.explain(query["guid"], query.number("index"))
+        found = await auctioneer.explain(query.get("guid", ""), number(request, "index"))
     except ResourceNotFoundError:
-        raise NotFoundError("there is no such instance to explain") from None
-    named = [each for each in found.cells if query.matches(each.cell_id, each.zone, each.reason)]
-    cells = [each for each in named if query["state"] in ("", each.verdict)]
+        raise APIError(404, "there is no such instance to explain") from None
+    named = [each for each in found.cells if search.matches(each.cell_id, each.zone, each.reason)]
+    cells = [each for each in named if query.get("state", "") in ("", each.verdict)]
     return asdict(found) | {
-        "instances": None,
-        "cells": query.page(cells, asdict),
-        "states": Counter(each.verdict for each in named),
+        "instances": None,  # It has an entry for each cell, and no page shows it.
+        "cells": numbered_page(request, cells, asdict),
+        "statuses": Counter(each.verdict for each in named),
         "columns": next((each.checks for each in found.cells if each.checks), ()),
         "considered": len(found.cells),
     }

@@ -12,12 +12,11 @@ from rep.api.census import Census
 from rep.api.dashboard.cells import CellViews
 from rep.api.dashboard.events import latest
 from rep.api.dashboard.files import HEADERS, Files
+from rep.api.dashboard.lists import View
 from rep.api.dashboard.placement import explained
-from rep.api.dashboard.query import BadQueryError, NotFoundError, Query, View
 from rep.api.dashboard.workloads import WorkloadViews
 from rep.api.history import History
 from rep.cluster.core import Cluster
-from rep.web.http import error_reply
 
 
 def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list[web.RouteDef]:
@@ -25,13 +24,10 @@ def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list
     workloads = WorkloadViews(bbs, census)
     about = {"backend": cluster.config.backend, "version": __version__, "bare": bbs.bare}
 
-    def route(name: str, view: Callable[[Query], View | Awaitable[View]]) -> web.RouteDef:
+    def route(name: str, view: Callable[[web.Request], View | Awaitable[View]]) -> web.RouteDef:
         async def handler(request: web.Request) -> web.Response:
-            try:
-                found = view(Query(request.query))
-                shown = await found if isawaitable(found) else found
-            except (BadQueryError, NotFoundError) as error:
-                return error_reply(404 if isinstance(error, NotFoundError) else 400, str(error))
+            found = view(request)
+            shown = await found if isawaitable(found) else found
             shown["cluster"] = {**about, "now_ms": cluster.clock() // 10**6}
             body = msgspec.json.encode(shown)
             return web.Response(body=body, content_type="application/json", headers=HEADERS)

@@ -6,129 +6,135 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
 
+from aiohttp import web
+from msgspec.structs import asdict
+
+from rep.api.actions import run_actions
 from rep.api.census import Census, States
-from rep.api.dashboard.query import NotFoundError, Query, View
+from rep.api.dashboard.lists import Search, View, numbered_page
+from rep.api.replies import not_found, number
+from rep.api.workloads import lrp_row, task_row
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
 from rep.cluster.routing import routed_names
-from rep.model.actions import Action, ActionList, RunAction, WrapperAction
-from rep.model.definitions import DesiredLRP
+from rep.model.actions import RunAction
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
-from rep.model.status import instance_state, task_reason, task_state
-from rep.model.urls import without_credentials
+from rep.model.status import instance_state, task_reason
+
+_Key = tuple[str, str]
+"""A workload's kind and guid."""
 
 _ON_THE_OVERVIEW = 8
-_AMISS = ("unplaced", "crashed")
+_NEEDS_ATTENTION = ("unplaced", "crashed")
 _MAX_SHOWN = 8
-"""Of one workload's routes, or commands."""
+"""The most routes, and the most commands, that are shown for one workload."""
 _MAX_COMMAND_CHARS = 2000
 
 
 class WorkloadViews:
+    """Answers the pages about workloads. A row is the API's `Workload`, with a few more fields."""
+
     def __init__(self, bbs: EmbeddedBBS, census: Census) -> None:
         self._bbs = bbs
         self._census = census
 
     def overview(self) -> View:
-        """Those that need attention come first."""
+        """The counts, and a few rows. Workloads that need attention come first."""
         census = self._census
-        amiss = (key for state in _AMISS for key in self._find("", state, Query({})))
-        shown = dict.fromkeys(islice(amiss, _ON_THE_OVERVIEW))
-        shown |= dict.fromkeys(islice(self._find("", "", Query({})), _ON_THE_OVERVIEW))
+        urgent = (key for status in _NEEDS_ATTENTION for key in self._find(status=status))
+        shown = dict.fromkeys(islice(urgent, _ON_THE_OVERVIEW))
+        shown |= dict.fromkeys(islice(self._find(), _ON_THE_OVERVIEW))
         return {
             "rows": [self._row(key) for key in islice(shown, _ON_THE_OVERVIEW)],
-            "states": census.lrps.counts + census.tasks.counts,
+            "statuses": census.lrps.counts + census.tasks.counts,
             "lrps": len(census.lrps.of),
             "tasks": len(census.tasks.of),
         }
 
-    def listing(self, query: Query) -> View:
-        kind, states = query["kind"], Counter[str]()
-        if query.words:
-            named = list(self._find(kind, "", query))
-            states.update(map(self._state, named))
-            found = [key for key in named if query["state"] in ("", self._state(key))]
+    def listing(self, request: web.Request) -> View:
+        kind, status = request.query.get("kind", ""), request.query.get("state", "")
+        search, statuses = Search(request), Counter[str]()
+        if search.words:
+            named = [key for key in self._find(kind) if search.matches(key[1])]
+            statuses.update(map(self._status, named))
+            found = [key for key in named if status in ("", self._status(key))]
         else:
             for _, known, _ in self._kinds(kind):
-                states += known.counts
-            found = list(self._find(kind, query["state"], query))
-        return {**query.page(found, self._row), "states": states}
+                statuses += known.counts
+            found = list(self._find(kind, status))
+        return {**numbered_page(request, found, self._row), "statuses": statuses}
 
-    def one(self, query: Query) -> View:
-        kind, guid = query["kind"], query["guid"]
+    def one(self, request: web.Request) -> View:
+        """A workload's row, with more of its definition, and every line of its reason."""
+        kind, guid = request.query.get("kind", ""), request.query.get("guid", "")
         work = self._bbs.tasks.get(guid) if kind == "task" else self._bbs.desired.get(guid)
         if work is None:
-            raise NotFoundError(f'there is no {"task" if kind == "task" else "LRP"} "{guid}"')
-        view = self._row((kind, guid))
-        commands = islice(_commands(work.action), _MAX_SHOWN)
-        view |= {
-            "domain": work.domain,
-            "rootfs": without_credentials(work.rootfs),
-            "commands": list(commands),
-        }
+            raise not_found("task" if kind == "task" else "LRP", guid)
+        commands = [_command_line(run) for run in islice(run_actions(work.action), _MAX_SHOWN)]
+        view = self._row((kind, guid)) | {"disk_mb": work.disk_mb, "commands": commands}
         if isinstance(work, Task):
-            return view | {"result": work.result, "ended_ms": work.first_completed_at // 10**6}
-        return view | {"ports": work.ports, "global": stored_rules(work).is_global}
+            return view | {
+                "reason": task_reason(work),
+                "result": work.result,
+                "ended_ms": work.first_completed_at // 10**6,
+            }
+        return view | {
+            "reason": self._census.standing(guid).reason,
+            "ports": work.ports,
+            "global": stored_rules(work).is_global,
+        }
 
-    def instances(self, query: Query) -> View:
-        state, index = query["state"], query.number("index")
-        guid = query["guid"]
+    def instances(self, request: web.Request) -> View:
+        guid, status = request.query.get("guid", ""), request.query.get("state", "")
+        index, search = number(request, "index"), Search(request)
         found = self._bbs.actual_lrps(process_guid=guid, index=index) if guid else []
-        if state:
-            found = [each for each in found if instance_state(each) == state]
-        if query.words:
-            found = [each for each in found if query.matches(each.cell_id, each.instance_guid)]
-        return query.page(sorted(found, key=attrgetter("index")), self._instance)
+        if status:
+            found = [each for each in found if instance_state(each) == status]
+        if search.words:
+            found = [each for each in found if search.matches(each.cell_id, each.instance_guid)]
+        return numbered_page(request, sorted(found, key=attrgetter("index")), self._instance_row)
 
     def _kinds(self, kind: str) -> Iterator[tuple[str, States, Iterable[str]]]:
+        """Yields `kind`, or both kinds, each with its statuses and its guids in list order."""
         if kind != "task":
             yield "lrp", self._census.lrps, self._census.lrps_by_name()
         if kind != "lrp":
             yield "task", self._census.tasks, self._census.tasks_by_age()
 
-    def _find(self, kind: str, state: str, query: Query) -> Iterator[tuple[str, str]]:
+    def _find(self, kind: str = "", status: str = "") -> Iterator[_Key]:
+        """Yields the workloads of a kind and a status. An empty one stands for any."""
         for name, known, guids in self._kinds(kind):
-            if state:
-                guids = [g for g in guids if known.of[g] == state] if known.counts[state] else ()
-            if query.words:
-                guids = filter(query.matches, guids)
+            if status:
+                guids = [g for g in guids if known.of[g] == status] if known.counts[status] else ()
             yield from ((name, guid) for guid in guids)
 
-    def _state(self, key: tuple[str, str]) -> str:
+    def _status(self, key: _Key) -> str:
         kind, guid = key
         return (self._census.tasks if kind == "task" else self._census.lrps).of[guid]
 
-    def _row(self, key: tuple[str, str]) -> View:
+    def _row(self, key: _Key) -> View:
         kind, guid = key
         if kind == "task":
             task = self._bbs.tasks[guid]
-            return _sizes(kind, guid, task) | {
-                "state": task_state(task),
-                "reason": task_reason(task),
-                "cell": task.cell_id,
-                "created_ms": task.created_at // 10**6,
-            }
+            return asdict(task_row(task)) | {"created_ms": task.created_at // 10**6}
         lrp, standing = self._bbs.desired[guid], self._census.standing(guid)
-        return _sizes("lrp", guid, lrp) | {
-            "state": standing.status,
-            "reason": standing.reason,
-            "wanted": lrp.instances,
-            "running": standing.running,
+        return asdict(lrp_row(lrp, standing)) | {
             "counts": standing.tally.counts,
+            # In place of `urls`: a link needs the port by which the browser reached us.
             "hosts": list(islice(routed_names(lrp), _MAX_SHOWN)),
         }
 
-    def _instance(self, actual: ActualLRP) -> View:
-        state = instance_state(actual)
-        restarts = state == "crashed" and not self._bbs.bare
+    def _instance_row(self, actual: ActualLRP) -> View:
+        status = instance_state(actual)
+        restarts = status == "crashed" and not self._bbs.bare
         return {
             "index": actual.index,
             "presence": actual.presence,
-            "instance": actual.instance_guid,
-            "state": state,
+            "instance_guid": actual.instance_guid,
+            "status": status,
             "reason": actual.placement_error or actual.crash_reason,
-            "cell": actual.cell_id,
+            "cell_id": actual.cell_id,
             "zone": actual.availability_zone if actual.cell_id else "",
             "addresses": [f"{actual.address}:{port.host_port}" for port in actual.ports or ()],
             "crashes": actual.crash_count,
@@ -137,17 +143,6 @@ class WorkloadViews:
         }
 
 
-def _sizes(kind: str, guid: str, work: Task | DesiredLRP) -> View:
-    return {"kind": kind, "guid": guid, "memory_mb": work.memory_mb, "disk_mb": work.disk_mb}
-
-
-def _commands(action: Action | None) -> Iterator[str]:
-    for member in action.members().values() if action else ():
-        if isinstance(member, RunAction):
-            line = shlex.join((member.path, *member.args))
-            yield line if len(line) <= _MAX_COMMAND_CHARS else line[:_MAX_COMMAND_CHARS] + "…"
-        elif isinstance(member, ActionList):
-            for each in member.actions:
-                yield from _commands(each)
-        elif isinstance(member, WrapperAction):
-            yield from _commands(member.action)
+def _command_line(run: RunAction) -> str:
+    line = shlex.join((run.path, *run.args))
+    return line if len(line) <= _MAX_COMMAND_CHARS else line[:_MAX_COMMAND_CHARS] + "…"

@@ -148,6 +148,21 @@ def test_a_crash_has_a_lane_a_reason_and_its_output(up, tab):
     expect(tab.get_by_role("region", name="Output")).to_have_text("last words")
 
 
+def test_events_are_paused_and_resumed(up, tab):
+    up.lrp("before", 0)
+    tab.goto(f"{up.url}/#/events")
+    newest = rows(tab, "Events").first
+    expect(newest).to_contain_text(re.compile("beforeDesired.with 0 instances"))
+
+    tab.get_by_role("button", name="Pause").click()
+    up.lrp("after", 0)
+
+    expect(tab.get_by_text("Newer events are not shown")).to_be_visible()
+    expect(newest).to_contain_text("before")
+    tab.get_by_role("button", name="Resume").click()
+    expect(newest).to_contain_text("after")
+
+
 def test_users_text_stays_text_and_fits_a_narrow_window(own, tab):
     own.start(zone=MARKUP, optional_placement_tags=[MARKUP])
     name, odd_route = "w" * 200, {"hostnames": ["javascript:alert(1)//"], "port": 8080}

@@ -4,11 +4,12 @@ import asyncio
 import random
 from collections import Counter
 from urllib.error import HTTPError
+from urllib.parse import urlencode
 
 import pytest
+from aiohttp.test_utils import make_mocked_request
 
 from rep.api.census import Census
-from rep.api.dashboard.query import Query
 from rep.api.dashboard.workloads import WorkloadViews
 from rep.model.definitions import DesiredLRPUpdate
 from rep.model.status import instance_state, task_state
@@ -68,14 +69,17 @@ async def test_workloads_are_filtered_and_paged_and_trouble_comes_first():
         await cluster.desire(*stopped, lrp("zoo", memory_mb=5000), task("app-job"))
         views = WorkloadViews(cluster.bbs, Census(cluster.bbs))
 
+        def listing(**query):
+            return views.listing(make_mocked_request("GET", f"/ui/workloads?{urlencode(query)}"))
+
         def names(**query):
-            return [row["guid"] for row in views.listing(Query(query))["rows"]]
+            return [row["guid"] for row in listing(**query)["rows"]]
 
         assert names(page="9")[-3:] == ["app-119", "zoo", "app-job"]
         assert len(names()) == 50
         assert names(q="APP 119") == ["app-119"]
         assert names(kind="task") == names(state="running") == ["app-job"]
-        assert views.listing(Query({"q": "app"}))["states"] == {"stopped": 120, "running": 1}
+        assert listing(q="app")["statuses"] == {"stopped": 120, "running": 1}
         first = views.overview()["rows"][0]
         assert (first["guid"], first["reason"]) == ("zoo", "insufficient resources: memory")
 
@@ -97,14 +101,22 @@ def test_the_api_and_the_dashboard_say_the_same(up):
     rows = up.call("GET", "/api/workloads")
     assert [(row["guid"], row["status"], row["reason"]) for row in rows] == expected
     rows = up.call("GET", "/ui/workloads")["rows"]
-    assert [(row["guid"], row["state"], row["reason"]) for row in rows] == expected
+    assert [(row["guid"], row["status"], row["reason"]) for row in rows] == expected
+
+
+def test_events_are_paged_by_their_ids(up):
+    up.lrp("paged")
+    up.call("GET", "/api/explain/paged")  # Waits for its auction.
+    first, second, *_ = up.call("GET", "/api/timeline/paged")
+    page = up.call("GET", f"/ui/events?guid=paged&limit=1&until={second['id']}")
+    assert ([row["id"] for row in page["rows"]], page["older"]) == ([second["id"]], first["id"])
 
 
 def test_a_bad_request_is_refused_with_its_cause(own):
     own.start("--auctioneer", "none")
     for path, status, cause in [
-        ("cells?page=-1", 400, "page must be a whole number"),
-        ("events?until=" + "9" * 5000, 400, "until must be a whole number"),
+        ("cells?page=-1", 400, "page: must be a whole number"),
+        ("events?until=" + "9" * 5000, 400, "until: must be a whole number"),
         ("cell?id=nowhere", 404, "there is no cell"),
         ("workload?kind=task&guid=nothing", 404, "there is no task"),
         ("placement?guid=web", 404, "only the built-in auctioneer"),

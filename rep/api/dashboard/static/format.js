@@ -29,6 +29,9 @@ export function duration(ms) {
 
 export const elapsed = (ms) => (ms < 1000 ? `${Math.max(0, Math.round(ms))} ms` : duration(ms));
 
+/** The API's times are in nanoseconds. */
+export const toMs = (ns) => Math.floor(ns / 1e6);
+
 export const clock = (ms) => timeOfDay.format(ms);
 
 export const instanceName = ({ guid, index }) => (index === null ? guid : `${guid}/${index}`);

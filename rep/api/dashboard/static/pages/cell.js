@@ -30,52 +30,52 @@ export async function load({ name, query }) {
 }
 
 export function draw(cell, { query }) {
-  const output = (held) =>
-    workloadLink(held, "output", held.kind === "lrp" ? { index: held.index } : {});
-  const name = (held) =>
+  const output = (row) =>
+    workloadLink(row, "output", row.kind === "lrp" ? { index: row.index } : {});
+  const name = (row) =>
     h(
       ".named",
-      h("a.strong", { href: workloadLink(held) }, instanceName(held)),
-      kindTag(held.kind),
+      h("a.strong", { href: workloadLink(row) }, instanceName(row)),
+      kindTag(row.kind),
     );
   const columns = [
     ["Workload", name, "grow"],
-    ["State", (held) => pill(held.state)],
-    ["Memory", (held) => limit(held.memory_mb), "right"],
-    ["Disk", (held) => limit(held.disk_mb), "right optional"],
-    ["Container", (held) => h("code.soft", held.instance), "optional"],
-    [h("span.unseen", "Links"), (held) => h("a", { href: output(held) }, "Output")],
+    ["State", (row) => pill(row.status)],
+    ["Memory", (row) => limit(row.memory_mb), "right"],
+    ["Disk", (row) => limit(row.disk_mb), "right optional"],
+    ["Container", (row) => h("code.soft", row.container_guid), "optional"],
+    [h("span.unseen", "Links"), (row) => h("a", { href: output(row) }, "Output")],
   ];
   const none = query.q ? undefined : "No containers.";
   return [
     heading({
       trail: ["Cells", parent],
-      title: cell.id,
-      beside: pill(cell.state),
+      title: cell.cell_id,
+      beside: pill(cell.status),
       actions: cellActions(cell),
     }),
-    NOTES[cell.state] && callout(...NOTES[cell.state]),
+    NOTES[cell.status] && callout(...NOTES[cell.status]),
     h(
       "section.panel",
       facts(
         ["Zone", cell.zone && h("a", { href: link(["cells"], { zone: cell.zone }) }, cell.zone)],
         ["Stacks", cell.stacks.join(", ")],
-        ["Placement tags", cell.tags.join(", ")],
-        ["Optional tags", cell.optional_tags.join(", ")],
+        ["Placement tags", cell.placement_tags.join(", ")],
+        ["Optional tags", cell.optional_placement_tags.join(", ")],
       ),
     ),
-    cell.state !== "away" && [
+    cell.status !== "away" && [
       h(".tiles", resourceTiles(cell)),
       panel(
         "Containers",
         filterBox("Filter containers", query),
-        table("Containers", columns, cell.held.rows, (held) => held.instance, none),
-        pager(cell.held),
+        table("Containers", columns, cell.containers.rows, (row) => row.container_guid, none),
+        pager(cell.containers),
       ),
     ],
     panel(
       "Latest events",
-      h("a", { href: link(["events"], { cell: cell.id }) }, "All events here"),
+      h("a", { href: link(["events"], { cell: cell.cell_id }) }, "All events here"),
       eventTable(cell.events, "No recent events."),
     ),
   ];

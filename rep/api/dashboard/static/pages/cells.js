@@ -7,7 +7,7 @@ import { capital } from "../format.js";
 import { cellActions } from "../parts/actions.js";
 import { heading, pill } from "../parts/basics.js";
 import { chooser, filterBox, pager, stateFilter, table, toolbar } from "../parts/lists.js";
-import { amount, bar, RESOURCES } from "../parts/meters.js";
+import { amount, bar, RESOURCES, usageOf } from "../parts/meters.js";
 
 export const [title, section, parent] = ["Cells", "cells", "#/cells"];
 
@@ -21,16 +21,19 @@ export const load = ({ query }) => view("cells", query);
 
 export function draw(list, { query }) {
   const zones = [["", "All zones"], ...list.zones.filter(Boolean).map((zone) => [zone, zone])];
-  const usage = (name) => [
+  const usageColumn = (name) => [
     capital(name),
-    (cell) => h(".usage", h("span", amount(name, cell[name])), bar(name, cell[name])),
+    (cell) => {
+      const usage = usageOf(cell, name);
+      return h(".usage", h("span", amount(name, usage)), bar(name, usage));
+    },
     name === "memory" ? "fifth" : "fifth optional",
   ];
   const columns = [
-    ["Cell", (cell) => h("a.strong", { href: cellLink(cell.id) }, cell.id), "clipped"],
+    ["Cell", (cell) => h("a.strong", { href: cellLink(cell.cell_id) }, cell.cell_id), "clipped"],
     ["Zone", (cell) => cell.zone, "clipped optional"],
-    ["State", (cell) => pill(cell.state)],
-    ...Object.keys(RESOURCES).map(usage),
+    ["State", (cell) => pill(cell.status)],
+    ...Object.keys(RESOURCES).map(usageColumn),
     [h("span.unseen", "Actions"), cellActions, "right optional"],
   ];
   return [
@@ -41,9 +44,9 @@ export function draw(list, { query }) {
         filterBox("Filter by name", query),
         chooser("Zone", "zone", query, zones),
         chooser("Order", "sort", query, ORDERS),
-        stateFilter(list.states, query),
+        stateFilter(list.statuses, query),
       ),
-      table("Cells", columns, list.rows, (cell) => cell.id),
+      table("Cells", columns, list.rows, (cell) => cell.cell_id),
       pager(list),
     ),
   ];

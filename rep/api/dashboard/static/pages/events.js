@@ -30,7 +30,7 @@ export function draw({ rows, older }, { query }) {
           query.until && h("span.soft", "Newer events are not shown"),
           query.until
             ? step("Resume", { until: null })
-            : step("Pause", rows[0] && { until: rows[0].number }),
+            : step("Pause", rows[0] && { until: rows[0].id }),
         ),
       ),
       eventTable(rows, narrowed ? "No recent event matches." : undefined),

@@ -23,9 +23,9 @@ export async function load() {
 export function draw({ cells, workloads, events, cluster }) {
   const total = workloads.lrps + workloads.tasks;
   const kinds = `${count(workloads.lrps, "LRP")}, ${count(workloads.tasks, "task")}`;
-  const ready = number(cells.states.ready ?? 0);
+  const ready = number(cells.statuses.ready ?? 0);
   const active = Object.fromEntries(
-    inOrder(workloads.states).filter(([state]) => !AT_REST.includes(state)),
+    inOrder(workloads.statuses).filter(([state]) => !AT_REST.includes(state)),
   );
   const all = (list, text) => h("a", { href: link([list]) }, text);
   return [
@@ -35,16 +35,16 @@ export function draw({ cells, workloads, events, cluster }) {
       tile(
         "Cells",
         ready,
-        `of ${number(sum(cells.states))} ready`,
-        stack(cells.states),
-        exceptions("cells", cells.states) ?? `in ${count(cells.zones.length, "zone")}`,
+        `of ${number(sum(cells.statuses))} ready`,
+        stack(cells.statuses),
+        exceptions("cells", cells.statuses) ?? `in ${count(cells.zones.length, "zone")}`,
       ),
       tile(
         "Workloads",
-        number(workloads.states.running ?? 0),
+        number(workloads.statuses.running ?? 0),
         `of ${number(sum(active))} running`,
         stack(active),
-        exceptions("workloads", workloads.states) ?? kinds,
+        exceptions("workloads", workloads.statuses) ?? kinds,
       ),
       resourceTiles(cells),
     ),
@@ -59,8 +59,8 @@ export function draw({ cells, workloads, events, cluster }) {
   ];
 }
 
-function exceptions(list, states) {
-  const links = inOrder(states)
+function exceptions(list, statuses) {
+  const links = inOrder(statuses)
     .filter(([state]) => !CALM.includes(state))
     .map(([state, n]) =>
       h("a", { key: state, href: link([list], { state }) }, `${number(n)} ${state}`),

@@ -40,11 +40,11 @@ export function draw(work, { query }) {
     heading({
       trail: ["Workloads", parent],
       title: work.guid,
-      beside: [kindTag(kind), pill(work.state)],
+      beside: [kindTag(kind), pill(work.status)],
       actions: workloadActions(work),
     }),
     work.reason &&
-      !(tab === "placement" && work.state === "unplaced" && detail.summary) &&
+      !(tab === "placement" && work.status === "unplaced" && detail.summary) &&
       reason(work),
     h("section.panel", definition(work, work.cluster.now_ms)),
     h("nav.tabs", { "aria-label": "Details" }, TABS_OF[kind].map(tabLink)),
@@ -58,9 +58,9 @@ export function draw(work, { query }) {
 
 function reason(work) {
   const [tab, text] =
-    work.state === "unplaced" ? ["placement", "See why"] : ["timeline", "See the timeline"];
+    work.status === "unplaced" ? ["placement", "See why"] : ["timeline", "See the timeline"];
   const more = work.tab !== tab && h("a", { href: workloadLink(work, tab) }, text);
-  return callout(tone(work.state), h("span", work.reason), more);
+  return callout(tone(work.status), h("span", work.reason), more);
 }
 
 function definition(work, nowMs) {
@@ -69,7 +69,7 @@ function definition(work, nowMs) {
     ["Running", lrp && progress(work)],
     ["Instances", work.global && "one on each matching cell"],
     ["Routes", lrp && work.hosts.map((host) => h("div", route(host)))],
-    ["Cell", work.cell && cellName(work.cell)],
+    ["Cell", work.cell_id && cellName(work.cell_id)],
     ["Created", !lrp && ago(work.created_ms, nowMs)],
     ["Took", work.ended_ms && elapsed(work.ended_ms - work.created_ms)],
     ["Memory", limit(work.memory_mb)],

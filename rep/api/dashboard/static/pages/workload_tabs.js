@@ -17,7 +17,7 @@ const SOURCES = [
   ["1", "With the cell's messages"],
 ];
 
-const indexBox = ({ kind, wanted, global }, index, placeholder) =>
+const indexBox = ({ kind, instances, global }, index, placeholder) =>
   kind === "lrp" &&
   h(
     "label.inline",
@@ -25,7 +25,7 @@ const indexBox = ({ kind, wanted, global }, index, placeholder) =>
     h("input", {
       type: "number",
       min: 0,
-      max: global ? undefined : Math.max(0, wanted - 1), // A global service skips indexes.
+      max: global ? undefined : Math.max(0, instances - 1), // A global service skips indexes.
       value: index,
       placeholder,
       oninput: ({ target }) =>
@@ -39,11 +39,11 @@ function drawInstances(list, work, query) {
     row.reason &&
       h(
         "span.soft",
-        row.crashes && row.state !== "unplaced" ? `Last crash: ${row.reason}` : row.reason,
+        row.crashes && row.status !== "unplaced" ? `Last crash: ${row.reason}` : row.reason,
       ),
     row.restart_ms > 0 && h("p.soft", `Restarts in ${duration(row.restart_ms - nowMs)}`),
   ];
-  const links = ({ index, instance, presence }) =>
+  const links = ({ index, instance_guid: instance, presence }) =>
     h(
       ".links",
       h(
@@ -55,8 +55,8 @@ function drawInstances(list, work, query) {
     );
   const columns = [
     ["Index", (row) => h("b", row.index)],
-    ["State", (row) => pill(row.state)],
-    ["Cell", (row) => [cellName(row.cell), " ", h("span.faint", row.zone)], "clipped"],
+    ["State", (row) => pill(row.status)],
+    ["Cell", (row) => [cellName(row.cell_id), " ", h("span.faint", row.zone)], "clipped"],
     [
       "Address",
       (row) => (row.addresses.length ? row.addresses.map((a) => h("p", h("code", a))) : nothing()),
@@ -77,7 +77,7 @@ function drawInstances(list, work, query) {
 
 /** An index follows its containers through crashes and moves. An `instance` is one container. */
 function drawOutput(_, work, { index, instance, verbose }) {
-  const all = work.kind === "lrp" && !instance && !index && work.wanted <= MAX_MERGED;
+  const all = work.kind === "lrp" && !instance && !index && work.instances <= MAX_MERGED;
   const chosen = work.kind === "lrp" && !instance && !all ? (index ?? 0) : null;
   const path = (follow) =>
     apiPath("output", instance ?? work.guid) +
@@ -90,7 +90,7 @@ function drawOutput(_, work, { index, instance, verbose }) {
             { href: changed({ instance: null }), title: "Show all" },
             `Container ${instance} ✕`,
           )
-        : indexBox(work, chosen, work.wanted <= MAX_MERGED ? "All" : "0"),
+        : indexBox(work, chosen, work.instances <= MAX_MERGED ? "All" : "0"),
       chooser("What to show", "verbose", { verbose }, SOURCES),
       h(".actions", h("a", { href: path(), target: "_blank" }, "Plain text")),
     ),
@@ -122,7 +122,7 @@ export const TABS = {
   placement: {
     load: ({ guid }, query) => view("placement", { ...query, guid }),
     draw: (found, work, query) => [
-      work.wanted > 1 && toolbar(indexBox(work, found.index)),
+      work.instances > 1 && toolbar(indexBox(work, found.index)),
       placement(found, query, found.cluster.now_ms),
     ],
   },

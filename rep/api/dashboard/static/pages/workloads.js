@@ -25,7 +25,7 @@ export function draw(list, { query }) {
       toolbar(
         filterBox("Filter by name", query),
         chooser("Kind", "kind", query, KINDS),
-        stateFilter(list.states, query),
+        stateFilter(list.statuses, query),
       ),
       untouched ? firstSteps(list.cluster) : workloadTable(list.rows, list.cluster.now_ms),
       pager(list),

@@ -4,6 +4,7 @@ import { change } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { confirm } from "./dialog.js";
+import { usageOf } from "./meters.js";
 
 const MAX_INT32 = 2 ** 31 - 1;
 
@@ -18,7 +19,7 @@ export function workloadActions(work) {
   return work.kind === "lrp" ? lrpActions(work) : taskActions(work);
 }
 
-function lrpActions({ guid, wanted, global }) {
+function lrpActions({ guid, instances: wanted, global }) {
   const scale = (instances) => change("PATCH", ["lrps", guid], { instances });
   const input = { name: "instances", type: "number", min: 0, max: MAX_INT32, required: true };
   // The auctioneer gives a global service its count, and would put it back.
@@ -78,8 +79,10 @@ const removal = (collection, guid, text) =>
     },
   });
 
-export function cellActions({ id, state, containers }) {
-  if (state === "away") {
+export function cellActions(cell) {
+  const { cell_id: id, status } = cell;
+  const [containers] = usageOf(cell, "containers");
+  if (status === "away") {
     return button({
       verb: "Bring back",
       title: `Bring ${id} back?`,
@@ -88,13 +91,13 @@ export function cellActions({ id, state, containers }) {
     });
   }
   return (
-    state !== "evacuating" &&
+    status !== "evacuating" &&
     button({
       verb: "Evacuate",
       danger: true,
       title: `Evacuate ${id}?`,
       text:
-        `It holds ${count(containers[0], "container")}, and will take no more. Instances serve until ` +
+        `It holds ${count(containers, "container")}, and will take no more. Instances serve until ` +
         "their replacements run elsewhere, and tasks get time to finish. Then the cell leaves the cluster.",
       act: () => change("POST", ["cells", id, "evacuate"]).then(() => `Evacuating ${id}`),
     })

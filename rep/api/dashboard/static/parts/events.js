@@ -2,25 +2,27 @@
 
 import { workloadLink } from "../address.js";
 import { h } from "../dom.js";
-import { clock, instanceName } from "../format.js";
+import { clock, instanceName, toMs } from "../format.js";
 import { cellName, nothing, pill } from "./basics.js";
 import { table } from "./lists.js";
 
 const ENDINGS = ["crashed", "stopped"];
 
 export function eventTable(rows, none = "No events since the cluster started.") {
-  const time = ({ at_ms }) =>
-    h(
+  const time = ({ at }) => {
+    const ms = toMs(at);
+    return h(
       "time",
-      { title: new Date(at_ms).toLocaleString() },
-      clock(at_ms),
-      h("span.faint", `.${String(at_ms % 1000).padStart(3, "0")}`),
+      { title: new Date(ms).toLocaleString() },
+      clock(ms),
+      h("span.faint", `.${String(ms % 1000).padStart(3, "0")}`),
     );
+  };
   const detail = (row) => [
     h("span.soft", row.detail),
-    ENDINGS.includes(row.state) && [
+    ENDINGS.includes(row.status) && [
       " ",
-      h("a", { href: workloadLink(row, "output", { instance: row.instance }) }, "Output"),
+      h("a", { href: workloadLink(row, "output", { instance: row.instance_guid }) }, "Output"),
     ],
   ];
   const workload = (row) =>
@@ -28,9 +30,9 @@ export function eventTable(rows, none = "No events since the cluster started.") 
   const columns = [
     ["Time", time],
     ["Workload", workload, "clipped"],
-    ["Event", (row) => pill(row.state)],
-    ["Cell", (row) => cellName(row.cell), "clipped"],
+    ["Event", (row) => pill(row.status)],
+    ["Cell", (row) => cellName(row.cell_id), "clipped"],
     ["Detail", detail, "grow wraps"],
   ];
-  return table("Events", columns, rows, (row) => row.number, none);
+  return table("Events", columns, rows, (row) => row.id, none);
 }

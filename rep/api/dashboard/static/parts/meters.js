@@ -5,8 +5,16 @@ import { capital, number, size, sum } from "../format.js";
 import { inOrder, tone } from "./basics.js";
 
 export const RESOURCES = { memory: size, disk: size, containers: number };
+const FIELDS = { memory: "memory_mb", disk: "disk_mb", containers: "containers" };
 
-export const percent = ([used, total]) => (total ? Math.round((100 * used) / total) : 0);
+/** `[reserved, total]` of one resource, for a cell or for the totals of several. */
+export function usageOf({ status, capacity, available }, resource) {
+  if (status === "away") return [0, 0];
+  const field = FIELDS[resource];
+  return [capacity[field] - available[field], capacity[field]];
+}
+
+const percent = ([used, total]) => (total ? Math.round((100 * used) / total) : 0);
 
 export function amount(resource, [used, total]) {
   const show = RESOURCES[resource];
@@ -53,12 +61,13 @@ export const tile = (name, figure, note, graphic, foot) =>
     h("p.foot", foot),
   );
 
-export const resourceTiles = (usages) =>
+export const resourceTiles = (cells) =>
   Object.entries(RESOURCES).map(([name, show]) => {
-    const [used, total] = usages[name];
+    const usage = usageOf(cells, name);
+    const [used, total] = usage;
     const foot = [
-      h("span", `${percent(usages[name])}% reserved`),
+      h("span", `${percent(usage)}% reserved`),
       h("span", `${show(total - used)} free`),
     ];
-    return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usages[name]), foot);
+    return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usage), foot);
   });

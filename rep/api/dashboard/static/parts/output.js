@@ -5,7 +5,6 @@ const MAX_CHARS = 1_000_000;
 const BLOCK_CHARS = 10_000;
 const RETRY_MS = 1000;
 const FLUSH_MS = 50;
-const GAP = "[earlier output was dropped]\n";
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))/g;
 const UNFINISHED_ESCAPE = /\x1b(\[[0-?]{0,40})?$/;
 const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f]/g;
@@ -82,11 +81,10 @@ class LiveOutput extends HTMLElement {
   /** Every stream starts from the beginning, so what is shown already is passed over. */
   async #read(body) {
     const received = new Map();
-    for await (const { guid, index, data } of frames(body)) {
+    for await (const { guid, index, data, gap } of frames(body)) {
       const [binary, before] = [atob(data), received.get(guid) ?? 0];
       // Past a gap the counts no longer agree, so what the cluster still has is shown again.
-      if (!this.#sources.has(guid) || (!before && binary === GAP))
-        this.#sources.set(guid, new Source());
+      if (!this.#sources.has(guid) || (!before && gap)) this.#sources.set(guid, new Source());
       const source = this.#sources.get(guid);
       received.set(guid, before + binary.length);
       this.#write(source.text(binary.slice(source.shownBytes - before)), guid, index);

@@ -1,7 +1,7 @@
 // An explanation: the summary, and every check on every cell.
 
 import { h } from "../dom.js";
-import { count, number } from "../format.js";
+import { count, number, toMs } from "../format.js";
 import { ago, callout, cellName, facts, nothing, pill } from "./basics.js";
 import { filterBox, pager, stateFilter, table, toolbar } from "./lists.js";
 
@@ -11,7 +11,7 @@ const terms = (list) => list.map(({ name, value }) => `${name} ${score(value)}`)
 
 export function placement(found, query, nowMs) {
   const [verdict, ...lines] = found.summary;
-  const when = (ns) => ns > 0 && ago(ns / 1e6, nowMs);
+  const when = (ns) => ns > 0 && ago(toMs(ns), nowMs);
   const reason = ({ reason, hard, cells }) =>
     h("div", reason, h("span.soft", ` (${hard ? "" : "soft, "}${count(cells, "cell")})`));
   const failure = ({ name, method, error, blocking }) =>
@@ -43,7 +43,7 @@ export function placement(found, query, nowMs) {
     ),
     found.considered
       ? [
-          toolbar(filterBox("Filter cells", query), stateFilter(found.states, query)),
+          toolbar(filterBox("Filter cells", query), stateFilter(found.statuses, query)),
           matrix(found),
           pager(found.cells),
         ]

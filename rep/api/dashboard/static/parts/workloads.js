@@ -17,12 +17,8 @@ export function route(host) {
   return h("a.route", { href, target: "_blank", rel: "noopener noreferrer" }, authority);
 }
 
-export const progress = ({ counts, running, wanted }) =>
-  h(
-    ".progress",
-    stack(counts, wanted),
-    h("span", `${number(running)} of ${number(wanted)}`),
-  );
+export const progress = ({ counts, running, instances }) =>
+  h(".progress", stack(counts, instances), h("span", `${number(running)} of ${number(instances)}`));
 
 export function workloadTable(rows, nowMs) {
   const name = (row) => [
@@ -31,11 +27,12 @@ export function workloadTable(rows, nowMs) {
   ];
   const running = (row) => {
     if (row.kind === "lrp") return progress(row);
-    return h("span.soft", row.cell ? ["on ", cellName(row.cell)] : ago(row.created_ms, nowMs));
+    const { cell_id, created_ms } = row;
+    return h("span.soft", cell_id ? ["on ", cellName(cell_id)] : ago(created_ms, nowMs));
   };
   const columns = [
     ["Name", name, "grow"],
-    ["State", (row) => pill(row.state)],
+    ["State", (row) => pill(row.status)],
     ["Running", running, "roomy"],
     ["Memory", (row) => limit(row.memory_mb), "right optional"],
     ["Route", (row) => (row.hosts?.length ? route(row.hosts[0]) : nothing()), "clipped roomy"],

@@ -4,11 +4,12 @@ import { cellLink, link, workloadLink } from "../address.js";
 import { h } from "../dom.js";
 import { count, instanceName, number, size } from "../format.js";
 import { pill, tone } from "./basics.js";
-import { amount, meter, RESOURCES } from "./meters.js";
+import { amount, meter, RESOURCES, usageOf } from "./meters.js";
 
 const LEVELS = [0, 25, 50, 75, 90];
 
 export function zones({ cards, zones }) {
+  const memory = (each) => amount("memory", usageOf(each, "memory"));
   const zone = (each) =>
     h(
       "section.zone",
@@ -19,7 +20,7 @@ export function zones({ cards, zones }) {
           "h3",
           h("a", { href: link(["cells"], { zone: each.name }) }, `Zone ${each.name || "(none)"}`),
         ),
-        h("span", `${count(each.cells.length, "cell")} · ${amount("memory", each.memory)}`),
+        h("span", `${count(each.cells.length, "cell")} · ${memory(each)}`),
       ),
       cards ? h(".cards", each.cells.map(card)) : map(each),
     );
@@ -27,42 +28,43 @@ export function zones({ cards, zones }) {
 }
 
 function card(cell) {
-  const more = cell.containers[0] - cell.held.length;
-  const chip = (held) =>
+  const href = cellLink(cell.cell_id);
+  const more = usageOf(cell, "containers")[0] - cell.containers.length;
+  const chip = (container) =>
     h(
       "a.chip",
       {
-        key: held.instance,
-        href: workloadLink(held),
-        title: `${instanceName(held)}: ${held.state}, ${size(held.memory_mb)}`,
+        key: container.container_guid,
+        href: workloadLink(container),
+        title: `${instanceName(container)}: ${container.status}, ${size(container.memory_mb)}`,
       },
-      h("i.dot", { class: tone(held.state) }),
-      h("span", held.guid),
-      held.index !== null && h("b", `/${held.index}`),
+      h("i.dot", { class: tone(container.status) }),
+      h("span", container.guid),
+      container.index !== null && h("b", `/${container.index}`),
     );
   return h(
     "article.card",
-    { key: cell.id, "aria-label": cell.id },
-    h("header", h("a", { href: cellLink(cell.id) }, cell.id), pill(cell.state)),
+    { key: cell.cell_id, "aria-label": cell.cell_id },
+    h("header", h("a", { href }, cell.cell_id), pill(cell.status)),
     h(
       ".meters",
-      Object.keys(RESOURCES).map((name) => meter(name, cell[name])),
+      Object.keys(RESOURCES).map((name) => meter(name, usageOf(cell, name))),
     ),
     h(
       ".chips",
-      cell.held.map(chip),
-      more > 0 && h("a.chip.more", { href: cellLink(cell.id) }, `${number(more)} more`),
-      !cell.held.length && h("span.faint", "No containers"),
+      cell.containers.map(chip),
+      more > 0 && h("a.chip.more", { href }, `${number(more)} more`),
+      !cell.containers.length && h("span.faint", "No containers"),
     ),
   );
 }
 
 // The map is one stop for Tab, and the arrow keys move within it.
 function map({ name, cells }) {
-  const square = ([id, state, full], position) => {
+  const square = ([id, status, full], position) => {
     const level = LEVELS.filter((floor) => full > floor).length;
-    const title = state === "ready" ? `${id}: ${full}% full` : `${id}: ${state}`;
-    const look = state === "ready" ? `level-${level}` : `marked ${tone(state)}`;
+    const title = status === "ready" ? `${id}: ${full}% full` : `${id}: ${status}`;
+    const look = status === "ready" ? `level-${level}` : `marked ${tone(status)}`;
     return h("a.square", {
       key: id,
       href: cellLink(id),
