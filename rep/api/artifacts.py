@@ -1,4 +1,4 @@
-"""What work runs from: blobs and images."""
+"""`/api/blobs` stores the files that work downloads and uploads. `/api/images` pulls images."""
 
 import asyncio
 import dataclasses
@@ -17,7 +17,7 @@ from rep.model.rootfs import parse_rootfs
 _STALL_S = 60
 _PROGRESS_INTERVAL_S = 0.1
 # So that no browser ever runs a blob with the API's origin.
-_NOT_A_PAGE = {"Content-Disposition": "attachment"}
+_AS_DOWNLOAD = {"Content-Disposition": "attachment"}
 _BLOCK_BYTES = 2**19
 
 
@@ -50,7 +50,7 @@ class ArtifactRoutes:
             file = await asyncio.to_thread(self._blobs.path(blob).open, "rb")
         except OSError as error:
             raise APIError(503, f"cannot read the blob: {error.strerror}") from error
-        response = stream("application/octet-stream", etag | _NOT_A_PAGE)
+        response = stream("application/octet-stream", etag | _AS_DOWNLOAD)
         response.content_length = blob.size
         with file, suppress(ConnectionError):
             await response.prepare(request)
@@ -75,9 +75,10 @@ class ArtifactRoutes:
         return web.Response(status=204)
 
     async def _image(self, request: web.Request) -> web.StreamResponse:
+        """Pulls an image if need be. Streams lines of progress, then its defaults or an error."""
         wanted = await read_body(request, ImageRequest)
         rootfs = parse_rootfs(wanted.rootfs, default_stack=self._default_stack)
-        latest = said = ImageLine()
+        latest = sent = ImageLine()
 
         def progress(done: int, total: int) -> None:
             nonlocal latest
@@ -101,8 +102,8 @@ class ArtifactRoutes:
             with suppress(ConnectionError):
                 await response.prepare(request)
                 while not (await asyncio.wait([pulling], timeout=_PROGRESS_INTERVAL_S))[0]:
-                    if latest != said:
-                        await response.write(gojson.encode(said := latest) + b"\n")
+                    if latest != sent:
+                        await response.write(gojson.encode(sent := latest) + b"\n")
                 await response.write(gojson.encode(pulling.result()) + b"\n")
         finally:
             pulling.cancel()
@@ -111,6 +112,7 @@ class ArtifactRoutes:
 
 
 async def _body(request: web.Request) -> AsyncIterator[bytes]:
+    """Yields a request's body as it arrives. One that stalls or is cut short gets a 400."""
     while True:
         try:
             async with asyncio.timeout(_STALL_S):

@@ -1,4 +1,4 @@
-"""The cells: what they hold, and sending them away and back."""
+"""`/api/cells`: lists the cells, evacuates and restarts them, and sets their log level."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,6 +36,7 @@ class CellViewBuilder:
         """By cell id: the ledger's `available` at the last count, then instances and tasks."""
 
     def view(self, member: Member, *, brief: bool = True) -> CellView:
+        """Returns the view. The `brief` form leaves out the state, which lists every container."""
         cell, cell_id = member.cell, member.config.cell_id
         instances, tasks = self._count(member)
         return CellView(
@@ -51,7 +52,7 @@ class CellViewBuilder:
         )
 
     def _count(self, member: Member) -> tuple[int, int]:
-        """Instances and tasks. Counted again only after a reservation or a release."""
+        """Counts the cell's instances and tasks. Cached until a reservation or a release."""
         if member.cell is None:
             return 0, 0
         executor, cell_id = member.cell.executor, member.config.cell_id
@@ -65,8 +66,6 @@ class CellViewBuilder:
 
 
 class CellAPI:
-    """The routes under `/api/cells`."""
-
     def __init__(self, cluster: Cluster, logs: LogFiles) -> None:
         self._cluster = cluster
         self._view = CellViewBuilder(logs).view
@@ -127,6 +126,7 @@ def _find_member(cluster: Cluster, request: web.Request) -> Member:
 
 
 def available(member: Member) -> CellCapacity:
+    """Returns what the cell has not reserved, which is nothing while it is away."""
     if member.cell is None:
         return CellCapacity(0, 0, 0)
     free = member.cell.executor.ledger.available

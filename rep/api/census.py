@@ -1,4 +1,4 @@
-"""How each workload stands, for `/api` and the dashboard. It follows the BBS's events."""
+"""The status of every workload, kept up to date from the BBS's events."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,30 +13,33 @@ from rep.model.status import Status, instance_state, task_state
 
 @dataclass(slots=True)
 class Tally:
-    """Of one LRP's instances."""
+    """Counts of one LRP's instances, updated one record at a time."""
 
     counts: dict[str, int] = field(default_factory=dict)
+    """By status, with no zeros."""
     since: int = 0
+    """When an ordinary instance last changed its state."""
     troubled: dict[str, dict[int, ActualLRP]] = field(default_factory=dict)
-    """Those that have a reason for not running, by state and index."""
-    standing_in: set[tuple[int, str]] = field(default_factory=set)
-    """The index and presence of each that serves until it is replaced."""
+    """The instances that have a reason for not running, by status and then by index."""
+    stand_ins: set[tuple[int, str]] = field(default_factory=set)
+    """The index and presence of each old instance that serves until its replacement runs."""
 
     def count(self, actual: ActualLRP, step: int) -> None:
-        state = instance_state(actual)
-        if count := self.counts.get(state, 0) + step:
-            self.counts[state] = count
+        """Adds an instance's record with a `step` of 1, or takes it away with -1."""
+        status = instance_state(actual)
+        if count := self.counts.get(status, 0) + step:
+            self.counts[status] = count
         else:
-            del self.counts[state]
+            del self.counts[status]
         if actual.presence != ORDINARY:
             if actual.serving:
-                change = self.standing_in.add if step > 0 else self.standing_in.discard
+                change = self.stand_ins.add if step > 0 else self.stand_ins.discard
                 change((actual.index, actual.presence))
             return
         self.since = max(self.since, actual.since)
         reason = actual.placement_error or actual.crash_reason or actual.crash_cause
         if reason and actual.state is not ActualLRPState.RUNNING:
-            troubled = self.troubled.setdefault(state, {})
+            troubled = self.troubled.setdefault(status, {})
             if step > 0:
                 troubled[actual.index] = actual
             else:
@@ -53,10 +56,12 @@ class Tally:
         return worst.crash_cause if worst and not worst.placement_error else None
 
     def _worst(self) -> ActualLRP | None:
+        """Returns the instance whose reason best explains why the LRP is not running."""
         worst_first = map(self.troubled.get, ("unplaced", "crashed", "starting", "pending"))
         return next((next(iter(each.values())) for each in worst_first if each), None)
 
     def status(self, wanted: int, outdated: int) -> Status:
+        """Returns the LRP's status, given how many instances it wants and how many are outdated."""
         counts = self.counts
         if not wanted:
             return "stopping" if counts else "stopped"
@@ -72,44 +77,53 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Summary:
+    """How one LRP is doing."""
+
     status: Status
     reason: str
     running: int
-    """Indexes that serve, be it through an instance that is being replaced."""
+    """How many indexes serve requests, even if only through an instance that is being replaced."""
     outdated: int
+    """How many indexes still have an instance of an older definition."""
     tally: Tally
 
 
-class States:
-    """Each workload's state, and how many have each."""
+class StatusIndex:
+    """The status of each workload of one kind, and how many have each status."""
 
     def __init__(self) -> None:
         self.of: dict[str, str] = {}
+        """By guid, oldest first."""
         self.counts = Counter[str]()
 
-    def set(self, guid: str, state: str | None) -> None:
+    def set(self, guid: str, status: str | None) -> None:
+        """Records a workload's status, or with None forgets the workload."""
         if before := self.of.get(guid):
             self.counts[before] -= 1
-        if state:
-            self.of[guid] = state
-            self.counts[state] += 1
+        if status:
+            self.of[guid] = status
+            self.counts[status] += 1
         else:
             self.of.pop(guid, None)
 
 
 class Census:
-    """`why_none` says why an LRP has no instances, if that is not by its owner's choice."""
+    """Gives `/api` and the dashboard each workload's status without reading all its instances.
 
-    def __init__(self, bbs: EmbeddedBBS, why_none: Callable[[str], str] | None = None) -> None:
+    `why_empty` says why an LRP wants no instances, if that was not its owner's choice: a global
+    service may match no cell.
+    """
+
+    def __init__(self, bbs: EmbeddedBBS, why_empty: Callable[[str], str] | None = None) -> None:
         self._bbs = bbs
-        self._why_none = why_none
+        self._why_empty = why_empty
         self._tallies: dict[str, Tally] = {}
-        self._standings: dict[str, Standing] = {}
+        self._summaries: dict[str, Summary] = {}
         self._stale = dict.fromkeys(bbs.desired, True)
-        """Changed since they were last read. True if that may have outdated an instance."""
+        """The LRPs whose summary is stale. True if their outdated instances need a recount."""
         self._names: list[str] | None = None
-        self._lrps, self.tasks = States(), States()
+        self._lrps, self.tasks = StatusIndex(), StatusIndex()
         for actual in bbs.actual_lrps():
             self._count(actual, 1)
         for task in sorted(bbs.tasks.values(), key=lambda each: each.created_at):
@@ -117,20 +131,21 @@ class Census:
         bbs.listen(self._note)
 
     @property
-    def lrps(self) -> States:
+    def lrps(self) -> StatusIndex:
+        """The LRPs' statuses, brought up to date."""
         for guid in list(self._stale):
-            self.standing(guid)
+            self.summary(guid)
         return self._lrps
 
-    def standing(self, guid: str) -> Standing:
-        """Of an LRP that is desired."""
+    def summary(self, guid: str) -> Summary:
+        """Returns the summary of a desired LRP, working it out again only after a change."""
         if guid in self._stale:
-            before = self._standings.get(guid)
+            before = self._summaries.get(guid)
             recount = self._stale.pop(guid) or (before and before.outdated)
-            standing = self._work_out(guid, len(self._bbs.outdated(guid)) if recount else 0)
-            self._standings[guid] = standing
-            self._lrps.set(guid, standing.status)
-        return self._standings[guid]
+            summary = self._summarize(guid, len(self._bbs.outdated(guid)) if recount else 0)
+            self._summaries[guid] = summary
+            self._lrps.set(guid, summary.status)
+        return self._summaries[guid]
 
     def lrps_by_name(self) -> list[str]:
         if self._names is None:
@@ -138,17 +153,17 @@ class Census:
         return self._names
 
     def tasks_by_age(self) -> Iterable[str]:
-        """The newest first."""
+        """Returns the tasks' guids, newest first."""
         return reversed(self.tasks.of)
 
-    def _work_out(self, guid: str, outdated: int) -> Standing:
+    def _summarize(self, guid: str, outdated: int) -> Summary:
         wanted, tally = self._bbs.desired[guid].instances, self._tallies.get(guid) or Tally()
-        if not wanted and self._why_none and (reason := self._why_none(guid)):
-            return Standing("unplaced", reason, 0, 0, tally)
+        if not wanted and self._why_empty and (reason := self._why_empty(guid)):
+            return Summary("unplaced", reason, 0, 0, tally)
         ordinary = self._bbs.actuals.get(guid, {})
-        covered = {i for i, _ in tally.standing_in if i in ordinary and not ordinary[i].serving}
+        covered = {i for i, _ in tally.stand_ins if i in ordinary and not ordinary[i].serving}
         running = min(wanted, tally.counts.get("running", 0) + len(covered))
-        return Standing(tally.status(wanted, outdated), tally.reason, running, outdated, tally)
+        return Summary(tally.status(wanted, outdated), tally.reason, running, outdated, tally)
 
     def _note(self, event: events.Event) -> None:
         match event:
@@ -171,7 +186,7 @@ class Census:
             case events.DesiredLRPRemoved(lrp):
                 self._names = None
                 self._stale.pop(lrp.process_guid, None)
-                self._standings.pop(lrp.process_guid, None)
+                self._summaries.pop(lrp.process_guid, None)
                 self._lrps.set(lrp.process_guid, None)
 
     def _count(self, actual: ActualLRP, step: int) -> None:
@@ -180,5 +195,6 @@ class Census:
         tally.count(actual, step)
         if not tally.counts:
             del self._tallies[guid]
-        if guid in self._bbs.desired:  # An old instance may be recalled, to stand in again.
+        if guid in self._bbs.desired:
+            # An old instance may be brought back as a stand-in, which calls for a recount.
             self._stale[guid] = self._stale.get(guid, False) or actual.presence != ORDINARY

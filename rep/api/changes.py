@@ -1,6 +1,7 @@
 """What differs between two definitions, field by field."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -14,11 +15,13 @@ _MAX_CHANGES = 100
 
 
 def changes(before: Task | DesiredLRP, after: Task | DesiredLRP) -> tuple[Change, ...]:
+    """Lists the first 100 fields that differ, with passwords masked."""
     found = _between(_fields(before), _fields(after), "")
-    return tuple(_masked(change) for change, _ in zip(found, range(_MAX_CHANGES), strict=False))
+    return tuple(_masked(change) for change in islice(found, _MAX_CHANGES))
 
 
 def _fields(definition: Task | DesiredLRP) -> dict[str, Any]:
+    """Returns the fields that a user sets, as plain values."""
     fields: dict[str, Any] = msgspec.to_builtins(definition)
     if isinstance(definition, Task):
         return {key: fields[key] for key in ("domain", *TaskDefinition.__struct_encode_fields__)}
@@ -26,6 +29,7 @@ def _fields(definition: Task | DesiredLRP) -> dict[str, Any]:
 
 
 def _between(before: Any, after: Any, path: str) -> Iterator[Change]:
+    """Yields the differences at or under `path`. Environment variables are compared by name."""
     if path.rpartition(".")[2] == "env" and _is_env(before) and _is_env(after):
         by_name = [{each["name"]: each["value"] for each in env} for env in (before, after)]
         if by_name[0] != by_name[1]:
@@ -54,6 +58,7 @@ def _is_env(value: Any) -> bool:
 
 
 def _brief(value: Any) -> Any:
+    """Leaves the empty fields out of a value."""
     if isinstance(value, dict):
         return {key: _brief(item) for key, item in value.items() if item}
     return [_brief(item) for item in value] if _is_list(value) else value

@@ -1,4 +1,7 @@
-"""Desiring, applying, changing and removing tasks and LRPs."""
+"""The routes that create, change and remove tasks and LRPs.
+
+To "desire" is Diego's word for creating one. To "apply" creates it or brings it up to date.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -40,7 +43,7 @@ class DesireRoutes:
         self._images = images
         self._table = cluster.store.table("applied_images", str)
         self._image_ids = self._table.load()
-        """What each LRP's rootfs named when it was last applied."""
+        """By LRP, the id of the image that its rootfs named when it was last applied."""
         self._bbs.listen(self._note)
 
     def routes(self) -> list[web.RouteDef]:
@@ -58,7 +61,7 @@ class DesireRoutes:
 
     async def _desire_task(self, request: web.Request) -> web.Response:
         task = await read_body(request, Task)
-        self._require_room()
+        self._require_store()
         self._bbs.desire_task(task, strict=True)
         return await self._committed(masked(self._bbs.tasks[task.task_guid]), 201)
 
@@ -76,7 +79,7 @@ class DesireRoutes:
                 "Wait for it, or remove it",
             )
         if not flag(request, "dry_run"):
-            self._require_room()
+            self._require_store()
             if old:
                 self._remove_task(old)
             self._bbs.desire_task(task, strict=True)
@@ -92,7 +95,7 @@ class DesireRoutes:
 
     async def _desire_lrp(self, request: web.Request) -> web.Response:
         lrp = await read_body(request, DesiredLRP)
-        self._require_room()
+        self._require_store()
         self._bbs.desire_lrp(lrp)
         return await self._view(request, lrp.process_guid, 201)
 
@@ -108,7 +111,7 @@ class DesireRoutes:
         if flag(request, "dry_run"):
             return json_reply(applied)
         if applied.outcome != "unchanged":
-            self._require_room()
+            self._require_store()
         if old is None:
             self._bbs.desire_lrp(lrp)
         elif not self._bbs.redefine_lrp(lrp) and applied.outcome == "replaced":
@@ -146,6 +149,7 @@ class DesireRoutes:
         return await self._committed(None, 202)
 
     def _compare(self, old: DesiredLRP, lrp: DesiredLRP, image_id: str) -> Applied:
+        """Says what applying `lrp` over `old` would do. A new image of the same name counts."""
         lrp, must_replace = redefinition(old, lrp)
         found = changes(old, lrp)
         was = self._image_ids.get(lrp.process_guid, image_id)
@@ -157,7 +161,7 @@ class DesireRoutes:
         return Applied("updated" if found else "unchanged", found)
 
     async def _image_id(self, lrp: DesiredLRP) -> str:
-        """The id of the LRP's image, or empty if that takes long or fails. The cell says why."""
+        """Returns the id of the LRP's image. Empty if that is slow or fails: a cell says why."""
         if self._cluster.config.backend == "docker":
             with suppress(TimeoutError, BackendError, RootFSError):
                 async with asyncio.timeout(_IMAGE_TIMEOUT_S):
@@ -175,7 +179,8 @@ class DesireRoutes:
         self._bbs.delete_task(task.task_guid)
         self._cluster.output.forget(task.task_guid)
 
-    def _require_room(self) -> None:
+    def _require_store(self) -> None:
+        """Refuses new work while the store cannot be written, as when the disk is full."""
         if problem := self._cluster.store.problem:
             raise StoreError(problem)
 
@@ -183,6 +188,7 @@ class DesireRoutes:
         return await self._committed(self._records.view(self._bbs.desired[guid], request), status)
 
     async def _committed(self, body: object, status: int = 200) -> web.Response:
+        """Waits until the change is on disk, and then replies with `body`."""
         try:
             await self._cluster.store.commit()
         except StoreError as error:
@@ -190,6 +196,7 @@ class DesireRoutes:
         return web.Response(status=status) if body is None else json_reply(body, status)
 
     def _note(self, event: events.Event) -> None:
+        """Forgets an LRP's image id when the LRP is removed or its rootfs changes."""
         match event:
             case events.DesiredLRPChanged(before, lrp) if before.rootfs == lrp.rootfs:
                 pass
@@ -199,6 +206,7 @@ class DesireRoutes:
 
 
 def _named(definition: D, key: str, request: web.Request) -> D:
+    """Sets the guid field `key` from the path. A body that names another guid is refused."""
     guid = request.match_info["guid"]
     if getattr(definition, key) not in ("", guid):
         raise APIError(400, f'{key}: is not the path\'s, "{guid}"')

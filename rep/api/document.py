@@ -12,7 +12,7 @@ _SCHEMAS = "#/components/schemas/"
 
 
 def openapi_document() -> dict[str, Any]:
-    """Blocks."""
+    """Builds the document. It reads a file and is slow, so call it off the event loop."""
     import yaml
 
     source = yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_text())
@@ -32,6 +32,7 @@ def openapi_document() -> dict[str, Any]:
 
 
 def _linked(node: Any, names: dict[str, None]) -> Any:
+    """Copies `node` with each `$ref: Name` made a full reference, and adds the names to `names`."""
     if isinstance(node, list):
         return [_linked(each, names) for each in node]
     if not isinstance(node, dict):

@@ -1,4 +1,4 @@
-"""Events: the latest of the whole cluster, as a stream, and the latest of each workload."""
+"""`/api/events`, a stream of the cluster's events, and `/api/timeline`, one workload's."""
 
 import asyncio
 from collections import OrderedDict, deque
@@ -20,7 +20,7 @@ from rep.model.api import Happening
 
 MAX_EVENTS = 20_000
 MAX_RECORD_BYTES = 32 * 2**20
-"""For the records that events carry. Older events keep only their brief form."""
+"""The limit for the task and LRP records in events. Older events keep only their brief form."""
 MAX_TIMELINE = 200
 MAX_TIMELINES = 2000
 _BATCH = 200
@@ -29,14 +29,17 @@ _MAX_TEXT = 1000
 
 
 class History:
-    """The latest events. Readers keep only their place in it, so a slow one costs nothing."""
+    """Keeps the latest events of the cluster and of each workload, and serves them.
+
+    A reader holds only the id that it has reached, so a slow one costs no memory.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._bbs = cluster.bbs
         self._clock = cluster.clock
         self._ring: deque[Happening] = deque(maxlen=MAX_EVENTS)
         self._records: deque[tuple[events.Event | None, int]] = deque()
-        """Those of the ring's newest events, each with its size."""
+        """The BBS's own form of the ring's newest events, each with its size in bytes."""
         self._record_bytes = 0
         # In microseconds, so that ids rise across restarts and still fit in a double.
         self._next_id = self._clock() // 1000
@@ -52,7 +55,7 @@ class History:
         ]
 
     def newest_first(self, guid: str = "") -> Iterator[Happening]:
-        """One workload's or, with no `guid`, the cluster's. Read them before the next await."""
+        """Returns one workload's events, or with no `guid` all. Read them before the next await."""
         if guid:
             return reversed(self._timelines.get(guid, deque()))
         return reversed(self._ring)
@@ -128,6 +131,7 @@ class History:
         return response
 
     async def _wait(self, response: web.StreamResponse) -> None:
+        """Waits for a new event, and meanwhile sends comments to keep the connection open."""
         seen = self._next_id
         while seen == self._next_id:
             self._grown.clear()
@@ -138,7 +142,7 @@ class History:
                 await response.write(b":\n\n")
 
     def _from(self, position: int, *, brief: bool) -> list[Happening]:
-        """The next events for a reader, or a gap if they are no longer kept."""
+        """Returns a batch of events from the id `position` on, or a gap if those are gone."""
         behind = self._next_id - position
         if behind > len(self._ring if brief else self._records):
             message = "events were missed; read the records again"
@@ -147,13 +151,14 @@ class History:
         return [self._ring[n] if brief else self._with_record(n) for n in places]
 
     def _with_record(self, place: int) -> Happening:
+        """Returns an event in its full form. `place` is negative: it counts from the newest."""
         event, _ = self._records[place]
         happening = self._ring[place]
         return replace(happening, data=without_passwords(event)) if event else happening
 
 
 def _shortened(happening: Happening) -> Happening:
-    """Cuts the texts that a client can make as long as it likes."""
+    """Truncates the fields that a client can make as long as it likes."""
     for key in ("guid", "instance_guid", "cell_id", "message", "detail"):
         if len(text := getattr(happening, key)) > _MAX_TEXT:
             happening = replace(happening, **{key: text[:_MAX_TEXT]})
@@ -161,4 +166,5 @@ def _shortened(happening: Happening) -> Happening:
 
 
 def _line(happening: Happening) -> bytes:
+    """Encodes a server-sent event."""
     return b"id: %d\ndata: %s\n\n" % (happening.id, gojson.encode(happening))

@@ -27,7 +27,7 @@ class OutputRoutes:
         self._bbs = bbs
         self._output = output
         self._crashed: dict[str, dict[int, str]] = {}
-        """The instance that crashed last, by LRP and index. Its record no longer names it."""
+        """The guid of the last instance to crash, by LRP and index. The BBS's record drops it."""
         bbs.listen(self._note)
 
     def routes(self) -> list[web.RouteDef]:
@@ -51,15 +51,15 @@ class OutputRoutes:
             if merged:
                 await self._merge(guid, index, writer, follow=follow)
             elif guid in bbs.tasks:
-                await self._of_task(guid, writer, follow=follow)
+                await self._copy_task(guid, writer, follow=follow)
             else:
                 if follow and not self._output.find(guid):
-                    await self._next_event(lambda event: _concerns(event, guid))
+                    await self._next_event(lambda event: _changes_instances(event, guid))
                 await writer.copy(self._output.find(guid), guid, None, follow=follow)
         return response
 
-    async def _of_task(self, guid: str, writer: "_Writer", *, follow: bool) -> None:
-        """A cell may hand a task back, and then the next attempt's output follows."""
+    async def _copy_task(self, guid: str, writer: "_Writer", *, follow: bool) -> None:
+        """Writes a task's output. If a cell hands the task back, the next attempt's follows."""
         task, copied = self._bbs.tasks.get(guid), None
         with suppress(APIError):  # It was removed meanwhile.
             while task:
@@ -79,23 +79,26 @@ class OutputRoutes:
     async def _merge(
         self, guid: str, index: int | None, writer: "_Writer", *, follow: bool
     ) -> None:
+        """Writes the output of an LRP's instances. With `follow`, new instances join in."""
         if not follow:
             for instance, at in list(self._instances(guid, index).items())[:MAX_INSTANCES]:
                 await writer.copy(self._output.find(instance), instance, at, follow=False)
             return
-        begun: dict[str, asyncio.Task[None]] = {}
+        jobs: dict[str, asyncio.Task[None]] = {}
         changed = asyncio.Event()
-        stop = self._bbs.listen(lambda event: changed.set() if _concerns(event, guid) else None)
+        stop = self._bbs.listen(
+            lambda event: changed.set() if _changes_instances(event, guid) else None
+        )
         try:
             async with asyncio.TaskGroup() as group:
                 while guid in self._bbs.desired:
                     changed.clear()
                     instances = self._instances(guid, index)
-                    begun = {k: job for k, job in begun.items() if k in instances or not job.done()}
-                    room = MAX_INSTANCES - sum(not job.done() for job in begun.values())
-                    for instance in [each for each in instances if each not in begun][:room]:
+                    jobs = {k: job for k, job in jobs.items() if k in instances or not job.done()}
+                    room = MAX_INSTANCES - sum(not job.done() for job in jobs.values())
+                    for instance in [each for each in instances if each not in jobs][:room]:
                         output, at = self._output.find(instance), instances[instance]
-                        begun[instance] = group.create_task(
+                        jobs[instance] = group.create_task(
                             writer.copy(output, instance, at, follow=True)
                         )
                     await changed.wait()
@@ -105,7 +108,7 @@ class OutputRoutes:
             stop()
 
     def _instances(self, guid: str, index: int | None) -> dict[str, int]:
-        """By instance guid. An index that is not serving also gives its last crash."""
+        """Maps instance guids to indexes. An index that is not serving adds its last crash."""
         found: dict[str, int] = {}
         actuals = self._bbs.actual_lrps(process_guid=guid, index=index)
         for actual in sorted(actuals, key=lambda actual: (actual.index, not actual.serving)):
@@ -128,8 +131,8 @@ def _creates(event: events.Event, guid: str) -> bool:
     return isinstance(event, events.TaskCreated) and event.task.task_guid == guid
 
 
-def _concerns(event: events.Event, guid: str) -> bool:
-    """An instance of that LRP is claimed or crashes, or the LRP is removed."""
+def _changes_instances(event: events.Event, guid: str) -> bool:
+    """Whether an instance of the LRP is claimed or crashes, or the LRP is removed."""
     match event:
         case events.ActualLRPInstanceChanged(before, after):
             return after.process_guid == guid and before.instance_guid != after.instance_guid
@@ -155,13 +158,14 @@ class _Writer:
         self._frames = frames
         self._verbose = verbose
         self._tail = tail
-        self._turn = asyncio.Lock()
-        self._in_line_of = ""
-        """The instance whose last line has not ended."""
+        self._writing = asyncio.Lock()
+        self._open_line_guid = ""
+        """The guid of the instance that is in the middle of a line, if any."""
 
     async def copy(
         self, output: Output | None, guid: str, index: int | None, *, follow: bool
     ) -> None:
+        """Writes one container's output. With an `index`, each line of text starts with it."""
         if output is None:
             return
         skip_bytes = await self._before_tail(output)
@@ -169,11 +173,11 @@ class _Writer:
             async for each in envelopes:
                 data, skip_bytes = each.data[skip_bytes:], max(0, skip_bytes - len(each.data))
                 if data:
-                    async with self._turn:
+                    async with self._writing:
                         await self._write(self._render(replace(each, data=data), guid, index))
 
     async def _before_tail(self, output: Output) -> int:
-        """How many bytes precede the tail. It never suspends, so the output stays the same."""
+        """Counts the bytes before the tail. It never suspends, so no output arrives meanwhile."""
         if self._tail is None:
             return 0
         kept = b"".join([data async for data in output.read(verbose=self._verbose, follow=False)])
@@ -187,10 +191,10 @@ class _Writer:
             return envelope.data
         label = b"[%d] " % index
         text = envelope.data.removesuffix(b"\n").replace(b"\n", b"\n" + label)
-        if self._in_line_of != guid:
-            text = (b"\n" if self._in_line_of else b"") + label + text
-        self._in_line_of = "" if envelope.data.endswith(b"\n") else guid
-        return text if self._in_line_of else text + b"\n"
+        if self._open_line_guid != guid:
+            text = (b"\n" if self._open_line_guid else b"") + label + text
+        self._open_line_guid = "" if envelope.data.endswith(b"\n") else guid
+        return text if self._open_line_guid else text + b"\n"
 
 
 def _frame(envelope: Envelope, guid: str, index: int | None) -> Frame:

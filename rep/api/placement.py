@@ -1,4 +1,4 @@
-"""Questions for the built-in auctioneer."""
+"""The routes that ask the built-in auctioneer: explanations, plans and plug-ins."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""Reading the embedded BBS's records, in cfdot's JSON. `rep serve` has these too."""
+"""The routes that read tasks, LRPs and instances, in cfdot's JSON. `rep serve` has them too."""
 
 import asyncio
 from collections.abc import Callable
@@ -41,11 +41,11 @@ class RecordRoutes:
             web.get("/api/lrps", self._lrps),
             web.get("/api/lrps/{guid}", self._lrp),
             web.get("/api/instances", self._instances),
-            web.get("/api/work", self._verdicts),
+            web.get("/api/work", self._work_log),
         ]
 
     def view(self, desired: DesiredLRP, request: web.Request | None = None) -> LRPView:
-        """With a `request`, it has the page of instances that this asks for."""
+        """Returns an LRP with its instances: all, or the page that `request` asks for."""
         guid = desired.process_guid
         actuals = self._bbs.actual_lrps(process_guid=guid)
         actuals.sort(key=lambda actual: (actual.index, actual.presence != ORDINARY))
@@ -54,7 +54,7 @@ class RecordRoutes:
             actual=list(page(request, actuals)) if request else actuals,
             outdated=tuple(self._bbs.outdated(guid)),
             urls=self._urls(guid),
-            reason=next(filter(None, map(trouble, actuals)), ""),
+            reason=next(filter(None, map(_why_not_running, actuals)), ""),
         )
 
     async def _tasks(self, request: web.Request) -> web.StreamResponse:
@@ -80,7 +80,7 @@ class RecordRoutes:
         actuals = self._bbs.actual_lrps(where["domain"], where["cell_id"], where["process_guid"])
         return await list_reply(request, matching(request, actuals, "state"))
 
-    async def _verdicts(self, request: web.Request) -> web.StreamResponse:
+    async def _work_log(self, request: web.Request) -> web.StreamResponse:
         return await list_reply(request, matching(request, self._work.verdicts, "cell_id"))
 
 
@@ -97,21 +97,25 @@ def find_lrp(bbs: EmbeddedBBS, request: web.Request) -> DesiredLRP:
 
 
 def missing(bbs: EmbeddedBBS, what: str, guid: str) -> APIError:
+    """Returns the 404 for an unknown guid, with a near name or a hint of where to look."""
     if bbs.bare:
         return APIError(404, f"{not_found(what, guid)}; /api/work shows what was refused")
     names = chain(bbs.desired if what != "task" else (), bbs.tasks if what != "LRP" else ())
     return not_found(what, guid, names)
 
 
-def trouble(actual: ActualLRP) -> str:
-    """Why an instance is not running, in one line."""
+def _why_not_running(actual: ActualLRP) -> str:
+    """Returns the first line of an instance's placement error or crash reason, if it has one."""
     if actual.state is ActualLRPState.RUNNING:
         return ""
     return (actual.placement_error or actual.crash_reason).partition("\n")[0]
 
 
 async def next_change(bbs: EmbeddedBBS, guid: str) -> Task:
-    """The task as it was just then: one with a callback is deleted soon after it completes."""
+    """Waits for a task to change, and returns it as the event had it.
+
+    It is not read again, because a task with a callback is deleted soon after it completes.
+    """
     changed, seen = asyncio.Event(), list[Task]()
 
     def note(event: events.Event) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -27,6 +28,7 @@ D = TypeVar("D", Task, DesiredLRP)
 REDACTED = "*REDACTED*"
 STALL_S = 300
 SLICE_S = 0.005
+"""How long a handler may work before it lets other tasks run."""
 _MAX_DIGITS = 18
 _MAX_SUGGESTED_FROM = 1000
 _STATUSES: tuple[tuple[type[RepError], int], ...] = (
@@ -39,6 +41,8 @@ _STATUSES: tuple[tuple[type[RepError], int], ...] = (
 
 
 class APIError(RepError):
+    """Refuses a request with this HTTP status. `api_errors` turns it into the reply."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -46,6 +50,7 @@ class APIError(RepError):
 
 @web.middleware
 async def api_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Turns the errors of `/api` and of the dashboard's views into JSON replies."""
     unrouted = request.match_info.http_exception
     is_dashboard = request.path.startswith("/ui/") and not unrouted
     if not (request.path.startswith("/api/") or is_dashboard):
@@ -66,16 +71,19 @@ async def api_errors(request: web.Request, handler: Handler) -> web.StreamRespon
 
 
 def not_found(what: str, name: str, known: Iterable[str] = ()) -> APIError:
-    near = (each for each, _ in zip(known, range(_MAX_SUGGESTED_FROM), strict=False))
-    return APIError(404, f'there is no {what} "{name[:300]}"{did_you_mean(name, near)}')
+    """Returns a 404 for `name`, which suggests the nearest of the `known` names."""
+    suggestion = did_you_mean(name, islice(known, _MAX_SUGGESTED_FROM))
+    return APIError(404, f'there is no {what} "{name[:300]}"{suggestion}')
 
 
 def flag(request: web.Request, name: str, *, default: bool = False) -> bool:
+    """Reads a boolean from the query. Anything but `0`, `false` or `no` is true."""
     text = request.query.get(name)
     return default if text is None else text.lower() not in ("0", "false", "no")
 
 
 def number(request: web.Request, name: str) -> int | None:
+    """Reads a whole number from the path or the query. Returns None if it is absent."""
     text = request.match_info.get(name) or request.query.get(name)
     if text is None:
         return None
@@ -90,7 +98,10 @@ def whole_number(text: str) -> int | None:
 
 
 def matching(request: web.Request, records: Iterable[T], *fields: str, name: str = "") -> list[T]:
-    """Those whose `fields` are as the query says, in any case, and whose `name` holds its `q`."""
+    """Filters records by the query, ignoring case.
+
+    Each of `fields` must equal the parameter of that name, and the field `name` must contain `q`.
+    """
     found = list(records)
     for field in fields:
         if wanted := request.query.get(field, "").lower():
@@ -101,11 +112,12 @@ def matching(request: web.Request, records: Iterable[T], *fields: str, name: str
 
 
 def page(request: web.Request, records: Sequence[T]) -> Sequence[T]:
+    """Returns the part of `records` that the query's `offset` and `limit` ask for."""
     return records[number(request, "offset") :][: number(request, "limit")]
 
 
 async def read_body(request: web.Request, into: type[T]) -> T:
-    """A request's JSON. Unlike on Diego's own routes, an unknown key is refused."""
+    """Decodes a request's JSON. Unlike on Diego's own routes, an unknown key is refused."""
 
     def decode(data: bytes) -> T:
         try:
@@ -119,6 +131,7 @@ async def read_body(request: web.Request, into: type[T]) -> T:
 
 
 def decode_strictly(data: bytes, into: type[T]) -> T:
+    """Decodes a JSON object, refusing unknown keys and definitions over the size limit."""
     fields = gojson.decode(data, dict[str, Any])
     if into in (Task, DesiredLRP, DesiredLRPUpdate):
         check_size(fields)
@@ -130,6 +143,7 @@ def decode_strictly(data: bytes, into: type[T]) -> T:
 
 
 def masked(definition: D) -> D:
+    """Returns the definition with its image's password hidden."""
     return replace(definition, image_password=REDACTED) if definition.image_password else definition
 
 
@@ -141,7 +155,10 @@ def json_reply(value: object, status: int = 200) -> web.Response:
 async def list_reply(
     request: web.Request, records: Sequence[T], view: Callable[[T], object] = lambda each: each
 ) -> web.StreamResponse:
-    """Streamed in slices, so that a long list takes neither the loop nor much memory."""
+    """Replies with the requested page of `records` as a JSON array, passing each through `view`.
+
+    It is written in slices, so that a long list neither blocks the loop nor takes much memory.
+    """
     wanted = page(request, records)
     response = stream("application/json", {"X-Total-Count": str(len(records))})
     now_s = asyncio.get_running_loop().time
@@ -163,7 +180,7 @@ async def list_reply(
 
 
 class _Stream(web.StreamResponse):
-    """Cuts off a reader that has stalled, and so frees what is waiting for it."""
+    """A streamed response that cuts off a stalled reader, to free what is waiting for it."""
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         self._transport = request.transport
@@ -180,5 +197,6 @@ class _Stream(web.StreamResponse):
 
 
 def stream(content_type: str, headers: dict[str, str] | None = None) -> web.StreamResponse:
+    """Returns a response to write to in parts. A write fails after `STALL_S` with no progress."""
     own = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
     return _Stream(headers=own | (headers or {}))

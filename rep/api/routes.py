@@ -1,4 +1,4 @@
-"""All of a cluster's `/api`."""
+"""Lists the `/api` routes of a cluster, but for `faults`, which the server adds."""
 
 import asyncio
 from pathlib import Path

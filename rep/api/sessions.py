@@ -1,4 +1,4 @@
-"""`/api/exec`: a command inside a running container, over a WebSocket."""
+"""`/api/exec`: runs a command inside a running container, over a WebSocket."""
 
 import asyncio
 import secrets
@@ -47,7 +47,7 @@ class SessionRoutes:
             with suppress(ConnectionError):
                 await socket.prepare(request)
                 try:
-                    end = ExecEnd(exit_status=await _converse(socket, cell, container))
+                    end = ExecEnd(exit_status=await _run_command(socket, cell, container))
                 except RepError as error:
                     end = ExecEnd(error=str(error), cause=getattr(error, "cause", None))
                 await socket.send_str(gojson.encode(end).decode())
@@ -57,6 +57,7 @@ class SessionRoutes:
         return socket
 
     def _find(self, guid: str, index: int | None) -> tuple[Cell, Container]:
+        """Finds the container of a task or an instance. For an LRP, prefers one that is serving."""
         bbs = self._cluster.bbs
         handles = [guid]
         if guid in bbs.desired:
@@ -76,7 +77,8 @@ class SessionRoutes:
         raise APIError(409, f'"{which}" has no running container')
 
 
-async def _converse(socket: web.WebSocketResponse, cell: Cell, container: Container) -> int:
+async def _run_command(socket: web.WebSocketResponse, cell: Cell, container: Container) -> int:
+    """Reads the command from the client, relays its streams, and returns its exit status."""
     try:
         first = await socket.receive(_FIRST_MESSAGE_S)
     except TimeoutError:
@@ -84,16 +86,17 @@ async def _converse(socket: web.WebSocketResponse, cell: Cell, container: Contai
     if first.type is not WSMsgType.TEXT:
         raise RepError("the first message must be the command, as JSON text")
     wanted = decode_strictly(first.data.encode(), ExecRequest)
-    turn = asyncio.Lock()
+    sending = asyncio.Lock()
 
     async def output(stream: Stream, data: bytes) -> None:
         with suppress(ConnectionError):
-            async with turn:
+            async with sending:
                 await socket.send_bytes(_TAGS[stream] + data)
 
     async with AsyncExitStack() as stack:
         try:
-            async with asyncio.timeout(_OPENING_S):  # A backend waits out its engine's absence.
+            # Without a deadline, a backend would wait for as long as its engine is away.
+            async with asyncio.timeout(_OPENING_S):
                 runtime = await cell.executor.runtime_container(container)
                 opening = runtime.exec(_spec(wanted, container), output, tty=wanted.tty)
                 session = await stack.enter_async_context(opening)
@@ -102,18 +105,20 @@ async def _converse(socket: web.WebSocketResponse, cell: Cell, container: Contai
             raise RepError(why) from None
         if wanted.rows and wanted.cols:
             await session.resize(wanted.rows, wanted.cols)
-        jobs = [asyncio.create_task(session.wait()), asyncio.create_task(_feed(socket, session))]
+        command = asyncio.create_task(session.wait())
+        client = asyncio.create_task(_forward_input(socket, session))
+        jobs = (command, client)
         try:
             done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
-            return (jobs[0] if jobs[0] in done else jobs[1]).result()
+            return (command if command in done else client).result()
         finally:
             for job in jobs:
                 job.cancel()
             await asyncio.gather(*jobs, return_exceptions=True)
 
 
-async def _feed(socket: web.WebSocketResponse, session: Session) -> int:
-    """Never returns: it ends with the client."""
+async def _forward_input(socket: web.WebSocketResponse, session: Session) -> int:
+    """Forwards the client's stdin and terminal size. Never returns: raises once the client goes."""
     async for message in socket:
         if message.type is WSMsgType.BINARY:
             await session.write(message.data)
@@ -127,6 +132,7 @@ async def _feed(socket: web.WebSocketResponse, session: Session) -> int:
 
 
 def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
+    """Describes the command. The container's first run action gives the defaults."""
     request, network = container.request, container.network
     if not (request and network):
         raise RepError("the container has not started yet")

@@ -1,4 +1,4 @@
-"""Says in a few words what an event means."""
+"""Turns the BBS's events into `Happening`s, which say in a few words what happened."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The light views: one row for each workload, and the cluster's totals."""
+"""`/api/workloads`, with one short row for each workload, and `/api/info`, with the totals."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from aiohttp import web
 
 from rep import __version__
 from rep.api.cells import totals
-from rep.api.census import Census, Standing
+from rep.api.census import Census, Summary
 from rep.api.records import UNFINISHED
 from rep.api.replies import SLICE_S, flag, json_reply, list_reply, matching
 from rep.base.clock import monotonic_s
@@ -77,7 +77,7 @@ class WorkloadRoutes:
                 await asyncio.sleep(0)
                 due_s = monotonic_s() + SLICE_S
             if lrp := bbs.desired.get(each):
-                rows.append(lrp_row(lrp, self._census.standing(each), self._urls(each)))
+                rows.append(lrp_row(lrp, self._census.summary(each), self._urls(each)))
         tasks = reversed(bbs.tasks) if guid is None else bbs.tasks.keys() & {guid}
         active = flag(request, "active")
         rows += (
@@ -90,8 +90,8 @@ class WorkloadRoutes:
         )
 
 
-def lrp_row(lrp: DesiredLRP, standing: Standing, urls: tuple[str, ...] = ()) -> Workload:
-    counts = Counter(standing.tally.counts)
+def lrp_row(lrp: DesiredLRP, summary: Summary, urls: tuple[str, ...] = ()) -> Workload:
+    counts = Counter(summary.tally.counts)
     others = sum(counts[each] for each in ("running", "pending", "unplaced", "crashed"))
     return Workload(
         kind="lrp",
@@ -99,19 +99,19 @@ def lrp_row(lrp: DesiredLRP, standing: Standing, urls: tuple[str, ...] = ()) -> 
         domain=lrp.domain,
         rootfs=without_credentials(lrp.rootfs),
         memory_mb=lrp.memory_mb,
-        status=standing.status,
+        status=summary.status,
         instances=lrp.instances,
-        running=standing.running,
+        running=summary.running,
         # Capped, to leave out those that are unready because they are being scaled away.
         starting=min(counts["starting"] + counts["unready"], max(0, lrp.instances - others)),
         pending=counts["pending"],
         unplaced=counts["unplaced"],
         crashed=counts["crashed"],
-        outdated=standing.outdated,
-        reason=standing.reason.partition("\n")[0],
-        cause=standing.tally.cause,
+        outdated=summary.outdated,
+        reason=summary.reason.partition("\n")[0],
+        cause=summary.tally.cause,
         urls=urls,
-        since=standing.tally.since,
+        since=summary.tally.since,
     )
 
 

@@ -1,4 +1,4 @@
-"""The bodies of `/api` that are not Diego's. Times are Unix nanoseconds."""
+"""The bodies of `/api`'s requests and replies that are not Diego's. Times are Unix nanoseconds."""
 
 from typing import Annotated, Any, Literal
 
@@ -13,10 +13,10 @@ from rep.model.records import ActualLRP, Task
 from rep.model.status import Status
 
 BLOB_URL = "http://blobs.rep.internal/"
-"""With a blob's name after it, what definitions use. It does not change with the port."""
+"""The start of a blob's URL in definitions. It stays the same when the cluster's port changes."""
 
 CellStatus = Literal["ready", "unhealthy", "evacuating", "away"]
-_Side = Annotated[int, Meta(ge=0, le=65535)]
+_TerminalSize = Annotated[int, Meta(ge=0, le=65535)]
 
 
 class Info(Struct, frozen=True, kw_only=True):
@@ -42,7 +42,7 @@ class Info(Struct, frozen=True, kw_only=True):
 
 
 class CellView(CellPresence, frozen=True, kw_only=True):
-    """A presence, with the cell's state."""
+    """A cell: what it advertises to the BBS (its presence), and how it is doing now."""
 
     status: CellStatus
     available: CellCapacity
@@ -61,7 +61,7 @@ class LogLevel(Struct, frozen=True):
 
 
 class FaultView(Struct, frozen=True, kw_only=True):
-    """A fault on a simulated cell."""
+    """A fault that is in force on a simulated cell."""
 
     cell_id: str
     kind: str
@@ -74,7 +74,7 @@ class FaultView(Struct, frozen=True, kw_only=True):
 
 
 class LRPView(Struct, frozen=True, kw_only=True):
-    """An LRP and its instances of every presence, by index."""
+    """An LRP and its instances by index, including those that are being replaced."""
 
     desired: DesiredLRP
     actual: list[ActualLRP]
@@ -82,6 +82,7 @@ class LRPView(Struct, frozen=True, kw_only=True):
     """The indexes that still have an instance of an older definition."""
     urls: OmitEmpty[tuple[str, ...]] = ()
     reason: OmitEmpty[str] = ""
+    """In one line, why an instance has no cell or has crashed."""
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -101,7 +102,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     crashed: int = 0
     outdated: int = 0
     cell_id: str = ""
-    """A task's."""
+    """The cell that a task was placed on. Empty for an LRP."""
     reason: str = ""
     """In one line, why it has no cell, has crashed or has failed."""
     cause: OmitEmpty[Cause | None] = None
@@ -110,7 +111,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True):
-    """One field of a definition, as in `action.run.args[1]`. Null stands for absent."""
+    """A field of a definition that changed, as in `action.run.args[1]`. Null stands for absent."""
 
     field: str
     before: Any
@@ -118,24 +119,28 @@ class Change(Struct, frozen=True):
 
 
 class Applied(Struct, frozen=True):
-    """`updated` restarts nothing. `replaced` rolls an LRP's instances, or runs a task again."""
+    """What applying a definition did, or in a dry run would do.
+
+    `updated` restarts nothing. `replaced` rolls an LRP's instances, or runs a task again.
+    """
 
     outcome: Literal["created", "unchanged", "updated", "replaced"]
     changes: tuple[Change, ...] = ()
 
 
 class Happening(Struct, frozen=True, kw_only=True):
-    """An event. The type is Diego's name for it, `cell_changed` or `gap`."""
+    """An event of a workload or a cell. `type` is Diego's name for it, `cell_changed` or `gap`."""
 
     id: int
     at: int
     type: str
     guid: str = ""
-    """A task's or an LRP's."""
+    """The guid of the task or the LRP. Empty for a cell's event."""
     index: int | None = None
     instance_guid: str = ""
     cell_id: str = ""
     state: str = ""
+    """Diego's state of the task or the instance, or the cell's status."""
     status: str = ""
     """One word for what it has become, such as `unplaced`, `crashed` or `scaled`."""
     message: str = ""
@@ -143,17 +148,17 @@ class Happening(Struct, frozen=True, kw_only=True):
     detail: OmitEmpty[str] = ""
     """What `message` says beyond `status`, for a reader that shows the two side by side."""
     reason: OmitEmpty[str] = ""
+    """Why an instance crashed. Only a crash's event has it, or `cause`."""
     cause: OmitEmpty[Cause | None] = None
-    """These two are a crash's."""
     data: Any = UNSET
     """The event in cfdot's JSON. Left out of the brief form, and of timelines."""
 
 
 class Frame(Struct, frozen=True, kw_only=True):
-    """A piece of output. `cell` is for the cell's remarks and health checks' output."""
+    """A piece of output. The stream `cell` has the cell's remarks and health checks' output."""
 
     guid: str
-    """The task's or the instance's."""
+    """The guid of the task or the instance."""
     index: int | None
     stream: Literal["stdout", "stderr", "cell"]
     data: bytes
@@ -162,13 +167,16 @@ class Frame(Struct, frozen=True, kw_only=True):
     at: int = 0
     """When the cell got it, to within a second. 0 if that is not known."""
     routine: bool = False
-    """The cell's word on its progress, as against a problem."""
+    """Whether this is a remark of the cell's on normal progress, and not on a problem."""
     gap: bool = False
     """Output is missing here, and `data` is a line that says so."""
 
 
 class ExecRequest(Struct, frozen=True, kw_only=True):
-    """The first message of a session. User, directory and environment default to the action's."""
+    """The first message of an exec session: the command to run.
+
+    The user, directory and environment default to those of the container's run action.
+    """
 
     path: str
     args: tuple[str, ...] = ()
@@ -176,28 +184,30 @@ class ExecRequest(Struct, frozen=True, kw_only=True):
     dir: str = ""
     env: dict[str, str] = {}
     tty: bool = False
-    rows: _Side = 0
-    cols: _Side = 0
+    rows: _TerminalSize = 0
+    cols: _TerminalSize = 0
 
 
 class ExecControl(Struct, frozen=True, kw_only=True):
-    """A later text message: the end of stdin, or the terminal's new size."""
+    """A later text message of an exec session: the end of stdin, or the terminal's new size."""
 
     eof: bool = False
-    rows: _Side = 0
-    cols: _Side = 0
+    rows: _TerminalSize = 0
+    cols: _TerminalSize = 0
 
 
 class ExecEnd(Struct, frozen=True, kw_only=True):
-    """The last message of a session. It has a status or an error."""
+    """The last message of an exec session. It has an exit status or an error."""
 
     exit_status: OmitEmpty[int | None] = None
     error: OmitEmpty[str] = ""
     cause: OmitEmpty[Cause | None] = None
-    """May come with an error."""
+    """The error as a value, if it is of a known kind."""
 
 
 class Blob(Struct, frozen=True, kw_only=True):
+    """A file that the cluster stores, for definitions to download or upload."""
+
     name: str
     size: int
     etag: str
@@ -206,6 +216,8 @@ class Blob(Struct, frozen=True, kw_only=True):
 
 
 class ImageRequest(Struct, frozen=True, kw_only=True):
+    """Names an image to look up, and to pull if it is not there."""
+
     rootfs: str
     image_username: str = ""
     image_password: str = ""
@@ -223,7 +235,7 @@ class Image(Struct, frozen=True, kw_only=True):
 
 
 class ImageLine(Struct, frozen=True, kw_only=True):
-    """A pull's bytes so far. The last line has the image or an error instead."""
+    """A line of a pull's progress, in bytes. The last line has the image or an error instead."""
 
     done: int = 0
     total: int = 0
@@ -232,12 +244,14 @@ class ImageLine(Struct, frozen=True, kw_only=True):
 
 
 class PlanRequest(Struct, frozen=True, kw_only=True):
+    """Work to place in a dry run, which reserves nothing."""
+
     lrps: tuple[DesiredLRP, ...] = ()
     tasks: tuple[Task, ...] = ()
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    """What became of one item that was posted to a cell's `/work`."""
+    """Whether a cell accepted one item that was posted to its `/work`, and why."""
 
     kind: str
     guid: str

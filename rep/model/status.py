@@ -1,4 +1,4 @@
-"""One word for the state of an instance, a task or an LRP, which tells more than Diego's own."""
+"""Statuses: one word for how an instance, a task or an LRP is doing, finer than Diego's states."""
 
 from typing import Literal
 
@@ -8,12 +8,14 @@ Status = Literal[
     "pending", "unplaced", "starting", "running", "unready", "crashed", "replacing",
     "stopping", "stopped", "succeeded", "failed", "cancelled",
 ]  # fmt: skip
-"""Of a task or an LRP."""
+"""The status of a task or an LRP."""
 
 _CANCELLED = "task was cancelled"
+"""The failure reason that Diego gives a cancelled task. Its record has no other sign of that."""
 
 
 def instance_state(actual: ActualLRP) -> str:
+    """Returns an instance's status. Only an instance can be `leaving` or `suspect`."""
     if actual.presence != ORDINARY:
         return "suspect" if actual.presence == SUSPECT else "leaving"
     if actual.state is ActualLRPState.RUNNING:
@@ -24,6 +26,7 @@ def instance_state(actual: ActualLRP) -> str:
 
 
 def task_state(task: Task) -> Status:
+    """Returns a task's status."""
     if task.state is TaskState.PENDING:
         return "unplaced" if task.rejection_reason else "pending"
     if task.state is TaskState.RUNNING:
@@ -34,4 +37,5 @@ def task_state(task: Task) -> Status:
 
 
 def task_reason(task: Task) -> str:
+    """Returns why a pending task has no cell, or why a finished one failed."""
     return task.rejection_reason if task.state is TaskState.PENDING else task.failure_reason

@@ -1,3 +1,5 @@
+"""The routes of `/api` that create, change and remove work."""
+
 import asyncio
 import json
 import sqlite3

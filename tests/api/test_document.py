@@ -1,4 +1,4 @@
-"""The OpenAPI document is held to the routes, and to what they answer."""
+"""The OpenAPI document must match the routes, and what they answer."""
 
 import pytest
 from aiohttp import web

@@ -1,3 +1,5 @@
+"""The routes of `/api` that read: lists, cells, events and output."""
+
 import asyncio
 import base64
 import json

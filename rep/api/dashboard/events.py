@@ -55,6 +55,7 @@ def _without_repeats(happenings: Iterable[Happening]) -> Iterator[Happening]:
 
 
 def _kind(happening: Happening) -> str:
+    """Says what an event is about: a `cell`, a `task` or an `lrp`."""
     if not happening.guid:
         return "cell"
     return "task" if happening.type.startswith("task_") else "lrp"

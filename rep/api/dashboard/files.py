@@ -1,4 +1,4 @@
-"""The static files, and the headers under which everything here is served."""
+"""Serves the dashboard's static files, and holds the security headers of all its replies."""
 
 import asyncio
 import base64
@@ -35,7 +35,10 @@ HEADERS = {
 
 
 class Files:
-    """Read at the first request. A request only ever picks among them, and names no path."""
+    """Serves the files from memory, reading them all at the first request.
+
+    A request's name is only a key among them, and never reaches the file system.
+    """
 
     def __init__(self) -> None:
         self._files: dict[str, bytes] = {}
@@ -52,7 +55,7 @@ class Files:
 
 
 def _page_headers(page: bytes) -> dict[str, str]:
-    """Lets the page run our files, and by its hash the script that it holds."""
+    """Returns headers that let the page run our script files and, by hash, its inline script."""
     [script] = re.findall(rb"<script>(.*?)</script>", page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.replace(b"\r\n", b"\n")).digest()).decode()
     policy = "; ".join((*_POLICY, f"script-src 'self' 'sha256-{digest}'"))

@@ -1,4 +1,4 @@
-"""Puts the dashboard's parts together, and routes to them."""
+"""Lists the dashboard's routes: its files, and a view under `/ui` for each kind of page."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec.structs import asdict
 
 from rep.api.actions import run_actions
-from rep.api.census import Census, States
+from rep.api.census import Census, StatusIndex
 from rep.api.dashboard.lists import Search, View, numbered_page
 from rep.api.replies import not_found, number
 from rep.api.workloads import lrp_row, task_row
@@ -80,7 +80,7 @@ class WorkloadViews:
                 "ended_ms": work.first_completed_at // 10**6,
             }
         return view | {
-            "reason": self._census.standing(guid).reason,
+            "reason": self._census.summary(guid).reason,
             "ports": work.ports,
             "global": stored_rules(work).is_global,
         }
@@ -95,7 +95,7 @@ class WorkloadViews:
             found = [each for each in found if search.matches(each.cell_id, each.instance_guid)]
         return numbered_page(request, sorted(found, key=attrgetter("index")), self._instance_row)
 
-    def _kinds(self, kind: str) -> Iterator[tuple[str, States, Iterable[str]]]:
+    def _kinds(self, kind: str) -> Iterator[tuple[str, StatusIndex, Iterable[str]]]:
         """Yields `kind`, or both kinds, each with its statuses and its guids in list order."""
         if kind != "task":
             yield "lrp", self._census.lrps, self._census.lrps_by_name()
@@ -118,9 +118,9 @@ class WorkloadViews:
         if kind == "task":
             task = self._bbs.tasks[guid]
             return asdict(task_row(task)) | {"created_ms": task.created_at // 10**6}
-        lrp, standing = self._bbs.desired[guid], self._census.standing(guid)
-        return asdict(lrp_row(lrp, standing)) | {
-            "counts": standing.tally.counts,
+        lrp, summary = self._bbs.desired[guid], self._census.summary(guid)
+        return asdict(lrp_row(lrp, summary)) | {
+            "counts": summary.tally.counts,
             # In place of `urls`: a link needs the port by which the browser reached us.
             "hosts": list(islice(routed_names(lrp), _MAX_SHOWN)),
         }

@@ -1,4 +1,4 @@
-"""The system's Chromium, and `rep up` in a process of its own."""
+"""Fixtures for the dashboard: the system's Chromium, and `rep up` in a process of its own."""
 
 import json
 import re
@@ -15,22 +15,24 @@ from tests.conftest import in_ci
 from tests.support.agent import REP
 from tests.support.work import ROOTFS, sim
 
-PATIENCE_S = 60
+TIMEOUT_S = 60
 # Chromium drops its requests whenever another test's container changes the machine's addresses.
-# The pages ask again for views and output. All else is fetched for it.
-FETCHED_FOR_IT = re.compile(r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells)/)")
+# The pages ask again for views and output. Playwright fetches all else on their behalf.
+FETCHED_BY_PLAYWRIGHT = re.compile(r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells)/)")
 # The pages ask again after one to five seconds, which would be most of a test's time.
 SHORT_PAUSES = "setTimeout = ((wait) => (act, ms) => wait(act, Math.min(ms, 200)))(setTimeout)"
 
 
 class Up:
+    """A simulated cluster in its own process, and a blocking client of it."""
+
     def __init__(self, directory):
         self._directory = directory
         self._process = None
         self.url = "http://127.0.0.1:0"
 
     def start(self, *flags, **settings):
-        """A second start takes the first one's port."""
+        """Starts it and waits until it is ready. A second start takes the first one's port."""
         config, ready = self._directory / "up.json", self._directory / "ready.json"
         config.write_text(json.dumps({"memory_mb": "1024", **settings}))
         ready.unlink(missing_ok=True)
@@ -39,7 +41,7 @@ class Up:
         self._process = subprocess.Popen(
             [*REP, "up", "--backend", "sim", "--listen", listen, *files, *flags]
         )
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not ready.exists():
             assert self._process.poll() is None
             assert time.monotonic() < deadline
@@ -50,17 +52,18 @@ class Up:
         if process := self._process:
             self._process = None
             process.terminate()
-            assert process.wait(PATIENCE_S) == 0
+            assert process.wait(TIMEOUT_S) == 0
 
     def call(self, method, path, body=None):
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, method=method)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(request, timeout=PATIENCE_S) as response:
+        with direct.open(request, timeout=TIMEOUT_S) as response:
             return json.loads(response.read() or "null")
 
     def empty(self):
-        deadline = time.monotonic() + PATIENCE_S
+        """Removes every workload, and waits until the instances have gone."""
+        deadline = time.monotonic() + TIMEOUT_S
         while (rows := self.call("GET", "/api/workloads")) or self.call("GET", "/api/instances"):
             assert time.monotonic() < deadline
             for row in rows:
@@ -100,12 +103,12 @@ def _shared(tmp_path_factory):
 
 @pytest.fixture
 def up(_shared):
-    """Three cells with no work. Earlier tests' events remain."""
+    """A shared cluster of three cells with no work. Earlier tests' events remain."""
     _shared.empty()
     return _shared
 
 
-# No longer than the module: while it lasts, its event loop is this thread's.
+# Not for the whole session: while Playwright runs, it holds this thread's event loop.
 @pytest.fixture(scope="module")
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
@@ -113,22 +116,22 @@ def chromium():
         if in_ci():
             pytest.fail("CI must have Chromium", pytrace=False)
         pytest.skip("no Chromium")
-    expect.set_options(timeout=PATIENCE_S * 1000)
+    expect.set_options(timeout=TIMEOUT_S * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 @pytest.fixture
 def tab(chromium):
-    """Fails its test on a script's error, a breach of the policy, or a request to elsewhere."""
+    """A browser page. Fails its test on a script's error, a policy breach, or a foreign request."""
     page = chromium.new_page(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
-    page.set_default_timeout(PATIENCE_S * 1000)
+    page.set_default_timeout(TIMEOUT_S * 1000)
     faults, remarks, requests = [], [], []
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda message: remarks.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
     page.add_init_script(SHORT_PAUSES)
-    page.route(FETCHED_FOR_IT, lambda route: route.fulfill(response=route.fetch()))
+    page.route(FETCHED_BY_PLAYWRIGHT, lambda route: route.fulfill(response=route.fetch()))
     yield page
     page.unroute_all(behavior="ignoreErrors")
     page.context.close()

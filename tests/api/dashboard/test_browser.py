@@ -19,7 +19,7 @@ def state(tab):
 
 
 def press(tab, verb):
-    """A button, and then the one that confirms it."""
+    """Clicks a button, and then the one that confirms it."""
     tab.get_by_role("main").get_by_role("button", name=verb).click()
     tab.get_by_role("dialog").get_by_role("button", name=verb).click()
 

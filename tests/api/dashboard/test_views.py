@@ -50,14 +50,14 @@ async def test_the_census_agrees_with_the_records_through_every_kind_of_change()
             assert list(census.lrps_by_name()) == sorted(bbs.desired)
             assert census.tasks.of == {guid: task_state(t) for guid, t in bbs.tasks.items()}
             for guid in bbs.desired:
-                actuals, standing = bbs.actual_lrps(process_guid=guid), census.standing(guid)
+                actuals, summary = bbs.actual_lrps(process_guid=guid), census.summary(guid)
                 counts = Counter(map(instance_state, actuals))
-                assert standing.tally.counts == counts
-                assert standing.running == len({a.index for a in actuals if a.serving})
-                assert standing.outdated == len(bbs.outdated(guid))
-                if standing.status in ("unplaced", "crashed"):
-                    worst = (a for a in actuals if instance_state(a) == standing.status)
-                    assert standing.reason in {a.placement_error or a.crash_reason for a in worst}
+                assert summary.tally.counts == counts
+                assert summary.running == len({a.index for a in actuals if a.serving})
+                assert summary.outdated == len(bbs.outdated(guid))
+                if summary.status in ("unplaced", "crashed"):
+                    worst = (a for a in actuals if instance_state(a) == summary.status)
+                    assert summary.reason in {a.placement_error or a.crash_reason for a in worst}
                 seen |= set(counts)
     assert seen >= {"pending", "unplaced", "running", "crashed", "leaving", "suspect"}
 

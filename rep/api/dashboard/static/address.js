@@ -1,5 +1,7 @@
-// Everything that a page shows is in the address, after the `#`, so that any view can be linked to.
+// Reads and builds the part of the address after the `#`.
+// It holds the page, its filters and its tab, so that any view can be linked to.
 
+/** Parses the current address, `#/section/name/tab?query`. */
 export function here() {
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const [section, name = "", tab = ""] = path.split("/").map(decoded);
@@ -14,6 +16,7 @@ function decoded(part) {
   }
 }
 
+/** A query string, without the values that are empty. */
 export function search(query) {
   const given = Object.entries(query).filter(([, value]) => (value ?? "") !== "");
   return given.length ? `?${new URLSearchParams(given)}` : "";
@@ -26,11 +29,11 @@ export const cellLink = (id) => link(["cells", id]);
 
 export const workloadLink = ({ kind, guid }, tab, query) => link([`${kind}s`, guid, tab], query);
 
-/** This page with another filter, which starts again from the first row. */
+/** The address of this page with its query changed. It starts again from the first row. */
 export function changed(changes) {
   const { path, query } = here();
   return `#/${path}${search({ ...query, page: null, ...changes })}`;
 }
 
-/** For typing, which should not fill the browser's history. */
+/** Changes the query without adding to the browser's history, as typing should not. */
 export const refine = (changes) => location.replace(changed(changes));

@@ -24,13 +24,13 @@ async function call(path, timeoutMs, options) {
   try {
     reason = JSON.parse(text).error ?? reason;
   } catch {
-    // Not ours, so perhaps a proxy's, with nothing behind it.
+    // Not our JSON, so perhaps the reply of a proxy that cannot reach the cluster.
     if (response.status > 501) throw new Away(reason);
   }
   throw new Refused(reason);
 }
 
-/** Asks twice, since one dropped request (see index.html) does not mean that the cluster is away. */
+/** Fetches a view. Tries twice: one dropped request (see index.html) does not mean it is away. */
 export async function view(name, query = {}) {
   const ask = () => call(`/ui/${name}${search(query)}`, VIEW_TIMEOUT_MS);
   return JSON.parse(
@@ -40,6 +40,7 @@ export async function view(name, query = {}) {
 
 export const apiPath = (...parts) => `/api/${parts.map(encodeURIComponent).join("/")}`;
 
+/** Sends a change to /api. `parts` are the segments of its path. */
 export function change(method, parts, body) {
   const json = body && {
     body: JSON.stringify(body),

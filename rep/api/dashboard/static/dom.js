@@ -1,7 +1,10 @@
-// Describes a page as values, and changes the document only where it differs.
-// Text only ever becomes a text node. Nodes are kept, and with them focus, selection and scroll.
+// A small virtual DOM: `h` describes a page, and `render` changes the document where it differs.
+// Text is never parsed as HTML. Nodes are kept, and with them focus, selection and scroll.
 
-/** `h("a.chip", {href}, ...children)`. A child is a description, text, a list, or nothing. */
+/**
+ * Describes an element, as in `h("a.chip", {href}, ...children)`.
+ * A child is a description, text, a list, or nothing.
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const first = children[0];
@@ -22,6 +25,7 @@ export function render(parent, ...children) {
 
 const shown = new WeakMap();
 
+// Names each child, to match it with its node from the last render.
 // Those without a key are matched by their order among siblings with the same selector.
 function identities(descriptions) {
   const seen = new Map();

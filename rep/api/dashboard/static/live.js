@@ -1,27 +1,28 @@
-// Keeps asking for what the page shows, however the last answer went.
+// Polls for the current page's data while the tab is visible, also after an error.
 
 const PAUSE_MS = 1000;
 const MAX_PAUSE_MS = 5000;
 
 let round = 0;
 let timer;
-let ask = null;
+let current = null;
 
-/** `load` gives the data, and `show` gets `{data}` or `{error}`. Replaces the earlier pair. */
+/** Starts polling `load`, in place of any earlier one. `show` gets `{data}` or `{error}`. */
 export function follow(load, show) {
-  ask = { load, show };
+  current = { load, show };
   refresh();
 }
 
+/** Polls now. The answer to any earlier poll that is still under way is ignored. */
 export async function refresh() {
   clearTimeout(timer);
-  const [mine, { load, show }, started] = [++round, ask, performance.now()];
+  const [thisRound, { load, show }, started] = [++round, current, performance.now()];
   const outcome = await load().then(
     (data) => ({ data }),
     (error) => ({ error }),
   );
-  if (mine !== round) return;
-  // A busy cluster gets more time to itself.
+  if (thisRound !== round) return;
+  // The slower the cluster answers, the less often it is asked.
   const pause = Math.min(MAX_PAUSE_MS, Math.max(PAUSE_MS, 5 * (performance.now() - started)));
   timer = setTimeout(() => document.hidden || refresh(), pause);
   show(outcome);

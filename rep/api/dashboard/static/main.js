@@ -1,4 +1,5 @@
 // Picks the page that the address names, and keeps it up to date.
+// Each page in pages/ exports `load`, which fetches its data, and `draw`. parts/ has their pieces.
 
 import { here } from "./address.js";
 import { Away } from "./api.js";
@@ -21,7 +22,7 @@ function pageAt({ section, name }) {
   return section === "workloads" ? workloads : overview;
 }
 
-const status = { cluster: null, heardAt: null, away: false };
+const connection = { cluster: null, heardAt: null, away: false };
 let drawn = { subject: null, content: null };
 
 function open() {
@@ -37,12 +38,12 @@ function open() {
 function show(page, address, { data, error }) {
   const subject = `${address.section}/${address.name}`;
   const [first, moved] = [drawn.subject === null, subject !== drawn.subject];
-  status.away = error instanceof Away;
+  connection.away = error instanceof Away;
   let content = drawn.content;
   if (data) {
-    Object.assign(status, { cluster: data.cluster, heardAt: Date.now() });
+    Object.assign(connection, { cluster: data.cluster, heardAt: Date.now() });
     content = page.draw(data, address);
-  } else if (!status.away) {
+  } else if (!connection.away) {
     const back = h("a.button", { href: page.parent ?? "#/" }, "Back to the list");
     content = empty("Nothing to show", sentence(error.message), back);
   } else if (moved) {
@@ -51,7 +52,7 @@ function show(page, address, { data, error }) {
   drawn = { subject, content };
   render(
     document.getElementById("app"),
-    frame(page.section, status, h(".page", { key: subject }, content)),
+    frame(page.section, connection, h(".page", { key: subject }, content)),
   );
   if (moved && !first) {
     scrollTo(0, 0);
@@ -67,5 +68,5 @@ addEventListener("keydown", (event) => {
     filter.focus();
   }
 });
-if (!window.reloading) history.replaceState(null, ""); // Ends the count that index.html keeps.
+if (!window.reloading) history.replaceState(null, ""); // Resets index.html's count of reloads.
 open();

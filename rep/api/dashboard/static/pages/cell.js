@@ -1,4 +1,4 @@
-// One cell: its room, its containers and its events.
+// One cell: its capacity, its containers and its events.
 
 import { link, workloadLink } from "../address.js";
 import { view } from "../api.js";

@@ -12,8 +12,8 @@ import { zones } from "../parts/zones.js";
 
 export const [title, section] = ["Overview", "overview"];
 
-const AT_REST = ["succeeded", "failed", "cancelled", "stopped"];
-const CALM = ["ready", "running", "succeeded", "stopped", "cancelled"];
+const INACTIVE = ["succeeded", "failed", "cancelled", "stopped"];
+const UNREMARKABLE = ["ready", "running", "succeeded", "stopped", "cancelled"];
 
 export async function load() {
   const [overview, events] = await Promise.all([view("overview"), view("events", { limit: 6 })]);
@@ -25,7 +25,7 @@ export function draw({ cells, workloads, events, cluster }) {
   const kinds = `${count(workloads.lrps, "LRP")}, ${count(workloads.tasks, "task")}`;
   const ready = number(cells.statuses.ready ?? 0);
   const active = Object.fromEntries(
-    inOrder(workloads.statuses).filter(([state]) => !AT_REST.includes(state)),
+    inOrder(workloads.statuses).filter(([status]) => !INACTIVE.includes(status)),
   );
   const all = (list, text) => h("a", { href: link([list]) }, text);
   return [
@@ -37,14 +37,14 @@ export function draw({ cells, workloads, events, cluster }) {
         ready,
         `of ${number(sum(cells.statuses))} ready`,
         stack(cells.statuses),
-        exceptions("cells", cells.statuses) ?? `in ${count(cells.zones.length, "zone")}`,
+        attentionLinks("cells", cells.statuses) ?? `in ${count(cells.zones.length, "zone")}`,
       ),
       tile(
         "Workloads",
         number(workloads.statuses.running ?? 0),
         `of ${number(sum(active))} running`,
         stack(active),
-        exceptions("workloads", workloads.statuses) ?? kinds,
+        attentionLinks("workloads", workloads.statuses) ?? kinds,
       ),
       resourceTiles(cells),
     ),
@@ -59,11 +59,12 @@ export function draw({ cells, workloads, events, cluster }) {
   ];
 }
 
-function exceptions(list, statuses) {
+/** A link for each status that deserves a look, or null if there is none. */
+function attentionLinks(list, statuses) {
   const links = inOrder(statuses)
-    .filter(([state]) => !CALM.includes(state))
-    .map(([state, n]) =>
-      h("a", { key: state, href: link([list], { state }) }, `${number(n)} ${state}`),
+    .filter(([status]) => !UNREMARKABLE.includes(status))
+    .map(([status, n]) =>
+      h("a", { key: status, href: link([list], { state: status }) }, `${number(n)} ${status}`),
     );
   return links.length ? links : null;
 }

@@ -75,7 +75,10 @@ function drawInstances(list, work, query) {
   ];
 }
 
-/** An index follows its containers through crashes and moves. An `instance` is one container. */
+/**
+ * The output tab. It shows all instances, or one `index` through its crashes and moves,
+ * or the one container that `instance` names.
+ */
 function drawOutput(_, work, { index, instance, verbose }) {
   const all = work.kind === "lrp" && !instance && !index && work.instances <= MAX_MERGED;
   const chosen = work.kind === "lrp" && !instance && !all ? (index ?? 0) : null;

@@ -22,7 +22,7 @@ export function workloadActions(work) {
 function lrpActions({ guid, instances: wanted, global }) {
   const scale = (instances) => change("PATCH", ["lrps", guid], { instances });
   const input = { name: "instances", type: "number", min: 0, max: MAX_INT32, required: true };
-  // The auctioneer gives a global service its count, and would put it back.
+  // A global service has no Scale or Stop: the auctioneer sets its count, and would undo them.
   return [
     !global &&
       button({

@@ -4,7 +4,7 @@ import { cellLink } from "../address.js";
 import { h } from "../dom.js";
 import { capital, duration } from "../format.js";
 
-// In the order in which bars and filters show them.
+// A tone is a colour. These are the statuses of each, in the order of bars and filters.
 const TONES = {
   good: ["running", "ready", "succeeded", "chosen"],
   busy: ["starting", "replacing", "eligible"],
@@ -12,17 +12,20 @@ const TONES = {
   bad: ["crashed", "failed", "unhealthy", "away", "rejected"],
   idle: ["pending", "stopping", "stopped", "cancelled", "excluded"],
 };
-const STATES = Object.values(TONES).flat();
+const STATUSES = Object.values(TONES).flat();
 
-export const tone = (state) => Object.keys(TONES).find((t) => TONES[t].includes(state)) ?? "idle";
+export const tone = (status) =>
+  Object.keys(TONES).find((t) => TONES[t].includes(status)) ?? "idle";
 
-/** `{state: count}` as pairs, in a steady order. */
-export const inOrder = (counts) => STATES.filter((s) => s in counts).map((s) => [s, counts[s]]);
+/** Turns `{status: count}` into pairs, always in the same order. */
+export const inOrder = (counts) => STATUSES.filter((s) => s in counts).map((s) => [s, counts[s]]);
 
-export const pill = (state) => h("span.pill", { class: tone(state) }, capital(state));
+/** A status as a coloured label. */
+export const pill = (status) => h("span.pill", { class: tone(status) }, capital(status));
 
 export const kindTag = (kind) => h("span.tag", kind === "lrp" ? "LRP" : "Task");
 
+/** The dash that stands for no value. */
 export const nothing = () => h("span.faint", "–");
 
 export const cellName = (id) => (id ? h("a", { href: cellLink(id) }, id) : nothing());
@@ -30,6 +33,7 @@ export const cellName = (id) => (id ? h("a", { href: cellLink(id) }, id) : nothi
 export const ago = (ms, nowMs) =>
   h("time", { title: new Date(ms).toLocaleString() }, `${duration(nowMs - ms)} ago`);
 
+/** What is shown in place of a page or a list that has no content. */
 export const empty = (title, ...rest) =>
   h(
     ".empty",
@@ -49,7 +53,7 @@ export const heading = ({ trail, title, beside, actions }) =>
     actions && h(".actions", actions),
   );
 
-/** `[name, value]` pairs. Those with no value are left out. */
+/** A definition list of `[name, value, class]`. Those with no value are left out. */
 export const facts = (...pairs) =>
   h(
     "dl.facts",

@@ -16,7 +16,7 @@ function toast(text) {
   toastTimer = setTimeout(() => render(place), TOAST_MS);
 }
 
-/** `act` gets the form's fields, makes the change, and says what it did. */
+/** Opens the dialog. `act` gets the form's fields, makes the change, and returns what to say. */
 export function confirm({ title, text, field, verb, danger, act }) {
   const dialog = document.getElementById("dialog");
   let busy = false;

@@ -1,4 +1,4 @@
-// What surrounds every page: the navigation, and word of the connection.
+// What surrounds every page: the navigation, and whether the cluster is answering.
 
 import { h } from "../dom.js";
 import { capital, clock } from "../format.js";

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { capital, number, sum } from "../format.js";
 import { inOrder, tone } from "./basics.js";
 
-/** A column is `[title, row => content, class]`, or nothing. */
+/** A table of `rows`. A column is `[title, row => content, class]`, or nothing. */
 export function table(label, columns, rows, keyOf, none = "Nothing matches.") {
   if (!rows.length) return h("p.none", none);
   const present = columns.filter(Boolean);
@@ -32,7 +32,7 @@ export function table(label, columns, rows, keyOf, none = "Nothing matches.") {
 
 export const toolbar = (...controls) => h(".toolbar", controls);
 
-export const filterBox = (label, query, also = {}) =>
+export const filterBox = (label, query) =>
   h("input.filter", {
     type: "search",
     placeholder: label,
@@ -41,10 +41,10 @@ export const filterBox = (label, query, also = {}) =>
     maxlength: 200,
     spellcheck: "false",
     value: query.q,
-    oninput: (event) => refine({ q: event.target.value, ...also }),
+    oninput: (event) => refine({ q: event.target.value }),
   });
 
-/** `options` are `[value, text]` pairs. */
+/** A drop-down that sets the query's `name`. `options` are `[value, text]` pairs. */
 export const chooser = (label, name, query, options) =>
   h(
     "select",
@@ -57,6 +57,7 @@ export const chooser = (label, name, query, options) =>
     options.map(([value, text]) => h("option", { key: value, value }, text)),
   );
 
+/** A link for each status, with its count. It sets the query's `state`. */
 export function stateFilter(counts, query) {
   const chosen = query.state ?? "";
   const choice = ([state, n]) =>
@@ -72,7 +73,7 @@ export function stateFilter(counts, query) {
   return h("nav.choices", { "aria-label": "Filter by state" }, states.map(choice));
 }
 
-/** A button that leads nowhere stays where it is, so that it keeps the focus. */
+/** A button that changes the query. With no `changes` it stays, disabled, to keep the focus. */
 export const step = (text, changes) =>
   h(
     "button.button",

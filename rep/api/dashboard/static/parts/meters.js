@@ -1,4 +1,4 @@
-// Bars: how full something is, and how a whole divides among states.
+// Bars: how full something is, and how a whole divides among statuses.
 
 import { h } from "../dom.js";
 import { capital, number, size, sum } from "../format.js";
@@ -43,15 +43,17 @@ export const meter = (resource, usage) =>
     h("span.amount", amount(resource, usage)),
   );
 
+/** A bar with a part for each status in `counts`. */
 export function stack(counts, whole = sum(counts)) {
   const parts = inOrder(counts);
   const total = Math.max(whole, sum(counts));
-  const label = parts.map(([state, n]) => `${number(n)} ${state}`).join(", ") || "none";
-  const part = ([state, n]) =>
-    h("i", { key: state, class: tone(state), "--share": `${(100 * n) / total}%` });
+  const label = parts.map(([status, n]) => `${number(n)} ${status}`).join(", ") || "none";
+  const part = ([status, n]) =>
+    h("i", { key: status, class: tone(status), "--share": `${(100 * n) / total}%` });
   return h(".track.stack", { role: "img", "aria-label": label, title: label }, parts.map(part));
 }
 
+/** A box with one large figure. */
 export const tile = (name, figure, note, graphic, foot) =>
   h(
     ".tile",

@@ -1,4 +1,4 @@
-// <live-output src>: follows a stream of frames, and scrolls along while the reader is at the end.
+// <live-output src>: shows the frames of /api/output, and scrolls while the reader is at the end.
 // An `endless` stream ends only because the cluster is going away, so it is asked for again.
 
 const MAX_CHARS = 1_000_000;
@@ -9,13 +9,13 @@ const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))/g;
 const UNFINISHED_ESCAPE = /\x1b(\[[0-?]{0,40})?$/;
 const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f]/g;
 
-/** One container's bytes as plain text, wherever the frames cut them. */
+/** Turns one container's bytes into plain text, even if frames cut a character or an escape. */
 class Source {
   shownBytes = 0;
   #decoder = new TextDecoder();
   #held = "";
 
-  /** `binary` has a character for each byte. */
+  /** Returns the text of the next frame. `binary` has a character for each byte. */
   text(binary) {
     this.shownBytes += binary.length;
     const bytes = Uint8Array.from(binary, (character) => character.charCodeAt(0));
@@ -40,11 +40,11 @@ async function* frames(body) {
 class LiveOutput extends HTMLElement {
   #stop = null;
   #sources = new Map();
-  #inLineOf = null;
+  #openLineGuid = null;
   #pending = [];
   #chars = 0;
 
-  // A hidden tab lets go, since a browser has only six connections to a host.
+  // A hidden tab closes its stream, since a browser has only six connections to a host.
   #onVisibility = () => {
     this.#stop?.abort();
     if (!document.hidden && this.dataset.state !== "ended") this.#follow();
@@ -78,7 +78,7 @@ class LiveOutput extends HTMLElement {
     }
   }
 
-  /** Every stream starts from the beginning, so what is shown already is passed over. */
+  /** Shows a stream. Each starts from the beginning, so what is shown already is skipped. */
   async #read(body) {
     const received = new Map();
     for await (const { guid, index, data, gap } of frames(body)) {
@@ -94,8 +94,8 @@ class LiveOutput extends HTMLElement {
   #write(text, guid, index) {
     if (!text) return;
     const label = index !== null && this.hasAttribute("labelled") ? `[${index}] ` : "";
-    const start = this.#inLineOf === guid ? "" : (this.#inLineOf ? "\n" : "") + label;
-    this.#inLineOf = text.endsWith("\n") ? null : guid;
+    const start = this.#openLineGuid === guid ? "" : (this.#openLineGuid ? "\n" : "") + label;
+    this.#openLineGuid = text.endsWith("\n") ? null : guid;
     const waiting = this.#pending.push(start + text.replace(/\n(?!$)/g, `\n${label}`));
     if (waiting === 1) setTimeout(() => this.#flush(), FLUSH_MS);
   }

@@ -1,4 +1,4 @@
-// An explanation: the summary, and every check on every cell.
+// Why work was or was not placed: a summary, and every check on every cell.
 
 import { h } from "../dom.js";
 import { count, number, toMs } from "../format.js";
@@ -10,7 +10,7 @@ const score = (value) => String(Number(value.toFixed(4)));
 const terms = (list) => list.map(({ name, value }) => `${name} ${score(value)}`);
 
 export function placement(found, query, nowMs) {
-  const [verdict, ...lines] = found.summary;
+  const [headline, ...lines] = found.summary;
   const when = (ns) => ns > 0 && ago(toMs(ns), nowMs);
   const reason = ({ reason, hard, cells }) =>
     h("div", reason, h("span.soft", ` (${hard ? "" : "soft, "}${count(cells, "cell")})`));
@@ -27,7 +27,7 @@ export function placement(found, query, nowMs) {
         found.placed ? "good" : "warn",
         h(
           "div",
-          h("strong", verdict),
+          h("strong", headline),
           lines.map((line) => h("p", line)),
         ),
       ),
@@ -51,12 +51,13 @@ export function placement(found, query, nowMs) {
   ];
 }
 
+/** A table with a row for each cell and a column for each check. */
 function matrix({ columns, cells, nearest_miss }) {
   const name = (cell) => [
     h(".named", cellName(cell.cell_id), cell.cell_id === nearest_miss && h("span.tag", "Nearest")),
     h("p.faint", cell.zone),
   ];
-  const verdict = (cell) => [pill(cell.verdict), cell.reason && h("p.soft", cell.reason)];
+  const outcome = (cell) => [pill(cell.verdict), cell.reason && h("p.soft", cell.reason)];
   const scored = (cell) =>
     cell.score === null
       ? nothing()
@@ -73,7 +74,7 @@ function matrix({ columns, cells, nearest_miss }) {
   const checks = columns.map(checkColumn);
   const all = [
     ["Cell", name, "pinned"],
-    ["Verdict", verdict, "verdict"],
+    ["Verdict", outcome, "verdict"],
     cells.rows.some((cell) => cell.score !== null) && ["Score", scored],
     // What failed somewhere comes first, where it is seen without scrolling.
     ...checks.filter((_, position) => fails(position)),

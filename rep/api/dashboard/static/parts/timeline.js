@@ -7,7 +7,7 @@ import { inOrder, tone } from "./basics.js";
 const MAX_LANES = 16;
 const ENDS = ["stopped", "crashed", "succeeded", "failed", "cancelled", "removed"];
 
-/** The wait for a cell belongs to the container that ends it. */
+/** Groups events into a lane for each container. A wait for a cell starts the next one's lane. */
 function lanesOf(events, indexes) {
   const [lanes, latest] = [[], new Map()];
   for (const event of events) {

@@ -9,7 +9,7 @@ import { stack } from "./meters.js";
 
 const LOCAL_NAME = /^([a-z0-9_-]+\.)+localhost$/i;
 
-/** Only a name that is sure to lead to this cluster becomes a link. */
+/** Shows a route's host name, as a link only if it is sure to lead to this cluster. */
 export function route(host) {
   if (!LOCAL_NAME.test(host)) return h("span", host);
   const authority = location.port ? `${host}:${location.port}` : host;

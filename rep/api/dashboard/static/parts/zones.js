@@ -6,6 +6,7 @@ import { count, instanceName, number, size } from "../format.js";
 import { pill, tone } from "./basics.js";
 import { amount, meter, RESOURCES, usageOf } from "./meters.js";
 
+// A square is one shade darker for each of these percentages that its cell is over.
 const LEVELS = [0, 25, 50, 75, 90];
 
 export function zones({ cards, zones }) {
@@ -59,7 +60,7 @@ function card(cell) {
   );
 }
 
-// The map is one stop for Tab, and the arrow keys move within it.
+/** A square for each cell. The map is one stop for Tab, and the arrow keys move within it. */
 function map({ name, cells }) {
   const square = ([id, status, full], position) => {
     const level = LEVELS.filter((floor) => full > floor).length;
