@@ -24,6 +24,7 @@ class Bulker:
         self._logger = logger
         self._interval_s: float = config.polling_interval
         self._due = asyncio.Event()
+        self._suspended = False
 
     def sync_now(self) -> None:
         self._due.set()
@@ -35,6 +36,10 @@ class Bulker:
 
     def start(self, nursery: Nursery) -> None:
         self._task = nursery.spawn(self._run())
+
+    def suspend(self) -> None:
+        """Queues no more operations, not even those of a sync that is under way."""
+        self._suspended = True
 
     async def stop(self, signal_name: str) -> None:
         self._logger.info("received-signal", {"signal": signal_name})
@@ -57,5 +62,6 @@ class Bulker:
         except BBSError as error:
             logger.error("failed-to-generate-operations", error)
             return
-        for guid, operation in batch.items():
-            self._queue.push(guid, operation)
+        if not self._suspended:
+            for guid, operation in batch.items():
+                self._queue.push(guid, operation)

@@ -128,7 +128,9 @@ class Cell:
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
         """Removes every container, unless it keeps them. As in Diego, the BBS hears nothing."""
         self.signalled, name = cause, _SIGNAL_NAMES[cause]
+        # Nothing new may be queued: a reservation that started now would only be killed.
         self.executor.subscribe(None)
+        self.bulker.suspend()
         await self._loops.close()
         await self._evacuator.stop(name)
         await self._events.stop(name, report_outcomes=not self.keeps_containers)

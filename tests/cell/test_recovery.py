@@ -1,10 +1,11 @@
 """What a restarted cell makes of what it finds, on the simulator, in virtual time."""
 
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
-from rep.backends.protocol import Signal
+from rep.backends.protocol import ContainerNotFoundError, Signal
 from rep.base.clock import monotonic_s
 from rep.model.auction import LRPUpdate, Work
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, ActualLRPNetInfo, ActualLRPStart
@@ -457,3 +458,37 @@ async def test_a_stop_is_on_disk_before_its_signal():
         host.cell.stop(guid)
         await eventually(lambda: signals, interval_s=0.001)
         await (await host.restart()).empty()
+
+
+async def test_no_sync_starts_a_reservation_while_the_last_outcomes_are_reported():
+    async with restartable(joined=True) as host:
+        await host.cell.post(task("ended", sim(after="5s")))
+        await asyncio.sleep(1)
+        host.link.away = True
+        await host.cell.post(task("reserved", sim(after="60s")))
+        await asyncio.sleep(10)
+        host.link.away = False
+        host.link.complete_task = lambda *_, **__: asyncio.Event().wait()
+        asyncio.get_running_loop().call_later(0.5, host.cell.cell.bulker.sync_now)
+        await host.terminate()
+        del host.link.complete_task
+        assert host.records.tasks["reserved"].state == "Pending"
+        assert not (await (await host.start()).task_is("reserved", "Completed")).failed
+
+
+async def test_a_lost_container_is_reported_though_try_swallowed_it_before_a_restart():
+    async with restartable() as host:
+        await host.cell.post(task("t", serial(sim(after="5s"), try_(sim()), sim(after="60s"))))
+        await asyncio.sleep(1)
+        container = await host.cell.executor.runtime_container(host.cell.executor.find("t"))
+        run = type(container).run
+        with patch.object(type(container), "run", autospec=True) as lose_once:
+
+            def lose(*_):
+                lose_once.side_effect = run
+                raise ContainerNotFoundError("t")
+
+            lose_once.side_effect = lose
+            await asyncio.sleep(10)
+        record = await (await host.restart()).task_is("t", "Completed")
+        assert record.failure_reason == "missing garden container"
