@@ -83,9 +83,9 @@ class Transformer:
         logger: Logger,
     ) -> Step:
         assert record.request
-        return _Tree(self, record, record.request, container, journal, app_log).root(
-            routing, logger
-        )
+        network = network_env(container.network, record.request.ports)
+        tree = _Tree(self, record, record.request, container, network, journal, app_log)
+        return tree.root(routing, logger)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,6 +114,7 @@ class _Tree:
     _record: Container
     _request: RunRequest
     _container: backends.Container
+    _network_env: dict[str, str]
     _journal: Journal
     _app_log: AppLog
 
@@ -323,8 +324,7 @@ class _Tree:
     def _env(self, action: actions.RunAction) -> Mapping[str, str]:
         """A view, because a copy for each action could take far more than the definition does."""
         own = {variable.name: variable.value for variable in action.env}
-        own |= network_env(self._container.network, self._request.ports)
-        return ChainMap(own, self._request.env)  # type: ignore[arg-type]
+        return ChainMap(self._network_env, own, self._request.env)  # type: ignore[arg-type]
 
 
 def _process_id(address: str) -> str:

@@ -28,6 +28,22 @@ async def test_memory_follows_the_size_of_a_definition():
     assert await peak_bytes(4000) - await peak_bytes(1) < 4 * 2**20
 
 
+async def test_the_variables_that_list_the_ports_are_not_copied_for_each_action():
+    async def peak_bytes(ports):
+        async with simulated_cell(log_level="error") as cell:
+            tracemalloc.start()
+            try:
+                action = parallel(*[sim(hold=True)] * 200)
+                await cell.post(lrp("web", action, ports=list(range(1, ports + 1))))
+                await cell.lrp_is("web", "RUNNING")
+                return tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+
+    # A copy for each action would take 17 kB, 200 times.
+    assert await peak_bytes(500) - await peak_bytes(1) < 1.5 * 2**20
+
+
 async def test_hung_monitors_keep_no_other_instance_from_starting_or_being_found_dead():
     async with simulated_cell(memory_mb="16384") as cell:
         await cell.post(*(lrp(f"hung-{i}", sim(), monitor=sim(hold=True)) for i in range(100)))
