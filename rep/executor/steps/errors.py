@@ -25,8 +25,8 @@ class StoppedError(StepError):
 class LostContainerError(StepError):
     """The container has gone. The reaper gives the same reason, should it notice first."""
 
-    def __init__(self) -> None:
-        super().__init__(MISSING_CONTAINER)
+    def __init__(self, text: str = MISSING_CONTAINER, cause: Cause | None = None) -> None:
+        super().__init__(text, cause)
 
 
 def raise_joined(outcomes: Iterable[StepError | None]) -> None:

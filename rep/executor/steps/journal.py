@@ -10,12 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rep.base.clock import Clock
-from rep.executor.steps.errors import MISSING_CONTAINER
 from rep.executor.steps.stop import Stop
 from rep.model.cause import Cause
 from rep.store.protocol import Store, Table, commit_if_possible
 
-Ending = Literal["", "succeeded", "failed", "failed-aloud", "stopped"]
+Ending = Literal["", "succeeded", "failed", "failed-aloud", "stopped", "lost"]
 
 
 class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -90,7 +89,7 @@ class Journal:
     @property
     def lost_container(self) -> bool:
         """Whether any step found the container gone, even one whose failure `try` swallowed."""
-        return any(mark.error == MISSING_CONTAINER for mark in self._marks.values())
+        return any(mark.ending == "lost" for mark in self._marks.values())
 
     def entry(self, address: str) -> "Entry":
         return Entry(self, address, self._marks.get(address, _BLANK))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rep.executor.steps.errors import EmittableError, StepError, StoppedError
+from rep.executor.steps.errors import EmittableError, LostContainerError, StepError, StoppedError
 from rep.executor.steps.journal import Ending, Entry
 from rep.executor.steps.step import Ready, Step
 from rep.executor.steps.stop import Stop
@@ -10,6 +10,7 @@ from rep.executor.steps.stop import Stop
 # The most particular first.
 _ERRORS: dict[Ending, type[StepError]] = {
     "stopped": StoppedError,
+    "lost": LostContainerError,
     "failed-aloud": EmittableError,
     "failed": StepError,
 }
