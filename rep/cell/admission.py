@@ -8,13 +8,14 @@ from rep.model.validation import InvalidDefinitionError
 
 
 class Admission:
-    """As it stands, for a real BBS, which knows the work before the cell does.
+    """Hooks around the reservation of `/work` items.
 
-    `rep.agent.admission` extends it for the embedded BBS.
+    These defaults suit a real BBS, which knows the work before the cell does.
+    `rep.agent.admission` overrides them for the embedded BBS.
     """
 
     async def prepare(self, work: Work, executor: Executor) -> Work:
-        """Runs before anything is reserved. `InvalidDefinitionError` refuses the whole request."""
+        """Checks a request before any reservation. `InvalidDefinitionError` refuses all of it."""
         if any(item.definition is not UNSET for item in (*(work.lrps or ()), *(work.tasks or ()))):
             raise InvalidDefinitionError(
                 "definition: this cell takes definitions from its BBS; desire the work there"

@@ -27,11 +27,15 @@ _NUMBERS = ("MemoryMB", "DiskMB", "MaxPids", "index")
 
 
 class _Batch(NamedTuple):
+    """What one request has reserved so far."""
+
     trace_id: str
     reserved: list[Container]
 
 
 class Allocator:
+    """Reserves the items of a request, stores the reservations, and then announces them."""
+
     def __init__(
         self,
         *,
@@ -52,7 +56,7 @@ class Allocator:
         self._rng = rng
 
     async def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
-        """Gives the work that was refused. LRPs go first, the largest ahead."""
+        """Reserves what fits, and gives back the rest. LRPs go first, the largest ahead."""
         if reason := self._closed():
             return self._refuse_all(work, reason)
         batch = _Batch(trace_id, [])
@@ -77,7 +81,7 @@ class Allocator:
         return Work(lrps=lrps or None, tasks=tasks or None)
 
     def _announce(self, containers: list[Container], start: int = 0) -> None:
-        """Thousands that began together would take every step in the same turn of the loop."""
+        """Announces reservations in waves, so that thousands do not take each step at once."""
         end = start + (_LATER_WAVE if start else _FIRST_WAVE)
         for container in containers[start:end]:
             self._executor.announce(container)
@@ -121,6 +125,7 @@ class Allocator:
         return refused
 
     def _reserve(self, item: Item, logger: Logger, batch: _Batch) -> ExecutorError | None:
+        """Reserves one item, or gives the reason why not."""
         # A long request takes many turns of the loop, and the cell may close between two.
         if problem := self._closed() or _malformed(item) or self._admission.objection(item):
             error = ExecutorError(problem)
@@ -137,6 +142,7 @@ class Allocator:
         return None
 
     def _refuse(self, item: T, reason: str) -> T:
+        """Notes a refusal, and gives the item as the reply is to have it."""
         self._admission.refused(item, reason)
         return replace(item, definition=UNSET)
 
@@ -155,6 +161,7 @@ def _largest_first(lrps: list[LRPItem]) -> list[LRPItem]:
 
 
 def _malformed(item: Item) -> str:
+    """What is wrong with an item's guid or sizes, or an empty string."""
     index = 0
     if isinstance(item, LRPItem):
         index = item.index
@@ -171,6 +178,7 @@ def _malformed(item: Item) -> str:
 
 
 def _logged(item: Item) -> dict[str, object]:
+    """An item as Diego logs a failed request."""
     tags = {"domain": item.domain, "lifecycle": "task"}
     if isinstance(item, LRPItem):
         tags |= {"lifecycle": "lrp", "process-guid": item.process_guid}

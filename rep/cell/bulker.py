@@ -13,7 +13,7 @@ from rep.model.duration import format_duration
 
 
 class Bulker:
-    """Now and again, queues an operation for all that the cell or the BBS knows of."""
+    """Periodically queues an operation for every guid that the cell or the BBS knows of."""
 
     def __init__(
         self, operations: Operations, queue: OperationQueue, *, config: Config, logger: Logger
@@ -30,6 +30,7 @@ class Bulker:
         self._due.set()
 
     def evacuate(self) -> None:
+        """Syncs at once, and from now on at the interval for an evacuation."""
         self._logger.info("notified-of-evacuation")
         self._interval_s = self._config.evacuation_polling_interval
         self.sync_now()

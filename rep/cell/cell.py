@@ -60,16 +60,18 @@ class Cell:
         self.store = store
         self.logger = logger
         self.evacuating = asyncio.Event()
+        """Set once the cell is to hand its work to other cells, and exit."""
         self.ended = asyncio.Event()
         """Set when the cell wants to exit: it has evacuated, or one of its loops has failed."""
         self.failure: BaseException | None = None
         self.signalled: signal.Signals | None = None
-        """Set once the cell is shutting down."""
+        """The signal that is shutting the cell down, once there is one."""
         self._admission = admission
         self._loops = Nursery(on_error=self.abort)
         self._runners = Nursery(on_error=self.abort)
         """The loops that `shut_down` stops one by one."""
         self._jobs = Nursery(on_error=logger.internal_error)
+        """Operations on single containers. If one fails, the cell goes on."""
         self._allocator = Allocator(
             executor=executor,
             admission=admission,
@@ -88,13 +90,13 @@ class Cell:
         self.health = HealthCheck(
             executor, config, rng=rng, shared=shared_checks, logger=session("garden-healthcheck")
         )
-        session("maintainer")
+        session("maintainer")  # Only takes its number.
         self._drivers = VolumeDrivers(find_drivers, config, session("sync-drivers"))
         self._capacity_logger = session("metrics-reporter")
         self.metrics = MetricsReporter(executor, session("container-metrics-reporter"))
         self._pruner_logger = session("registry-pruner")
         self._reaper_logger = session("container-reaper")
-        self._cleanup = Cleanup(executor, operations.seal, session("evacuation-cleanup"))
+        self._cleanup = Cleanup(executor, operations.store_outcome, session("evacuation-cleanup"))
         self.bulker = Bulker(operations, queue, config=config, logger=session("running-bulker"))
         self._events = EventConsumer(executor, operations, queue, root=logger)
         self._evacuator = Evacuator(executor, config, session("running-evacuator"))
@@ -126,7 +128,10 @@ class Cell:
         self._loops.spawn(loop)
 
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
-        """Removes every container, unless it keeps them. As in Diego, the BBS hears nothing."""
+        """Stops the cell's parts, and removes every container unless `keeps_containers`.
+
+        As in Diego, the BBS is not told of the work that this stops. Raises `CleanupError`.
+        """
         self.signalled, name = cause, _SIGNAL_NAMES[cause]
         # Nothing new may be queued: a reservation that started now would only be killed.
         self.executor.subscribe(None)
@@ -139,15 +144,16 @@ class Cell:
 
     @property
     def keeps_containers(self) -> bool:
-        """Whether they are left running for the next run, as after a fault of the cell's own."""
+        """Whether a shutdown leaves them running: if so configured, or after an internal fault."""
         wanted = self.config.keep_containers_on_exit and not self.evacuating.is_set()
         return wanted or self.failure is not None
 
     async def commit(self) -> None:
-        """Makes all changes durable. It comes before a reply that promises one, such as a stop."""
+        """Makes all changes durable. Call it before a reply that promises one, such as a stop."""
         await commit_if_possible(self.store)
 
     def evacuate(self) -> None:
+        """Stops taking work and hands the instances back to the BBS. The cell ends once empty."""
         if not (self.evacuating.is_set() or self.signalled):
             self.evacuating.set()
             self.bulker.evacuate()
@@ -177,14 +183,17 @@ class Cell:
         return await self._allocator.allocate(work, logger, trace_id=trace_id)
 
     def cancel_task(self, guid: str, logger: Logger) -> None:
+        """Deletes a task's container in the background. An unknown guid is only logged."""
         self._admission.cancel_task(guid)
         # Chosen now: by the time the deletion runs, the guid may have been posted again.
+        # For an unknown guid, a stand-in record makes the deletion log Diego's lines.
         container = self.executor.find(guid) or Container(item=TaskItem(guid=guid), reserved_at_s=0)
         container.deleting = True
         self.executor.save(container)
         self._jobs.spawn(self._delete_task(container, logger))
 
     def _why_closed(self) -> str:
+        """Why the cell takes no work just now, or an empty string."""
         if self.signalled:
             return "the cell is shutting down"
         if self.evacuating.is_set():

@@ -17,44 +17,50 @@ _LONGEST_OUTAGE_S = 10
 
 
 class CleanupError(RepError):
-    pass
+    """Some containers could not be removed."""
 
 
 class Cleanup:
-    """The last part of a cell to stop. `seal` stores the outcome of a task that has ended."""
+    """Removes the containers at a shutdown, as the last part of a cell to stop."""
 
     def __init__(
-        self, executor: Executor, seal: Callable[[Container], Awaitable[None]], logger: Logger
+        self,
+        executor: Executor,
+        store_outcome: Callable[[Container], Awaitable[None]],
+        logger: Logger,
     ) -> None:
         self._executor = executor
-        self._seal = seal
+        self._store_outcome = store_outcome
         self._logger = logger
 
     def start(self) -> None:
         self._logger.info("started")
 
     async def stop(self, cause: Signals, *, keep_containers: bool, hurry: asyncio.Event) -> None:
-        """Workloads get their grace period, unless `hurry` is set. Raises `CleanupError`."""
+        """Removes them, with their grace period unless `hurry` is set. Raises `CleanupError`."""
         self._logger.info("signalled", {"signal": cause.value})
         try:
             if keep_containers:
                 self._logger.info("keeping-containers", {"count": len(self._executor.containers())})
             else:
-                await _remove_all(self._executor, self._seal, hurry, self._logger)
+                await _remove_all(self._executor, self._store_outcome, hurry, self._logger)
         finally:
             self._logger.info("complete")
 
 
 async def _remove_all(
     executor: Executor,
-    seal: Callable[[Container], Awaitable[None]],
+    store_outcome: Callable[[Container], Awaitable[None]],
     hurry: asyncio.Event,
     logger: Logger,
 ) -> None:
+    """Deletes the containers, and gives up if the backend stays away."""
+
     async def remove(container: Container) -> None:
         if container.owes_outcome:
-            await seal(container)
-        # Nothing awaits from here to the stop, so no step begins that the record would not show.
+            await store_outcome(container)
+        # The next run reports or starts these. Nothing awaits from here to the stop, so no step
+        # begins that the kept record would not show.
         if container.owes_outcome or _awaits_creation(container):
             executor.keep_record(container)
         await _delete(executor, container, logger)
@@ -62,17 +68,17 @@ async def _remove_all(
     logger.info("stopping-all-containers")
     containers = [each for each in executor.containers(logger) if _must_go(each)]
     async with asyncio.TaskGroup() as group:
-        impatience = group.create_task(_destroy_when(hurry, containers, executor.runtime.backend))
+        forced = group.create_task(_destroy_when(hurry, containers, executor.runtime.backend))
         logger.info("sending-signal-to-containers")
         deletions = group.create_task(for_all(containers, remove))
         logger.info("sent-signal-to-containers")
         logger.info("waiting-for-containers-to-stop")
-        away_s = 0
-        while not deletions.done() and away_s < (1 if hurry.is_set() else _LONGEST_OUTAGE_S):
+        outage_s = 0
+        while not deletions.done() and outage_s < (1 if hurry.is_set() else _LONGEST_OUTAGE_S):
             await asyncio.wait([deletions], timeout=1)
-            away_s = away_s + 1 if executor.runtime.problem else 0
+            outage_s = outage_s + 1 if executor.runtime.problem else 0
         deletions.cancel()
-        impatience.cancel()
+        forced.cancel()
     if left := [each for each in containers if executor.find(each.guid)]:
         logger.info("failed-to-cleanup-all-containers")
         raise CleanupError(
@@ -97,12 +103,14 @@ def _awaits_creation(container: Container) -> bool:
 
 
 def _must_go(container: Container) -> bool:
+    """Whether a shutdown deletes it. A mere reservation is left for the next run."""
     return container.state is not State.RESERVED or container.deleting
 
 
 async def _destroy_when(
     hurry: asyncio.Event, containers: list[Container], backend: Backend
 ) -> None:
+    """Destroys the containers with no grace period, once `hurry` is set."""
     await hurry.wait()
     # One that has ended has no grace period to lose, but may have a result to be read.
     destroying = (backend.destroy(each.guid) for each in containers if not each.owes_outcome)

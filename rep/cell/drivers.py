@@ -16,7 +16,7 @@ _SUFFIXES = (".sock", ".spec", ".json")
 
 
 class VolumeDrivers:
-    """The drivers in `volman_driver_paths`."""
+    """Watches `volman_driver_paths`, and logs each new driver there as unsupported."""
 
     def __init__(self, find: FindDrivers, config: Config, logger: Logger) -> None:
         self._find = find
@@ -50,7 +50,7 @@ async def drivers_on_disk(paths: Sequence[str]) -> set[str]:
 
 
 async def no_drivers(_paths: Sequence[str]) -> set[str]:
-    """For a simulation, which has no disk."""
+    """Finds none, for a simulation, which has no disk."""
     return set()
 
 

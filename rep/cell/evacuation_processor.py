@@ -9,13 +9,16 @@ from rep.model.auction import LRPItem
 
 
 class EvacuationProcessor(Processor):
+    """Takes the place of `LRPProcessor` while the cell evacuates."""
+
     async def process(self, container: Container, item: LRPItem, logger: Logger) -> None:
         logger = logger.session("evacuation-lrp-processor")
         logger = logger.session(f"process-{container.state}-container")
-        if container.deleting or not await self._keeps(container, item, logger):
+        if container.deleting or not await self._report(container, item, logger):
             await self._delete(container, logger)
 
-    async def _keeps(self, container: Container, item: LRPItem, logger: Logger) -> bool:
+    async def _report(self, container: Container, item: LRPItem, logger: Logger) -> bool:
+        """Tells the BBS of the instance's state. Gives whether its container is to stay."""
         bbs, key, instance = self._bbs(container, logger), item.key, self._instance(item)
         state = container.state
         try:

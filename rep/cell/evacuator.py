@@ -10,7 +10,7 @@ from rep.lager.logger import Logger
 from rep.model.auction import LRPItem
 from rep.model.config import Config
 
-_NAMED = 20
+_MAX_LOGGED = 20
 
 
 class Evacuator:
@@ -48,7 +48,7 @@ class Evacuator:
         logger.info("started")
         while containers := self._executor.containers(logger):
             logger.info("evacuation-incomplete", {"polling-interval": round(interval_s * 1e9)})
-            logger.info("awaiting", {"awaited": list(map(_name, containers[:_NAMED]))})
+            logger.info("awaiting", {"awaited": list(map(_awaited, containers[:_MAX_LOGGED]))})
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval_s):
                     for container in containers:
@@ -56,7 +56,8 @@ class Evacuator:
         logger.info("succeeded")
 
 
-def _name(container: Container) -> str:
+def _awaited(container: Container) -> str:
+    """What the evacuation is waiting for, in words for the log."""
     item = container.item
     if isinstance(item, LRPItem):
         return f"a replacement for {item.process_guid}/{item.index}"

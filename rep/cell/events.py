@@ -9,10 +9,12 @@ from rep.executor.container import Container
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
 
-_LAST_REPORTS_S = 3
+_LAST_REPORTS_TIMEOUT_S = 3
 
 
 class EventConsumer:
+    """Listens to the executor from `start` until `stop`."""
+
     def __init__(
         self, executor: Executor, operations: Operations, queue: OperationQueue, *, root: Logger
     ) -> None:
@@ -45,7 +47,7 @@ class EventConsumer:
         for container in owed:
             self._on_event(container)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_REPORTS_S):
+            async with asyncio.timeout(_LAST_REPORTS_TIMEOUT_S):
                 for container in owed:
                     await self._queue.idle(container.guid)
 

@@ -15,6 +15,8 @@ from rep.model.validation import InvalidDefinitionError
 
 
 class LRPProcessor(Processor):
+    """Keeps the BBS's record of an instance in step with its container."""
+
     async def process(self, container: Container, item: LRPItem, logger: Logger) -> None:
         keys = {"lrp-key": item.key, "lrp-instance-key": self._instance(item)}
         logger = logger.session("ordinary-lrp-processor", keys)
@@ -28,12 +30,13 @@ class LRPProcessor(Processor):
             case State.INITIALIZING | State.CREATED:
                 await self._claim(container, item, logger)
             case State.RUNNING:
-                await self._start(container, item, logger)
+                await self._report_running(container, item, logger)
             case State.COMPLETED:
                 if await self._report_end(container, item, logger):
                     await self._delete(container, logger)
 
     async def _claim(self, container: Container, item: LRPItem, logger: Logger) -> bool:
+        """Tells the BBS that the instance is this cell's. Gives whether it agreed."""
         with suppress(BBSError):  # The next sync tries again.
             try:
                 await self._bbs(container, logger).claim_actual_lrp(item.key, self._instance(item))
@@ -47,6 +50,7 @@ class LRPProcessor(Processor):
         return False
 
     async def _run_desired(self, container: Container, item: LRPItem, logger: Logger) -> None:
+        """Fetches the LRP's definition, and has the executor run it."""
         try:
             desired = await self._bbs(container, logger).desired_lrp(item.process_guid)
         except BBSError as error:
@@ -58,12 +62,13 @@ class LRPProcessor(Processor):
         except (DecodeError, InvalidDefinitionError) as error:  # A real BBS checks neither.
             logger.error("failed-to-construct-run-request", error)
             about = "invalid internal routes: " if isinstance(error, DecodeError) else ""
-            self._refuse(container, f"{about}{error}")
+            self._fail_reservation(container, f"{about}{error}")
             return
         container.metric_tags = run_request.metric_tags(desired, item)
         self._run(container, request, logger)
 
-    async def _start(self, container: Container, item: LRPItem, logger: Logger) -> None:
+    async def _report_running(self, container: Container, item: LRPItem, logger: Logger) -> None:
+        """Tells the BBS that the instance runs, and stops it if the BBS does not want it."""
         report = start_report(container, self._config)
         logger.info("bbs-start-actual-lrp", logged(report))
         bbs = self._bbs(container, logger)

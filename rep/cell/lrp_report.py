@@ -26,7 +26,7 @@ def start_report(container: Container, config: Config) -> ActualLRPStart:
 
 
 def logged(report: ActualLRPStart) -> dict[str, object]:
-    """The shape of 2016, whose keys happen to be in sorted order."""
+    """A report as the Diego of 2016 logs it. Its keys happen to be in sorted order."""
     ports = [
         {"container_port": port.container_port, "host_port": port.host_port}
         for port in report.net_info.ports or ()

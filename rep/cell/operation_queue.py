@@ -9,7 +9,10 @@ Operation = Callable[[], Awaitable[None]]
 
 
 class OperationQueue:
-    """At most one operation waits. A newer one replaces it, since each reads the current state."""
+    """Runs each guid's operations one after another.
+
+    At most one waits for each guid. A newer one replaces it, since each reads the current state.
+    """
 
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
@@ -17,11 +20,12 @@ class OperationQueue:
         self._waiting: dict[str, Operation] = {}
 
     async def idle(self, guid: str) -> None:
+        """Waits until no operation runs or waits for `guid`."""
         while task := self._busy.get(guid):
             await asyncio.wait([task])
 
     async def close(self) -> None:
-        """Cancels all that its nursery runs, now and later."""
+        """Cancels every task of the queue's nursery, present and future."""
         await self._nursery.close()
 
     def push(self, guid: str, operation: Operation) -> None:

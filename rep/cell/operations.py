@@ -1,4 +1,7 @@
-"""The operations that events and the bulk sync put on the queue."""
+"""The operations that events and the bulk sync put on the queue.
+
+"Residual" is Diego's word for work that the BBS lists on this cell, but that has no container.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -44,12 +47,13 @@ class Operations:
         self._lrps = LRPProcessor(executor=executor, bbs=bbs, config=config)
 
     def for_container(self, guid: str, logger: Logger) -> Operation:
+        """An operation that hands the container to the processor for its kind of work."""
         return partial(self._process, guid, logger)
 
-    async def seal(self, container: Container) -> None:
-        """Stores a task's outcome for the next run to report. Diego's log has no place for it."""
+    async def store_outcome(self, container: Container) -> None:
+        """Stores a task's outcome for the next run to report, silently: Diego has no such step."""
         if not container.reported:
-            await self._tasks.seal(container, silent_logger())
+            await self._tasks.store_outcome(container, silent_logger())
 
     async def batch(self, logger: Logger) -> dict[str, Operation]:
         """One operation for each guid that the cell or the BBS knows of. Raises `BBSError`."""
@@ -79,7 +83,8 @@ class Operations:
                 batch[task.task_guid] = partial(self._residual_task, task.task_guid, logger)
         for container in containers:
             if not container.tentative:
-                container.unlisted |= container.guid not in batch
+                if container.guid not in batch:
+                    container.unlisted = True
                 batch[container.guid] = self.for_container(container.guid, logger)
         logger.info("succeeded", {"batch-size": len(batch)})
         return batch
@@ -101,6 +106,7 @@ class Operations:
                 await self._tasks.process(container, logger)
 
     async def _residual_task(self, guid: str, logger: Logger) -> None:
+        """Fails a task that the BBS has as running here, but that has no container."""
         logger = logger.session("executing-residual-task-operation", {"task-guid": guid})
         with logger.span(last="finished"):
             if self._is_absent(guid, logger):
@@ -130,10 +136,11 @@ class Operations:
                     await self._call(logger).remove_evacuating_actual_lrp(key, instance)
 
     def _call(self, logger: Logger) -> BBS:
+        """The BBS, for one call. Each call takes a session number."""
         return self._bbs.caller(logger.session("do-request"))
 
     def _is_absent(self, guid: str, logger: Logger) -> bool:
-        """Looks again, because the container may have appeared since the listing."""
+        """Whether the guid still has no container. One may have appeared since the listing."""
         container = self._fetch(guid, logger)
         if container:
             logger.info("skipped-because-container-exists")

@@ -12,7 +12,10 @@ from rep.model.records import ActualLRPInstanceKey
 
 
 class Processor:
-    """Acts on a container's current state. It may run twice for one state, and skip another."""
+    """Takes the next step for a container, by its current state.
+
+    `process` may be called twice in one state, and not at all in another.
+    """
 
     def __init__(self, *, executor: Executor, bbs: BBS, config: Config) -> None:
         self._executor = executor
@@ -36,7 +39,7 @@ class Processor:
         else:
             logger.info("succeeded-running-container")
 
-    def _refuse(self, container: Container, reason: str) -> None:
+    def _fail_reservation(self, container: Container, reason: str) -> None:
         """Fails a reservation whose definition cannot be run."""
         if container.state is State.RESERVED:
             self._executor.fail(container, reason)

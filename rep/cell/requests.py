@@ -14,7 +14,7 @@ from rep.model.validation import InvalidDefinitionError
 
 
 class WrongCellError(RepError):
-    pass
+    """The work names another cell."""
 
 
 def request_session(cell: Cell, method: str, url: str) -> Logger:
@@ -34,7 +34,7 @@ def work_session(logger: Logger) -> Logger:
 
 
 async def perform_work(cell: Cell, work: Work, logger: Logger, trace_id: str) -> Work:
-    """Gives the work that was refused. `logger` is from `work_session`."""
+    """Reserves what fits, and gives the rest. `logger` is from `work_session`."""
     counts = {"lrp-starts": len(work.lrps or ()), "tasks": len(work.tasks or ())}
     try:
         if work.cell_id not in ("", own := cell.config.cell_id):
@@ -51,12 +51,12 @@ def instance_session(logger: Logger, verb: str, process_guid: str, instance_guid
 
 
 async def stop_instance(cell: Cell, guid: str, logger: Logger, trace_id: str = "") -> None:
-    """Raises `UnknownContainerError`. `logger` is from `instance_session`."""
+    """Stops an instance, or raises `UnknownContainerError`. Log with an `instance_session`."""
     await _change(cell, "stop", logger, lambda: cell.executor.stop(guid, logger, trace_id=trace_id))
 
 
 async def update_instance(cell: Cell, guid: str, update: LRPUpdate, logger: Logger) -> None:
-    """Raises `UnknownContainerError`. `logger` is from `instance_session`."""
+    """Changes an instance's routes or tags. Otherwise like `stop_instance`."""
     await _change(cell, "update", logger, lambda: cell.executor.update(guid, update, logger))
 
 
@@ -66,6 +66,7 @@ async def cancel_task(cell: Cell, guid: str, logger: Logger) -> None:
 
 
 async def _change(cell: Cell, verb: str, logger: Logger, change: Callable[[], None]) -> None:
+    """Makes a change to an instance, and returns once it is durable."""
     try:
         change()
     except UnknownContainerError as error:

@@ -23,12 +23,15 @@ _INSTANCE = "lrps/{process_guid}/instances/{instance_guid}"
 
 
 class CellRoutes:
+    """Translates between HTTP and the functions of `requests`."""
+
     def __init__(self, cell: Cell, *, reset: Reset | None = None) -> None:
         """Only a simulated cell has a `reset`."""
         self._cell = cell
         self._reset = reset
 
     def securable(self) -> list[web.RouteDef]:
+        """The routes for auctioneers and the BBS, which are served on `listen_addr_securable`."""
         return [
             web.get("/state", self._state, allow_head=False),
             web.post("/work", self._work),
@@ -41,12 +44,14 @@ class CellRoutes:
         ]
 
     def admin(self) -> list[web.RouteDef]:
+        """The routes for the cell's operator, which are served on `listen_addr`."""
         return [
             web.get("/ping", self._ping, allow_head=False),
             web.post("/evacuate", self._evacuate),
         ]
 
     def _logger(self, request: web.Request) -> Logger:
+        """Opens the request's log session. As in Diego, every request takes a number."""
         # Diego's router shows path parameters as a query.
         params = sorted(request.match_info.items())
         query = "".join(f"%3A{name}={quote_plus(value)}&" for name, value in params)

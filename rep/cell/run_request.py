@@ -22,12 +22,15 @@ from rep.model.validation import check_fault, check_problems
 
 
 def for_task(task: Task) -> RunRequest:
-    """Raises `InvalidDefinitionError`."""
+    """The run request of a task. Raises `InvalidDefinitionError`."""
     return _request(task, setup=None, result_file=task.result_file, created_at_ns=task.created_at)
 
 
 def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
-    """Raises `InvalidDefinitionError`: a real BBS stores host ports without reading them."""
+    """The run request of an instance.
+
+    Raises `InvalidDefinitionError`: a real BBS stores host ports without reading them.
+    """
     identity = {"INSTANCE_GUID": item.instance_guid, "INSTANCE_INDEX": str(item.index)}
     identity |= {f"CF_{name}": value for name, value in identity.items()}
     return _request(
@@ -63,7 +66,7 @@ def unsupported(definition: Definition) -> tuple[str, ...]:
 
 
 def _valid_checks(definition: CheckDefinition) -> CheckDefinition:
-    """As in Diego, an invalid check that the BBS let through is left out."""
+    """Leaves out any invalid check that the BBS let through, as Diego does."""
     return CheckDefinition(
         checks=tuple(filterfalse(check_fault, definition.checks)),
         readiness_checks=tuple(filterfalse(check_fault, definition.readiness_checks)),
@@ -78,6 +81,7 @@ def _request(
     least_cpu_weight: int = 0,
     **more: Any,
 ) -> RunRequest:
+    """What tasks and LRPs have in common. Shared layers are mounted, and others downloaded."""
     layers, log_rate = definition.image_layers, definition.log_rate_limit
     shared = tuple(_dependency(layer) for layer in layers if layer.layer_type == "SHARED")
     exclusive = tuple(

@@ -16,7 +16,7 @@ from rep.model.presence import CellCapacity
 async def prepare_runtime(
     backend: Backend, *, known: Collection[str], config: Config, clock: Clock, logger: Logger
 ) -> Resources:
-    """Gives the cell's capacity, once the runtime answers and holds no stray of ours."""
+    """Pings the backend, removes our containers that are not `known`, and gives the capacity."""
     await _ping(backend, logger.session("wait-for-garden", {"initialTime:": rfc3339(clock())}))
     await backend.prepare()
     await destroy_strays(backend, logger, known=known)

@@ -36,7 +36,7 @@ class StateReporter:
         self._encoded = b""
 
     def state(self, *, evacuating: bool, logger: Logger) -> CellState:
-        """Callers share the result, and must not alter it."""
+        """The cell's state for an auctioneer. Callers share the result, and must not alter it."""
         logger.info("providing")
         containers = self._executor.listing(logger)
         available = self._executor.remaining_resources(logger)

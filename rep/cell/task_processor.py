@@ -20,6 +20,8 @@ MAX_RESULT_BYTES = 51200
 
 
 class TaskProcessor(Processor):
+    """Starts a reserved task, and reports and deletes a completed one."""
+
     def __init__(self, *, executor: Executor, bbs: BBS, store: Store, config: Config) -> None:
         super().__init__(executor=executor, bbs=bbs, config=config)
         self._store = store
@@ -30,11 +32,12 @@ class TaskProcessor(Processor):
             await self._delete(container, logger)
         elif container.state is not State.COMPLETED:
             await self._process_active(container, logger)
-        # The stored record is the outbox, so it stays until the BBS has answered.
+        # Only the stored record has the outcome, so it stays until the BBS has answered.
         elif await self._report(container, logger):
             await self._delete(container, logger)
 
     async def _process_active(self, container: Container, logger: Logger) -> None:
+        """Tells the BBS that the task is on this cell, and runs it if it is only reserved yet."""
         try:
             if await self._is_superseded(container, logger):
                 await self._delete(container, logger)
@@ -68,12 +71,15 @@ class TaskProcessor(Processor):
             request = run_request.for_task(task)
         except InvalidDefinitionError as error:
             logger.error("failed-to-construct-run-request", error)
-            self._refuse(container, str(error))
+            self._fail_reservation(container, str(error))
         else:
             self._run(container, request, logger)
 
     async def _is_superseded(self, container: Container, logger: Logger) -> bool:
-        """Whether its guid has come to name another task, which `start_task` would hand to it."""
+        """Whether the BBS now has a newer task with this guid.
+
+        `start_task` goes by guid alone, so it would give that task to this old container.
+        """
         doubted = container.unlisted or self._executor.is_unconfirmed(container)
         created_at_ns = container.request.created_at_ns if container.request else 0
         if doubted and created_at_ns:
@@ -95,7 +101,7 @@ class TaskProcessor(Processor):
                 logger.error("failed-fetching-task", error)
                 return isinstance(error, ResourceNotFoundError)
         else:
-            await self.seal(container, logger)
+            await self.store_outcome(container, logger)
         if container.deleting:
             return True
         if container.failed and container.retryable:
@@ -116,8 +122,8 @@ class TaskProcessor(Processor):
         logger.info("succeeded-completing-task")
         return True
 
-    async def seal(self, container: Container, logger: Logger) -> None:
-        """Stores the outcome whole, so that it no longer depends on the runtime's container."""
+    async def store_outcome(self, container: Container, logger: Logger) -> None:
+        """Fetches the result file and stores the outcome, which then needs no container."""
         if not container.failed and container.request and (path := container.request.result_file):
             try:
                 container.result = await self._fetch_result(container, path, logger)
@@ -136,6 +142,7 @@ class TaskProcessor(Processor):
         return False
 
     async def _reject(self, container: Container, logger: Logger) -> bool:
+        """Hands the task back for another cell to try. Gives whether the BBS has answered."""
         logger.info("rejecting-task")
         try:
             await self._bbs(container, logger).reject_task(container.guid, container.failure_reason)

@@ -7,7 +7,8 @@ MAX_ITEMS = 10_000
 
 
 def decode_work(data: bytes) -> Work:
-    # What an auctioneer sends needs none of Go's leniency. The braces bound the items.
+    # A fast path for what an auctioneer sends, which needs none of Go's leniency.
+    # There cannot be more items than braces.
     usual = data.count(b"{") <= MAX_ITEMS and b"definition" not in data
     if usual and (work := gojson.decode_exact(data, Work)):
         return work

@@ -14,32 +14,33 @@ from rep.output.envelope import Envelope, Origin, OutputSink
 
 @dataclass(slots=True)
 class AppLog:
-    """What Diego sends to Loggregator for one container: its output, and the cell's remarks."""
+    """Writes one container's output, and the cell's remarks on it, to the output sink."""
 
     sink: OutputSink
     clock: Clock
     record: Container
     rate: LogRate | None = None
-    """Does not apply to the cell's remarks, which say why an instance ended."""
+    """Limits the output, but not the cell's remarks, which say why an instance ended."""
 
     def output(self, source_type: str, stream: Stream, data: bytes) -> None:
-        """What one of the workload's processes wrote."""
+        """Writes what one of the workload's processes printed."""
         self._limited(Origin.WORKLOAD, source_type, stream, data)
 
     def check_output(self, _source_type: str, stream: Stream, data: bytes) -> None:
+        """Writes what a health check printed."""
         self._limited(Origin.CHECK, "HEALTH", stream, data)
 
     def progress(self, source_type: str, line: str) -> None:
-        """A line that the definition asked for."""
+        """Writes the line of an `emit_progress` action."""
         self.output(source_type, Stream.STDOUT, f"{line}\n".encode())
 
     def remark(self, line: str, stream: Stream = Stream.STDOUT) -> None:
-        """The cell's word on its progress."""
+        """Writes a line of the cell's own, about its progress."""
         data = f"{without_credentials(line)}\n".encode(errors="replace")
         self._send(Origin.CELL, "CELL", stream, data)
 
     def complain(self, line: str) -> None:
-        """The cell's word on a problem."""
+        """Writes a line of the cell's own, about a problem."""
         self.remark(line, Stream.STDERR)
 
     def end(self) -> None:

@@ -31,6 +31,7 @@ class Checks:
         self._app_log = app_log
 
     def health(self, checks: Sequence[Check], entry: Entry, logger: Logger) -> Step:
+        """A step that is ready once all checks pass, and fails when one no longer does."""
         spent_s = entry.elapsed_s() if entry.mark.since_ns else 0
         logger.info("transform-check-definitions-starting")
         step = HealthCheckStep(
@@ -44,6 +45,7 @@ class Checks:
         return step
 
     def readiness(self, checks: Sequence[Check], routing: Routing, logger: Logger) -> Step:
+        """A step that keeps the instance routable for as long as all checks pass."""
         logger.info("transform-readiness-check-definitions-starting")
         step = ReadinessStep(
             until_ready=self._until_all_pass(checks, 0),

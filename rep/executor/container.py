@@ -23,11 +23,17 @@ _CUT = b"\n... (truncated)\n"
 
 
 class State(StrEnum):
+    """A container's states, in order. Any of them can lead straight to `COMPLETED`."""
+
     RESERVED = "reserved"
+    """It holds resources, and has no definition yet."""
     INITIALIZING = "initializing"
+    """The backend is creating it."""
     CREATED = "created"
+    """It exists. An instance stays in this state until it is healthy."""
     RUNNING = "running"
     COMPLETED = "completed"
+    """Its steps have ended. It holds its resources until it is deleted."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,7 +46,7 @@ class RunRequest:
     setup: Action | None = None
     post_setup_hook: str = ""
     post_setup_user: str = ""
-    """The cell's when the container started, so that a restart runs the same steps."""
+    """Copied from the configuration with the hook, so that a restart runs the same steps."""
     monitor: Action | None = None
     checks: CheckDefinition | None = None
     """Takes the monitor's place, even when it is empty."""
@@ -54,7 +60,7 @@ class RunRequest:
     egress_rules: tuple[EgressRule, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = field(default=(), repr=False)
     has_volume_mounts: bool = False
-    """All that format 1 stored of them."""
+    """Set only in a request that was stored before `volume_mounts` existed."""
     ports: tuple[int, ...] = ()
     fixed_ports: tuple[FixedPort, ...] = ()
     cpu_weight: int = 0
@@ -66,7 +72,7 @@ class RunRequest:
     metrics_guid: str = ""
     result_file: str = ""
     created_at_ns: int = 0
-    """A task's, which tells it from a later one with its guid."""
+    """When a task was desired, which tells it from a later one with its guid."""
     unsupported: tuple[str, ...] = ()
     """Keys of the definition that ask for something which this cell does not do."""
 
@@ -84,7 +90,7 @@ class RunRequest:
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Container:
-    """All that the cell knows of one container. Two records are equal only if they are one."""
+    """All that the cell knows of one container. Records are compared by identity."""
 
     item: Item
     """The reservation, as `/work` brought it. Limits come from here, not from the definition."""
@@ -98,22 +104,25 @@ class Container:
     metric_tags: dict[str, str] = field(default_factory=dict)
     routable: bool = True
     trace_id: str = ""
-    """Of the last request about it. The BBS calls that follow carry it."""
+    """The trace id of the last request about it. The BBS calls that follow carry it."""
     imposed_reason: str = ""
     """Why the cell itself is ending it. This wins over whatever the steps say."""
     failure_reason: str = ""
     failure_cause: Cause | None = None
     retryable: bool = False
+    """Whether it failed to be created, so that another cell may try the task."""
     result: str | None = None
-    """A task's, once it has been fetched."""
+    """The content of a task's result file, once it has been fetched."""
     reported: bool = False
-    """Whether the BBS may have heard the outcome already."""
+    """Set just before a task's outcome is first sent: the BBS may have it already."""
     stopped: bool = False
+    """Whether it was asked to stop, so that its end is no crash."""
     deleting: bool = False
+    """Whether its deletion has begun. The BBS is told nothing more of it."""
     unlisted: bool = False
-    """A sync found that the BBS does not list it on this cell."""
+    """Whether a sync found that the BBS does not list it on this cell."""
     tentative: bool = False
-    """Until its reservation is committed, nothing acts on it."""
+    """True until its reservation is durable. Until then, nothing acts on it."""
 
     @property
     def guid(self) -> str:
@@ -125,7 +134,7 @@ class Container:
 
     @property
     def owes_outcome(self) -> bool:
-        """A task that has ended, and whose outcome the BBS has not acknowledged."""
+        """Whether it is a task that has ended, and whose outcome the BBS still lacks."""
         ended = self.state is State.COMPLETED and isinstance(self.item, TaskItem)
         return ended and not self.deleting
 

@@ -47,7 +47,10 @@ class Creator:
         app_log: AppLog,
         logger: Logger,
     ) -> backends.Container:
-        """Adds the extensions' notes and variables to `record`. Raises `CreateError`."""
+        """Has the extensions prepare a container, and creates it. Raises `CreateError`.
+
+        Their notes and variables go into `record`. With `may_exist`, a leftover is destroyed first.
+        """
         async with self._pool:
             logger.info("creating-container")
             with logger.session("containerstore-create").span() as store:
@@ -67,6 +70,7 @@ class Creator:
         return container
 
     async def restore(self, record: Container) -> None:
+        """Has the extensions take up a container of an earlier run."""
         for extension in self._extensions:
             await extension.restore(record)
 

@@ -4,7 +4,7 @@ from rep.base.errors import RepError
 
 
 class ExecutorError(RepError):
-    pass
+    """The executor has refused a request."""
 
 
 class CreateError(RepError):

@@ -79,6 +79,7 @@ class Executor:
         self._gone: dict[str, asyncio.Event] = {}
         self._delete_locks: dict[str, asyncio.Lock] = {}
         self.on_release: Callable[[], None] | None = None
+        """Called whenever a container's resources have been freed."""
 
     async def restore(self, records: Iterable[Container]) -> None:
         """Takes an earlier run's containers back, even if they no longer all fit."""
@@ -101,11 +102,12 @@ class Executor:
 
     def confirm(self, container: Container) -> None:
         """Lets a restored container start new steps: the BBS says that it is still wanted."""
-        if node := self._live_node(container):
+        if node := self._current_node(container):
             node.journal.confirm()
 
     def is_unconfirmed(self, container: Container) -> bool:
-        node = self._live_node(container) if self._restored_any else None
+        """Whether it was restored, and is still waiting for `confirm`."""
+        node = self._current_node(container) if self._restored_any else None
         return node is not None and node.journal.unconfirmed
 
     def forget_all(self) -> None:
@@ -116,7 +118,7 @@ class Executor:
 
     def save(self, container: Container) -> None:
         """Stores a change that the caller has made to the record."""
-        if node := self._live_node(container):
+        if node := self._current_node(container):
             node.save()
 
     def keep_record(self, container: Container) -> None:
@@ -128,10 +130,11 @@ class Executor:
         self._subscriber = subscriber
 
     def containers(self, logger: Logger | None = None) -> list[Container]:
+        """Every container's record. With a `logger`, the listing is logged as in Diego."""
         return list(self.listing(logger)) if logger else [n.record for n in self._nodes.values()]
 
     def listing(self, logger: Logger) -> Iterator[Container]:
-        """The containers, at no cost to a caller who does not read them. Read before any await."""
+        """Logs a listing, and gives the records lazily. Read them before any await."""
         with logger.session("containerstore-list").span():
             return (node.record for node in self._nodes.values())
 
@@ -144,11 +147,12 @@ class Executor:
         return node.record if node else None
 
     def knows(self, handle: str) -> bool:
+        """Whether a container of the backend has a record, or is borrowed."""
         return handle in self._nodes or handle in self._borrowed
 
     @contextmanager
     def borrow(self, handle: str) -> Iterator[None]:
-        """Keeps both `/work` and the reaper away from a runtime container with no record."""
+        """Marks a handle that has no record as in use, so that `/work` and the reaper avoid it."""
         self._borrowed.add(handle)
         try:
             yield
@@ -178,11 +182,13 @@ class Executor:
         return record
 
     def announce(self, container: Container) -> None:
+        """Makes a tentative reservation final, and tells the subscriber of it."""
         container.tentative = False
         self._changed(container, True)
 
     def withdraw(self, container: Container) -> None:
-        if (node := self._live_node(container)) and not container.deleting:
+        """Undoes a tentative reservation that could not be stored."""
+        if (node := self._current_node(container)) and not container.deleting:
             node.discard()
             self._release(container.guid)
 
@@ -197,6 +203,7 @@ class Executor:
             raise
 
     def stop(self, guid: str, logger: Logger, *, trace_id: str = "") -> None:
+        """Asks a container's steps to end, and returns at once."""
         with self._operation("stop", guid, logger) as node:
             node.record.trace_id = trace_id
             node.stop()
@@ -210,14 +217,17 @@ class Executor:
             node.save(announce=True)
 
     def fail(self, container: Container, reason: str) -> None:
+        """Stops a container, with `reason` as its failure whatever its steps then say."""
         self._node(container).fail(reason)
 
     async def runtime_container(self, container: Container) -> RuntimeContainer:
+        """The backend's container for a record."""
         return await self._node(container).container()
 
     async def read(
         self, container: Container, path: str, *, limit_bytes: int, logger: Logger
     ) -> bytes:
+        """Reads one of a container's files, such as a task's result."""
         logger = logger.session("get-files", {"guid": container.guid})
         with logger.session("containerstore-getfiles").span():
             return await self._node(container).read(path, limit_bytes=limit_bytes)
@@ -241,7 +251,7 @@ class Executor:
         node = self._logged_node(container, logger)
         node.record.deleting = True
         async with self._delete_locks.setdefault(container.guid, asyncio.Lock()):
-            if not self._live_node(container):
+            if not self._current_node(container):
                 return
             try:
                 await node.destroy()
@@ -268,6 +278,7 @@ class Executor:
 
     @contextmanager
     def _operation(self, verb: str, guid: str, logger: Logger) -> Iterator[Node]:
+        """Opens Diego's log sessions for a request about one container, and gives its node."""
         with (
             logger.session(f"{verb}-container").span() as outer,
             outer.session(f"containerstore-{verb}", {"Guid": guid}).span() as store,
@@ -282,11 +293,12 @@ class Executor:
             raise
 
     def _node(self, container: Container | None) -> Node:
-        if node := container and self._live_node(container):
+        if node := container and self._current_node(container):
             return node
         raise UnknownContainerError
 
-    def _live_node(self, container: Container) -> Node | None:
+    def _current_node(self, container: Container) -> Node | None:
+        """The record's node. None if it was deleted, even if its guid is in use again."""
         node = self._nodes.get(container.guid)
         return node if node and node.record is container else None
 

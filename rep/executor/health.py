@@ -22,7 +22,7 @@ _RECHECK_S = 10.0
 
 
 class UnhealthyError(RepError):
-    pass
+    """The backend has failed the health check."""
 
 
 class HealthCheck:
@@ -59,11 +59,12 @@ class HealthCheck:
         return self._runtime.problem or self._failure
 
     def recheck(self) -> None:
-        """Cuts the wait short, if the last check failed."""
+        """Runs the next check now, if the last one failed."""
         if not self._passed:
             self._due.set()
 
     async def pass_first(self) -> None:
+        """Runs the check that a cell must pass to start. Raises `UnhealthyError`."""
         self._logger.info("starting")
         if problem := await self._check("initial-healthcheck", "initial-healthcheck-timeout"):
             raise UnhealthyError(f"the first health check failed: {problem}")

@@ -10,14 +10,17 @@ _MAX_MB = 2**31 - 1
 
 
 class Ledger:
+    """Counts what each container has reserved, and what is left."""
+
     def __init__(self, total: Resources) -> None:
         self.total = total
         self.available = total
-        """Never below zero, though a cell that restarts smaller may hold more than its total."""
+        """What is free. Never negative, though a cell that restarts smaller may be overfull."""
         self._free = (total.memory_mb, total.disk_mb, total.containers)
         self._held: dict[str, tuple[int, int]] = {}
 
     def reserve(self, guid: str, *, memory_mb: int, disk_mb: int) -> None:
+        """Takes resources if they are free. Raises an `ExecutorError` that says why not."""
         if memory_mb < 0 or disk_mb < 0:
             raise ExecutorError("sizes must not be negative")
         if guid in self._held:
@@ -32,6 +35,7 @@ class Ledger:
         self.take(guid, memory_mb=memory_mb, disk_mb=disk_mb)
 
     def take(self, guid: str, *, memory_mb: int, disk_mb: int) -> None:
+        """Takes resources whether or not they are free, as for a restored container."""
         self._held[guid] = (memory_mb, disk_mb)
         self._add(-memory_mb, -disk_mb, -1)
 

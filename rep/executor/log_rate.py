@@ -7,7 +7,7 @@ _SILENCE_S = 1.0
 
 
 class _Bucket:
-    """Holds one second's worth, and starts full."""
+    """A token bucket that holds one second's worth, and starts full."""
 
     def __init__(self, per_second: int) -> None:
         self.per_second = per_second
@@ -24,9 +24,11 @@ class _Bucket:
 
 
 class LogRate:
+    """One container's limit. Once it is exceeded, all output is dropped for a second."""
+
     @classmethod
     def of(cls, bytes_per_second: int, lines_per_second: int) -> "LogRate | None":
-        """None if there is no limit, which for lines is written as 0."""
+        """The limit, or None if there is none. For lines, 0 means no limit."""
         limited = bytes_per_second > UNLIMITED or lines_per_second
         return cls(bytes_per_second, lines_per_second) if limited else None
 
@@ -44,7 +46,8 @@ class LogRate:
         size = 0
         for line in data.splitlines(keepends=True):
             if limit := self._exceeded(line, now_s):
-                notice = "\n" * self._mid_line + f"app instance exceeded log rate limit {limit}\n"
+                newline = "\n" if self._mid_line else ""
+                notice = f"{newline}app instance exceeded log rate limit {limit}\n"
                 self._silent_until_s, self._mid_line = now_s + _SILENCE_S, False
                 return data[:size], notice.encode()
             size += len(line)
@@ -52,6 +55,7 @@ class LogRate:
         return data, b""
 
     def _exceeded(self, line: bytes, now_s: float) -> str | None:
+        """Charges a line to the buckets. Gives the limit that it exceeds, if any, in words."""
         text = line.rstrip(b"\r\n")
         # Diego drops empty lines. Here they are kept, so they cannot be free.
         if self._bytes and not self._bytes.take(len(text) or 1, now_s):

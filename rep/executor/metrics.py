@@ -17,10 +17,12 @@ _SAMPLED = (State.CREATED, State.RUNNING)
 class Sample:
     usage: Usage
     cpu_fraction: float
-    """Of one core, since the sample before."""
+    """The share of one core that it has used since the sample before."""
 
 
 class MetricsReporter:
+    """Keeps the latest sample of each container, and fails one that is over its disk quota."""
+
     def __init__(self, executor: Executor, logger: Logger) -> None:
         self.samples: dict[Container, Sample] = {}
         self._sampled_at_s = 0.0

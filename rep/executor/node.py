@@ -36,12 +36,12 @@ class Node:
         "_config",
         "_container",
         "_creator",
-        "_life",
         "_on_change",
         "_registry",
         "_runtime",
         "_started_at_s",
         "_stop",
+        "_task",
         "_transformer",
         "journal",
         "record",
@@ -70,11 +70,12 @@ class Node:
         self._app_log = app_log
         self._on_change = on_change
         self._stop = Stop()
-        self._life: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self._container: backends.Container | None = None
         self._started_at_s: float | None = None
 
     def save(self, *, announce: bool = False) -> None:
+        """Stores the record. With `announce`, the cell also acts on the change."""
         if self.journal.writable:
             self._registry.save(self.record)
         self._on_change(self.record, announce)
@@ -92,7 +93,7 @@ class Node:
         for feature in request.unsupported:
             logger.error("unsupported-feature", data={"feature": feature})
             self._app_log.complain(f"{feature} is not supported, and has no effect")
-        self._life = nursery.spawn(self._live(request, logger))
+        self._task = nursery.spawn(self._create_and_run(request, logger))
 
     async def restore(self) -> None:
         """Takes up a container of the cell's last run. Nothing runs until `resume`."""
@@ -102,11 +103,12 @@ class Node:
         await self._creator.restore(self.record)
 
     def resume(self, nursery: Nursery, logger: Logger) -> None:
+        """Carries on with a restored container, unless it is only reserved or has completed."""
         if (request := self.record.request) and self.record.state is not State.COMPLETED:
             logger = logger.session("readopt-container", {"guid": self.record.guid})
             logger.session("containerstore-initialize")
             logger.info("readopting", {"state": self.record.state.value})
-            self._life = nursery.spawn(self._live(request, logger))
+            self._task = nursery.spawn(self._create_and_run(request, logger))
 
     def stop(self) -> None:
         """Asks the steps to end, and returns at once. The container completes when they have."""
@@ -139,9 +141,9 @@ class Node:
     async def destroy(self) -> None:
         """Stops and removes the container. After a `BackendError` it may still exist."""
         self.stop()
-        if self._life:
-            await asyncio.wait([self._life])
-        if self._life or self.journal.restored:
+        if self._task:
+            await asyncio.wait([self._task])
+        if self._task or self.journal.restored:
             self._app_log.remark(self._about("destroying container for instance"))
             # Until its outcome is durable, the container is the only proof of it.
             await self._registry.commit()
@@ -156,19 +158,20 @@ class Node:
 
     def discard(self) -> None:
         """Erases the stored record, unless it is kept for the cell's next run."""
-        self._life = None  # If it was cancelled, it holds this node by its traceback.
+        self._task = None  # A cancelled task would keep this node alive through its traceback.
         if self.journal.writable:
             self._app_log.end()
             self.journal.writable = False
             self._registry.erase(self.record.guid)
 
     def _interrupt(self, reason_if_idle: str) -> None:
+        """Stops the steps. A container that has none running completes with the given reason."""
         self.save()
         self._stop.request()
-        if self._life is None:
+        if self._task is None:
             self._complete(reason_if_idle)
 
-    async def _live(self, request: RunRequest, logger: Logger) -> None:
+    async def _create_and_run(self, request: RunRequest, logger: Logger) -> None:
         """Creates the container if need be, runs its steps, and records how they ended."""
         lines_per_second = self._config.max_log_lines_per_second
         self._app_log.rate = LogRate.of(request.log_bytes_per_second, lines_per_second)
@@ -176,7 +179,7 @@ class Node:
             if self.record.state is State.INITIALIZING:
                 await self._create(request, logger)
             step = self._compile(await self.container(), logger)
-            del logger  # An instance may run for years, beside 250,000 others.
+            del logger  # Frees it: an instance may run for years, beside 250,000 others.
             if not request.long_running:
                 self._become_running()
             ready = self._become_running if request.long_running else ignore_ready
@@ -214,6 +217,8 @@ class Node:
         logger.info("succeeded-creating-container-in-garden")
 
     def _compile(self, container: backends.Container, logger: Logger) -> Step:
+        """Builds the tree of steps, under the log sessions of a first start or of a restart."""
+
         def tree(logger: Logger) -> Step:
             return self._transformer.compile(
                 self.record,
@@ -257,6 +262,7 @@ class Node:
     def _complete(
         self, reason: str, cause: Cause | None = None, *, retryable: bool = False
     ) -> None:
+        """Records the container's end, once. An empty `reason` means success."""
         record = self.record
         if record.state is State.COMPLETED:
             return
@@ -270,8 +276,10 @@ class Node:
         self.save(announce=True)
 
     def _observe(self, phase: str) -> None:
+        """Adds the time since the container was created to a phase's histogram."""
         if self._started_at_s is not None:
             self._runtime.timings[phase].observe(monotonic_s() - self._started_at_s)
 
     def _about(self, what: str) -> str:
+        """A remark on this container, in Diego's words."""
         return f"Cell {self._config.cell_id} {what} {self.record.guid}"

@@ -62,7 +62,7 @@ async def destroy_strays(backend: Backend, logger: Logger, *, known: Collection[
             await backend.destroy(handle)
         except BackendUnavailableError:
             raise
-        except BackendError as error:  # No reason to desert the others. The reaper tries again.
+        except BackendError as error:  # The others can still go. The reaper tries again.
             logger.error("executor-left-stray-container", error, {"handle": handle})
         else:
             logger.info("executor-destroyed-stray-container", {"handle": handle})

@@ -22,7 +22,7 @@ class _Saved(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     task: TaskItem | None = None
     notes: dict[str, tuple[str, ...]] | None = None
     directories: tuple[str, ...] = ()
-    """What format 1 had in place of `notes`."""
+    """The cached directories, in a record that was stored before `notes` existed."""
     state: State = State.RESERVED
     network: Network | None = None
     internal_routes: tuple[InternalRoute, ...] = ()
@@ -99,6 +99,7 @@ class Registry:
             self._requests.put(guid, record.request)
 
     def erase(self, guid: str) -> None:
+        """Deletes a container's record, request and journal."""
         for address in self._rows.pop(guid).marks:
             self._marks.delete(f"{guid} {address}")
         self._containers.delete(guid)

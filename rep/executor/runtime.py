@@ -21,7 +21,7 @@ class Runtime:
         self.problem = ""
         """Why the backend does not answer, while it does not."""
         self.outages = 0
-        """Grows with every sign of an outage. What failed meanwhile may have failed by it."""
+        """Counts the signs of an outage, so that a caller can tell if one came between."""
         self.timings = {phase: Histogram() for phase in PHASES}
         self._deletes = asyncio.Semaphore(config.delete_work_pool_size)
         self._reads = asyncio.Semaphore(config.read_work_pool_size)
@@ -38,6 +38,7 @@ class Runtime:
                 on_return()
 
     def had_outage_since(self, outages: int) -> bool:
+        """Whether the backend is away, or has been since `self.outages` had this value."""
         return bool(self.problem) or self.outages != outages
 
     async def retry(self, call: Callable[[], Awaitable[T]]) -> T:

@@ -11,6 +11,8 @@ PHASES = ("reserve", "create", "start", "run", "destroy")
 
 
 class Histogram:
+    """Counts durations in the buckets of `BOUNDS_S`, and one more for all longer ones."""
+
     __slots__ = ("counts", "sum_s")
 
     def __init__(self) -> None:
@@ -27,7 +29,7 @@ class Histogram:
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        """Leaves out what fails."""
+        """Observes how long the body takes, unless it raises."""
         started_s = monotonic_s()
         yield
         self.observe(monotonic_s() - started_s)

@@ -48,11 +48,11 @@ from rep.model.guids import new_guid
 
 _MAX_ID_LENGTH = 200
 _LONGEST_CHECK_S = 1.0
-"""A health check that takes longer is only waiting, so it gives its place in the pool up."""
+"""A health check that takes longer is only waiting, so it gives up its slot in the pool."""
 
 
 class Transformer:
-    """Gives each step of a cell's containers the few parts that it uses."""
+    """Builds the steps of a cell's containers, and holds the parts that those steps share."""
 
     def __init__(
         self,
@@ -84,12 +84,12 @@ class Transformer:
     ) -> Step:
         assert record.request
         network = network_env(container.network, record.request.ports)
-        tree = _Tree(self, record, record.request, container, network, journal, app_log)
+        tree = _TreeBuilder(self, record, record.request, container, network, journal, app_log)
         return tree.root(routing, logger)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Place:
+class _Position:
     """Where in the tree a step stands, and what it inherits there."""
 
     address: str
@@ -99,18 +99,18 @@ class _Place:
     long_running: bool = False
     in_monitor: bool = False
     stopwatches: tuple[Stopwatch, ...] = ()
-    """Those of the time-outs around a health check."""
+    """In a monitor, the stopwatches of the time-outs around the step."""
 
-    def child(self, index: int, *, log_source: str = "") -> "_Place":
+    def child(self, index: int, *, log_source: str = "") -> "_Position":
         address = f"{self.address}.{index}"
         return replace(self, address=address, log_source=log_source or self.log_source)
 
 
 @dataclass(slots=True)
-class _Tree:
+class _TreeBuilder:
     """Builds the steps of one container."""
 
-    _cell: Transformer
+    _shared: Transformer
     _record: Container
     _request: RunRequest
     _container: backends.Container
@@ -119,7 +119,7 @@ class _Tree:
     _app_log: AppLog
 
     def root(self, routing: Routing, logger: Logger) -> Step:
-        """Runs the setup, then the post-setup hook, then the action and all that runs beside it."""
+        """The whole tree: setup, post-setup hook, then the action and all that runs beside it."""
         request = self._request
         steps: dict[str, Step] = {}
         if request.setup:
@@ -135,7 +135,7 @@ class _Tree:
             for address, session, action in parts
         ]
         group += self._health_checks(routing, logger)
-        for extension in self._cell.extensions:
+        for extension in self._shared.extensions:
             group += extension.steps(self._record, self._container, logger)
         main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False)
         begun = self._begun(list(steps))
@@ -145,7 +145,7 @@ class _Tree:
 
     @property
     def _workload(self) -> str:
-        """Whose turn it is in the pool of checks. An LRP's instances share one."""
+        """The name under which it queues in the pool of checks. An LRP's instances share one."""
         item = self._record.item
         return item.process_guid if isinstance(item, LRPItem) else item.guid
 
@@ -153,8 +153,8 @@ class _Tree:
         request = self._request
         if not (declared := request.checks):
             return [self._monitor(request.monitor, logger)] if request.monitor else []
-        prober = Prober(self._container, self._cell.checks, self._workload)
-        checks = Checks(request, prober, config=self._cell.config, app_log=self._app_log)
+        prober = Prober(self._container, self._shared.checks, self._workload)
+        checks = Checks(request, prober, config=self._shared.config, app_log=self._app_log)
         steps: list[Step] = []
         if declared.checks:
             entry = self._journal.entry("health")
@@ -168,8 +168,9 @@ class _Tree:
         reached = (i for i, each in enumerate(addresses, 1) if self._journal.had_begun(each))
         return max(reached, default=0)
 
-    def _top(self, address: str, logger: Logger, *, main: bool = False) -> _Place:
-        return _Place(
+    def _top(self, address: str, logger: Logger, *, main: bool = False) -> _Position:
+        """The position of one of the tree's main parts, such as the setup or the action."""
+        return _Position(
             address=address,
             logger=logger,
             log_source=self._request.log_source,
@@ -191,71 +192,72 @@ class _Tree:
         runs = itertools.count()
         entry = self._journal.entry("health")
         # An earlier run's last check may still have its id.
-        root = f"monitor-{new_guid(self._cell.rng)}" if self._journal.restored else "monitor"
+        root = f"monitor-{new_guid(self._shared.rng)}" if self._journal.restored else "monitor"
 
         def new_check() -> Step:
-            place = self._top(f"{root}.{next(runs)}", logger.session("monitor-run"))
-            place = replace(place, output=self._app_log.check_output, in_monitor=True)
-            return self._step(action, place)
+            position = self._top(f"{root}.{next(runs)}", logger.session("monitor-run"))
+            position = replace(position, output=self._app_log.check_output, in_monitor=True)
+            return self._step(action, position)
 
         step = MonitorStep(
             new_check=new_check,
-            take_slot=partial(self._cell.checks.acquire, self._workload),
-            runtime=self._cell.runtime,
+            take_slot=partial(self._shared.checks.acquire, self._workload),
+            runtime=self._shared.runtime,
             entry=entry,
             start_timeout_s=self._request.start_timeout_s,
-            unhealthy_interval_s=self._cell.config.unhealthy_monitoring_interval,
-            healthy_interval_s=self._cell.config.healthy_monitoring_interval,
+            unhealthy_interval_s=self._shared.config.unhealthy_monitoring_interval,
+            healthy_interval_s=self._shared.config.healthy_monitoring_interval,
             app_log=self._app_log,
             logger=logger.session("monitor").session("monitor-step"),
         )
         return JournaledStep(step, entry)
 
-    def _step(self, wrapper: actions.Action | None, place: _Place) -> Step:
+    def _step(self, wrapper: actions.Action | None, position: _Position) -> Step:
+        """The step of any action. Outside a monitor, all but lists of actions are journaled."""
         action = next(iter(wrapper.members().values()), None) if wrapper else None
         match action:
             case actions.SerialAction():
-                return self._serial(action, place)
+                return self._serial(action, position)
             case actions.ParallelAction():
-                return ParallelStep(self._concurrent(action, place))
+                return ParallelStep(self._concurrent(action, position))
             case actions.CodependentAction():
-                return CodependentStep(self._concurrent(action, place))
-        if place.in_monitor:
-            return self._single(action, place, self._journal.scratch())
-        entry = self._journal.entry(place.address)
-        return JournaledStep(self._single(action, place, entry), entry)
+                return CodependentStep(self._concurrent(action, position))
+        if position.in_monitor:
+            return self._single(action, position, self._journal.scratch())
+        entry = self._journal.entry(position.address)
+        return JournaledStep(self._single(action, position, entry), entry)
 
-    def _single(self, action: actions.AnyAction | None, place: _Place, entry: Entry) -> Step:
-        session = place.logger.session
+    def _single(self, action: actions.AnyAction | None, position: _Position, entry: Entry) -> Step:
+        session = position.logger.session
         match action:
             case actions.RunAction():
-                return self._run(action, place, entry)
+                return self._run(action, position, entry)
             case actions.DownloadAction():
                 data = {"cacheKey": action.cache_key, "to": action.to, "user": action.user}
                 return DownloadStep(
-                    runtime=self._cell.runtime,
+                    runtime=self._shared.runtime,
                     entry=entry,
                     action=action,
                     container=self._container,
-                    transfers=self._cell.transfers,
-                    limiter=self._cell.downloads,
+                    transfers=self._shared.transfers,
+                    limiter=self._shared.downloads,
                     app_log=self._app_log,
                     logger=session("download-step", data),
                 )
             case actions.UploadAction():
                 return UploadStep(
-                    runtime=self._cell.runtime,
+                    runtime=self._shared.runtime,
                     entry=entry,
                     action=action,
                     container=self._container,
-                    transfers=self._cell.transfers,
+                    transfers=self._shared.transfers,
                     app_log=self._app_log,
                     logger=session("upload-step", {"from": action.from_}),
                 )
             case actions.TimeoutAction():
-                inner, stopwatch = place.child(0, log_source=action.log_source), Stopwatch()
-                if place.in_monitor:
-                    inner = replace(inner, stopwatches=(*place.stopwatches, stopwatch))
+                inner, stopwatch = position.child(0, log_source=action.log_source), Stopwatch()
+                if position.in_monitor:
+                    inner = replace(inner, stopwatches=(*position.stopwatches, stopwatch))
                 return TimeoutStep(
                     step=self._step(action.action, inner),
                     timeout_s=action.timeout_ms / 1000,
@@ -264,29 +266,31 @@ class _Tree:
                     logger=session("timeout-step"),
                 )
             case actions.TryAction():
-                step = self._step(action.action, place.child(0, log_source=action.log_source))
+                step = self._step(action.action, position.child(0, log_source=action.log_source))
                 return TryStep(step, session("try-step"))
             case actions.EmitProgressAction():
-                step = self._step(action.action, place.child(0))
+                step = self._step(action.action, position.child(0))
                 logger = session("emit-progress-step")
-                say = partial(self._app_log.progress, action.log_source or place.log_source)
+                say = partial(self._app_log.progress, action.log_source or position.log_source)
                 return EmitProgressStep(step, action, entry, say, logger)
-        raise ValueError(f"{place.address} is an empty action, which validation lets no one store")
-
-    def _serial(self, action: actions.SerialAction, place: _Place) -> Step:
-        prelude = replace(place, long_running=False)
-        last = len(action.actions) - 1
-        places = [(place if i == last else prelude).child(i) for i in range(last + 1)]
-        return SerialStep(
-            list(map(self._step, action.actions, places)),
-            self._begun([each.address for each in places]),
+        raise ValueError(
+            f"{position.address} is an empty action, which validation lets no one store"
         )
 
-    def _concurrent(self, action: actions.ActionList, place: _Place) -> list[Step]:
+    def _serial(self, action: actions.SerialAction, position: _Position) -> Step:
+        prelude = replace(position, long_running=False)
+        last = len(action.actions) - 1
+        positions = [(position if i == last else prelude).child(i) for i in range(last + 1)]
+        return SerialStep(
+            list(map(self._step, action.actions, positions)),
+            self._begun([each.address for each in positions]),
+        )
+
+    def _concurrent(self, action: actions.ActionList, position: _Position) -> list[Step]:
         steps: list[Step] = []
         for i, child in enumerate(action.actions):
-            inner = place.child(i, log_source=action.log_source)
-            if place.in_monitor:
+            inner = position.child(i, log_source=action.log_source)
+            if position.in_monitor:
                 capture = Capture()
                 step = self._step(child, replace(inner, output=capture.write))
                 steps.append(CapturedStep(step, capture))
@@ -294,40 +298,41 @@ class _Tree:
                 steps.append(self._step(child, inner))
         return steps
 
-    def _run(self, action: actions.RunAction, place: _Place, entry: Entry) -> Step:
+    def _run(self, action: actions.RunAction, position: _Position, entry: Entry) -> Step:
         spec = backends.ProcessSpec(
-            id=_process_id(place.address),
+            id=_process_id(position.address),
             path=action.path,
             args=action.args,
             dir=action.dir,
             user=action.user,
             env=self._env(action),
             nofile=action.resource_limits.nofile if action.resource_limits else None,
-            long_running=place.long_running,
+            long_running=position.long_running,
         )
-        silent = action.suppress_log_output and not place.in_monitor
+        silent = action.suppress_log_output and not position.in_monitor
         return RunStep(
             container=self._container,
-            runtime=self._cell.runtime,
+            runtime=self._shared.runtime,
             entry=entry,
             spec=spec,
-            process_guid=new_guid(self._cell.rng),
-            output=discard if silent else place.output,
+            process_guid=new_guid(self._shared.rng),
+            output=discard if silent else position.output,
             app_log=None if silent else self._app_log,
-            log_source=action.log_source or place.log_source,
-            is_check=place.in_monitor,
-            stopwatches=place.stopwatches,
-            grace_s=self._cell.config.graceful_shutdown_interval,
-            logger=place.logger.session("run-step"),
+            log_source=action.log_source or position.log_source,
+            is_check=position.in_monitor,
+            stopwatches=position.stopwatches,
+            grace_s=self._shared.config.graceful_shutdown_interval,
+            logger=position.logger.session("run-step"),
         )
 
     def _env(self, action: actions.RunAction) -> Mapping[str, str]:
-        """A view, because a copy for each action could take far more than the definition does."""
+        """A process's variables, as a view: copies could take far more than the definition."""
         own = {variable.name: variable.value for variable in action.env}
         return ChainMap(self._network_env, own, self._request.env)  # type: ignore[arg-type]
 
 
 def _process_id(address: str) -> str:
+    """A step's address, or its hash if it is too long for a process's id."""
     if len(address) <= _MAX_ID_LENGTH:
         return address
     return hashlib.sha256(address.encode()).hexdigest()

@@ -9,7 +9,7 @@ from rep.backends.protocol import Stream
 
 
 class Origin(StrEnum):
-    """Who wrote it. Unlike `source_type`, a definition cannot choose this."""
+    """Who wrote a piece of output. Unlike `source_type`, a definition cannot choose this."""
 
     WORKLOAD = "workload"
     CHECK = "check"
@@ -17,21 +17,21 @@ class Origin(StrEnum):
 
 
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """Stored, without its tags."""
+    """Some bytes of output, and where and when they came from. All but `tags` is stored."""
 
     guid: str = ""
-    """The task's or the instance's."""
+    """The guid of the task or the instance."""
     index: int | None = None
     data: bytes = b""
     stream: Stream = Stream.STDOUT
     """The cell tells of its progress on stdout, and of problems on stderr."""
     origin: Origin = Origin.WORKLOAD
     source_type: str = ""
-    """Loggregator's: `CELL`, `HEALTH` or the definition's `log_source`."""
+    """The label that Diego gives it: `CELL`, `HEALTH` or the definition's `log_source`."""
     at_ns: int = 0
     """When the cell got it, or 0 if that is not known."""
     gap: bool = False
-    """Output is missing here. `data` is then not the workload's, but a line that says so."""
+    """Whether output is missing here. `data` is then only a line that says so."""
     tags: dict[str, str] | None = None
     """The instance's metric tags."""
 
@@ -40,10 +40,10 @@ class OutputSink(Protocol):
     """Where a cell sends its containers' output."""
 
     def write(self, envelope: Envelope) -> None:
-        """Must not block."""
+        """Takes one envelope. Must not block."""
 
     def end(self, guid: str) -> None:
-        """The container is gone."""
+        """Ends a container's output, as the container is gone."""
 
 
 class NoSink:

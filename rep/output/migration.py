@@ -1,4 +1,4 @@
-"""Moves the output that format 1 stored into the tables of envelopes."""
+"""Moves output that was stored before there were envelopes into the tables of envelopes."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from rep.store.protocol import Store, Table
 class _OldPiece(Struct, frozen=True, omit_defaults=True):
     data: bytes = b""
     own: bool = False
-    """The workload's. The cell's remarks and the checks' output were not told apart."""
+    """Whether the workload wrote it. The cell's remarks and the checks' output looked alike."""
     stderr: bool = False
 
     def envelope(self, guid: str) -> Envelope:
@@ -35,7 +35,7 @@ class _OldHead(Struct, frozen=True, omit_defaults=True):
 def load_and_migrate(
     store: Store, heads: Table[Head], envelopes: Table[Envelope]
 ) -> tuple[dict[str, Head], dict[str, Envelope]]:
-    """The rows of both tables. Nothing awaits here, so the move is committed whole."""
+    """Loads both tables, with the old rows moved in. Nothing awaits, so it is one commit."""
     found_heads, found_envelopes = heads.load(), envelopes.load()
     old_heads, old_pieces = store.table("output", _OldHead), store.table("output_pieces", _OldPiece)
     for guid, old in old_heads.load().items():

@@ -26,8 +26,9 @@ MAX_BYTES_EACH = 2**20
 MAX_BYTES_FINISHED = 64 * 2**20
 
 _MERGE_BYTES = 4096
-# More than a container can keep. Row names repeat, or deletions would pile up on a full disk.
-_ROWS = 16_384
+# A container's row numbers wrap around here, or staged deletions would pile up on a full disk.
+# It is more than a container can keep.
+_MAX_ROWS = 16_384
 
 
 class OutputStore:
@@ -40,13 +41,13 @@ class OutputStore:
         store = store or NoStore()
         self._clock = clock
         self._heads = store.table("output_heads", Head)
-        self._pieces = store.table("output_envelopes", Envelope)
+        self._envelopes = store.table("output_envelopes", Envelope)
         self._outputs: dict[str, Output] = {}
-        self._latest: dict[str, str] = {}
+        self._newest_by_alias: dict[str, str] = {}
         self._finished: OrderedDict[str, None] = OrderedDict()
-        self._unshrunk: OrderedDict[str, Output] = OrderedDict()
+        self._finished_with_data: OrderedDict[str, Output] = OrderedDict()
         self._finished_bytes = 0
-        self._load(*load_and_migrate(store, self._heads, self._pieces))
+        self._load(*load_and_migrate(store, self._heads, self._envelopes))
 
     def open(self, guid: str, *, alias: str = "", cell_id: str = "") -> None:
         """Starts a container's output afresh. `alias`, a process guid, finds the newest one."""
@@ -56,9 +57,11 @@ class OutputStore:
         self._heads.put(guid, output.head)
 
     def find(self, guid: str) -> Output | None:
-        return self._outputs.get(guid) or self._outputs.get(self._latest.get(guid, ""))
+        """A container's output by its guid, or the newest instance's by a process guid."""
+        return self._outputs.get(guid) or self._outputs.get(self._newest_by_alias.get(guid, ""))
 
     def write(self, envelope: Envelope) -> None:
+        """Adds an envelope. It is dropped unless the container's output is open."""
         if (output := self._outputs.get(envelope.guid)) and not output.ended:
             for start in range(0, len(envelope.data), MAX_PIECE_BYTES):
                 data = envelope.data[start : start + MAX_PIECE_BYTES]
@@ -83,18 +86,19 @@ class OutputStore:
     def forget(self, guid: str) -> None:
         if output := self._outputs.pop(guid, None):
             self._finished.pop(guid, None)
-            if self._unshrunk.pop(guid, None):
+            if self._finished_with_data.pop(guid, None):
                 self._finished_bytes -= output.size_bytes
-            if self._latest.get(output.head.alias) == guid:
-                del self._latest[output.head.alias]
+            if self._newest_by_alias.get(output.head.alias) == guid:
+                del self._newest_by_alias[output.head.alias]
             output.end(self._clock())
             self._heads.delete(guid)
             for number in range(output.dropped, output.head.sealed):
-                self._pieces.delete(_row(guid, number))
+                self._envelopes.delete(_row(guid, number))
 
     def expire(self) -> None:
+        """Holds finished output to its limits on size, age and number. The oldest goes first."""
         while self._finished_bytes > MAX_BYTES_FINISHED:
-            guid, output = self._unshrunk.popitem(last=False)
+            guid, output = self._finished_with_data.popitem(last=False)
             self._finished_bytes -= output.size_bytes
             self._seal(guid, output, NOTHING)
             self._shrink(guid, output, 0)
@@ -110,14 +114,14 @@ class OutputStore:
         for guid in list(self._outputs):
             self.forget(guid)
 
-    def _load(self, heads: dict[str, Head], pieces: dict[str, Envelope]) -> None:
+    def _load(self, heads: dict[str, Head], envelopes: dict[str, Envelope]) -> None:
         for guid, head in heads.items():
             output = self._add(guid, head)
             oldest = head.sealed
-            while oldest > head.sealed - _ROWS and _row(guid, oldest - 1) in pieces:
+            while oldest > head.sealed - _MAX_ROWS and _row(guid, oldest - 1) in envelopes:
                 oldest -= 1
             for number in range(oldest, head.sealed):
-                output.keep(pieces[_row(guid, number)])
+                output.keep(envelopes[_row(guid, number)])
         ended = [(guid, output) for guid, output in self._outputs.items() if output.ended]
         for guid, output in sorted(ended, key=lambda pair: pair[1].head.ended_at_ns):
             self._note_finished(guid, output)
@@ -125,45 +129,48 @@ class OutputStore:
     def _add(self, guid: str, head: Head) -> Output:
         self._outputs[guid] = Output(head)
         if head.alias:
-            self._latest[head.alias] = guid
+            self._newest_by_alias[head.alias] = guid
         return self._outputs[guid]
 
     def _note_finished(self, guid: str, output: Output) -> None:
         self._finished[guid] = None
-        self._unshrunk[guid] = output
+        self._finished_with_data[guid] = output
         self._finished_bytes += output.size_bytes
 
-    def _append(self, guid: str, output: Output, piece: Envelope) -> None:
+    def _append(self, guid: str, output: Output, envelope: Envelope) -> None:
+        """Adds an envelope, joined to the last one if it is small and continues it."""
         last = output.head.last
         if (
             last.data
-            and continues(last, piece)
-            and len(last.data) + len(piece.data) <= _MERGE_BYTES
+            and continues(last, envelope)
+            and len(last.data) + len(envelope.data) <= _MERGE_BYTES
         ):
-            output.head = replace(output.head, last=replace(last, data=last.data + piece.data))
+            output.head = replace(output.head, last=replace(last, data=last.data + envelope.data))
         else:
-            self._seal(guid, output, piece)
+            self._seal(guid, output, envelope)
         self._shrink(guid, output, MAX_BYTES_EACH)
         self._heads.put(guid, output.head)
         for follower in output.followers:
-            follower.offer(piece)
+            follower.offer(envelope)
 
     def _seal(self, guid: str, output: Output, following: Envelope) -> None:
+        """Moves the head's envelope to a row of its own, and puts `following` in its place."""
         head = output.head
         if head.last.data:
             output.keep(head.last)
-            self._pieces.put(_row(guid, head.sealed), head.last)
+            self._envelopes.put(_row(guid, head.sealed), head.last)
             head = replace(head, sealed=head.sealed + 1)
         output.head = replace(head, last=following)
 
     def _shrink(self, guid: str, output: Output, limit_bytes: int) -> None:
+        """Drops the oldest sealed envelopes until the output fits in `limit_bytes`."""
         while output.sealed and output.size_bytes > limit_bytes:
-            self._pieces.delete(_row(guid, output.dropped))
+            self._envelopes.delete(_row(guid, output.dropped))
             output.sealed_bytes -= size_bytes(output.sealed.pop(0))
 
 
 class CellSink:
-    """One cell's way into the store.
+    """The `OutputSink` of one cell, which writes to the shared store.
 
     A task may be running again on another cell while its old container here is still going.
     What that one writes is dropped.
@@ -187,4 +194,4 @@ class CellSink:
 
 
 def _row(guid: str, number: int) -> str:
-    return f"{guid} {number % _ROWS}"
+    return f"{guid} {number % _MAX_ROWS}"

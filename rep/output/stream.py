@@ -13,7 +13,7 @@ from rep.model.gaps import Gap
 from rep.output.envelope import Envelope, Origin
 
 MAX_BYTES_BEHIND = 16 * 2**20
-"""What a follower may have left to read. Those of one container share the bytes."""
+"""How much a follower may have left to read. One container's followers share the memory."""
 MAX_PIECE_BYTES = 64 * 2**10
 NOTHING = Envelope()
 
@@ -50,7 +50,7 @@ def gap_envelope(gap: Gap) -> Envelope:
 
 
 class _Reader:
-    """What one reader has yet to take. A slow one holds nothing back: it finds a gap."""
+    """What one reader has yet to take. If it is too slow, the oldest part becomes a gap."""
 
     def __init__(self, *, verbose: bool, missed: bool) -> None:
         self.changed = asyncio.Event()
@@ -97,6 +97,7 @@ class Output:
         self.cell_id = ""
         """The only cell that may write to it, if that is known."""
         self.sealed: list[Envelope] | None = None
+        """The kept envelopes before the head's. They no longer grow."""
         self.sealed_bytes = 0
         self.followers: tuple[_Reader, ...] = ()
 
@@ -114,7 +115,10 @@ class Output:
         return self.head.sealed - len(self.sealed or ())
 
     async def envelopes(self, *, verbose: bool, follow: bool) -> AsyncGenerator[Envelope, None]:
-        """From the oldest that is kept. `verbose` adds the cell's and the health checks'."""
+        """Gives the envelopes, from the oldest that is kept.
+
+        `verbose` adds the cell's and the health checks'. `follow` goes on until the output ends.
+        """
         reader = _Reader(verbose=verbose, missed=self.dropped > 0)
         for kept in (*(self.sealed or ()), self.head.last):
             reader.offer(kept)
@@ -132,6 +136,7 @@ class Output:
             self.followers = tuple(each for each in self.followers if each is not reader)
 
     async def read(self, *, verbose: bool, follow: bool) -> AsyncIterator[bytes]:
+        """Like `envelopes`, but gives only their bytes."""
         async with aclosing(self.envelopes(verbose=verbose, follow=follow)) as envelopes:
             async for envelope in envelopes:
                 yield envelope.data

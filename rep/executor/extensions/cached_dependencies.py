@@ -44,6 +44,7 @@ class CachedDependencies(Extension):
             await held.aclose()
 
     async def _fetch(self, dependency: CachedDependency, held: AsyncExitStack, plan: Plan) -> Mount:
+        """Downloads one dependency, which stays in the cache until `held` is closed."""
         name = dependency.name
         try:
             async with self._downloads:

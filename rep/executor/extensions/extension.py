@@ -22,7 +22,7 @@ class Plan:
     ports: list[int] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     memory_bytes: int = 0
-    """On top of the workload's own limit."""
+    """Memory to add to the workload's own limit."""
     needs: set[backends.Capability] = field(default_factory=set)
     """If the backend lacks one of these, the container is refused."""
     notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -46,6 +46,7 @@ class Extension:
     ) -> Sequence[Step]:
         """Steps to run beside the action. If one fails, the container stops.
 
+        The container completes only once they have ended too, even if its action has succeeded.
         After a restart they are made and run anew.
         """
         return ()

@@ -10,6 +10,8 @@ from rep.executor.steps.stop import Stop
 
 
 class Capture(bytearray):
+    """Collects the start of a check's output."""
+
     def write(self, _source_type: str, _stream: Stream, data: bytes) -> None:
         self.extend(data[: max(0, MAX_REASON_BYTES - len(self))])
 

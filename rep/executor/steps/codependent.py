@@ -1,4 +1,4 @@
-"""Steps at once. The first to fail stops the others."""
+"""Runs steps concurrently. The first to fail stops the others."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from rep.executor.steps.stop import Stop
 class CodependentStep:
     steps: Sequence[Step]
     exit_is_failure: bool = True
-    """False for a container's top group, where a monitor or a sidecar may outlive the action."""
+    """Whether a step that succeeds also stops the others. Not so in a container's top group."""
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         one_ready = when_all_ready(len(self.steps), ready)

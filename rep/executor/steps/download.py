@@ -73,5 +73,6 @@ def source_of(wanted: DownloadAction | CachedDependency) -> Source:
 
 
 def downloaded(name: str, fetched: Fetched) -> str:
+    """The remark on a finished download. A cache hit has no size."""
     size = f" ({byte_size(fetched.size_bytes)})" if fetched.size_bytes else ""
     return f"Downloaded {name}{size}"

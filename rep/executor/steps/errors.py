@@ -30,7 +30,7 @@ class LostContainerError(StepError):
 
 
 def raise_joined(outcomes: Iterable[StepError | None]) -> None:
-    """Raises one error for all that there are, with the first cause among them."""
+    """Raises the errors of several steps as one, with the first cause among them."""
     errors = [error for error in outcomes if error is not None]
     if errors:
         failures = [error for error in errors if not isinstance(error, StoppedError)]

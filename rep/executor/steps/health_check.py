@@ -1,4 +1,4 @@
-"""An LRP's `checks`: ready once the start-up check passes, and failed once liveness does not."""
+"""Runs an LRP's `checks`: ready once they all pass, and failed once one no longer does."""
 
 from dataclasses import dataclass
 

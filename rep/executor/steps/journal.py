@@ -15,6 +15,7 @@ from rep.model.cause import Cause
 from rep.store.protocol import Store, Table, commit_if_possible
 
 Ending = Literal["", "succeeded", "failed", "failed-aloud", "stopped", "lost"]
+"""How a step ended, if it has. `failed-aloud` stands for an `EmittableError`."""
 
 
 class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -25,10 +26,13 @@ class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
     since_ns: int = 0
     """When its time limit began to run."""
     expired: bool = False
+    """Whether its time limit has run out."""
     kill_at_ns: int = 0
-    """Set once its process is to be stopped."""
+    """When its process's grace period ends. 0 until the process is to be stopped."""
     terminated: bool = False
+    """Whether its process has been sent TERM."""
     cursor: tuple[int, ...] = ()
+    """How much of its process's output has been stored."""
     ending: Ending = ""
     error: str = ""
     cause: Cause | None = None
@@ -45,10 +49,11 @@ class Journal:
     def __init__(
         self, guid: str, marks: dict[str, Mark], *, store: Store, table: Table[Mark], clock: Clock
     ) -> None:
-        """Keeps `marks` the same as the table's."""
+        """`marks` is the registry's copy of the rows in `table`. `write` changes both."""
         self.store = store
         self.clock = clock
         self.writable = True
+        """False once the container's rows are erased, or kept as they are for the next run."""
         self._guid = guid
         self._table = table
         self._marks = marks
@@ -56,7 +61,7 @@ class Journal:
         self._awaited: tuple[asyncio.Event, Stop] | None = None
 
     def restore(self, stop: Stop) -> None:
-        """Takes the marks for an earlier run's. No new step starts until `confirm` or `stop`."""
+        """Treats the marks as an earlier run's. No new step starts until `confirm` or `stop`."""
         paths = [address.split(".") for address in self._marks]
         self._begun = frozenset(".".join(p[:n]) for p in paths for n in range(1, len(p) + 1))
         self._awaited = (asyncio.Event(), stop)
@@ -115,6 +120,7 @@ class Entry:
         self._address = address
 
     def note(self, **changes: Any) -> None:
+        """Changes fields of the mark. `commit` makes that durable."""
         self.mark = replace(self.mark, **changes)
         if self._address:
             self._journal.write(self._address, self.mark)
@@ -132,7 +138,7 @@ class Entry:
         stop.check()
 
     async def resume(self) -> None:
-        """Waits until attaching is safe: that starts the process, if the last run never did."""
+        """Waits until a begun step may attach, which starts its process if no earlier run did."""
         if not self.mark.ready:
             await self._journal.confirmation()
 

@@ -7,7 +7,7 @@ from rep.executor.steps.journal import Ending, Entry
 from rep.executor.steps.step import Ready, Step
 from rep.executor.steps.stop import Stop
 
-# The most particular first.
+# Subclasses come before their bases.
 _ERRORS: dict[Ending, type[StepError]] = {
     "stopped": StoppedError,
     "lost": LostContainerError,

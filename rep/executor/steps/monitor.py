@@ -21,7 +21,7 @@ from rep.model.duration import format_duration
 class MonitorStep:
     new_check: Callable[[], Step]
     take_slot: Callable[[], Awaitable[ExitStack]]
-    """Waits for a place in the cell's pool of checks."""
+    """Waits for a slot in the cell's pool of checks."""
     runtime: Runtime
     entry: Entry
     start_timeout_s: float
@@ -50,7 +50,7 @@ class MonitorStep:
             error, queued_s = await self._check_after(self.unhealthy_interval_s, stop)
             if error is None:
                 return
-            # A busy cell is not the instance's fault.
+            # Waiting for a slot does not count: a busy cell is not the instance's fault.
             if queued_s:
                 started_s += queued_s
                 self.entry.note(since_ns=self.entry.mark.since_ns + round(queued_s * 1e9))

@@ -1,4 +1,4 @@
-"""Steps at once. A failure leaves the others running."""
+"""Runs steps concurrently. A failure leaves the others running."""
 
 import asyncio
 from collections.abc import Sequence

@@ -32,7 +32,7 @@ class Prober:
     workload: str
 
     async def probe(self, probe: Probe) -> tuple[str | None, float]:
-        """Why the probe failed, if it did, and how long the app took over it."""
+        """Probes once. Gives the failure, if any, and how long the app took."""
 
         async def attempt() -> tuple[str | None, float]:
             with await self.pool.acquire(self.workload):
@@ -50,11 +50,13 @@ class Prober:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UntilPassStep:
+    """Probes every `tick_s` until a probe passes. Fails once `timeout_s` is used up."""
+
     prober: Prober
     probe: Probe
     tick_s: float
     timeout_s: float = 0
-    """0 means none. Only probes and pauses use it up: a busy cell is not the instance's fault."""
+    """0 means no limit. Only probes and pauses use it up, not the wait for a slot in the pool."""
     spent_s: float = 0
     """What earlier runs used of the time-out. One whole probe is always left."""
 
@@ -81,6 +83,8 @@ class UntilPassStep:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UntilFailStep:
+    """Probes every `interval_s`, and fails with the first probe that does."""
+
     prober: Prober
     probe: Probe
     interval_s: float

@@ -1,4 +1,4 @@
-"""An LRP's `readiness_checks`, which decide whether it is routable and never crash it."""
+"""Runs an LRP's `readiness_checks`, which decide whether it is routable and never crash it."""
 
 import asyncio
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class ReadinessStep:
     until_ready: Step
     until_failure: Step
     least_round_s: float
-    """Both phases probe at once, so an app that fails every other probe would never rest."""
+    """The least time for a round of both phases. Without it, a flapping app would never rest."""
     routing: Routing
     app_log: AppLog
     logger: Logger

@@ -30,7 +30,7 @@ _EXIT_TIMEOUT_S = 1.0
 _KILLS = 5
 
 SourcedOutput = Callable[[str, Stream, bytes], None]
-"""Takes a process's output, after its `log_source`."""
+"""Takes a process's `log_source`, the stream, and the bytes that it wrote."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,7 +46,7 @@ class RunStep:
     log_source: str
     is_check: bool
     stopwatches: Sequence[Stopwatch]
-    """Those to pause until the process has started."""
+    """The stopwatches to pause until the process has started."""
     grace_s: float
     logger: Logger
 
@@ -78,7 +78,7 @@ class RunStep:
         await self._conclude(status, signal)
 
     async def _start(self) -> Process:
-        """Starts the process, or attaches. A stop waits, as half a process cannot be stopped."""
+        """Starts the process, or attaches to it. Not interruptible: a stop needs a process."""
         cursor = Cursor(self.entry.mark.cursor)
 
         def output(stream: Stream, data: bytes) -> None:
@@ -94,6 +94,10 @@ class RunStep:
     async def _wait(
         self, process: Process, stop: Stop, *, ended: bool
     ) -> tuple[int, Signal | None]:
+        """Waits for the process, and signals it on a stop. Gives its status and the last signal.
+
+        `ended` says that it had ended before this run attached to it.
+        """
         if not self.entry.mark.kill_at_ns:
             if ended:
                 return await process.wait(), None
@@ -130,6 +134,7 @@ class RunStep:
             self._process_logger().error(f"signalling-{name}-failed", error)
 
     async def _conclude(self, status: int, signal: Signal | None) -> None:
+        """Remarks on the exit status, and raises unless the process succeeded by itself."""
         killed = ""
         if signal is Signal.KILL:
             killed = f" (exceeded {format_duration(self.grace_s)} graceful shutdown interval)"

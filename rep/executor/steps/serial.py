@@ -1,4 +1,4 @@
-"""Steps in order. The first error ends them."""
+"""Runs steps in order. The first error ends them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

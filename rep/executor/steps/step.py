@@ -7,6 +7,7 @@ from rep.executor.steps.errors import StepError, StoppedError
 from rep.executor.steps.stop import Stop
 
 Ready = Callable[[], None]
+"""Says that a step is up. An instance counts as running once its whole tree has said so."""
 
 
 class Step(Protocol):
@@ -22,6 +23,7 @@ def ignore_ready() -> None:
 
 
 def when_all_ready(count: int, ready: Ready) -> Ready:
+    """A `Ready` for `count` steps to share. The last of their calls is passed on to `ready`."""
     waiting = count
 
     def one_ready() -> None:

@@ -9,6 +9,8 @@ from rep.executor.steps.errors import StoppedError
 
 
 class Stop:
+    """A request that steps end their work. Unlike a cancelled task, they stop their processes."""
+
     __slots__ = ("_listeners", "_parent", "obeyed", "requested")
 
     def __init__(self, parent: "Stop | None" = None) -> None:
@@ -25,11 +27,13 @@ class Stop:
                 listener()
 
     def obey(self) -> None:
+        """Notes that a step was cut short by this stop, and by any requested one above it."""
         self.obeyed = True
         if self._parent and self._parent.requested:
             self._parent.obey()
 
     def check(self) -> None:
+        """Raises `StoppedError` if the stop has been requested."""
         if self.requested:
             self.obey()
             raise StoppedError
@@ -45,12 +49,12 @@ class Stop:
             self._listeners.remove(child.request)
 
     def interrupts(self) -> "_Interruption":
-        """Abandons the body with `StoppedError` as soon as the stop is requested."""
+        """A context that abandons its body with `StoppedError` once the stop is requested."""
         return _Interruption(self, self._listeners)
 
 
 class _Interruption:
-    """A class and not a generator, because every running instance holds one for its life."""
+    """The context of `Stop.interrupts`. Smaller than a generator, and each instance holds one."""
 
     __slots__ = ("_listeners", "_scope", "_stop")
 

@@ -11,7 +11,10 @@ _PAUSED_POLL_S = 0.05
 
 
 class Stopwatch:
-    """A health check pauses it while its process is being started: that delay is the cell's."""
+    """Measures time, and can be paused.
+
+    A health check pauses it while its process is being started, as that delay is the cell's.
+    """
 
     __slots__ = ("_paused_at_s", "_paused_s", "_pauses")
 
@@ -32,9 +35,11 @@ class Stopwatch:
                 self._paused_s += monotonic_s() - self._paused_at_s
 
     async def ends_within(self, task: asyncio.Task[Any], limit_s: float) -> bool:
+        """Waits for `task` for up to `limit_s` of unpaused time. Gives whether it has ended."""
         left_s, end_s = limit_s, self._read_s() + limit_s
         while left_s > 1e-6 and not task.done():
-            await asyncio.wait([task], timeout=max(left_s, self._pauses and _PAUSED_POLL_S))
+            wait_s = max(left_s, _PAUSED_POLL_S) if self._pauses else left_s
+            await asyncio.wait([task], timeout=wait_s)
             left_s = end_s - self._read_s()
         return task.done()
 

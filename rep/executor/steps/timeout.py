@@ -1,4 +1,4 @@
-"""Stops a step that takes too long, waits for it, and fails whatever it returned."""
+"""Stops a step that takes too long, waits for it to end, and then fails, however it ended."""
 
 import asyncio
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Swallows a step's error."""
+"""Runs a step, and logs its error in place of failing."""
 
 from dataclasses import dataclass
 

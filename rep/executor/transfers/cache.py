@@ -20,9 +20,11 @@ Build = Callable[[Path, disk.Checkpoint], None]
 
 @dataclass(slots=True, eq=False)
 class CacheEntry:
+    """One download in the cache, and the number of its users."""
+
     files: EntryFiles
     record: Record | None
-    """None if it is only for its present users. It then takes none of the cache's room."""
+    """None if it cannot be used again. It then does not count towards the cache's size."""
     users: int = 0
 
     @property
@@ -39,7 +41,7 @@ class CacheEntry:
 
 
 class Cache:
-    """`find` and `add` are for the holder of the key's `lock`."""
+    """Keeps downloads by key, within a size. Hold the key's `lock` around `find` and `add`."""
 
     def __init__(self, root: Path, *, max_size_bytes: int) -> None:
         self._root = root
@@ -51,12 +53,14 @@ class Cache:
         self._root_fd: int | None = None
 
     async def open(self) -> None:
+        """Locks the directory and loads its entries. None is removed until `release_inherited`."""
         await disk.run(self._take_root)
         for files, record in await disk.run_stoppable(partial(load, self._root)):
             self._inherited.append(CacheEntry(files, record, users=1))
             self._insert(self._inherited[-1])
 
     async def release_inherited(self) -> None:
+        """Lets the entries of an earlier process be evicted, unless they are held by now."""
         while self._inherited:
             self._inherited.pop().users -= 1
         await self._sweep()
@@ -104,6 +108,7 @@ class Cache:
 
     @asynccontextmanager
     async def use(self, entry: CacheEntry) -> AsyncIterator[CacheEntry]:
+        """Keeps an entry from being removed while the context lasts."""
         entry.users += 1
         try:
             yield entry
@@ -113,6 +118,7 @@ class Cache:
 
     @asynccontextmanager
     async def hold(self, content: Path) -> AsyncIterator[None]:
+        """Like `use`, for the entry whose content is at this path, if there is one."""
         # By name, since the cache's own path may be spelt otherwise after a restart.
         entries = (*self._current.values(), *self._retired)
         entry = next((e for e in entries if e.files.directory.name == content.parent.name), None)
@@ -125,7 +131,7 @@ class Cache:
         await disk.run(entry.files.touch)
 
     async def retire(self, entry: CacheEntry) -> None:
-        """Offers an entry to nobody else."""
+        """Takes an entry out of use. Its files go when its last user lets go."""
         if self._current.get(entry.key) is entry:
             self._retired.add(self._current.pop(entry.key))
         await disk.run(entry.files.disown)
@@ -140,7 +146,7 @@ class Cache:
             raise TransferError(f"cache_path {self._root} is in use by another cell") from None
 
     def _insert(self, entry: CacheEntry) -> CacheEntry | None:
-        """Gives the entry that this one replaces."""
+        """Adds an entry, and gives the one that it replaces."""
         if replaced := self._current.pop(entry.key, None):
             self._retired.add(replaced)
         if not entry.record or entry.size_bytes > self._max_size_bytes:

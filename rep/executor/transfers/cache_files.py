@@ -32,11 +32,15 @@ class Label(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Extent(msgspec.Struct, frozen=True):
+    """The size of an entry's content, by which a later look finds that some is missing."""
+
     size_bytes: int
     entries: int
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of `record.json`."""
+
     format: Literal[1]
     label: Label
     extent: Extent
@@ -44,6 +48,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class EntryFiles:
+    """The directory of one entry."""
+
     directory: Path
 
     @classmethod
@@ -59,6 +65,7 @@ class EntryFiles:
         return self.directory / "record.json"
 
     def commit(self, label: Label, checkpoint: disk.Checkpoint) -> Record:
+        """Writes the record, which marks the entry as whole."""
         record = Record(format=1, label=label, extent=_measure(self.content, checkpoint))
         draft = self._record.with_suffix(".tmp")
         draft.write_bytes(msgspec.json.encode(record))
@@ -66,7 +73,7 @@ class EntryFiles:
         return record
 
     def read(self, checkpoint: disk.Checkpoint) -> Record | None:
-        """None if the record cannot be read, or the content is no longer all there."""
+        """The record. None if it cannot be read, or the content is no longer all there."""
         with suppress(OSError, ValueError, msgspec.MsgspecError):
             record = msgspec.json.decode(self._record.read_bytes(), type=Record)
             if record.extent == _measure(self.content, checkpoint):
@@ -81,7 +88,7 @@ class EntryFiles:
         return self._record.stat().st_mtime_ns
 
     def disown(self) -> None:
-        """Leaves the content to its present users, and as a stray to the next start."""
+        """Removes the record. The content stays for its present users, or until the next start."""
         disk.remove(self._record)
 
     def remove(self) -> None:
@@ -90,7 +97,7 @@ class EntryFiles:
 
 
 def load(root: Path, checkpoint: disk.Checkpoint) -> list[tuple[EntryFiles, Record | None]]:
-    """Every entry, least recently used first. A stray has no record, but may still be mounted."""
+    """Every entry, least recently used first. One with no record may still be mounted."""
     ours = (path for path in root.iterdir() if _OURS.fullmatch(path.name))
     entries = (EntryFiles(path) for path in ours if not path.is_symlink())
     found = [(files, files.read(checkpoint)) for files in entries]

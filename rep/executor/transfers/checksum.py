@@ -15,7 +15,7 @@ class Checksum:
 
     @classmethod
     def of(cls, source: Source) -> "Checksum | None":
-        """Refuses one that no file could have, before anything is downloaded."""
+        """A source's checksum, if any. One that no file could have is refused before a download."""
         algorithm, value = source.checksum_algorithm.lower(), source.checksum_value.strip('"')
         if not algorithm and not value:
             return None

@@ -25,11 +25,13 @@ _REDIRECTS_TO_GET = (302, 303)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timing:
+    """The time limits of a transfer, and the pauses between its attempts."""
+
     connect_s: float = 20
-    """For TCP and TLS together. Diego gives each 10 s."""
+    """The limit on connecting, TCP and TLS together. Diego gives each 10 s."""
     idle_s: float = 10
     upload_idle_s: float = 60
-    """For the receiver to take the next chunk. Once it has them all, it may take its time."""
+    """How long the receiver may take to accept a chunk. Once it has all, it may take its time."""
     attempt_s: float = 600
     download_pauses_s: tuple[float, ...] = (0.5, 1, 2)
     jitter_s: float = 0.2
@@ -37,12 +39,14 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Body:
+    """A request's body, which can be sent more than once."""
+
     headers: Mapping[str, str]
     chunks: Callable[[], AsyncIterator[bytes]]
 
 
 class AttemptError(TransferError):
-    """Another attempt may succeed."""
+    """One attempt has failed, and another may succeed."""
 
 
 class _Stall:
@@ -67,7 +71,7 @@ class _Stall:
 
 
 class Client:
-    """Follows redirects and picks proxies itself.
+    """An HTTP client that follows redirects and picks proxies itself.
 
     aiohttp honours proxy variables only together with `~/.netrc`, which would lend the operator's
     credentials to any workload, and it sends loopback requests to the proxy too.
@@ -143,6 +147,7 @@ class Client:
 
 
 def _explain(error: Exception, endpoint: Endpoint) -> str:
+    """An error in plain words, with no query or credentials."""
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return f"{endpoint.resource} closed the connection before it had answered"
     # A write to a connection that is closing has no errno.

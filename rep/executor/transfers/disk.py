@@ -29,7 +29,7 @@ async def run(work: Callable[[], T]) -> T:
 
 
 async def run_stoppable(work: Callable[[Checkpoint], T]) -> T:
-    """Runs `work`. Cancellation stops it at its next checkpoint, and waits for that."""
+    """Runs `work` in a thread. Cancellation stops it at its next checkpoint, and waits."""
     stopped = threading.Event()
 
     def checkpoint() -> None:

@@ -39,7 +39,7 @@ class Downloader:
     async def download(
         self, endpoint: Endpoint, into: Path, checksum: Checksum | None, known: Validators
     ) -> Download | None:
-        """None if the version that `known` describes is still current."""
+        """Saves a URL to `into`. Gives None if the version that `known` describes is current."""
         timing = self._timing
         pauses = (each + self._rng.uniform(0, timing.jitter_s) for each in timing.download_pauses_s)
         attempt = partial(self._attempt, endpoint, into, checksum, known)

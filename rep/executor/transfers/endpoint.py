@@ -15,13 +15,15 @@ from rep.executor.transfers.protocol import TransferError
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """A URL to request, with its credentials held apart."""
+
     url: URL = field(repr=False)
-    """Without user and password."""
+    """Has no user or password: those are in `authorization`."""
     authorization: str = field(default="", repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Endpoint":
-        """Errors never quote `text`: in a malformed URL, there is no telling what is secret."""
+        """Parses a URL. Errors never quote it, as any part of a malformed one may be secret."""
         try:
             parts = urlsplit(text)
             if parts.scheme not in ("http", "https"):
@@ -43,11 +45,11 @@ class Endpoint:
 
     @property
     def resource(self) -> str:
-        """What stays the same when a URL is signed again."""
+        """The URL without its query: what stays the same when it is signed again."""
         return str(self.url).partition("?")[0]
 
     def redirected(self, location: str) -> "Endpoint":
-        """Credentials follow a redirect only within their origin."""
+        """Where a redirect leads. Credentials follow it only within their origin."""
         with suppress(ValueError):  # Left for `parse` to refuse.
             location = urljoin(str(self.url), location)
         target = Endpoint.parse(location)
@@ -56,7 +58,10 @@ class Endpoint:
         return target
 
     def proxy(self, proxies: Mapping[str, str]) -> str | None:
-        """By Go's rules, in which loopback is never proxied. Keys are `http`, `https` and `no`."""
+        """The proxy to use, if any, by Go's rules, in which loopback is never proxied.
+
+        The keys of `proxies` are `http`, `https` and `no`.
+        """
         proxy = proxies.get(self.url.scheme)
         exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(",")]
         if not proxy or any(self._matches(pattern.strip()) for pattern in exempt):

@@ -26,6 +26,8 @@ _Convert = Callable[[Path, Path, disk.Checkpoint], None]
 
 
 class HTTPTransfers:
+    """Downloads through the cache, and uploads. Use it as an async context manager."""
+
     def __init__(
         self,
         *,
@@ -105,7 +107,7 @@ class HTTPTransfers:
     async def _obtain(
         self, source: Source, key: str, convert: _Convert, held: AsyncExitStack
     ) -> Fetched:
-        """What it gives lasts as long as `held`."""
+        """Downloads a source, unless the cache's copy is current. It is kept until `held` ends."""
         endpoint, checksum = self._endpoint(source.url), Checksum.of(source)
         resource = _digest(endpoint.resource)
         async with self._cache.find(key) as cached, self._scratch("download") as body:
@@ -132,7 +134,7 @@ class HTTPTransfers:
 def _usable_validators(
     cached: Label | None, resource: str, checksum: Checksum | None
 ) -> Validators:
-    """Validators mean nothing at another URL, unless a checksum says that the file is the same."""
+    """The cached validators, if they are for this file: by its checksum, or else by its URL."""
     if cached is None:
         return {}
     same_file = checksum == cached.checksum if checksum else resource == cached.resource

@@ -9,11 +9,13 @@ from rep.base.errors import RepError
 
 
 class TransferError(RepError):
-    """Its text names the cause, and holds no credential."""
+    """A download or an upload has failed. The text names the cause, and holds no credential."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Source:
+    """What to download. With no `cache_key`, it is not cached."""
+
     url: str
     cache_key: str = ""
     checksum_algorithm: str = ""
@@ -24,12 +26,13 @@ class Source:
 class Fetched:
     path: Path
     size_bytes: int
-    """As downloaded: 0 on a cache hit."""
+    """The bytes that were downloaded: 0 on a cache hit."""
 
 
 class Transfers(Protocol):
-    """Every failure is a `TransferError`. A cancelled call ends at once and leaves no file.
+    """Downloads and uploads for a cell's containers.
 
+    Every failure is a `TransferError`. A cancelled call ends at once and leaves no file.
     A directory whose context ends after the transfers have closed is left for the next process.
     """
 
@@ -43,10 +46,10 @@ class Transfers(Protocol):
         """Keeps what an earlier process's `fetch_directory` gave, if it is still there."""
 
     async def sweep(self) -> None:
-        """Until this is called, nothing that an earlier process left is deleted or evicted."""
+        """Lets go of what an earlier process left. Until then, none of that is deleted."""
 
     def spool(self) -> AbstractAsyncContextManager[Path]:
         """A scratch file for an upload's body, removed when the context ends."""
 
     async def upload(self, path: Path, url: str) -> int:
-        """Gives the number of bytes sent."""
+        """Posts a file, and gives the number of bytes sent."""

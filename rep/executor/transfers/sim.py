@@ -19,7 +19,7 @@ _INVALID_HOST = re.compile(r"\w+://[^/]*\.invalid(:\d+)?(/|$)")
 
 
 class Conditions(Protocol):
-    """Those of the simulated machine."""
+    """What transfers need of the simulated machine: its delays and its failures."""
 
     profile: Profile
 
@@ -29,7 +29,7 @@ class Conditions(Protocol):
 
 
 class SimTransfers:
-    """A download from a host under `.invalid` fails, as it would anywhere."""
+    """Simulated `Transfers`. A download from a host under `.invalid` fails, as anywhere."""
 
     def __init__(self, uploader_log: Logger, machine: Conditions) -> None:
         self._machine = machine

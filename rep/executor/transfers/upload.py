@@ -57,6 +57,7 @@ class Uploader:
 
 
 def _prepare(path: Path, checkpoint: disk.Checkpoint) -> Body:
+    """Measures and hashes a file, for the headers of its upload. Blocks."""
     size, md5, sha256 = 0, hashlib.md5(usedforsecurity=False), hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(disk.CHUNK_BYTES):

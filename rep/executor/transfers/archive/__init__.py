@@ -1,5 +1,6 @@
-"""Turns a zip, tar or tgz that nobody vouches for into a tar or a directory that is safe to use.
+"""Turns an untrusted zip, tar or tgz into a tar or a directory that is safe to use.
 
-The readers are our own because `tarfile` and `zipfile` keep every member in memory, read headers
-of any size, and cannot be interrupted; `tarfile` also takes a truncated archive for a whole one.
+Start at `convert`. `read_zip` and `read_tar` give the entries, and `vet` checks them. The tar
+reader is our own because `tarfile` keeps every member in memory, reads headers of any size, cannot
+be interrupted, and takes a truncated archive for a whole one.
 """

@@ -36,7 +36,7 @@ _TAR_TYPES = {
 
 
 def to_tar(archive: Path, into: Path, checkpoint: Checkpoint) -> None:
-    """GNU format, which busybox reads in full, with every entry owned by 0:0."""
+    """Writes an archive as a GNU tar, which busybox reads in full. 0:0 owns every entry."""
     with _open(archive, checkpoint) as entries, into.open("wb") as tar:
         for entry in entries:
             checkpoint()
@@ -52,7 +52,7 @@ def to_tar(archive: Path, into: Path, checkpoint: Checkpoint) -> None:
 
 
 def to_directory(archive: Path, into: Path, checkpoint: Checkpoint) -> None:
-    """Readable by all, since any of a container's users may need it, and writable by its owner."""
+    """Unpacks an archive. All may read it, since any of a container's users may need to."""
     symlinks = []
     _make_directory(into)
     with _open(archive, checkpoint) as entries:
@@ -119,7 +119,7 @@ def _head(file: io.BufferedIOBase) -> bytes:
 
 
 class _StoppableFile(io.FileIO):
-    """A reader can take in any amount without giving anything out, so reading must stop too."""
+    """A file that calls the checkpoint on each read, as a reader may go long with no output."""
 
     def __init__(self, path: Path, checkpoint: Checkpoint) -> None:
         super().__init__(path)

@@ -14,15 +14,15 @@ MAX_EXPANSION = 100
 FREE_EXPANSION_BYTES = 2 * 1024**3
 """An archive may unpack to this much, however small it is: a file of zeros shrinks 1,000 times."""
 MAX_HEADER_BYTES = 1024**2
-"""For all the pax and long-name headers of one entry."""
+"""The limit on all the pax and long-name headers of one entry."""
 MAX_PADDING_BYTES = 64 * 1024**2
-"""After a tar's end marker."""
+"""The limit on what follows a tar's end marker."""
 MAX_PATH_BYTES = 4095
 MAX_NAME_BYTES = 255
 MAX_DEPTH = 256
 MAX_LINK_CHAIN = 40
 MAX_INDEX_BYTES = 128 * 1024**2
-"""For all the names and link targets together, which vetting has to remember."""
+"""The limit on all names and link targets together, which vetting has to remember."""
 
 
 class Kind(Enum):
@@ -73,7 +73,7 @@ def refused(name: str, reason: str) -> TransferError:
 
 
 def decode(raw: bytes) -> str:
-    """A name is bytes. Those that are not UTF-8 survive the round trip through `encode`."""
+    """Decodes a name. Bytes that are not UTF-8 survive the round trip through `encode`."""
     return raw.decode("utf-8", "surrogateescape")
 
 

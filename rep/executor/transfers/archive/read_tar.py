@@ -107,7 +107,7 @@ def _entry(header: tarfile.TarInfo, extended: dict[str, str], stream: BufferedIO
 
 
 def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
-    """Each is `<length> <key>=<value>` and a newline, the length counting all of it."""
+    """Parses records of `<length> <key>=<value>` and a newline. The length counts all of one."""
     start = 0
     while start < len(data):
         record = _PAX_RECORD.match(data, start)

@@ -38,9 +38,9 @@ def is_zip(head: bytes) -> bool:
 
 
 def read_zip(file: BufferedIOBase, archive_bytes: int) -> Iterator[Entry]:
-    """Its directory tells all sizes, so a zip is refused before anything is unpacked."""
+    """The entries of a zip. Its directory has all sizes, so limits are checked first."""
     declared = _declared_count(file)
-    with _damage_named():
+    with _as_corrupt():
         archive = zipfile.ZipFile(_BoundedFile(file))
     members = archive.infolist()
     # Without ZIP64, some writers let the count wrap around. With it, the count is 0xFFFF.
@@ -57,7 +57,7 @@ def read_zip(file: BufferedIOBase, archive_bytes: int) -> Iterator[Entry]:
 
 
 class _BoundedFile:
-    """Refuses too long a directory. `zipfile` reads that in one call, with no limit."""
+    """A file that refuses too long a directory, which `zipfile` reads whole and with no limit."""
 
     def __init__(self, file: BufferedIOBase) -> None:
         self._file = file
@@ -121,7 +121,7 @@ def _name(member: zipfile.ZipInfo) -> str:
 
 def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[bytes]:
     left = member.file_size
-    with _damage_named():
+    with _as_corrupt():
         content = archive.open(member)
     with content, suppress(zipfile.BadZipFile):
         while chunk := content.read(CHUNK_BYTES):
@@ -133,7 +133,8 @@ def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> It
 
 
 @contextmanager
-def _damage_named() -> Iterator[None]:
+def _as_corrupt() -> Iterator[None]:
+    """Turns what `zipfile` raises for a damaged archive into a `TransferError`."""
     try:
         yield
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:

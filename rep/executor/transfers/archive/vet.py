@@ -22,7 +22,7 @@ _LATEST_MTIME = 2**32 - 1
 
 
 def vet(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """The entries worth keeping, normalised. Symlinks are known to be safe only at the end."""
+    """Gives the entries to keep, normalised. Symlinks are known to be safe only at the end."""
     tree = _Tree()
     for count, entry in enumerate(entries, 1):
         check_entries(count)
@@ -55,6 +55,7 @@ def _normalise(entry: Entry) -> Entry:
 
 
 def _leaves(normalised: str) -> bool:
+    """Whether a path leads out of the target directory."""
     return normalised.partition("/")[0] in ("", "..")
 
 
@@ -73,23 +74,25 @@ class _Symlink:
 
 @dataclass(slots=True, eq=False)
 class _File:
-    """Hard links share one."""
+    """A regular file. Hard links to it share the object."""
 
 
-_Place = tuple[_Directory, int]
-"""A directory of the archive, and how many levels below it, through names that are not one."""
+_Location = tuple[_Directory, int]
+"""Where a path leads: the last directory of the archive on it, and how many levels further."""
 
 
 class _Tree:
+    """A model of the directories, files and symlinks that the entries so far would make."""
+
     def __init__(self) -> None:
         self._root = _Directory(None)
         self._symlinks: list[_Symlink] = []
-        self._resolved: dict[_Symlink, _Place | None] = {}
+        self._resolved: dict[_Symlink, _Location | None] = {}
         self._nodes = 0
         self._index_bytes = 0
 
     def add(self, entry: Entry) -> Entry | None:
-        """The entry to write, if there is anything to write."""
+        """Adds an entry, or refuses it. Gives what to write for it, if anything."""
         if entry.name == ".":
             if entry.kind is not Kind.DIRECTORY:
                 raise refused(entry.name, "would replace the target")
@@ -130,7 +133,7 @@ class _Tree:
         return entry
 
     def check_symlinks(self) -> None:
-        """Needs the whole tree, since a later link can change where an earlier one leads."""
+        """Refuses links that lead outside. Call it last: a later link can redirect another."""
         for link in self._symlinks:
             self._resolve(link, 1)
 
@@ -162,7 +165,7 @@ class _Tree:
             node = node.children.get(part) if isinstance(node, _Directory) else None
         return node
 
-    def _resolve(self, link: _Symlink, chain: int) -> _Place | None:
+    def _resolve(self, link: _Symlink, chain: int) -> _Location | None:
         """Where a link leads. None for a loop, or an absolute path, which is the container's."""
         if link not in self._resolved:
             if chain > MAX_LINK_CHAIN:
@@ -172,7 +175,7 @@ class _Tree:
                 self._resolved[link] = self._walk(link, chain)
         return self._resolved[link]
 
-    def _walk(self, link: _Symlink, chain: int) -> _Place | None:
+    def _walk(self, link: _Symlink, chain: int) -> _Location | None:
         directory, below = link.parent, 0
         for part in link.target.split("/"):
             if part in ("", "."):
