@@ -1,4 +1,7 @@
-"""Admits `/work` items under the embedded BBS. With a bare one, curl can be the auctioneer."""
+"""Admits `/work` items under the embedded BBS.
+
+A "bare" BBS has no auctioneer: users post to `/work` themselves, with curl if they like.
+"""
 
 import asyncio
 from collections import deque
@@ -30,8 +33,8 @@ MAX_VERDICTS = 1000
 _MAX_TEXT = 300
 _DESTROY_ALLOWANCE_S = 5
 
-_Place = tuple[str, int | None]
-"""A task's guid, or an LRP's and an index."""
+_Key = tuple[str, int | None]
+"""A task's guid and None, or an LRP's process guid and an index."""
 
 
 class WorkLog:
@@ -42,6 +45,7 @@ class WorkLog:
         self._clock = clock
 
     def note(self, item: Item, reason: str, cell_id: str) -> None:
+        """Records an item as accepted, or as refused if there is a `reason`."""
         lrp = item if isinstance(item, LRPItem) else None
         self.verdicts.append(
             Verdict(
@@ -60,12 +64,13 @@ class WorkLog:
 class _Reservation(NamedTuple):
     cell_id: str
     was_desired: bool
+    """Whether the BBS had the work before it was posted. If so, a withdrawal leaves it there."""
 
 
 class EmbeddedAdmission(Admission):
     """Opens each accepted item's output, and notes what became of every item.
 
-    If the BBS is bare, it also desires the item there, since no client has.
+    If the BBS is bare, it also creates ("desires") the work there, since no client has.
     """
 
     def __init__(
@@ -77,12 +82,12 @@ class EmbeddedAdmission(Admission):
         self._cell_id = ""
         self._defaults = Defaults.of(config)
         self._longest_wait_s = config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S
-        self._reserved: dict[_Place, _Reservation] = {}
+        self._reserved: dict[_Key, _Reservation] = {}
         """Under a bare BBS, the cell of each item whose record does not name it yet."""
-        bbs.listen(self._note)
+        bbs.listen(self._on_event)
 
     def for_cell(self, cell_id: str) -> Self:
-        """The same admission, for one of several cells."""
+        """This admission for one cell, sharing its state. A process's only cell has an empty id."""
         other = copy(self)
         other._cell_id = cell_id
         return other
@@ -123,7 +128,7 @@ class EmbeddedAdmission(Admission):
             )
             if not was_desired:
                 self._desire(item)
-            self._reserved[_place(item)] = _Reservation(self._cell_id, was_desired)
+            self._reserved[_key(item)] = _Reservation(self._cell_id, was_desired)
         if isinstance(item, LRPItem):
             self._output.open(item.guid, alias=item.process_guid)
         # An auctioneer may send a task twice, or one that has finished. That keeps its output.
@@ -132,7 +137,7 @@ class EmbeddedAdmission(Admission):
         self._log.note(item, "", self._cell_id)
 
     def withdrawn(self, item: Item, reason: str) -> None:
-        reservation = self._reserved.pop(_place(item), None)
+        reservation = self._reserved.pop(_key(item), None)
         if self._bbs.bare and not (reservation and reservation.was_desired):
             self._bbs.withdraw(item, reason)
         self.refused(item, reason)
@@ -145,7 +150,7 @@ class EmbeddedAdmission(Admission):
             with suppress(RefusedError):  # Unknown or finished: the route answers 202 anyway.
                 self._bbs.cancel_task(guid)
 
-    def _note(self, event: events.Event) -> None:
+    def _on_event(self, event: events.Event) -> None:
         match event:
             case events.TaskCreated(task) if not self._bbs.bare:
                 self._output.forget(task.task_guid)  # It was an earlier task's.
@@ -161,7 +166,7 @@ class EmbeddedAdmission(Admission):
                 return actual.cell_id
         elif (task := self._bbs.tasks.get(item.guid)) and task.state is TaskState.RUNNING:
             return task.cell_id
-        reservation = self._reserved.get(_place(item))
+        reservation = self._reserved.get(_key(item))
         return reservation.cell_id if reservation else None
 
     def _is_waiting(self, item: Item) -> bool:
@@ -185,6 +190,7 @@ class EmbeddedAdmission(Admission):
             self._bbs.desire_instance(desired, item.index)
 
     def _definition_of(self, item: LRPItem) -> DesiredLRP:
+        """The item's own definition, or else that of its live siblings, or else the default."""
         if item.definition is not UNSET:
             return read_definition(item.definition, DesiredLRP)
         siblings = self._bbs.actuals.get(item.process_guid, {}).values()
@@ -196,13 +202,14 @@ class EmbeddedAdmission(Admission):
         return self._bbs.actuals.get(item.process_guid, {}).get(item.index)
 
     def _container_of(self, item: Item) -> str:
+        """The guid that an earlier container for this item would have."""
         if isinstance(item, TaskItem):
             return item.guid
         actual = self._actual(item)
         return actual.instance_guid if actual else ""
 
 
-def _place(item: Item) -> _Place:
+def _key(item: Item) -> _Key:
     return (item.process_guid, item.index) if isinstance(item, LRPItem) else (item.guid, None)
 
 
@@ -221,6 +228,7 @@ async def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:
 
 
 def _from_item(item: Item, definition: Task | DesiredLRP) -> dict[str, Any]:
+    """The fields in which an item overrides its definition."""
     return {
         "domain": item.domain,
         "rootfs": item.rootfs or definition.rootfs,

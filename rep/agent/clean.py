@@ -18,7 +18,7 @@ from rep.store.protocol import Store, StoreError
 
 
 async def clean(path: Path, logger: Logger) -> list[str]:
-    """Removes the containers of a state directory, and gives their guids. Owed outcomes stay."""
+    """Removes a state directory's containers, and gives their guids. Unreported outcomes stay."""
     if not await asyncio.to_thread((path / STORE_NAME).exists):
         raise StoreError(f"{path} is no state_dir: it has no {STORE_NAME}")
     identity = await asyncio.to_thread(read_identity, path / STORE_NAME)
@@ -41,7 +41,7 @@ async def clean(path: Path, logger: Logger) -> list[str]:
 
 
 async def clean_cell(backend: Backend, store: Store, cell_id: str) -> list[str]:
-    """Does the same for one cell, and closes its backend."""
+    """Removes one cell's containers and records as `clean` does, and closes its backend."""
     try:
         removed = await _remove_containers(backend)
     finally:

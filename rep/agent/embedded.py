@@ -32,7 +32,7 @@ class EmbeddedPlane:
     def for_cell(
         self, cell_id: str = "", on_start: Callable[[Cell], None] | None = None
     ) -> ControlPlane:
-        """`cell_id` is left empty for the only cell of a process."""
+        """The control plane for one cell. `cell_id` is empty for a process's only cell."""
 
         @asynccontextmanager
         async def register(cell: Cell) -> AsyncIterator[bool]:
@@ -50,7 +50,7 @@ class EmbeddedPlane:
     def start(
         self, spawn: Callable[[Coroutine[Any, Any, None]], object], cells: Iterable[Cell]
     ) -> None:
-        """Call it once all cells have started. `spawn` gets the loops that it needs to have run."""
+        """Starts the plane's loops with `spawn`. Call it once all cells have started."""
         self.output.end_all_but(each.guid for cell in cells for each in cell.executor.containers())
         spawn(self.bbs.run())
         spawn(self._expire_output())

@@ -30,18 +30,19 @@ class Hosts(Protocol):
     def is_leaving(self, cell_id: str) -> bool:
         """Whether it is away, or evacuating."""
 
-    async def cut_off(self, cell_id: str) -> None: ...
+    async def cut_off(self, cell_id: str) -> None:
+        """Ends the cell's agent at once, as if its machine had died."""
 
     async def drain(self, cell_id: str) -> None:
-        """Returns once the cell is away."""
+        """Evacuates the cell, and returns once it is away."""
 
     async def restart(self, cell_id: str) -> None:
-        """Raises a `RepError` if the cell cannot start just now."""
+        """Starts the cell again. Raises a `RepError` if it cannot start just now."""
 
 
 @dataclass(slots=True, eq=False)
 class Strike:
-    """One fault on one cell."""
+    """One fault that was injected on one cell, from its start to its end."""
 
     cell_id: str
     fault: Fault
@@ -65,7 +66,7 @@ class Strike:
 
 
 def select_cells(zones: Mapping[str, str], pattern: str, zone: str = "") -> list[str]:
-    """`zones` has each cell's."""
+    """The cells that match a glob and a zone. `zones` maps each cell's id to its zone."""
     if zone and zone not in zones.values():
         raise NoSuchCellError(
             f'there is no zone "{zone[:100]}"{did_you_mean(zone, zones.values())}'
@@ -80,12 +81,12 @@ def select_cells(zones: Mapping[str, str], pattern: str, zone: str = "") -> list
 
 
 def without_jitter(fault: Fault, rng: random.Random) -> Fault:
-    """Settles how long it lasts."""
+    """The same fault, with a fixed duration drawn from its range."""
     return replace(fault, lasts=Spread(fault.lasts.draw(rng))) if fault.lasts else fault
 
 
 class Faults:
-    """A cell has at most one fault of a kind: another takes its place."""
+    """Injects and lifts faults. A cell has at most one of a kind: another takes its place."""
 
     def __init__(
         self, machines: Mapping[str, SimWorld], hosts: Hosts, *, clock: Clock, rng: random.Random
@@ -98,7 +99,7 @@ class Faults:
         self._strikes: dict[tuple[str, FaultKind], Strike] = {}
         self._new: list[Strike] = []
         self._wake = asyncio.Event()
-        self._turns = {cell_id: asyncio.Lock() for cell_id in machines}
+        self._cell_locks = {cell_id: asyncio.Lock() for cell_id in machines}
 
     async def run(self) -> None:
         """Carries faults out, those of the cells' profiles included, until cancelled."""
@@ -107,7 +108,7 @@ class Faults:
                 for fault in machine.profile.faults:
                     # Its own generator, so that it strikes at the same times whatever is placed.
                     rng = random.Random(self._rng.getrandbits(64))
-                    group.create_task(self._haunt(cell_id, fault, rng))
+                    group.create_task(self._inject_at_random(cell_id, fault, rng))
             while True:
                 await self._wake.wait()
                 self._wake.clear()
@@ -119,6 +120,7 @@ class Faults:
         return [strike for strike in self._strikes.values() if strike.cell_id in wanted]
 
     def inject(self, cell_id: str, fault: Fault) -> Strike:
+        """Puts a fault in force on a cell. A crash is over at once."""
         lasts_s = fault.lasts.draw(self._rng) if fault.lasts else None
         machine = self._machines[cell_id]
         if strike := self._strikes.get((cell_id, fault.kind)):
@@ -139,7 +141,7 @@ class Faults:
         return strike
 
     def clear(self, strike: Strike) -> None:
-        """A cell that is evacuating finishes that first."""
+        """Lifts a fault now. A cell that is evacuating finishes that first."""
         self._lift_after(strike, 0)
 
     def _lift_after(self, strike: Strike, lasts_s: float | None) -> None:
@@ -148,7 +150,7 @@ class Faults:
         strike.until_ns = self._clock() + round((lasts_s or 0) * 1e9) if timed else None
         strike.changed.set()
 
-    async def _haunt(self, cell_id: str, fault: RandomFault, rng: random.Random) -> None:
+    async def _inject_at_random(self, cell_id: str, fault: RandomFault, rng: random.Random) -> None:
         while True:
             await asyncio.sleep(fault.every.draw(rng))
             drawn = without_jitter(fault, rng)
@@ -158,16 +160,17 @@ class Faults:
             await asyncio.sleep(drawn.lasts.low_s if drawn.lasts else 0)
 
     async def _carry_out(self, strike: Strike) -> None:
+        """Applies a fault, waits until it is to be lifted, and undoes it."""
         cell_id, kind = strike.cell_id, strike.fault.kind
         machine = self._machines[cell_id]
         if kind == "engine-outage":
             machine.set_outage("simulated outage")
         elif kind == "vanish":
-            async with self._turns[cell_id]:
+            async with self._cell_locks[cell_id]:
                 await self._hosts.cut_off(cell_id)
                 machine.reboot()
         elif kind == "evacuate":
-            async with self._turns[cell_id]:
+            async with self._cell_locks[cell_id]:
                 pass  # A cell that is just coming back is evacuated once it has.
             await self._hosts.drain(cell_id)
         await self._wait_out(strike)
@@ -180,6 +183,7 @@ class Faults:
         strike.over.set()
 
     async def _wait_out(self, strike: Strike) -> None:
+        """Waits for as long as a fault lasts, and starts afresh whenever that is changed."""
         with suppress(TimeoutError):
             while True:
                 strike.changed.clear()
@@ -189,10 +193,10 @@ class Faults:
                     await strike.changed.wait()
 
     async def _restart(self, cell_id: str) -> None:
-        """Again and again, as a process supervisor would."""
+        """Tries to start a cell until it does, as a process supervisor would."""
         while not any(kind in self._machines[cell_id].faults for kind in _ABSENCES):
             with suppress(RepError):
-                async with self._turns[cell_id]:
+                async with self._cell_locks[cell_id]:
                     await self._hosts.restart(cell_id)
                 return
             await asyncio.sleep(_RESTART_PAUSE_S)

@@ -1,4 +1,7 @@
-"""One cell of a real Diego: it talks to a real BBS, and keeps its presence in Locket."""
+"""One cell of a real Diego: it talks to a real BBS, and keeps its presence in Locket.
+
+A presence is the record by which Diego knows that a cell is alive. Locket is its lock service.
+"""
 
 import asyncio
 import signal

@@ -12,6 +12,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Shutdown:
+    """Collects requests to exit. The first sets `stop`, and a second `hurry`."""
+
     def __init__(self) -> None:
         self.stop = Stop()
         self.hurry = asyncio.Event()
@@ -32,6 +34,7 @@ class Shutdown:
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
+        """Turns INT, TERM and HUP into requests while the context lasts."""
         loop = asyncio.get_running_loop()
         # Under nohup, a hang-up is meant to be ignored.
         nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN

@@ -14,17 +14,19 @@ from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.web.http import error_reply
 
-_PATIENCE_S = 5
+_START_TIMEOUT_S = 5
 _POLL_S = 0.01
 
 
 class _Ending(Struct):
+    """The body of `/sim/end`: how a held process is to exit."""
+
     exit_status: Annotated[int, Meta(ge=0, le=255)] = 0
     result: str = ""
 
 
 class LoneHost:
-    """`Hosts` for a cell that is the whole process: only its containers and its answers can go."""
+    """The `Hosts` of a process's only cell, which cannot be cut off or restarted."""
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
@@ -44,6 +46,8 @@ class LoneHost:
 
 
 def with_faults(route: web.RouteDef, machine: SimWorld) -> web.RouteDef:
+    """A route that fails or is slow as the machine's faults say."""
+
     async def handle(request: web.Request) -> web.StreamResponse:
         if "vanish" in machine.faults:
             return error_reply(503, "the cell has vanished")
@@ -61,6 +65,8 @@ async def empty_cell(cell: Cell, logger: Logger) -> None:
 
 
 def sim_routes(cell: Cell, backend: SimBackend) -> list[web.RouteDef]:
+    """`POST /sim/end/{guid}`, which ends a process that `SIM_HOLD` keeps running."""
+
     async def end(request: web.Request) -> web.Response:
         guid = request.match_info["guid"]
         try:
@@ -72,7 +78,7 @@ def sim_routes(cell: Cell, backend: SimBackend) -> list[web.RouteDef]:
         if container is None:
             return error_reply(404, f'there is no container "{guid}"')
         # The caller may be ahead of the container's start.
-        for _ in range(round(_PATIENCE_S / _POLL_S)):
+        for _ in range(round(_START_TIMEOUT_S / _POLL_S)):
             if container.state is State.COMPLETED:
                 break
             if backend.end(guid, status=ending.exit_status, result=ending.result.encode()):

@@ -23,6 +23,8 @@ from rep.model.config import Config
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Standalone:
+    """A started cell, and its embedded control plane."""
+
     cell: Cell
     plane: EmbeddedPlane
     backend: Backend

@@ -19,6 +19,8 @@ STORE_NAME = "rep.db"
 
 @dataclass(frozen=True, slots=True)
 class StateDir:
+    """An open, locked state directory."""
+
     path: Path
     file: StoreFile
     work_dir: Path
@@ -31,7 +33,7 @@ class StateDir:
 
 @contextmanager
 def open_state_dir(config: Config, *, cluster: bool = False) -> Iterator[StateDir]:
-    """Holds the lock until the context ends."""
+    """Opens a state directory, creating it if need be, and locks it until the context ends."""
     path = state_path(config, cluster=cluster)
     cell_id = "" if cluster else config.cell_id
     with ExitStack() as stack:
@@ -64,7 +66,7 @@ def state_path(config: Config, *, cluster: bool = False) -> Path:
 
 
 def stored_identity(config: Config) -> str | None:
-    """That of a cell which has run here. Takes no lock, and changes nothing."""
+    """The uuid of this cell, if it has run here before. Takes no lock, and changes nothing."""
     path = state_path(config)
     if not os.access(path / STORE_NAME, os.F_OK):
         return None
@@ -74,7 +76,7 @@ def stored_identity(config: Config) -> str | None:
 
 
 def last_pid(config: Config) -> int | None:
-    """That of the process that took the lock last. It may have ended since."""
+    """The pid of the process that took the lock last. It may have ended since."""
     with suppress(OSError, ValueError):
         return int((state_path(config) / "lock").read_text())
     return None
@@ -111,7 +113,7 @@ def _lock(file: TextIO, path: Path) -> None:
 
 
 def _check(identity: Identity, path: Path, *, backend: str, cell_id: str) -> None:
-    """Under another backend or id, a cell could no longer find the containers that it left."""
+    """Refuses another backend or id, under which a cell could not find the containers it left."""
     if bool(identity.cell_id) != bool(cell_id):
         command = "rep serve" if identity.cell_id else "rep up"
         raise StoreError(f"state_dir {path} belongs to `{command}`: use another state_dir")

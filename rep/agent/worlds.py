@@ -31,14 +31,14 @@ class World:
 
     backend: Backend
     open_transfers: Callable[[Logger], AbstractAsyncContextManager[Transfers]]
-    """Takes the uploader's log session."""
+    """Opens the downloads and uploads, given the uploader's log session."""
     find_drivers: FindDrivers
     store: Store
     registry: Registry
     clock: Clock
     rng: random.Random
     output_clock: Clock | None = None
-    """Stamps output in place of `clock`, where a reading of that would move the log's times."""
+    """Stamps output instead of `clock`, for a simulated clock that advances with each reading."""
     shared_checks: SharedWork | None = None
     """Cells on one runtime that check its health at the same time use one container."""
 

@@ -32,7 +32,7 @@ _SWEEP_INTERVAL_S = 300
 
 
 class BadBlobError(RepError):
-    pass
+    """A blob's name is malformed, or names other content."""
 
 
 class BlobTooLargeError(RepError):
@@ -41,15 +41,17 @@ class BlobTooLargeError(RepError):
 
 
 class BlobStore:
+    """Keeps each blob as a file `NAME.ETAG`, within limits on size and number."""
+
     def __init__(self, directory: Path, clock: Clock) -> None:
-        """Blocks."""
+        """Loads the blobs in `directory`. Blocks."""
         self.blobs: dict[str, Blob] = {}
         self._directory = directory
         self._clock = clock
         self._used_at_ns: dict[str, int] = {}
         self._stored_bytes = self._arriving_bytes = 0
         self._numbers = itertools.count()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         with _storing():
             shutil.rmtree(directory / "arriving", ignore_errors=True)
             (directory / "arriving").mkdir(parents=True)
@@ -60,7 +62,7 @@ class BlobStore:
                 self._note(path, status)
 
     def find(self, name: str) -> Blob | None:
-        """Whoever asks may be about to use it, so it is kept for another hour."""
+        """Looks a blob up. That counts as a use, so the sweep spares it for another hour."""
         if name not in self.blobs:
             return None
         self._used_at_ns[name] = self._clock()
@@ -70,7 +72,7 @@ class BlobStore:
         return self._directory / f"{blob.name}.{blob.etag}"
 
     async def put(self, name: str, chunks: AsyncIterator[bytes], *, size_bytes: int | None) -> Blob:
-        """Whole or not at all, and on disk when it returns."""
+        """Stores a blob, whole or not at all. It is on disk when this returns."""
         if not _NAME.fullmatch(name):
             raise BadBlobError("a blob's name is up to 200 letters, digits, `.`, `-` and `_`")
         self._check_room(name, size_bytes or 0, size_bytes or 0)
@@ -80,7 +82,7 @@ class BlobStore:
             if (named := _DIGEST.fullmatch(name)) and named[1] != digest:
                 raise BadBlobError(f"the content's name is sha256-{digest}")
             path = self._directory / f"{name}.{digest[:_ETAG_DIGITS]}"
-            async with self._turn:
+            async with self._lock:
                 old = self.blobs.get(name)
                 blob = self._note(path, await asyncio.to_thread(self._publish, partial, path))
                 if old and old.etag != blob.etag:
@@ -90,7 +92,7 @@ class BlobStore:
             await asyncio.to_thread(partial.unlink, missing_ok=True)
 
     async def delete(self, name: str) -> None:
-        async with self._turn:
+        async with self._lock:
             if blob := self.blobs.pop(name, None):
                 del self._used_at_ns[name]
                 self._stored_bytes -= blob.size
@@ -102,7 +104,10 @@ class BlobStore:
                 await self.sweep(definitions())
 
     async def sweep(self, definitions: Iterable[object]) -> None:
-        """Only of blobs that are named by their content: their owner can send them again."""
+        """Deletes the blobs that no definition names, and nobody has used for an hour.
+
+        Only those that are named by their content go, as their owner can send them again.
+        """
         if not (addressed := list(filter(_ADDRESSED.fullmatch, self.blobs))):
             return
         for name in await asyncio.to_thread(_addresses_in, list(definitions)):
@@ -112,6 +117,7 @@ class BlobStore:
                 await self.delete(name)
 
     async def _receive(self, name: str, chunks: AsyncIterator[bytes], into: Path) -> str:
+        """Writes the chunks to a file, and gives their SHA-256."""
         digest, size_bytes, block = hashlib.sha256(), 0, bytearray()
 
         def write(file: BinaryIO, *, last: bool) -> None:

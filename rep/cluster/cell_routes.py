@@ -22,7 +22,7 @@ def cell_routes(cluster: Cluster) -> list[web.RouteDef]:
     known: dict[str, tuple[Cell, _Handlers]] = {}
 
     async def dispatch(route: tuple[str, str], request: web.Request) -> web.StreamResponse:
-        # Taken out, because a cell logs its routes' parameters.
+        # Popped, so that the cell does not log it among its routes' parameters.
         cell_id = request.match_info.pop("cell_id")
         if (member := cluster.members.get(cell_id)) is None:
             return error_reply(404, f'there is no cell "{cell_id}"')

@@ -21,9 +21,10 @@ _PEM = serialization.Encoding.PEM
 
 
 def ensure_certificates(directory: Path, hosts: Iterable[str]) -> dict[str, str]:
-    """Gives the files, by configuration key. One certificate serves servers and clients alike.
+    """Issues certificates unless good ones exist. Gives the files, by configuration key.
 
-    The authority's key is thrown away, so trusting it vouches for nothing else.
+    One certificate serves servers and clients alike. The authority's key is thrown away, so
+    trusting it vouches for nothing else.
     """
     ca, cert, key = (directory / name for name in ("ca.crt", "rep.crt", "rep.key"))
     names = [_general_name(host) for host in dict.fromkeys((*_NAMES, *hosts))]
@@ -56,13 +57,23 @@ def _is_good(path: Path, names: list[x509.GeneralName]) -> bool:
 
 
 def _issue(names: list[x509.GeneralName]) -> tuple[bytes, bytes, bytes]:
-    """RSA, since Diego's cipher suites for TLS 1.2 take nothing else."""
+    """A new authority, key and certificate. RSA, as Diego's TLS 1.2 suites take nothing else."""
     ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
     now = datetime.datetime.now(datetime.UTC)
 
     def draft(name: str, subject_key: rsa.RSAPrivateKey, *, ca: bool) -> x509.CertificateBuilder:
         public = subject_key.public_key()
-        usage = x509.KeyUsage(not ca, False, not ca, False, False, ca, ca, False, False)
+        usage = x509.KeyUsage(
+            digital_signature=not ca,
+            content_commitment=False,
+            key_encipherment=not ca,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=ca,
+            crl_sign=ca,
+            encipher_only=False,
+            decipher_only=False,
+        )
         authority = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
         return (
             x509.CertificateBuilder()

@@ -56,7 +56,7 @@ class Cluster:
         self.cell_listeners: list[Callable[[Member], None]] = []
         """Told when a cell comes, goes or begins to evacuate."""
         self.auctioneer: Auctioneer | None = None
-        """The built-in one."""
+        """The built-in auctioneer, unless the cluster has a remote one or none."""
         self._remote: RemoteAuctioneer | None = None
         if config.auctioneer == BUILT_IN:
             self.auctioneer = Auctioneer(
@@ -85,10 +85,11 @@ class Cluster:
         self.output, self.work = self._plane.output, self._plane.work
         self._loops = Nursery(on_error=self._abort)
         self._moves = Nursery(on_error=self._abort)
-        """Cells that come or go. A shutdown waits for them: one cut short leaves containers."""
+        """Starts and stops single cells. A shutdown waits: one cut short leaves containers."""
         self._hurry = asyncio.Event()
 
     def present(self) -> list[Cell]:
+        """The cells that are not away."""
         return [member.cell for member in self.members.values() if member.cell]
 
     def spawn_loop(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -101,7 +102,7 @@ class Cluster:
     async def take_away(self, cell_id: str) -> None:
         """Ends a cell as if its machine had died, with its containers. Its presence stays."""
         member = self.members[cell_id]
-        async with member.turn:
+        async with member.lock:
             if cell := member.cell:
                 await self._detach(member)
                 cell.executor.forget_all()
@@ -137,7 +138,7 @@ class Cluster:
             self._hurry.set()
 
         async def shut_down(member: Member) -> None:
-            async with member.turn:
+            async with member.lock:
                 if (cell := member.cell) and not cell.signalled:
                     cell.failure = cell.failure or self.failure
                     await cell.shut_down(cause, hurry=hurry)
@@ -162,7 +163,7 @@ class Cluster:
         await for_all(self.members.values(), self._detach)
 
     async def _bring_back(self, member: Member) -> None:
-        async with member.turn:
+        async with member.lock:
             cell = member.cell
             if self.closing or (cell and not cell.evacuating.is_set()):
                 return
@@ -172,13 +173,14 @@ class Cluster:
             await self._attach(member)
 
     async def _attach(self, member: Member) -> None:
+        """Starts a member's cell."""
         config = member.config
-        plane = self._plane.for_cell(config.cell_id, partial(self._welcome, member))
+        plane = self._plane.for_cell(config.cell_id, partial(self._register, member))
         await member.stack.enter_async_context(
             open_cell(config, member.world, plane, rep_url=member.rep_url, logger=member.logger)
         )
 
-    def _welcome(self, member: Member, cell: Cell) -> None:
+    def _register(self, member: Member, cell: Cell) -> None:
         """Makes a cell that has just started known to the BBS and the auctioneer."""
         config, url = member.config, member.rep_url
         member.cell = cell
@@ -188,11 +190,12 @@ class Cluster:
             cell.executor.on_release = self.auctioneer.container_gone
         self.bbs.add_cell(member.presence)
         cell.spawn_loop(self._announce_evacuation(member, cell))
-        watching = self._moves.spawn(self._see_out(member, cell))
+        watching = self._moves.spawn(self._shut_down_when_ended(member, cell))
         member.stack.callback(lambda: cell.ended.is_set() or watching.cancel())
         self._announce(member)
 
     async def _detach(self, member: Member) -> None:
+        """Ends a member's cell, and leaves its containers as they are."""
         was_there, member.cell = member.cell, None
         await member.stack.aclose()
         if was_there:
@@ -204,11 +207,12 @@ class Cluster:
         await cell.evacuating.wait()
         self._announce(member)
 
-    async def _see_out(self, member: Member, cell: Cell) -> None:
+    async def _shut_down_when_ended(self, member: Member, cell: Cell) -> None:
+        """Removes a cell from the cluster once it has evacuated. Raises if it has failed."""
         await cell.ended.wait()
         if cell.failure:
             raise cell.failure
-        async with member.turn:
+        async with member.lock:
             if member.cell is not cell or self.closing:
                 return
             try:

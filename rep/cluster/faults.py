@@ -10,7 +10,7 @@ from rep.cluster.core import Cluster
 
 
 def machines_of(cluster: Cluster) -> dict[str, SimWorld]:
-    """Empty unless the cells are simulated."""
+    """Each cell's simulated machine, by its id. Empty unless the cells are simulated."""
     backends = {cell_id: member.world.backend for cell_id, member in cluster.members.items()}
     return {cell_id: b.world for cell_id, b in backends.items() if isinstance(b, SimBackend)}
 
@@ -33,6 +33,8 @@ def start_faults(cluster: Cluster, rng: random.Random) -> Faults:
 
 
 class _Hosts:
+    """The `Hosts` of a cluster: takes its members away, and brings them back."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._expiries: dict[str, asyncio.Task[None]] = {}
@@ -62,6 +64,6 @@ class _Hosts:
         await self._cluster.bring_back(cell_id)
 
     async def _expire(self, cell_id: str, ttl_s: float) -> None:
-        """As with Locket, nobody knows that a cell has gone until its presence runs out."""
+        """Drops a vanished cell's presence after its time to live, as Locket would."""
         await asyncio.sleep(ttl_s)
         self._cluster.drop_presence(cell_id)

@@ -12,13 +12,16 @@ from rep.lager.logger import Sink
 from rep.lager.sink import MAX_PENDING_BYTES
 
 MAX_FILE_BYTES = 32 * 2**20
-"""Past it a file becomes `NAME.log.1`, in place of the one before."""
+"""A file that grows past this is renamed `NAME.log.1`, in place of the one before."""
 _PAUSE_S = 0.02
 _CLOSE_TIMEOUT_S = 5.0
 
 
 class LogFiles:
-    """Past `MAX_PENDING_BYTES`, or on a full disk, lines are dropped and `on_loss` hears once."""
+    """The log files of one directory, by name.
+
+    Past `MAX_PENDING_BYTES`, or on a full disk, lines are dropped and `on_loss` is told once.
+    """
 
     def __init__(self, directory: Path, *, on_loss: Callable[[str], None]) -> None:
         self._directory = directory
@@ -47,7 +50,7 @@ class LogFiles:
         return SimpleNamespace(write=partial(self._write, name))
 
     def read(self, name: str) -> bytes:
-        """Blocks. Gives the file, with every line logged so far."""
+        """The content of a file, with every line logged so far. Blocks."""
         self._flush()
         with suppress(FileNotFoundError), self._writing:
             return self.path(name).read_bytes()

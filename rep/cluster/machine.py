@@ -27,13 +27,15 @@ from rep.model.config import Config
 from rep.store.protocol import Store
 
 _SCRATCH = "cluster"
-"""Owns the containers in which images are built."""
+"""The cell id that owns the containers in which images are built."""
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """What a cluster needs to start its cells: a configuration and a world for each."""
+
     backend: Backend
-    """For images. It runs no work."""
+    """The cluster's own backend, which handles images and runs no work."""
     cell_configs: list[Config]
     world_for: Callable[[Config], World]
 
@@ -42,6 +44,7 @@ class Machine:
 async def open_machine(
     config: ClusterConfig, state: StateDir, store: Store, *, blobs_url: str, logger: Logger
 ) -> AsyncIterator[Machine]:
+    """Prepares the backend, and removes the containers of cells that are no longer configured."""
     stacks = tuple(map(":".join, config.all_stacks().items()))
     whole = replace(config, preloaded_root_fs=stacks)
     rng, checks = random.Random(), SharedWork()
@@ -71,7 +74,7 @@ async def open_machine(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(backend.close)
         tls = None
-        if config.backend != "sim":  # Reading the system's authorities takes as long as the rest.
+        if config.backend != "sim":  # Loading the system's CAs is slow, so it runs alongside.
             tls = asyncio.create_task(asyncio.to_thread(transfer_context, config))
             stack.push_async_callback(asyncio.wait, [tls])
         await backend.ping()
@@ -93,7 +96,7 @@ async def open_machine(
 
 
 def share_out(cells: list[Config], capacity: Capacity) -> list[Config]:
-    """Cells whose size is `auto` get equal parts of what the others leave."""
+    """Divides the machine among cells. Those of size `auto` share what the others leave."""
     cache_bytes = cells[0].max_cache_size_in_bytes // len(cells)
     shares = [replace(cell, max_cache_size_in_bytes=cache_bytes) for cell in cells]
     for key in ("memory_mb", "disk_mb"):

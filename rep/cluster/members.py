@@ -35,14 +35,18 @@ class Member:
     presence: CellPresence = field(init=False)
     """Set at its first start."""
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held while it comes or goes."""
+    """Closing it detaches the cell."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while its cell is being started or stopped."""
 
     def __post_init__(self) -> None:
         self.world, self.logger = self.new_world(), self.new_logger()
 
     def renew(self) -> None:
-        """Prepares a restart: a real backend cannot be reopened, and sessions count from 1."""
+        """Makes a new world and logger for a restart, and keeps the registry.
+
+        A real backend cannot be reopened, and log sessions count from 1 again.
+        """
         if self.config.backend != "sim":
             self.world = replace(self.new_world(), registry=self.world.registry)
         level, self.logger = self.logger.level, self.new_logger()
@@ -82,13 +86,13 @@ class LocalCells:
         return await requests.perform_work(cell, work, requests.work_session(logger), trace_id)
 
     async def stop_lrp_instance(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
-        with self._about(key, instance, "POST", "/v1/{}/stop", "stop") as (cell, logger):
+        with self._instance_request(key, instance, "POST", "/v1/{}/stop", "stop") as (cell, logger):
             await requests.stop_instance(cell, instance.instance_guid, logger)
 
     async def update_lrp_instance(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, update: LRPUpdate
     ) -> None:
-        with self._about(key, instance, "PUT", "/v2/{}", "update") as (cell, logger):
+        with self._instance_request(key, instance, "PUT", "/v2/{}", "update") as (cell, logger):
             await requests.update_instance(cell, instance.instance_guid, update, logger)
 
     async def cancel_task(self, cell_id: str, guid: str) -> None:
@@ -102,10 +106,10 @@ class LocalCells:
         return member.cell, requests.request_session(member.cell, method, path)
 
     @contextmanager
-    def _about(
+    def _instance_request(
         self, key: ActualLRPKey, instance: ActualLRPInstanceKey, method: str, form: str, verb: str
     ) -> Iterator[tuple[Cell, Logger]]:
-        """A request about one instance."""
+        """Like `_request`, for one about an instance. An unknown one counts as unreachable."""
         guids = key.process_guid, instance.instance_guid
         path = form.format("lrps/{}/instances/{}".format(*guids))
         cell, logger = self._request(instance.cell_id, method, path)

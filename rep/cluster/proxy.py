@@ -39,7 +39,10 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class UpstreamError(RepError):
-    """Nothing has been sent to the client yet."""
+    """An instance gave no response, and nothing has been sent to the client yet.
+
+    `heard` says whether it may have got the request, and `repeatable` whether to try another.
+    """
 
     def __init__(self, what: str, *, heard: bool = True, repeatable: bool = False) -> None:
         super().__init__(what)
@@ -48,8 +51,10 @@ class UpstreamError(RepError):
 
 
 class Proxy:
+    """The router's connections to instances."""
+
     def __init__(self) -> None:
-        # A kept connection may have been closed meanwhile, which only a repeat makes good.
+        # A kept-alive connection may turn out closed, so only repeatable requests use one.
         self._kept, self._fresh = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, force_close=fresh),
@@ -66,6 +71,7 @@ class Proxy:
         await self._fresh.close()
 
     async def begin(self, request: web.Request) -> "Exchange":
+        """Prepares a request for sending. A small body is read now, so that it can be repeated."""
         body: bytes | None = b""
         if request.body_exists:
             body = None
@@ -80,6 +86,8 @@ class Proxy:
 
 
 class Exchange:
+    """One client's request, which can be tried on one instance after another."""
+
     def __init__(
         self,
         request: web.Request,
@@ -87,7 +95,7 @@ class Exchange:
         body: bytes | None,
         repeatable: bool,
     ) -> None:
-        """With no `body`, it is streamed."""
+        """If `body` is None, it is streamed from the request."""
         self._request = request
         self._session = session
         self._body = body
@@ -99,6 +107,7 @@ class Exchange:
         )
 
     async def send(self, target: Target) -> web.StreamResponse:
+        """Sends the request to an instance, and relays its response. Raises `UpstreamError`."""
         request, actual = self._request, target.actual
         url = URL(f"http://{_HOST}:{target.host_port}{request.rel_url.raw_path_qs}", encoded=True)
         own = {INSTANCE_HEADER: f"{actual.process_guid}/{actual.index} on {actual.cell_id}"}
@@ -177,6 +186,7 @@ class Exchange:
 
 
 async def _pump(source: _Socket, sink: _Socket) -> None:
+    """Copies WebSocket messages one way, until either side closes."""
     with suppress(aiohttp.ClientError, OSError):
         while True:
             message = await source.receive()
@@ -200,6 +210,7 @@ async def _pump(source: _Socket, sink: _Socket) -> None:
 
 
 def _end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    """The headers that a proxy passes on: all but those about one connection."""
     named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
     dropped = _HOP_BY_HOP | named - {"content-length", "host"}
     return CIMultiDict((k, v) for k, v in headers.items() if k.lower() not in dropped)

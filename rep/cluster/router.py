@@ -1,4 +1,4 @@
-"""Serves `http://NAME.localhost`: picks an instance, and another if that one never heard."""
+"""Serves `http://NAME.localhost`: picks an instance, and another if it is safe to try again."""
 
 import asyncio
 from collections import Counter
@@ -12,7 +12,7 @@ from rep.cluster.proxy import Exchange, Proxy, UpstreamError
 from rep.cluster.routing import SUFFIX, RoutingTable, Target
 from rep.web.listeners import host_of
 
-PATIENCE_S = 3.0
+INSTANCE_WAIT_S = 3.0
 """How long a request waits for an instance that is starting, or restarting."""
 _PAUSE_S = 0.025
 _YOUNG_NS = 10 * 10**9
@@ -35,7 +35,7 @@ class Router:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """No such name ever reaches the cluster's own routes, so no app shares their origin."""
+        """Routes every request for a `*.localhost` host, so no app shares the API's origin."""
         name = host_of(request.headers.get("Host", "")).removesuffix(".")
         return await (self._route(name, request) if name.endswith(SUFFIX) else handler(request))
 
@@ -45,7 +45,7 @@ class Router:
         if self._simulated:
             return _refusal(501, "the sim backend runs nothing that could answer")
         exchange = await self._proxy.begin(request)
-        give_up_s = monotonic_s() + PATIENCE_S
+        give_up_s = monotonic_s() + INSTANCE_WAIT_S
         refusal = _refusal(503, f"{name} has no routable instance; `rep ps` says why")
         last_try = False
         while True:
@@ -59,7 +59,8 @@ class Router:
                         return refusal
                     # Docker hangs up for an app that does not listen yet. But with an older one,
                     # the request itself may be the cause, and must not end every instance.
-                    last_try |= error.heard and self._clock() - target.actual.since > _YOUNG_NS
+                    if error.heard and self._clock() - target.actual.since > _YOUNG_NS:
+                        last_try = True
             wanted = any(lrp.instances for lrp in self._table.owners(name))
             if not wanted or monotonic_s() > give_up_s:
                 return refusal

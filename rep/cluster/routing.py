@@ -21,6 +21,8 @@ class _CFRoute(Struct):
 
 
 class Target(NamedTuple):
+    """An instance that can take a request, and its port on this machine."""
+
     actual: ActualLRP
     host_port: int
 
@@ -43,20 +45,20 @@ def routed_names(lrp: DesiredLRP) -> dict[str, int]:
 
 
 class RoutingTable:
-    """LRPs that share a name share its requests."""
+    """Maps host names to instances, by the BBS's events. LRPs may share a name."""
 
     def __init__(self, cluster: Cluster, *, port: int) -> None:
         self.bbs = cluster.bbs
         self._members = cluster.members
         self._port = port
         self._ports: dict[str, dict[str, int]] = {}
-        """By name, then by process guid."""
+        """The container port for each name, by process guid."""
         self._names: dict[str, tuple[str, ...]] = {}
         self._targets: dict[str, list[Target]] = {}
         self._turns: dict[str, int] = {}
         for lrp in self.bbs.desired.values():
             self._add(lrp)
-        self.bbs.listen(self._note)
+        self.bbs.listen(self._on_event)
 
     def urls(self, guid: str) -> tuple[str, ...]:
         return tuple(f"http://{name}:{self._port}" for name in self._names.get(guid, ()))
@@ -79,7 +81,7 @@ class RoutingTable:
                 yield target
 
     def _is_there(self, actual: ActualLRP) -> bool:
-        """Just after a restart a record may outlive its container, whose port is anyone's."""
+        """Whether its container still exists. After a restart, its port may be anyone's."""
         if (member := self._members.get(actual.cell_id)) is None:
             return False
         return member.cell is None or bool(member.cell.executor.find(actual.instance_guid))
@@ -88,13 +90,13 @@ class RoutingTable:
         for guid, port in self._ports[name].items():
             for actual in self.bbs.actual_lrps(process_guid=guid):
                 ports = {each.container_port: each.host_port for each in actual.ports or ()}
-                # Amid a roll, an old instance may still have the old definition's one port.
+                # Amid a rolling update, an old instance may still have the old definition's port.
                 only = next(iter(ports.values())) if len(ports) == 1 else 0
                 follows = port == self.bbs.desired[guid].ports[0]
                 if actual.serving and (host_port := ports.get(port, only if follows else 0)):
                     yield Target(actual, host_port)
 
-    def _note(self, event: events.Event) -> None:
+    def _on_event(self, event: events.Event) -> None:
         match event:
             case events.ActualLRPInstanceChanged(_, actual):
                 self._forget_targets(actual.process_guid)

@@ -26,7 +26,10 @@ def load_cluster_config(
     warn: Callable[[str], None],
     best_backend: Callable[[], BackendName],
 ) -> ClusterConfig:
-    """`best_backend` is asked only if no setting names one, and no `state_dir` remembers one."""
+    """Reads and checks the configuration. Raises `ConfigError`.
+
+    `best_backend` is asked only if no setting names one, and no `state_dir` remembers one.
+    """
     config, given = load_settings(ClusterConfig, path, environ=environ, flags=flags, warn=warn)
     for key in _OF_JOINING:
         if getattr(config, key):

@@ -20,13 +20,16 @@ _STOP_TIMEOUT_S = 120
 
 
 class Background:
-    """The forked cluster's hold on the command that waits for it to be ready."""
+    """The forked cluster's pipe to the command that waits for it to be ready."""
 
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
 
     def release(self, stderr: Path) -> None:
-        """Lets go of the terminal, so that neither it nor a pipe's reader waits for us."""
+        """Lets the waiting command exit, and sends all later output to `stderr`.
+
+        That frees the terminal, or a pipe whose reader would otherwise wait for us.
+        """
         try:
             stderr.parent.mkdir(exist_ok=True)
             log = os.open(stderr, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
@@ -43,7 +46,10 @@ class Background:
 
 
 def fork_into_background() -> Background:
-    """Returns only in the child. The parent exits with 0 once it is ready, or with its status."""
+    """Forks, and returns only in the child.
+
+    The parent exits with 0 once the child is ready, or else with the child's status.
+    """
     sys.stdout.flush()
     ready, pipe = os.pipe()
     if (pid := os.fork()) == 0:
@@ -60,12 +66,17 @@ def fork_into_background() -> Background:
 
 
 class Running(NamedTuple):
+    """A cluster's process, and the state directory that it has locked."""
+
     pid: int
     state_dir: Path
 
 
 def find_running(*, api: str | None, state_dir: str | None) -> Running | None:
-    """A pid counts only while it holds the lock on a state directory of this machine."""
+    """Finds the cluster to stop: by its state directory, its API, or the default directories.
+
+    A pid counts only while it holds the lock on a state directory of this machine.
+    """
     if state_dir:
         return _holder(Path(state_dir).expanduser())
     if answer := _ask(api or DEFAULT_URL):
@@ -86,6 +97,7 @@ def find_running(*, api: str | None, state_dir: str | None) -> Running | None:
 
 
 def stop(running: Running, *, now: bool) -> None:
+    """Signals a cluster, and waits for it to exit. With `now`, workloads get no grace period."""
     try:
         process = psutil.Process(running.pid)
         process.terminate()
@@ -110,6 +122,7 @@ def _holder(state_dir: Path) -> Running | None:
 
 
 def _ask(url: str) -> Running | None:
+    """Asks `/api/info` which process serves it. None if nothing listens there."""
     try:
         info = Client(url, timeout_s=_ASK_TIMEOUT_S).get("info", into=dict[str, Any])
         return Running(int(info["pid"]), Path(info["state_dir"]))

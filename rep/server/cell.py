@@ -36,6 +36,8 @@ from rep.web.listeners import bind, guard_for, listening, url_of
 
 @dataclass(frozen=True, slots=True)
 class Server:
+    """A cell that is listening, and its two addresses."""
+
     cell: Cell
     api_url: str
     rep_url: str
@@ -45,7 +47,10 @@ class Server:
 async def serving(
     config: Config, *, sink: Sink, shutdown: Shutdown, insecure: bool = False
 ) -> AsyncIterator[Server]:
-    """Leaving shuts the cell down. A `shutdown` during start-up raises `StoppedError`."""
+    """Starts a cell and its listeners. Leaving shuts it down.
+
+    A `shutdown` during start-up raises `StoppedError`.
+    """
     logger = root_logger(config, sink, clock=time.time_ns)
     try:
         async with AsyncExitStack() as stack:
@@ -120,6 +125,7 @@ async def _join(
     securable: socket.socket,
     logger: Logger,
 ) -> Cell:
+    """Starts a cell that belongs to a real Diego."""
     # Only a joined cell pays for protobuf and gRPC.
     await asyncio.to_thread(importlib.import_module, "rep.agent.joined")
     from rep.agent.joined import advertised_address, open_joined
@@ -140,7 +146,7 @@ async def _join(
 async def _world(
     config: Config, state: StateDir | None, store: Store, logger: Logger, address: str = "127.0.0.1"
 ) -> World:
-    """`address` is where containers' ports are published."""
+    """The real or simulated machine. `address` is where containers' ports are published."""
     if state is None or config.backend == "sim":
         return simulated_world(config, clock=time.time_ns, rng=random.Random(), store=store)
     backend = await asyncio.to_thread(
@@ -153,6 +159,7 @@ async def _world(
 
 
 def _guard(config: Config, *, insecure: bool) -> Middleware | ssl.SSLContext:
+    """What protects the listeners: mutual TLS, or else a check of each request."""
     if config.cert_file:
         return server_context(config)
     return guard_for(config, (config.listen_addr, config.listen_addr_securable), insecure=insecure)

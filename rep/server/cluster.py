@@ -46,19 +46,21 @@ from rep.web.listeners import BACKLOG, ListenError, bind, guard_for, listening, 
 
 @dataclass(frozen=True, slots=True)
 class Served:
+    """A cluster that is listening, and where to find it."""
+
     cluster: Cluster
     url: str
     state_dir: Path
     logs: LogFiles
     cfdot_env: dict[str, str]
-    """Empty without TLS."""
+    """The variables that point Diego's `cfdot` command at the cluster. Empty without TLS."""
     discard: Callable[[], None] | None = None
     """Removes the files of a cluster that keeps nothing, for a process about to exit. Blocks."""
 
 
 @dataclass(slots=True)
-class _Site:
-    """What takes blocking calls to set up."""
+class _Prepared:
+    """A cluster's sockets, directories and certificates, which take blocking calls to set up."""
 
     plain: socket.socket
     state: StateDir
@@ -77,13 +79,16 @@ async def serving_cluster(
     warn: Callable[[str], None],
     insecure: bool = False,
 ) -> AsyncIterator[Served]:
-    """Leaving shuts the cluster down. A `shutdown` during start-up raises `StoppedError`."""
+    """Starts a cluster and its listeners. Leaving shuts it down.
+
+    A `shutdown` during start-up raises `StoppedError`.
+    """
     async with AsyncExitStack() as stack:
         blocking = ExitStack()
         stack.push_async_callback(asyncio.to_thread, blocking.close)
-        site = await asyncio.to_thread(_prepare, blocking, config, warn, insecure=insecure)
+        prepared = await asyncio.to_thread(_prepare, blocking, config, warn, insecure=insecure)
         async with shutdown.stop.interrupts():
-            served = await _start(stack, config, site, insecure=insecure)
+            served = await _start(stack, config, prepared, insecure=insecure)
         if _is_ephemeral(config):
             served = dataclasses.replace(served, discard=blocking.close)
         try:
@@ -96,7 +101,7 @@ async def serving_cluster(
 
 def _prepare(
     stack: ExitStack, config: ClusterConfig, warn: Callable[[str], None], *, insecure: bool
-) -> _Site:
+) -> _Prepared:
     # Ports come first, so that a mistake is reported before anything changes.
     plain = _listen(stack, "listen", config.listen, any_address=insecure)
     secure = (
@@ -107,7 +112,7 @@ def _prepare(
         config = replace(config, state_dir=scratch)
     state = stack.enter_context(open_state_dir(config, cluster=True))
     logs = stack.enter_context(LogFiles(state.path / "logs", on_loss=warn))
-    site = _Site(plain, state, BlobStore(state.path / "blobs", time.time_ns), logs)
+    prepared = _Prepared(plain, state, BlobStore(state.path / "blobs", time.time_ns), logs)
     if secure:
         from rep.cluster.certificates import ensure_certificates
 
@@ -115,18 +120,19 @@ def _prepare(
         hosts = [Address.parse(url.removeprefix("https://")).host, *config.allowed_hosts]
         files = ensure_certificates(state.path / "tls", hosts)
         config = replace(config, **files)
-        site.secure, site.client_tls = (secure, server_context(config)), bbs_context(config)
-        site.cfdot_env = {
+        prepared.secure = secure, server_context(config)
+        prepared.client_tls = bbs_context(config)
+        prepared.cfdot_env = {
             "BBS_URL": url,
             "CA_CERT_FILE": config.ca_cert_file,
             "CLIENT_CERT_FILE": config.cert_file,
             "CLIENT_KEY_FILE": config.key_file,
         }
-    return site
+    return prepared
 
 
 def _listen(stack: ExitStack, key: str, address: str, *, any_address: bool) -> socket.socket:
-    """At once, so that a restored container's download from the blob store waits for it."""
+    """Binds and listens at once, so a restored container's download waits for the blob store."""
     sock = stack.enter_context(bind(key, address, any_address=any_address))
     try:
         sock.listen(BACKLOG)
@@ -140,39 +146,39 @@ def _is_ephemeral(config: ClusterConfig) -> bool:
 
 
 async def _start(
-    stack: AsyncExitStack, config: ClusterConfig, site: _Site, *, insecure: bool
+    stack: AsyncExitStack, config: ClusterConfig, prepared: _Prepared, *, insecure: bool
 ) -> Served:
-    enter, url = stack.enter_async_context, url_of(site.plain)
-    logger = root_logger(config, site.logs.sink(CLUSTER_LOG), clock=time.time_ns)
+    enter, url = stack.enter_async_context, url_of(prepared.plain)
+    logger = root_logger(config, prepared.logs.sink(CLUSTER_LOG), clock=time.time_ns)
     store: Store = NoStore()
     if not _is_ephemeral(config):
-        store = await enter(open_store(site.state.file, logger))
+        store = await enter(open_store(prepared.state.file, logger))
     machine = await enter(
-        open_machine(config, site.state, store, blobs_url=f"{url}/api/blobs/", logger=logger)
+        open_machine(config, prepared.state, store, blobs_url=f"{url}/api/blobs/", logger=logger)
     )
     cluster = await enter(
         open_cluster(
             config,
             machine.world_for,
             cell_configs=machine.cell_configs,
-            sink_for=site.logs.sink,
+            sink_for=prepared.logs.sink,
             store=store,
             clock=time.time_ns,
             rng=random.Random(),
-            url=site.cfdot_env.get("BBS_URL", url),
+            url=prepared.cfdot_env.get("BBS_URL", url),
             callbacks=HTTPCallbacks(),
-            auctioneer_tls=site.client_tls,
+            auctioneer_tls=prepared.client_tls,
         )
     )
     bbs = cluster.bbs
-    table = RoutingTable(cluster, port=site.plain.getsockname()[1])
+    table = RoutingTable(cluster, port=prepared.plain.getsockname()[1])
     router = await enter(Router(table, clock=cluster.clock, simulated=config.backend == "sim"))
     metrics = Metrics(
         cluster.present, engine=machine.backend if config.backend == "docker" else None
     )
     cluster.spawn_loop(metrics.watch_loop())
     cluster.spawn_loop(
-        site.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])
+        prepared.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])
     )
     diego = [*bbs_server.routes(bbs, store), *cell_routes(cluster)]
     history = History(cluster)
@@ -180,9 +186,9 @@ async def _start(
     api = api_routes(
         cluster,
         url=url,
-        state_dir=site.state.path,
-        logs=site.logs,
-        blobs=site.blobs,
+        state_dir=prepared.state.path,
+        logs=prepared.logs,
+        blobs=prepared.blobs,
         images=machine.backend,
         table=table,
         history=history,
@@ -193,8 +199,10 @@ async def _start(
     api += fault_routes(faults, zones_of(cluster))
     routes = [*diego, *api, *dashboard_routes(cluster, history, census), metrics.route()]
     await enter(
-        listening(site.plain, routes, guard=guard, router=router.middleware, errors=api_errors)
+        listening(prepared.plain, routes, guard=guard, router=router.middleware, errors=api_errors)
     )
-    if site.secure:
-        await enter(listening(site.secure[0], diego, guard=site.secure[1], errors=api_errors))
-    return Served(cluster, url, site.state.path, site.logs, site.cfdot_env)
+    if prepared.secure:
+        await enter(
+            listening(prepared.secure[0], diego, guard=prepared.secure[1], errors=api_errors)
+        )
+    return Served(cluster, url, prepared.state.path, prepared.logs, prepared.cfdot_env)

@@ -32,12 +32,12 @@ _HELP = {
 
 
 class Metrics:
-    """Of one cell, or the sums over a cluster's."""
+    """Serves the metrics of one cell, or the sums over a cluster's."""
 
     def __init__(
         self, cells: Callable[[], Iterable[Cell]], *, engine: Backend | None = None
     ) -> None:
-        """Cells that share an `engine` each report all of its errors."""
+        """Pass the `engine` that cells share, or its errors would be counted once for each."""
         self._cells = cells
         self._engine = engine
         self._lag = Histogram()
@@ -46,6 +46,7 @@ class Metrics:
         return web.get("/metrics", self._serve)
 
     async def watch_loop(self) -> None:
+        """Measures how late the event loop runs its timers, until cancelled."""
         while True:
             due_s = monotonic_s() + _LAG_INTERVAL_S
             await asyncio.sleep(_LAG_INTERVAL_S)
@@ -65,6 +66,8 @@ class Metrics:
 
 @dataclass(slots=True)
 class _Reading:
+    """The figures of one scrape. It is also a collector for `prometheus_client`."""
+
     gauges: Counter[tuple[str, str]] = field(default_factory=Counter)
     counters: Counter[str] = field(default_factory=Counter)
     phases: dict[str, Histogram] = field(default_factory=lambda: {p: Histogram() for p in PHASES})
@@ -91,7 +94,7 @@ class _Reading:
             self.phases[phase].add(histogram)
 
     def render(self) -> bytes:
-        """Runs in a thread, because the first call imports the library."""
+        """Formats the figures. Blocks, because the first call imports the library."""
         from prometheus_client import generate_latest
 
         return generate_latest(self)

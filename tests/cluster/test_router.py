@@ -72,7 +72,7 @@ async def test_a_broken_answer_shows_and_a_post_is_never_repeated(api):
 
 async def test_a_request_that_breaks_instances_is_repeated_only_once(api, monkeypatch):
     monkeypatch.setattr(router, "_YOUNG_NS", 0)
-    monkeypatch.setattr(router, "PATIENCE_S", 3600)
+    monkeypatch.setattr(router, "INSTANCE_WAIT_S", 3600)
     async with api.visit("web", "/cut", "DELETE") as reply:
         assert reply.status == 502
 
@@ -103,7 +103,7 @@ async def test_an_app_cannot_reach_the_api(api):
 
 
 async def test_with_nothing_to_answer_it_says_why(api, monkeypatch):
-    monkeypatch.setattr(router, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(router, "INSTANCE_WAIT_S", 0.05)
     for instances, status, why in ((1, 502, "not listening"), (0, 503, "no routable instance")):
         await api.apply(desired_lrp("deaf", instances, sh("exec sleep 600"), ports=[8080]))
         async with api.visit("deaf") as reply:
