@@ -10,7 +10,7 @@ class EvenOut:
         self.proposed = set()
 
     def do_balance(self, cell_ids, args):
-        # A move may be refused, so each instance has a turn before any has a second.
+        # A move may be refused, so propose every instance once before proposing any again.
         move = self.next_move(cell_ids, int(args.get("gap", 2)))
         if move is None and self.proposed:
             self.proposed.clear()

@@ -1,7 +1,8 @@
-# A staged push, as `cf push` does it:  rep apply config/push && curl http://blog.localhost:8889
-# Edit app/posts.txt and apply again: it is staged again, and the instances are replaced.
+# An app that is built and then run, as `cf push` does it:
+#   rep apply config/push && curl http://blog.localhost:8889
+# Edit app/posts.txt and apply again: the app is built again, and the instances are replaced.
 
-# A task builds the source into a droplet, and uploads it.
+# A task builds the source into an archive, Cloud Foundry's "droplet", and uploads it.
 name: blog-staging
 kind: task
 dir: app
