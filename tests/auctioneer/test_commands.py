@@ -66,7 +66,7 @@ def test_a_port_clash_is_explained_and_ends_with_its_holder(backend, tmp_path, u
 
 
 def test_the_guides_plug_in_is_listed_used_and_reloaded(tmp_path):
-    [source], [settings] = (blocks("docs/plugins.md", kind) for kind in ("python", "toml"))
+    source, settings = (blocks("docs/placement.md", kind)[0] for kind in ("python", "toml"))
     shutil.copytree(ROOT / "config/plugins", "plugins")
     Path("plugins/reserve.py").write_text(source)
     Path("up.toml").write_text(f'memory_mb = "1024"\n{settings}timeout = "30s"\n')

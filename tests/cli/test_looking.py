@@ -183,7 +183,7 @@ def test_every_flag_that_the_manual_names_exists():
     flags = {
         opt for name in names for each in main.get_command(None, name).params for opt in each.opts
     }
-    for page in ("cli", "workloads", "tutorial"):
+    for page in ("cluster", "workloads", "tutorial"):
         text = (ROOT / f"docs/{page}.md").read_text()
         assert set(re.findall(r"`rep ([a-z-]+)", text)) <= set(names)
         assert set(re.findall(r"`(--[a-z-]{2,})", text)) <= flags

@@ -41,7 +41,7 @@ def test_defaults_that_depend_on_other_settings(tmp_path):
 
 
 def test_every_key_is_documented_and_the_example_loads(tmp_path):
-    page = (ROOT / "docs/cluster.md").read_text()
+    page = (ROOT / "docs/configuration.md").read_text()
     keys = {*ClusterConfig.__struct_fields__} - {*Config.__struct_fields__}
     assert [key for key in (*keys, *CellGroup.__struct_fields__) if f"`{key}`" not in page] == []
     (file := tmp_path / "up.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])

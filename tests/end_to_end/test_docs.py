@@ -1,4 +1,4 @@
-"""The documentation's commands and examples are run, and its lists are held to the code."""
+"""The documentation's commands and examples are run, and its lists and links are checked."""
 
 import json
 import os
@@ -21,6 +21,7 @@ needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
 
 
 def blocks(page, language):
+    """The text of each of a page's code blocks in that language."""
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
 
 
@@ -41,6 +42,7 @@ def test_the_readmes_make_targets(tmp_path):
 
 
 def with_rep(**variables):
+    """An environment with `rep` on the PATH, and with these variables."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return os.environ | {"PATH": path, "no_proxy": "*", **variables}
 
@@ -84,14 +86,15 @@ def test_the_readmes_cell(backend, tmp_path):
     assert "hello" in shell(reading, cwd=tmp_path, env=environ)
 
 
-def test_the_plug_ins_example(tmp_path):
-    for n, example in enumerate(blocks("docs/testing.md", "python")):
+def test_the_examples_of_the_pytest_fixtures(tmp_path):
+    examples = [each for each in blocks("docs/auctioneer.md", "python") if "import pytest" in each]
+    for n, example in enumerate(examples):
         (tmp_path / f"test_example_{n}.py").write_text(example)
     assert "2 passed" in shell(f"{sys.executable} -m pytest --strict-markers", cwd=tmp_path)
 
 
 def test_every_key_is_documented():
-    for page, keys in (("configuration", Config.__struct_fields__), ("differences", INERT_KEYS)):
+    for page, keys in (("configuration", Config.__struct_fields__), ("diego", INERT_KEYS)):
         text = (ROOT / f"docs/{page}.md").read_text()
         assert [key for key in keys if f"`{key}`" not in text] == []
 

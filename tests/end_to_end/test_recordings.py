@@ -198,6 +198,6 @@ async def test_replies_match_the_real_cells(tmp_path):
             await replay(name)
 
     assert {call["listener"] for call in calls.values()} == {"auctioneer"}
-    # Both are in docs/differences.md.
+    # Both are in docs/diego.md.
     assert set(differences) == {"work-negative-memory", "state-on-admin"}, differences
     assert '"TaskGuid":"t5"' in differences["work-negative-memory"][2]

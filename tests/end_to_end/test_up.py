@@ -202,7 +202,7 @@ async def test_tls_takes_only_its_own_certificate_and_keeps_it(tmp_path):
 
 
 async def test_the_documented_auctioneer(tmp_path, unused_tcp_port):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/auctioneer.md").read_text(), re.S)[1]
     assert len(example.splitlines()) <= 40
     (script := tmp_path / "auctioneer.py").write_text(example.replace("9016", str(unused_tcp_port)))
     async with running_cluster(auctioneer=f"http://127.0.0.1:{unused_tcp_port}") as api:

@@ -196,7 +196,7 @@ def test_every_shipped_file_loads(simulate):
 
 
 def test_the_documented_scenario_and_profile_run(simulate):
-    for page, name in (("simulate", "mine.toml"), ("fleets", "flaky.toml")):
+    for page, name in (("placement", "mine.toml"), ("auctioneer", "flaky.toml")):
         blocks = re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
         Path(name).write_text(next(block for block in blocks if block.startswith(f"# {name}")))
     assert "seed 7" in simulate("mine.toml").stdout

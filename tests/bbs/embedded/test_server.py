@@ -84,7 +84,7 @@ async def test_no_route_fails_on_an_empty_or_a_broken_body(v1):
 
 
 async def test_the_manual_lists_the_routes_that_are_served(v1):
-    section = (ROOT / "docs/bbs.md").read_text().partition("| Routes |")[2].partition("\n\n")[0]
+    section = (ROOT / "docs/api.md").read_text().partition("| Routes |")[2].partition("\n\n")[0]
     rows = [row.split("|")[1:3] for row in section.strip().splitlines()]
     listed = {
         f"/v1/{prefix.strip(' `')}{name}"

@@ -208,6 +208,6 @@ def test_the_schema_holds_messages_and_the_docs_hold_its_rules():
         "session": "N",
         "data": {key: {"type": "string", "required": "always"} for key in ("guid", "session")},
     } in exported["messages"]
-    page = (ROOT / "docs" / "log-check.md").read_text()
+    page = (ROOT / "docs" / "logs.md").read_text()
     for rule in exported["rules"]:
         assert "| `{id}` | {severity} | {summary} |".format(**rule) in page
