@@ -9,8 +9,10 @@ import termios
 from pathlib import Path
 
 import pytest
-from rep.model.output_gaps import DROPPED
 
+from rep.model.gaps import Gap
+from rep.output import stream
+from rep.testing.background import cluster_in_background
 from tests.backends.docker.registry import Registry
 from tests.cli.terminal import Terminal, on_a_terminal, on_both_backends, on_docker, until
 from tests.support.engine import busybox_rootfs, docker, engine_architecture, ensure_image

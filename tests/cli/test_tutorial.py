@@ -15,7 +15,7 @@ from tests.support.reference import ROOT
 STEP = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
 # What differs from run to run. Counts of crashes, failures and instances running do not.
 VARYING = re.compile(
-    r"(?<=cell-)\d|(?<=z)\d|(?<=0/)[\d.]+G|\b\d+s\b|\S*\d+\.\d+\.\d+\.\d+\S*?:\d+"
+    r"(?<=cell-)\d|(?<=z)\d|(?<=0/)[\d.]+[GM]|\b\d+s\b|\S*\d+\.\d+\.\d+\.\d+\S*?:\d+"
     r"|^\d+(?= answered)|(?<=evacuating )\d+ instances?|(?<=hello/)\d(?= \|)",
     re.M,
 )

@@ -24,6 +24,7 @@ TESTS = (
     "tests/backends/docker/test_images.py::TestPulls",
     "tests/backends/docker/test_images.py::TestPullPolicy",
     "tests/backends/docker/test_images.py::TestPlatforms",
+    "tests/backends/docker/test_images.py::TestToolbox::test_it_is_pulled",
     "tests/end_to_end/test_demo.py",
     "tests/cli/test_tutorial.py",
 )

@@ -20,6 +20,8 @@ SUPERVISOR_VERSION = 2
 """The version of the protocol in `supervisor.sh`. A container with no label has version 1."""
 
 SUPERVISOR_MEMORY_BYTES = 8 * 2**20
+LEAST_MEMORY_BYTES = 16 * 2**20
+"""On cgroup v2, runc itself is killed while it starts a container that has much less."""
 SUPERVISOR_PIDS = 16
 """Two, and three for each process; the rest is for the forks that relay output."""
 
@@ -52,7 +54,7 @@ def container_config(
     declared = (image.get("Config") or {}).get("Volumes") or ()
     volumes = sorted({f"/{path.strip('/')}" for path in declared} - {m["Target"] for m in mounts})
     environment = (image.get("Config") or {}).get("Env") or ()
-    memory_bytes = spec.memory_bytes + SUPERVISOR_MEMORY_BYTES
+    memory_bytes = max(spec.memory_bytes + SUPERVISOR_MEMORY_BYTES, LEAST_MEMORY_BYTES)
     ports = {f"{port}/tcp": [""] for port in spec.dynamic_ports}
     for fixed in spec.fixed_ports:
         ports.setdefault(f"{fixed.container}/{fixed.protocol}", []).append(str(fixed.host))

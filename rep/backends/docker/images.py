@@ -132,13 +132,15 @@ class Images:
             raise BackendError(f"cannot pull {reference}: {cause}") from None
 
     async def _inspect(self, reference: str, platform: str) -> Json | None:
-        params = {}
-        # The containerd image store keeps several platforms under one name.
-        if platform and self._engine.api_version >= _INSPECTS_BY_PLATFORM:
-            keys = ("os", "architecture", "variant")
-            params["platform"] = json.dumps(dict(zip(keys, platform.split("/"), strict=False)))
+        path = f"/images/{_exact(reference)}/json"
         try:
-            image: Json = await self._engine.get(f"/images/{_exact(reference)}/json", params)
+            image: Json = await self._engine.get(path)
+            # The containerd image store keeps several platforms under one name. It gives each
+            # an id of its own, but creates containers only from the id of the whole.
+            if platform and self._engine.api_version >= _INSPECTS_BY_PLATFORM:
+                keys = ("os", "architecture", "variant")
+                wanted = json.dumps(dict(zip(keys, platform.split("/"), strict=False)))
+                image = {**await self._engine.get(path, {"platform": wanted}), "Id": image["Id"]}
         except EngineError as error:
             if error.status == 404:
                 return None

@@ -20,6 +20,8 @@ from rep.base.retry import backoff
 from rep.lager.logger import Logger
 
 _MAX_RECORD_BYTES = 4096
+_SLOWEST_READ_BYTES_PER_S = 10_000
+"""The shell reads a command a byte at a time. Sending it again meanwhile only adds to that."""
 _RESEND_S = 2.0
 _SILENCE_S = 10.0
 _FEED_PIPE = 'until [ -p "$1" ]; do $0 sleep 0.01; done; exec $0 cat >"$1"'
@@ -136,16 +138,16 @@ class Link:
         if not self._follower:
             self.reread()
         asked_s = monotonic_s()
-        resend_s, silence_s = (
-            min(_RESEND_S, self.timeout_s / 4),
-            min(_SILENCE_S, self.timeout_s / 2),
-        )
+        reading_s = len(line) / _SLOWEST_READ_BYTES_PER_S
+        resend_s = min(_RESEND_S, self.timeout_s / 4)
+        silence_s = min(_SILENCE_S, self.timeout_s / 2) + reading_s
         try:
-            async with asyncio.timeout(self.timeout_s):
+            async with asyncio.timeout(self.timeout_s + reading_s):
                 while True:
                     # The first newline ends whatever an earlier connection left half-written.
                     sent = await self._send(f"\n{len(line)} {line}\n".encode("ascii"))
-                    if await is_set_within(answer.settled, resend_s if sent else resend_s / 10):
+                    wait_s = resend_s + reading_s if sent else resend_s / 10
+                    if await is_set_within(answer.settled, wait_s):
                         break
                     if monotonic_s() - max(asked_s, self._heard_s) > silence_s:
                         self._hang_up()  # A connection can die without a word.

@@ -131,11 +131,14 @@ async def test_health_checks_leave_nothing(container):
 async def test_limits_reach_the_engine_with_the_supervisors_share(backend):
     container = await backend.create(box(memory_bytes=1, max_pids=5, cpu_shares=1, ports=(80,)))
     limits = json.loads(docker("inspect", "--format", "{{json .HostConfig}}", container.id))
-    assert limits["Memory"] == 1 + SUPERVISOR_MEMORY_BYTES
+    assert limits["Memory"] == config.LEAST_MEMORY_BYTES
     assert limits["MemorySwap"] in (limits["Memory"], -1)  # -1: the kernel does not count swap.
     assert (limits["PidsLimit"], limits["CpuShares"]) == (5 + SUPERVISOR_PIDS, 2)
     assert docker("port", container.id, "80") == f"127.0.0.1:{container.network.host_ports[80]}"
     assert await stdout_of(container, program("echo", "fits")) == b"fits\n"
+    larger = await backend.create(box("larger", memory_bytes=64 * MIB))
+    limit = docker("inspect", "--format", "{{.HostConfig.Memory}}", larger.id)
+    assert int(limit) == 64 * MIB + SUPERVISOR_MEMORY_BYTES
 
 
 async def test_output_and_signals_work_while_the_workload_holds_every_pid(backend):
