@@ -41,7 +41,7 @@ class Hosts(Protocol):
 
 
 @dataclass(slots=True, eq=False)
-class Strike:
+class ActiveFault:
     """One fault that was injected on one cell, from its start to its end."""
 
     cell_id: str
@@ -91,13 +91,13 @@ class Faults:
     def __init__(
         self, machines: Mapping[str, SimWorld], hosts: Hosts, *, clock: Clock, rng: random.Random
     ) -> None:
-        self.on_strike: Callable[[Strike], None] | None = None
+        self.on_inject: Callable[[ActiveFault], None] | None = None
         self._machines = machines
         self._hosts = hosts
         self._clock = clock
         self._rng = rng
-        self._strikes: dict[tuple[str, FaultKind], Strike] = {}
-        self._new: list[Strike] = []
+        self._active: dict[tuple[str, FaultKind], ActiveFault] = {}
+        self._new: list[ActiveFault] = []
         self._wake = asyncio.Event()
         self._cell_locks = {cell_id: asyncio.Lock() for cell_id in machines}
 
@@ -115,53 +115,53 @@ class Faults:
                 while self._new:
                     group.create_task(self._carry_out(self._new.pop(0)))
 
-    def in_force(self, cell_ids: Iterable[str]) -> list[Strike]:
+    def in_force(self, cell_ids: Iterable[str]) -> list[ActiveFault]:
         wanted = set(cell_ids)
-        return [strike for strike in self._strikes.values() if strike.cell_id in wanted]
+        return [active for active in self._active.values() if active.cell_id in wanted]
 
-    def inject(self, cell_id: str, fault: Fault) -> Strike:
+    def inject(self, cell_id: str, fault: Fault) -> ActiveFault:
         """Puts a fault in force on a cell. A crash is over at once."""
         lasts_s = fault.lasts.draw(self._rng) if fault.lasts else None
         machine = self._machines[cell_id]
-        if strike := self._strikes.get((cell_id, fault.kind)):
-            strike.fault = fault
+        if active := self._active.get((cell_id, fault.kind)):
+            active.fault = fault
         else:
-            strike = Strike(cell_id, fault, self._clock(), lasts_s)
-            if self.on_strike:
-                self.on_strike(strike)
+            active = ActiveFault(cell_id, fault, self._clock(), lasts_s)
+            if self.on_inject:
+                self.on_inject(active)
             if fault.kind == "crash":
-                strike.crashed, strike.until_ns = machine.crash(fault.count or 1), strike.since_ns
-                strike.over.set()
-                return strike
-            self._strikes[cell_id, fault.kind] = strike
-            self._new.append(strike)
+                active.crashed, active.until_ns = machine.crash(fault.count or 1), active.since_ns
+                active.over.set()
+                return active
+            self._active[cell_id, fault.kind] = active
+            self._new.append(active)
             self._wake.set()
         machine.faults[fault.kind] = fault
-        self._lift_after(strike, lasts_s)
-        return strike
+        self._lift_after(active, lasts_s)
+        return active
 
-    def clear(self, strike: Strike) -> None:
+    def clear(self, active: ActiveFault) -> None:
         """Lifts a fault now. A cell that is evacuating finishes that first."""
-        self._lift_after(strike, 0)
+        self._lift_after(active, 0)
 
-    def _lift_after(self, strike: Strike, lasts_s: float | None) -> None:
-        strike.lasts_s = lasts_s
-        timed = lasts_s is not None and strike.fault.kind != "evacuate"
-        strike.until_ns = self._clock() + round((lasts_s or 0) * 1e9) if timed else None
-        strike.changed.set()
+    def _lift_after(self, active: ActiveFault, lasts_s: float | None) -> None:
+        active.lasts_s = lasts_s
+        timed = lasts_s is not None and active.fault.kind != "evacuate"
+        active.until_ns = self._clock() + round((lasts_s or 0) * 1e9) if timed else None
+        active.changed.set()
 
     async def _inject_at_random(self, cell_id: str, fault: RandomFault, rng: random.Random) -> None:
         while True:
             await asyncio.sleep(fault.every.draw(rng))
             drawn = without_jitter(fault, rng)
             # Chance must not cut a fault short, or bring back a cell that someone took away.
-            if not ((cell_id, fault.kind) in self._strikes or self._hosts.is_leaving(cell_id)):
+            if not ((cell_id, fault.kind) in self._active or self._hosts.is_leaving(cell_id)):
                 self.inject(cell_id, drawn)
             await asyncio.sleep(drawn.lasts.low_s if drawn.lasts else 0)
 
-    async def _carry_out(self, strike: Strike) -> None:
+    async def _carry_out(self, active: ActiveFault) -> None:
         """Applies a fault, waits until it is to be lifted, and undoes it."""
-        cell_id, kind = strike.cell_id, strike.fault.kind
+        cell_id, kind = active.cell_id, active.fault.kind
         machine = self._machines[cell_id]
         if kind == "engine-outage":
             machine.set_outage("simulated outage")
@@ -173,24 +173,24 @@ class Faults:
             async with self._cell_locks[cell_id]:
                 pass  # A cell that is just coming back is evacuated once it has.
             await self._hosts.drain(cell_id)
-        await self._wait_out(strike)
-        del self._strikes[cell_id, kind], machine.faults[kind]
+        await self._wait_out(active)
+        del self._active[cell_id, kind], machine.faults[kind]
         if kind == "engine-outage":
             machine.set_outage("")
         elif kind in _ABSENCES:
             await self._restart(cell_id)
-        strike.until_ns = self._clock()
-        strike.over.set()
+        active.until_ns = self._clock()
+        active.over.set()
 
-    async def _wait_out(self, strike: Strike) -> None:
+    async def _wait_out(self, active: ActiveFault) -> None:
         """Waits for as long as a fault lasts, and starts afresh whenever that is changed."""
         with suppress(TimeoutError):
             while True:
-                strike.changed.clear()
-                if strike.lasts_s is not None:
-                    strike.until_ns = self._clock() + round(strike.lasts_s * 1e9)
-                async with asyncio.timeout(strike.lasts_s):
-                    await strike.changed.wait()
+                active.changed.clear()
+                if active.lasts_s is not None:
+                    active.until_ns = self._clock() + round(active.lasts_s * 1e9)
+                async with asyncio.timeout(active.lasts_s):
+                    await active.changed.wait()
 
     async def _restart(self, cell_id: str) -> None:
         """Tries to start a cell until it does, as a process supervisor would."""

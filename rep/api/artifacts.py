@@ -93,7 +93,7 @@ class ArtifactRoutes:
                     progress=progress,
                 )
             except BackendError as error:
-                return ImageLine(error=str(error))
+                return ImageLine(error=str(error), cause=error.cause)
             return ImageLine(image=Image(**dataclasses.asdict(found)))
 
         response = stream("application/x-ndjson")

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
-from rep.agent.faults import Faults, NoSuchCellError, Strike, select_cells
+from rep.agent.faults import ActiveFault, Faults, NoSuchCellError, select_cells
 from rep.api.replies import APIError, list_reply, read_body
 from rep.config.files import typed
 from rep.model.profile import AimedFault
@@ -26,7 +26,7 @@ def fault_routes(faults: Faults | None, zones: Mapping[str, str]) -> list[web.Ro
     return [web.route(method, "/api/faults", handle) for method in ("GET", "POST", "DELETE")]
 
 
-async def _act(request: web.Request, faults: Faults, zones: Mapping[str, str]) -> list[Strike]:
+async def _act(request: web.Request, faults: Faults, zones: Mapping[str, str]) -> list[ActiveFault]:
     """Does what the request's method asks, and returns the faults injected, found or cleared."""
     if request.method == "POST":
         fault = typed(await read_body(request, dict[str, Any]), AimedFault)

@@ -97,7 +97,7 @@ async def _run_command(socket: web.WebSocketResponse, cell: Cell, container: Con
         try:
             # Without a deadline, a backend would wait for as long as its engine is away.
             async with asyncio.timeout(_OPENING_S):
-                runtime = await cell.executor.runtime_container(container)
+                runtime = await cell.executor.backend_container(container)
                 opening = runtime.exec(_spec(wanted, container), output, tty=wanted.tty)
                 session = await stack.enter_async_context(opening)
         except TimeoutError:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collecting_seldom() -> Iterator[None]:
+def infrequent_gc() -> Iterator[None]:
     """Makes the garbage collector scan new objects once, and older ones very rarely.
 
     With the defaults, half of a fleet's start-up is spent scanning the same instances again and

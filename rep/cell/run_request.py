@@ -18,7 +18,7 @@ from rep.model.definitions import (
 )
 from rep.model.placement import host_ports
 from rep.model.records import Task
-from rep.model.validation import check_fault, check_problems
+from rep.model.validation import check_error, check_problems
 
 
 def for_task(task: Task) -> RunRequest:
@@ -68,8 +68,8 @@ def unsupported(definition: Definition) -> tuple[str, ...]:
 def _valid_checks(definition: CheckDefinition) -> CheckDefinition:
     """Leaves out any invalid check that the BBS let through, as Diego does."""
     return CheckDefinition(
-        checks=tuple(filterfalse(check_fault, definition.checks)),
-        readiness_checks=tuple(filterfalse(check_fault, definition.readiness_checks)),
+        checks=tuple(filterfalse(check_error, definition.checks)),
+        readiness_checks=tuple(filterfalse(check_error, definition.readiness_checks)),
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from rep.cli.status import WORTH_A_BAR_BYTES, Status
 from rep.cli.terminal import hint
 from rep.model.api import BLOB_URL, Image, ImageLine, ImageRequest, Info
+from rep.model.cause import Cause, CauseKind
 from rep.model.rootfs import DockerImage, parse_rootfs
 from rep.web.client import APIError, Client, Upload
 from rep.workloads.resolver import Source
@@ -103,15 +104,13 @@ class ClusterResolver:
         with self._status, self._client.stream("POST", "images", body=request) as reply:
             for data in reply.lines():
                 line = self._client.decode(data, ImageLine)
-                if line.error:
-                    unexplained = (
-                        line.error.startswith("cannot pull") and "--platform" not in line.error
-                    )
-                    remedy = (
-                        "\nCheck the name. For a private image, `docker login` first; "
+                if line.cause == Cause(CauseKind.PULL_FAILED):
+                    raise ValueError(
+                        f"{line.error}\nCheck the name. For a private image, `docker login` first; "
                         "that works unless image_pull_policy is always."
                     )
-                    raise ValueError(line.error + remedy if unexplained else line.error)
+                if line.error:
+                    raise ValueError(line.error)
                 if line.image is not None:
                     return line.image
                 progress(line.done, line.total)

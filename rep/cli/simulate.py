@@ -74,7 +74,7 @@ def simulate(
     import msgspec
     from rich.console import Console
 
-    from rep.base.collector import collecting_seldom
+    from rep.base.collector import infrequent_gc
     from rep.config.files import ConfigError
     from rep.simulation.files import load_plan
     from rep.simulation.page import page
@@ -93,7 +93,7 @@ def simulate(
         chosen = _load_placements(placements) or {"scenario": plan.config.placement}
         if html:
             _check_target(html, [scenario, *placements])
-        with collecting_seldom():
+        with infrequent_gc():
             runs = [
                 _run(
                     plan,

@@ -72,9 +72,9 @@ def up(
     Flags override REP_* environment variables, which override the --config file. Port 0 picks a
     free port.
     """
-    from rep.base.collector import collecting_seldom
+    from rep.base.collector import infrequent_gc
 
-    with collecting_seldom():  # Garbage collection would take a quarter of the imports' time.
+    with infrequent_gc():  # Garbage collection would take a quarter of the imports' time.
         from rep.cli.up_session import run_cluster
         from rep.cluster.settings import load_cluster_config
         from rep.config.settings import ConfigError

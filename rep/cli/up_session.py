@@ -11,7 +11,7 @@ import click
 from rep.agent.shutdown import Shutdown
 from rep.agent.state_dir import holder_of, state_path
 from rep.backends.protocol import BackendUnavailableError
-from rep.base.collector import collecting_seldom
+from rep.base.collector import infrequent_gc
 from rep.base.errors import RepError
 from rep.base.text import count, printable
 from rep.cli.serve import (
@@ -43,7 +43,7 @@ def run_cluster(
     shrink_tls_buffers()
     simulated = config.backend == "sim"
     try:
-        with suppress(StoppedError), collecting_seldom() if simulated else nullcontext():
+        with suppress(StoppedError), infrequent_gc() if simulated else nullcontext():
             asyncio.run(_run(config, ready_file, background, insecure=insecure))
     except BackendUnavailableError as error:
         raise no_engine(error) from error

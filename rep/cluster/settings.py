@@ -34,11 +34,11 @@ def load_cluster_config(
     for key in _OF_JOINING:
         if getattr(config, key):
             raise ConfigError(
-                f"{given[key]}{key}: is for `rep serve`. `rep up` has a BBS of its own, "
+                f"{given[key].prefix}{key}: is for `rep serve`. `rep up` has a BBS of its own, "
                 "and makes its own certificates with --tls"
             )
     if "cells" in given and config.cell_groups:
-        raise ConfigError(f"{given['cells']}cells: cannot be used with cell_groups")
+        raise ConfigError(f"{given['cells'].prefix}cells: cannot be used with cell_groups")
     if idle := [key for key in _OF_ONE_CELL if key in given]:
         warn(f"these keys have no effect under `rep up`: {', '.join(idle)}")
     if "placement" in given and config.auctioneer != BUILT_IN:
@@ -51,8 +51,7 @@ def load_cluster_config(
         host, port = Address.parse(config.listen)
         config = replace(config, listen_tls=str(Address(host, port and (port + 1) % 2**16)))
     if plugin_dir := config.placement.plugin_dir:
-        base = path.parent if path and given["placement"] == f"{path}: " else Path()
-        found = str((base / Path(plugin_dir).expanduser()).absolute())
+        found = str((given["placement"].base / Path(plugin_dir).expanduser()).absolute())
         config = replace(config, placement=replace(config.placement, plugin_dir=found))
     return config
 

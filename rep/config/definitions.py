@@ -19,7 +19,7 @@ def check_size(fields: object, where: str = "definition") -> None:
     """Raises `InvalidDefinitionError` if a definition's compact JSON is over the limit."""
     if gojson.is_longer(fields, MAX_DEFINITION_BYTES):
         limit = f"{MAX_DEFINITION_BYTES // 2**20} MiB"
-        raise InvalidDefinitionError(f"{where}: is over the limit of {limit}")
+        raise InvalidDefinitionError(f"{where}: is over the limit of {limit}", key=where)
 
 
 def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
@@ -30,7 +30,7 @@ def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "defi
         validate(definition)
         rules_of(definition)
     except (gojson.DecodeError, InvalidDefinitionError) as error:
-        raise InvalidDefinitionError(f"{where}: {error}") from error
+        raise InvalidDefinitionError(f"{where}: {error}", key=where) from error
     return definition
 
 

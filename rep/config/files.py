@@ -33,7 +33,7 @@ def typed(fields: object, into: type[T], *, prefix: str = "") -> T:
         )
     except gojson.DecodeError as error:
         kinds = f"; use one of {', '.join(get_args(FaultKind))}"
-        hint = kinds if "kind: Invalid enum value" in str(error) else ""
+        hint = kinds if error.path.rpartition(".")[2] == "kind" else ""
         raise ConfigError(f"{prefix}{error}{hint}") from error
 
 

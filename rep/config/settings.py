@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 from rep.base.errors import did_you_mean
 from rep.config.definitions import Defaults
@@ -16,6 +16,15 @@ from rep.model.config import Config, Pause
 from rep.model.validation import InvalidDefinitionError
 
 C = TypeVar("C", bound=Config)
+
+
+class Origin(NamedTuple):
+    """Where a key was set."""
+
+    prefix: str = ""
+    """Names the file or the variable in a message, as in `REP_ZONE: `. Empty for a flag."""
+    base: Path = Path()
+    """Where a relative path in its value starts."""
 
 
 def load_config(
@@ -36,37 +45,34 @@ def load_settings(
     environ: Mapping[str, str],
     flags: Mapping[str, object],
     warn: Callable[[str], None],
-) -> tuple[C, dict[str, str]]:
-    """Loads a configuration of type `kind`, and says where each key was set.
-
-    The second result maps each key that was set to a prefix for messages, such as `REP_ZONE: `.
-    """
+) -> tuple[C, dict[str, Origin]]:
+    """Loads a configuration of type `kind`, and says where each key was set."""
     keys = kind.__struct_fields__
     from_file = read_table(path) if path else {}
     if path and not from_file:
         warn(f"{path}: sets nothing, so the defaults apply")
     fields = {_canonical(key, keys): value for key, value in from_file.items()}
-    origins = dict.fromkeys(fields, f"{path}: ")
+    origins = dict.fromkeys(fields, Origin(f"{path}: ", path.parent) if path else Origin())
     for key in keys:
         if text := environ.get(variable := f"REP_{key.upper()}"):
-            fields[key], origins[key] = _from_text(kind, key, text), f"{variable}: "
+            fields[key], origins[key] = _from_text(kind, key, text), Origin(f"{variable}: ")
     for key, value in flags.items():
-        fields[key], origins[key] = value, ""
+        fields[key], origins[key] = value, Origin()
     _check_keys(fields, keys, prefix=f"{path}: " if path else "", warn=warn)
     if "sim_profile" in fields:
-        base = path.parent if path and origins["sim_profile"] == f"{path}: " else Path()
+        prefix, base = origins["sim_profile"]
         try:
             fields["sim_profile"] = load_profile(fields["sim_profile"], base=base)
         except ConfigError as error:
-            raise ConfigError(f"{origins['sim_profile']}sim_profile: {error}") from error
+            raise ConfigError(f"{prefix}sim_profile: {error}") from error
     try:
         config = gojson.convert(
             _known(fields, keys), kind, known_keys_only=True, dec_hook=_duration
         )
         Defaults.of(config)
     except (gojson.DecodeError, InvalidDefinitionError) as error:
-        key = str(error).partition(":")[0].partition("[")[0].partition(".")[0]
-        raise ConfigError(f"{origins.get(key, '')}{error}{_choices(key)}") from error
+        prefix = origins.get(error.key, Origin()).prefix
+        raise ConfigError(f"{prefix}{error}{_choices(error.key)}") from error
     if "sim_profile" in fields and config.backend != "sim":
         warn("sim_profile has no effect: the backend is not sim")
     return config, origins

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from rep.backends.docker.builtin import BuiltinStack, UnusableToolboxError
+from rep.backends.docker.builtin import BuiltinStack, Candidate, UnusableToolboxError
 from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.images import Images
 from rep.backends.docker.inventory import Inventory
@@ -59,7 +59,7 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
         yield _NO_ENGINE
         return
     except UnusableToolboxError as error:
-        if error.origin.endswith(image):
+        if not error.candidate.stands_in:
             raise CheckFailedError(error.problem, f"{error.remedy}.") from error
         yield Finding("warn", f"{must_pull}: {error.problem}", f"Run `docker pull {image}`.")
         return
@@ -67,10 +67,8 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
         fix = "Correct toolbox_image if that is the cause; else see that `docker run --init` works."
         raise CheckFailedError(f"the self-test could not run: {error}", fix) from error
     if tested:
-        standing_in = (
-            "" if tested.endswith(image) else f", and stands in if {image} cannot be pulled"
-        )
-        yield Finding("ok", f"{tested} passes the self-test{standing_in}")
+        standing_in = f", and stands in if {image} cannot be pulled" if tested.stands_in else ""
+        yield Finding("ok", f"{tested.origin} passes the self-test{standing_in}")
     else:
         yield Finding(
             "warn",
@@ -145,7 +143,7 @@ async def _describe(engine: Engine, _threads: Threads) -> tuple[str, Json]:
     return "Podman" if engine.is_podman else "Docker", await engine.get("/info")
 
 
-async def _self_test(engine: Engine, threads: Threads, image: str) -> str | None:
+async def _self_test(engine: Engine, threads: Threads, image: str) -> Candidate | None:
     inventory = Inventory(engine, Owner("doctor", str(uuid.uuid4())), silent_logger())
     try:
         images = _images(engine, threads)

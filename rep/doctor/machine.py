@@ -86,8 +86,7 @@ def _listener(config: Config, key: str, address: Address) -> Finding:
     except ListenError as error:
         if (pid := last_pid(config)) and _listens(pid, address.port):
             return Finding("ok", f"{key}: this cell is running on {address}, as process {pid}")
-        detail, _, fix = str(error).partition(". ")
-        return Finding("fail", detail, f"{fix or f'Change {key}'}.")
+        return Finding("fail", error.problem, f"{error.remedy or f'Change {key}'}.")
     return Finding("ok", f"{key}: {address} is free")
 
 

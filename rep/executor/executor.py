@@ -220,7 +220,7 @@ class Executor:
         """Stops a container, with `reason` as its failure whatever its steps then say."""
         self._node(container).fail(reason)
 
-    async def runtime_container(self, container: Container) -> RuntimeContainer:
+    async def backend_container(self, container: Container) -> RuntimeContainer:
         """The backend's container for a record."""
         return await self._node(container).container()
 

@@ -241,6 +241,7 @@ class ImageLine(Struct, frozen=True, kw_only=True):
     total: int = 0
     image: OmitEmpty[Image | None] = None
     error: OmitEmpty[str] = ""
+    cause: OmitEmpty[Cause | None] = None
 
 
 class PlanRequest(Struct, frozen=True, kw_only=True):

@@ -18,6 +18,8 @@ class CauseKind(StrEnum):
     PROGRAM_NOT_FOUND = "program-not-found"
     NOT_EXECUTABLE = "not-executable"
     NOTHING_TO_UPLOAD = "nothing-to-upload"
+    PULL_FAILED = "pull-failed"
+    NO_SUCH_PLATFORM = "no-such-platform"
 
 
 SHELL_STATUSES = {

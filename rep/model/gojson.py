@@ -34,7 +34,16 @@ _LESS, _GREATER, _AMPERSAND = b"<>&"
 
 
 class DecodeError(RepError):
-    pass
+    """The JSON is invalid, or does not fit the type. `path` is the field's, if that is known."""
+
+    def __init__(self, text: str, path: str = "") -> None:
+        super().__init__(text)
+        self.path = path
+
+    @property
+    def key(self) -> str:
+        """The top-level field."""
+        return self.path.partition("[")[0].partition(".")[0]
 
 
 class LimitError(DecodeError):
@@ -66,8 +75,10 @@ def convert(
     try:
         return msgspec.convert(normalized, into, dec_hook=dec_hook)
     except msgspec.ValidationError as error:
+        # msgspec gives the path only in its text. A struct's own check puts the field first.
         what, at, where = str(error).rpartition(" - at `$")
-        raise DecodeError(f"{where.strip('.`')}: {what}" if at else str(error)) from None
+        text = f"{where.strip('.`')}: {what}" if at else str(error)
+        raise DecodeError(text, text.partition(":")[0]) from None
 
 
 def encode(value: object) -> bytes:
@@ -198,7 +209,7 @@ def _normalize_struct(
             if strict:
                 where = "".join((*path, f".{key[:100]}")).lstrip(".")
                 hint = did_you_mean(key, (known.key for known in fields.values()))
-                raise DecodeError(f"{where}: unknown key{hint}")
+                raise DecodeError(f"{where}: unknown key{hint}", where)
         elif isinstance(item, list | dict):
             normalized[field.key] = _normalize(item, field.type, (*path, f".{field.key}"), strict)
         elif item is not None or field.never_null:

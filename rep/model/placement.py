@@ -168,7 +168,7 @@ def parse_rules(properties: Mapping[str, str], definition: Definition | None = N
                 raise ValueError(f"at most {MAX_ITEMS} labels and {MAX_ITEMS} affinities")
         except ValueError as error:
             problem = Problem(f"network.properties.{key[:300]}", str(error))
-            raise InvalidDefinitionError(str(problem)) from None
+            raise InvalidDefinitionError.of(problem) from None
     if not spelt:
         return NO_RULES
     return Rules(

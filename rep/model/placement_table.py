@@ -80,4 +80,4 @@ def _errors_at(key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise InvalidDefinitionError(str(Problem(f"placement.{key}", str(error)))) from None
+        raise InvalidDefinitionError.of(Problem(f"placement.{key}", str(error))) from None

@@ -3,8 +3,9 @@
 The guid, domain, rootfs and sizes are left to the cell, or to `desire_validation`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from rep.base.errors import RepError
 from rep.model.actions import (
@@ -34,10 +35,6 @@ MAX_ANNOTATION_BYTES = 10240
 MAX_PROBLEMS_SHOWN = 20
 
 
-class InvalidDefinitionError(RepError):
-    pass
-
-
 @dataclass(frozen=True, slots=True)
 class Problem:
     """One thing that is wrong with a definition: the path of the field, and why."""
@@ -53,23 +50,35 @@ class Problem:
         return f"Invalid field: {self.path} ({self.why})"
 
 
+class InvalidDefinitionError(RepError):
+    """A definition cannot be run. `key` is the setting or the field that holds it, if any."""
+
+    def __init__(self, text: str, problems: Sequence[Problem] = (), *, key: str = "") -> None:
+        super().__init__(text)
+        self.problems = problems
+        self.key = key
+
+    @classmethod
+    def of(cls, *problems: Problem) -> Self:
+        return cls(", ".join(map(str, problems)), problems)
+
+
 def validate(definition: Definition) -> None:
     """Raises an `InvalidDefinitionError` that lists the problems, if there are any."""
-    found = [str(problem) for problem in problems(definition)]
-    if found:
-        raise InvalidDefinitionError(", ".join(found[:MAX_PROBLEMS_SHOWN]))
+    if found := list(problems(definition)):
+        raise InvalidDefinitionError.of(*found[:MAX_PROBLEMS_SHOWN])
 
 
 def check_problems(definition: CheckDefinition) -> Iterator[Problem]:
     """Yields a problem for each health check that is invalid."""
     for key in ("checks", "readiness_checks"):
         for i, check in enumerate(getattr(definition, key)):
-            if why := check_fault(check):
+            if why := check_error(check):
                 part = "check" if check.tcp_check and check.http_check else "port"
                 yield Problem(f"check_definition.{key}[{i}]", why, _invalid_field(part))
 
 
-def check_fault(check: Check) -> str | None:
+def check_error(check: Check) -> str | None:
     """Returns why a health check is invalid, or None if it is valid."""
     match [kind for kind in (check.tcp_check, check.http_check) if kind]:
         case [kind]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rep.agent.faults import Faults, Strike
+from rep.agent.faults import ActiveFault, Faults
 from rep.base.clock import monotonic_s
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
@@ -24,13 +24,13 @@ class Recorder:
         self._queues = Queues(cluster.bbs.actuals)
         self._balance = BalanceSampler(zones_of(cluster))
         self._timeline = Timeline(cell_memory_gap=self._balance.cell_gaps)
-        self._injected: list[Strike] = []
+        self._injected: list[ActiveFault] = []
         self._changed_s = monotonic_s()
         self._most_missing = self._most_unplaced = 0
         cluster.bbs.listen(self._note)
-        faults.on_strike = self._injected.append
+        faults.on_inject = self._injected.append
         for machine in machines_of(cluster).values():
-            machine.on_server_exit = self._note_exit
+            machine.on_action_exit = self._note_exit
 
     def sample(self) -> None:
         self._note_peaks()
@@ -56,12 +56,12 @@ class Recorder:
             timeline=self._timeline,
         )
 
-    def _span(self, strike: Strike) -> FaultSpan:
-        until_ns = (strike.over.is_set() and strike.until_ns) or self._cluster.clock()
+    def _span(self, active: ActiveFault) -> FaultSpan:
+        until_ns = (active.over.is_set() and active.until_ns) or self._cluster.clock()
         return FaultSpan(
-            cell_id=strike.cell_id,
-            kind=strike.fault.kind,
-            start_s=round((strike.since_ns - self._began_ns) / 1e9, 3),
+            cell_id=active.cell_id,
+            kind=active.fault.kind,
+            start_s=round((active.since_ns - self._began_ns) / 1e9, 3),
             end_s=round((until_ns - self._began_ns) / 1e9, 3),
         )
 

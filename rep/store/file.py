@@ -12,7 +12,8 @@ from typing import NamedTuple
 from rep.store.protocol import StoreError
 from rep.store.reserve import Reserve, is_full
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""An older file is marked with this before it is first written, so an older rep refuses it."""
 
 _SCHEMA = """
 CREATE TABLE identity (uuid TEXT NOT NULL, backend TEXT NOT NULL, cell_id TEXT NOT NULL);
@@ -96,6 +97,8 @@ class StoreFile:
                 db.execute("PRAGMA journal_mode = WAL")
                 db.execute("PRAGMA synchronous = FULL")
                 db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES}")
+                if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
+                    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             except sqlite3.Error:
                 db.close()
                 raise

@@ -26,7 +26,10 @@ _DRAIN_S = 1.0
 
 
 class ListenError(RepError):
-    pass
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem}. {remedy}" if remedy else problem)
+        self.problem = problem
+        self.remedy = remedy
 
 
 def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
@@ -41,8 +44,8 @@ def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
         family, _, _, _, endpoint = min(found, key=lambda each: each[0] != socket.AF_INET)
         if not (any_address or _is_loopback(str(endpoint[0]))):
             raise ListenError(
-                f"{key}: anyone who reaches {address} could run commands here. "
-                "Listen on 127.0.0.1, set up mutual TLS, or pass --insecure"
+                f"{key}: anyone who reaches {address} could run commands here",
+                "Listen on 127.0.0.1, set up mutual TLS, or pass --insecure",
             )
         with ExitStack() as on_failure:
             sock = on_failure.enter_context(socket.socket(family))
@@ -54,8 +57,8 @@ def bind(key: str, text: str, *, any_address: bool) -> socket.socket:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             flag = key.replace("_", "-")
             raise ListenError(
-                f"{key}: {address} is already in use. Stop what holds it, "
-                f"or pass --{flag} {address._replace(port=0)} for a free port"
+                f"{key}: {address} is already in use",
+                f"Stop what holds it, or pass --{flag} {address._replace(port=0)} for a free port",
             ) from error
         raise ListenError(f"{key}: cannot listen on {address}: {error}") from error
 

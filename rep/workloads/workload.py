@@ -141,18 +141,19 @@ def located(origin: str) -> Iterator[None]:
     """Turns an error in a key into a `WorkloadError` that names the file, or with none the flag."""
     try:
         yield
-    except (BadKeyError, InvalidDefinitionError) as error:
-        text = re.sub(r"Invalid field: (\S+) \((.*?)\)(?:, (?=Invalid)|$)", r"\1: \2\n", str(error))
-        lines = text.rstrip("\n").split("\n") if text != str(error) else [text]
-        said = (f"{origin}: {line}" if origin else _as_flag(line) for line in lines)
-        raise WorkloadError("\n".join(said)) from error
+    except BadKeyError as error:
+        raise WorkloadError(_blamed(origin, error.key, error.why)) from error
+    except InvalidDefinitionError as error:
+        lines = [_blamed(origin, problem.path, problem.why) for problem in error.problems]
+        raise WorkloadError("\n".join(lines) or _blamed(origin, "", str(error))) from error
 
 
-def _as_flag(line: str) -> str:
-    key, colon, why = line.partition(": ")
-    word = re.split(r"[.\[]", key.removeprefix("placement."))[0]
-    flag = {"labels": "label", "uploads": "upload"}.get(word, word)
-    return f"{flag}: {why}" if flag == "command" else f"--{flag}: {why}" if colon else line
+def _blamed(origin: str, key: str, why: str) -> str:
+    """One line of an error: the file and the key, or else the flag, and then why."""
+    if key and not origin:
+        word = re.split(r"[.\[]", key.removeprefix("placement."))[0]
+        key = {"labels": "--label", "uploads": "--upload", "command": word}.get(word, f"--{word}")
+    return ": ".join(filter(None, (origin, key, why)))
 
 
 def _file(path: Path) -> Path:

@@ -239,7 +239,7 @@ async def test_after_a_reboot_statuses_are_salvaged_and_nothing_is_restarted(joi
             "running": ("missing garden container", ""),
         }
         assert cell.bbs.actuals["p"][0].crash_reason == "missing garden container"
-        assert set(host.machine.starts.values()) == {1}
+        assert set(host.started.values()) == {1}
         assert not host.handles
 
 
@@ -338,7 +338,7 @@ async def test_sigterm_leaves_work_that_has_no_container_yet_for_the_next_start(
         for guid in guids[len(begun) + 1 :]:
             assert not (await cell.task_is(guid, "Completed")).failed
             assert await cell.output(guid) == guid
-        assert set(host.machine.starts.values()) == {1}
+        assert set(host.started.values()) == {1}
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -480,7 +480,7 @@ async def test_a_lost_container_is_reported_though_try_swallowed_it_before_a_res
     async with restartable() as host:
         await host.cell.post(task("t", serial(sim(after="5s"), try_(sim()), sim(after="60s"))))
         await asyncio.sleep(1)
-        container = await host.cell.executor.runtime_container(host.cell.executor.find("t"))
+        container = await host.cell.executor.backend_container(host.cell.executor.find("t"))
         run = type(container).run
         with patch.object(type(container), "run", autospec=True) as lose_once:
 

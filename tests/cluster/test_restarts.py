@@ -104,7 +104,7 @@ async def test_random_kills_lose_repeat_and_leak_nothing(seed):
             assert ([each async for each in chunks], host.starts(guid)) == ([guid.encode()], [1, 1])
         await asyncio.sleep(60)
         assert [(a.state, a.crash_count) for a in bbs.actual_lrps()] == [("RUNNING", 0)] * 6
-        started = {handle for handle, _ in host.machine.starts if not handle.startswith("check-")}
+        started = {handle for handle, _ in host.started if not handle.startswith("check-")}
         assert started == {*guids, *(actual.instance_guid for actual in bbs.actual_lrps())}
         for guid in list(bbs.desired):
             bbs.remove_lrp(guid)

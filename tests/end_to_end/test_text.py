@@ -107,7 +107,7 @@ async def test_a_reader_that_has_stopped_costs_little_and_holds_nobody_up(agent,
     flood = "echo up; until [ -e go ]; do sleep 0.05; done; head -c 20000000 /dev/zero; echo end"
     await agent.post(task("t", sh(flood)))
     await agent.printed("t", "up")
-    container = await agent.cell.executor.runtime_container(agent.cell.executor.find("t"))
+    container = await agent.cell.executor.backend_container(agent.cell.executor.find("t"))
     async with agent.http.get(f"{agent.api_url}/api/output/t?follow=1") as stalled:
         assert await stalled.content.readline() == b"up\n"
         tracemalloc.start()

@@ -160,5 +160,5 @@ async def test_a_record_of_another_shape_is_named(path):
 
 def test_a_new_store_has_its_format_version_and_is_private(path):
     with closing(sqlite3.connect(path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
     assert path.stat().st_mode & 0o077 == 0

@@ -2,8 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import msgspec
 import pytest
@@ -80,3 +81,5 @@ async def test_a_clusters_store_opens(stored, tmp_path):
         await assert_answers(api, answers)
         assert (await api.get("/api/tasks/midway?wait=1"))["failed"]
         assert len(await api.settled("web")) == 2
+    with closing(sqlite3.connect(tmp_path / "state/rep.db")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)

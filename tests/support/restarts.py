@@ -3,6 +3,7 @@
 import asyncio
 import random
 import signal
+from collections import Counter
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -111,7 +112,8 @@ class Host:
     """What outlives the agent: its machine, its disk and, if `joined`, the BBS."""
 
     def __init__(self, *, joined, cells=None, **settings):
-        self.machine = SimWorld()
+        self.started = Counter()
+        self.machine = SimWorld(on_start=lambda *process: self.started.update([process]))
         self.disk = MemoryStore()
         self.cell = None
         self.store = None
@@ -132,7 +134,7 @@ class Host:
         return found
 
     def starts(self, handle):
-        return [count for (each, _), count in self.machine.starts.items() if each == handle]
+        return [count for (each, _), count in self.started.items() if each == handle]
 
     def launch(self):
         self._runs += 1

@@ -8,7 +8,7 @@ import hashlib
 import os
 import secrets
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rep.backends.docker import selftest, toolbox
 from rep.backends.docker.config import scratch_config
@@ -29,24 +29,26 @@ _FORMER_DEFAULT = "busybox:musl"
 _PROBE = """[ "$(echo a | { read -r -d '' -t 9.5 -n 1 x; echo "$x"; })" = $'\\141' ] && $0 --list"""
 
 
-class UnusableToolboxError(BackendError):
-    def __init__(self, origin: str, reason: str) -> None:
-        self.origin = origin
-        self.problem = f"{origin} cannot be the toolbox: {reason}"
-        self.remedy = (
-            "Set toolbox_image, or REP_TOOLBOX_IMAGE, to an image with a full, static busybox "
-            f"that the engine has or can pull, such as {DEFAULT_TOOLBOX}"
-        )
-        super().__init__(f"{self.problem}. {self.remedy}")
-
-
 @dataclass(frozen=True, slots=True)
-class _Candidate:
+class Candidate:
     """A busybox that may become the toolbox: an image's, or this machine's own program."""
 
     origin: str
     image_id: str = ""
     program: bytes = field(default=b"", repr=False)
+    stands_in: bool = False
+    """It is used only if `toolbox_image` cannot be pulled."""
+
+
+class UnusableToolboxError(BackendError):
+    def __init__(self, candidate: Candidate, reason: str) -> None:
+        self.candidate = candidate
+        self.problem = f"{candidate.origin} cannot be the toolbox: {reason}"
+        self.remedy = (
+            "Set toolbox_image, or REP_TOOLBOX_IMAGE, to an image with a full, static busybox "
+            f"that the engine has or can pull, such as {DEFAULT_TOOLBOX}"
+        )
+        super().__init__(f"{self.problem}. {self.remedy}")
 
 
 class BuiltinStack:
@@ -77,7 +79,7 @@ class BuiltinStack:
         path = f"/containers/{container}/archive"
         await self._engine.upload("PUT", path, {"path": "/"}, _whole(self._toolbox_tar))
 
-    async def examine(self) -> str | None:
+    async def examine(self) -> Candidate | None:
         """Self-tests the toolbox that needs no pull, and says which it is. Keeps nothing.
 
         Gives None if there is none, and raises `UnusableToolboxError` if it fails.
@@ -86,7 +88,7 @@ class BuiltinStack:
         if not candidate:
             return None
         await self._try(candidate)
-        return candidate.origin
+        return candidate
 
     async def _load_toolbox(self) -> None:
         busybox = await self._extract((await self.image())["Id"], toolbox.BUSYBOX)
@@ -101,7 +103,7 @@ class BuiltinStack:
             await self._images.import_tar(tag, _whole(tar))
         self._tag = tag
 
-    async def _pulled_or_stand_in(self) -> _Candidate:
+    async def _pulled_or_stand_in(self) -> Candidate:
         stand_in = await self._stand_in()
         if stand_in and await self._images.find(await self._tag_of(stand_in)):
             return stand_in  # It stood in before, so the registry is not asked again.
@@ -119,21 +121,23 @@ class BuiltinStack:
                 f"no toolbox: {error}. Load that image into the engine, or install a static "
                 "busybox for the engine's architecture (Debian and Ubuntu: busybox-static)"
             ) from error
-        return _Candidate(f"/bin/busybox in {self._source}", image["Id"])
+        return Candidate(f"/bin/busybox in {self._source}", image["Id"])
 
-    async def _in_engine(self, reference: str) -> _Candidate | None:
+    async def _in_engine(self, reference: str) -> Candidate | None:
         image = await self._images.find(reference, self._engine.platform)
-        return _Candidate(f"/bin/busybox in {reference}", image["Id"]) if image else None
+        return Candidate(f"/bin/busybox in {reference}", image["Id"]) if image else None
 
-    async def _stand_in(self) -> _Candidate | None:
+    async def _stand_in(self) -> Candidate | None:
         if self._source == DEFAULT_TOOLBOX and (former := await self._in_engine(_FORMER_DEFAULT)):
-            return former
+            return replace(former, stands_in=True)
         program = await self._threads.run(
             lambda: toolbox.find_on_host(os.get_exec_path(), self._engine.architecture)
         )
-        return _Candidate("the busybox on this machine", program=program) if program else None
+        if not program:
+            return None
+        return Candidate("the busybox on this machine", program=program, stands_in=True)
 
-    async def _tag_of(self, candidate: _Candidate) -> str:
+    async def _tag_of(self, candidate: Candidate) -> str:
         """The stack's tag: a digest of the toolbox, of its scripts and of the stack's layout."""
 
         def digest() -> str:
@@ -142,11 +146,11 @@ class BuiltinStack:
 
         return f"rep-stack:builtin-{(await self._threads.run(digest))[:16]}"
 
-    async def _try(self, candidate: _Candidate) -> tuple[bytes, list[str]]:
+    async def _try(self, candidate: Candidate) -> tuple[bytes, list[str]]:
         """Tests a busybox in a throwaway image, and gives the program and its applets."""
         busybox = candidate.program or await self._extract(candidate.image_id, "/bin/busybox")
         if reason := toolbox.unfit(busybox, self._engine.architecture):
-            raise UnusableToolboxError(candidate.origin, reason)
+            raise UnusableToolboxError(candidate, reason)
         trial = f"rep-stack:trial-{secrets.token_hex(6)}"
         tar = await self._threads.run(lambda: toolbox.stack_tar(busybox, ()))
         try:
@@ -159,7 +163,7 @@ class BuiltinStack:
             image = await self._images.get(trial)
             await selftest.self_test(self._engine, self._threads, self._inventory, image)
         except selftest.SelfTestError as error:
-            raise UnusableToolboxError(candidate.origin, str(error)) from error
+            raise UnusableToolboxError(candidate, str(error)) from error
         finally:
             await self._images.remove(trial)
         return busybox, applets

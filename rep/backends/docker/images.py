@@ -20,6 +20,7 @@ from rep.backends.protocol import BackendError, BackendUnavailableError, Progres
 from rep.base.clock import monotonic_s
 from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
+from rep.model.cause import Cause, CauseKind
 from rep.model.rootfs import DockerImage
 
 # Enough to keep a name inside its URL. The engine checks the rest.
@@ -126,10 +127,9 @@ class Images:
             async with self._engine.stream("GET", path, headers=headers):
                 pass
         except BackendError as error:
-            cause = _redacted(str(error), login)
             if isinstance(error, BackendUnavailableError) and not await self._engine.answers():
                 raise
-            raise BackendError(f"cannot pull {reference}: {cause}") from None
+            raise _pull_error(reference, _redacted(str(error), login)) from None
 
     async def _inspect(self, reference: str, platform: str) -> Json | None:
         path = f"/images/{_exact(reference)}/json"
@@ -180,15 +180,13 @@ class Images:
                     deadline.reschedule(None)
                     heard_s = monotonic_s()
         except TimeoutError:
-            raise BackendError(f"cannot pull {reference}: the registry does not answer") from None
+            raise _pull_error(reference, "the registry does not answer") from None
         except BackendError as error:
             # Taken for an outage, a registry that hangs would be waited for without end.
             if monotonic_s() - heard_s >= self._engine.stall_s and await self._engine.answers():
-                raise BackendError(f"cannot pull {reference}: the registry has stalled") from None
-            cause = _redacted(str(error), login)
-            if _NO_SUCH_PLATFORM.search(cause):
-                cause += "; set platform, or --platform, to one that it has, such as linux/amd64"
-            error.args = (f"cannot pull {reference}: {cause}",)
+                raise _pull_error(reference, "the registry has stalled") from None
+            named = _pull_error(reference, _redacted(str(error), login))
+            error.args, error.cause = named.args, named.cause  # An outage stays one.
             raise
         if image.platform.split("/")[1:2] not in ([], [self._engine.architecture]):
             await self._tag(exact, _foreign_tag(image))
@@ -232,6 +230,14 @@ def _exact(reference: str) -> str:
         return reference
     name, digest = parse_repository_tag(reference)
     return f"{parse_repository_tag(name)[0]}@{digest}"
+
+
+def _pull_error(reference: str, why: str) -> BackendError:
+    kind = CauseKind.PULL_FAILED
+    if _NO_SUCH_PLATFORM.search(why):
+        kind = CauseKind.NO_SUCH_PLATFORM
+        why += "; set platform, or --platform, to one that it has, such as linux/amd64"
+    return BackendError(f"cannot pull {reference}: {why}", Cause(kind))
 
 
 def _foreign_tag(image: DockerImage) -> str:

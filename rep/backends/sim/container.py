@@ -55,7 +55,8 @@ class SimContainer:
             if self.ready_at_s is None and spec.long_running:
                 startup_s = self.world.profile.durations.startup.draw(self.world.rng)
                 self.ready_at_s = monotonic_s() + startup_s if startup_s else 0
-            self.world.count_start(self.spec.handle, spec.id)
+            if self.world.on_start:
+                self.world.on_start(self.spec.handle, spec.id)
         process = self.processes[spec.id]
         cursor = cursor or Cursor()
         if process.stdout and not cursor.marks:
@@ -215,7 +216,7 @@ class SimProcess:
             self._container.result = result
         if self._timer:
             self._timer.cancel()
-        if self.long_running and (listener := self._container.world.on_server_exit):
+        if self.long_running and (listener := self._container.world.on_action_exit):
             listener(self._container.spec.handle)
         for waiter in self._waiters:
             if not waiter.done():

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
@@ -16,7 +15,6 @@ from rep.backends.protocol import (
 from rep.model.profile import Fault, FaultKind, Profile, Spread
 
 _HOST_PORTS = range(1024, 65536)
-_STARTS_KEPT = 10_000
 _ADDRESSES = range(int(IPv4Address("10.0.0.2")), int(IPv4Address("10.255.255.255")))
 
 
@@ -61,9 +59,9 @@ class SimMachine:
     host_ports: _Pool = field(default_factory=lambda: _Pool(_HOST_PORTS))
     addresses: _Pool = field(default_factory=lambda: _Pool(_ADDRESSES))
     fixed_ports: set[tuple[int, str]] = field(default_factory=set)
-    starts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """How often each process was started, by handle and id. Only the newest 10,000 are kept."""
-    on_server_exit: Callable[[str], None] | None = None
+    on_start: Callable[[str, str], None] | None = None
+    """Takes the handle and the id of each process that starts."""
+    on_action_exit: Callable[[str], None] | None = None
     """Called with the container's handle as soon as an LRP instance's action ends."""
     outage: str = ""
     errors: int = 0
@@ -96,11 +94,6 @@ class SimMachine:
         if self.outage:
             self.errors += 1
             raise BackendUnavailableError(self.outage)
-
-    def count_start(self, handle: str, process_id: str) -> None:
-        self.starts[handle, process_id] += 1
-        if len(self.starts) > _STARTS_KEPT:
-            del self.starts[next(iter(self.starts))]
 
     def connect(self, spec: ContainerSpec) -> Network:
         """Gives a new container its address and host ports."""

@@ -18,7 +18,7 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SessionTable(_Table, frozen=True):
-    """One kind of session. docs/log-check.md explains each field."""
+    """One kind of session. docs/logs.md explains each field."""
 
     under: str = ""
     names: str = ""
