@@ -20,8 +20,8 @@ SUPERVISOR_VERSION = 2
 """The version of the protocol in `supervisor.sh`. A container with no label has version 1."""
 
 SUPERVISOR_MEMORY_BYTES = 8 * 2**20
-LEAST_MEMORY_BYTES = 16 * 2**20
-"""On cgroup v2, runc itself is killed while it starts a container that has much less."""
+LEAST_MEMORY_BYTES = 32 * 2**20
+"""On cgroup v2, runc itself may take 17 MB of it while it starts the container."""
 SUPERVISOR_PIDS = 16
 """Two, and three for each process; the rest is for the forks that relay output."""
 
