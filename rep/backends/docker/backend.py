@@ -169,7 +169,7 @@ class DockerBackend:
 
     async def _start(self, container: str, spec: ContainerSpec) -> None:
         try:
-            await self._engine.call("POST", f"/containers/{container}/start")
+            await self._engine.command("POST", f"/containers/{container}/start")
         except EngineError as error:
             said = str(error)
             named = [port for port in spec.fixed_ports if re.search(rf":{port.host}\b", said)]

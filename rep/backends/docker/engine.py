@@ -108,6 +108,11 @@ class Engine:
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
         return await self.call("GET", path, params)
 
+    async def command(self, method: str, path: str, params: Mapping[str, str] | None = None) -> None:
+        """A short call whose status is all of its answer. Engines differ in the rest."""
+        async with self.stream(method, path, params, stall_s=self.timeout_s):
+            pass
+
     async def call(
         self,
         method: str,
@@ -115,7 +120,7 @@ class Engine:
         params: Mapping[str, str] | None = None,
         body: Json | None = None,
     ) -> Any:
-        """A short call. Gives the reply's JSON, or None if the reply has no content."""
+        """A short call. Gives the reply's JSON."""
         async with self.stream(
             method,
             path,
@@ -125,8 +130,6 @@ class Engine:
             stall_s=self.timeout_s,
         ) as reply:
             data = await reply.read()
-        if not data and (reply.status in (204, 304) or reply.content_length == 0):
-            return None
         try:
             return json.loads(data)
         except ValueError:

@@ -102,7 +102,7 @@ class Images:
 
     async def remove(self, reference: str) -> None:
         with suppress(BackendError):
-            await self._engine.call("DELETE", f"/images/{reference}")
+            await self._engine.command("DELETE", f"/images/{reference}")
 
     async def _present(self, image: DockerImage) -> Json | None:
         """Like `find`, but a pull for one platform never changes what another's work gets.
@@ -193,7 +193,7 @@ class Images:
 
     async def _tag(self, image: str, tag: str) -> None:
         repository, _, version = tag.rpartition(":")
-        await self._engine.call(
+        await self._engine.command(
             "POST", f"/images/{image}/tag", {"repo": repository, "tag": version}
         )
 

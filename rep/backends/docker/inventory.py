@@ -94,7 +94,7 @@ class Inventory:
         if not inspected or any(each["Type"] == "volume" for each in inspected["Mounts"]):
             for volume in await self._volumes(self.labels(handle)):
                 with _ignoring(404, 409):  # In use only by a create that came late.
-                    await self._engine.call("DELETE", f"/volumes/{volume['Name']}")
+                    await self._engine.command("DELETE", f"/volumes/{volume['Name']}")
 
     @asynccontextmanager
     async def scratch(self, config: Json, platform: str = "") -> AsyncIterator[str]:
@@ -114,7 +114,7 @@ class Inventory:
     async def output_of(self, image: str, script: str, mounts: Sequence[Json] = ()) -> str:
         """Runs a short script in an image that has the toolbox."""
         async with self.scratch(scratch_config(image, script, mounts)) as container:
-            await self._engine.call("POST", f"/containers/{container}/start")
+            await self._engine.command("POST", f"/containers/{container}/start")
             async with self._engine.stream("POST", f"/containers/{container}/wait") as reply:
                 await reply.read()
             path = f"/containers/{container}/logs"
@@ -145,7 +145,7 @@ class Inventory:
         for pause_s in backoff(_RETRY_S, 1):
             try:
                 params = {"v": "1", "force": "1" if force else "0"}
-                await self._engine.call("DELETE", f"/containers/{container}", params)
+                await self._engine.command("DELETE", f"/containers/{container}", params)
                 return
             except EngineError as error:
                 if error.status == 404 or (error.status == 409 and not force):

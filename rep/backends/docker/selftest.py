@@ -60,7 +60,7 @@ async def self_test(engine: Engine, threads: Threads, inventory: Inventory, imag
         _SPEC, image=image, mounts=[], labels={}, publish_address="", podman=engine.is_podman
     )
     async with inventory.scratch({**wanted, "NetworkDisabled": True}) as container_id:
-        await engine.call("POST", f"/containers/{container_id}/start")
+        await engine.command("POST", f"/containers/{container_id}/start")
         inspected = await engine.get(f"/containers/{container_id}/json")
         link = Link(engine, inspected, handle=_SPEC.handle, logger=silent_logger())
         try:

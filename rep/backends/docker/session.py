@@ -44,10 +44,7 @@ class DockerSession:
         if self._tty:
             size = {"h": str(rows), "w": str(cols)}
             with suppress(EngineError):  # It has ended.
-                async with self._engine.stream(
-                    "POST", f"{self._path}/resize", size, stall_s=self._engine.timeout_s
-                ):
-                    pass
+                await self._engine.command("POST", f"{self._path}/resize", size)
 
     async def wait(self) -> int:
         await asyncio.wait([self._following])
