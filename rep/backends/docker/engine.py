@@ -108,7 +108,9 @@ class Engine:
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
         return await self.call("GET", path, params)
 
-    async def command(self, method: str, path: str, params: Mapping[str, str] | None = None) -> None:
+    async def command(
+        self, method: str, path: str, params: Mapping[str, str] | None = None
+    ) -> None:
         """A short call whose status is all of its answer. Engines differ in the rest."""
         async with self.stream(method, path, params, stall_s=self.timeout_s):
             pass
