@@ -147,6 +147,8 @@ class ProcessSpec:
     nofile: int | None = None
     long_running: bool = False
     """Expected to run until stopped. Only a simulation needs telling."""
+    is_check: bool = False
+    """A health check, whose output must not be mixed with the workload's."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -308,6 +308,7 @@ class _TreeBuilder:
             env=self._env(action),
             nofile=action.resource_limits.nofile if action.resource_limits else None,
             long_running=position.long_running,
+            is_check=position.in_monitor,
         )
         silent = action.suppress_log_output and not position.in_monitor
         return RunStep(
@@ -319,7 +320,6 @@ class _TreeBuilder:
             output=discard if silent else position.output,
             app_log=None if silent else self._app_log,
             log_source=action.log_source or position.log_source,
-            is_check=position.in_monitor,
             stopwatches=position.stopwatches,
             grace_s=self._shared.config.graceful_shutdown_interval,
             logger=position.logger.session("run-step"),

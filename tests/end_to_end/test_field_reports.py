@@ -172,7 +172,7 @@ async def test_output_that_arrives_with_the_headers_is_kept(start, proxy):
         return task(f"t{first}", serial(*steps), result_file="/tmp/result")
 
     async with start() as agent:
-        joined = proxy.inject("/logs|/exec/.*/start", coalesce=True)
+        joined = proxy.inject("/attach.*stdout|/exec/.*/start", coalesce=True)
         records = await asyncio.gather(*(agent.run(lines(n)) for n in range(0, 200, 50)))
         outputs = [await agent.output(record["task_guid"]) for record in records]
         expected = "".join(f"{n}\n" for n in range(200))

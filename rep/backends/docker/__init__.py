@@ -1,7 +1,8 @@
 """The backend that runs real containers, on Docker or Podman. `docs/docker.md` says how.
 
 Start at `backend`, and go on to `container`. `supervisor.sh` runs in each container and starts its
-processes; `link` and `process` are the agent's end of that. `engine` makes every API call.
+processes; `link` and `process` are the agent's end of that. Output goes from `relay.sh` to `spool`.
+`engine` makes every API call.
 """
 
 from rep.backends.docker.backend import DockerBackend

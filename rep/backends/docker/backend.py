@@ -119,10 +119,11 @@ class DockerBackend:
         labels = self._inventory.labels(spec.handle)
         mounts = [await host.mounts.declare(mount, labels) for mount in spec.mounts]
         needs_toolbox = not host.stacks.has_toolbox(spec)
+        own_volume = config.volume(toolbox.DIRECTORY if needs_toolbox else config.DISK_DIR, labels)
         wanted = config.container_config(
             spec,
             image=image,
-            mounts=[*mounts, config.volume(toolbox.DIRECTORY, labels)] if needs_toolbox else mounts,
+            mounts=[*mounts, own_volume],
             labels=labels,
             publish_address=self._publish_address,
             podman=self._engine.is_podman,

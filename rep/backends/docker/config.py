@@ -15,7 +15,9 @@ VARIABLES_LABEL = "rep.image-variables"
 SUPERVISOR_LABEL = "rep.supervisor"
 SUPERVISOR_VARIABLE = "REP_SUPERVISOR"
 
-SUPERVISOR = files(__package__).joinpath("supervisor.sh").read_text("ascii")
+SUPERVISOR = "".join(
+    files(__package__).joinpath(name).read_text("ascii") for name in ("relay.sh", "supervisor.sh")
+)
 SUPERVISOR_VERSION = 2
 """The version of the protocol in `supervisor.sh`. A container with no label has version 1."""
 
@@ -27,8 +29,9 @@ SUPERVISOR_PIDS = 16
 
 _MAX_PIDS = 2**22
 _CPU_SHARES = (2, 2**18)
-_DOCKER_LOG = {"Type": "local", "Config": {"max-size": "20m", "max-file": "3", "compress": "false"}}
-_PODMAN_LOG = {"Type": "k8s-file", "Config": {"max-size": "60m"}}
+
+DISK_DIR = f"{toolbox.DIRECTORY}/disk"
+"""The supervisor's files on disk. It is in a volume, so it is no part of the container's size."""
 
 # The script travels in a variable and runs from a file, which keeps it out of `ps`.
 _RUN_DIR = f"{toolbox.DIRECTORY}/run"
@@ -38,7 +41,7 @@ _BOOT_ON_PIPE = f"$0 mkfifo {COMMAND_PIPE} && exec <>{COMMAND_PIPE}; "
 _BOOT = (
     '[ -d "$1" ] || $0 mkdir -p -- "$1" 2>/dev/null; '  # An image's WORKDIR, as `docker run` does.
     f'echo "${SUPERVISOR_VARIABLE}" >{_RUN_DIR}/supervisor && '
-    f"exec $0 env -i $0 sh {_RUN_DIR}/supervisor serve"
+    f"exec $0 env -i $0 sh {_RUN_DIR}/supervisor init"
 )
 
 
@@ -64,6 +67,7 @@ def container_config(
         "Cmd": [(image.get("Config") or {}).get("WorkingDir") or "/"],
         "Env": [f"{SUPERVISOR_VARIABLE}={SUPERVISOR}"],
         "OpenStdin": not podman,
+        "StopSignal": "SIGKILL",  # The first process ignores any other.
         "Labels": {
             **labels,
             ADDRESS_LABEL: publish_address,
@@ -73,7 +77,6 @@ def container_config(
         },
         "ExposedPorts": {port: {} for port in ports},
         "HostConfig": {
-            "Init": True,
             "Privileged": spec.privileged,
             "Memory": memory_bytes,
             "MemorySwap": memory_bytes,
@@ -87,7 +90,7 @@ def container_config(
             "Tmpfs": {_RUN_DIR: "mode=700"},
             # Declaring the image's volumes is the only way to label them.
             "Mounts": [*mounts, *(volume(path, labels, seeded=True) for path in volumes)],
-            "LogConfig": _PODMAN_LOG if podman else _DOCKER_LOG,
+            "LogConfig": {"Type": "none"},
         },
     }
 

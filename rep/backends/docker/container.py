@@ -13,10 +13,12 @@ from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.execs import INPUT_CUT, execute
 from rep.backends.docker.launch import launch_script, resolve
 from rep.backends.docker.link import Link
+from rep.backends.docker.logged import LoggedProcess
 from rep.backends.docker.prober import Prober
 from rep.backends.docker.process import DockerProcess
 from rep.backends.docker.remains import Remains
 from rep.backends.docker.session import DockerSession, open_session
+from rep.backends.docker.spool import SpooledProcess
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
 from rep.backends.protocol import (
@@ -96,9 +98,8 @@ class DockerContainer:
         place = cursor or Cursor()
 
         def new_process(directory: str) -> DockerProcess:
-            return DockerProcess(
-                self.link, output, place, process_id=spec.id, path=spec.path, directory=directory
-            )
+            kind = LoggedProcess if self.link.uses_log else SpooledProcess
+            return kind(self.link, self._remains, output, place, spec=spec, directory=directory)
 
         try:
             user = await self._user(spec.user)
@@ -109,7 +110,7 @@ class DockerContainer:
             if not self.link.stopped:
                 raise
             process = new_process(spec.dir)
-            await self._remains.replay(spec.id, process)
+            await process.recover()
             if not process.ended:
                 raise
         return process

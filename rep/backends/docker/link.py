@@ -1,17 +1,16 @@
 """The agent's end of the protocol that `supervisor.sh` describes."""
 
 import asyncio
-import math
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import Coroutine
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from rep.backends.docker.config import COMMAND_PIPE, SUPERVISOR_LABEL
 from rep.backends.docker.engine import Connection, Engine, EngineError, Json
 from rep.backends.docker.execs import open_exec
-from rep.backends.docker.frames import demultiplex
+from rep.backends.docker.records import ATTACHED, read_attached, read_log
 from rep.backends.docker.toolbox import BUSYBOX
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
 from rep.base.clock import monotonic_s
@@ -19,7 +18,6 @@ from rep.base.nursery import Nursery
 from rep.base.retry import backoff
 from rep.lager.logger import Logger
 
-_MAX_RECORD_BYTES = 4096
 _SLOWEST_READ_BYTES_PER_S = 10_000
 """The shell reads a command a byte at a time. Sending it again meanwhile only adds to that."""
 _RESEND_S = 2.0
@@ -29,7 +27,7 @@ _FEED_PIPE = 'until [ -p "$1" ]; do $0 sleep 0.01; done; exec $0 cat >"$1"'
 
 class Listener(Protocol):
     def on_record(self, kind: bytes, fields: bytes) -> None:
-        """Takes one of the supervisor's records, and takes it again whenever the log is reread."""
+        """Takes one of the supervisor's records, which may come again, or `ATTACHED`."""
 
     def on_lost(self) -> None:
         """The container is gone; `Link.check` now raises."""
@@ -39,14 +37,25 @@ class Listener(Protocol):
 class Answer:
     """Collects the supervisor's answer to one command."""
 
+    begun: bool
+    """Whether the answer's start was heard. Without it, the rest is of no use."""
     text: str = ""
+    data: bytes = b""
     lines: list[str] = field(default_factory=list)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
     def on_record(self, kind: bytes, fields: bytes) -> None:
-        if kind == b"line":
+        if self.settled.is_set():
+            return
+        if kind in (b"begun", ATTACHED):
+            self.begun, self.lines = kind != ATTACHED, []
+        elif kind == b"line":
             self.lines.append(fields.decode(errors="replace"))
-        elif kind == b"done":
+        elif kind == b"data":
+            text, _, self.data = fields.partition(b"\n")
+            self.text = text.decode(errors="replace")
+            self.settled.set()
+        elif kind == b"done" and self.begun:
             self.text = fields.decode(errors="replace")
             self.settled.set()
 
@@ -65,21 +74,6 @@ async def is_set_within(event: asyncio.Event, timeout_s: float) -> bool:
     return event.is_set()
 
 
-async def read_log(
-    engine: Engine, path: str, *, follow: bool
-) -> AsyncGenerator[list[tuple[bytes, bytes, bytes]], None]:
-    """Batches of records, each a token, a kind and fields."""
-    params = {"follow": str(int(follow)), "stdout": "1"}
-    stall_s = math.inf if follow else engine.timeout_s
-    async with engine.stream("GET", f"{path}/logs", params, stall_s=stall_s) as reply:
-        rest = b""  # Podman's frames may end within a line.
-        async for data, _ in demultiplex(reply.content):
-            *lines, rest = (rest[-_MAX_RECORD_BYTES:] + data).split(b"\n")
-            words = ([*line.split(b" ", 2), b"", b""] for line in lines)
-            yield [(each[0], each[1], each[2]) for each in words]
-            await asyncio.sleep(0)  # A long replay must not hold up the loop.
-
-
 class Link:
     """Sends commands to one container's supervisor, and passes its records to listeners.
 
@@ -88,7 +82,8 @@ class Link:
 
     def __init__(self, engine: Engine, inspected: Json, *, handle: str, logger: Logger) -> None:
         self.timeout_s = engine.timeout_s
-        self.supervisor_version = int(inspected["Config"]["Labels"].get(SUPERVISOR_LABEL, 1))
+        self.uses_log = SUPERVISOR_LABEL not in inspected["Config"]["Labels"]
+        """Whether it is the supervisor of format 1, whose records come through the engine's log."""
         self._engine = engine
         self._id = inspected["Id"]
         self._path = f"/containers/{self._id}"
@@ -99,6 +94,8 @@ class Link:
         self._listeners: dict[bytes, list[Listener]] = {}
         self._tasks = Nursery(on_error=self._crashed)
         self._follower: asyncio.Task[None] | None = None
+        self._hearing = asyncio.Event()
+        self._connections = 0
         self._heard_s = 0.0
         self._mute_since_s: float | None = None
         self._stdin: Connection | None = None
@@ -108,6 +105,10 @@ class Link:
         """The container died, as against being let go of."""
         if not inspected["State"]["Running"]:
             self._stop()
+
+    @property
+    def is_lost(self) -> bool:
+        return self._lost is not None
 
     def check(self) -> None:
         if self._lost:
@@ -122,18 +123,23 @@ class Link:
             self._listeners[token.encode()] = others
 
     def reread(self) -> None:
-        """Starts the log over, so that listeners get its records from the oldest on."""
+        """Connects to the records afresh. A log is read from its start."""
         if self._follower:
             self._follower.cancel()
+        self._hearing.clear()
         self._heard_s = monotonic_s()
         self._follower = self._tasks.spawn(self._follow())
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Starts a task that lasts no longer than the link."""
+        return self._tasks.spawn(work)
 
     async def ask(self, command: str, token: str | None = None) -> Answer:
         """Sends a command, which must be one line of ASCII, until it is answered."""
         self.check()
         token = token or new_token()
         line = f"{token} {command}"
-        answer = Answer()
+        answer = Answer(begun=self.uses_log)
         self.listen(token, answer)
         if not self._follower:
             self.reread()
@@ -144,10 +150,10 @@ class Link:
         try:
             async with asyncio.timeout(self.timeout_s + reading_s):
                 while True:
+                    hearing = self.uses_log or await is_set_within(self._hearing, resend_s / 10)
                     # The first newline ends whatever an earlier connection left half-written.
-                    sent = await self._send(f"\n{len(line)} {line}\n".encode("ascii"))
-                    wait_s = resend_s + reading_s if sent else resend_s / 10
-                    if await is_set_within(answer.settled, wait_s):
+                    sent = hearing and await self._send(f"\n{len(line)} {line}\n".encode("ascii"))
+                    if await self._settles(answer, resend_s + reading_s if sent else resend_s / 10):
                         break
                     if monotonic_s() - max(asked_s, self._heard_s) > silence_s:
                         self._hang_up()  # A connection can die without a word.
@@ -167,6 +173,15 @@ class Link:
         self._lose(reason)
         await self._tasks.close()
 
+    async def _settles(self, answer: Answer, wait_s: float) -> bool:
+        """Waits for an answer, and goes on waiting while output arrives that may be ahead of it."""
+        connections = self._connections
+        while not await is_set_within(answer.settled, wait_s):
+            unbroken = self._stdin and connections == self._connections
+            if self.uses_log or not unbroken or monotonic_s() - self._heard_s >= wait_s:
+                return False
+        return True
+
     async def _give_up_if_mute(self) -> None:
         """Gives up on a container that stays silent while the engine answers, as if paused."""
         if not await self._engine.answers():
@@ -184,6 +199,7 @@ class Link:
                 if not self._stdin or self._stdin[0].at_eof() or self._stdin[1].is_closing():
                     self._hang_up()
                     self._stdin = await self._open_stdin()
+                    self._connections += 1
                 self._stdin[1].write(data)
                 await self._stdin[1].drain()
             except (BackendError, OSError) as error:
@@ -209,18 +225,20 @@ class Link:
             self._stdin = None
 
     async def _follow(self) -> None:
-        """Reads the log until the container dies, each time from the start: its times can tie."""
+        """Reads records until the container dies. A log is read from its start: its times tie."""
         was_alive = True
         for pause_s in backoff(0.05, 2):
             is_read = True
             try:
-                await self._read_log(follow=was_alive)
+                await self._read(is_alive=was_alive)
             except BackendError as error:
-                self._logger.debug("lost-log-stream", {"error": str(error)})
+                self._logger.debug("lost-record-stream", {"error": str(error)})
                 is_read = not isinstance(error, BackendUnavailableError)
+            self._hearing.clear()
             with suppress(BackendError):
                 alive = await self._is_alive()
-                if not alive and not was_alive and is_read:  # To its end, since it stopped.
+                # A log must have been read to its end since the container stopped.
+                if not alive and (not self.uses_log or (not was_alive and is_read)):
                     break
                 was_alive = alive
             await asyncio.sleep(pause_s)
@@ -240,13 +258,28 @@ class Link:
         # A container that somebody restarted has lost its processes all the same.
         return bool(state["Running"] and state["StartedAt"] == self._started_at)
 
-    async def _read_log(self, *, follow: bool) -> None:
-        async with aclosing(read_log(self._engine, self._path, follow=follow)) as batches:
+    async def _read(self, *, is_alive: bool) -> None:
+        if self.uses_log:
+            batches = read_log(self._engine, self._path, follow=is_alive)
+        else:
+            batches = read_attached(self._engine, self._path)
+        async with aclosing(batches):
             async for records in batches:
                 self._heard_s = monotonic_s()
                 for token, kind, fields in records:
                     for listener in self._listeners.get(token, ()):
                         listener.on_record(kind, fields)
+                if not self.uses_log and not self._hearing.is_set():
+                    self._on_attached()
+                    if not await self._is_alive():  # The engine would wait for its next start.
+                        return
+
+    def _on_attached(self) -> None:
+        self._connections += 1
+        self._hearing.set()
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener.on_record(ATTACHED, b"")
 
     def _crashed(self, error: BaseException) -> None:
         self._lose(BackendError(f"cannot follow container {self._handle}: {error!r}"))

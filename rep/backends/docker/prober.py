@@ -91,6 +91,7 @@ class Prober:
             args=("-c", CONNECT, *words),
             user=_NOBODY,
             dir="/",
+            is_check=True,
         )
         printed = {stream: bytearray() for stream in Stream}
         process = await self._run(spec, lambda stream, data: printed[stream].extend(data))

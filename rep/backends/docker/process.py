@@ -1,20 +1,22 @@
 """One supervised process, as its records tell of it."""
 
 import asyncio
-import binascii
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 
 from rep.backends.docker.link import Link, is_set_within, new_token
+from rep.backends.docker.remains import Remains
 from rep.backends.protocol import (
     BackendError,
     BackendUnavailableError,
+    ContainerNotFoundError,
     Cursor,
     Output,
+    ProcessSpec,
     Signal,
-    Stream,
 )
 from rep.model.cause import Cause, CauseKind
 from rep.model.gaps import Gap
@@ -22,8 +24,6 @@ from rep.model.gaps import Gap
 GAP = Gap.LOST_BY_ENGINE
 
 _POLL_S = 15.0
-_ALL_PIECES = 2**53
-"""A number past any stream's last piece. Skipping to it marks the rest as lost, once."""
 _LAUNCHER_KILLED = "the process's supervisor was killed"
 _CAUSES = {
     "exec: {path}: no such file or directory": CauseKind.PROGRAM_NOT_FOUND,
@@ -34,28 +34,32 @@ _CAUSES = {
 }
 
 
-class DockerProcess:
-    """Follows one process by its records, and delivers each piece of its output once."""
+class DockerProcess(ABC):
+    """Starts one process and follows it by its records. A subclass delivers its output."""
 
     def __init__(
         self,
         link: Link,
+        remains: Remains,
         output: Output,
         cursor: Cursor,
         *,
-        process_id: str,
-        path: str,
+        spec: ProcessSpec,
         directory: str,
     ):
         self._link = link
+        self._remains = remains
         self._output = output
-        self._id = process_id
-        self._names = {"path": path, "dir": directory}
-        self._token = new_token()
         self._cursor = cursor
-        self._pieces = dict(zip(Stream, cursor.marks or (0, 0), strict=True))
+        self._id = spec.id
+        self._verb = "check" if spec.is_check and not link.uses_log else "start"
+        self._names = {"path": spec.path, "dir": directory}
+        self._token = new_token()
         self._started = asyncio.Event()
-        self._ended = asyncio.Event()
+        self._over = asyncio.Event()
+        """It has exited or failed."""
+        self._finished = asyncio.Event()
+        """It is over and its output is delivered, or its container is lost."""
         self._status: int | None = None
         self._failure = ""
 
@@ -67,12 +71,12 @@ class DockerProcess:
         """Starts the process, or attaches to the one that has its id."""
         self._link.listen(self._token, self)
         try:
-            holder = (await self._link.ask(f"start {self._id} {script}", self._token)).text
+            holder = (await self._link.ask(f"{self._verb} {self._id} {script}", self._token)).text
             if holder != self._token:
-                self._link.unlisten(self._token, self)
+                self._let_go()
                 self._token = holder
                 self._link.listen(holder, self)
-                self._link.reread()
+                self._replay()
                 await self._link.ask(f"report {holder}")
             if not await is_set_within(self._started, self._link.timeout_s):
                 await self._link.ask(f"report {holder}")
@@ -83,14 +87,19 @@ class DockerProcess:
                 reason = self._failure or f"process {self._id} did not start in time"
                 raise launch_error(reason, self._names)
         except BaseException:
-            self._link.unlisten(self._token, self)
+            self._let_go()
             raise
 
+    @abstractmethod
+    async def recover(self) -> None:
+        """Takes the output and the status from a dead container, if the process had exited."""
+
     async def wait(self) -> int:
-        while not await is_set_within(self._ended, min(_POLL_S, self._link.timeout_s / 4)):
-            # The log may have been rotated past the `exit` record.
-            with suppress(BackendUnavailableError):
+        while not await is_set_within(self._finished, min(_POLL_S, self._link.timeout_s / 4)):
+            # No record tells of a launcher that was killed, or of a connection that has died.
+            with suppress(BackendUnavailableError, ContainerNotFoundError):
                 await self._link.ask(f"report {self._token}")
+        await self._collect()
         if self._status is None:
             self._link.check()
             raise launch_error(self._failure, self._names)
@@ -101,59 +110,43 @@ class DockerProcess:
             await self._link.ask(f"signal {self._token} {signal.value}")
 
     async def forget(self) -> None:
-        self._link.unlisten(self._token, self)
+        self._let_go()
         if not self._link.stopped:
             await self._link.ask(f"forget {self._token} {self._id}")
 
     def on_record(self, kind: bytes, fields: bytes) -> None:
-        try:
-            match kind, fields.split():
-                case b"stdout" | b"stderr", [number, data]:
-                    piece = (
-                        bytes([int(data[1:])]) if data[:1] == b"#" else binascii.a2b_base64(data)
-                    )
-                    self._deliver(Stream(kind.decode()), int(number), piece)
-                case b"cut", [stream]:
-                    self._close(Stream(stream.decode()), kind)
-                case b"exit", [status, stdout_pieces, stderr_pieces]:
-                    self._close(Stream.STDOUT, stdout_pieces)
-                    self._close(Stream.STDERR, stderr_pieces)
-                    self._status = int(status)
-                    self._ended.set()
-                case b"failed", _:
-                    self._failure = fields.decode(errors="replace")
-                    self._ended.set()
-                case b"started", _:
-                    pass
-                case _:
-                    return
-        except ValueError:
-            return  # Only the container's own root can write a malformed record.
-        self._started.set()
+        # Only the container's own root can write a malformed record.
+        with suppress(ValueError):
+            words = fields.split()
+            if kind == b"exit":
+                status, _, _ = words
+                self._status = int(status)
+            elif kind == b"failed":
+                self._failure = fields.decode(errors="replace")
+            if kind in (b"failed", b"exit"):
+                self._over.set()
+            if kind in (b"started", b"failed", b"exit"):
+                self._started.set()
+            self._take(kind, words)
 
     def on_lost(self) -> None:
         self._started.set()
-        self._ended.set()
+        self._finished.set()
 
-    def _deliver(self, stream: Stream, number: int, piece: bytes) -> None:
-        if number > self._pieces[stream]:
-            self._skip_to(stream, number - 1)
-            self._advance(stream, number, piece)
+    def _let_go(self) -> None:
+        self._link.unlisten(self._token, self)
 
-    def _close(self, stream: Stream, pieces: bytes) -> None:
-        """Marks whatever is missing of a stream that the supervisor says had so many pieces."""
-        # The first supervisor counted 0 for a relay that had died or hung.
-        miscounted = pieces == b"0" and self._pieces[stream] and self._link.supervisor_version < 2
-        self._skip_to(stream, _ALL_PIECES if pieces == b"cut" or miscounted else int(pieces))
+    @abstractmethod
+    def _take(self, kind: bytes, words: list[bytes]) -> None:
+        """Acts on what a record says of the output, and sets `_finished` in the end."""
 
-    def _skip_to(self, stream: Stream, number: int) -> None:
-        if number > self._pieces[stream]:
-            self._advance(stream, number, GAP)
+    @abstractmethod
+    def _replay(self) -> None:
+        """Begins to deliver the output of a process that was already running."""
 
-    def _advance(self, stream: Stream, number: int, piece: bytes) -> None:
-        self._pieces[stream] = number
-        self._cursor.marks = tuple(self._pieces.values())
-        self._output(stream, piece)
+    @abstractmethod
+    async def _collect(self) -> None:
+        """Delivers what is still owed once `_finished` is set."""
 
 
 def launch_error(reason: str, names: Mapping[str, str]) -> BackendError:

@@ -4,12 +4,12 @@ import base64
 import io
 import json
 import tarfile
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 from rep.backends.docker.engine import Engine, EngineError
 from rep.backends.docker.launch import resolve
-from rep.backends.docker.link import Listener, read_log
+from rep.backends.docker.records import Record, read_log
 from rep.backends.docker.users import find_user
 from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerNotFoundError
 
@@ -25,15 +25,23 @@ class Remains:
         self._engine = engine
         self._path = f"/containers/{container_id}"
 
-    async def replay(self, process_id: str, listener: Listener) -> None:
-        """Gives the listener the records of the process with this id, if that had exited."""
+    async def log(self) -> AsyncGenerator[list[Record], None]:
+        """Batches of the records in the container's log."""
         with _gone_if_refused():
-            if holder := await self._exited(process_id.encode()):
-                async with aclosing(read_log(self._engine, self._path, follow=False)) as batches:
-                    async for records in batches:
-                        for token, kind, fields in records:
-                            if token == holder:
-                                listener.on_record(kind, fields)
+            async with aclosing(read_log(self._engine, self._path, follow=False)) as batches:
+                async for records in batches:
+                    yield records
+
+    async def file(self, path: str, size_bytes: int) -> bytes | None:
+        """Like `head` for an absolute path, but None if there is no such file."""
+        try:
+            return await self._head(path, size_bytes)
+        except EngineError as error:
+            with _gone_if_refused():
+                await self._engine.get(f"{self._path}/json")
+            if error.status == 404:
+                return None
+            raise BackendError(str(error)) from error
 
     async def head(self, path: str, size_bytes: int) -> bytes:
         """The start of a file, as root sees it. Zeros stand in for a file that long or longer."""
@@ -42,25 +50,9 @@ class Remains:
             with suppress(EngineError):
                 passwd = await self._head("/etc/passwd", _PASSWD_BYTES)
         root = find_user("root", passwd.decode(errors="replace").splitlines())
-        try:
-            return await self._head(resolve(path, root), size_bytes)
-        except EngineError as error:
-            with _gone_if_refused():
-                await self._engine.get(f"{self._path}/json")
-            raise BackendError("no such file" if error.status == 404 else str(error)) from error
-
-    async def _exited(self, process_id: bytes) -> bytes | None:
-        named = exited = None
-        async with aclosing(read_log(self._engine, self._path, follow=False)) as batches:
-            async for records in batches:
-                for token, kind, fields in records:
-                    if kind == b"named" and fields == process_id:
-                        named, exited = token, None
-                    elif token == named and kind == b"exit":
-                        exited = token
-                    elif token == named and kind == b"forgotten":
-                        named = exited = None
-        return exited
+        if (content := await self.file(resolve(path, root), size_bytes)) is None:
+            raise BackendError("no such file")
+        return content
 
     async def _head(self, path: str, size_bytes: int, *, follow: bool = True) -> bytes:
         archive = f"{self._path}/archive"

@@ -44,7 +44,6 @@ class RunStep:
     app_log: AppLog | None
     """None when the output is suppressed."""
     log_source: str
-    is_check: bool
     stopwatches: Sequence[Stopwatch]
     """The stopwatches to pause until the process has started."""
     grace_s: float
@@ -72,7 +71,7 @@ class RunStep:
             raise _failure(error) from error
         data = {"exitStatus": status, "cancelled": signal is not None}
         self._process_logger().info("process-exit", data)
-        if self.is_check:
+        if self.spec.is_check:
             with suppress(BackendError):
                 await process.forget()
         await self._conclude(status, signal)
@@ -143,7 +142,7 @@ class RunStep:
             with suppress(BackendError):
                 if await self.runtime.retry(self.container.out_of_memory):
                     oom = " (out of memory)"
-        if not self.is_check:
+        if not self.spec.is_check:
             stream = Stream.STDERR if killed or oom else Stream.STDOUT
             self._remark(f"Exit status {status}{killed}{oom}", stream)
         if killed:
@@ -151,7 +150,7 @@ class RunStep:
         if signal:
             raise StoppedError
         if status:
-            exited = "" if self.is_check else f"{self.log_source}: Exited with status {status}"
+            exited = "" if self.spec.is_check else f"{self.log_source}: Exited with status {status}"
             kind = CauseKind.OUT_OF_MEMORY if oom else CauseKind.EXITED
             raise EmittableError(exited + oom, Cause(kind, status) if exited or oom else None)
 

@@ -12,7 +12,6 @@ import pytest
 import trustme
 
 from rep.backends.docker import Endpoint
-from rep.backends.docker import process as process_module
 from rep.backends.docker.endpoint import TLS
 from rep.backends.protocol import (
     BackendError,
@@ -27,7 +26,6 @@ from tests.backends.workloads import (
     Captured,
     box,
     entry,
-    finish,
     program,
     script,
     stdout_of,
@@ -67,23 +65,12 @@ async def test_an_outage_loses_and_repeats_nothing(connect, proxy):
         "exec", "-w/home/vcap", container.id, "sh", "-c", "touch go; until [ -e gone ]; do :; done"
     )
     starting = asyncio.create_task(stdout_of(container, program("echo", "queued", id="next")))
-    await eventually(lambda: proxy.count("/logs") > 2 and proxy.count("/attach") > 1)
+    await eventually(lambda: proxy.count("/attach") > 3)
     proxy.restore()
 
     assert await waiting == 9
     assert output.stdout == b"before\nduring\n"
     assert await starting == b"queued\n"
-
-
-async def test_output_rotated_away_is_marked_and_the_status_survives(connect):
-    container = await (await connect()).create(box())
-    process = await container.run(script("echo early; exit 6"), Captured())
-    assert await process.wait() == 6
-    flood = script("yes $(printf %04000d 0) | head -n 17000 > /proc/1/fd/1", id="f", user="root")
-    await stdout_of(container, flood)
-
-    status, output = await finish(await (await connect()).lookup("box"), script("true"))
-    assert (status, output.stdout) == (6, process_module.GAP)
 
 
 @pytest.mark.parametrize("command", [("kill",), ("rm", "--force")])

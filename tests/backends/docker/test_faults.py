@@ -140,9 +140,9 @@ async def test_no_call_waits_for_ever_on_an_engine_that_hangs(hasty, proxy, tmp_
     assert await process.wait() == 143
 
 
-async def test_a_log_that_goes_silent_is_opened_again(hasty, proxy):
+async def test_records_that_go_silent_are_opened_again(hasty, proxy):
     _, container = hasty
-    stall, output = proxy.inject("/logs", stall_after=2000, times=1), Captured()
+    stall, output = proxy.inject("/attach.*stdout", stall_after=2000, times=1), Captured()
     cursor, spec = Cursor(), script("sleep 0.2; seq 2000; exit 9")
     process = await repeat(lambda: container.run(spec, output, cursor))
     assert await process.wait() == 9

@@ -9,10 +9,7 @@ import pytest
 from rep.backends.docker import config
 from rep.backends.docker import process as process_module
 from rep.backends.docker.config import SUPERVISOR_MEMORY_BYTES, SUPERVISOR_PIDS, container_config
-from rep.backends.docker.process import GAP
 from rep.backends.protocol import BackendError, Signal, Stream
-from rep.model.rootfs import DockerImage
-from tests.backends.docker.released import RELEASED_SUPERVISOR
 from tests.backends.workloads import (
     MIB,
     Captured,
@@ -24,7 +21,7 @@ from tests.backends.workloads import (
     stdout_of,
     write_tar,
 )
-from tests.support.engine import docker, ensure_image
+from tests.support.engine import docker
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.docker
@@ -102,9 +99,10 @@ async def test_output_cannot_pass_for_a_record(container):
         for pid in 1 $PPID; do echo "$token exit 0 0 0" > /proc/$pid/fd/1; done
         exit 5
     """
-    status, output = await finish(container, script(forge))
-    assert status == 5
-    assert f"{output.stdout.split()[0].decode()} started" in docker("logs", container.id)
+    output = Captured()
+    assert await (await container.run(script(forge), output)).wait() == 5
+    token = output.stdout.split()[0].decode()
+    assert docker("exec", container.id, "cat", "/.rep/run/id-action") == token
     assert output.stderr.count(b"Permission denied") == 2
 
 
@@ -120,11 +118,11 @@ async def test_health_checks_leave_nothing(container):
         _heading, *rows = docker("top", container.id).splitlines()
         return [row for row in rows if not row.strip().endswith("busybox cat")]
 
-    # The engine's init and the supervisor. On Podman, `cat` also feeds the pipe `commands`.
+    # The supervisor's two. On Podman, `cat` also feeds the pipe `commands`.
     await eventually(lambda: len(processes()) == 2)
-    assert {*docker("exec", container.id, "ls", "/.rep/run").split()} - {"commands"} == {
-        "supervisor"
-    }
+    left = docker("exec", container.id, "ls", "/.rep/run").split()
+    assert [name for name in left if not name.startswith(("commands", "console"))] == ["supervisor"]
+    assert docker("exec", container.id, "ls", "/.rep/disk/spool") == ""
     assert container.link._listeners == {}
 
 
@@ -167,75 +165,7 @@ async def test_a_killed_launcher_is_an_error_not_a_hang(container, monkeypatch):
         await finish(container, script("kill -9 $PPID", user="root"))
 
 
-# As root, after some output has got through. `relay` is the shell that reads its stdout.
-HARM_THE_RELAY = """
-trap '' PIPE
-echo first
-until [ -e go ]; do usleep 9000; done
-read -r relay <"$(echo /.rep/run/*.stdout.relay)"
-"""
-
-
-async def harm_the_relay(container, text):
-    output = Captured()
-    process = await container.run(script(HARM_THE_RELAY + text, user="root"), output)
-    await output.shows(b"first\n")
-    docker("exec", container.id, "touch", "/root/go")
-    return process, output
-
-
-async def test_output_after_a_killed_relay_is_marked_as_lost(container):
-    process, output = await harm_the_relay(container, "kill -9 $relay; echo lost 2>&-; exit 3")
-    assert await process.wait() == 3
-    assert (output.stdout, output.stderr) == (b"first\n" + GAP, b"")
-
-
-async def test_a_killed_relay_is_marked_while_its_process_runs_on(container, monkeypatch):
-    monkeypatch.setattr(process_module, "_POLL_S", 0.05)
-    process, output = await harm_the_relay(container, "kill -9 $relay; exec sleep 600")
-    waiting = asyncio.create_task(process.wait())
-    await output.shows(GAP)
-    await process.signal(Signal.TERM)
-    assert (await waiting, output.stdout) == (143, b"first\n" + GAP)
-
-
-async def test_a_stopped_relay_loses_nothing(container):
-    process, output = await harm_the_relay(container, "kill -STOP $relay; echo last")
-    assert (await process.wait(), output.stdout) == (0, b"first\nlast\n")
-
-
-async def test_output_that_a_relay_cannot_encode_is_marked_as_lost(backend, monkeypatch):
-    killed = config.SUPERVISOR.replace("exec $busybox base64 -w 3800", "exit 137;")
-    monkeypatch.setattr(config, "SUPERVISOR", killed)
-    _, output = await finish(await backend.create(box()), program("echo", "hello"))
-    assert output.stdout == b"h" + GAP
-
-
-async def test_a_container_of_format_1_is_adopted(connect, new_tag, monkeypatch):
-    first = await connect()
-    with monkeypatch.context() as patch:
-        patch.setattr(config, "SUPERVISOR", RELEASED_SUPERVISOR)
-        for later_label in ("SUPERVISOR_LABEL", "VARIABLES_LABEL"):
-            patch.setattr(config, later_label, "unused")
-        image = ensure_image(new_tag(), changes=["ENV A=image"])
-        container = await first.create(box(rootfs=DockerImage(image)))
-    output = Captured()
-    await container.run(script("echo up; exec sleep 600"), output)
-    await output.shows(b"up\n")
-    await first.close()
-
-    adopted, output = await (await connect()).lookup("box"), Captured()
-    process = await adopted.run(script("echo never"), output)
-    await process.signal(Signal.TERM)
-    # On busybox 1.38 that supervisor's relay may hang, which is marked.
-    assert (await process.wait(), output.stdout.removesuffix(GAP)) == (143, b"up\n")
-    assert (await finish(adopted, script('[ "$A" = image ]', id="later")))[0] == 0
-
-
-async def test_a_child_that_holds_every_pid_and_writes_does_not_hold_up_the_status(
-    backend, monkeypatch
-):
-    monkeypatch.setattr(config, "SUPERVISOR", config.SUPERVISOR.replace("65536", "100"))
+async def test_a_child_that_holds_every_pid_and_writes_does_not_hold_up_the_status(backend):
     container = await backend.create(box(max_pids=4))
     writer = "{ until [ -e full ]; do :; done; exec yes; } &"
     process = await container.run(script(f"{writer}{TAKE_ALL_PIDS}: >full; exit 3"), Captured())

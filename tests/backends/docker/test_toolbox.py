@@ -9,7 +9,7 @@ import pytest
 
 from rep.backends.docker import builtin, config, prober
 from rep.backends.protocol import BackendError, Probe
-from tests.backends.docker.released import RELEASED_SUPERVISOR
+from tests.backends.docker.released import create_as_released
 from tests.backends.workloads import Captured, box, finish, script
 from tests.support.engine import docker, ensure_image, leftovers
 from tests.support.waiting import eventually
@@ -50,9 +50,9 @@ async def test_output_is_whole_where_read_hangs_after_a_signal(backend, monkeypa
     assert (status, output.stdout == COUNTED, output.stderr) == (0, True, b"")
 
 
-async def test_that_quirk_does_hold_up_the_supervisor_of_format_1(backend, monkeypatch):
-    monkeypatch.setattr(config, "SUPERVISOR", HANGING_READ + RELEASED_SUPERVISOR)
-    process = await (await backend.create(box())).run(script("sleep 600 & sleep 1"), Captured())
+async def test_that_quirk_does_hold_up_the_supervisor_of_format_1(backend):
+    container = await create_as_released(backend, box(), prelude=HANGING_READ)
+    process = await container.run(script("sleep 600 & sleep 1"), Captured())
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(process.wait(), 3)
 
@@ -80,7 +80,13 @@ async def test_probes_work_where_nc_takes_descriptor_3_and_ignores_alarms(
 @pytest.mark.parametrize(
     ("module", "name", "right", "wrong", "step"),
     [
-        (config, "SUPERVISOR", '-w 3800 "$1"', "/dev/null", "pass on output"),
+        (
+            config,
+            "SUPERVISOR",
+            "dd bs=1048576 count=1",
+            "dd count=1 of=/dev/null",
+            "pass on output",
+        ),
         (prober, "CONNECT", "exit $status", "exit 0", "make a TCP probe"),
         (prober, "TALK", ">&7", ">&3", "make an HTTP probe"),
         (prober, "CONNECT", "-USR1", "-KILL", "time a probe out"),

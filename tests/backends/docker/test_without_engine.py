@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import struct
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -17,12 +16,11 @@ from rep.backends.docker.endpoint import TLS, find_endpoint
 from rep.backends.docker.engine import Engine, EngineError, negotiate
 from rep.backends.docker.frames import demultiplex
 from rep.backends.docker.images import Images, Login, _auth_headers
-from rep.backends.docker.process import GAP, DockerProcess
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.users import User, find_user
-from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Network, Usage
+from rep.backends.protocol import BackendError, BackendUnavailableError, Network, Usage
 from rep.model.rootfs import DockerImage
-from tests.backends.workloads import Captured, box
+from tests.backends.workloads import box
 from tests.support.logs import CapturedLog
 
 
@@ -216,11 +214,10 @@ class TestPodman:
         assert refused.value.status == status
         await threads.close()
 
-    def test_its_log_driver_is_asked_for_and_its_own_variables_are_left_out(self):
+    def test_its_own_variables_are_left_out(self):
         image = {"Id": "sha256:1", "Config": {"Env": ["A=b=c"]}}
         options = {"mounts": [], "labels": {}, "publish_address": "", "podman": True}
         wanted = container_config(box(), image=image, **options)
-        assert wanted["HostConfig"]["LogConfig"]["Type"] == "k8s-file"
         wanted["Env"] += ["container=podman", "A=b=c", "HOME=/root"]
         assert reports.image_env({"Config": wanted}) == {"A": "b=c"}
 
@@ -264,24 +261,6 @@ def elf(machine, *segments):
 )
 def test_a_toolbox_for_arm64(program, reason):
     assert toolbox.unfit(program, "arm64") == reason
-
-
-def test_records_are_not_repeated_and_gaps_are_marked():
-    output = Captured()
-    process = DockerProcess(None, output, Cursor(), process_id="a", path="", directory="")
-    for fields in (b"1 YQ==", b"1 YQ==", b"2 #98", b"x y", b"3 #999", b"", b"5 Yw==", b"2 #98"):
-        process.on_record(b"stdout", fields)
-    process.on_record(b"exit", b"0 5 1")
-    assert (output.stdout, output.stderr) == (b"ab" + GAP + b"c", GAP)
-
-
-@pytest.mark.parametrize(("version", "rest"), [(1, GAP), (2, b"")])
-def test_the_first_supervisor_counts_0_for_a_relay_that_it_gave_up(version, rest):
-    output, link = Captured(), SimpleNamespace(supervisor_version=version)
-    process = DockerProcess(link, output, Cursor(), process_id="a", path="", directory="")
-    process.on_record(b"stdout", b"1 YQ==")
-    process.on_record(b"exit", b"0 0 0")
-    assert (output.stdout, output.stderr) == (b"a" + rest, b"")
 
 
 async def test_frames_may_be_split_anywhere():
