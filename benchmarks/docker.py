@@ -19,7 +19,7 @@ from docker.utils import kwargs_from_env
 
 from benchmarks.support.figure import Figure, UnavailableError
 from tests.support.agent import ALL_ACCEPTED, Agent, agent_process
-from tests.support.engine import docker, engine_problem, leftovers
+from tests.support.engine import containers_of, docker, engine_problem, leftovers
 from tests.support.waiting import eventually
 from tests.support.work import lrp, sh, task
 
@@ -127,7 +127,7 @@ async def _image(agent: Agent) -> str:
     """The one that the agent's tasks run on."""
     await agent.post(task("sample", sh("echo up; exec sleep 600")))
     await agent.printed("sample", "up")
-    image: str = docker("inspect", "--format={{.Image}}", *leftovers(agent.cell_id))
+    image: str = docker("inspect", "--format={{.Image}}", *containers_of(agent.cell_id))
     await agent.cancel("sample")
     await agent.empty()
     return image

@@ -10,7 +10,7 @@ import pytest
 
 from tests.backends.workloads import box
 from tests.support.agent import agent_process, running_agent
-from tests.support.engine import docker, leftovers
+from tests.support.engine import containers_of, docker, leftovers
 from tests.support.engine_proxy import EngineProxy
 from tests.support.waiting import eventually
 from tests.support.work import lrp, serial, sh, task
@@ -41,7 +41,7 @@ def start(proxy, tmp_path):
 
 
 def container_of(agent, guid):
-    (name,) = (name for name in leftovers(agent.cell_id) if name.endswith(guid))
+    (name,) = (name for name in containers_of(agent.cell_id) if name.endswith(guid))
     return name
 
 
@@ -70,7 +70,7 @@ async def test_capacity_stays_taken_until_a_removal_succeeds(start, proxy):
         await eventually(lambda: busy.hits >= 3)
         state = await agent.get("/state")
         assert state["TotalResources"]["MemoryMB"] - state["AvailableResources"]["MemoryMB"] == 64
-        assert len(leftovers(agent.cell_id)) == 1
+        assert len(containers_of(agent.cell_id)) == 1
         busy.lift()
         await agent.empty()
         assert leftovers(agent.cell_id) == []
@@ -98,7 +98,7 @@ async def test_a_killed_agent_leaves_no_unstarted_container_and_loses_no_status(
         await eventually(lambda: unstarted.hits)
         await kill(agent)
     let_end(container_of(agent, "ending"))
-    assert len(leftovers(agent.cell_id)) == 2
+    assert len(containers_of(agent.cell_id)) == 2
 
     async with start(agent_process, check_log=False, cell_id=agent.cell_id) as agent:
         assert (await agent.finished("ending"))["failure_reason"] == "LOG: Exited with status 9"

@@ -59,10 +59,14 @@ def engine_architecture():
     return docker("version", "--format", "{{.Server.Arch}}")
 
 
-def leftovers(cell_id):
+def containers_of(cell_id):
     label = f"label=rep.cell-id={cell_id}"
-    containers = docker("ps", "--all", "--filter", label, "--format", "{{.Names}}")
-    return containers.split() + docker("volume", "ls", "--quiet", "--filter", label).split()
+    return docker("ps", "--all", "--filter", label, "--format", "{{.Names}}").split()
+
+
+def leftovers(cell_id):
+    volumes = docker("volume", "ls", "--quiet", "--filter", f"label=rep.cell-id={cell_id}")
+    return containers_of(cell_id) + volumes.split()
 
 
 def published_addresses(cell_id):

@@ -110,6 +110,7 @@ console_is_free() {
 # Sets $process, and the prefixes of its files and of its pipes.
 locate() {
     process=$1 files=$run/$1 pipes=$run/$1
+    # shellcheck disable=SC2034
     ! read -r owner <"$run/console" || [ "$owner" != "$1" ] || pipes=$run/console
 }
 

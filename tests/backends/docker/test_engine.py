@@ -73,7 +73,7 @@ async def test_an_outage_loses_and_repeats_nothing(connect, proxy):
     assert await starting == b"queued\n"
 
 
-@pytest.mark.parametrize("command", [("kill",), ("rm", "--force")])
+@pytest.mark.parametrize("command", [("kill",), ("rm", "--force", "--volumes")])
 async def test_a_container_lost_behind_our_back_fails_the_wait(backend, container, command):
     process = await container.run(program("sleep", "600"), Captured())
     docker(*command, container.id)

@@ -80,13 +80,7 @@ async def test_probes_work_where_nc_takes_descriptor_3_and_ignores_alarms(
 @pytest.mark.parametrize(
     ("module", "name", "right", "wrong", "step"),
     [
-        (
-            config,
-            "SUPERVISOR",
-            "dd bs=1048576 count=1",
-            "dd count=1 of=/dev/null",
-            "pass on output",
-        ),
+        (config, "SUPERVISOR", "dd bs=1048576", "dd of=/dev/null", "pass on output"),
         (prober, "CONNECT", "exit $status", "exit 0", "make a TCP probe"),
         (prober, "TALK", ">&7", ">&3", "make an HTTP probe"),
         (prober, "CONNECT", "-USR1", "-KILL", "time a probe out"),
