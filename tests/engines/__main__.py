@@ -20,6 +20,7 @@ TESTS = (
     "tests/backends/test_contract.py",
     "tests/backends/test_sessions.py",
     "tests/backends/docker/test_supervisor.py",
+    "tests/backends/docker/test_output.py",
     "tests/backends/docker/test_engine.py",
     "tests/backends/docker/test_images.py::TestPulls",
     "tests/backends/docker/test_images.py::TestPullPolicy",
