@@ -30,7 +30,8 @@ def main(names: tuple[str, ...]) -> None:
         try:
             for n, figure in enumerate(module.figures()):
                 click.echo(figure.row() if n else f"{HEADER}\n{figure.row()}")
-                missed += not figure.met
+                if not figure.met:
+                    missed += 1
         except UnavailableError as lack:
             click.echo(f"Skipped: {lack}")
     if missed:

@@ -23,6 +23,8 @@ MAX_RECORD_BYTES = 32 * 2**20
 """The limit for the task and LRP records in events. Older events keep only their brief form."""
 MAX_TIMELINE = 200
 MAX_TIMELINES = 2000
+MAX_TIMELINE_BYTES = 64 * 2**20
+"""The limit for all timelines together."""
 _BATCH = 200
 _HEARTBEAT_S = 15
 _MAX_TEXT = 1000
@@ -44,6 +46,7 @@ class History:
         # In microseconds, so that ids rise across restarts and still fit in a double.
         self._next_id = self._clock() // 1000
         self._timelines: OrderedDict[str, deque[Happening]] = OrderedDict()
+        self._timeline_bytes = 0
         self._grown = asyncio.Event()
         self._bbs.listen(self._note)
         cluster.cell_listeners.append(self._note_cell)
@@ -64,14 +67,19 @@ class History:
         happening = _shortened(describe(event, self._next_id, self._clock()))
         self._add(happening, event)
         timelines, guid = self._timelines, happening.guid
-        if guid not in timelines or isinstance(
-            event, events.TaskCreated | events.DesiredLRPCreated
-        ):
-            timelines[guid] = deque(maxlen=MAX_TIMELINE)
-            if len(timelines) > MAX_TIMELINES:
-                timelines.popitem(last=False)
+        if isinstance(event, events.TaskCreated | events.DesiredLRPCreated):
+            self._drop_timeline(guid)
+        timeline = timelines.setdefault(guid, deque())
         timelines.move_to_end(guid)
-        timelines[guid].append(happening)
+        timeline.append(happening)
+        self._timeline_bytes += _size_bytes(happening)
+        if len(timeline) > MAX_TIMELINE:
+            self._timeline_bytes -= _size_bytes(timeline.popleft())
+        while len(timelines) > MAX_TIMELINES or self._timeline_bytes > MAX_TIMELINE_BYTES:
+            self._drop_timeline(next(iter(timelines)))
+
+    def _drop_timeline(self, guid: str) -> None:
+        self._timeline_bytes -= sum(map(_size_bytes, self._timelines.pop(guid, ())))
 
     def _note_cell(self, member: Member) -> None:
         happening = Happening(
@@ -163,6 +171,11 @@ def _shortened(happening: Happening) -> Happening:
         if len(text := getattr(happening, key)) > _MAX_TEXT:
             happening = replace(happening, **{key: text[:_MAX_TEXT]})
     return happening
+
+
+def _size_bytes(happening: Happening) -> int:
+    """Roughly what an event's brief form takes in memory."""
+    return 300 + len(happening.message) + len(happening.detail)
 
 
 def _line(happening: Happening) -> bytes:

@@ -95,7 +95,7 @@ class OutputRoutes:
                     changed.clear()
                     instances = self._instances(guid, index)
                     jobs = {k: job for k, job in jobs.items() if k in instances or not job.done()}
-                    room = MAX_INSTANCES - sum(not job.done() for job in jobs.values())
+                    room = MAX_INSTANCES - sum(1 for job in jobs.values() if not job.done())
                     for instance in [each for each in instances if each not in jobs][:room]:
                         output, at = self._output.find(instance), instances[instance]
                         jobs[instance] = group.create_task(

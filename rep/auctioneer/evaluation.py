@@ -60,7 +60,7 @@ class Evaluation:
         )
 
     def soft_breaches(self, cell: Candidate) -> int:
-        return sum(not rule.holds(cell) for rule in self._rules if not rule.hard)
+        return sum(1 for rule in self._rules if not rule.hard and not rule.holds(cell))
 
     def in_zone(self, cell: Candidate) -> int:
         """Counts the LRP's instances in the cell's zone."""

@@ -11,8 +11,8 @@ from rep.auctioneer.fleet import Candidate
 from rep.auctioneer.history import Outcome
 from rep.auctioneer.jobs import TASK
 from rep.model.explanation import (
-    CellVerdict,
     Explanation,
+    RankedCell,
     ReasonCount,
     ScoreTerm,
     format_score,
@@ -53,9 +53,9 @@ def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> 
     finalists = evaluation.finalists()
     positions = {cell.position for cell in finalists}
 
-    def describe(cell: Candidate) -> CellVerdict:
+    def describe(cell: Candidate) -> RankedCell:
         checks = tuple(each.check(cell) for each in criteria)
-        found = CellVerdict(
+        found = RankedCell(
             cell_id=cell.cell_id, zone=cell.state.zone, verdict="eligible", checks=checks
         )
         if reason := evaluation.rejection_reason(cell):
@@ -75,7 +75,7 @@ def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> 
     cells = [describe(cell) for cell in fleet.cells]
     for cell_id, why in cell_states.excluded.items():
         zone = cell_states.by_id[cell_id].zone if cell_id in cell_states.by_id else ""
-        cells.append(CellVerdict(cell_id=cell_id, zone=zone, verdict="excluded", reason=why))
+        cells.append(RankedCell(cell_id=cell_id, zone=zone, verdict="excluded", reason=why))
     cells.sort(key=_best_first)
     counted = [(each, *evaluation.count(each)) for each in criteria]
     reasons = [ReasonCount(reason=text, hard=c.hard, cells=n) for c, text, n in counted if n]
@@ -104,7 +104,7 @@ def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion])
     def distance(cell: Candidate) -> tuple[int, int, int]:
         failed = _failed(criteria, cell)
         # Room can be made on a cell, but its configuration seldom changes.
-        inherent = sum(each.inherent for each in failed)
+        inherent = sum(1 for each in failed if each.inherent)
         lacking_mb = max(0, demand.memory_mb - cell.memory_mb)
         return len(failed), inherent, lacking_mb + max(0, demand.disk_mb - cell.disk_mb)
 
@@ -128,7 +128,7 @@ def _placed_lines(
         yield "Skipped: " + "; ".join(f"plug-in {each.name}: {each.error}" for each in skipped)
 
 
-def _runner_up(cell: CellVerdict, best: float) -> str:
+def _runner_up(cell: RankedCell, best: float) -> str:
     if cell.verdict != "eligible":
         return f"No other cell could take it; {cell.cell_id}: {cell.reason}."
     if cell.score is None:
@@ -183,7 +183,7 @@ def _failed(criteria: list[Criterion], cell: Candidate) -> list[Criterion]:
     return [each for each in criteria if each.hard and not each.holds(cell)]
 
 
-def _best_first(cell: CellVerdict) -> tuple[int, bool, float, int]:
+def _best_first(cell: RankedCell) -> tuple[int, bool, float, int]:
     failed = sum(check.hard and not check.passed for check in cell.checks)
     return _ORDER.index(cell.verdict), cell.score is None, cell.score or 0, failed
 

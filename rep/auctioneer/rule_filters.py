@@ -34,7 +34,7 @@ def rule_filters(fleet: Fleet, demand: Demand) -> Iterator[RuleFilter]:
     labels = tuple(each.item for each in rules.affinities if each.subject == "host_label")
     sought = [a for a in rules.affinities if a.subject != "host_label" and not a.negated]
     matches = sum(len(fleet.occupancy().matching(affinity)) for affinity in sought)
-    for allowance in range(1 + sum(not each.hard for each in criteria)):
+    for allowance in range(1 + sum(1 for each in criteria if not each.hard)):
         yield RuleFilter(labels, allowance, (allowance, matches), criteria)
 
 

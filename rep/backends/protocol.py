@@ -101,6 +101,8 @@ class ContainerSpec:
     memory_bytes: int
     max_pids: int
     """For the workload alone. Like `memory_bytes`, always positive."""
+    disk_bytes: int = 0
+    """The quota, or 0. The cell enforces it, and a backend only sizes its own files by it."""
     cpu_shares: int = 0
     """0 leaves the runtime's default."""
     ports: tuple[int, ...] = ()
@@ -207,6 +209,9 @@ class Process(Protocol):
         May be cancelled and called again. Outlives any outage. Raises `ContainerNotFoundError`
         if the container dies or vanishes first.
         """
+
+    async def until_ended(self) -> object:
+        """Like `wait`, but may return while output is still to be delivered."""
 
     async def signal(self, signal: Signal) -> None:
         """Signals the process's group. Harmless once the process has ended."""

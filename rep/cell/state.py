@@ -38,12 +38,12 @@ class StateReporter:
     def state(self, *, evacuating: bool, logger: Logger) -> CellState:
         """The cell's state for an auctioneer. Callers share the result, and must not alter it."""
         logger.info("providing")
-        containers = self._executor.listing(logger)
+        containers = self._executor.containers(logger)
         available = self._executor.remaining_resources(logger)
         drivers = self._drivers.usable(logger.session("volume-drivers"))
         state, inputs = self._state, (self._executor.revision, evacuating, drivers)
         if state is None or inputs != self._inputs:
-            state = self._state = self._build(list(containers), available, drivers, evacuating)
+            state = self._state = self._build(containers, available, drivers, evacuating)
             self._inputs, self._encoded = inputs, b""
         data = {
             "available-resources": state.available_resources,
@@ -77,7 +77,7 @@ class StateReporter:
             total_resources=self._executor.ledger.total,
             lrps=[_lrp(each, each.item) for each in held if isinstance(each.item, LRPItem)],
             tasks=[_task(each, each.item) for each in held if isinstance(each.item, TaskItem)],
-            starting_container_count=sum(each.state in _STARTING for each in held),
+            starting_container_count=sum(1 for each in held if each.state in _STARTING),
             zone=config.zone,
             evacuating=evacuating,
             volume_drivers=drivers,

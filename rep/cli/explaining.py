@@ -7,7 +7,7 @@ import click
 from rep.base.text import one_line
 from rep.cli.table import Painted, age, print_table
 from rep.cli.terminal import hint, paint
-from rep.model.explanation import CellVerdict, CheckResult, Explanation, PluginInfo, format_terms
+from rep.model.explanation import CheckResult, Explanation, PluginInfo, RankedCell, format_terms
 
 _CELLS_SHOWN = 10
 _COLORS = {"chosen": "green", "rejected": "red", "excluded": "yellow"}
@@ -43,7 +43,7 @@ def print_plugins(plugins: Sequence[PluginInfo]) -> None:
     print_table(("NAME", "FILE", "DOES", "STATUS", "DESCRIPTION"), map(_plugin_row, plugins))
 
 
-def _cell_row(cell: CellVerdict, instances: int) -> tuple[object, ...]:
+def _cell_row(cell: RankedCell, instances: int) -> tuple[object, ...]:
     score = "" if cell.score is None else f"{cell.score:.4f}"
     outcome = Painted(cell.verdict, _COLORS.get(cell.verdict))
     why = ": ".join(filter(None, (cell.reason, format_terms(cell.terms))))

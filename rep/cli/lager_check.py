@@ -93,7 +93,7 @@ def _show(name: str, report: "Report") -> None:
         click.echo(printable(str(finding)))
     facts = [f"{report.vocabulary} vocabulary", count(report.records, "record")]
     for severity in ("error", "warning"):
-        if shown := sum(finding.severity == severity for finding in report.findings):
+        if shown := sum(1 for finding in report.findings if finding.severity == severity):
             facts.append(count(shown, severity))
     if report.omitted:
         facts.append(f"{report.omitted:,} more not shown")

@@ -125,6 +125,7 @@ class Creator:
             rootfs=parse_rootfs(request.rootfs, default_stack=config.default_stack),
             memory_bytes=(item.memory_mb or self._cell_memory_mb) * MB + plan.memory_bytes,
             max_pids=item.max_pids or DEFAULT_MAX_PIDS,
+            disk_bytes=item.disk_mb * MB,
             cpu_shares=cpu_shares,
             ports=ports + tuple(plan.ports),
             fixed_ports=request.fixed_ports,

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from rep.backends.protocol import Backend, BackendError
@@ -131,12 +131,8 @@ class Executor:
 
     def containers(self, logger: Logger | None = None) -> list[Container]:
         """Every container's record. With a `logger`, the listing is logged as in Diego."""
-        return list(self.listing(logger)) if logger else [n.record for n in self._nodes.values()]
-
-    def listing(self, logger: Logger) -> Iterator[Container]:
-        """Logs a listing, and gives the records lazily. Read them before any await."""
-        with logger.session("containerstore-list").span():
-            return (node.record for node in self._nodes.values())
+        with logger.session("containerstore-list").span() if logger else nullcontext():
+            return [node.record for node in self._nodes.values()]
 
     def remaining_resources(self, logger: Logger) -> Resources:
         logger.session("remaining-resources")  # As in Diego, it takes a number and logs nothing.

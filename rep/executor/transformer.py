@@ -99,7 +99,7 @@ class _Position:
     long_running: bool = False
     in_monitor: bool = False
     stopwatches: tuple[Stopwatch, ...] = ()
-    """In a monitor, the stopwatches of the time-outs around the step."""
+    """The stopwatches of the time-outs around the step."""
 
     def child(self, index: int, *, log_source: str = "") -> "_Position":
         address = f"{self.address}.{index}"
@@ -256,8 +256,7 @@ class _TreeBuilder:
                 )
             case actions.TimeoutAction():
                 inner, stopwatch = position.child(0, log_source=action.log_source), Stopwatch()
-                if position.in_monitor:
-                    inner = replace(inner, stopwatches=(*position.stopwatches, stopwatch))
+                inner = replace(inner, stopwatches=(*position.stopwatches, stopwatch))
                 return TimeoutStep(
                     step=self._step(action.action, inner),
                     timeout_s=action.timeout_ms / 1000,

@@ -33,7 +33,7 @@ def format_terms(terms: Iterable[ScoreTerm]) -> str:
     return " + ".join(f"{term.name} {format_score(term.value)}" for term in terms if term.value)
 
 
-class CellVerdict(Struct, frozen=True, kw_only=True):
+class RankedCell(Struct, frozen=True, kw_only=True):
     """How one cell fared in an auction."""
 
     cell_id: str
@@ -93,7 +93,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     terms: tuple[ScoreTerm, ...] = ()
     reasons: tuple[ReasonCount, ...] = ()
     plugin_failures: tuple[PluginFailure, ...] = ()
-    cells: tuple[CellVerdict, ...] = ()
+    cells: tuple[RankedCell, ...] = ()
     """Every cell's result, best first. Empty once the auction's snapshot has been dropped."""
 
 

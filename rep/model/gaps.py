@@ -8,5 +8,5 @@ class Gap(bytes, Enum):
 
     DROPPED = b"[earlier output was dropped]\n"
     DROPPED_FROM_FILE = b"[rep: earlier output was dropped]\n"
-    LOST_BY_ENGINE = b"\n[rep: some output was lost here]\n"
+    LOST_IN_CONTAINER = b"\n[rep: some output was lost here]\n"
     LOST_WITH_CONTAINER = b"[any later output was lost with the container]\n"

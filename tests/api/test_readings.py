@@ -93,6 +93,13 @@ async def test_events_stream_resume_and_make_timelines(api):
     assert happenings(rest) == brief[1:]
 
 
+async def test_timelines_are_bounded_in_bytes(api, monkeypatch):
+    monkeypatch.setattr(history, "MAX_TIMELINE_BYTES", 2500)
+    for guid in "abc":
+        await api.run(desired_task(guid))
+    assert [len(await api.get(f"/api/timeline/{guid}")) for guid in "abc"] == [0, 3, 3]
+
+
 async def test_an_event_has_the_detail_that_its_message_adds_to_its_status(api):
     async def words(guid):
         timeline = await api.get(f"/api/timeline/{guid}")

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from rep.backends.sim import SimWorld
+from rep.backends.sim.container import SimProcess
 from rep.base.clock import monotonic_s
 from rep.executor.transfers.protocol import TransferError
 from rep.executor.transfers.sim import SimTransfers
@@ -61,6 +62,22 @@ async def test_an_action_ends_with_diegos_reason_at_the_right_time(action, reaso
         record = await cell.run(task("t", action, log_source="TASK"))
         assert (record.failed, record.failure_reason) == (bool(reason), reason)
         assert monotonic_s() - started_s == pytest.approx(seconds, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("action", "reason"),
+    [(timeout(2000, sim(after="1s")), ""), (timeout(2000, FOREVER), "exceeded 2s timeout")],
+)
+async def test_output_that_is_read_late_changes_no_outcome(action, reason, monkeypatch):
+    async def behind_with_output(process):
+        status = await process.until_ended()
+        await asyncio.sleep(60)
+        return status
+
+    monkeypatch.setattr(SimProcess, "wait", behind_with_output)
+    async with simulated_cell() as cell:
+        assert (await cell.run(task("t", action))).failure_reason == reason
+        assert "graceful" not in await cell.output("t", verbose=True)
 
 
 async def test_progress_messages_are_the_tasks_own_output():

@@ -27,6 +27,9 @@ LEAST_MEMORY_BYTES = 32 * 2**20
 SUPERVISOR_PIDS = 16
 """Two, and three for each process; the rest is for the forks that relay output."""
 
+LEAST_SPOOL_MIB, MOST_SPOOL_MIB = 64, 1024
+"""Between these, as much output may wait for the agent as the container may write to its disk."""
+
 _MAX_PIDS = 2**22
 _CPU_SHARES = (2, 2**18)
 
@@ -41,7 +44,7 @@ _BOOT_ON_PIPE = f"$0 mkfifo {COMMAND_PIPE} && exec <>{COMMAND_PIPE}; "
 _BOOT = (
     '[ -d "$1" ] || $0 mkdir -p -- "$1" 2>/dev/null; '  # An image's WORKDIR, as `docker run` does.
     f'echo "${SUPERVISOR_VARIABLE}" >{_RUN_DIR}/supervisor && '
-    f"exec $0 env -i $0 sh {_RUN_DIR}/supervisor init"
+    f"exec $0 env -i $0 sh {_RUN_DIR}/supervisor init $2"
 )
 
 
@@ -62,9 +65,11 @@ def container_config(
     for fixed in spec.fixed_ports:
         ports.setdefault(f"{fixed.container}/{fixed.protocol}", []).append(str(fixed.host))
     least, most = _CPU_SHARES
+    spool_mib = min(max(spec.disk_bytes // 2**20, LEAST_SPOOL_MIB), MOST_SPOOL_MIB)
+    spool_mib = spool_mib if spec.disk_bytes else MOST_SPOOL_MIB
     return {
         **_toolbox_command(image["Id"], _BOOT_ON_PIPE + _BOOT if podman else _BOOT),
-        "Cmd": [(image.get("Config") or {}).get("WorkingDir") or "/"],
+        "Cmd": [(image.get("Config") or {}).get("WorkingDir") or "/", str(spool_mib)],
         "Env": [f"{SUPERVISOR_VARIABLE}={SUPERVISOR}"],
         "OpenStdin": not podman,
         "StopSignal": "SIGKILL",  # The first process ignores any other.

@@ -1,4 +1,4 @@
-"""Runs the toolbox's shell through `docker exec`, for data too big to pass through the log.
+"""Runs the toolbox's shell through `docker exec`, to move files without the supervisor.
 
 An exec's stream has no end mark, and the engine overwrites the status of one that was cut. So
 each script ends its stdout with a trailer that holds the status, and only that is believed.

@@ -61,7 +61,7 @@ class LoggedProcess(DockerProcess):
             case b"failed", _:
                 self._finished.set()
 
-    def _replay(self) -> None:
+    def _fetch_output(self) -> None:
         self._link.reread()
 
     async def _collect(self) -> None:

@@ -21,7 +21,7 @@ from rep.backends.protocol import (
 from rep.model.cause import Cause, CauseKind
 from rep.model.gaps import Gap
 
-GAP = Gap.LOST_BY_ENGINE
+GAP = Gap.LOST_IN_CONTAINER
 
 _POLL_S = 15.0
 _LAUNCHER_KILLED = "the process's supervisor was killed"
@@ -57,7 +57,7 @@ class DockerProcess(ABC):
         self._token = new_token()
         self._started = asyncio.Event()
         self._over = asyncio.Event()
-        """It has exited or failed."""
+        """It has exited or failed, or its container is lost."""
         self._finished = asyncio.Event()
         """It is over and its output is delivered, or its container is lost."""
         self._status: int | None = None
@@ -76,7 +76,7 @@ class DockerProcess(ABC):
                 self._let_go()
                 self._token = holder
                 self._link.listen(holder, self)
-                self._replay()
+                self._fetch_output()
                 await self._link.ask(f"report {holder}")
             if not await is_set_within(self._started, self._link.timeout_s):
                 await self._link.ask(f"report {holder}")
@@ -94,11 +94,13 @@ class DockerProcess(ABC):
     async def recover(self) -> None:
         """Takes the output and the status from a dead container, if the process had exited."""
 
+    async def until_ended(self) -> None:
+        await self._poll_until(self._over)
+        if self._status is None:
+            await self.wait()
+
     async def wait(self) -> int:
-        while not await is_set_within(self._finished, min(_POLL_S, self._link.timeout_s / 4)):
-            # No record tells of a launcher that was killed, or of a connection that has died.
-            with suppress(BackendUnavailableError, ContainerNotFoundError):
-                await self._link.ask(f"report {self._token}")
+        await self._poll_until(self._finished)
         await self._collect()
         if self._status is None:
             self._link.check()
@@ -130,8 +132,14 @@ class DockerProcess(ABC):
             self._take(kind, words)
 
     def on_lost(self) -> None:
-        self._started.set()
-        self._finished.set()
+        for event in (self._started, self._over, self._finished):
+            event.set()
+
+    async def _poll_until(self, event: asyncio.Event) -> None:
+        """Waits, and asks meanwhile: no record tells of a killed launcher or a dead connection."""
+        while not await is_set_within(event, min(_POLL_S, self._link.timeout_s / 4)):
+            with suppress(BackendUnavailableError, ContainerNotFoundError):
+                await self._link.ask(f"report {self._token}")
 
     def _let_go(self) -> None:
         self._link.unlisten(self._token, self)
@@ -141,8 +149,8 @@ class DockerProcess(ABC):
         """Acts on what a record says of the output, and sets `_finished` in the end."""
 
     @abstractmethod
-    def _replay(self) -> None:
-        """Begins to deliver the output of a process that was already running."""
+    def _fetch_output(self) -> None:
+        """Begins to deliver whatever output there is beyond the cursor."""
 
     @abstractmethod
     async def _collect(self) -> None:

@@ -3,21 +3,29 @@
 # The part of the supervisor that keeps a process's output on disk until the agent has it.
 # `spool.py` is the other end.
 #
-# Two RELAYS, one for each stream, move what the process writes into its SPOOL. That is the files
+# Two RELAYS, one for each stream, move what the process writes into its SPOOL: the files
 # $spool/PROCESS.N, called segments, of about 1 MiB each. The relays take turns, in the order in
-# which they are woken, so the spool has both streams in order. A turn appends one piece:
+# which their pipes wake them. A turn appends one piece, which is all that the pipe holds:
 #
-#   DATA \036 PROCESS STREAM OFFSET \n      OFFSET is that of the \036, so no data passes for it.
+#   DATA \036 PROCESS STREAM OFFSET \n
 #
-# A segment is finished once a later one exists. Output is lost where a segment is missing, or
-# where a finished one ends within a piece.
+# OFFSET is that of the \036 in the segment, so output that imitates the mark is not taken for it.
+# A segment is finished once a later one exists. Output is lost where a segment's number is left
+# out, or where a finished segment ends within a piece.
+#
+#   $files.turn            The newest segment, its size, and the stream that wrote last
+#   $files.told            Not empty from a `more` record until the agent next reads
+#   $files.ended           The process has ended
+#   $files.STREAM.drained  All that it wrote to the stream is in the spool: `whole` or `cut`
+#   $pipes.STREAM.relay    The relay's pid, until it has seen the end of its pipe
+#   $spool/PROCESS.newest  The newest segment, for whoever reads a dead container
 
 segment_bytes=1048576
-kept_segments=1024 # Beyond so many that the agent has not read, the oldest go.
-reread_segments=4  # An agent that is killed may not have stored the last that it read.
+reread_segments=4 # An agent that is killed may not have stored the last that it read.
 
 # Sends the agent what segment $2 of process $1 holds from offset $3 on. The answer is `sent`,
-# `missing` or `unsent`, the number of the next segment and that of the newest.
+# `missing` or `unsent`, the number of the next segment and that of the newest. Other commands
+# wait meanwhile, so that answers never interleave; the engine's buffers hold a whole segment.
 send() {
     [ ! -e "$run/$1.told" ] || true >"$run/$1.told"
     trim "$1" $(($2 - reread_segments))
@@ -61,7 +69,7 @@ start_relays() {
 start_relay() {
     # shellcheck disable=SC2094 # Opened both ways first, so that neither other open waits.
     exec 4<>"$pipes.$1" 6<"$pipes.$1" 4>"$pipes.$1"
-    { exec <&6 3>&- 4>&- 6<&- && relay "$@"; } &
+    { exec <&6 3>&- 4>&- 6<&- 7>&- 8>&- && relay "$@"; } &
     echo $! >"$pipes.$1.relay"
     exec 6<&-
 }
@@ -116,7 +124,7 @@ take_turn() {
     done
     read -r segment size last <"$files.turn"
     [ -z "$abandoned" ] || next_segment 2
-    # Let a chatty stream's lines pile up, rather than fork for each.
+    # After a streak of small pieces, let a stream's lines pile up, rather than fork for each.
     [ "$last" = "$stream" ] || streak=0
     [ $((streak += 1)) -lt 50 ] || pause 0.005
     before=$size
@@ -151,14 +159,14 @@ empty_pipe() {
     done
 }
 
-# Goes on to the segment that is $1 further.
+# Goes on to the segment that is $1 further. With 2 it leaves a number out, to mark a loss.
 next_segment() {
     # Pages that wait to be written count against the container's memory, so few may pile up.
     [ ! -e "$spool/$process.$((segment - reread_segments - 4))" ] ||
         command eval '$busybox dd count=0 of="$spool/$process.$segment" conv=notrunc,fsync'
     segment=$((segment + $1)) size=0
     echo "$segment" 1<>"$spool/$process.newest"
-    trim "$process" $((segment - kept_segments))
+    read -r kept <"$run/kept-segments" && trim "$process" $((segment - kept))
 }
 
 note_drained() {

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
-from rep.backends.docker.config import DISK_DIR
+from rep.backends.docker.config import DISK_DIR, MOST_SPOOL_MIB
 from rep.backends.docker.link import is_set_within
 from rep.backends.docker.process import GAP, DockerProcess
 from rep.backends.docker.records import ATTACHED, MAX_DATA_BYTES, parse
@@ -14,7 +14,6 @@ from rep.backends.protocol import BackendError, BackendUnavailableError, Stream
 from rep.base.retry import backoff
 
 _SPOOL = f"{DISK_DIR}/spool"
-_KEPT_SEGMENTS = 1024
 _MAX_RECORD_BYTES = 4096
 _PIECE_END = re.compile(rb"\x1e([0-9a-f]{12}) (stdout|stderr) (\d{1,9})\n")
 _PILE_UP_S = 0.02
@@ -39,6 +38,8 @@ class Reading(NamedTuple):
     following: int
     """The next segment that may exist, or this one if it is the newest."""
     newest: int
+    is_final: bool = False
+    """Nothing will be added, as the container is dead."""
 
 
 class Piece(NamedTuple):
@@ -62,6 +63,8 @@ class SpooledProcess(DockerProcess):
 
     _reader: asyncio.Task[None] | None = None
     _has_more = False
+    _is_behind = False
+    """The spool is known to hold output that is not delivered."""
     _may_have_missed_records = False
     _is_delivered = False
     """It has ended, and all its own output is delivered."""
@@ -85,14 +88,17 @@ class SpooledProcess(DockerProcess):
                 self._cut |= {Stream(stream.decode())}
             case b"exit", [_, *states]:
                 self._cut |= {s for s, state in zip(Stream, states, strict=True) if state == b"cut"}
-        self._may_have_missed_records |= kind == ATTACHED
+        if kind == b"more":
+            self._is_behind = True
+        elif kind == ATTACHED:
+            self._may_have_missed_records = True
         if kind in (b"more", b"cut", b"exit", b"failed", ATTACHED):
-            self._replay()
+            self._fetch_output()
 
-    def _replay(self) -> None:
+    def _fetch_output(self) -> None:
         self._has_more = True
         if not self._link.stopped and (not self._reader or self._reader.done()):
-            self._reader = self._link.spawn(self._read_on())
+            self._reader = self._link.spawn(self._keep_reading())
 
     def _let_go(self) -> None:
         super()._let_go()
@@ -112,28 +118,30 @@ class SpooledProcess(DockerProcess):
             except BackendUnavailableError:
                 await asyncio.sleep(pause_s)
             except BackendError:
-                if self.ended:
+                if self.ended or self._is_behind:
                     self._deliver(Stream.STDERR, GAP, self._place())
                 self._is_delivered = True
 
-    async def _read_on(self) -> None:
+    async def _keep_reading(self) -> None:
         """Reads for as long as there is more. If the link is lost, `_collect` takes over."""
         while self._has_more:
             try:
-                await self._read_once()
+                await self._read_and_rest()
             except BackendError:
                 self._has_more = self._may_have_missed_records = True
                 if self._link.is_lost:
                     return
                 await asyncio.sleep(1)
 
-    async def _read_once(self) -> None:
+    async def _read_and_rest(self) -> None:
+        """Catches up once. Unless the process writes fast, lets its output pile up afterwards."""
         if self._may_have_missed_records:
             self._may_have_missed_records = False
             await self._link.ask(f"report {self._token}")
         self._has_more = False
         was_over, segment = self._over.is_set(), self._place().segment
         await self._catch_up(self._read_live)
+        self._is_behind = self._is_behind and self._has_more
         if was_over:
             self._is_delivered = True
             self._finished.set()
@@ -150,6 +158,7 @@ class SpooledProcess(DockerProcess):
         while goal is None or self._place().segment <= goal:
             reading = await read(self._place())
             goal = reading.newest if goal is None else goal
+            self._is_behind = self._is_behind or reading.newest > self._place().segment
             if not self._deliver_reading(reading):
                 break
         else:
@@ -170,8 +179,8 @@ class SpooledProcess(DockerProcess):
     async def _read_dead(self, place: Place) -> Reading:
         text = await self._remains.file(f"{_SPOOL}/{self._token}.newest", _MAX_RECORD_BYTES) or b""
         newest = max(place.segment, int(text) if text.strip().isdigit() else 0)
-        following = min(newest, max(place.segment + 1, newest - _KEPT_SEGMENTS))
-        return Reading(await self._read_file(place), following, newest)
+        following = min(newest, max(place.segment + 1, newest - MOST_SPOOL_MIB))
+        return Reading(await self._read_file(place), following, newest, is_final=True)
 
     async def _read_file(self, place: Place) -> bytes | None:
         data = await self._remains.file(f"{_SPOOL}/{self._token}.{place.segment}", MAX_DATA_BYTES)
@@ -185,12 +194,13 @@ class SpooledProcess(DockerProcess):
             joined = list(run)
             place = start._replace(offset=joined[-1].end)
             self._deliver(stream, b"".join(piece.data for piece in joined), place)
+        end = start.offset + len(reading.data or b"")
         if reading.following == start.segment:
+            if reading.is_final and self._place().offset < end:
+                self._deliver(Stream.STDERR, GAP, start._replace(offset=end))
             return False
         following = start._replace(segment=reading.following, offset=0)
-        is_whole = reading.data is not None and (
-            self._place().offset == start.offset + len(reading.data)
-        )
+        is_whole = reading.data is not None and self._place().offset == end
         if is_whole and reading.following == start.segment + 1:
             self._cursor.marks = tuple(following)
         else:

@@ -52,11 +52,12 @@ pause() { read -r -t "$1" _ <&1; }
 #
 # Images link their log files to /proc/1/fd/1 and 2. So those are two pipes, the CONSOLE, which
 # serve as the stdout and stderr of one process at a time. They are held for reading and never
-# read, so that a relay still sees their end.
+# read, so that a relay still sees their end. $1 is the number of segments that a spool may hold.
 init() {
     # A container that somebody restarts has lost its processes, and must not run them again.
     [ ! -e /.rep/booted ] || exit
     true >/.rep/booted
+    echo "$1" >"$run/kept-segments"
     $busybox mkdir -p -m 700 "$spool"
     $busybox mkfifo -m 666 "$run/console.stdout" "$run/console.stderr" || exit
     exec 4>&1 5<>"$run/console.stdout" 6<>"$run/console.stderr"
@@ -98,7 +99,7 @@ start() {
     echo "$2" >"$run/$process.start"
     [ "$verb" = check ] || ! console_is_free || echo "$process" >"$run/console"
     # The second setsid forks. With `&`, the workload would inherit an ignored INT and QUIT.
-    command eval '$busybox setsid $busybox setsid $busybox sh "$0" launch "$process" 3>&-' \
+    command eval '$busybox setsid $busybox setsid $busybox sh "$0" launch "$process" "$verb" 3>&-' \
         </dev/null || end failed "$no_fork"
 }
 
@@ -179,6 +180,9 @@ announce() {
 launch() {
     locate "$1"
     echo $$ >"$files.launcher"
+    # Another process has the console. Its relays must last as long as this one may write there.
+    [ "$2" = check ] || [ "$pipes" != "$files" ] ||
+        exec 7>"$run/console.stdout" 8>"$run/console.stderr"
     trap 'end failed "$no_fork"' EXIT
     load
     set -- $busybox nsenter -S "$uid" -G "$gid" $busybox
@@ -193,12 +197,13 @@ launch() {
         echo "$pid" >"$files.pid"
         announce started
         echo 1000 >/proc/self/oom_score_adj # The memory limit is to kill the workload, not us.
-        exec >&3 2>&4 3>&- 4>&- 5>&-
+        exec >&3 2>&4 3>&- 4>&- 5>&- 7>&- 8>&-
         cd -P "$dir" || exit
         [ -z "$nofile" ] || ulimit -n "$nofile"
         with_env execute "$@" env -i --
     )
     status=$?
+    exec 7>&- 8>&-
     drain_relays
     # shellcheck disable=SC2154
     end exit "$status" "$states"

@@ -82,6 +82,8 @@ class HostProcess:
             raise self._container.not_found()
         return self._status
 
+    until_ended = wait
+
     async def signal(self, signal: Signal) -> None:
         if self._connection and not self._connection[1].is_closing():
             self._connection[1].write(bytes([_SIGNALS[signal]]))

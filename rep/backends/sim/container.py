@@ -188,6 +188,8 @@ class SimProcess:
             raise ContainerNotFoundError("the container is gone")
         return self._status
 
+    until_ended = wait
+
     async def signal(self, signal: Signal) -> None:
         world = self._container.world
         world.require_available()

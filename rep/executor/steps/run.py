@@ -1,8 +1,8 @@
 """Runs one process. A stop is TERM, a grace period, then KILL."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from rep.backends.protocol import (
@@ -45,7 +45,7 @@ class RunStep:
     """None when the output is suppressed."""
     log_source: str
     stopwatches: Sequence[Stopwatch]
-    """The stopwatches to pause until the process has started."""
+    """Those of the time-outs around the step."""
     grace_s: float
     logger: Logger
 
@@ -65,7 +65,9 @@ class RunStep:
             raise _failure(error) from error
         ready()
         try:
-            status, signal = await self._wait(process, stop, ended=attaching and process.ended)
+            signal = await self._wait(process, stop, ended=attaching and process.ended)
+            with _paused(self.stopwatches):  # The cell may be behind with its output.
+                status = await process.wait()
         except BackendError as error:
             self._process_logger().error("running-error", error)
             raise _failure(error) from error
@@ -85,29 +87,25 @@ class RunStep:
             self.output(self.log_source, stream, data)
             self.entry.note(cursor=cursor.marks)
 
-        with ExitStack() as pauses:
-            for stopwatch in self.stopwatches:
-                pauses.enter_context(stopwatch.paused())
+        with _paused(self.stopwatches if self.spec.is_check else ()):
             return await self.runtime.retry(lambda: self.container.run(self.spec, output, cursor))
 
-    async def _wait(
-        self, process: Process, stop: Stop, *, ended: bool
-    ) -> tuple[int, Signal | None]:
-        """Waits for the process, and signals it on a stop. Gives its status and the last signal.
+    async def _wait(self, process: Process, stop: Stop, *, ended: bool) -> Signal | None:
+        """Waits until the process ends, and signals it on a stop. Gives the last signal.
 
         `ended` says that it had ended before this run attached to it.
         """
         if not self.entry.mark.kill_at_ns:
             if ended:
-                return await process.wait(), None
+                return None
             with suppress(StoppedError):
                 async with stop.interrupts():
-                    return await process.wait(), None
+                    await process.until_ended()
+                    return None
         stop.obey()
         grace_s = self.entry.grace_left_s(self.grace_s)
         if ended:
-            status = await process.wait()
-            return status, Signal.KILL if status == 137 and not grace_s else Signal.TERM
+            return Signal.KILL if await process.wait() == 137 and not grace_s else Signal.TERM
         if not self.entry.mark.terminated:
             await self.entry.commit()
             await self._signal(process, Signal.TERM, "terminate")
@@ -115,13 +113,15 @@ class RunStep:
             await self.entry.commit()
         with suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
-                return await process.wait(), Signal.TERM
+                await process.until_ended()
+                return Signal.TERM
         # More than once, because only a signal tells a slow runtime from one that is away.
         for _ in range(_KILLS):
             await self._signal(process, Signal.KILL, "kill")
             with suppress(TimeoutError):
                 async with asyncio.timeout(_EXIT_TIMEOUT_S):
-                    return await process.wait(), Signal.KILL
+                    await process.until_ended()
+                    return Signal.KILL
         waited_ns = round(_KILLS * _EXIT_TIMEOUT_S * 1e9)
         self._process_logger().error("process-did-not-exit", data={"timeout": waited_ns})
         raise StepError("process did not exit")
@@ -160,6 +160,14 @@ class RunStep:
     def _remark(self, line: str, stream: Stream) -> None:
         if self.app_log:
             self.app_log.remark(line, stream)
+
+
+@contextmanager
+def _paused(stopwatches: Sequence[Stopwatch]) -> Iterator[None]:
+    with ExitStack() as pauses:
+        for stopwatch in stopwatches:
+            pauses.enter_context(stopwatch.paused())
+        yield
 
 
 def _failure(error: BackendError) -> StepError:

@@ -13,7 +13,8 @@ _PAUSED_POLL_S = 0.05
 class Stopwatch:
     """Measures time, and can be paused.
 
-    A health check pauses it while its process is being started, as that delay is the cell's.
+    It is paused for delays that are the cell's: while a health check's process is being started,
+    and while the output of a process that has ended is being read.
     """
 
     __slots__ = ("_paused_at_s", "_paused_s", "_pauses")

@@ -15,7 +15,7 @@ async def create_as_released(backend, spec, *, prelude=""):
     def as_released(*args, podman, **kwargs):
         wanted = container_config(*args, podman=podman, **kwargs)
         wanted["Env"] = [f"{config.SUPERVISOR_VARIABLE}={prelude}{RELEASED_SUPERVISOR}"]
-        wanted["Entrypoint"] = [word.replace(" init", " serve") for word in wanted["Entrypoint"]]
+        wanted["Entrypoint"] = [word.replace(" init $2", " serve") for word in wanted["Entrypoint"]]
         del wanted["Labels"][config.SUPERVISOR_LABEL], wanted["Labels"][config.VARIABLES_LABEL]
         del wanted["StopSignal"]
         host = wanted["HostConfig"]

@@ -10,7 +10,7 @@ from rep.backends.protocol import Cursor, Signal
 from rep.model.rootfs import DockerImage
 from tests.backends.docker.released import create_as_released
 from tests.backends.workloads import Captured, box, finish, script, stdout_of
-from tests.support.engine import docker, ensure_image
+from tests.support.engine import TOOLBOX, docker, ensure_image
 
 
 def logged_process(output):
@@ -64,6 +64,7 @@ async def test_the_status_and_output_of_one_that_died_are_read_from_its_log(conn
 
 
 @pytest.mark.docker
+@pytest.mark.skipif("1.38" in TOOLBOX, reason="there, that supervisor may not count its output")
 async def test_output_rotated_away_is_marked_and_the_status_survives(connect):
     container = await create_as_released(await connect(), box())
     process = await container.run(script("echo early; sleep 0.5; exit 6"), Captured())

@@ -97,15 +97,14 @@ class TestSpool:
 
     @pytest.mark.parametrize("dies", [False, True], ids=["alive", "dead"])
     async def test_past_its_bound_the_oldest_goes_with_one_mark(self, connect, monkeypatch, dies):
-        small = config.SUPERVISOR.replace("kept_segments=1024", "kept_segments=2")
-        monkeypatch.setattr(config, "SUPERVISOR", small.replace("bytes=1048576", "bytes=1000"))
-        container, spec = await run_unwatched(connect, "seq 100000")
+        monkeypatch.setattr(config, "LEAST_SPOOL_MIB", 1)
+        container, spec = await run_unwatched(connect, "seq 700000", disk_bytes=2 * MIB)
         if dies:
             docker("kill", container.id)
         status, output = await attach(connect, spec)
         assert (status, output.pop(0)) == (6, (Stream.STDERR, GAP))
-        assert output.joined().endswith(b"\n100000\n")
-        assert numbers(100_000).endswith(output.joined())
+        assert len(output.joined()) >= 2 * MIB
+        assert numbers(700_000).endswith(output.joined())
 
     async def test_a_dead_container_gives_it_whole_and_once(self, connect):
         container, spec = await run_unwatched(connect, "seq 500000")
@@ -114,6 +113,27 @@ class TestSpool:
         status, output = await attach(connect, spec, cursor)
         assert (status, output.joined() == numbers(500_000)) == (6, True)
         assert await attach(connect, spec, cursor) == (6, [])
+
+    async def test_a_piece_that_a_dead_container_left_unfinished_is_marked(self, connect):
+        container, spec = await run_unwatched(connect, "echo whole")
+        docker("exec", container.id, "sh", "-c", "printf unfini >>$(echo /.rep/disk/spool/*.0)")
+        docker("kill", container.id)
+        output = [(Stream.STDOUT, b"whole\n"), (Stream.STDERR, GAP)]
+        assert await attach(connect, spec) == (6, output)
+
+    async def test_an_end_is_known_before_its_output_and_a_removal_then_is_marked(self, connect):
+        container, spec = await run_unwatched(connect, "head -c 20000000 /dev/zero")
+
+        def remove_at_first(stream, data):
+            if not output:
+                docker("rm", "--force", "--volumes", container.id)
+            output(stream, data)
+
+        output = Ordered()
+        process = await (await (await connect()).lookup("box")).run(spec, remove_at_first)
+        await process.until_ended()
+        assert len(output.joined()) < 20_000_000
+        assert (await process.wait(), output[-1]) == (6, (Stream.STDERR, GAP))
 
     async def test_the_last_words_of_a_container_that_dies_unseen_arrive(self, connect, proxy):
         container = await (await connect(endpoint=proxy.endpoint)).create(box())
@@ -191,6 +211,16 @@ class TestConsole:
             process = await container.run(script(self.WRITE, id=name, user="root"), output)
             assert await process.wait() == 0
             assert (output.stdout, output.stderr) == (b"one\ntwothree\n", b"four\n")
+
+    async def test_it_is_still_read_when_its_process_has_ended_before_another(self, container):
+        short, spec = Captured(), script(f"{AWAIT_GO}seq 50000 >/proc/1/fd/1", user="root")
+        first = await container.run(script("exec sleep 600", id="short"), short)
+        second = await container.run(spec, Captured())
+        await first.signal(Signal.TERM)
+        await first.wait()
+        docker("exec", container.id, "touch", "/tmp/go")
+        assert await second.wait() == 0
+        await eventually(lambda: short.stdout == numbers(50_000))
 
     async def test_a_check_never_has_it(self, container):
         check, action = Captured(), Captured()

@@ -94,7 +94,7 @@ async def test_a_chatty_child_does_not_delay_the_status(container):
 
 async def test_output_cannot_pass_for_a_record(container):
     forge = """
-        token=$(tr '\\0' '\\n' < /proc/$PPID/cmdline | tail -n 1)
+        token=$(tr '\\0' '\\n' < /proc/$PPID/cmdline | tail -n 2 | head -n 1)
         printf '\\n%s exit 0 0 0\\n' "$token"
         for pid in 1 $PPID; do echo "$token exit 0 0 0" > /proc/$pid/fd/1; done
         exit 5
@@ -121,7 +121,9 @@ async def test_health_checks_leave_nothing(container):
     # The supervisor's two. On Podman, `cat` also feeds the pipe `commands`.
     await eventually(lambda: len(processes()) == 2)
     left = docker("exec", container.id, "ls", "/.rep/run").split()
-    assert [name for name in left if not name.startswith(("commands", "console"))] == ["supervisor"]
+    assert [name for name in left if not name.startswith(("commands", "console", "kept"))] == [
+        "supervisor"
+    ]
     assert docker("exec", container.id, "ls", "/.rep/disk/spool") == ""
     assert container.link._listeners == {}
 
