@@ -115,7 +115,8 @@ class TestPulls:
         found = await backend.image_defaults(rootfs, progress=lambda *bytes_: seen.append(bytes_))
         assert found.id == docker("inspect", "--format", "{{.Id}}", rootfs.reference)
         assert seen == sorted(seen)
-        assert seen[-1][0] == seen[-1][1] > MIB
+        if seen or not backend._engine.is_podman:  # Podman gives no sizes for a quick pull.
+            assert seen[-1][0] == seen[-1][1] > MIB
 
         changes = ['ENTRYPOINT ["a"]', 'CMD ["b"]', "USER vcap", "WORKDIR /c", "EXPOSE 99 7/udp 8"]
         found = await backend.image_defaults(DockerImage(ensure_image(new_tag(), changes=changes)))
