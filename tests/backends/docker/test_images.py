@@ -118,7 +118,8 @@ class TestPulls:
         if seen or not backend._engine.is_podman:  # Podman gives no sizes for a quick pull.
             assert seen[-1][0] == seen[-1][1] > MIB
 
-        changes = ['ENTRYPOINT ["a"]', 'CMD ["b"]', "USER vcap", "WORKDIR /c", "EXPOSE 99 7/udp 8"]
+        changes = ['ENTRYPOINT ["a"]', 'CMD ["b"]', "USER vcap", "WORKDIR /c"]
+        changes += ["EXPOSE 99", "EXPOSE 7/udp", "EXPOSE 8"]
         found = await backend.image_defaults(DockerImage(ensure_image(new_tag(), changes=changes)))
         assert found == ImageDefaults(found.id, ("a",), ("b",), "vcap", "/c", (8, 99))
 
