@@ -38,9 +38,11 @@ ENGINES = {
         user=USER,
         socket="/run/user/1000/docker.sock",
         as_root=f"modprobe nf_tables; loginctl enable-linger {USER}",
+        # Debian's tool fails at its last step, where it looks for the client beside itself.
         as_user="""
             PATH=$PATH:/usr/sbin:/usr/share/docker.io/contrib
-            dockerd-rootless-setuptool.sh install >/dev/null 2>&1
+            dockerd-rootless-setuptool.sh install </dev/null >/dev/null 2>&1 ||
+                systemctl --user is-active docker.service
         """,
     ),
     # Rootless, as in `podman machine`.
