@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from rep.cli.lager import SCENARIOS as OFFERED
+from rep.cli.lager_generate import SCENARIOS as OFFERED
 from rep.simulation.generate.scripts import SCENARIOS
 from rep.simulation.generate.stage import generate
 from rep.testing import assert_conforms
