@@ -232,6 +232,7 @@ class Image(Struct, frozen=True, kw_only=True):
     user: str = ""
     workdir: str = ""
     ports: tuple[int, ...] = ()
+    stop_signal: OmitEmpty[str] = ""
 
 
 class ImageLine(Struct, frozen=True, kw_only=True):

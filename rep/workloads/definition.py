@@ -16,6 +16,7 @@ from rep.model.placement import PREFIX, HostPort, parse_host_ports, rules_of
 from rep.model.placement_table import to_properties
 from rep.model.records import Task
 from rep.model.rootfs import parse_platform
+from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
 from rep.model.validation import validate
 from rep.workloads import notations
 from rep.workloads.errors import BadKeyError, blaming
@@ -87,6 +88,7 @@ class _Builder:
         if "action" not in fields:
             fields["action"] = {"run": self._run_action()}
         self._complete_transfers_and_users()
+        self._set_stop_signal()
         if isinstance(short, ShortTask):
             self._complete_task(short)
             self._set_placement([])
@@ -179,6 +181,15 @@ class _Builder:
             lacks = ", and the image has no ENTRYPOINT or CMD" if self._is_image else ""
             raise BadKeyError("command", f"is missing{lacks}; say what to run, such as echo hello")
         return {"path": argv[0], "args": argv[1:]}
+
+    def _set_stop_signal(self) -> None:
+        """Names the signal that stops the action, unless it is TERM."""
+        written = self._short.stop_signal
+        text = written or self._image.stop_signal or "TERM"
+        with blaming("stop_signal" if written else "image"):
+            if signal_number(text) != TERM:
+                properties = self._fields.setdefault("network", {}).setdefault("properties", {})
+                properties.setdefault(STOP_SIGNAL_PROPERTY, text)
 
     def _complete_transfers_and_users(self) -> None:
         """Gives each action its default user and directory, and turns local paths into URLs."""

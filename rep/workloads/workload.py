@@ -37,6 +37,7 @@ class Short(Struct, frozen=True, kw_only=True):
     dir: str = ""
     workdir: str = ""
     user: str = ""
+    stop_signal: str = ""
     memory: str = ""
     disk: str = ""
     placement: PlacementTable = PlacementTable()
