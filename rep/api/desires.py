@@ -51,6 +51,8 @@ class DesireRoutes:
             web.post("/api/tasks", self._desire_task),
             web.put("/api/tasks/{guid}", self._apply_task),
             web.delete("/api/tasks/{guid}", self._delete_task),
+            web.post("/api/tasks/{guid}/cancel", self._cancel_task),
+            web.post("/api/tasks/{guid}/remove", self._remove_finished_task),
             web.post("/api/lrps", self._desire_lrp),
             web.put("/api/lrps/{guid}", self._apply_lrp),
             web.patch("/api/lrps/{guid}", self._update_lrp),
@@ -86,10 +88,21 @@ class DesireRoutes:
         return await self._committed(Applied("replaced" if old else "created", found))
 
     async def _delete_task(self, request: web.Request) -> web.Response:
+        if find_task(self._bbs, request).state in UNFINISHED:
+            return await self._cancel_task(request)
+        return await self._remove_finished_task(request)
+
+    async def _cancel_task(self, request: web.Request) -> web.Response:
+        task = find_task(self._bbs, request)
+        if task.state not in UNFINISHED:
+            raise APIError(409, f'task "{task.task_guid}" has already finished')
+        self._bbs.cancel_task(task.task_guid)
+        return await self._committed(masked(self._bbs.tasks[task.task_guid]))
+
+    async def _remove_finished_task(self, request: web.Request) -> web.Response:
         task = find_task(self._bbs, request)
         if task.state in UNFINISHED:
-            self._bbs.cancel_task(task.task_guid)
-            return await self._committed(masked(self._bbs.tasks[task.task_guid]))
+            raise APIError(409, f'task "{task.task_guid}" has not finished. Cancel it first')
         self._remove_task(task)
         return await self._committed(None, 204)
 

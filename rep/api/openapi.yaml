@@ -134,6 +134,16 @@ paths:
     delete:
       summary: Cancels a task that has not finished, and removes one that has.
       responses: {"200": {description: Cancelled., content: *task}, "204": {description: Removed.}, default: *error}
+  /api/tasks/{guid}/cancel:
+    parameters: [*guid]
+    post:
+      summary: Cancels a task, and keeps its record and its output. 409 if it has finished.
+      responses: {"200": {description: Cancelled., content: *task}, default: *error}
+  /api/tasks/{guid}/remove:
+    parameters: [*guid]
+    post:
+      summary: Deletes a task's record and its output. 409 unless it has finished.
+      responses: {"204": {description: Removed.}, default: *error}
 
   /api/lrps:
     get:

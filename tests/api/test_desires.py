@@ -31,6 +31,16 @@ async def test_a_task_is_cancelled_and_then_removed(api):
     assert await api.get("/api/tasks") == []
 
 
+async def test_cancelling_never_removes_a_task_and_removing_never_cancels_one(api):
+    await api.call("POST", "/api/tasks", desired_task("t", sim(hold=True)))
+    assert (await api.request("POST", "/api/tasks/t/remove"))[0] == 409
+    assert not (await api.get("/api/tasks/t"))["failed"]
+    assert (await api.call("POST", "/api/tasks/t/cancel"))["failure_reason"] == "task was cancelled"
+    assert (await api.request("POST", "/api/tasks/t/cancel"))[0] == 409
+    assert await api.request("POST", "/api/tasks/t/remove") == (204, "")
+    assert (await api.request("POST", "/api/tasks/t/cancel"))[0] == 404
+
+
 async def test_applying_a_task_runs_it_again_only_if_it_changed(api):
     async def apply(action, query=""):
         return await api.request("PUT", f"/api/tasks/t{query}", desired_task("t", action))
