@@ -41,12 +41,17 @@ from rep.cli.terminal import BadUsageError, hint, notice
     "--tls",
     is_flag=True,
     default=None,
-    help="Also listen with mutual TLS, which Diego's client cfdot needs.",
+    help="Also listen with mutual TLS, and serve Locket: cfdot and Diego's auctioneer need both.",
 )
 @click.option(
     "--listen-tls",
     metavar="HOST:PORT",
     help="Where --tls listens.  [default: the port after --listen's]",
+)
+@click.option(
+    "--listen-locket",
+    metavar="HOST:PORT",
+    help="Where --tls serves Locket, Diego's lock service.  [default: a free port]",
 )
 @click.option(
     "--log-level",

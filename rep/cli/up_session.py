@@ -22,11 +22,13 @@ from rep.cli.serve import (
     write_ready_file,
 )
 from rep.cli.terminal import notice
+from rep.cluster.settings import QUIET_ABOVE_CELLS
 from rep.executor.steps.errors import StoppedError
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.urls import without_credentials
 from rep.server.background import DEFAULT_URL, Background
 from rep.server.cluster import Served, serving_cluster
+from rep.server.mutual_tls import USUAL_AUCTIONEER_URL
 
 _MAX_SIMULATED_STOPS = 10_000
 _RUNS_ON = {"docker": "on Docker", "process": "on the process backend", "sim": "simulated"}
@@ -102,6 +104,7 @@ def _ready(served: Served) -> dict[str, object]:
         "state_dir": str(served.state_dir),
         "pid": os.getpid(),
         "cfdot_env": served.cfdot_env,
+        "auctioneer_config": str(served.auctioneer_config or ""),
     }
 
 
@@ -135,6 +138,18 @@ def _banner(served: Served, *, detached: bool) -> list[str]:
             f"  export {key}={shlex.quote(value)}" for key, value in served.cfdot_env.items()
         )
         lines += ["", "For cfdot:", *exports]
+    if path := served.auctioneer_config:
+        unless = (
+            "" if config.has_outside_auctioneer else f", with --auctioneer {USUAL_AUCTIONEER_URL}"
+        )
+        command = f"  auctioneer -config {printable(shlex.quote(str(path)))}"
+        lines += ["", f"For Diego's own auctioneer{unless}:", command]
+    if config.log_level == "error" and len(members) > QUIET_ABOVE_CELLS:
+        lines += [
+            "",
+            f"Only errors are logged, which is the default above {QUIET_ABOVE_CELLS} cells.",
+            "`rep log-level CELL info` logs more for one cell, and `--log-level info` for all.",
+        ]
     lines += ["", "Try:" if detached else "Try, in another terminal:"]
     if url != DEFAULT_URL:
         lines.append(f"  export REP_API={url}")

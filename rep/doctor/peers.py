@@ -12,13 +12,14 @@ from rep.agent.state_dir import stored_identity
 from rep.base.errors import RepError
 from rep.bbs.errors import BBSError
 from rep.bbs.remote.client import open_bbs
-from rep.bbs.remote.locket import LocketError, LockNotFoundError, Resource, open_locket
+from rep.bbs.remote.locket import LocketError, LockNotFoundError, open_locket
 from rep.config import tls
 from rep.doctor.dial import TIMEOUT_S, dial, resolve
 from rep.doctor.finding import EMBEDDED, CheckFailedError, Finding
 from rep.doctor.machine import is_local
 from rep.lager.render import silent_logger
 from rep.model.config import Address, Config
+from rep.model.presence import Resource
 from rep.store.protocol import StoreError
 
 _NO_CERTIFICATE = Finding("skip", "needs a certificate that loads")

@@ -43,17 +43,20 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:8889"
     tls: bool = False
     listen_tls: str = "127.0.0.1:8890"
+    listen_locket: str = ""
+    """Where `tls` serves Locket. If it is empty, on a free port of `listen_tls`'s host."""
     auctioneer: str = BUILT_IN
     placement: PlacementSettings = PlacementSettings()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key in ("listen", "listen_tls"):
+        for key in ("listen", "listen_tls", "listen_locket"):
             try:
-                Address.parse(getattr(self, key))
+                if key != "listen_locket" or self.listen_locket:
+                    Address.parse(getattr(self, key))
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
-        if self.auctioneer not in (BUILT_IN, NO_AUCTIONEER) and not _is_url(self.auctioneer):
+        if self.has_outside_auctioneer and not _is_url(self.auctioneer):
             raise ValueError(
                 'auctioneer: must be "built-in", "none" or a URL, such as "http://127.0.0.1:9016"'
             )
@@ -63,6 +66,11 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
             more = "" if self.backend == "sim" else "; the sim backend takes more"
             raise ValueError(f"{key}: at most {limit} cells{more}")
         self.all_stacks()
+
+    @property
+    def has_outside_auctioneer(self) -> bool:
+        """Whether `auctioneer` is a URL."""
+        return self.auctioneer not in (BUILT_IN, NO_AUCTIONEER)
 
     @property
     def cell_count(self) -> int:

@@ -4,6 +4,19 @@ from msgspec import Struct
 
 from rep.model.gojson import OmitEmpty
 
+LOCK, PRESENCE = 1, 2
+"""The values of a resource's `type_code`."""
+
+
+class Resource(Struct, frozen=True, kw_only=True):
+    """A lock or a presence: a key, its owner, and a value for others to read."""
+
+    key: str = ""
+    owner: str = ""
+    value: str = ""
+    type: str = ""
+    type_code: int = 0
+
 
 class CellCapacity(Struct, frozen=True):
     """The memory, disk and container slots that a cell has in all."""

@@ -4,12 +4,11 @@ import asyncio
 import dataclasses
 import random
 import socket
-import ssl
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -34,14 +33,13 @@ from rep.cluster.log_files import LogFiles
 from rep.cluster.machine import open_machine
 from rep.cluster.router import Router
 from rep.cluster.routing import RoutingTable
-from rep.config.tls import bbs_context, server_context
 from rep.model.cluster_config import ClusterConfig
-from rep.model.config import Address
 from rep.server.metrics import Metrics
+from rep.server.mutual_tls import MutualTLS, bind_tls, listen, prepare_tls
 from rep.store.disk import open_store
 from rep.store.null import NoStore
 from rep.store.protocol import Store
-from rep.web.listeners import BACKLOG, ListenError, bind, guard_for, listening, url_of
+from rep.web.listeners import guard_for, listening, url_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +54,8 @@ class Served:
     """The variables that point Diego's `cfdot` command at the cluster. Empty without TLS."""
     discard: Callable[[], None] | None = None
     """Removes the files of a cluster that keeps nothing, for a process about to exit. Blocks."""
+    auctioneer_config: Path | None = None
+    """With TLS, the `auctioneer.json` that points Diego's own auctioneer at the cluster."""
 
 
 @dataclass(slots=True)
@@ -66,9 +66,7 @@ class _Prepared:
     state: StateDir
     blobs: BlobStore
     logs: LogFiles
-    secure: tuple[socket.socket, ssl.SSLContext] | None = None
-    client_tls: ssl.SSLContext | None = None
-    cfdot_env: dict[str, str] = field(default_factory=dict)
+    tls: MutualTLS | None = None
 
 
 @asynccontextmanager
@@ -103,10 +101,8 @@ def _prepare(
     stack: ExitStack, config: ClusterConfig, warn: Callable[[str], None], *, insecure: bool
 ) -> _Prepared:
     # Ports come first, so that a mistake is reported before anything changes.
-    plain = _listen(stack, "listen", config.listen, any_address=insecure)
-    secure = (
-        _listen(stack, "listen_tls", config.listen_tls, any_address=True) if config.tls else None
-    )
+    plain = listen(stack, "listen", config.listen, any_address=insecure)
+    secure = bind_tls(stack, config) if config.tls else None
     if _is_ephemeral(config):
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rep-up-"))
         config = replace(config, state_dir=scratch)
@@ -114,31 +110,8 @@ def _prepare(
     logs = stack.enter_context(LogFiles(state.path / "logs", on_loss=warn))
     prepared = _Prepared(plain, state, BlobStore(state.path / "blobs", time.time_ns), logs)
     if secure:
-        from rep.cluster.certificates import ensure_certificates
-
-        url = url_of(secure, "https")
-        hosts = [Address.parse(url.removeprefix("https://")).host, *config.allowed_hosts]
-        files = ensure_certificates(state.path / "tls", hosts)
-        config = replace(config, **files)
-        prepared.secure = secure, server_context(config)
-        prepared.client_tls = bbs_context(config)
-        prepared.cfdot_env = {
-            "BBS_URL": url,
-            "CA_CERT_FILE": config.ca_cert_file,
-            "CLIENT_CERT_FILE": config.cert_file,
-            "CLIENT_KEY_FILE": config.key_file,
-        }
+        prepared.tls = prepare_tls(secure, config, state.path)
     return prepared
-
-
-def _listen(stack: ExitStack, key: str, address: str, *, any_address: bool) -> socket.socket:
-    """Binds and listens at once, so a restored container's download waits for the blob store."""
-    sock = stack.enter_context(bind(key, address, any_address=any_address))
-    try:
-        sock.listen(BACKLOG)
-    except OSError as error:
-        raise ListenError(f"{key}: cannot listen on {address}: {error.strerror}") from error
-    return sock
 
 
 def _is_ephemeral(config: ClusterConfig) -> bool:
@@ -148,7 +121,7 @@ def _is_ephemeral(config: ClusterConfig) -> bool:
 async def _start(
     stack: AsyncExitStack, config: ClusterConfig, prepared: _Prepared, *, insecure: bool
 ) -> Served:
-    enter, url = stack.enter_async_context, url_of(prepared.plain)
+    enter, url, tls = stack.enter_async_context, url_of(prepared.plain), prepared.tls
     logger = root_logger(config, prepared.logs.sink(CLUSTER_LOG), clock=time.time_ns)
     store: Store = NoStore()
     if not _is_ephemeral(config):
@@ -165,9 +138,9 @@ async def _start(
             store=store,
             clock=time.time_ns,
             rng=random.Random(),
-            url=prepared.cfdot_env.get("BBS_URL", url),
+            url=tls.url if tls else url,
             callbacks=HTTPCallbacks(),
-            auctioneer_tls=prepared.client_tls,
+            auctioneer_tls=tls.client if tls else None,
         )
     )
     bbs = cluster.bbs
@@ -201,8 +174,13 @@ async def _start(
     await enter(
         listening(prepared.plain, routes, guard=guard, router=router.middleware, errors=api_errors)
     )
-    if prepared.secure:
-        await enter(
-            listening(prepared.secure[0], diego, guard=prepared.secure[1], errors=api_errors)
+    served = Served(cluster, url, prepared.state.path, prepared.logs, {})
+    if tls:
+        from rep.server.locket import serving_locket
+
+        await enter(listening(tls.sockets.bbs, diego, guard=tls.server, errors=api_errors))
+        await enter(serving_locket(tls, lambda: bbs.cells))
+        served = dataclasses.replace(
+            served, cfdot_env=tls.cfdot_env, auctioneer_config=tls.auctioneer_config
         )
-    return Served(cluster, url, prepared.state.path, prepared.logs, prepared.cfdot_env)
+    return served

@@ -10,7 +10,6 @@ import pytest
 
 from tests.diego.harness.cfdot import Cfdot
 from tests.diego.harness.cluster import ClusterCertificates, running_cluster
-from tests.diego.harness.control_plane import ControlPlane
 from tests.diego.harness.programs import Program, diego_program, reserved_port
 from tests.support.waiting import eventually
 from tests.support.work import ROOTFS, sh, sim
@@ -139,9 +138,23 @@ async def test_cfdot_desires_lists_watches_scales_and_deletes_an_lrp(tmp_path):
         ]
 
 
-async def test_the_real_auctioneer_places_work_on_a_simulated_fleet(tmp_path, postgres):
+async def test_cfdot_takes_lists_and_releases_locks_and_presences(tmp_path):
+    async with running_cluster(tmp_path, "--backend", "sim", "--cells", "2") as cluster:
+        cfdot = cfdot_for(cluster)
+        await cfdot("claim-lock", "-k", "mine", "-o", "me", "-v", "hello", "-t", "600")
+        mine = {"key": "mine", "owner": "me", "value": "hello", "type": "lock", "type_code": 1}
+        assert await cfdot("locks") == [mine]
+        with pytest.raises(AssertionError, match="AlreadyExists desc = lock-collision"):
+            await cfdot("claim-lock", "-k", "mine", "-o", "you", "-t", "600")
+        await cfdot("release-lock", "-k", "mine", "-o", "me")
+        assert await cfdot("locks") == []
+        await cfdot("claim-presence", "-k", "guest", "-o", "me", "-t", "600")
+        assert [each["key"] for each in await cfdot("presences")] == ["cell-0", "cell-1", "guest"]
+
+
+async def test_the_real_auctioneer_places_work_on_a_simulated_fleet(tmp_path):
     async with AsyncExitStack() as stack:
-        locket, health, auctioneer = (stack.enter_context(reserved_port()) for _ in range(3))
+        auctioneer = stack.enter_context(reserved_port())
         flags = ("--backend", "sim", "--cells", "100")
         cluster = await stack.enter_async_context(
             running_cluster(tmp_path, *flags, "--auctioneer", f"https://127.0.0.1:{auctioneer}")
@@ -149,17 +162,13 @@ async def test_the_real_auctioneer_places_work_on_a_simulated_fleet(tmp_path, po
         cfdot = cfdot_for(cluster)
         await cfdot.desire(lrp("early", sim(hold=True), 1))
 
-        bbs = int(cluster.urls["bbs_url"].rpartition(":")[2])
-        plane = ControlPlane(
-            tmp_path,
-            (locket, bbs, health, auctioneer),
-            database=postgres.create_another(),
-            certificates=ClusterCertificates(cluster.exports),
-            converge_every="1h",
-        )
-        for program in (plane.locket, plane.auctioneer):
-            stack.push_async_callback(program.stop)
-            await program.start()
+        async def holds_its_lock():
+            return [each["key"] for each in await cfdot("locks")] == ["auctioneer"]
+
+        argv = [diego_program("auctioneer"), "-config", cluster.urls["auctioneer_config"]]
+        program = Program("auctioneer", argv, tmp_path, ready=holds_its_lock)
+        stack.push_async_callback(program.stop)
+        await program.start()
         await running(cfdot, "early", 1)
 
         await cfdot.desire(lrp("web", sim(hold=True), 1000))

@@ -167,9 +167,12 @@ def test_in_the_background_with_no_engine(tmp_path):
 async def test_a_thousand_cells_within_a_small_open_file_limit(tmp_path):
     command = 'ulimit -n 256; exec "$@"', "sh", *REP, "up", "--backend", "sim", "--cells", "1000"
     flags = "--listen", "127.0.0.1:0", "--ready-file", (ready := tmp_path / "ready.json")
-    process = await asyncio.create_subprocess_exec("sh", "-c", *command, *flags)
+    process = await asyncio.create_subprocess_exec(
+        "sh", "-c", *command, *flags, stdout=asyncio.subprocess.PIPE
+    )
     try:
         await eventually(ready.exists)
+        await process.stdout.readuntil(b"Only errors are logged")
         async with aiohttp.ClientSession(raise_for_status=True) as http:
             api_url = json.loads(ready.read_text())["api_url"]
             cells = await (await http.get(f"{api_url}/api/cells?brief=1")).json()

@@ -7,13 +7,13 @@ from ssl import SSLContext
 
 from grpclib import GRPCError, Status
 from grpclib.client import Channel, UnaryUnaryMethod
-from msgspec import Struct
 
 from rep.base.errors import RepError, describe
 from rep.bbs.wire import bridge
 from rep.bbs.wire.bridge import Json
 from rep.bbs.wire.schema import message_class
 from rep.model import gojson
+from rep.model.presence import Resource
 
 
 class LocketError(RepError):
@@ -26,16 +26,6 @@ class LockCollisionError(LocketError):
 
 class LockNotFoundError(LocketError):
     pass
-
-
-class Resource(Struct, frozen=True, kw_only=True):
-    """A lock or a presence: a key, its owner, and a value for others to read."""
-
-    key: str = ""
-    owner: str = ""
-    value: str = ""
-    type: str = ""
-    type_code: int = 0
 
 
 class Locket:

@@ -8,12 +8,10 @@ from signal import SIGTERM
 import msgspec
 
 from rep.base.clock import monotonic_s
-from rep.bbs.remote.locket import LockCollisionError, Locket, LocketError, Resource
+from rep.bbs.remote.locket import LockCollisionError, Locket, LocketError
 from rep.lager.logger import Logger
 from rep.model import gojson
-from rep.model.presence import CellPresence
-
-_PRESENCE_TYPE_CODE = 2
+from rep.model.presence import PRESENCE, CellPresence, Resource
 
 
 class Presence:
@@ -36,7 +34,7 @@ class Presence:
             owner=owner,
             value=gojson.encode(presence).decode(),
             type="presence",
-            type_code=_PRESENCE_TYPE_CODE,
+            type_code=PRESENCE,
         )
         self._ttl_s = math.ceil(ttl_s)
         self._retry_s = retry_s
