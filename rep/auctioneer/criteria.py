@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rep.auctioneer import diego
 from rep.auctioneer.fleet import Candidate, Fleet, holder
 from rep.auctioneer.jobs import Demand
+from rep.auctioneer.room import Shortage, cells
 from rep.model.explanation import CheckResult
 from rep.model.placement import Affinity, HostPort, Rules
 from rep.model.placement_table import expression
@@ -22,7 +23,8 @@ class Criterion:
     """Describes what the cell has, to be shown beside `wanted`."""
     failure: str
     """Describes a failure, in the same words for every cell. The holders, if any, follow it."""
-    remedy: Callable[[Candidate], str]
+    remedy: Callable[[Candidate, Shortage], str] | None
+    """Says what to change. None for a check of room, for which `Shortage` has the advice."""
     holder: Callable[[Candidate], str] = lambda _: ""
     """Names the work that is in the way on the cell."""
     hard: bool = True
@@ -53,7 +55,7 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
         holds=lambda cell: diego.has_rootfs(cell.state, kind),
         found=_providers,
         failure=f"rootfs {rootfs} not offered",
-        remedy=lambda cell: f"use a rootfs that {cell.cell_id} offers ({_providers(cell)})",
+        remedy=lambda cell, _: _other_rootfs(demand, cell),
     )
     drivers = _listed(demand.volume_drivers)
     yield Criterion(
@@ -63,7 +65,7 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
         holds=lambda cell: diego.has_drivers(cell.state, demand),
         found=lambda cell: _listed(cell.state.volume_drivers),
         failure=f"volume drivers {drivers} not offered",
-        remedy=lambda _: f"take the volume mounts off {demand.guid}, or add a cell with {drivers}",
+        remedy=lambda *_: f"take the volume mounts off {demand.guid}, or add a cell with {drivers}",
     )
     tags = _listed(demand.placement_tags)
     yield Criterion(
@@ -73,17 +75,17 @@ def diego_criteria(demand: Demand) -> Iterator[Criterion]:
         holds=lambda cell: diego.has_tags(cell.state, demand),
         found=_tags,
         failure=f"placement tags ({tags}) do not match",
-        remedy=lambda cell: f"match the placement tags of {cell.cell_id} ({_tags(cell)})",
+        remedy=lambda cell, _: f"match the placement tags of {cell.cell_id} ({_tags(cell)})",
     )
-    yield _size(demand, "memory", demand.memory_mb, _free_memory_mb(demand))
-    yield _size(demand, "disk", demand.disk_mb, lambda cell: cell.disk_mb)
+    yield _size("memory", demand.memory_mb, _free_memory_mb(demand))
+    yield _size("disk", demand.disk_mb, lambda cell: cell.disk_mb)
     yield Criterion(
         name="containers",
         wanted="1",
         holds=lambda cell: cell.containers > 0,
         found=lambda cell: f"{cell.containers} free",
         failure="no container slot free",
-        remedy=lambda cell: f"remove a container from {cell.cell_id}, or add a cell",
+        remedy=None,
     )
 
 
@@ -95,7 +97,7 @@ def rule_criteria(fleet: Fleet, demand: Demand, rules: Rules) -> Iterator[Criter
         if affinity.subject == "host_label":
             yield host_label(demand, affinity)
         else:
-            yield _neighbour(fleet, demand, affinity)
+            yield _neighbour(fleet, demand, affinity, exclusive=rules.exclusive)
     if rules.is_global:
         holders = fleet.occupancy().with_label("process_guid", demand.guid)
         yield Criterion(
@@ -105,7 +107,7 @@ def rule_criteria(fleet: Fleet, demand: Demand, rules: Rules) -> Iterator[Criter
             found=lambda cell: "an instance" if cell.cell_id in holders else "none",
             holder=lambda cell: holder(cell.cell_id, holders[cell.cell_id]),
             failure="one instance on each cell, taken by",
-            remedy=lambda _: "add a cell: a global service has one instance on each",
+            remedy=lambda *_: "wait: a global service is scaled to the cells that match it",
         )
 
 
@@ -121,7 +123,7 @@ def host_label(demand: Demand, affinity: Affinity) -> Criterion:
         holds=lambda cell: (label in cell.labels) != affinity.negated,
         found=lambda cell: _listed(tag for tag in cell.labels if tag.startswith(prefix)),
         failure=f"host label {label} {'present' if affinity.negated else 'missing'}",
-        remedy=lambda _: f"{fix}, or have {demand.guid} prefer {rule} and not require it",
+        remedy=lambda *_: f"{fix}, or have {demand.guid} prefer {rule} and not require it",
     )
 
 
@@ -132,14 +134,20 @@ def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
         held = occupancy.with_port(cell.cell_id, port.host, port.protocol)
         return holder(*held) if held else ""
 
-    def remedy(cell: Candidate) -> str:
-        held = occupancy.with_port(cell.cell_id, port.host, port.protocol)
-        guid = held[1][0] if held else ""
-        fix = f"scale {guid} down" if guid == demand.guid else f"remove {guid}"
-        change = f"give {demand.guid} a host port other than {wanted}"
-        if (address := fleet.snapshot.address_of(cell.cell_id)) != cell.cell_id:
-            return f"{fix}, or {change}: every cell on {address} shares its ports"
-        return f"{fix}, {change}, or add a cell"
+    def remedy(cell: Candidate, shortage: Shortage) -> str:
+        address_of, guid = fleet.snapshot.address_of, demand.guid
+        held = (occupancy.with_port(each.cell_id, port.host, port.protocol) for each in fleet.cells)
+        others = list(dict.fromkeys(key[0] for _, key in filter(None, held) if key[0] != guid))
+        addresses = len({address_of(each.cell_id) for each in fleet.cells})
+        if others and shortage.wanted <= addresses:
+            removed = " and ".join(others[: shortage.missing])
+            ways = [f"remove {removed}", f"give {guid} a host port other than {wanted}"]
+        else:  # Its own instances are in each other's way, whichever the port.
+            ways = [f"scale {guid} down to {shortage.scale_to}"] if shortage.scale_to else []
+            ways.append(f"take the host port {wanted} off {guid}")
+        if (address := address_of(cell.cell_id)) != cell.cell_id:
+            return f"{', or '.join(ways)}: every cell on {address} shares its ports"
+        return f"{', '.join(ways)}, or add {cells(shortage.missing)}"
 
     return Criterion(
         name="host_port",
@@ -152,7 +160,7 @@ def _host_port(fleet: Fleet, demand: Demand, port: HostPort) -> Criterion:
     )
 
 
-def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
+def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity, *, exclusive: bool) -> Criterion:
     """Checks that a cell runs, or does not run, the work that an affinity names."""
     rule, item = expression(affinity), affinity.item
     what = f"{affinity.subject.replace('_', ' ')} {item}"
@@ -161,7 +169,12 @@ def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
     def held_by(cell: Candidate) -> str:
         return holder(cell.cell_id, holders[cell.cell_id]) if cell.cell_id in holders else ""
 
-    fix = "add a cell" if affinity.negated else f"first start the work that {rule} looks for"
+    def remedy(_cell: Candidate, shortage: Shortage) -> str:
+        fix = f"first start the work that {rule} looks for"
+        if affinity.negated:
+            fix = f"add {cells(shortage.missing if exclusive else 1)}"
+        return f"{fix}, or have {demand.guid} prefer {rule} and not require it"
+
     return Criterion(
         name=affinity.name,
         wanted=rule,
@@ -170,36 +183,30 @@ def _neighbour(fleet: Fleet, demand: Demand, affinity: Affinity) -> Criterion:
         found=lambda cell: held_by(cell) or "none",
         holder=held_by,
         failure=f"{what} {'present as' if affinity.negated else 'missing'}",
-        remedy=lambda _: f"{fix}, or have {demand.guid} prefer {rule} and not require it",
+        remedy=remedy,
     )
 
 
-def _size(
-    demand: Demand, name: str, wanted_mb: int, free_mb: Callable[[Candidate], int]
-) -> Criterion:
-    def remedy(cell: Candidate) -> str:
-        total_mb = getattr(cell.state.total_resources, f"{name}_mb")
-        ways = []
-        if free_mb(cell) > 0:
-            ways.append(f"lower {name}_mb of {demand.guid} to {free_mb(cell)}")
-        if wanted_mb <= total_mb:
-            ways.append(f"free {wanted_mb - free_mb(cell)} MB of {name} on {cell.cell_id}")
-        add_a_cell = f"add a cell with {wanted_mb} MB of {name}"
-        return f"{', '.join(ways)}, or {add_a_cell}" if ways else add_a_cell
-
+def _size(name: str, wanted_mb: int, free_mb: Callable[[Candidate], int]) -> Criterion:
     return Criterion(
         name=name,
         wanted=f"{wanted_mb} MB",
         holds=lambda cell: free_mb(cell) >= wanted_mb,
         found=lambda cell: f"{free_mb(cell)} MB free",
         failure=f"under {wanted_mb} MB of {name} free",
-        remedy=remedy,
+        remedy=None,
     )
 
 
 def _free_memory_mb(demand: Demand) -> Callable[[Candidate], int]:
     """Measures a cell's free memory, less what it would add for the work's proxy."""
     return lambda cell: cell.memory_mb - (cell.memory_for(demand) - demand.memory_mb)
+
+
+def _other_rootfs(demand: Demand, cell: Candidate) -> str:
+    if stacks := cell.state.rootfs_providers.get("preloaded", {}).get("set"):
+        return f"give {demand.guid} a stack that {cell.cell_id} offers ({_listed(stacks)})"
+    return f"give {demand.guid} a kind of rootfs that {cell.cell_id} offers ({_providers(cell)})"
 
 
 def _providers(cell: Candidate) -> str:

@@ -137,7 +137,7 @@ class Evaluation:
             holds=holds,
             found=found,
             failure=f"plug-in {name} failed: {error}" if error else f"refused by plug-in {name}",
-            remedy=lambda _: remedy,
+            remedy=lambda *_: remedy,
         )
 
 

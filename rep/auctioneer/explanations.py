@@ -10,6 +10,7 @@ from rep.auctioneer.evaluation import Evaluation, shortened
 from rep.auctioneer.fleet import Candidate
 from rep.auctioneer.history import Outcome
 from rep.auctioneer.jobs import TASK
+from rep.auctioneer.room import Shortage
 from rep.model.explanation import (
     Explanation,
     RankedCell,
@@ -24,9 +25,17 @@ _MAX_LINES = 5
 
 
 def explanation(
-    outcome: Outcome, evaluation: Evaluation | None, *, unplaced: int, planned: bool = False
+    outcome: Outcome,
+    evaluation: Evaluation | None,
+    shortage: Shortage | None,
+    *,
+    unplaced: int,
+    planned: bool = False,
 ) -> Explanation:
-    """Explains an outcome. Without its evaluation there is nothing about the other cells."""
+    """Explains an outcome. Without its evaluation there is nothing about the other cells.
+
+    Only unplaced work has a `shortage`, and gets a remedy.
+    """
     job, placed = outcome.job, not outcome.error
     bare = Explanation(
         guid=job.demand.guid,
@@ -43,12 +52,15 @@ def explanation(
         terms=_terms(outcome.terms) if placed else (),
     )
     found = _with_cells(bare, outcome, evaluation) if evaluation else bare
+    if evaluation and shortage:
+        nearest, remedy = _remedy(outcome, evaluation, shortage)
+        found = replace(found, nearest_miss=nearest, remedy=remedy)
     lines = (_placed_lines if placed else _unplaced_lines)(found, outcome, evaluation, planned)
     return replace(found, summary=tuple(map(shortened, lines))[:_MAX_LINES])
 
 
 def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> Explanation:
-    """Adds each cell's result, the counts of reasons, and the remedy."""
+    """Adds each cell's result, and the counts of reasons."""
     fleet, criteria = evaluation.fleet, evaluation.criteria
     finalists = evaluation.finalists()
     positions = {cell.position for cell in finalists}
@@ -79,27 +91,29 @@ def _with_cells(bare: Explanation, outcome: Outcome, evaluation: Evaluation) -> 
     cells.sort(key=_best_first)
     counted = [(each, *evaluation.count(each)) for each in criteria]
     reasons = [ReasonCount(reason=text, hard=c.hard, cells=n) for c, text, n in counted if n]
-    nearest, remedy = ("", "") if bare.placed else _remedy(outcome, evaluation, criteria)
     return replace(
         bare,
         cells=tuple(cells),
         reasons=tuple(sorted(reasons, key=lambda each: (not each.hard, -each.cells))),
-        nearest_miss=nearest,
-        remedy=remedy,
         plugin_failures=tuple(evaluation.plugin_results.failures),
     )
 
 
-def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion]) -> tuple[str, str]:
+def _remedy(outcome: Outcome, evaluation: Evaluation, shortage: Shortage) -> tuple[str, str]:
     """Returns the id of the cell that came nearest to taking the work, and what to change."""
-    fleet = evaluation.fleet
+    fleet, criteria = evaluation.fleet, evaluation.criteria
     if outcome.cell_id:
         return outcome.cell_id, f"see the log of {outcome.cell_id} for why it refused"
     if not fleet.cells:
         return "", "add a cell, or bring back one that is evacuating or unreachable"
     if fleet.at_start_limit:
-        return "", "wait for other work to start, or raise starting_container_count_maximum"
+        key = "placement.starting_container_count_maximum"
+        return "", f"wait for other work to start, or raise {key}"
     demand = outcome.job.demand
+
+    def broken(cell: Candidate) -> list[Criterion]:
+        """The checks that the cell fails, but for those of room."""
+        return [each for each in _failed(criteria, cell) if each.remedy]
 
     def distance(cell: Candidate) -> tuple[int, int, int]:
         failed = _failed(criteria, cell)
@@ -108,9 +122,16 @@ def _remedy(outcome: Outcome, evaluation: Evaluation, criteria: list[Criterion])
         lacking_mb = max(0, demand.memory_mb - cell.memory_mb)
         return len(failed), inherent, lacking_mb + max(0, demand.disk_mb - cell.disk_mb)
 
-    nearest = min(fleet.cells, key=distance)
-    remedies = dict.fromkeys(each.remedy(nearest) for each in _failed(criteria, nearest))
-    return nearest.cell_id, "; and ".join(remedies)
+    # If room is all that some cells lack, the work's rules need not change.
+    willing = [cell for cell in fleet.cells if not broken(cell)]
+    nearest = min(willing or fleet.cells, key=distance)
+    remedies = [
+        each.remedy(nearest, shortage)
+        if each.remedy
+        else shortage.remedy([cell.cell_id for cell in willing or [nearest]], nearest)
+        for each in _failed(criteria, nearest)
+    ]
+    return nearest.cell_id, "; and ".join(dict.fromkeys(remedies))
 
 
 def _placed_lines(

@@ -1,4 +1,4 @@
-"""Answers "why is it there?" and "where would it go?". Neither reserves anything."""
+"""Answers "why is it there?" and "where would it go?". No answer reserves anything."""
 
 import asyncio
 from collections import Counter
@@ -13,12 +13,13 @@ from rep.auctioneer.explanations import explanation
 from rep.auctioneer.fleet import Fleet, PluginResults, Snapshot
 from rep.auctioneer.global_services import cells_for
 from rep.auctioneer.history import History, Outcome
-from rep.auctioneer.jobs import TASK, Job, demand_of, name_of
+from rep.auctioneer.jobs import TASK, Job, Key, demand_of, name_of
+from rep.auctioneer.room import Shortage
 from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
 from rep.model.definitions import DesiredLRP
 from rep.model.explanation import Explanation
 from rep.model.placement import rules_of
-from rep.model.records import Task
+from rep.model.records import ORDINARY, Task
 
 MAX_PLANNED_DEFINITIONS = 100
 MAX_PLANNED_INSTANCES = 250_000
@@ -51,7 +52,13 @@ async def explain(view: ClusterView, history: History, guid: str, index: int | N
         raise ResourceNotFoundError
     outcome = history.waiting.get((guid, index)) or history.placement((guid, index))
     if outcome and cell_id in ("", outcome.cell_id):
-        found = _explain(outcome, history.snapshots.get(outcome.auction), len(waiting))
+        found = _explain(
+            outcome,
+            history.snapshots.get(outcome.auction),
+            newest=next(reversed(history.snapshots.values()), None),
+            wanted=1 if index == TASK else bbs.desired[guid].instances,
+            unplaced=len(waiting),
+        )
     else:
         where = f"is on {cell_id}" if cell_id else f"is {state}"
         found = Explanation(
@@ -91,13 +98,40 @@ async def plan(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> l
         spreads[job.demand][cell.cell_id] += 1
     unplaced = Counter(each.job.demand for each in auction.failures)
     shown = {each.job.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
+    wanted = Counter(job.demand for job in jobs)
     plans = []
     for demand in demands:
         await asyncio.sleep(0)  # Yield, since each explanation goes over every cell.
-        found = _explain(shown[demand], snapshot, unplaced[demand], planned=True)
+        found = _explain(
+            shown[demand], snapshot, wanted=wanted[demand], unplaced=unplaced[demand], planned=True
+        )
         spread = {} if demand.is_task else dict(sorted(spreads[demand].items()))
         plans.append(replace(found, instances=spread))
     return plans
+
+
+async def stranded(view: ClusterView, cell_id: str) -> dict[Key, str]:
+    """Holds a trial auction of a cell's instances among the other cells.
+
+    Returns those that found no place, each with the reason.
+    """
+    snapshot, bbs = await view.snapshot(), view.bbs
+    snapshot.cell_states.excluded[cell_id] = "evacuating"
+    # That limit only delays work.
+    snapshot.settings = replace(snapshot.settings, starting_container_count_maximum=0)
+    keys: dict[Key, None] = {}
+    for actual in bbs.actual_lrps(cell_id=cell_id):
+        guid, index = key = actual.process_guid, actual.index
+        rules = view.rule_index.lrps.get(guid)
+        moves = bbs.wants(guid, index) and not (rules and rules.is_global)
+        if moves and (actual.presence == ORDINARY or view.is_unplaced(key)):
+            keys[key] = None
+    if not snapshot.cell_states.usable:
+        return dict.fromkeys(keys, "no other cell takes work")
+    logger = view.session("plan", snapshot)
+    auction = Auction(snapshot, view.jobs(keys, snapshot), plugins=view.plugins, logger=logger)
+    await auction.run({})
+    return {each.job.key: each.error for each in auction.failures}
 
 
 async def _explain_absence(view: ClusterView, lrp: DesiredLRP) -> Explanation:
@@ -122,10 +156,19 @@ def _check(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> None:
 
 
 def _explain(
-    outcome: Outcome, snapshot: Snapshot | None, unplaced: int, *, planned: bool = False
+    outcome: Outcome,
+    snapshot: Snapshot | None,
+    *,
+    newest: Snapshot | None = None,
+    wanted: int,
+    unplaced: int,
+    planned: bool = False,
 ) -> Explanation:
-    """Replays the auction up to the outcome, if its snapshot is still kept, and explains it."""
-    evaluation = None
+    """Replays the auction up to the outcome, if its snapshot is still kept, and explains it.
+
+    Advice goes by the room that the `newest` auction left, since other work may have come since.
+    """
+    evaluation = shortage = None
     if snapshot:
         job = outcome.job
         fleet = Fleet(snapshot, [job.demand.guid], replay=outcome.position)
@@ -133,4 +176,14 @@ def _explain(
         if outcome.cell_id:
             chosen = next(cell for cell in fleet.cells if cell.cell_id == outcome.cell_id)
             outcome = replace(outcome, terms=evaluation.terms(chosen))
-    return explanation(outcome, evaluation, unplaced=unplaced, planned=planned)
+        if outcome.error:
+            newest = newest or snapshot
+            shortage = Shortage(
+                Fleet(newest, (), replay=len(newest.reserved)),
+                job.demand,
+                fleet.rules_for(job.demand),
+                wanted=wanted,
+                unplaced=unplaced,
+                planned=planned,
+            )
+    return explanation(outcome, evaluation, shortage, unplaced=unplaced, planned=planned)

@@ -255,9 +255,7 @@ async def test_a_task_fails_on_its_fourth_rejection_however_often_it_is_retried(
         assert (record.failed, record.failure_reason) == (True, "insufficient resources: memory")
         assert len(cluster.log.find("failed-to-place")) == 1
         found = await cluster.explain("huge")
-        assert (
-            found.remedy == "lower memory_mb of huge to 1024, or add a cell with 4096 MB of memory"
-        )
+        assert found.remedy == "lower memory of huge to 1024M, or add a cell with 4096 MB of memory"
 
 
 @pytest.mark.parametrize("trouble", ["evacuating", "unreachable: no answer"])

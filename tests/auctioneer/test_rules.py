@@ -248,7 +248,7 @@ async def test_cells_on_one_address_share_its_ports():
         await cluster.desire(lrp("web", 2, {"host_ports": "80"}))
         assert cluster.error("web", 1).endswith("held by web/0 on a (2 of 2 cells)")
         assert (await cluster.explain("web")).remedy == (
-            "scale web down, or give web a host port other than 80/tcp:"
+            "scale web down to 1, or take the host port 80/tcp off web:"
             " every cell on 127.0.0.1 shares its ports"
         )
 
