@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from rep.backends.sim import SimWorld
+from rep.backends.sim.strikes import Strikes
 from rep.base.clock import Clock
 from rep.base.errors import RepError, did_you_mean
 from rep.model.api import FaultView
-from rep.model.profile import Fault, FaultKind, RandomFault, Spread
+from rep.model.profile import REQUEST_FAULTS, Fault, FaultKind, RandomFault, Spread
 
 _ABSENCES = ("vanish", "evacuate")
 _RESTART_PAUSE_S = 1
@@ -50,6 +52,7 @@ class ActiveFault:
     lasts_s: float | None
     until_ns: int | None = None
     crashed: int = 0
+    strikes: Strikes | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -62,6 +65,10 @@ class ActiveFault:
             lasts=str(self.fault.lasts or ""),
             delay=str(self.fault.delay or ""),
             crashed=self.crashed,
+            count=self.fault.count if self.strikes else None,
+            share=self.fault.share,
+            seed=self.fault.seed,
+            struck=self.strikes.struck if self.strikes else None,
         )
 
 
@@ -81,7 +88,9 @@ def select_cells(zones: Mapping[str, str], pattern: str, zone: str = "") -> list
 
 
 def without_jitter(fault: Fault, rng: random.Random) -> Fault:
-    """The same fault, with a fixed duration drawn from its range."""
+    """The same fault, with a fixed duration drawn from its range, and a seed if it needs one."""
+    if fault.is_seeded and fault.seed is None:
+        fault = replace(fault, seed=rng.getrandbits(32))
     return replace(fault, lasts=Spread(fault.lasts.draw(rng))) if fault.lasts else fault
 
 
@@ -137,6 +146,9 @@ class Faults:
             self._new.append(active)
             self._wake.set()
         machine.faults[fault.kind] = fault
+        if fault.kind in REQUEST_FAULTS:
+            active.strikes = Strikes(fault, cell_id, on_spent=partial(self.clear, active))
+            machine.request_faults[fault.kind] = active.strikes
         self._lift_after(active, lasts_s)
         return active
 
@@ -175,6 +187,7 @@ class Faults:
             await self._hosts.drain(cell_id)
         await self._wait_out(active)
         del self._active[cell_id, kind], machine.faults[kind]
+        machine.request_faults.pop(kind, None)
         if kind == "engine-outage":
             machine.set_outage("")
         elif kind in _ABSENCES:

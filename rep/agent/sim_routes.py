@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from rep.agent.auction_faults import delay_request, faulty_reply
 from rep.backends.sim import SimBackend, SimWorld
 from rep.cell.cell import Cell
 from rep.cell.cleanup import delete_all
@@ -45,15 +46,15 @@ class LoneHost:
         pass
 
 
-def with_faults(route: web.RouteDef, machine: SimWorld) -> web.RouteDef:
-    """A route that fails or is slow as the machine's faults say."""
+def with_faults(route: web.RouteDef, cell: Cell, machine: SimWorld) -> web.RouteDef:
+    """A route that fails, lies or is slow as the machine's faults say."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
         if "vanish" in machine.faults:
             return error_reply(503, "the cell has vanished")
-        if route.path == "/state" and not await machine.answers_state():
+        if not await delay_request(route.path, machine):
             return web.Response(status=500)
-        return await route.handler(request)
+        return await faulty_reply(route.path, route.handler, request, cell, machine)
 
     return web.route(route.method, route.path, handle, **route.kwargs)
 

@@ -34,7 +34,7 @@ class Standalone:
     def cell_routes(self) -> list[web.RouteDef]:
         if isinstance(self.backend, SimBackend):
             routes = CellRoutes(self.cell, reset=self._reset).securable()
-            routes = [with_faults(route, self.backend.world) for route in routes]
+            routes = [with_faults(route, self.cell, self.backend.world) for route in routes]
             return routes + sim_routes(self.cell, self.backend)
         return CellRoutes(self.cell).securable()
 

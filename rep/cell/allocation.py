@@ -58,7 +58,7 @@ class Allocator:
     async def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
         """Reserves what fits, and gives back the rest. LRPs go first, the largest ahead."""
         if reason := self._closed():
-            return self._refuse_all(work, reason)
+            return self.refuse_all(work, reason)
         batch = _Batch(trace_id, [])
         try:
             lrps = await self._allocate(_largest_first(work.lrps or []), "lrp", logger, batch)
@@ -88,7 +88,8 @@ class Allocator:
         if end < len(containers):
             asyncio.get_running_loop().call_soon(self._announce, containers, end)
 
-    def _refuse_all(self, work: Work, reason: str) -> Work:
+    def refuse_all(self, work: Work, reason: str) -> Work:
+        """Notes that each item is refused, and gives the reply that says so."""
         lrps = work.lrps and [self._refuse(item, reason) for item in _largest_first(work.lrps)]
         tasks = work.tasks and [self._refuse(item, reason) for item in work.tasks]
         return replace(work, lrps=lrps, tasks=tasks)

@@ -182,6 +182,10 @@ class Cell:
         work = await self._admission.prepare(work, self.executor)
         return await self._allocator.allocate(work, logger, trace_id=trace_id)
 
+    def refuse(self, work: Work, reason: str) -> Work:
+        """Hands all the work back, as an evacuating cell does."""
+        return self._allocator.refuse_all(work, reason)
+
     def cancel_task(self, guid: str, logger: Logger) -> None:
         """Deletes a task's container in the background. An unknown guid is only logged."""
         self._admission.cancel_task(guid)

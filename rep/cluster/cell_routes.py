@@ -5,9 +5,9 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rep.agent.auction_faults import delay_request, faulty_reply
 from rep.agent.sim_routes import empty_cell, sim_routes
 from rep.backends.sim import SimBackend
-from rep.bbs.clients import CellUnreachableError
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
 from rep.cluster.core import Cluster
@@ -26,17 +26,18 @@ def cell_routes(cluster: Cluster) -> list[web.RouteDef]:
         cell_id = request.match_info.pop("cell_id")
         if (member := cluster.members.get(cell_id)) is None:
             return error_reply(404, f'there is no cell "{cell_id}"')
-        if route[1] == "/state" and cluster.cells.before_state:
-            try:
-                await cluster.cells.before_state(cell_id)
-            except CellUnreachableError:
-                return web.Response(status=500)
+        machine = cluster.cells.machines.get(cell_id)
+        if machine and not await delay_request(route[1], machine):
+            return web.Response(status=500)
         if (cell := member.cell) is None:
             return error_reply(503, f"{cell_id} is away")
         if cell_id not in known or known[cell_id][0] is not cell:
             routes = _routes_of(member, cell)
             known[cell_id] = cell, {(each.method, each.path): each.handler for each in routes}
-        return await known[cell_id][1][route](request)
+        handler = known[cell_id][1][route]
+        if machine:
+            return await faulty_reply(route[1], handler, request, cell, machine)
+        return await handler(request)
 
     first = next(iter(cluster.members.values()))
     assert first.cell

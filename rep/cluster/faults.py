@@ -5,7 +5,6 @@ import random
 
 from rep.agent.faults import Faults
 from rep.backends.sim import SimBackend, SimWorld
-from rep.bbs.clients import CellUnreachableError
 from rep.cluster.core import Cluster
 
 
@@ -20,13 +19,7 @@ def zones_of(cluster: Cluster) -> dict[str, str]:
 
 
 def start_faults(cluster: Cluster, rng: random.Random) -> Faults:
-    machines = machines_of(cluster)
-
-    async def before_state(cell_id: str) -> None:
-        if cell_id in machines and not await machines[cell_id].answers_state():
-            raise CellUnreachableError("status 500")
-
-    cluster.cells.before_state = before_state
+    cluster.cells.machines = machines = machines_of(cluster)
     faults = Faults(machines, _Hosts(cluster), clock=cluster.clock, rng=rng)
     cluster.spawn_loop(faults.run())
     return faults

@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
+from rep.agent.auction_faults import REFUSAL, distorted
 from rep.agent.worlds import World
+from rep.backends.sim import SimWorld
 from rep.bbs.clients import CellUnreachableError
 from rep.cell import requests
 from rep.cell.cell import Cell
@@ -18,6 +20,7 @@ from rep.model.presence import CellPresence
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey
 
 STATE_TIMEOUT_S = 1
+WORK_TIMEOUT_S = 10
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -65,25 +68,32 @@ class LocalCells:
     """The `CellClient` of a cluster. It calls what the cells' HTTP routes would call."""
 
     def __init__(self, members: Mapping[str, Member]) -> None:
-        self.before_state: Callable[[str], Awaitable[None]] | None = None
-        """May delay a cell's state, or fail it with `CellUnreachableError`."""
+        self.machines: Mapping[str, SimWorld] = {}
+        """The simulated machines whose faults show in the cells' answers, by cell id."""
         self._members = members
 
     async def state(self, cell_id: str) -> CellState:
-        if self.before_state:
-            try:
-                async with asyncio.timeout(STATE_TIMEOUT_S):
-                    await self.before_state(cell_id)
-            except TimeoutError:
-                raise CellUnreachableError(f"no answer in {STATE_TIMEOUT_S}s") from None
+        if machine := self.machines.get(cell_id):
+            await _await_answer(machine.answers_state(), STATE_TIMEOUT_S)
         state, healthy = requests.fetch_state(*self._request(cell_id, "GET", "/state"))
         if not healthy:
             raise CellUnreachableError("its runtime is unhealthy")
+        if machine:
+            state = distorted(state, machine)
+            if machine.strikes("garbage-state"):
+                raise CellUnreachableError("its state is not valid JSON")
         return state
 
     async def perform(self, cell_id: str, work: Work, trace_id: str = "") -> Work:
+        if machine := self.machines.get(cell_id):
+            await _await_answer(machine.answers_work(), WORK_TIMEOUT_S)
         cell, logger = self._request(cell_id, "POST", "/work")
-        return await requests.perform_work(cell, work, requests.work_session(logger), trace_id)
+        if machine and machine.strikes("refuse-work"):
+            return cell.refuse(work, REFUSAL)
+        refused = await requests.perform_work(cell, work, requests.work_session(logger), trace_id)
+        if machine and machine.strikes("lose-work-reply"):
+            raise CellUnreachableError("the connection was cut")
+        return refused
 
     async def stop_lrp_instance(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
         with self._instance_request(key, instance, "POST", "/v1/{}/stop", "stop") as (cell, logger):
@@ -117,3 +127,13 @@ class LocalCells:
             yield cell, requests.instance_session(logger, verb, *guids)
         except UnknownContainerError as error:
             raise CellUnreachableError(str(error)) from error
+
+
+async def _await_answer(answers: Awaitable[bool], timeout_s: float) -> None:
+    """Waits for a simulated cell, and raises what an HTTP client would if it is late or fails."""
+    try:
+        async with asyncio.timeout(timeout_s):
+            if not await answers:
+                raise CellUnreachableError("status 500")
+    except TimeoutError:
+        raise CellUnreachableError(f"no answer in {timeout_s}s") from None

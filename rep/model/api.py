@@ -71,6 +71,12 @@ class FaultView(Struct, frozen=True, kw_only=True):
     lasts: OmitEmpty[str] = field(name="for", default="")
     delay: OmitEmpty[str] = ""
     crashed: OmitEmpty[int] = 0
+    count: OmitEmpty[int | None] = None
+    """How many requests it strikes before it ends."""
+    share: OmitEmpty[float | None] = None
+    seed: OmitEmpty[int | None] = None
+    struck: OmitEmpty[int | None] = None
+    """How many requests it has struck. Only for a fault of `/state` or `/work`."""
 
 
 class LRPView(Struct, frozen=True, kw_only=True):

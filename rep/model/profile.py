@@ -22,7 +22,18 @@ FaultKind = Literal[
     "fail-downloads",
     "fail-creates",
     "engine-outage",
+    "slow-work",
+    "fail-work",
+    "lose-work-reply",
+    "refuse-work",
+    "stale-state",
+    "wrong-cell-id",
+    "garbage-state",
 ]
+STATE_FAULTS = ("slow-state", "fail-state", "stale-state", "wrong-cell-id", "garbage-state")
+WORK_FAULTS = ("slow-work", "fail-work", "lose-work-reply", "refuse-work")
+REQUEST_FAULTS = (*STATE_FAULTS, *WORK_FAULTS)
+"""The kinds that strike single requests, and so can be limited to a count or a share."""
 
 
 class Spread:
@@ -128,14 +139,33 @@ class Fault(Struct, frozen=True, kw_only=True):
     """How long the fault lasts. None means until it is cleared."""
     delay: Spread | None = None
     count: Annotated[int, Meta(gt=0, le=10**6)] | None = None
+    """How many instances crash, or how many requests are struck before the fault ends."""
+    share: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """The chance that each request is struck. None means all."""
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    """Decides which requests a share strikes, and how a state is garbled."""
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether it draws from a generator of its own, and not from its machine's."""
+        plain = self.kind in ("slow-state", "fail-state") and not self.share and self.seed is None
+        return self.kind in REQUEST_FAULTS and not plain
+
+    @property
+    def ends_by_itself(self) -> bool:
+        return self.kind == "crash" or bool(self.lasts or self.count)
 
     def __post_init__(self) -> None:
-        if self.delay and self.kind != "slow-state":
-            raise ValueError('"delay" is only for slow-state')
-        if self.kind == "slow-state" and not self.delay:
-            raise ValueError('slow-state needs a "delay"')
-        if self.count and self.kind != "crash":
-            raise ValueError('"count" is only for crash')
+        slow = self.kind in ("slow-state", "slow-work")
+        if self.delay and not slow:
+            raise ValueError('"delay" is only for slow-state and slow-work')
+        if slow and not self.delay:
+            raise ValueError(f'{self.kind} needs a "delay"')
+        if self.kind not in REQUEST_FAULTS:
+            if self.count and self.kind != "crash":
+                raise ValueError('"count" is only for crash, and for faults of /state and /work')
+            if self.share or self.seed is not None:
+                raise ValueError('"share" and "seed" are only for faults of /state and /work')
         if self.lasts and self.kind == "crash":
             raise ValueError('a crash is over at once, and takes no "for"')
 
@@ -158,7 +188,7 @@ class RandomFault(Fault, frozen=True, kw_only=True):
         super().__post_init__()
         if self.kind == "evacuate":
             raise ValueError("evacuate is for scenarios and `rep fault`, not for profiles")
-        if self.kind != "crash" and not self.lasts:
+        if not self.ends_by_itself:
             raise ValueError(f'{self.kind} needs a "for", or the cell would never recover')
 
 

@@ -12,6 +12,7 @@ from rep.backends.protocol import (
     ContainerSpec,
     Network,
 )
+from rep.backends.sim.strikes import Strikes
 from rep.model.profile import Fault, FaultKind, Profile, Spread
 
 _HOST_PORTS = range(1024, 65536)
@@ -56,6 +57,8 @@ class SimMachine:
     rng: random.Random = field(default_factory=lambda: random.Random(0))
     faults: dict[FaultKind, Fault] = field(default_factory=dict)
     """The faults that are in force."""
+    request_faults: dict[FaultKind, Strikes] = field(default_factory=dict)
+    """For each of those that strikes single requests, which it strikes."""
     host_ports: _Pool = field(default_factory=lambda: _Pool(_HOST_PORTS))
     addresses: _Pool = field(default_factory=lambda: _Pool(_ADDRESSES))
     fixed_ports: set[tuple[int, str]] = field(default_factory=set)
@@ -83,11 +86,29 @@ class SimMachine:
         """Decides whether a call fails: always during that fault, and otherwise by chance."""
         return fault in self.faults or (chance > 0 and self.rng.random() < chance)
 
+    def strikes(self, kind: FaultKind) -> Strikes | None:
+        """Counts a request against the fault of that kind. Returns None unless it is struck."""
+        strikes = self.request_faults.get(kind)
+        return strikes if strikes and strikes.hits_next() else None
+
     async def answers_state(self) -> bool:
         """Waits as long as `/state` should take, and returns whether it should succeed."""
-        slow = self.faults.get("slow-state")
-        await self.spend((slow and slow.delay) or self.profile.durations.state)
-        return not self.fails(self.profile.failures.state, "fail-state")
+        if not await self._delay("slow-state"):
+            await self.spend(self.profile.durations.state)
+        return not (self.strikes("fail-state") or self.fails(self.profile.failures.state))
+
+    async def answers_work(self) -> bool:
+        """The same for `/work`."""
+        await self._delay("slow-work")
+        return not self.strikes("fail-work")
+
+    async def _delay(self, kind: FaultKind) -> bool:
+        """Waits out the delay of a slow fault, and returns whether that struck."""
+        if not ((slow := self.strikes(kind)) and (delay := slow.fault.delay)):
+            return False
+        if delay.high_s:
+            await asyncio.sleep(delay.draw(slow.rng if slow.fault.is_seeded else self.rng))
+        return True
 
     def require_available(self) -> None:
         """During an outage, counts an error and raises `BackendUnavailableError`."""
