@@ -1,4 +1,4 @@
-"""The OpenAPI document: the paths of `openapi.yaml`, with schemas derived from the types."""
+"""The OpenAPI document: the paths of the two YAML files, with schemas derived from the types."""
 
 from importlib.resources import files
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rep import __version__
-from rep.model import api, definitions, explanation, profile, records
+from rep.model import api, auction, definitions, explanation, profile, records
 
 _SCHEMAS = "#/components/schemas/"
 
@@ -15,17 +15,30 @@ def openapi_document() -> dict[str, Any]:
     """Builds the document. It reads a file and is slow, so call it off the event loop."""
     import yaml
 
-    source = yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_text())
+    source, for_auctioneers = (
+        yaml.safe_load(files(__package__).joinpath(name).read_text())
+        for name in ("openapi.yaml", "auction.yaml")
+    )
     del source["x-shared"]
+    source["tags"] = for_auctioneers["tags"]
+    source["paths"] |= for_auctioneers["paths"]
     names: dict[str, None] = {}
     document: dict[str, Any] = _linked(source, names)
-    known = {**vars(definitions), **vars(records), **vars(explanation), **vars(api)}
+    known = {
+        **vars(auction),
+        **vars(definitions),
+        **vars(records),
+        **vars(explanation),
+        **vars(api),
+    }
     known["AimedFault"] = profile.AimedFault
     _, schemas = msgspec.json.schema_components(
         [known[name] for name in names],
         ref_template=_SCHEMAS + "{name}",
         schema_hook=lambda _: {"type": "string", "examples": ["30s", "10s..1m"]},
     )
+    for name in ("Work", "LRPItem", "TaskItem"):
+        del schemas[name]["additionalProperties"]  # Only a fast path refuses unknown keys.
     document["info"]["version"] = __version__
     # Through JSON, which turns the tuples among the defaults into lists.
     return document | {"components": {"schemas": msgspec.json.decode(msgspec.json.encode(schemas))}}

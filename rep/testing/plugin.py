@@ -1,6 +1,7 @@
 """The pytest plug-in. Every pytest run imports it, so it imports nothing heavy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 import pytest
 
@@ -25,6 +26,22 @@ def rep_cluster(request: pytest.FixtureRequest) -> Iterator[RepCluster]:
     """`rep up` on a free port. Configure it with `@pytest.mark.rep_cluster(key=value)`."""
     with RepCluster(**_settings(request, "rep_cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def rep_cell_factory(request: pytest.FixtureRequest) -> Iterator[Callable[..., RepCell]]:
+    """A function that starts a cell with the settings that it is given, over the marker's."""
+    marked = _settings(request, "rep_cell")
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(RepCell(**marked | settings))
+
+
+@pytest.fixture
+def rep_cluster_factory(request: pytest.FixtureRequest) -> Iterator[Callable[..., RepCluster]]:
+    """A function that starts a cluster with the settings that it is given, over the marker's."""
+    marked = _settings(request, "rep_cluster")
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(RepCluster(**marked | settings))
 
 
 def _settings(request: pytest.FixtureRequest, name: str) -> dict[str, object]:

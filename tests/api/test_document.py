@@ -32,8 +32,8 @@ async def test_it_is_valid_and_names_every_route(document, monkeypatch):
     async with running_cluster() as api:
         assert await api.get("/api/openapi.json") == document
     validate(document)
-    described = {(method, path) for method, path, _ in operations(document)}
-    assert {route for route in served if route[1].startswith("/api/")} == described
+    described = {(method, path) for method, path, _ in operations(document) if path[:4] != "/v1/"}
+    assert {route for route in served if route[1].startswith(("/api/", "/cells/"))} == described
 
 
 async def test_every_reading_matches_its_schema(api, document):

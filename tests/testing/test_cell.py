@@ -72,3 +72,8 @@ def test_leaving_does_not_wait_for_a_stubborn_workload():
 def test_a_cell_that_cannot_start_raises_the_cause(settings, cause):
     with pytest.raises(RepError, match=cause), RepCell(**settings):
         pass
+
+
+def test_the_factory_starts_cells_with_settings_over_the_markers(rep_cell_factory):
+    states = [rep_cell_factory(zone=zone).get("/state") for zone in ("a", "b")]
+    assert [(each["cell_id"], each["Zone"]) for each in states] == [("module", z) for z in "ab"]
