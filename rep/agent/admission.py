@@ -130,7 +130,7 @@ class EmbeddedAdmission(Admission):
                 self._desire(item)
             self._reserved[_key(item)] = _Reservation(self._cell_id, was_desired)
         if isinstance(item, LRPItem):
-            self._output.open(item.guid, alias=item.process_guid)
+            self._output.open(item.guid, alias=item.process_guid, index=item.index)
         # An auctioneer may send a task twice, or one that has finished. That keeps its output.
         elif item.guid not in self._bbs.tasks or self._is_waiting(item):
             self._output.open(item.guid, cell_id=self._cell_id)
@@ -154,6 +154,9 @@ class EmbeddedAdmission(Admission):
         match event:
             case events.TaskCreated(task) if not self._bbs.bare:
                 self._output.forget(task.task_guid)  # It was an earlier task's.
+            case events.DesiredLRPCreated(desired) if not self._bbs.bare:
+                for guid in list(self._output.last_ended(desired.process_guid).values()):
+                    self._output.forget(guid)  # It was an earlier LRP's.
             case events.TaskChanged(_, task) | events.TaskRemoved(task):
                 self._reserved.pop((task.task_guid, None), None)
             case events.ActualLRPInstanceChanged(_, lrp) | events.ActualLRPInstanceRemoved(lrp):

@@ -21,7 +21,7 @@ class EmbeddedPlane:
 
     def __init__(self, config: Config, bbs: EmbeddedBBS, *, store: Store, clock: Clock) -> None:
         self.bbs = bbs
-        self.output = OutputStore(clock, store=store)
+        self.output = OutputStore(clock, store=store, is_down=self._is_down)
         self.work = WorkLog(clock)
         self._admission = EmbeddedAdmission(config, bbs=bbs, output=self.output, log=self.work)
 
@@ -60,6 +60,13 @@ class EmbeddedPlane:
         self.bbs.clear()
         self.output.clear()
         self.work.verdicts.clear()
+
+    def _is_down(self, guid: str, index: int) -> bool:
+        """Whether an LRP is stopped, or wants an instance at this index and has none serving."""
+        if lrp := self.bbs.desired.get(guid):
+            actuals = self.bbs.actual_lrps(process_guid=guid, index=index)
+            return not lrp.instances or (bool(actuals) and not any(a.serving for a in actuals))
+        return False
 
     async def _expire_output(self) -> None:
         async for _ in ticks(_EXPIRY_INTERVAL_S):

@@ -26,9 +26,6 @@ class OutputRoutes:
     def __init__(self, bbs: EmbeddedBBS, output: OutputStore) -> None:
         self._bbs = bbs
         self._output = output
-        self._crashed: dict[str, dict[int, str]] = {}
-        """The guid of the last instance to crash, by LRP and index. The BBS's record drops it."""
-        bbs.listen(self._note)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/api/output/{guid}", self._read, allow_head=False)]
@@ -108,23 +105,19 @@ class OutputRoutes:
             stop()
 
     def _instances(self, guid: str, index: int | None) -> dict[str, int]:
-        """Maps instance guids to indexes. An index that is not serving adds its last crash."""
-        found: dict[str, int] = {}
+        """Maps instance guids to indexes. An index that has crashed or stopped adds its last."""
+        last = self._output.last_ended(guid)
         actuals = self._bbs.actual_lrps(process_guid=guid, index=index)
+        if not actuals:
+            return {last[at]: at for at in sorted(last) if index in (None, at)}
+        found: dict[str, int] = {}
         for actual in sorted(actuals, key=lambda actual: (actual.index, not actual.serving)):
-            crashed = self._crashed.get(guid, {}).get(actual.index)
-            if crashed and actual.crash_count and not actual.serving:
-                found[crashed] = actual.index
+            is_down = actual.crash_count or not actual.instance_guid
+            if actual.index in last and is_down and not actual.serving:
+                found[last[actual.index]] = actual.index
             if actual.instance_guid:
                 found[actual.instance_guid] = actual.index
         return found
-
-    def _note(self, event: events.Event) -> None:
-        if isinstance(event, events.ActualLRPCrashed):
-            guid = event.key.process_guid
-            self._crashed.setdefault(guid, {})[event.key.index] = event.instance.instance_guid
-        elif isinstance(event, events.DesiredLRPRemoved):
-            self._crashed.pop(event.desired_lrp.process_guid, None)
 
 
 def _creates(event: events.Event, guid: str) -> bool:

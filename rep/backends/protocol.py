@@ -9,7 +9,7 @@ taken effect, and is safe to repeat; `create` needs a `destroy` first.
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum
+from enum import Enum, IntEnum, StrEnum
 from pathlib import Path
 from typing import Protocol
 
@@ -87,6 +87,7 @@ class ImageDefaults:
     workdir: str = ""
     ports: tuple[int, ...] = ()
     """The exposed TCP ports, in rising order."""
+    stop_signal: str = ""
 
 
 Progress = Callable[[int, int], None]
@@ -180,9 +181,11 @@ class Stream(Enum):
     STDERR = "stderr"
 
 
-class Signal(Enum):
-    TERM = "TERM"
-    KILL = "KILL"
+class Signal(IntEnum):
+    """The usual signals, by Linux's numbers."""
+
+    TERM = 15
+    KILL = 9
 
 
 Output = Callable[[Stream, bytes], None]
@@ -213,8 +216,11 @@ class Process(Protocol):
     async def until_ended(self) -> object:
         """Like `wait`, but may return while output is still to be delivered."""
 
-    async def signal(self, signal: Signal) -> None:
-        """Signals the process's group. Harmless once the process has ended."""
+    async def signal(self, signal: int) -> None:
+        """Signals the process's group, by Linux's number. Harmless once the process has ended.
+
+        It then counts as running until all that got the signal have ended.
+        """
 
     async def forget(self) -> None:
         """Drops an ended process's traces, so that endless health checks leave none.

@@ -1,5 +1,6 @@
 """Turns the BBS's definitions into the executor's run requests."""
 
+from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
@@ -18,6 +19,7 @@ from rep.model.definitions import (
 )
 from rep.model.placement import host_ports
 from rep.model.records import Task
+from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
 from rep.model.validation import check_error, check_problems
 
 
@@ -60,9 +62,20 @@ def unsupported(definition: Definition) -> tuple[str, ...]:
         keys.append("rootfs layer")
     if (properties := certificate_properties(definition)) and properties.organizational_unit:
         keys.append("certificate_properties")
+    if not _stop_signal(definition):
+        keys.append(STOP_SIGNAL_PROPERTY)
     if isinstance(definition, DesiredLRP) and definition.check_definition:
         keys += [problem.path for problem in check_problems(definition.check_definition)]
     return tuple(keys)
+
+
+def _stop_signal(definition: Definition) -> int | None:
+    """The number of the signal that stops the action, or None if the definition's is no signal."""
+    if not definition.network or STOP_SIGNAL_PROPERTY not in definition.network.properties:
+        return TERM
+    with suppress(ValueError):
+        return signal_number(definition.network.properties[STOP_SIGNAL_PROPERTY])
+    return None
 
 
 def _valid_checks(definition: CheckDefinition) -> CheckDefinition:
@@ -109,6 +122,7 @@ def _request(
         log_source=definition.log_source or "LOG",
         log_bytes_per_second=log_rate.bytes_per_second if log_rate else UNLIMITED,
         metrics_guid=definition.metrics_guid,
+        stop_signal=_stop_signal(definition) or TERM,
         unsupported=unsupported(definition),
         **more,
     )

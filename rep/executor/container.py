@@ -14,6 +14,7 @@ from rep.model.cause import Cause
 from rep.model.config import Config
 from rep.model.definitions import CachedDependency, CheckDefinition
 from rep.model.records import InternalRoute
+from rep.model.signals import TERM
 
 NO_NOTES: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 CACHED_DIRECTORIES = "cached-directories"
@@ -52,6 +53,8 @@ class RunRequest:
     """Takes the monitor's place, even when it is empty."""
     sidecars: tuple[Action, ...] = ()
     start_timeout_s: float = 0
+    stop_signal: int = TERM
+    """What asks the action's processes to stop. All others get TERM."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cached_dependencies: tuple[CachedDependency, ...] = ()
     certificates_path: str = ""

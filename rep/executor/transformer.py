@@ -309,6 +309,7 @@ class _TreeBuilder:
             long_running=position.long_running,
             is_check=position.in_monitor,
         )
+        is_action = position.address.partition(".")[0] == "action"
         silent = action.suppress_log_output and not position.in_monitor
         return RunStep(
             container=self._container,
@@ -320,6 +321,7 @@ class _TreeBuilder:
             app_log=None if silent else self._app_log,
             log_source=action.log_source or position.log_source,
             stopwatches=position.stopwatches,
+            stop_signal=self._request.stop_signal if is_action else backends.Signal.TERM,
             grace_s=self._shared.config.graceful_shutdown_interval,
             logger=position.logger.session("run-step"),
         )

@@ -1,7 +1,7 @@
 """Keeps the newest output of each container, in bounded memory and in the store."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -37,9 +37,18 @@ class OutputStore:
     Each write is staged at once, so it is committed with the cursor that the executor notes.
     """
 
-    def __init__(self, clock: Clock, *, store: Store | None = None) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        *,
+        store: Store | None = None,
+        is_down: Callable[[str, int], bool] = lambda _alias, _index: False,
+    ) -> None:
+        """`is_down` says that an LRP's index runs nothing, so that its last output does not age."""
         store = store or NoStore()
         self._clock = clock
+        self._is_down = is_down
+        self._last_ended: dict[str, dict[int, str]] = {}
         self._heads = store.table("output_heads", Head)
         self._envelopes = store.table("output_envelopes", Envelope)
         self._outputs: dict[str, Output] = {}
@@ -49,16 +58,22 @@ class OutputStore:
         self._finished_bytes = 0
         self._load(*load_and_migrate(store, self._heads, self._envelopes))
 
-    def open(self, guid: str, *, alias: str = "", cell_id: str = "") -> None:
+    def open(
+        self, guid: str, *, alias: str = "", index: int | None = None, cell_id: str = ""
+    ) -> None:
         """Starts a container's output afresh. `alias`, a process guid, finds the newest one."""
         self.forget(guid)
-        output = self._add(guid, Head(alias))
+        output = self._add(guid, Head(alias, index=index))
         output.cell_id = cell_id
         self._heads.put(guid, output.head)
 
     def find(self, guid: str) -> Output | None:
         """A container's output by its guid, or the newest instance's by a process guid."""
         return self._outputs.get(guid) or self._outputs.get(self._newest_by_alias.get(guid, ""))
+
+    def last_ended(self, alias: str) -> Mapping[int, str]:
+        """The guid of the instance that ended last, for each index of an LRP."""
+        return self._last_ended.get(alias, {})
 
     def write(self, envelope: Envelope) -> None:
         """Adds an envelope. It is dropped unless the container's output is open."""
@@ -90,6 +105,10 @@ class OutputStore:
                 self._finished_bytes -= output.size_bytes
             if self._newest_by_alias.get(output.head.alias) == guid:
                 del self._newest_by_alias[output.head.alias]
+            if (index := self._index_if_last(guid, output.head)) is not None:
+                del self._last_ended[output.head.alias][index]
+                if not self._last_ended[output.head.alias]:
+                    del self._last_ended[output.head.alias]
             output.end(self._clock())
             self._heads.delete(guid)
             for number in range(output.dropped, output.head.sealed):
@@ -105,10 +124,16 @@ class OutputStore:
             self._heads.put(guid, output.head)
         cutoff_ns = self._clock() - KEEP_FINISHED_NS
         while guid := next(iter(self._finished), ""):
-            fresh = self._outputs[guid].head.ended_at_ns >= cutoff_ns
-            if fresh and len(self._finished) <= MAX_FINISHED:
+            output = self._outputs[guid]
+            has_room = len(self._finished) <= MAX_FINISHED
+            if has_room and output.head.ended_at_ns >= cutoff_ns:
                 return
-            self.forget(guid)
+            index = self._index_if_last(guid, output.head)
+            if has_room and index is not None and self._is_down(output.head.alias, index):
+                output.end(self._clock())
+                self._finished.move_to_end(guid)
+            else:
+                self.forget(guid)
 
     def clear(self) -> None:
         for guid in list(self._outputs):
@@ -136,6 +161,13 @@ class OutputStore:
         self._finished[guid] = None
         self._finished_with_data[guid] = output
         self._finished_bytes += output.size_bytes
+        if output.head.index is not None:
+            self._last_ended.setdefault(output.head.alias, {})[output.head.index] = guid
+
+    def _index_if_last(self, guid: str, head: Head) -> int | None:
+        """An instance's index, if no other has ended there since."""
+        is_last = head.index is not None and self.last_ended(head.alias).get(head.index) == guid
+        return head.index if is_last else None
 
     def _append(self, guid: str, output: Output, envelope: Envelope) -> None:
         """Adds an envelope, joined to the last one if it is small and continues it."""

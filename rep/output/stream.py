@@ -29,6 +29,8 @@ class Head(Struct, frozen=True, omit_defaults=True, gc=False):
     sealed: int = 0
     """How many envelopes came before the last, kept or not."""
     ended_at_ns: int = 0
+    index: int | None = None
+    """An instance's index in the LRP that `alias` names."""
 
 
 def size_bytes(envelope: Envelope) -> int:

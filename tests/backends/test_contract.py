@@ -376,6 +376,27 @@ class TestProcesses:
         await process.signal(Signal.TERM)
         assert await process.wait() == 9
 
+    @pytest.mark.parametrize("then", [None, Signal.KILL])
+    async def test_a_stop_waits_for_the_child_of_a_shell_that_it_killed(self, container, then):
+        drain = "echo draining; until [ -e go ]; do sleep 0.05; done; echo drained; exit"
+        child = f"trap '{drain}' TERM; echo up; while :; do sleep 0.05; done"
+        process = await container.run(script('sh -c "$1"; true', child), output := Captured())
+        await output.shows(b"up\n")
+        await process.signal(Signal.TERM)
+        await output.shows(b"draining\n")
+        await finish(container, script("sleep 0.2", id="meanwhile"))
+        assert not process.ended
+        await (process.signal(then) if then else finish(container, script(">go", id="go")))
+        assert await process.wait() == 143
+        assert output.stdout.endswith(b"draining\n" if then else b"drained\n")
+
+    async def test_any_signal_can_be_sent_by_its_number_on_linux(self, container):
+        spec = script("trap 'exit 7' USR1; echo up; while :; do sleep 0.05; done")
+        process = await container.run(spec, output := Captured())
+        await output.shows(b"up\n")
+        await process.signal(10)
+        assert await process.wait() == 7
+
     async def test_a_child_that_holds_stdout_does_not_delay_the_status(self, container):
         async with asyncio.timeout(30):
             status, output = await finish(container, script("sleep 600 & printf bye; exit 3"))

@@ -9,6 +9,7 @@ import tarfile
 import threading
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,10 +18,11 @@ from blockbuster import blockbuster_ctx
 from rep.backends.process import directory as directory_module
 from rep.backends.process import ports as ports_module
 from rep.backends.process.directory import ContainerDir
-from rep.backends.process.output import GAP
-from rep.backends.process.supervisor import PID_FILE, SEGMENT_BYTES, SEGMENTS_KEPT
+from rep.backends.process.output import GAP, OutputReader
+from rep.backends.process.supervisor import PID_FILE, SEGMENT_BYTES, SEGMENTS_KEPT, _Job
 from rep.backends.process.threads import in_thread
 from rep.backends.protocol import BackendError, ContainerNotFoundError, Mount, Signal
+from rep.model.gaps import Gap
 from rep.model.rootfs import DockerImage
 from tests.backends.workloads import (
     MIB,
@@ -357,3 +359,23 @@ async def test_a_cancelled_call_outlasts_its_thread():
     release.set()
     with pytest.raises(asyncio.CancelledError):
         await call
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
+@pytest.mark.parametrize("then", [b"", b"after"])
+def test_output_that_finds_the_disk_full_is_marked_once(tmp_path, then):
+    ours, theirs = os.pipe()
+    with open(ours, "rb") as pipe, open(theirs, "wb", buffering=0) as workload:  # noqa: PTH123
+        os.set_blocking(ours, False)
+        job = _Job(tmp_path, SimpleNamespace(stdout=pipe, stderr=None, returncode=0, pid=0))
+        (tmp_path / "0").symlink_to("/dev/full")
+        for _ in range(2):
+            workload.write(b"lost")
+            job.relay(1)
+        (tmp_path / "0").unlink()
+        workload.write(then)
+        job.end_if_over()
+    reader = OutputReader(tmp_path)
+    pieces = [*reader.read(), *filter(None, [reader.lost_end()])]
+    assert b"".join(data for _, data, _ in pieces) == Gap.LOST_IN_CONTAINER + then
+    assert OutputReader(tmp_path, pieces[-1][2]).lost_end() is None

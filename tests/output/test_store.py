@@ -184,3 +184,18 @@ async def test_the_output_of_format_1_becomes_envelopes_once(clock, disk):
             Envelope(guid="i", data=lost, gap=True),
         ]
         assert disk.tables["output"] == disk.tables["output_pieces"] == {}
+
+
+async def test_the_last_output_of_an_index_does_not_age_while_it_is_down(clock, disk):
+    down = {0}
+    store = outputs.OutputStore(clock, store=disk, is_down=lambda _, index: index in down)
+    for guid, index in (("first", 0), ("second", 0), ("other", 1)):
+        store.open(guid, alias="web", index=index)
+        clock.now_ns += 1
+        store.end(guid)
+    assert outputs.OutputStore(clock, store=disk).last_ended("web") == {0: "second", 1: "other"}
+    for kept in ({0: "second"}, {}):
+        clock.now_ns += 61 * MINUTE_NS
+        store.expire()
+        assert (store.last_ended("web"), store.find("first")) == (kept, None)
+        down.clear()

@@ -56,7 +56,7 @@ make() {{
 own() {{ $0 mkdir -p "$1" && $0 chown -h "$owner" "$1"; }}
 owner=$2:$3
 $0 dd bs={_BLOCK_BYTES} count="$4" iflag=fullblock 2>/dev/null | {{
-    make "$1" && $0 nsenter -S "$2" -G "$3" $0 tar -xof - -C "$1"
+    make "$1" && $6 tar -xof - -C "$1"
     status=$?
     $0 cat >/dev/null
     exit $status
@@ -149,7 +149,9 @@ class DockerContainer:
             script = f": {key}{_UNPACK}"
             with _explained(f"cannot unpack into {to}"):
                 async with self._unpacking.setdefault(key, asyncio.Lock()):
-                    await execute(self._engine, self.id, script, [*args, key], stdin=blocks())
+                    await execute(
+                        self._engine, self.id, script, [*args, key, owner.become], stdin=blocks()
+                    )
 
     async def stream_out(self, path: str, *, user: str, into: Path) -> None:
         reader = await self._user(user)
@@ -160,7 +162,7 @@ class DockerContainer:
                     self.id,
                     _COPY_OUT,
                     [resolve(path, reader)],
-                    user=f"{reader.uid}:{reader.gid}",
+                    user=str(reader.uid) if reader.has_groups else f"{reader.uid}:{reader.gid}",
                     stdout=lambda data: self._threads.disk(lambda: file.write(data)),
                 )
 
@@ -199,7 +201,7 @@ class DockerContainer:
         self.link.check()
         # Only hits are kept: a setup step may add the user later.
         if name not in self._users:
-            files = await self.link.ask("show /etc/passwd" + (" /etc/group" if ":" in name else ""))
+            files = await self.link.ask("show /etc/passwd /etc/group")
             self._users[name] = find_user(name, files.lines)
         return self._users[name]
 

@@ -40,7 +40,8 @@ def launch_script(spec: ProcessSpec, user: User, image_env: Mapping[str, str]) -
     directory = resolve(spec.dir, user)
     settings = {
         "uid": str(user.uid),
-        "gid": str(user.gid),
+        "gid": str(user.gid),  # For the supervisor of format 1.
+        "become": user.become,
         "nofile": "" if spec.nofile is None else str(spec.nofile),
         "dir": directory,
         "fallback_dir": directory if spec.dir else "/",  # System users often have no home.

@@ -16,7 +16,6 @@ from rep.backends.protocol import (
     Cursor,
     Output,
     ProcessSpec,
-    Signal,
 )
 from rep.model.cause import Cause, CauseKind
 from rep.model.gaps import Gap
@@ -107,9 +106,9 @@ class DockerProcess(ABC):
             raise launch_error(self._failure, self._names)
         return self._status
 
-    async def signal(self, signal: Signal) -> None:
+    async def signal(self, signal: int) -> None:
         if self._status is None:
-            await self._link.ask(f"signal {self._token} {signal.value}")
+            await self._link.ask(f"signal {self._token} {signal:d}")
 
     async def forget(self) -> None:
         self._let_go()

@@ -37,6 +37,7 @@ def image_defaults(image: Json) -> ImageDefaults:
         user=config.get("User") or "",
         workdir=config.get("WorkingDir") or "",
         ports=tuple(sorted({int(port) for port in exposed if port.isdecimal()})),
+        stop_signal=config.get("StopSignal") or "",
     )
 
 

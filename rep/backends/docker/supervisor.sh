@@ -14,7 +14,8 @@
 #   check ID SCRIPT      The same for a health check, which never gets the console; see `init`.
 #   report PROCESS       Repeats the process's latest `started`, `failed` or `exit` record.
 #   send PROCESS N AT    Sends output; see `relay.sh`. This answer alone goes to stderr.
-#   signal PROCESS NAME  Signals the process's group, unless it has ended.
+#   signal PROCESS N     Signals the process's group, unless it has ended. Its `exit` then waits
+#                        for all that got the signal.
 #   forget PROCESS ID    Removes the process's files and frees ID.
 #   stage SCRIPT         Keeps SCRIPT for a `session`, which is known by this command's TOKEN.
 #   hangup SESSION       Kills what is left of a session, and removes its files.
@@ -131,6 +132,7 @@ report() {
 signal() {
     [ ! -e "$run/$1.end" ] && [ ! -e "$run/$1.$token" ] && read -r pid <"$run/$1.pid" || return
     echo "$2" >"$run/$1.$token"
+    members group "$pid" >>"$run/$1.signalled"
     # For an instant after `started`, the process has no group of its own.
     kill "-$2" "-$pid" || kill "-$2" "$pid"
 }
@@ -142,15 +144,23 @@ forget() {
 
 hangup() {
     if read -r leader <"$run/$1.pid"; then
-        for stat in /proc/[0-9]*/stat; do
-            read -r text <"$stat" || continue
-            # After the name come the state, the parent, the group and the session.
-            text=${text##*) } && text=${text#* * }
-            group=${text%% *} && text=${text#* }
-            [ "${text%% *}" != "$leader" ] || kill -KILL "-$group"
-        done
+        members session "$leader" >"$run/$1.members"
+        while read -r _ group; do kill -KILL "-$group"; done <"$run/$1.members"
     fi
     command eval '$busybox rm -f "$run/$1".*'
+}
+
+# Prints the pid and the group of each process whose $1, `group` or `session`, is $2.
+members() {
+    for stat in /proc/[0-9]*/stat; do
+        read -r text <"$stat" || continue
+        member=${text%% *}
+        # After the name come the state, the parent, the group and the session.
+        text=${text##*) } && text=${text#* * }
+        group=${text%% *}
+        [ "$1" = group ] || text=${text#* }
+        [ "${text%% *}" != "$2" ] || echo "$member $group"
+    done
 }
 
 show() {
@@ -185,7 +195,8 @@ launch() {
         exec 7>"$run/console.stdout" 8>"$run/console.stderr"
     trap 'end failed "$no_fork"' EXIT
     load
-    set -- $busybox nsenter -S "$uid" -G "$gid" $busybox
+    # shellcheck disable=SC2086
+    set -- $become
     if ! find_program "$@"; then
         end failed "${program:-$no_fork}"
         exit
@@ -203,6 +214,10 @@ launch() {
         with_env execute "$@" env -i --
     )
     status=$?
+    # A shell dies of a signal at once, and leaves its child to finish.
+    [ ! -s "$files.signalled" ] || while read -r pid group; do
+        while kill -0 "$pid" && kill -0 "-$group"; do pause 0.02; done
+    done <"$files.signalled"
     exec 7>&- 8>&-
     drain_relays
     # shellcheck disable=SC2154
@@ -211,7 +226,7 @@ launch() {
 
 # Reads the script of $process.
 load() {
-    uid='' gid='' nofile='' dir='' fallback_dir='' path='' name='' word=''
+    uid='' become='' nofile='' dir='' fallback_dir='' path='' name='' word=''
     # shellcheck disable=SC1090
     . "$files.start"
     [ -d "$dir" ] || dir=$fallback_dir
@@ -234,7 +249,8 @@ session() {
     trap 'printf "\036%s%03d" "$word" $?' EXIT
     trap : INT QUIT
     default_nofile
-    set -- $busybox nsenter -S "$uid" -G "$gid" $busybox
+    # shellcheck disable=SC2086
+    set -- $become
     find_program "$@" || { echo "${program:-$no_fork}" && exit; }
     exec 4<&0
     if [ -t 0 ]; then

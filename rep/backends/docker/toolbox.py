@@ -12,7 +12,8 @@ APPLETS_DIR = f"{DIRECTORY}/bin"
 SHELL = f"{APPLETS_DIR}/sh"
 
 NEEDED_APPLETS = frozenset(
-    "cat chown dd du env head mkdir mkfifo nc nsenter rm setsid sh sleep stat tar".split()  # noqa: SIM905
+    """cat chown dd du env head mkdir mkfifo nc nsenter rm setsid sh sleep start-stop-daemon stat
+    tar""".split()  # noqa: SIM905
 )
 _SHELL_APPLETS = NEEDED_APPLETS | frozenset(
     "awk base64 cut date echo false grep ls netstat ps sed tail timeout tr true wc wget".split()  # noqa: SIM905

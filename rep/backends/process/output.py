@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rep.backends.process.supervisor import FRAME, SEGMENT_BYTES
+from rep.backends.process.supervisor import FRAME, LOSS, LOST_LINK, SEGMENT_BYTES
 from rep.backends.protocol import Stream
 from rep.model.gaps import Gap
 
@@ -33,6 +33,12 @@ class OutputReader:
             self._segment, self._offset = oldest, 0
             return [(Stream.STDERR, GAP, (oldest, 0))]
 
+    def lost_end(self) -> Piece | None:
+        """A gap, if the end of a finished process's output could not be stored. It blocks."""
+        if self._offset <= SEGMENT_BYTES and (self._directory / LOST_LINK).is_symlink():
+            return Stream.STDERR, Gap.LOST_IN_CONTAINER, (self._segment, SEGMENT_BYTES + 1)
+        return None
+
     def _read_segment(self) -> list[Piece]:
         pieces = []
         stop = self._offset + _BATCH_BYTES
@@ -45,6 +51,8 @@ class OutputReader:
                 self._offset += FRAME.size + length
                 if self._offset >= SEGMENT_BYTES:
                     self._segment, self._offset, stop = self._segment + 1, 0, 0
+                if number == LOSS:
+                    data = Gap.LOST_IN_CONTAINER
                 stream = Stream.STDOUT if number == 1 else Stream.STDERR
                 pieces.append((stream, data, (self._segment, self._offset)))
         return pieces

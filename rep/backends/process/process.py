@@ -13,11 +13,10 @@ from rep.backends.process.files import remove_tree
 from rep.backends.process.output import OutputReader
 from rep.backends.process.supervisor import Request, process_dir
 from rep.backends.process.threads import in_thread
-from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Output, Signal
+from rep.backends.protocol import BackendError, BackendUnavailableError, Cursor, Output
 from rep.base.nursery import Nursery
 from rep.model.cause import Cause, CauseKind
-
-_SIGNALS = {Signal.TERM: signals.SIGTERM, Signal.KILL: signals.SIGKILL}
+from rep.model.signals import LINUX_SIGNALS
 
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -84,9 +83,10 @@ class HostProcess:
 
     until_ended = wait
 
-    async def signal(self, signal: Signal) -> None:
+    async def signal(self, signal: int) -> None:
         if self._connection and not self._connection[1].is_closing():
-            self._connection[1].write(bytes([_SIGNALS[signal]]))
+            here = getattr(signals, f"SIG{LINUX_SIGNALS.get(signal)}", signal)
+            self._connection[1].write(bytes([here]))
 
     async def forget(self) -> None:
         if self.ended:
@@ -104,6 +104,9 @@ class HostProcess:
             if not running:
                 break
             running = await self._more_output()
+        if last := await in_thread("read a process's output", stored.lost_end):
+            stream, data, cursor.marks = last
+            output(stream, data)
         if not self.ended:
             self._status = await in_thread(
                 "read an exit status", lambda: self._container.status(self._id)

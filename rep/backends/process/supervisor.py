@@ -17,7 +17,8 @@ each followed by its data, and is complete once it has `SEGMENT_BYTES`.
 A request with `stdio` is a session: it gets those files as its streams, and is killed when its
 connection closes.
 
-Only a parent can signal without a race: a pid is not reused until it has been reaped.
+Only a parent can signal without a race: a pid is not reused until it has been reaped, nor while
+its group has members.
 """
 
 import fcntl
@@ -43,13 +44,17 @@ PID_FILE = "supervisor.pid"
 CPU_LINK = "cpu-ns"
 """A symlink whose target is the CPU time of the processes that have ended."""
 STATUS_LINK = "status"
+LOST_LINK = "lost"
+"""Exists if the last of a process's output could not be stored."""
 FRAME = struct.Struct(">BI")
-"""The header of a piece of output: 1 for stdout or 2 for stderr, and a length."""
+"""The header of a piece of output: 1 for stdout, 2 for stderr or `LOSS`, and a length."""
+LOSS = 0
 SEGMENT_BYTES = 4 * 2**20
 SEGMENTS_KEPT = 4
 
 _PIPE_BYTES = 2**20  # One read of this size empties any pipe.
 _PR_SET_CHILD_SUBREAPER = 36
+_LINGER_POLL_S = 0.02
 
 
 class Request(TypedDict):
@@ -77,11 +82,11 @@ class _Job:
         self.pipes = {n: pipe for n, pipe in ((1, child.stdout), (2, child.stderr)) if pipe}
         self.is_session = not self.pipes
         self.watchers: set[socket.socket] = set()
+        self.running = True
+        """It has not ended, or something that was signalled with it has not."""
+        self._signalled: set[int] = set()
         self._segment = self._offset = 0
-
-    @property
-    def running(self) -> bool:
-        return self.child.returncode is None
+        self._has_lost_output = False
 
     def relay(self, stream: int) -> bool:
         """Stores what the stream holds, and tells the agent. False at end of file.
@@ -93,8 +98,10 @@ class _Job:
         except BlockingIOError:
             return True
         if data and self.running:
+            loss = FRAME.pack(LOSS, 0) if self._has_lost_output else b""
+            self._has_lost_output = True
             with suppress(OSError):  # A full disk costs output, not the workload.
-                self._append(FRAME.pack(stream, len(data)) + data)
+                self._append(loss + FRAME.pack(stream, len(data)) + data)
             for watcher in self.watchers:
                 with suppress(OSError):  # It is gone, or has yet to read the earlier bytes.
                     watcher.send(b".")
@@ -103,13 +110,21 @@ class _Job:
     def signal(self, number: int) -> None:
         if self.running:
             with suppress(OSError):  # macOS refuses a group of zombies.
+                self._signalled |= _members(self.child.pid)
                 os.killpg(self.child.pid, number)
 
-    def end(self, wait_status: int) -> None:
+    def end_if_over(self) -> None:
+        """Ends a reaped process. A shell dies of a signal at once, so its child is waited for."""
+        code, group = self.child.returncode, self.child.pid
+        if code is None or any(_is_member(pid, group) for pid in self._signalled):
+            return
         for stream, pipe in self.pipes.items():
             if not pipe.closed:
                 self.relay(stream)
-        self.child.returncode = code = os.waitstatus_to_exitcode(wait_status)
+        self.running = False
+        with suppress(OSError):
+            if self._has_lost_output:
+                _publish(self.directory / LOST_LINK, 1)
         with suppress(OSError):
             _publish(self.directory / STATUS_LINK, code if code >= 0 else 128 - code)
         for watcher in self.watchers:
@@ -121,6 +136,7 @@ class _Job:
             if segment.write(frame) < len(frame):
                 segment.truncate(self._offset)
                 return
+        self._has_lost_output = False
         self._offset += len(frame)
         if self._offset >= SEGMENT_BYTES:
             self._segment, self._offset = self._segment + 1, 0
@@ -147,8 +163,13 @@ class _Supervisor:
 
     def serve(self) -> None:
         while True:
-            for key, _ in self._selector.select():
+            reaped = any(job.child.returncode is not None for job in self._jobs.values())
+            for key, _ in self._selector.select(_LINGER_POLL_S if reaped else None):
                 key.data()
+            for process_id, job in list(self._jobs.items()):
+                job.end_if_over()
+                if not job.running:
+                    del self._jobs[process_id]
 
     def _watch(self, source: socket.socket | IO[bytes], on_read: Callable[[], None]) -> None:
         os.set_blocking(source.fileno(), False)
@@ -220,9 +241,24 @@ class _Supervisor:
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 _record_cpu()
-                for process_id, job in list(self._jobs.items()):
+                for job in self._jobs.values():
                     if job.child.pid == ended[0]:
-                        self._jobs.pop(process_id).end(ended[1])
+                        job.child.returncode = os.waitstatus_to_exitcode(ended[1])
+
+
+def _members(group: int) -> set[int]:
+    """The pids in a process group. Where there is no /proc, its negative stands for them all."""
+    if sys.platform != "linux":
+        return {-group}
+    pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
+    return {pid for pid in pids if _is_member(pid, group)}
+
+
+def _is_member(pid: int, group: int) -> bool:
+    with suppress(OSError):
+        os.kill(pid, 0)
+        return pid < 0 or os.getpgid(pid) == group
+    return False
 
 
 def _spawn(request: Request) -> subprocess.Popen[bytes]:

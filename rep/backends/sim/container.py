@@ -190,10 +190,10 @@ class SimProcess:
 
     until_ended = wait
 
-    async def signal(self, signal: Signal) -> None:
+    async def signal(self, signal: int) -> None:
         world = self._container.world
         world.require_available()
-        if signal is Signal.KILL:
+        if signal == Signal.KILL:
             self.end(137)
         elif not (stop_s := world.profile.durations.stop.draw(world.rng)):
             self.end(143)

@@ -1,4 +1,4 @@
-"""Runs one process. A stop is TERM, a grace period, then KILL."""
+"""Runs one process. A stop is a signal, usually TERM, a grace period, then KILL."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +46,7 @@ class RunStep:
     log_source: str
     stopwatches: Sequence[Stopwatch]
     """Those of the time-outs around the step."""
+    stop_signal: int
     grace_s: float
     logger: Logger
 
@@ -91,7 +92,7 @@ class RunStep:
             return await self.runtime.retry(lambda: self.container.run(self.spec, output, cursor))
 
     async def _wait(self, process: Process, stop: Stop, *, ended: bool) -> Signal | None:
-        """Waits until the process ends, and signals it on a stop. Gives the last signal.
+        """Waits until the process ends, and signals it on a stop. Gives how it was stopped.
 
         `ended` says that it had ended before this run attached to it.
         """
@@ -108,7 +109,7 @@ class RunStep:
             return Signal.KILL if await process.wait() == 137 and not grace_s else Signal.TERM
         if not self.entry.mark.terminated:
             await self.entry.commit()
-            await self._signal(process, Signal.TERM, "terminate")
+            await self._signal(process, self.stop_signal, "terminate")
             self.entry.note(terminated=True)
             await self.entry.commit()
         with suppress(TimeoutError):
@@ -126,7 +127,7 @@ class RunStep:
         self._process_logger().error("process-did-not-exit", data={"timeout": waited_ns})
         raise StepError("process did not exit")
 
-    async def _signal(self, process: Process, signal: Signal, name: str) -> None:
+    async def _signal(self, process: Process, signal: int, name: str) -> None:
         try:
             await self.runtime.retry(lambda: process.signal(signal))
         except BackendError as error:

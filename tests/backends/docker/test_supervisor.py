@@ -73,6 +73,20 @@ async def test_a_user_added_later_is_found_and_needs_no_home(container):
     assert await stdout_of(container, spec) == b"5 2000 / /gone\n"
 
 
+async def test_a_user_has_the_groups_that_list_it_unless_one_is_named(container, tmp_path):
+    setup = """echo web:x:33:guest,vcap >>/etc/group; echo guest:x:5:6::/: >>/etc/passwd
+        mkdir -m 770 /srv; echo secret >/srv/old; chmod 640 /srv/old; chown -R 0:33 /srv"""
+    await stdout_of(container, script(setup, user="root"))
+    spec = script('echo $(id -u) $(id -G) "$1" $(umask) $PWD', "-x y", user="guest", dir="/srv")
+    assert await stdout_of(container, spec) == b"5 6 33 -x y 0022 /srv\n"
+    async with container.exec(spec, output := Captured()) as session:
+        assert (await session.wait(), output.stdout) == (0, b"5 6 33 -x y 0022 /srv\n")
+    assert await stdout_of(container, program("id", "-G", user="guest:6")) == b"6\n"
+    await container.stream_in(write_tar(tmp_path / "t", entry("new")), to="/srv", user="guest")
+    await container.stream_out("/srv/old", user="guest", into=tmp_path / "out")
+    assert (tmp_path / "out").read_text() == "secret\n"
+
+
 async def test_a_burst_arrives_whole(container, tmp_path):
     data = random.Random(3).randbytes(5 * MIB)
     await container.stream_in(write_tar(tmp_path / "t", entry("f", data)), to=".", user="vcap")
