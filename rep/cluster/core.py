@@ -17,6 +17,7 @@ from rep.auctioneer.auctioneer import Auctioneer
 from rep.base.clock import Clock
 from rep.base.errors import RepError
 from rep.base.nursery import Nursery, for_all
+from rep.bbs.clients import AuctioneerClient
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.callbacks import CallbackClient
 from rep.bbs.remote.auctioneer import RemoteAuctioneer
@@ -45,6 +46,7 @@ class Cluster:
         logger: Logger,
         callbacks: CallbackClient | None,
         auctioneer_tls: ssl.SSLContext | None,
+        auctioneer_client: AuctioneerClient | None = None,
     ) -> None:
         self.config, self.store, self.clock, self.logger = config, store, clock, logger
         self.members = {member.config.cell_id: member for member in members}
@@ -58,7 +60,7 @@ class Cluster:
         self.auctioneer: Auctioneer | None = None
         """The built-in auctioneer, unless the cluster has a remote one or none."""
         self._remote: RemoteAuctioneer | None = None
-        if config.auctioneer == BUILT_IN:
+        if auctioneer_client is None and config.auctioneer == BUILT_IN:
             self.auctioneer = Auctioneer(
                 self.cells,
                 config.placement,
@@ -67,7 +69,7 @@ class Cluster:
                 logger=logger.session("auctioneer"),
                 address_of=None if config.backend == "sim" else lambda _: "127.0.0.1",
             )
-        elif config.auctioneer != NO_AUCTIONEER:
+        elif auctioneer_client is None and config.auctioneer != NO_AUCTIONEER:
             log = logger.session("auctioneer-client")
             self._remote = RemoteAuctioneer(config.auctioneer, ssl=auctioneer_tls, logger=log)
         self.bbs = EmbeddedBBS(
@@ -75,7 +77,7 @@ class Cluster:
             rng=rng,
             store=store,
             logger=logger.session("bbs"),
-            auctioneer=self.auctioneer or self._remote,
+            auctioneer=auctioneer_client or self.auctioneer or self._remote,
             cells=self.cells,
             callbacks=callbacks,
         )
@@ -250,10 +252,12 @@ async def open_cluster(
     url: str = "",
     callbacks: CallbackClient | None = None,
     auctioneer_tls: ssl.SSLContext | None = None,
+    auctioneer_client: AuctioneerClient | None = None,
 ) -> AsyncIterator[Cluster]:
     """Gives a started cluster. Leaving only detaches: `shut_down` removes the containers.
 
     `sink_for` takes a cell id or `CLUSTER_LOG`. Each cell's `rep_url` is under `url`.
+    An `auctioneer_client` takes the place of the configured auctioneer, and the caller runs it.
     """
     members = (
         Member(
@@ -273,6 +277,7 @@ async def open_cluster(
         logger=root_logger(config, sink_for(CLUSTER_LOG), clock=clock),
         callbacks=callbacks,
         auctioneer_tls=auctioneer_tls,
+        auctioneer_client=auctioneer_client,
     )
     try:
         await cluster._start()

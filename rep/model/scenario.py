@@ -94,7 +94,7 @@ class PlannedFault(AimedFault, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.at_a_time and not self.lasts and self.kind != "crash":
+        if self.at_a_time and not self.ends_by_itself:
             raise ValueError('"at_a_time" needs a "for", or the next cell\'s turn would never come')
 
 
