@@ -2,7 +2,8 @@
 
 To write one, start with `logger`; `render` builds the root logger and `sink` does the I/O.
 To read one, start with `record`, which parses what `lines` reads. `check` tests a log against
-Diego's rules, and `pretty` and `timeline` display it. Only the names below are public.
+Diego's rules. `merge` reads several as one, for `pretty`, `timeline` and `summary` to display.
+Only the names below are public.
 """
 
 from rep.lager.check import Finding, Report, check_log

@@ -1,26 +1,44 @@
 """Reads a log as people keep it: compressed, re-encoded, wrapped or prefixed.
 
 Bytes flow through four stages, each a generator, so memory does not grow with the file:
-blocks, gunzipped, as UTF-8, split into lines. `Unwrapper` then takes off what collectors added.
+blocks, gunzipped, as UTF-8, split into lines. `Unwrapper` then takes off what collectors added,
+and `Mender` restores the lines that they split.
 """
 
 import codecs
 import os
+import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import chain
+from itertools import chain, count, repeat
 from pathlib import Path
 from typing import BinaryIO
 
 from rep.base.errors import RepError
+from rep.lager.damage import Mender
 from rep.lager.wrappers import MAX_LINE_BYTES, RECORD_START, Line, Unwrapper
 
-__all__ = ["MAX_LINE_BYTES", "Line", "LogReadError", "Source", "name_of", "read_lines"]
+__all__ = [
+    "HEAD_START",
+    "MAX_LINE_BYTES",
+    "Line",
+    "LogReadError",
+    "RawLine",
+    "Source",
+    "name_of",
+    "read_lines",
+    "scan_lines",
+]
 
 Source = str | os.PathLike[str] | BinaryIO
+RawLine = tuple[int, str, bytes]
+"""The fields of a `Line` in a plain tuple, which is quicker to make."""
+
+HEAD_START = len(b'{"timestamp":"2016-12-23T10:27:42.619482123Z')
+"""From here to its data, a record's bytes are the same each time that its message is logged."""
 
 _BLOCK_BYTES = 2**17
 _GZIP = b"\x1f\x8b"
@@ -31,6 +49,8 @@ _OTHER_ARCHIVES = {
     b"BZh91AY": "bzip2",
 }
 _SNIFF_BYTES = 8
+_FRAME = re.compile(rb"\s*(\d{1,7}) (?=<\d{1,3}>)")
+_FRAME_BYTES = 32
 
 
 class LogReadError(RepError):
@@ -42,11 +62,20 @@ def read_lines(source: Source) -> Iterator[Line]:
 
     A line longer than `MAX_LINE_BYTES` is cut there. Raises `LogReadError`.
     """
+    return map(Line._make, scan_lines(source))
+
+
+def scan_lines(source: Source) -> Iterator[RawLine]:
+    """Like `read_lines`, for the loops whose speed matters."""
+    return chain.from_iterable(_read(source))
+
+
+def _read(source: Source) -> Iterator[Iterable[RawLine]]:
     try:
         with _open(source) as file:
             # `read1` gives what a pipe holds now, where `read` would wait for a full block.
             read = getattr(file, "read1", file.read)
-            yield from _lines(iter(partial(read, _BLOCK_BYTES), b""))
+            yield from _batches(iter(partial(read, _BLOCK_BYTES), b""))
     except OSError as error:
         raise LogReadError(f"cannot read {name_of(source)}: {error.strerror or error}") from error
     except (zlib.error, LogReadError) as error:
@@ -62,15 +91,29 @@ def name_of(source: Source) -> str:
     return name if isinstance(name, str) else "the log"
 
 
-def _lines(blocks: Iterator[bytes]) -> Iterator[Line]:
-    unwrapper = Unwrapper()
-    for number, text in enumerate(_split(_as_utf8(_decompressed(blocks))), start=1):
-        if text.startswith(RECORD_START):
-            # Twice as fast as `Line(...)`, on the path that nearly every line takes.
-            yield tuple.__new__(Line, (number, "", text.rstrip()))
+def _batches(blocks: Iterator[bytes]) -> Iterator[Iterable[RawLine]]:
+    """Yields the lines in batches. Each must be used up before the next is asked for."""
+    unwrapper, mender, number = Unwrapper(), Mender(), 1
+
+    def mended(lines: Iterable[Line]) -> Iterator[Line]:
+        return chain.from_iterable(map(mender.feed, lines))
+
+    for first, *rest in _split(_unframed(_as_utf8(_decompressed(blocks)))):
+        yield mended(unwrapper.feed(number, first))
+        if unwrapper.is_idle and mender.is_idle and _are_bare_records(rest):
+            yield zip(count(number + 1), repeat(""), rest)
         else:
-            yield from unwrapper.feed(number, text)
-    yield from unwrapper.flush()
+            yield mended(chain.from_iterable(map(unwrapper.feed, count(number + 1), rest)))
+        number += 1 + len(rest)
+    yield mended(unwrapper.flush())
+    yield mender.flush()
+
+
+def _are_bare_records(lines: list[bytes]) -> bool:
+    """Whether each line ends as a record does, and has a record's start only at its own."""
+    return all(map(bytes.endswith, lines, repeat(b"}}"))) and not any(
+        map(bytes.rfind, lines, repeat(RECORD_START))
+    )
 
 
 def _open(source: Source) -> AbstractContextManager[BinaryIO]:
@@ -134,8 +177,26 @@ def _utf16_flavour(head: bytes) -> str | None:
     return None
 
 
-def _split(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Splits blocks into lines, each cut at `MAX_LINE_BYTES`."""
+def _unframed(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Ends each message of a capture of syslog over TCP, which has lengths and no line ends."""
+    head, blocks = _peek(blocks)
+    if _FRAME.match(head) and b"\n" not in head.rstrip():
+        data = b""
+        for block in blocks:
+            data, at, messages = data + block, 0, []
+            while (frame := _FRAME.match(data, at)) and frame.end() + int(frame[1]) <= len(data):
+                at = frame.end() + int(frame[1])
+                messages.append(data[frame.end() : at].rstrip() + b"\n")
+            yield b"".join(messages)
+            data = data[at:]
+            if not frame and len(data) > _FRAME_BYTES:
+                break
+        yield data
+    yield from blocks
+
+
+def _split(blocks: Iterator[bytes]) -> Iterator[list[bytes]]:
+    """Splits blocks into lists of lines, each cut at `MAX_LINE_BYTES`."""
     head, blocks = _peek(blocks)
     if b"\n" not in head and b"}\r{" in head:  # Lines that end in a bare CR.
         blocks = (block.replace(b"\r", b"\n") for block in blocks)
@@ -145,8 +206,7 @@ def _split(blocks: Iterator[bytes]) -> Iterator[bytes]:
         # A file that was truncated under its writer starts with a hole of zeros, of any size.
         unended += (first if unended else first.lstrip(b"\0"))[: MAX_LINE_BYTES - len(unended)]
         if lines:
-            yield bytes(unended)
-            unended[:] = lines.pop()
-            yield from lines
+            yield [bytes(unended), *lines[:-1]]
+            unended[:] = lines[-1]
     if unended:
-        yield bytes(unended)
+        yield [bytes(unended)]

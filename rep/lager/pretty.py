@@ -5,52 +5,39 @@ import re
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from rep.base.text import one_line
 from rep.lager.lines import Line
 from rep.lager.logger import Level, Sink
+from rep.lager.merge import Logs
 from rep.lager.paint import painter
-from rep.lager.record import Record, parse_record
-from rep.lager.subject import guid_of, process_guid_of, selects
+from rep.lager.record import CutRecord, Record, parse_record
+from rep.lager.selection import Selection, selected
+from rep.lager.subject import guid_of
+
+__all__ = ["PrettySink", "Selection", "pretty"]
 
 _SESSIONS_KEPT = 4096
 _MAX_DEPTH = 12
 _TAG_WIDTH = 8
+_MAX_ORIGIN_WIDTH = 24
 _TAG_STYLES = ("cyan", "green", "yellow", "blue", "magenta")
 _LEVEL_STYLES = {Level.DEBUG: "dim", Level.INFO: "", Level.ERROR: "alarm", Level.FATAL: "alarm"}
 _BARE = re.compile(r'[^\s"=]+')
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Selection:
-    """Which records to show. By default, all."""
-
-    guid: str | None = None
-    session: str | None = None
-    """A session id, which selects the sessions under it too."""
-    level: Level = Level.DEBUG
-
-    def matches(self, record: Record) -> bool:
-        return (
-            record.level >= self.level
-            and (self.session is None or f"{record.session}.".startswith(f"{self.session}."))
-            and (self.guid is None or selects(self.guid, guid_of(record), process_guid_of(record)))
-        )
-
-
-def pretty(lines: Iterable[Line], selection: Selection, *, color: bool) -> Iterator[str]:
-    """Formats the selected records. Other text, such as a panic, is shown if all are selected."""
+def pretty(log: Logs | Iterable[Line], selection: Selection, *, color: bool) -> Iterator[str]:
+    """Formats the selected lines. With several files, each line names its own."""
+    logs = log if isinstance(log, Logs) else Logs([("", log)])
     formatter = _Formatter(color=color)
-    everything = selection == Selection()
-    for number, origin, text in lines:
-        if record := parse_record(text, number):
-            if selection.matches(record):
-                yield formatter.record(record, origin)
-        elif text and everything:
-            yield formatter.other(text)
+    for _, cell, _, record, text in selected(logs, selection):
+        origin = cell.origin or (cell.file_label if len(logs.names) > 1 else "")
+        if record is None:
+            yield formatter.other(text, origin)
+        else:
+            yield formatter.record(record, origin)
 
 
 class PrettySink:
@@ -72,10 +59,15 @@ class _Formatter:
     def __init__(self, *, color: bool) -> None:
         self._paint = painter(color=color)
         self._day = ""
+        self._tag_width = _TAG_WIDTH
+        self._origin_width = 0
         self._shown: OrderedDict[tuple[str, str], Record] = OrderedDict()
 
-    def other(self, text: bytes) -> str:
-        return self._paint(one_line(text.decode(errors="replace").expandtabs()), "dim") + "\n"
+    def other(self, text: bytes, origin: str = "") -> str:
+        shown = (
+            f"{origin} {text.decode(errors='replace')}" if origin else text.decode(errors="replace")
+        )
+        return self._paint(one_line(shown.expandtabs()), "dim") + "\n"
 
     def record(self, record: Record, origin: str = "") -> str:
         paint = self._paint
@@ -86,14 +78,16 @@ class _Formatter:
         prefix, inherited = self._ancestry(record, origin)
         path, dot, action = _split(record.message.removeprefix(prefix))
         indent = "  " * min(record.session.count("."), _MAX_DEPTH)
+        self._origin_width = max(self._origin_width, min(len(origin), _MAX_ORIGIN_WIDTH))
         columns = [
             paint(f"{clock}.{record.time_ns // 10**6 % 1000:03}", "dim"),
-            one_line(origin),
+            one_line(origin).ljust(self._origin_width),
             paint(f"{record.level.name:<5}", _LEVEL_STYLES[record.level]),
             self._tag(guid_of(record)),
             indent + paint(one_line(record.session), "dim"),
             one_line(path + dot) + paint(one_line(action), _LEVEL_STYLES[record.level] or "bold"),
             *self._fields(record, inherited),
+            paint("[the line is cut here]", "yellow") if isinstance(record, CutRecord) else "",
         ]
         return heading + " ".join(filter(None, columns)) + "\n" + self._trace(record)
 
@@ -116,7 +110,9 @@ class _Formatter:
     def _tag(self, guid: str) -> str:
         """The start of a guid, always in the same colour, so that the eye can follow it."""
         style = _TAG_STYLES[zlib.crc32(guid.encode()) % len(_TAG_STYLES)]
-        return self._paint(f"{one_line(guid)[:_TAG_WIDTH]:<{_TAG_WIDTH}}", style if guid else "")
+        if len(tag := one_line(guid)) > _TAG_WIDTH:
+            tag, self._tag_width = f"{tag[:_TAG_WIDTH]}…", _TAG_WIDTH + 1
+        return self._paint(tag.ljust(self._tag_width), style if guid else "")
 
     def _fields(self, record: Record, inherited: Mapping[str, Any]) -> Iterator[str]:
         guid = record.data.get("container-guid", ...)

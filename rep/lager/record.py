@@ -4,12 +4,19 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from rep.lager.lines import Source, read_lines
+from rep.lager.damage import remains_of
+from rep.lager.lines import Source, scan_lines
 from rep.lager.logger import Level
+
+GUID_KEYS = (
+    *("container-guid", "guid", "Guid", "instance-guid", "task-guid", "handle"),
+    *("container-handle", "task_guid", "instance_guid", "container_guid"),
+)
+"""The data keys under which a line may name its container."""
 
 _RFC3339 = re.compile(r"(.{19})(?:[.,]([0-9]+))?([Zz]|[+-][0-9:]{4,5})?")
 _LEVELS: Mapping[float | str | None, Level] = {
@@ -37,6 +44,27 @@ class Record(msgspec.Struct, frozen=True):
         session = self.data.get("session")
         return session if isinstance(session, str) else ""
 
+    @property
+    def name(self) -> str:
+        """The message without its source."""
+        return self.message[len(self.source) + 1 :]
+
+
+class CutRecord(Record, frozen=True):
+    """What is left of a record that was cut short. Its data lacks the later keys."""
+
+    message_is_cut: bool = False
+    guid_start: str = ""
+    """What is left of the container's guid, if the cut lies in it."""
+
+
+class Place(NamedTuple):
+    """When a line was written, and where to find it."""
+
+    time_ns: int
+    file: str
+    line: int
+
 
 class _Fields(msgspec.Struct, gc=False):
     """A line's JSON, in either of lager's two formats."""
@@ -57,7 +85,7 @@ def read_records(source: Source) -> Iterator[Record]:
 
     Raises `LogReadError` if it cannot be read.
     """
-    for number, _, text in read_lines(source):
+    for number, _, text in scan_lines(source):
         if record := parse_record(text, number):
             yield record
 
@@ -79,6 +107,24 @@ def parse_record(text: bytes, line: int = 0) -> Record | None:
         return None
     level = _LEVELS.get(fields.log_level if fields.level is None else fields.level, Level.INFO)
     return Record(line, time_ns, fields.source, fields.message, level, fields.data or {})
+
+
+def salvage_record(text: bytes, line: int = 0) -> CutRecord | None:
+    """Reads a record up to where it was cut. None if too little is left to say when it was."""
+    if not (remains := remains_of(text)):
+        return None
+    fields, key, start = remains
+    message_is_cut = "message" not in fields
+    if message_is_cut:
+        fields["message"] = start if key == "message" else ""
+    elif key.endswith("error") and start and isinstance(data := fields.get("data"), dict):
+        data[key] = f"{start}…"
+    if not (record := parse_record(msgspec.json.encode(fields), line)):
+        return None
+    guid_start = start if key in GUID_KEYS else ""
+    return CutRecord(
+        **msgspec.structs.asdict(record), message_is_cut=message_is_cut, guid_start=guid_start
+    )
 
 
 def _repaired(text: bytes) -> _Fields:

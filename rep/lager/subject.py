@@ -1,25 +1,52 @@
 """Finds out which container, process and cell a record is about."""
 
-from rep.lager.record import Record
+import re
+from collections.abc import Iterator
 
-_GUID_KEYS = ("container-guid", "guid", "Guid", "instance-guid", "task-guid", "handle")
+from rep.lager.record import GUID_KEYS, Record
+
+_NAMES_WORK = re.compile(r"(?:guids?|handles?)$|^(?:awaited|instance|request)$", re.IGNORECASE)
+_MAX_DEPTH = 4
 
 
 def guid_of(record: Record) -> str:
-    for key in _GUID_KEYS:
+    for key in GUID_KEYS:
         if isinstance(guid := record.data.get(key), str):
             return guid
-    return _text(record, "lrp-instance-key", "instance_guid")
+    return _text(record, "lrp-instance-key", "instance_guid") or _text(
+        record, "failed-request", "Guid"
+    )
 
 
 def process_guid_of(record: Record) -> str:
-    guid = record.data.get("process-guid")
+    guid = record.data.get("process-guid", record.data.get("process_guid"))
     return guid if isinstance(guid, str) else _text(record, "lrp-key", "process_guid")
 
 
+def index_of(record: Record) -> int | None:
+    key = record.data.get("lrp-key")
+    index = key.get("index") if isinstance(key, dict) else None
+    return index if type(index) is int else None
+
+
 def cell_of(record: Record) -> str:
-    """Returns the cell id in a record, or an empty string. Only an LRP's lines have one."""
-    return _text(record, "lrp-instance-key", "cell_id")
+    """Returns the cell id in a record, or an empty string. Few lines but an LRP's have one."""
+    cell_id = record.data.get("cell-id")
+    return cell_id if isinstance(cell_id, str) else _text(record, "lrp-instance-key", "cell_id")
+
+
+def guids_in(value: object, key: str = "", depth: int = 0) -> Iterator[str]:
+    """Yields every guid in a record's data, however its key is spelt, and in a request's path."""
+    if isinstance(value, str):
+        if _NAMES_WORK.search(key):
+            yield value
+            yield from re.split("[/?&= ]", value)
+    elif depth < _MAX_DEPTH and isinstance(value, dict):
+        for name, item in value.items():
+            yield from guids_in(item, name, depth + 1)
+    elif depth < _MAX_DEPTH and isinstance(value, list):
+        for item in value:
+            yield from guids_in(item, key, depth + 1)
 
 
 def selects(wanted: str, *guids: str) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from rep.lager.exports import csv_line, exported_line
+
 MAX_LINE_BYTES = 2**21  # A fatal line's stack trace, the longest that Diego writes, is 100 KiB.
 RECORD_START = b'{"timestamp"'
 
@@ -36,6 +38,8 @@ _PREFIXES = (
 )
 _PREFIX = re.compile(rb"(?:%s)(?: |$)" % b"|".join(_PREFIXES))
 _PADDING = re.compile(rb"(?:[\s\0]|\xef\xbb\xbf|\x1b\[[\d;]*m)*+")  # With a BOM, and colours.
+# rsyslog's escapes for a line end, the end of its `message repeated: [ ... ]`, and of a colour.
+_TRAILER = re.compile(rb"\}\}(?:#01[25]|\]|\x1b\[0?m|[\s\0])+")
 _JSON = re.compile(rb'\{ ?"(?:timestamp|source|message|level|log_level|data|log)" ?:')
 
 
@@ -65,6 +69,12 @@ class Unwrapper:
 
     def __init__(self) -> None:
         self._unfinished: dict[tuple[str, str], tuple[int, bytearray]] = {}
+        self._is_export = False
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a line that looks like a bare record is one, and completes nothing."""
+        return not (self._unfinished or self._is_export)
 
     def feed(self, number: int, text: bytes, origin: str = "", depth: int = 0) -> Iterator[Line]:
         """Takes one line of the file, and yields the unwrapped lines that it completes."""
@@ -72,24 +82,34 @@ class Unwrapper:
             if padding := _PADDING.match(text):
                 text = text[padding.end() :]
             if text.startswith(b"{"):
-                if text.startswith(RECORD_START) or not (docker := _docker_line(text)):
-                    break
+                docker = None if text.startswith(RECORD_START) else _docker_line(text)
+                if not docker:
+                    if not (export := exported_line(text, expected=self._is_export and layer == 1)):
+                        break
+                    self._is_export = True
+                    origin, text = origin or export[0][:256], export[1]
+                    continue
                 piece = docker.log.encode()
-                last = piece.endswith(b"\n") or _is_json(piece)
+                last = piece.endswith(b"\n") or is_json(piece)  # Some drop the newline.
                 yield from self._join(number, piece, origin, docker.stream, layer, last=last)
                 return
-            if prefix := _PREFIX.match(text):
+            if field := csv_line(text):
+                text = field
+            elif prefix := _PREFIX.match(text):
                 text = text[prefix.end() :]
                 if stream := prefix["stream"]:
                     piece, last = text.removesuffix(b"\r"), not prefix["piece"]
                     yield from self._join(number, piece, origin, stream.decode(), layer, last=last)
                     return
                 names = b"/".join(filter(None, prefix.groups())).decode(errors="replace")
-                origin = f"{origin} {names}".strip(" -")[:256]
+                if names != origin:
+                    origin = f"{origin} {names}".strip(" -")[:256]
             elif start := _JSON.search(text):  # After a prefix that we do not know.
                 text = text[start.start() :]
             else:
                 break
+        if not text.endswith(b"}") and _TRAILER.fullmatch(text, end := max(0, text.rfind(b"}}"))):
+            text = text[: end + 2]
         yield Line(number, origin, text.rstrip())
 
     def flush(self) -> Iterator[Line]:
@@ -125,8 +145,8 @@ def _docker_line(text: bytes) -> _DockerLine | None:
         return None
 
 
-def _is_json(piece: bytes) -> bool:
-    """Whether a piece is a whole object. Some shippers drop the newline that marks the last one."""
+def is_json(piece: bytes) -> bool:
+    """Whether a piece is a whole object."""
     try:
         msgspec.json.decode(piece, type=dict[str, msgspec.Raw])
     except (ValueError, RecursionError):

@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-PhaseOutcome = Literal["ok", "failed", "stopped", "unfinished"]
-Outcome = Literal["completed", "failed", "stopped", "running", "unfinished"]
+PhaseOutcome = Literal["ok", "failed", "stopped", "unfinished", "unknown"]
+Outcome = Literal["completed", "failed", "stopped", "running", "unfinished", "unknown"]
 
 
 class Phase(msgspec.Struct, kw_only=True):
@@ -38,6 +38,11 @@ class Container(msgspec.Struct, kw_only=True):
     kind: Literal["task", "lrp", "container"] = "container"
     cell: str = ""
     process_guid: str = ""
+    index: int | None = None
+    file: str = ""
+    """The file that holds its first line."""
+    trace_ids: list[str] = []
+    """Those of the requests that reserved, stopped or cancelled it."""
     outcome: Outcome = "unfinished"
     reason: str = ""
     start_seen: bool = False

@@ -86,7 +86,7 @@ def _card(container: Container, scale_ns: int, *, unfolded: bool) -> Iterator[st
     facts = [
         wording.moment(container.start_ns),
         container.cell and f"on {container.cell}",
-        container.process_guid and f"process {container.process_guid}",
+        wording.instance(container),
     ]
     open_attribute = " open" if unfolded else ""
     status, longest = wording.status(container), wording.longest_phase(container)

@@ -1,11 +1,11 @@
-"""Which messages open and close which phases, in the vocabularies of 2016 and 2024.
+"""Which messages open and close which phases, in every vocabulary.
 
 A pattern matches the end of a message, from a dot on: the same steps log under several prefixes.
 """
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 
@@ -38,7 +38,7 @@ def _process(name: str, under: str, detail: str) -> Span:
         opens=f"{step}.running",
         closes=f"{step}.process-exit",
         fails=f"{step}.(?:failed-creating-process|running-error|(?:.+[.])?process-did-not-exit)",
-        stops=f"{step}.cancelled-before-creating-process",
+        stops=f"{step}.cancelled-before-(?:creating-process|process-creation-completed)",
         detail=detail,
         per_session=True,
         decisive=name == "run",
@@ -73,6 +73,9 @@ DOWNLOAD = Span(
     detail_key="to",
     per_session=True,
 )
+SETUP = _process("run", "setup", "setup")
+HOOK = _process("run", "node-run|node-resume|post-setup", "post-setup hook")
+SIDECAR = _process("run", "sidecar", "sidecar")
 ACTION = _process("run", "action", "action")
 HEALTH = Span(
     "wait",
@@ -82,6 +85,20 @@ HEALTH = Span(
 )
 MONITOR_CHECK = _process("check", "monitor-run", "monitor")
 STARTUP_CHECK = _process("check", "startup-check", "startup")
+UPLOAD = Span(
+    "upload",
+    opens="upload-step.upload-starting",
+    closes="upload-step.upload-successful",
+    fails="upload-step.failed-.+",
+    detail_key="from",
+    per_session=True,
+)
+RESULT = Span(
+    "result",
+    opens="fetching-container-result",
+    closes="succeeded-fetching-container-result",
+    fails="failed-fetching-container-result.*",
+)
 TASK_REPORT = Span(
     "report",
     opens="completing-task|failing-task|rejecting-task",
@@ -137,39 +154,43 @@ SPANS = (
     _download_part("queue", "acquiring-limiter", "acquired-limiter"),
     _download_part("fetch", "fetch-starting", "fetch-complete", "(?:fetch-failed|parse-.+-error)"),
     _download_part("unpack", "stream-in-starting", "stream-in-complete", "stream-in-failed"),
-    _process("run", "setup", "setup"),
-    _process("run", "node-run|post-setup", "post-setup hook"),
-    _process("run", "sidecar", "sidecar"),
+    SETUP,
+    HOOK,
+    SIDECAR,
     ACTION,
     HEALTH,
     MONITOR_CHECK,
     STARTUP_CHECK,
     _process("check", "readiness-check", "readiness"),
     _process("check", "liveness-check", "liveness"),
-    Span(
-        "upload",
-        opens="upload-step.upload-starting",
-        closes="upload-step.upload-successful",
-        fails="upload-step.failed-.+",
-        detail_key="from",
-        per_session=True,
-    ),
-    Span(
-        "result",
-        opens="fetching-container-result",
-        closes="succeeded-fetching-container-result",
-        fails="failed-fetching-container-result.*",
-    ),
+    UPLOAD,
+    RESULT,
     TASK_REPORT,
     LRP_REPORT,
     DESTROY,
 )
 
-Event = Literal["boot", "operation", "reserved", "fail", "ignore-failure", "stop", "lost"]
+STEPS = frozenset({DOWNLOAD, SETUP, HOOK, SIDECAR, ACTION, UPLOAD, RESULT})
+"""The phases that must all be seen to pass, for a task to have succeeded."""
+_OF_OUTCOME = STEPS | {RESERVE, TASK_REPORT, DESTROY}
 
-# Messages about a container, or the cell, as a whole: the event, its pattern and a reason to show.
+Event = Literal[
+    "operation",
+    "reserved",
+    "up",
+    "readopted",
+    "fail",
+    "exit-error",
+    "ignore-failure",
+    "rejected",
+    "stop",
+    "shutdown",
+    "lost",
+    "missing",
+]
+
+# Messages about a container as a whole: the event, its pattern and a reason to show.
 _EVENTS: tuple[tuple[Event, str, str], ...] = (
-    ("boot", "executor-fetching-containers-to-destroy|wait-for-garden.ping-garden", ""),
     ("operation", "executing-container-operation.starting", ""),
     (
         "reserved",
@@ -177,17 +198,27 @@ _EVENTS: tuple[tuple[Event, str, str], ...] = (
         "",
     ),
     ("reserved", "process-reserved-container.deleting-container", ""),
+    ("up", "transitioned-to-healthy|bbs-start-actual-lrp|bbs-evacuate-running-actual-lrp", ""),
+    ("readopted", "readopt-container.readopting", ""),
     ("fail", "timeout-step.timed-out", "timed out"),
     ("fail", "transitioned-to-unhealthy", "became unhealthy"),
-    ("fail", "run-container.failed-[^.]+", "could not start"),
+    ("fail", "(?:run|readopt)-container.failed-[^.]+", "could not start"),
+    ("fail", "task-processor.failing-task", "reported as failed"),
+    (
+        "exit-error",
+        "(?:action|setup|sidecar).run-step.run-step-failed-with-nonzero-status-code",
+        "",
+    ),
+    ("rejected", "task-processor.rejecting-task", ""),
     ("ignore-failure", "try-step.failed", ""),
     ("stop", "cancel-task.deleting-container", "cancelled"),
     ("stop", "containerstore-stop.starting", "asked to stop"),
     ("stop", "evacuation-lrp-processor.+deleting-container", "evacuated"),
-    ("stop", "evacuation-cleanup.delete-container.starting", "the cell shut down"),
+    ("shutdown", "evacuation-cleanup.(?:delete|stop)-container.starting", "the cell shut down"),
     ("lost", "executor-destroyed-stray-container", "lost when the cell restarted"),
     ("lost", "expired-container|container-expired", "its reservation expired"),
     ("lost", "reaped-missing-container", "vanished from the runtime"),
+    ("missing", "residual-[a-z-]+-operation.failed-fetch-container", "the cell no longer has it"),
 )
 
 
@@ -201,20 +232,33 @@ class Meaning(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def meaning_of(message: str) -> Meaning | None:
-    """Returns what a message means, or None for the many that start and end nothing."""
+def meaning_of(message: str, brief: bool = False) -> Meaning | None:
+    """Returns what a message means, or None for the many that start and end nothing.
+
+    If `brief`, it means only what bears on the container's outcome.
+    """
 
     def matches(pattern: str) -> bool:
-        return bool(pattern and re.search(rf"\.(?:{pattern})$", message))
+        return bool(pattern and _compiled(pattern).search(message))
 
     event, reason = next(((e, r) for e, pattern, r in _EVENTS if matches(pattern)), (None, ""))
+    if brief and event == "operation":
+        event = None
     ends: list[tuple[Span, Literal["ok", "failed", "stopped"]]] = []
+    begins: list[Span] = []
     for span in SPANS:
-        if matches(span.closes):
+        followed = not brief or span in _OF_OUTCOME
+        if followed and matches(span.closes):
             ends.append((span, "ok"))
-        elif matches(span.fails):
+        elif (followed or span.decisive) and matches(span.fails):
             ends.append((span, "failed"))
-        elif matches(span.stops):
+        elif followed and matches(span.stops):
             ends.append((span, "stopped"))
-    begins = tuple(span for span in SPANS if matches(span.opens))
-    return Meaning(event, reason, tuple(ends), begins) if event or ends or begins else None
+        if followed and matches(span.opens):
+            begins.append(span)
+    return Meaning(event, reason, tuple(ends), tuple(begins)) if event or ends or begins else None
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\.(?:{pattern})$")

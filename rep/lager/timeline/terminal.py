@@ -13,7 +13,7 @@ from rep.lager.timeline.summary import Summary
 
 _MIN_WIDTH = 40
 _TOOK_WIDTH = 8
-_OUTCOME_STYLES = {"failed": "red", "stopped": "yellow", "unfinished": "yellow"}
+_OUTCOME_STYLES = {"failed": "red", **dict.fromkeys(("stopped", "unfinished", "unknown"), "yellow")}
 _BAR_STYLES = {
     **dict.fromkeys(("prepare", "create", "configure"), "yellow"),
     **dict.fromkeys(("download", "fetch", "unpack", "upload"), "blue"),
@@ -34,6 +34,8 @@ def bars(
 
 def _block(container: Container, width: int, paint: Paint) -> Iterator[str]:
     yield paint(_clip(f"{wording.kind(container)} {one_line(container.guid)}", width), "bold")
+    if instance := wording.instance(container):
+        yield from (f"  {line}" for line in _wrap(instance, width - 2))
     facts = [wording.moment(container.start_ns), container.cell and f"on {container.cell}"]
     yield paint(_clip("  " + one_line(" ".join(filter(None, facts))), width), "dim")
     for line in _wrap(wording.status(container), width - 2):
@@ -89,7 +91,8 @@ def _summary_lines(summary: Summary, width: int, paint: Paint) -> Iterator[str]:
 def _wrap(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
-    return textwrap.wrap(text, width if cell_len(text) == len(text) else width // 2)
+    room = width if cell_len(text) == len(text) else width // 2
+    return textwrap.wrap(text, room, break_on_hyphens=False)
 
 
 def _clip(text: str, width: int) -> str:

@@ -2,10 +2,11 @@
 
 import msgspec
 
-from rep.lager.record import Record
-from rep.lager.subject import cell_of, process_guid_of
+from rep.lager.record import Place, Record
+from rep.lager.subject import cell_of, index_of, process_guid_of
 from rep.lager.timeline import spans
-from rep.lager.timeline.model import Container, Outcome, Phase, PhaseOutcome
+from rep.lager.timeline.model import Container, Phase, PhaseOutcome
+from rep.lager.timeline.outcome import Circumstance, Ending, Evidence
 from rep.lager.timeline.spans import Meaning, Span
 from rep.lager.timeline.wording import size
 
@@ -13,14 +14,18 @@ MAX_PHASES = 500
 MAX_TEXT = 200
 # Repetitions shown one by one before a container is ready. Afterwards, all are merged.
 _REPEATS_SHOWN = 5
+_MAX_TRACES = 8
 _SHOWN_WITHOUT_START = ("create", "download", "run", "upload")
 
 
 class Tracker:
-    """Builds one `Container` from its records: opens and closes phases, and finds the outcome."""
+    """Builds one `Container` from its records: opens and closes phases, and gathers evidence."""
 
-    def __init__(self, guid: str, origin: str, time_ns: int) -> None:
-        self.container = Container(guid=guid, cell=origin, start_ns=time_ns, end_ns=time_ns)
+    def __init__(self, guid: str, first: Place) -> None:
+        time_ns, file, _ = first
+        self.container = Container(guid=guid, file=file, start_ns=time_ns, end_ns=time_ns)
+        self.evidence = Evidence(first)
+        self.cell_id = ""
         self.ended = False
         """Its container is gone, though a late operation may still name it."""
         self.past_reserve = False
@@ -29,70 +34,119 @@ class Tracker:
         """How many phases it holds."""
         self._open: dict[tuple[Span, str], Phase] = {}
         self._previous: dict[Span, tuple[Phase, int]] = {}
-        self._causes: list[tuple[Outcome, str]] = []
         self._healthy = False
         self._action_ns: int | None = None
 
-    def reserve(self, time_ns: int, line: int) -> None:
+    def reserve(self, operation: Place) -> None:
         """Starts the container's first phase, its reservation."""
         if (spans.RESERVE, "") not in self._open:
-            self._begin(spans.RESERVE, "", "", time_ns, line)
+            self._begin(spans.RESERVE, "", "", operation.time_ns, operation.line)
             self.container.start_seen = True
 
-    def take(self, record: Record, meaning: Meaning) -> None:
+    def add_trace(self, trace_id: str) -> None:
+        known = self.container.trace_ids
+        if trace_id and trace_id not in known and len(known) < _MAX_TRACES:
+            known.append(trace_id)
+
+    def awaits(self, meaning: Meaning) -> bool:
+        """Whether a line with this meaning would end one of its phases."""
+        return any(span is ended for span, _ in self._open for ended, _ in meaning.ends)
+
+    def take(self, record: Record, meaning: Meaning, place: Place) -> None:
         """Applies one record to the container."""
-        if self.container.kind == "container":
+        self.evidence.last = place
+        if self.container.kind != "task" and self.container.index is None:
             self._identify(record)
+        unopened = None
         for span, outcome in meaning.ends:
-            self._close(span, outcome, record)
+            if not self._close(span, outcome, record):
+                unopened = unopened or self._failure_of_unopened(span, outcome, record)
+        if unopened and not self.evidence.causes:
+            self.evidence.add("failed", unopened)
         for span in meaning.begins:
             self._start(span, record)
-        match meaning.event:
-            case "fail":
-                self._add_cause("failed", meaning.reason)
-            case "stop":
-                self._add_cause("stopped", meaning.reason)
-            case "ignore-failure" if self._causes and self._causes[-1][0] == "failed":
-                self._causes.pop()
-            case "lost" if not self.ended:
-                self._add_cause("failed", meaning.reason)
-                self._mark_ended(record.time_ns)
+        if meaning.event:
+            self._apply(meaning, record)
 
-    def finish(self, last_line_ns: int) -> Container:
-        """Returns the container. Open phases last until its end, or else its cell's last line."""
+    def finish(self, last_line_ns: int) -> Ending:
+        """Completes the container. Open phases last until its end, or else its cell's last line."""
         container = self.container
         for phase in self._open.values():
             phase.end(container.end_ns if self.ended else last_line_ns, "unfinished")
         container.phases.sort(key=lambda phase: phase.start_ns)
         container.start_ns = min([container.start_ns, *(p.start_ns for p in container.phases)])
         container.end_ns = max([container.end_ns, *(p.end_ns for p in container.phases)])
-        # The first cause stands: what follows it is mostly its consequence.
-        container.outcome, container.reason = (self._causes or [self._default_outcome()])[0]
-        return container
+        # An instance that began before the log, and is only checked, must have come up earlier.
+        if container.kind == "lrp" and not container.start_seen and self._action_ns is None:
+            self.evidence.is_up = True
+        step_open = any(span in spans.STEPS for span, _ in self._open)
+        return self.evidence.ending(container, removed=self.ended, step_open=step_open)
+
+    def _apply(self, meaning: Meaning, record: Record) -> None:
+        """Applies an event that concerns the whole container."""
+        evidence, container = self.evidence, self.container
+        settled = self.ended or (container.kind == "task" and container.ready_ns)
+        match meaning.event:
+            case "up":
+                evidence.is_up, evidence.doubted = True, False
+            case "readopted":  # Its steps are performed again, in new sessions.
+                for key in [key for key in self._open if key[0] in spans.STEPS]:
+                    self._open.pop(key).end(record.time_ns, "unfinished")
+            case "fail":
+                error = record.data.get("error")
+                evidence.add("failed", meaning.reason + (f": {error}"[:MAX_TEXT] if error else ""))
+            case "exit-error":
+                self._explain_exit(record)
+            case "ignore-failure":
+                evidence.forgive()
+            case "rejected":
+                evidence.rejected = True
+            case "stop" if not settled:
+                evidence.add("stopped", meaning.reason)
+            case "shutdown" if not settled:
+                evidence.add("stopped", meaning.reason, "shutdown")
+            case "lost" | "missing" if not self.ended:
+                if not settled:
+                    evidence.add("failed", meaning.reason, "lost")
+                self._mark_ended(record.time_ns)
+
+    def _explain_exit(self, record: Record) -> None:
+        """Takes the error that follows `process-exit`. Only it says that memory ran out."""
+        causes, error = self.evidence.causes, str(record.data.get("error") or "it failed")
+        reason = f"run: {error[:MAX_TEXT].replace('Exit status', 'exit')}"
+        if not causes:
+            self.evidence.add("failed", reason)
+        elif reason.startswith(causes[-1].reason) and not reason.endswith("…"):
+            causes[-1] = causes[-1]._replace(reason=reason, place=self.evidence.last)
 
     def _identify(self, record: Record) -> None:
-        container = self.container
-        if ".task-processor." in record.message or ".cancel-task." in record.message:
+        container, message = self.container, record.message
+        if ".task-processor." in message or ".cancel-task." in message:
             container.kind = "task"
         elif process_guid := process_guid_of(record):
             container.kind, container.process_guid = "lrp", process_guid[:MAX_TEXT]
-            container.cell = container.cell or cell_of(record)[:MAX_TEXT]
+            container.index = index_of(record)
+            self.cell_id = cell_of(record)[:MAX_TEXT]
+        elif "-lrp-processor." in message:
+            container.kind = "lrp"
 
     def _start(self, span: Span, record: Record) -> None:
         if span is spans.DESTROY:
             if self.ended:
                 return  # The second attempt, after a cancellation, finds nothing.
             self._abandon_health(record.time_ns)
-        elif span.name == "result":
-            self._causes.clear()  # Only a task that succeeded is asked for one.
+        elif span is spans.RESULT and self.evidence.forgave:
+            # One `try` may forgive several failures. Until 2024, only success has a result read.
+            self.evidence.causes.clear()
         elif span is spans.ACTION:
-            self._action_ns = record.time_ns
+            self._action_ns, self.evidence.exited = record.time_ns, None
         elif span in (spans.MONITOR_CHECK, spans.STARTUP_CHECK):
             self._await_health(record)
         if not span.repeats:
             self.past_reserve = True
         detail = str(record.data.get(span.detail_key, span.detail))[:MAX_TEXT]
-        session = record.session if span.per_session else ""
+        # A line that is cut has no session, and must not replace another that has none.
+        session = (record.session or f"?{record.line}") if span.per_session else ""
         self._begin(span, session, detail, record.time_ns, record.line)
 
     def _await_health(self, record: Record) -> None:
@@ -117,9 +171,9 @@ class Tracker:
         if len(self._open) < MAX_PHASES:
             self._open[span, session] = phase
 
-    def _close(self, span: Span, outcome: PhaseOutcome, record: Record) -> None:
-        session = record.session if span.per_session else ""
-        outcome, note = _ending(outcome, record)
+    def _close(self, span: Span, outcome: PhaseOutcome, record: Record) -> bool:
+        """Ends a phase. Returns whether there was one."""
+        session = self._session_of(span, record) if span.per_session else ""
         if (span, session) not in self._open and self._lacks_start(span, outcome):
             detail = str(record.data.get(span.detail_key, span.detail))[:MAX_TEXT]
             self._begin(span, session, detail, record.time_ns, record.line)
@@ -128,7 +182,8 @@ class Tracker:
         if span is spans.HEALTH and outcome == "ok":
             self._healthy = True
         if not (phase := self._open.pop((span, session), None)):
-            return
+            return False
+        outcome, note = _ending(outcome, record)
         phase.end(record.time_ns, outcome)
         phase.note = note or phase.note
         if span.name == "fetch" and (whole := self._open.get((spans.DOWNLOAD, session))):
@@ -136,6 +191,21 @@ class Tracker:
         self._update_container(span, phase)
         if span.repeats:
             self._fold(span, phase)
+        return True
+
+    def _session_of(self, span: Span, record: Record) -> str:
+        """Returns the session of the phase that a line ends, even if a cut has taken it."""
+        if (span, session := record.session) in self._open:
+            return session
+        sessions = (each for kind, each in self._open if kind is span)
+        return next((each for each in sessions if not session or each[0] == "?"), session)
+
+    def _failure_of_unopened(self, span: Span, outcome: PhaseOutcome, record: Record) -> str:
+        """Returns the reason, if a line fails the container although its phase is not open."""
+        if not span.decisive or span.part_of or span is spans.RESERVE:
+            return ""
+        outcome, note = _ending(outcome, record)
+        return f"{span.name}: {note}" if outcome == "failed" else ""
 
     def _lacks_start(self, span: Span, outcome: PhaseOutcome) -> bool:
         """Whether to show a phase of which only the end is seen: an excerpt may begin anywhere."""
@@ -147,18 +217,37 @@ class Tracker:
 
     def _update_container(self, span: Span, phase: Phase) -> None:
         """Records what a phase that has just ended means for the container as a whole."""
+        evidence = self.evidence
         if phase.outcome == "failed" and span.decisive and not span.part_of:
-            self._add_cause("failed", f"{span.name}: {phase.note}")
+            circumstance: Circumstance = "not-started" if span is spans.RESERVE else ""
+            evidence.add("failed", f"{span.name}: {phase.note}", circumstance)
+        if span in spans.STEPS:
+            self._weigh_step(span, phase.outcome)
         if span is spans.RESERVE and phase.outcome == "ok":
-            self._causes.clear()  # An earlier attempt may have found the BBS away.
+            evidence.causes.clear()  # An earlier attempt may have found the BBS away.
         elif span is spans.RESERVE and phase.outcome == "stopped":
-            self._add_cause("stopped", "the BBS did not grant it")
+            evidence.add("stopped", "the BBS did not grant it")
+        elif span is spans.TASK_REPORT and phase.outcome == "failed":
+            evidence.report_failure = Ending(
+                "failed", f"report: {phase.note}", evidence.last, "lost"
+            )
         elif span is spans.ACTION and phase.outcome != "ok":
             self._abandon_health(phase.end_ns)
         elif span in (spans.TASK_REPORT, spans.LRP_REPORT) and phase.outcome == "ok":
             self.container.ready_ns = self.container.ready_ns or phase.end_ns
         elif span is spans.DESTROY and phase.outcome == "ok":
             self._mark_ended(phase.end_ns)
+
+    def _weigh_step(self, span: Span, outcome: PhaseOutcome) -> None:
+        evidence = self.evidence
+        if outcome == "unknown":
+            evidence.doubted = True
+        elif outcome == "stopped":
+            evidence.step_stopped = True
+        elif outcome == "ok" and span is not spans.RESULT:
+            evidence.step_passed = True
+            if span in (spans.ACTION, spans.SIDECAR):
+                evidence.exited = evidence.last
 
     def _fold(self, span: Span, phase: Phase) -> None:
         """Adds a phase to the last of its kind, if they ended alike and enough have been shown."""
@@ -188,31 +277,9 @@ class Tracker:
                 return True
         return False
 
-    def _add_cause(self, outcome: Outcome, reason: str) -> None:
-        if len(self._causes) < MAX_PHASES:
-            self._causes.append((outcome, reason))
-
     def _mark_ended(self, time_ns: int) -> None:
         self.ended = True
         self.container.end_ns = max(self.container.end_ns, time_ns)
-
-    def _default_outcome(self) -> tuple[Outcome, str]:
-        """Infers the outcome and its reason, where no record gave a cause."""
-        container = self.container
-        runs = {phase.outcome for phase in container.phases if phase.name == "run"}
-        if container.kind == "task" and container.ready_ns and "stopped" not in runs:
-            return "completed", ""
-        report, _ = self._previous.get(spans.TASK_REPORT, (None, 0))
-        if self.ended and report and report.outcome == "failed":
-            return "failed", f"report: {report.note}"
-        if self.ended and container.kind == "lrp" and runs == {"ok"}:
-            return "failed", "its process exited"
-        if self.ended:
-            return "stopped", ""
-        checked = self._healthy or (not container.start_seen and self._action_ns is None)
-        if container.kind == "lrp" and (container.ready_ns or checked):
-            return "running", ""
-        return "unfinished", ""
 
 
 def _ending(outcome: PhaseOutcome, record: Record) -> tuple[PhaseOutcome, str]:
@@ -226,6 +293,8 @@ def _ending(outcome: PhaseOutcome, record: Record) -> tuple[PhaseOutcome, str]:
         if data.get("cancelled") is True:
             return "stopped", f"exit {status}"
         return ("failed", f"exit {status}") if status else ("ok", "")
+    if record.message.endswith(".process-exit"):
+        return ("stopped", "") if data.get("cancelled") is True else ("unknown", "the line is cut")
     if (
         record.message.endswith(".fetch-complete")
         and (bytes_ := _as_int(data.get("size"))) is not None

@@ -41,17 +41,24 @@ def kind(container: Container) -> str:
     return "LRP" if container.kind == "lrp" else container.kind
 
 
+def instance(container: Container) -> str:
+    """Names an LRP's instance, as in `process web, index 0`. Empty for a task."""
+    index = "" if container.index is None else f", index {container.index}"
+    return container.process_guid and f"process {one_line(container.process_guid)}{index}"
+
+
 def status(container: Container) -> str:
     """Says how a container fared: `completed in 20.3 s`, or `up in 2.10 s, then stopped`."""
     reason = f": {one_line(container.reason)}" if container.reason else ""
-    ending = container.outcome + reason
+    outcome = "outcome unknown" if container.outcome == "unknown" else container.outcome
+    ending = outcome + reason
     if not container.start_seen:
         return f"{ending}; it began before the log does"
     wait = duration(container.wait_ns)
     if container.kind == "lrp" and container.ready_ns:
         return f"up in {wait}" + ("" if container.outcome == "running" else f", then {ending}")
     preposition = "in" if container.outcome == "completed" else "after"
-    return f"{container.outcome} {preposition} {wait}{reason}"
+    return f"{outcome} {preposition} {wait}{reason}"
 
 
 def longest_phase(container: Container) -> str:

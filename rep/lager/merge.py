@@ -1,0 +1,233 @@
+"""Reads several logs as one, in order of time, and tells which cell wrote each line."""
+
+import heapq
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, takewhile
+from operator import itemgetter
+from pathlib import PurePath
+from typing import Self
+
+from rep.lager.cells import LoggedCell, sign_of
+from rep.lager.components import Components
+from rep.lager.lines import HEAD_START, LogReadError, RawLine, Source, name_of, scan_lines
+from rep.lager.record import CutRecord, Place, Record, parse_record, salvage_record
+
+Entry = tuple[int, LoggedCell, str, Record | None, bytes]
+"""A line: its time, its writer, its file, its record if it holds one, and its text."""
+Wanted = Callable[[Record], bool]
+"""Says whether a reader needs records with this message and level, whatever their data."""
+
+MAX_CELLS = 10_000
+_MAX_HEADS = 20_000
+_MAX_HEAD_BYTES = 500
+_REMEMBERED = 20_000
+_ORDER_SAMPLE = 40
+_ID_SAMPLE = 500
+_CELL_ID = re.compile(rb'(?:\.started",.*"cell-id"|"lrp-instance-key":[^}]*"cell_id"):"([^"]+)"')
+# As in `rep.log.2.gz` and `rep.log-20240101`.
+_ROTATION = re.compile(r"(?<=\.log)(?:[.-][\d_T-]+)?(?:\.gz)?$|(?:\.\d{1,2})?(?:\.gz)?$")
+
+
+class Logs:
+    """Some log files, and what has been learnt of them so far. They can be read once."""
+
+    def __init__(self, files: Sequence[tuple[str, Iterable[RawLine]]]) -> None:
+        self.names = [name for name, _ in files]
+        self.cells: dict[tuple[str, str], LoggedCell] = {}
+        self.first_ns = self.last_ns = 0
+        self.lines = 0
+        self.cut = 0
+        """How many of the records that were read had been cut short."""
+        self.others: Counter[str] = Counter()
+        """The other components whose lines were met."""
+        self.without_records: list[str] = []
+        self._files = files
+        self._labels = _labels(self.names)
+        self._first_ids: dict[LoggedCell, bytes] = {}
+        self._finished: dict[bytes, LoggedCell] = {}
+        """By cell id, the cells whose file has been read to its end."""
+        self._continued: dict[LoggedCell, LoggedCell] = {}
+        self._skipped: dict[bytes, tuple[str, int]] = {}
+
+    @classmethod
+    def open(cls, sources: Iterable[Source]) -> Self:
+        return cls([(name_of(source), scan_lines(source)) for source in dict.fromkeys(sources)])
+
+    def entries(self, wanted: Wanted | None = None) -> Iterator[Entry]:
+        """Yields the lines in order of time. Each file keeps its own order.
+
+        With `wanted` it yields those records, and enough others to show when each cell logged.
+        """
+        streams = [self._entries(name, lines, wanted) for name, lines in self._files]
+        return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=itemgetter(0))
+
+    def records(self, wanted: Wanted) -> Iterator[tuple[Record, LoggedCell, str, str]]:
+        """Yields each record once, with its cell, its file and, unless it is rep, its component.
+
+        It keeps the cells up to date. Raises `LogReadError`, also if there is no record.
+        """
+        components = Components()
+        recent: set[int] = set()
+        older: set[int] = set()
+        for time_ns, cell, file, record, text in self.entries(wanted):
+            # A forwarder sends lines again when it is not sure that they arrived.
+            if record is None or (mark := hash(text) ^ id(cell)) in recent or mark in older:
+                continue
+            recent.add(mark)
+            if len(recent) > _REMEMBERED:
+                recent, older = set(), recent
+            if time_ns > self.last_ns:
+                self.last_ns = time_ns
+            if not 0 < self.first_ns <= time_ns:
+                self.first_ns = time_ns
+            if self._first_ids:
+                cell = self._continuing(cell)
+            if other := components.other(record.source, record.message):
+                self._observe_other(other, record, file)
+            else:
+                cell.observe(record, file)
+            yield record, cell, file, other
+        if len(self.without_records) == len(self.names):
+            holds = f"{self.names[0]} holds no" if len(self.names) == 1 else "no file holds a"
+            raise LogReadError(f"{holds} lager record (JSON, one to a line)")
+
+    def _continuing(self, cell: LoggedCell) -> LoggedCell:
+        """Returns the cell that a file goes on with, if an earlier file had its id."""
+        if cell.first is None and cell not in self._continued:
+            earlier = self._finished.pop(self._first_ids.get(cell, b""), cell)
+            self._continued[cell] = self._continued.get(earlier, earlier)
+        return self._continued.get(cell, cell)
+
+    def _observe_other(self, component: str, record: Record, file: str) -> None:
+        if len(self.others) < 100:
+            self.others[component] += 1
+        if _is_loss(record):
+            for cell in self.cells.values():
+                if cell.name == record.data.get("cell-id"):
+                    cell.missed = Place(record.time_ns, file, record.line)
+
+    def _entries(
+        self, file: str, lines: Iterable[RawLine], wanted: Wanted | None
+    ) -> Iterator[Entry]:
+        time_ns = read = backwards = 0
+        cell, current = None, ""
+        if wanted and len(self.names) > 1:
+            lines = self._with_id_noted(self._cell("", file), iter(lines))
+        for (number, origin, text), record in self._parsed(lines, wanted):
+            if cell is None or origin != current:
+                cell, current = self._cell(origin, file), origin
+            if record:
+                if wanted and read < _ORDER_SAMPLE and record.time_ns < time_ns:
+                    backwards += 1
+                read += 1
+                if backwards > _ORDER_SAMPLE * 3 // 4:
+                    raise LogReadError(
+                        f"{file} has its newest line first, to judge by its lines up to {number}:"
+                        " reverse it, as with tac"
+                    )
+                time_ns = record.time_ns
+            yield time_ns, cell, file, record, text
+        if cell in self._first_ids:
+            self._finished[self._first_ids[cell]] = cell
+        if not read:
+            self.without_records.append(file)
+
+    def _with_id_noted(self, cell: LoggedCell, lines: Iterator[RawLine]) -> Iterable[RawLine]:
+        """Looks ahead in a file for the id of its cell."""
+        first = []
+        for line in islice(lines, _ID_SAMPLE):
+            first.append(line)
+            if line[1] or len(line[2]) > 10_000:
+                break
+            if match := _CELL_ID.search(line[2]):
+                self._first_ids.setdefault(cell, match[1])
+                break
+        return chain(first, lines)
+
+    def _parsed(
+        self, lines: Iterable[RawLine], wanted: Wanted | None
+    ) -> Iterator[tuple[RawLine, Record | None]]:
+        """Parses the lines, but for most of those that are not wanted.
+
+        Such a line is known by its head: the bytes between its timestamp and its data. It is still
+        parsed if it is its writer's first or last in a period of ten seconds, or before a restart.
+        """
+        skipped = self._skipped
+        periods: dict[tuple[str, str], bytes] = {}
+        passed: dict[tuple[str, str], RawLine] = {}
+        number = 0
+        for line in lines:
+            number, origin, text = line
+            head = text[HEAD_START : text.find(b"{", HEAD_START)]
+            if known := skipped.get(head):
+                writer = origin, known[0]
+                if text[: known[1]] == periods.get(writer):
+                    passed[writer] = line
+                    continue
+            record = self._parse(line)
+            if record and wanted and (len(periods) < MAX_CELLS or origin == ""):
+                writer = origin, record.source[:100]
+                # Up to the tens of seconds, in `"1700000000.1` or in `"2023-11-14T22:13:20.1`.
+                period = text[: 32 if text[18:19] == b"-" else 23]
+                sign = sign_of(record.name[:100])
+                before = passed.pop(writer, None)
+                if before and (sign == "boot" or period != periods[writer]):
+                    yield before, self._parse(before)
+                periods[writer] = period
+                if not (known or sign) and self._may_skip(head, record, wanted):
+                    skipped[head] = writer[1], len(period)
+            yield line, record
+        for line in sorted(passed.values()):
+            yield line, self._parse(line)
+        self.lines += number
+
+    def _may_skip(self, head: bytes, record: Record, wanted: Wanted) -> bool:
+        return (
+            not (wanted(record) or _is_loss(record))
+            and len(self._skipped) < _MAX_HEADS
+            and len(head) < _MAX_HEAD_BYTES
+            and head.endswith(b'"data":')
+            and record.message.encode() in head
+        )
+
+    def _parse(self, line: RawLine) -> Record | None:
+        number, _, text = line
+        record = parse_record(text, number) or salvage_record(text, number)
+        if type(record) is CutRecord:
+            self.cut += 1
+        return record
+
+    def _cell(self, origin: str, file: str) -> LoggedCell:
+        if len(self.cells) >= MAX_CELLS and (origin, "") not in self.cells:
+            origin = ""
+        label = self._labels[file]
+        key = origin, "" if origin else label
+        if key not in self.cells:
+            self.cells[key] = LoggedCell(origin, label)
+        return self.cells[key]
+
+
+def _is_loss(record: Record) -> bool:
+    return record.message.endswith(".cell-disappeared")
+
+
+def _shared(paths: Sequence[Sequence[str]]) -> int:
+    """Counts the first parts that all the paths have in common."""
+    return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
+
+
+def _labels(names: Sequence[str]) -> dict[str, str]:
+    """Gives each file a short name, which is the same for a log and its rotated parts."""
+    paths = [PurePath(_ROTATION.sub("", name, count=1).removesuffix(".log")) for name in names]
+    if len({path.name for path in paths}) == len(set(paths)):
+        return {name: path.name for name, path in zip(names, paths, strict=True)}
+    # As in `cell-1/rep/rep.stdout.log`, where only a directory tells the cells apart.
+    parts = [path.parts for path in paths]
+    start = _shared(parts)
+    end = _shared([each[::-1] for each in parts])
+    return {
+        name: "/".join(each[start : len(each) - end]) or name
+        for name, each in zip(names, parts, strict=True)
+    }
