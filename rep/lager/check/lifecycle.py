@@ -7,7 +7,6 @@ from typing import NamedTuple
 from rep.lager.check.catalogue import Message
 from rep.lager.check.notation import Condition, Event, Machine, select
 from rep.lager.check.report import Findings
-from rep.lager.check.values import JsonObject, is_masked
 from rep.lager.check.writer import Writer
 
 MAX_CONTAINERS = 50_000
@@ -42,16 +41,9 @@ class Lifecycles:
         self._findings = findings
         self._states: dict[tuple[Writer, int, str, int], tuple[str, int]] = {}
 
-    def follow(
-        self, line: int, writer: Writer, triggers: Sequence[Trigger], data: JsonObject
-    ) -> None:
+    def follow(self, line: int, writer: Writer, triggers: Sequence[Trigger], guid: str) -> None:
         """Applies one line's events to the container that it names."""
-        guid = data.get("container-guid")
-        if type(guid) is not str or is_masked(guid):
-            return
-        for rule, event, condition, action in triggers:
-            if not condition.holds(data):
-                continue
+        for rule, event, _, action in triggers:
             key = (writer, writer.run, rule, hash(guid))
             state, since = self._states.get(key, ("", 0))
             if expected := event.never.get(state):

@@ -7,7 +7,7 @@ import msgspec
 from rep.lager.check.catalogue import Message, load_catalogue
 from rep.lager.check.notation import Key, parse_keys
 
-_VOCABULARIES = {"": "both", "borrowed": "2024", "own": "diego-rep"}
+_VOCABULARIES = {"": "both", "borrowed": "2024", "2024-only": "2024", "own": "diego-rep"}
 
 
 def schema() -> dict[str, Any]:

@@ -15,16 +15,35 @@ LEVELS = ("debug", "info", "error", "fatal")
 EPOCH_KEYS = ("timestamp", "source", "message", "log_level", "data")
 RFC3339_KEYS = ("timestamp", "level", "source", "message", "data")
 
+# The order of the first weeks of `time_format`, in March 2018.
+_EARLY_RFC3339_KEYS = ("timestamp", "source", "message", "level", "data")
+
 EPOCH = re.compile(r"\d+\.\d{9}", re.ASCII)
-RFC3339 = re.compile(
-    r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])T([01]\d|2[0-3]):[0-5]\d:[0-5]\d\.\d{9}Z", re.ASCII
+RFC3339_SECOND = (
+    r"\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])T(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
 )
+# Until May 2018 lager dropped a fraction's trailing zeros, and at first it wrote local time.
+RFC3339 = re.compile(
+    rf"{RFC3339_SECOND}(?:\.\d{{9}}|\.\d{{0,7}}[1-9])?(?:Z|[+-][01]\d:[0-5]\d)", re.ASCII
+)
+_SESSION_ID = re.compile(r"[1-9]\d*(?:\.[1-9]\d*)*", re.ASCII)
+_DUMP_KEYS = ({"data_dump", "lager serialisation error"}, {"data_dump", "unknown_error"})
+_START_OF_2024 = "1704067200"
 _PLAIN = {"string": str, "int": int, "bool": bool, "object": dict}
 
 
 def is_masked(value: object) -> bool:
     """Whether a value was truncated or redacted, and so cannot be judged."""
     return isinstance(value, str) and value.endswith(("-(truncated)", "*REDACTED*"))
+
+
+def is_dump(data: JsonObject) -> bool:
+    """Whether lager could not encode a line's data, and wrote its error and a dump instead."""
+    return "data_dump" in data and data.keys() in _DUMP_KEYS
+
+
+def predates_2024(record: JsonObject) -> bool:
+    return str(record.get("timestamp")) < ("2024" if "level" in record else _START_OF_2024)
 
 
 def quote(value: object) -> str:
@@ -46,7 +65,7 @@ def format_faults(record: JsonObject) -> list[Fault]:
     faults = []
     epoch = "level" not in record
     keys = EPOCH_KEYS if epoch else RFC3339_KEYS
-    if tuple(record) != keys:
+    if tuple(record) not in (keys, _EARLY_RFC3339_KEYS):
         rule = "key-order" if record.keys() == set(keys) else "format"
         faults.append((rule, f"the keys {', '.join(keys)}", ", ".join(record)))
         if not record.keys() >= set(keys):
@@ -87,6 +106,10 @@ class Types:
             elif not self._fits(key.type, data[name]):
                 yield "value-type", f'"{path}{name}" to be of type {key.type}', quote(data[name])
 
+    def pattern(self, type_name: str) -> str | None:
+        """Returns the regular expression of a type that has one."""
+        return pattern.pattern if (pattern := self._patterns.get(type_name)) else None
+
     def quick_test(self, type_name: str) -> Callable[[Any], object] | None:
         """Returns a fast test that usual values pass, or None if their Python type is enough."""
         if pattern := self._patterns.get(type_name):
@@ -116,6 +139,15 @@ def key_faults(keys: Mapping[str, Key], data: Mapping[str, object]) -> Iterator[
     for name, partner in (("trace-id", "span-id"), ("span-id", "trace-id")):
         if name in keys and name not in data and partner in data:
             yield "missing-key", f'the data key "{name}" beside "{partner}"', "none"
+    if list(data) != sorted(data):
+        yield "key-order", "sorted data keys", ", ".join(data)
+
+
+def form_faults(data: JsonObject) -> Iterator[Fault]:
+    """Yields what is wrong with a line's data, whichever component wrote it."""
+    session = data.get("session", "1")
+    if not (is_masked(session) or (type(session) is str and _SESSION_ID.fullmatch(session))):
+        yield "session", "an id like N.N", quote(session)
     if list(data) != sorted(data):
         yield "key-order", "sorted data keys", ", ".join(data)
 
