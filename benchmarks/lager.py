@@ -1,4 +1,4 @@
-"""Speed and memory of `rep lager check` and `timeline` on large logs, beside `jq -c .`.
+"""Speed and memory of `rep lager check`, `summary` and `timeline` on large logs, beside `jq -c .`.
 
 The log is one push as the cell itself writes it, over and over on a cell that never restarts:
 each time with new guids, later times and higher session numbers, so that it still conforms.
@@ -33,6 +33,7 @@ def figures() -> Iterator[Figure]:
         log, page = Path(directory, "rep.log"), Path(directory, "page.html")
         commands = {
             "check": [*_REP, "check", str(log)],
+            "summary": [*_REP, "summary", str(log)],
             "timeline": [*_REP, "timeline", str(log)],
             "timeline --html": [*_REP, "timeline", str(log), "--html", str(page)],
         }
@@ -44,7 +45,9 @@ def figures() -> Iterator[Figure]:
             for name, command in commands.items():
                 seconds, rss_mb = _measure(command)
                 work = f"`{name}`, {size_mb:,} MB"
-                yield Figure(work, round(lines / seconds, -3), "lines/s", "`jq -c .`", jq_rate)
+                target = 2 if jq_rate and name in ("check", "summary") else None
+                rate = round(lines / seconds, -3)
+                yield Figure(work, rate, "lines/s", "`jq -c .`", jq_rate, at_least=target)
                 yield Figure(f"{work}, peak RSS", rss_mb, "MB", at_most=200)
 
 

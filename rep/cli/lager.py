@@ -4,8 +4,9 @@ import gc
 
 import click
 
-from rep.cli.lager_check import check, schema
+from rep.cli.lager_check import check, diff, schema
 from rep.cli.lager_generate import generate
+from rep.cli.lager_summary import summary
 from rep.cli.lager_view import pretty, timeline
 
 
@@ -22,5 +23,5 @@ def lager(ctx: click.Context) -> None:
     gc.set_threshold(100_000)
 
 
-for command in (check, generate, pretty, schema, timeline):
+for command in (check, diff, generate, pretty, schema, summary, timeline):
     lager.add_command(command)
