@@ -11,6 +11,7 @@ import aiohttp
 
 from rep.base.retry import retry
 from rep.executor.transfers import disk
+from rep.executor.transfers.archive.formats import read_decompressed
 from rep.executor.transfers.checksum import Checksum
 from rep.executor.transfers.client import AttemptError, Client, Timing
 from rep.executor.transfers.endpoint import Endpoint
@@ -85,9 +86,19 @@ async def _save(response: aiohttp.ClientResponse, path: Path, checksum: Checksum
             await disk.run(partial(write, mode, pending))
             mode, pending = "ab", bytearray()
     await disk.run(partial(write, mode, pending))
-    if checksum and digest:
-        checksum.verify(digest.hexdigest())
+    if checksum and digest and digest.hexdigest() != checksum.value:
+        # Servers say this both of a .tgz, and of a file that they have compressed themselves.
+        is_encoded = "gzip" in response.headers.get("Content-Encoding", "").lower()
+        if not (is_encoded and await disk.run_stoppable(partial(_matches_decoded, path, checksum))):
+            checksum.verify(digest.hexdigest())
     return size
+
+
+def _matches_decoded(path: Path, checksum: Checksum, checkpoint: disk.Checkpoint) -> bool:
+    digest = hashlib.new(checksum.algorithm, usedforsecurity=False)
+    for chunk in read_decompressed(path, checkpoint):
+        digest.update(chunk)
+    return digest.hexdigest() == checksum.value
 
 
 def _check_size(size: int) -> None:

@@ -1,21 +1,25 @@
+import bz2
 import gzip
 import io
+import lzma
 import os
 import random
 import shutil
 import stat
+import struct
 import subprocess
 import tarfile
 import tempfile
 import tracemalloc
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rep.executor.transfers.archive import entry, vet
+from rep.executor.transfers.archive import entry, read_zip, vet
 from rep.executor.transfers.archive.convert import to_directory, to_tar
 from rep.executor.transfers.protocol import TransferError
 from tests.support.blobstore import make_tar, make_tgz, make_zip
@@ -46,6 +50,10 @@ def symlink(name, target):
 
 def hard_link(name, target):
     return member(name, tarfile.LNKTYPE, linkname=target)
+
+
+def sparse(parts, *, size):
+    return file("holes", pax_headers={"GNU.sparse.map": parts, "GNU.sparse.size": str(size)})
 
 
 def tar_of(*members, **options):
@@ -140,6 +148,37 @@ def test_a_zip_from_windows_gets_slashes_modes_and_its_code_page(tmp_path):
     assert listing(convert(data, tmp_path)) == {"app": 0o755, "app/café": (0o755, b"1")}
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_with_another_method(method, tmp_path):
+    files = {"empty": b"", "noise": random.Random(1).randbytes(2**17), "zeros": bytes(2**20 + 1)}
+    data = zip_of(*((name, 0o644, data) for name, data in files.items()), method=method)
+    assert listing(convert(data, tmp_path)) == {name: (0o644, data) for name, data in files.items()}
+
+
+def test_a_zips_extra_fields_give_the_true_name_and_time(tmp_path):
+    legacy, name = "дом".encode("cp866"), "дом".encode()
+    info = zipfile.ZipInfo("XXX")
+    info.extra = struct.pack("<HHBI", 0x7075, 5 + len(name), 1, zlib.crc32(legacy)) + name
+    info.extra += struct.pack("<HHBI", 0x5455, 5, 1, 1234567891)
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(info, b"1")
+    with tarfile.open(convert(buffer.getvalue().replace(b"XXX", legacy), tmp_path)) as tar:
+        assert [(each.name, each.mtime) for each in tar] == [("дом", 1234567891)]
+
+
+def test_absolute_names_start_at_the_target(tmp_path):
+    data = tar_of(directory("/"), file("/etc/a"), hard_link("//b", "/etc/a"))
+    assert listing(convert(data, tmp_path)) == {"etc/a": (0o644, b"x"), "b": "etc/a"}
+
+
+def test_only_a_whole_name_that_ends_in_a_slash_makes_a_directory(tmp_path):
+    cut_at_a_slash = "d" * 99 + "/file"
+    members = member(cut_at_a_slash, tarfile.AREGTYPE, b"x"), member("old/", mode=0o755)
+    tar = convert(tar_of(*members, format=tarfile.GNU_FORMAT), tmp_path)
+    assert listing(tar) == {cut_at_a_slash: (0o644, b"x"), "old": 0o755}
+
+
 def test_zip64(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
     data = make_zip({"a": b"a" * 50, "b": b"b" * 60})
@@ -200,10 +239,10 @@ def test_a_directory_is_readable_by_all_whatever_the_umask(tmp_path):
 REFUSED = [
     ("'../x' is outside", [file("../x")]),
     ("'a/../../x' is outside", [file("a/../../x")]),
-    ("'/x' is outside", [file("/x")]),
+    ("'/../x' is outside", [file("/../x")]),
     ("'.' would replace the target", [symlink(".", "elsewhere")]),
     ("'h' is a hard link to outside", [hard_link("h", "../x")]),
-    ("'h' is a hard link to outside", [hard_link("h", "/x")]),
+    ("'h' is a hard link to no earlier file", [hard_link("h", "/x")]),
     ("'h' is a hard link to no earlier file", [symlink("s", "/x"), hard_link("h", "s/y")]),
     ("'a/s' is a symlink to outside", [symlink("a/s", "../..")]),
     ("'s' is a symlink to outside", [symlink("s", "missing/../../x")]),
@@ -221,7 +260,11 @@ REFUSED = [
     ("too long", [file("n" * 256)]),
     ("directories deep", [file("d/" * 300 + "x")]),
     ("has a NUL", [file("é\0")]),
-    ("'holes' is sparse", [member("holes", tarfile.GNUTYPE_SPARSE)]),
+    ("bad sparse map", [member("holes", tarfile.GNUTYPE_SPARSE)]),
+    ("bad sparse map", [sparse("0,2", size=9)]),
+    ("bad sparse map", [sparse("9,1", size=9)]),
+    ("bad sparse map", [sparse("5,1,0,0", size=9)]),
+    ("times its own size", [sparse("0,1", size=2**33)]),
     ("bytes of headers", [file("x", pax_headers={"comment": "c" * 2**20})]),
 ]
 
@@ -237,9 +280,21 @@ def test_refusals_name_the_entry(error, members, to, tmp_path):
 TWO = {"a": b"a" * 600, "b": b"b" * 600}
 TAR, TGZ = tar_of(file("a", TWO["a"]), file("b", TWO["b"])), make_tgz(TWO)
 ZIP = zip_of(("a", 0o644, b"content"))
+JAR = zip_of(("lib/a.jar", 0o644, ZIP))
+BZIP2_ZIP = zip_of(("a", 0o644, b"content"), method=zipfile.ZIP_BZIP2)
+LZMA_ZIP = zip_of(("a", 0o644, b"content"), method=zipfile.ZIP_LZMA)
+SCRIPT = b"#!/bin/sh\nexec java -jar $0\n"
 BROKEN = {
-    "no bytes": (b"", "unknown archive format"),
-    "text": (b"<html>" * 200, "unknown archive format"),
+    "no bytes": (b"", "unknown archive format: it is empty"),
+    "zstd": (b"\x28\xb5\x2f\xfd" + bytes(99), "unknown archive format: zstd is not supported"),
+    "a Git LFS pointer": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    "gzip thrice": (gzip.compress(gzip.compress(TGZ)), "unknown archive format"),
+    "xz cut": (lzma.compress(TAR, preset=0)[:-3], "ends early"),
+    "bzip2 damaged": (flipped(bz2.compress(TAR), 40), "cannot be decompressed"),
+    "jar cut after a library": (JAR[: JAR.rindex(b"PK\1\2")], "ends early"),
+    "launchable jar cut after a library": (SCRIPT + JAR[: JAR.rindex(b"PK\1\2")], "ends early"),
+    "launchable zip cut": (SCRIPT + ZIP[:40], "ends early"),
+    "text": (b"<html>" * 200, "unknown archive format: it is a web page"),
     "gzipped text": (gzip.compress(b"<html>" * 200), "unknown archive format"),
     "tar cut in a file": (TAR[:700], "ends early"),
     "tar cut between entries": (TAR[:1536], "ends early"),
@@ -247,11 +302,12 @@ BROKEN = {
     "tar with a bad header": (flipped(TAR, 1540), "bad tar header"),
     "tar with a blanked header": (TAR[:1536] + bytes(512) + TAR[2048:], "blank header"),
     "gzip cut in its trailer": (TGZ[:-3], "ends early"),
-    "gzip with a bad CRC": (flipped(TGZ, -6), "CRC"),
+    "gzip with a bad CRC": (flipped(TGZ, -6), "incorrect data check"),
     "zip cut": (ZIP[:-1], "ends early"),
     "zip with a bad CRC": (ZIP.replace(b"content", b"CONTENT"), "'a' is corrupt"),
     "zip with a bad count": (flipped(ZIP, -12), "incomplete"),
-    "zip with bzip2": (zip_of(("a", 0o644, b""), method=zipfile.ZIP_BZIP2), "method 12"),
+    "zip with method 255": (flipped(ZIP, ZIP.index(b"PK\1\2") + 10), "method 255"),
+    "bzip2 zip with a bad CRC": (flipped(BZIP2_ZIP, BZIP2_ZIP.index(b"PK\1\2") + 16), "CRC"),
     "zip with a password": (flipped(ZIP, ZIP.index(b"PK\1\2") + 8), "'a' is encrypted"),
     "zip that climbs": (zip_of(("..\\x", 0, b""), system=0), "outside the target"),
     "zip link that climbs": (zip_of(("s", stat.S_IFLNK, b"..")), "symlink to outside"),
@@ -280,6 +336,62 @@ def test_limits(limit, needed, members, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, needed - 1)
     with pytest.raises(TransferError, match=f"too large: more than {needed - 1} "):
         convert(tar_of(*members), tmp_path)
+
+
+def path_of(size):
+    return ("d" * 199 + "/") * (size // 200) + "f" * (size % 200)
+
+
+@pytest.mark.parametrize(
+    ("make", "limit", "error"),
+    [
+        (lambda n: file(path_of(n)), 4094, "over 4094 bytes"),
+        (lambda n: directory(path_of(n - 1)), 4094, "over 4094 bytes"),
+        (lambda n: symlink("s", path_of(n)), 4094, "over 4094 bytes"),
+        (lambda n: file("n" * n), 255, "over 255 bytes"),
+        (lambda n: file("/".join("d" * n)), 256, "more than 256 directories deep"),
+    ],
+    ids=["file", "directory", "link", "name", "depth"],
+)
+def test_the_longest_paths_that_pass_are_unpacked_by_tar(make, limit, error, tmp_path):
+    command = ["busybox", "tar"] if shutil.which("busybox") else ["tar"]
+    with tempfile.TemporaryDirectory() as root:
+        tar = convert(tar_of(make(limit)), tmp_path)
+        subprocess.run([*command, "-xf", tar, "-C", root], check=True)
+        assert subprocess.check_output(["find", "."], cwd=root, text=True).count(
+            make(limit)[0].name
+        )
+    with pytest.raises(TransferError, match=error):
+        convert(tar_of(make(limit + 1)), tmp_path)
+
+
+def test_a_path_that_the_cache_has_no_room_for_is_named(tmp_path):
+    with pytest.raises(TransferError, match="too long, after the path of the cell's cache"):
+        convert(tar_of(file(path_of(4094))), tmp_path, to_directory)
+
+
+@pytest.mark.parametrize("form", ["xz", "zip"])
+def test_the_size_of_a_dictionary(form, tmp_path):
+    def asking_for(size_mib):
+        if form == "zip":
+            return LZMA_ZIP.replace(b"]\0\0\x80\0", b"]" + struct.pack("<I", size_mib << 20))
+        data = bytearray(lzma.compress(TAR, preset=0))
+        data[16] = {256: 32, 384: 33}[size_mib]
+        data[20:24] = struct.pack("<I", zlib.crc32(data[12:20]))
+        return data
+
+    assert "a" in listing(convert(asking_for(256), tmp_path))
+    with pytest.raises(TransferError, match=r"(?i)memory"):
+        convert(asking_for(384), tmp_path)
+
+
+def test_the_size_of_a_zips_directory(tmp_path, monkeypatch):
+    size = ZIP.index(b"PK\5\6") - ZIP.index(b"PK\1\2")
+    monkeypatch.setattr(read_zip, "_MAX_DIRECTORY_BYTES", size)
+    convert(ZIP, tmp_path)
+    monkeypatch.setattr(read_zip, "_MAX_DIRECTORY_BYTES", size - 1)
+    with pytest.raises(TransferError, match="a directory of more than"):
+        convert(ZIP, tmp_path)
 
 
 def test_a_huge_entry_is_refused_on_its_header(tmp_path):
@@ -322,7 +434,11 @@ def test_the_entries_of_a_zip_cannot_share_their_data(tmp_path):
         convert(buffer.getvalue(), tmp_path)
 
 
-@pytest.mark.parametrize("make", [make_tgz, make_zip])
+def make_bzip2_zip(files):
+    return zip_of(*((name, 0o644, data) for name, data in files.items()), method=zipfile.ZIP_BZIP2)
+
+
+@pytest.mark.parametrize("make", [make_tgz, make_zip, make_bzip2_zip])
 def test_memory_does_not_grow_with_content(make, tmp_path):
     data = make({"zeros": bytes(24 * 2**20)})
     tracemalloc.start()
@@ -336,7 +452,9 @@ def test_memory_does_not_grow_with_content(make, tmp_path):
 @st.composite
 def mutations(draw):
     linked = zip_of(("d/a", 0o644, b"a" * 99), ("s", stat.S_IFLNK, b"d/a"), method=8)
-    data = bytearray(draw(st.sampled_from([DROPLET.rstrip(b"\0") + bytes(2048), TGZ, linked])))
+    tars = (DROPLET, tar_of(sparse("3,1", size=9)))
+    samples = [*(tar.rstrip(b"\0") + bytes(2048) for tar in tars), TGZ, linked, SCRIPT + JAR]
+    data = bytearray(draw(st.sampled_from([*samples, BZIP2_ZIP, LZMA_ZIP])))
     for _ in range(draw(st.integers(1, 4))):
         at = draw(st.integers(0, len(data) - 1))
         patch = draw(st.binary(min_size=1, max_size=8) | st.sampled_from([b"../", b"/", b"-"]))

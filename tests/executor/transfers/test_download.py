@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import errno
+import gzip
 import hashlib
 import ssl
 import tarfile
@@ -15,7 +16,7 @@ from rep.executor.transfers import download, http
 from rep.executor.transfers.client import Timing
 from rep.executor.transfers.endpoint import Endpoint
 from rep.executor.transfers.protocol import Source, TransferError
-from tests.support.blobstore import Blobstore, make_tgz
+from tests.support.blobstore import Blobstore, make_tgz, make_zip
 from tests.support.waiting import eventually
 
 APP = make_tgz({"app": b"hello"})
@@ -94,6 +95,77 @@ async def test_checksum_errors_are_not_retried(algorithm, value, error, requests
     assert len(blobs.requests) == requests
 
 
+@pytest.mark.parametrize("original", [APP, make_zip({"app": b"hello"})], ids=["tgz", "zip"])
+async def test_an_archive_that_the_server_has_compressed(original, transfers, blobs):
+    sent = gzip.compress(original)
+    url = blobs.put("app", sent, headers={"Content-Encoding": "gzip"})
+
+    def summed(data):
+        return {"checksum_algorithm": "md5", "checksum_value": hashlib.md5(data).hexdigest()}
+
+    for fields in ({}, summed(original), summed(sent)):
+        assert await fetch(transfers, url, **fields) == b"hello"
+    with pytest.raises(TransferError, match="checksum mismatch"):
+        await fetch(transfers, url, **summed(b"other"))
+    with pytest.raises(TransferError, match="checksum mismatch"):
+        await fetch(transfers, blobs.put("plain", sent), **summed(original))
+
+
+def raw(response):
+    async def handler(request):
+        request.transport.write(response)
+        return await hang_up(request)
+
+    return handler
+
+
+OK, SIZED = b"HTTP/1.1 200 OK\r\n", b"Content-Length: %d\r\n\r\n%s" % (len(APP), APP)
+RESPONSES = {
+    "HTTP/1.0 with no length": b"HTTP/1.0 200 OK\r\n\r\n" + APP,
+    "no reason phrase": b"HTTP/1.1 200\r\n" + SIZED,
+    "early hints": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK + SIZED,
+    "chunks and a trailer": OK
+    + b"Transfer-Encoding: chunked\r\n\r\n%x;a=b\r\n%s\r\n0\r\nSum: 1\r\n\r\n" % (len(APP), APP),
+    "an encoding that is none": OK + b"Content-Encoding: aws-chunked\r\n" + SIZED,
+    "the wrong type": OK + b"Content-Type: text/html; charset=utf-8\r\n" + SIZED,
+    "repeated headers": OK + b'ETag: "a"\r\nContent-Type: a/b\r\nServer: s\r\n' * 2 + SIZED,
+    "Latin-1 in headers": OK + b'ETag: "\xe9"\r\nContent-Disposition: a; b=\xe9\r\n' + SIZED,
+    "a long header": OK + b"Set-Cookie: a=%s\r\n" % (b"x" * 20_000) + SIZED,
+    "bare line feeds": b"HTTP/1.1 200 OK\nContent-Length: %d\n\n%s" % (len(APP), APP),
+}
+
+
+@pytest.mark.parametrize("response", RESPONSES.values(), ids=RESPONSES)
+async def test_what_servers_send(response, transfers, blobs):
+    assert await fetch(transfers, blobs.intercept("app", raw(response)), cache_key="k") == b"hello"
+
+
+@pytest.mark.parametrize("etag", ['W/"a"', "0x8DB5A1", '"9b2cf5-38"', '"a, b"', '"a-gzip"'])
+async def test_an_etag_goes_back_as_it_came(etag, transfers, blobs):
+    async def serve(request):
+        if request.headers.get("If-None-Match") == etag:
+            return web.Response(status=304)
+        return web.Response(body=APP, headers={"ETag": etag})
+
+    for signature in "12":
+        url = f"{blobs.intercept('app', serve)}?X-Amz-Signature={signature}"
+        assert await fetch(transfers, url, cache_key="k") == b"hello"
+    assert [request.status for request in blobs.requests] == [200, 304]
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+async def test_a_redirect_to_a_signed_url(status, transfers, blobs):
+    signed = "/a//b%2Fc+d~?X-Amz-Credential=K%2F2026%2Fs3&d=a%3B%20filename%3D%22%C3%A9%22&e=&f"
+    moved = web.Response(status=status, headers={"Location": blobs.url(signed)})
+
+    async def move(request):
+        return moved
+
+    blobs.put("a//b/c+d~", APP)
+    assert await fetch(transfers, blobs.intercept("app", move)) == b"hello"
+    assert blobs.requests[-1].target == signed
+
+
 async def test_a_bad_archive_is_neither_retried_nor_cached(transfers, blobs, cache_path):
     with pytest.raises(TransferError, match="corrupt archive"):
         await fetch(transfers, blobs.put("app", APP[:-4], etag="1"), cache_key="key")
@@ -163,6 +235,9 @@ async def test_an_attempt_has_a_deadline(start, blobs):
 
 async def test_a_download_has_a_size_limit(transfers, blobs, monkeypatch):
     monkeypatch.setattr(download, "MAX_DOWNLOAD_BYTES", 1000)
+    assert await fetch(transfers, blobs.put("full", APP.ljust(1000, b"\0"))) == b"hello"
+    with pytest.raises(TransferError, match="larger than 1000 bytes"):
+        await fetch(transfers, blobs.put("over", APP.ljust(1001, b"\0")))
     with pytest.raises(TransferError, match="larger than 1000 bytes"):
         await fetch(transfers, blobs.intercept("app", stall))
 
@@ -196,6 +271,8 @@ async def test_credentials_follow_redirects_only_within_their_origin(transfers, 
 
 
 async def test_redirects_end(transfers, blobs):
+    blobs.put("loop", APP)
+    assert await fetch(transfers, blobs.intercept("loop", *[redirect("loop")] * 10)) == b"hello"
     with pytest.raises(TransferError, match="stopped after 10 redirects"):
         await fetch(transfers, blobs.intercept("loop", *[redirect("loop")] * 44))
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from io import BufferedIOBase
+from typing import IO
 
 from rep.executor.transfers.disk import CHUNK_BYTES
 from rep.executor.transfers.protocol import TransferError
+
+BLOCK_BYTES = 512
+"""The unit of a tar."""
 
 MAX_ENTRIES = 1_000_000
 MAX_UNPACKED_BYTES = 64 * 1024**3
@@ -17,7 +20,10 @@ MAX_HEADER_BYTES = 1024**2
 """The limit on all the pax and long-name headers of one entry."""
 MAX_PADDING_BYTES = 64 * 1024**2
 """The limit on what follows a tar's end marker."""
-MAX_PATH_BYTES = 4095
+MAX_DICTIONARY_BYTES = 256 * 1024**2
+"""The limit on the memory that xz or LZMA may ask for. `xz -9` asks for 64 MiB."""
+MAX_PATH_BYTES = 4094
+"""The longest name or link that busybox's tar reads. A directory's name ends with a slash."""
 MAX_NAME_BYTES = 255
 MAX_DEPTH = 256
 MAX_LINK_CHAIN = 40
@@ -81,13 +87,13 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def read_exactly(stream: BufferedIOBase, size: int) -> bytes:
+def read_exactly(stream: IO[bytes], size: int) -> bytes:
     data = stream.read(size)
     if len(data) < size:
         raise corrupt("it ends early")
     return data
 
 
-def read_chunks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
+def read_chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
     for offset in range(0, size, CHUNK_BYTES):
         yield read_exactly(stream, min(CHUNK_BYTES, size - offset))

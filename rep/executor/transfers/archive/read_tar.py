@@ -1,11 +1,12 @@
-"""Reads a ustar, GNU or pax tar from start to end."""
+"""Reads a V7, ustar, GNU or pax tar from start to end."""
 
 import re
 import tarfile
 from collections.abc import Iterator
-from io import BufferedIOBase
+from typing import IO
 
 from rep.executor.transfers.archive.entry import (
+    BLOCK_BYTES,
     MAX_HEADER_BYTES,
     MAX_PADDING_BYTES,
     Entry,
@@ -18,24 +19,30 @@ from rep.executor.transfers.archive.entry import (
     refused,
     too_large,
 )
+from rep.executor.transfers.archive.sparse import Sparse, gnu_sparse, pax_sparse
 from rep.executor.transfers.disk import CHUNK_BYTES
 
-BLOCK_BYTES = 512
 ZERO_BLOCK = bytes(BLOCK_BYTES)
 
+_GNU_MAGIC = b"ustar  \0"
+_LISTED_DIRECTORY, _LABEL = b"D", b"V"  # From `tar --listed-incremental` and `tar --label`.
 _KINDS = {
     tarfile.REGTYPE: Kind.FILE,
     tarfile.AREGTYPE: Kind.FILE,
     tarfile.CONTTYPE: Kind.FILE,
+    tarfile.GNUTYPE_SPARSE: Kind.FILE,
     tarfile.DIRTYPE: Kind.DIRECTORY,
+    _LISTED_DIRECTORY: Kind.DIRECTORY,
     tarfile.SYMTYPE: Kind.SYMLINK,
     tarfile.LNKTYPE: Kind.HARD_LINK,
     tarfile.CHRTYPE: Kind.SPECIAL,
     tarfile.BLKTYPE: Kind.SPECIAL,
     tarfile.FIFOTYPE: Kind.SPECIAL,
+    _LABEL: Kind.SPECIAL,
 }
 _LONG_FIELDS = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
-_EXTENSIONS = {*_LONG_FIELDS, tarfile.XHDTYPE, tarfile.XGLTYPE}
+_PAX_HEADERS = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
+_EXTENSIONS = {*_LONG_FIELDS, *_PAX_HEADERS, tarfile.XGLTYPE}
 _PAX_RECORD = re.compile(rb"([0-9]{1,8}) ([^=]+)=")
 _PAX_NUMBER = re.compile(r"(-?[0-9]{1,20})(\.[0-9]*)?")
 
@@ -48,24 +55,35 @@ def padding(size: int) -> int:
     return -size % BLOCK_BYTES
 
 
-def read_tar(stream: BufferedIOBase, archive_bytes: int) -> Iterator[Entry]:
-    while entry := _next_entry(stream):
-        check_unpacked(stream.tell() + entry.size, archive_bytes)  # Headers take time too.
+def read_tar(stream: IO[bytes], archive_bytes: int) -> Iterator[Entry]:
+    holes_bytes = 0
+    while found := _next_entry(stream):
+        entry, stored_bytes = found
+        holes_bytes += max(0, entry.size - stored_bytes)
+        # Headers take time too.
+        check_unpacked(stream.tell() + stored_bytes + holes_bytes, archive_bytes)
         yield entry
         for _ in entry.content:
             pass
-        read_exactly(stream, padding(entry.size))
+        read_exactly(stream, padding(stored_bytes))
     _read_to_end(stream)
 
 
 def _parse_header(block: bytes) -> tarfile.TarInfo | None:
     try:
-        return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+        header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
     except tarfile.HeaderError:
         return None
+    # `tarfile` guesses the type from a name that may have been cut, and takes the times in a GNU
+    # header for the start of the name.
+    name, prefix = (decode(field.partition(b"\0")[0]) for field in (block[:100], block[345:500]))
+    header.name = f"{prefix}/{name}" if prefix and block[257:265] != _GNU_MAGIC else name
+    header.type = block[156:157]
+    return header
 
 
-def _next_entry(stream: BufferedIOBase) -> Entry | None:
+def _next_entry(stream: IO[bytes]) -> tuple[Entry, int] | None:
+    """The next entry, and how many bytes of the stream its content takes."""
     extended: dict[str, str] = {}
     header_bytes = 0
     while (block := read_exactly(stream, BLOCK_BYTES)) != ZERO_BLOCK:
@@ -73,37 +91,53 @@ def _next_entry(stream: BufferedIOBase) -> Entry | None:
         if header is None or header.size < 0:
             raise corrupt("bad tar header")
         if header.type not in _EXTENSIONS:
-            return _entry(header, extended, stream)
+            return _entry(header, block, extended, stream)
         header_bytes += BLOCK_BYTES + header.size
         if header_bytes > MAX_HEADER_BYTES:
             raise too_large(f"an entry has more than {MAX_HEADER_BYTES} bytes of headers")
         data = read_exactly(stream, header.size + padding(header.size))[: header.size]
         if header.type in _LONG_FIELDS:
             extended[_LONG_FIELDS[header.type]] = decode(data.partition(b"\0")[0])
-        elif header.type == tarfile.XHDTYPE:  # Global headers hold comments, as git's do.
-            extended.update(_pax_records(data))
+        elif header.type in _PAX_HEADERS:  # Global headers hold comments, as git's do.
+            extended.update(_pax_fields(data))
     return None
 
 
-def _entry(header: tarfile.TarInfo, extended: dict[str, str], stream: BufferedIOBase) -> Entry:
-    name = extended.get("path") or header.name
-    if header.type == tarfile.GNUTYPE_SPARSE or any("GNU.sparse." in key for key in extended):
-        raise refused(extended.get("GNU.sparse.name", name), "is sparse, which is not supported")
+def _entry(
+    header: tarfile.TarInfo, block: bytes, extended: dict[str, str], stream: IO[bytes]
+) -> tuple[Entry, int]:
+    name = extended.get("GNU.sparse.name") or extended.get("path") or header.name
     if header.type not in _KINDS:
         raise refused(name, f"has the unknown type {decode(header.type)!r}")
     kind = _KINDS[header.type]
-    size = _pax_number(extended.get("size"), header.size) if kind is Kind.FILE else 0
+    has_content = kind is Kind.FILE or header.type == _LISTED_DIRECTORY
+    size = _pax_number(extended.get("size"), header.size) if has_content else 0
     if size < 0:
         raise corrupt("bad pax header")
-    return Entry(
+    # Before there was a type for a directory, the slash marked one.
+    if kind is Kind.FILE and name.endswith("/"):
+        kind = Kind.DIRECTORY
+    if header.type == tarfile.GNUTYPE_SPARSE:
+        sparse: Sparse | None = gnu_sparse(block, size, stream)
+    else:
+        sparse = pax_sparse(extended, size, stream)
+    entry = Entry(
         name=name,
         kind=kind,
         mode=header.mode,
         mtime=_pax_number(extended.get("mtime"), int(header.mtime)),
         link=extended.get("linkpath") or header.linkname,
-        size=size,
-        content=read_chunks(stream, size),
+        size=sparse.size if sparse else size,
+        content=sparse.content(stream) if sparse else read_chunks(stream, size),
     )
+    return entry, sparse.stored_bytes if sparse else size
+
+
+def _pax_fields(data: bytes) -> dict[str, str]:
+    records = list(_pax_records(data))
+    # The first sparse format repeats two keys, for what the next one has as a list.
+    parts = [text for key, text in records if key in ("GNU.sparse.offset", "GNU.sparse.numbytes")]
+    return dict(records) | ({"GNU.sparse.map": ",".join(parts)} if parts else {})
 
 
 def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
@@ -126,7 +160,7 @@ def _pax_number(text: str | None, default: int) -> int:
     return int(number[1])
 
 
-def _read_to_end(stream: BufferedIOBase) -> None:
+def _read_to_end(stream: IO[bytes]) -> None:
     if any(stream.read(BLOCK_BYTES)):
         raise corrupt("a blank header comes before the end")
     # gzip checks its CRC only at the very end.

@@ -32,21 +32,24 @@ def vet(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def _normalise(entry: Entry) -> Entry:
-    name = posixpath.normpath(entry.name) if entry.name.strip("/") else "."
+    name = _relative(entry.name)
     link = entry.link if entry.kind in (Kind.SYMLINK, Kind.HARD_LINK) else ""
     if _leaves(name):
         raise refused(entry.name, "is outside the target")
     if "\0" in name + link:
         raise refused(entry.name, "has a NUL in its name or link")
-    if max(len(encode(name)), len(encode(link))) > MAX_PATH_BYTES or any(
-        len(part) > MAX_NAME_BYTES for part in encode(name).split(b"/")
-    ):
-        raise refused(entry.name, "has a name or link that is too long")
+    written = encode(f"{name}/" if entry.kind is Kind.DIRECTORY else name)
+    if max(len(written), len(encode(link))) > MAX_PATH_BYTES:
+        raise refused(
+            entry.name, f"has a path or link that is too long: over {MAX_PATH_BYTES} bytes"
+        )
+    if any(len(part) > MAX_NAME_BYTES for part in written.split(b"/")):
+        raise refused(entry.name, f"has a name that is too long: over {MAX_NAME_BYTES} bytes")
     if name.count("/") >= MAX_DEPTH:
         raise refused(entry.name, f"is more than {MAX_DEPTH} directories deep")
     if entry.kind is Kind.SYMLINK and not link:
         raise refused(entry.name, "is a symlink to nothing")
-    if entry.kind is Kind.HARD_LINK and _leaves(link := posixpath.normpath(link)):
+    if entry.kind is Kind.HARD_LINK and _leaves(link := _relative(link)):
         raise refused(entry.name, "is a hard link to outside the target")
     # An ordinary user can fill only a directory that they may write to.
     mode = entry.mode & 0o777 | (0o700 if entry.kind is Kind.DIRECTORY else 0)
@@ -54,9 +57,14 @@ def _normalise(entry: Entry) -> Entry:
     return replace(entry, name=name, link=link, mode=mode, mtime=mtime)
 
 
+def _relative(path: str) -> str:
+    """Normalises a path. As for `tar` and `unzip`, an absolute one starts at the target."""
+    return posixpath.normpath(path.lstrip("/"))
+
+
 def _leaves(normalised: str) -> bool:
     """Whether a path leads out of the target directory."""
-    return normalised.partition("/")[0] in ("", "..")
+    return normalised.partition("/")[0] == ".."
 
 
 @dataclass(slots=True, eq=False)
