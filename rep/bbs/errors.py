@@ -21,7 +21,14 @@ class RefusedError(BBSError):
 
 
 class InvalidRequestError(RefusedError):
-    pass
+    """The request is wrong in itself."""
+
+    diegos_text = ""
+    """What `/v1` answers, where Diego says less than the error's own text."""
+
+    def __init__(self, text: str, *, diegos_text: str = "") -> None:
+        super().__init__(text)
+        self.diegos_text = diegos_text
 
 
 class ResourceNotFoundError(RefusedError):

@@ -58,6 +58,8 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
     keys = ["egress_rules"] if definition.egress_rules else []
+    if definition.volume_mounted_files:
+        keys.append("volume_mounted_files")
     if definition.rootfs.startswith("preloaded+layer:") and definition.rootfs.partition("?")[2]:
         keys.append("rootfs layer")
     if (properties := certificate_properties(definition)) and properties.organizational_unit:

@@ -1,6 +1,7 @@
 """Creates or updates workloads in the cluster, and reports what changed."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from rep.cli.terminal import paint
 from rep.model import gojson
 from rep.model.api import BLOB_URL, Applied, Change
 from rep.model.api import Workload as Row
-from rep.model.definitions import DesiredLRP
+from rep.model.definitions import RECREATE, DesiredLRP
 from rep.model.records import Task
 from rep.web.client import APIError, Client
 from rep.workloads.definition import definition_of
@@ -25,6 +26,7 @@ from rep.workloads.workload import Workload
 
 _CHANGES_SHOWN = 20
 _VALUE_LENGTH = 70
+_MAY_BE_SECRET = {"env", "image_password", "volume_mounted_files"}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -109,6 +111,8 @@ class Applier:
         )
         self.submissions.append(submission)
         self._say(name, self._summary(submission), *_described(applied.changes))
+        for warning in _without_effect(definition):
+            click.echo(f"Warning: {name}: {warning}", err=True)
 
     def wait(self, *, tasks_to_end: bool) -> None:
         """Waits for every workload. A failure is kept in its `error`, and the rest go on."""
@@ -164,6 +168,14 @@ class Applier:
             click.echo("\n  ".join((f"{name}: {text}", *details)))
 
 
+def _without_effect(definition: Task | DesiredLRP) -> Iterator[str]:
+    """Says what a definition asks for that is stored, but not done."""
+    if definition.volume_mounted_files:
+        yield "volume_mounted_files is not supported, so the container does not get these files"
+    if isinstance(definition, DesiredLRP) and definition.update_strategy == RECREATE:
+        yield "update_strategy 1 is not supported, so an instance may overlap with its replacement"
+
+
 def _described(changes: tuple[Change, ...]) -> list[str]:
     """The lines that list the changes, without repeats and cut to a readable number."""
     lines = list(dict.fromkeys(filter(None, map(_describe, changes))))
@@ -184,7 +196,7 @@ def _describe(change: Change) -> str:
         return f"the content of {change.field.removesuffix('.cache_key')}: changed"
     if change.field == "image_id":
         return f"image: {str(before)[:19]} -> {str(after)[:19]}"
-    if "env" in change.field.replace("[", ".").split(".") or change.field == "image_password":
+    if _MAY_BE_SECRET.intersection(change.field.replace("[", ".").split(".")):
         verb = "added" if before is None else "removed" if after is None else "changed"
         return f"{change.field}: {verb}"  # A value may be a secret.
     return f"{change.field}: {_value(before)} -> {_value(after)}"

@@ -12,6 +12,13 @@ class EnvironmentVariable(Struct, frozen=True):
     value: str = ""
 
 
+class File(Struct, frozen=True):
+    """A file that a definition brings with it, such as a service's credentials."""
+
+    path: str = ""
+    content: str = ""
+
+
 class DownloadAction(Struct, frozen=True, kw_only=True):
     """Fetches an archive from a URL, and unpacks it in the container."""
 
@@ -53,6 +60,8 @@ class RunAction(Struct, frozen=True, kw_only=True):
     user: str = ""
     log_source: OmitEmpty[str] = ""
     suppress_log_output: bool = False
+    volume_mounted_files: OmitEmpty[tuple[File, ...]] = ()
+    """Has no effect, in Diego either."""
 
 
 class TimeoutAction(Struct, frozen=True, kw_only=True):

@@ -46,6 +46,14 @@ class SharedDevice(Struct, frozen=True):
     """The driver's options, as JSON."""
 
 
+class DedicatedDevice(Struct, frozen=True):
+    """Names a volume that only one container mounts."""
+
+    mounter_id: str = ""
+    mount_config: str = ""
+    device_config: str = ""
+
+
 class VolumeMount(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A volume that a driver mounts in the container."""
 
@@ -54,6 +62,7 @@ class VolumeMount(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: str = ""
     """`r` or `rw`."""
     shared: SharedDevice | None = None
+    dedicated: DedicatedDevice | None = None
 
 
 class CertificateProperties(Struct, frozen=True):

@@ -5,11 +5,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict, replace
 
-from rep.model.actions import Action, EnvironmentVariable
+from rep.model.actions import Action, EnvironmentVariable, File
 from rep.model.gojson import Int32, Int64, OmitEmpty, UInt32
 
 Opaque = dict[str, Any]
 """JSON that is served back as it was given. `rep.model.attachments` has its types."""
+
+ROLLING, RECREATE = 0, 1
+"""An LRP's `update_strategy`: whether an evacuating instance may overlap with its replacement."""
 
 _Milliseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -134,6 +137,7 @@ class TaskDefinition(Struct, frozen=True, kw_only=True):
     image_layers: OmitEmpty[tuple[ImageLayer, ...]] = ()
     log_rate_limit: OmitEmpty[LogRateLimit | None] = None
     metric_tags: OmitEmpty[dict[str, MetricTagValue]] = {}
+    volume_mounted_files: OmitEmpty[tuple[File, ...]] = ()
 
 
 class DesiredLRP(Struct, frozen=True, kw_only=True):
@@ -176,6 +180,8 @@ class DesiredLRP(Struct, frozen=True, kw_only=True):
     metric_tags: OmitEmpty[dict[str, MetricTagValue]] = {}
     sidecars: OmitEmpty[tuple[Sidecar, ...]] = ()
     log_rate_limit: OmitEmpty[LogRateLimit | None] = None
+    volume_mounted_files: OmitEmpty[tuple[File, ...]] = ()
+    update_strategy: OmitEmpty[Int32] = ROLLING
 
 
 class DesiredLRPUpdate(Struct, frozen=True, kw_only=True):
@@ -185,6 +191,8 @@ class DesiredLRPUpdate(Struct, frozen=True, kw_only=True):
     routes: OmitEmpty[dict[str, Any] | None] = None
     annotation: OmitEmpty[str | None] = None
     metric_tags: OmitEmpty[dict[str, MetricTagValue] | None] = None
+    image_username: OmitEmpty[str | None] = None
+    image_password: OmitEmpty[str | None] = None
 
     def applied_to(self, desired: DesiredLRP) -> DesiredLRP:
         changes = {name: value for name, value in asdict(self).items() if value is not None}

@@ -2,40 +2,53 @@
 
 import ipaddress
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from rep.model.attachments import EgressRule
+from rep.model.validation import Problem
 
 
-def egress_errors(rule: EgressRule) -> Iterator[str]:
-    """Yields what is wrong with a rule, in Diego's words."""
+def egress_problems(rule: EgressRule, path: str) -> Iterator[Problem]:
+    """Yields what is wrong with the rule at `path`."""
     given = {name for name in ("ports", "port_range", "icmp_info") if getattr(rule, name)}
     match rule.protocol:
         case "tcp" | "udp":
-            yield from _port_errors(rule)
+            yield from _port_problems(rule, path)
             wrong = given & {"icmp_info"}
-        case "icmp":
+        case "icmp" | "icmpv6":
             wrong = given ^ {"icmp_info"}  # It must have that, and nothing else.
         case "all":
             wrong = given
         case _:
-            wrong = {"protocol"}
-    yield from (f"Invalid field: {name}" for name in sorted(wrong))
+            yield _invalid(path, "protocol", "must be tcp, udp, icmp, icmpv6 or all")
+            wrong = set()
+    for name in sorted(wrong):
+        why = f"{'not allowed' if name in given else 'required'} with {rule.protocol}"
+        in_diego = f"{rule.protocol}_info" if name not in given else name
+        yield Problem(f"{path}.{name}", why, f"Invalid field: {in_diego}")
+    destinations = (part for text in rule.destinations for part in text.split(","))
     if not rule.destinations:
-        yield "Invalid field: destinations [ Must have at least 1 destination ]"
-    elif not all(_is_destination(part) for text in rule.destinations for part in text.split(",")):
-        yield "Invalid field: destinations [ Invalid IP ]"
+        yield _invalid(path, "destinations", "required", " [ Must have at least 1 destination ]")
+    elif (bad := next(filterfalse(_is_destination, destinations), None)) is not None:
+        why = f'"{bad[:100]}" is not an address, a network or a rising range'
+        yield _invalid(path, "destinations", why, " [ Invalid IP ]")
 
 
-def _port_errors(rule: EgressRule) -> Iterator[str]:
+def _port_problems(rule: EgressRule, path: str) -> Iterator[Problem]:
+    why = "needs exactly one of ports and port_range"
     if rule.ports and rule.port_range:
-        yield "Invalid: ports and port_range provided"
+        yield Problem(path, why, "Invalid: ports and port_range provided")
     elif rule.ports:
         if 0 in rule.ports:
-            yield "Invalid field: ports"
+            yield _invalid(path, "ports", "must be 1 or more")
     elif not rule.port_range:
-        yield "Missing required field: ports or port_range"
+        yield Problem(path, why, "Missing required field: ports or port_range")
     elif not 1 <= rule.port_range.start <= rule.port_range.end:
-        yield "Invalid field: port_range"
+        yield _invalid(path, "port_range", "start must be from 1 to end")
+
+
+def _invalid(path: str, name: str, why: str, diego_adds: str = "") -> Problem:
+    return Problem(f"{path}.{name}", why, f"Invalid field: {name}{diego_adds}")
 
 
 def _is_destination(text: str) -> bool:

@@ -170,7 +170,7 @@ _ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0, types.StructTy
 
 def _normalize(value: object, info: types.Type, path: tuple[str, ...], strict: bool) -> object:
     """Gives keys their declared spelling and nulls their zero value."""
-    if len(path) > MAX_DEPTH:
+    if len(path) >= MAX_DEPTH and isinstance(value, list | dict):
         raise LimitError(_TOO_DEEP)
     if isinstance(info, types.Metadata):
         info = info.type

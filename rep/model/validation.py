@@ -5,6 +5,7 @@ The guid, domain, rootfs and sizes are left to the cell, or to `desire_validatio
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 from rep.base.errors import RepError
@@ -65,8 +66,8 @@ class InvalidDefinitionError(RepError):
 
 def validate(definition: Definition) -> None:
     """Raises an `InvalidDefinitionError` that lists the problems, if there are any."""
-    if found := list(problems(definition)):
-        raise InvalidDefinitionError.of(*found[:MAX_PROBLEMS_SHOWN])
+    if found := list(islice(problems(definition), MAX_PROBLEMS_SHOWN)):
+        raise InvalidDefinitionError.of(*found)
 
 
 def check_problems(definition: CheckDefinition) -> Iterator[Problem]:

@@ -1,11 +1,13 @@
 """`rep apply`, and the commands that change what it has started."""
 
+import json
 import re
 import shutil
 from pathlib import Path
 
 from rep.cli import waiting
 from tests.cli.terminal import on_both_backends, on_docker, until
+from tests.support.cfdot_records import FILES, LRP
 from tests.support.engine import docker, ensure_image
 from tests.support.reference import ROOT
 
@@ -27,6 +29,16 @@ def test_the_examples(rep):
     until(lambda: re.search(r"^web/1 \| .*200", rep("logs", "web").stdout, re.M))
     assert {each["outcome"] for each in rep.json("apply", *files)} == {"unchanged"}
     assert rep("rm", "-f", config / "push").stdout == "blog-staging: removed\nblog: removed\n"
+
+
+def test_what_cfdot_prints_is_applied_with_a_warning_of_what_is_not_done(rep):
+    assert rep("apply", "-", stdin=json.dumps(LRP)).stderr == ""
+    newer = LRP | {"volume_mounted_files": FILES, "update_strategy": 1}
+    said = rep("apply", "-", stdin=json.dumps(newer))
+    assert "web: volume_mounted_files is not supported" in said.stderr
+    assert "web: update_strategy 1 is not supported" in said.stderr
+    assert "volume_mounted_files: changed" in said.stdout
+    assert "hunter2" not in said.stdout
 
 
 def test_new_source_is_staged_again_and_rolled_out(rep):

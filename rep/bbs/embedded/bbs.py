@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Self
 
 from rep.base.clock import Clock, ticks
-from rep.base.errors import RepError
 from rep.bbs.clients import AuctioneerClient, CellClient
 from rep.bbs.embedded.actual_records import ActualRecords
 from rep.bbs.embedded.callbacks import CallbackClient
@@ -26,9 +25,10 @@ from rep.lager.logger import Logger
 from rep.lager.render import silent_logger
 from rep.model.auction import Item, TaskItem
 from rep.model.definitions import DesiredLRP
-from rep.model.desire_validation import validate_desire
+from rep.model.desire_validation import in_diegos_words, validate_desire
 from rep.model.placement import rules_of
 from rep.model.records import Task
+from rep.model.validation import InvalidDefinitionError
 from rep.store.null import NoStore
 from rep.store.protocol import Store
 
@@ -166,8 +166,8 @@ class EmbeddedBBS:
         try:
             validate_desire(definition)
             rules_of(definition)
-        except RepError as error:
-            raise InvalidRequestError(str(error)) from error
+        except InvalidDefinitionError as error:
+            raise InvalidRequestError(str(error), diegos_text=in_diegos_words(error)) from error
 
     def desire_task(self, task: Task, trace_id: str = "", *, strict: bool = False) -> None:
         """Adds a task, to be placed and run.

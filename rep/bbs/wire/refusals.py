@@ -41,4 +41,5 @@ def error_for(exception: Exception) -> dict[str, str]:
     else:
         known = (name for name, kind in REFUSALS.items() if type(exception) is kind)
         name = next(known, "UnknownError")
-    return {"type": name, "message": str(exception)}
+    text = exception.diegos_text if isinstance(exception, errors.InvalidRequestError) else ""
+    return {"type": name, "message": text or str(exception)}

@@ -105,7 +105,7 @@ async def test_changed_tags_reach_the_cell_again_until_it_reports_them(stage, bb
 
 async def test_an_invalid_update_changes_nothing(stage, bbs):
     await stage.deploy()
-    with pytest.raises(errors.InvalidRequestError, match=r"^Invalid field: instances$"):
+    with pytest.raises(errors.InvalidRequestError, match=r"instances \(must not be negative"):
         scale(bbs, -1)
     assert not stage.events
 
