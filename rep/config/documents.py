@@ -4,13 +4,13 @@ import codecs
 import json
 import re
 import sys
-import tomllib
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from rep.base.errors import RepError
+from rep.config.toml_documents import toml_document
 
 Syntax = Literal["JSON", "TOML", "YAML"]
 
@@ -54,12 +54,14 @@ def parse_documents(
         if syntax == "JSON":
             return _json_values(text, fraction)
         if syntax == "TOML":
-            return [tomllib.loads(text, parse_float=fraction)]
+            return [toml_document(text, fraction)]
         from rep.config.yaml_documents import yaml_documents
 
         return yaml_documents(text)
     except RecursionError:
         raise DocumentError(f"{shown}: is nested too deeply") from None
+    except ArithmeticError:
+        raise DocumentError(f"{shown}: invalid {syntax}: a number is out of range") from None
     except json.JSONDecodeError as error:
         raise DocumentError(
             f"{shown}: invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "

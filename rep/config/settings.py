@@ -17,6 +17,8 @@ from rep.model.validation import InvalidDefinitionError
 
 C = TypeVar("C", bound=Config)
 
+_MAX_UNKNOWN_SHOWN = 50
+
 
 class Origin(NamedTuple):
     """Where a key was set."""
@@ -101,11 +103,13 @@ def _check_keys(
         warn(f"{prefix}these keys have no effect here: {', '.join(inert)}")
     for warning in missing_feature_warnings(fields):
         warn(f"{prefix}{warning}")
+    unknown = [key for key in unknown if not is_inert(key)]
     problems = [
-        f'{prefix}unknown key "{key}"{did_you_mean(key, (*keys, *INERT_KEYS))}'
-        for key in unknown
-        if not is_inert(key)
+        f'{prefix}unknown key "{key[:100]}"{did_you_mean(key, (*keys, *INERT_KEYS))}'
+        for key in unknown[:_MAX_UNKNOWN_SHOWN]
     ]
+    if more := len(unknown) - len(problems):
+        problems.append(f"{prefix}and {more:,} more unknown keys")
     # A real Diego's file may come from a release that has keys which we have never seen.
     if problems and not joined:
         raise ConfigError("\n".join(problems))
@@ -123,7 +127,7 @@ def _from_text(kind: type[Config], key: str, text: str) -> object:
         return [item.strip() for item in text.split(",")]
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
 
 

@@ -10,6 +10,8 @@ from rep.model.config import Config
 CELL_KEYS = ("ca_cert_file", "cert_file", "key_file")
 _LOCKET_KEYS = ("locket_ca_cert_file", "locket_client_cert_file", "locket_client_key_file")
 
+MAX_PEM_BYTES = 16 * 2**20
+
 
 class TLSError(RepError):
     """A certificate or key cannot be used. The message names the setting."""
@@ -109,6 +111,10 @@ def _load_identity(context: ssl.SSLContext, config: Config, cert: str, key: str)
 def _read(config: Config, key: str) -> str:
     path = getattr(config, key)
     try:
-        return Path(path).expanduser().read_text("ascii", errors="ignore")
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_PEM_BYTES + 1)
     except OSError as error:
         raise TLSError(f"{key}: cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_PEM_BYTES:
+        raise TLSError(f"{key}: {path} is over the limit of {MAX_PEM_BYTES // 2**20} MiB")
+    return data.decode("ascii", errors="ignore").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,20 +1,83 @@
 """Parses YAML without guessing types: `no`, `1.10`, `0755` and `80:22` stay text."""
 
 import re
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import yaml
 
-MAX_VALUES = 500_000
-"""The most values that a document may hold once its aliases are expanded."""
+MAX_ALIASED_VALUES = 500_000
+MAX_ALIASED_CHARS = 16 * 2**20
+"""The limits on what all the aliases of a file stand for."""
 
+_MAX_DEPTH = 400
+_MAX_NUMBER_CHARS = 100
 _TAG = "tag:yaml.org,2002:"
 
 
+class _Size(NamedTuple):
+    """How large a node is, with its aliases expanded."""
+
+    values: int
+    chars: int
+    depth: int
+
+
 class _Loader(yaml.SafeLoader):
-    """A safe loader that knows only the implicit types which are added below."""
+    """A safe loader that knows only the implicit types which are added below.
+
+    It counts what each alias stands for as it reads, and so stops at the one that is too much.
+    """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._sizes: dict[yaml.Node, _Size] = {}
+        self._aliased_values = self._aliased_chars = 0
+
+    def compose_document(self) -> yaml.Node | None:
+        self._sizes.clear()
+        return super().compose_document()
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        line = event.start_mark.line + 1
+        node = super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):
+            self._count_alias(node, line)
+        elif isinstance(node, yaml.ScalarNode):
+            _check_number(node)
+        else:
+            self._measure(node)
+        return node
+
+    def _size(self, node: yaml.Node) -> _Size:
+        if isinstance(node, yaml.ScalarNode):
+            return _Size(1, len(node.value), 0)
+        # A node that is not measured yet is still being read, so it holds an alias to itself.
+        return self._sizes.get(node) or _Size(MAX_ALIASED_VALUES + 1, 0, 0)
+
+    def _measure(self, node: yaml.Node) -> None:
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node)
+            children = [child for pair in node.value for child in pair]
+        values, chars, depths = zip(_Size(1, 0, 0), *map(self._size, children), strict=True)
+        if max(depths) >= _MAX_DEPTH:
+            raise ValueError(f"line {node.start_mark.line + 1}: it is nested too deeply")
+        self._sizes[node] = _Size(sum(values), sum(chars), max(depths) + 1)
+
+    def _count_alias(self, node: yaml.Node, line: int) -> None:
+        size = self._size(node)
+        self._aliased_values += size.values
+        self._aliased_chars += size.chars
+        if self._aliased_values > MAX_ALIASED_VALUES:
+            limit = f"{MAX_ALIASED_VALUES:,} values"
+        elif self._aliased_chars > MAX_ALIASED_CHARS:
+            limit = f"{MAX_ALIASED_CHARS // 2**20} MiB of text"
+        else:
+            return
+        raise ValueError(f"line {line}: the file grows by over {limit} once aliases are expanded")
 
 
 for _kind, _pattern in (
@@ -33,32 +96,21 @@ def yaml_documents(text: str) -> list[object]:
         documents = []
         while loader.check_node():
             if node := loader.get_node():
-                _check(node, {})
                 documents.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         raise ValueError(_explain(error, text)) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ValueError(f"line {line}: remove the character U+{error.character:04X}") from None
-    except (KeyError, AttributeError):
+    except (LookupError, AttributeError):
         raise ValueError("a value does not fit its !! tag; remove the tag") from None
     return [document for document in documents if document is not None]
 
 
-def _check(node: yaml.Node, sizes: dict[int, int]) -> int:
-    """Counts a node's values, with aliases expanded. Refuses repeated keys and runaway aliases."""
-    if isinstance(node, yaml.ScalarNode):
-        return 1
-    if id(node) not in sizes:
-        sizes[id(node)] = MAX_VALUES  # So that an alias to itself goes over the limit.
-        children = node.value
-        if isinstance(node, yaml.MappingNode):
-            _check_keys(node)
-            children = [child for pair in node.value for child in pair]
-        sizes[id(node)] = 1 + sum(_check(child, sizes) for child in children)
-    if sizes[id(node)] > MAX_VALUES:
-        raise ValueError(f"it holds more than {MAX_VALUES:,} values once aliases are expanded")
-    return sizes[id(node)]
+def _check_number(node: yaml.ScalarNode) -> None:
+    """Refuses a long number with an explicit tag. One in base 60 would take minutes to read."""
+    if node.tag in (_TAG + "int", _TAG + "float") and len(node.value) > _MAX_NUMBER_CHARS:
+        raise ValueError(f"line {node.start_mark.line + 1}: the number is too long")
 
 
 def _check_keys(node: yaml.MappingNode) -> None:

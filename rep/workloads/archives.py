@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from rep.config.documents import decode_text
+from rep.config.documents import DocumentError, read_text
 
 IGNORE_FILE = ".repignore"
 MAX_ENTRIES = 200_000
+MAX_IGNORE_BYTES = 2**20
+MAX_IGNORE_LINES = 10_000
 
 _ALWAYS_IGNORED = (".git", ".hg", ".svn", ".DS_Store", f"/{IGNORE_FILE}")
 _OTHERS_IGNORE_FILES = (".dockerignore", ".cfignore")
@@ -168,10 +170,14 @@ def _ignorer(directory: Path) -> Callable[[str], bool]:
 
     path = directory / IGNORE_FILE
     try:
-        text = decode_text(path.read_bytes()) if path.is_file() else ""
+        text = read_text(path, str(path), limit_bytes=MAX_IGNORE_BYTES) if path.is_file() else ""
         # Unlike git, forgives indentation: a secret that is not ignored is the worse surprise.
         lines = [line.lstrip() for line in _composed(text).splitlines()]
+        if len(lines) > MAX_IGNORE_LINES:
+            raise ValueError(f"is over the limit of {MAX_IGNORE_LINES:,} lines")
         spec = GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines])
+    except DocumentError as error:
+        raise ValueError(str(error)) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     # Names are matched as composed UTF-8, whatever the locale and however macOS stores accents.

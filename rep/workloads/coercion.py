@@ -4,7 +4,7 @@ import datetime
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from msgspec import inspect as types
@@ -16,12 +16,18 @@ from rep.workloads.errors import BadKeyError
 
 Fields = Mapping[str, types.Type]
 
+_MAX_KEY_CHARS = 200
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def folded(key: object) -> str:
     """A key without its case and separators, so that `memory_mb` and `MemoryMB` match."""
-    return re.sub(r"[\s_-]", "", str(key).lower())
+    return _folded(str(key)[:_MAX_KEY_CHARS])
+
+
+@lru_cache(maxsize=1024)
+def _folded(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key.lower())
 
 
 @cache

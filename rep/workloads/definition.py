@@ -7,17 +7,17 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
+from rep.config.definitions import MAX_DEFINITION_BYTES, check_size
 from rep.model import gojson
 from rep.model.api import Image
 from rep.model.definitions import DesiredLRP
-from rep.model.desire_validation import MAX_INSTANCES
+from rep.model.desire_validation import MAX_INSTANCES, validate_desire
 from rep.model.guids import GUID_RULE, is_guid
 from rep.model.placement import PREFIX, HostPort, parse_host_ports, rules_of
 from rep.model.placement_table import to_properties
 from rep.model.records import Task
 from rep.model.rootfs import parse_platform
 from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
-from rep.model.validation import validate
 from rep.workloads import notations
 from rep.workloads.errors import BadKeyError, blaming
 from rep.workloads.resolver import OfflineResolver, Resolver
@@ -53,12 +53,13 @@ def definition_of(workload: Workload, resolver: Resolver) -> Task | DesiredLRP:
     """
     with located(workload.origin):
         fields = _Builder(workload, resolver).build()
+        check_size(fields)
         definition: Task | DesiredLRP
         if workload.is_task:
             definition = gojson.convert(fields, Task)
         else:
             definition = gojson.convert(fields, DesiredLRP)
-        validate(definition)
+        validate_desire(definition)
         rules_of(definition)
     return definition
 
@@ -85,6 +86,7 @@ class _Builder:
         fields, short = self._fields, self._short
         self._set_name()
         self._set_sizes()
+        self._check_copies()
         if "action" not in fields:
             fields["action"] = {"run": self._run_action()}
         self._complete_transfers_and_users()
@@ -164,6 +166,20 @@ class _Builder:
                 raise BadKeyError(key, "must be 0 or more")
         if self._fields.get("instances", 0) > MAX_INSTANCES:
             raise BadKeyError("instances", f"must be at most {MAX_INSTANCES:,}")
+
+    def _check_copies(self) -> None:
+        """Refuses a user and a directory that are too large once every action has a copy."""
+        uploads = self._short.uploads if isinstance(self._short, ShortTask) else {}
+        size = len(uploads) * len(self._user)
+        size += sum(len(self._workdir) for path in uploads.values() if not path.startswith("/"))
+        for key, action in self._actions():
+            for kind, leaf, _ in leaves(action, key):
+                size += 0 if leaf.get("user") else len(self._user)
+                size += len(self._workdir) if kind == "run" and "dir" not in leaf else 0
+        if size > MAX_DEFINITION_BYTES:
+            limit = f"{MAX_DEFINITION_BYTES // 2**20} MiB"
+            why = f"is over the limit of {limit}, once each action has its user and workdir"
+            raise BadKeyError("definition", why)
 
     def _run_action(self) -> Table:
         """Builds the run action. As in Docker, a command replaces CMD, and an entrypoint both."""

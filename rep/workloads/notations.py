@@ -5,7 +5,6 @@ Each function raises `ValueError` for text that it cannot read.
 
 import math
 import re
-import shlex
 from decimal import Decimal
 
 from rep.model.duration import parse_duration
@@ -22,6 +21,9 @@ _IMAGE = re.compile(
     re.ASCII,
 )
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+\"""")
+# Words as `shlex` finds them. Its own time grows with the square of a word's length.
+_PIECE = re.compile(_QUOTED.pattern, re.DOTALL)
+_WORD = re.compile(rf"""(?:[^ \t\r\n'"\\]++|{_QUOTED.pattern})++""", re.DOTALL)
 _EXPANDS = re.compile(r'"[^$`]*[$`]')
 _NEEDS_SHELL = re.compile(
     r"[$`|&;<>()*?\[~#\n]|^\w+=|^(?:[.:!]|cd|eval|exec|exit|export|read|set|trap|ulimit|umask)(?!\S)"
@@ -81,7 +83,13 @@ def words(command: str | list[str]) -> tuple[str, ...]:
     unquoted = _QUOTED.sub(lambda found: "$" if _EXPANDS.match(found[0]) else "x", command)
     if _NEEDS_SHELL.search(unquoted):
         return (*SHELL, command)
-    try:
-        return tuple(shlex.split(command))
-    except ValueError:
-        raise ValueError("has a quote that is not closed; close it, or write a list") from None
+    if _WORD.sub("", command).strip():
+        raise ValueError("has a quote that is not closed; close it, or write a list")
+    return tuple(_PIECE.sub(_unquoted, word) for word in _WORD.findall(command))
+
+
+def _unquoted(piece: re.Match[str]) -> str:
+    text = piece[0]
+    if text.startswith("\\"):
+        return text[1]
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text[1:-1]

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from rep.workloads.errors import BadKeyError, WorkloadError
 from rep.workloads.files import read_documents
 
 DEFAULT_FILES = ("rep.yml", "rep.yaml")
+MAX_WORKLOADS = 10_000
 
 Command = str | list[str]
 
@@ -126,6 +128,8 @@ def read_workloads(argument: str) -> list[Workload]:
     documents = [each for whole in read_documents(path, shown) for each in _listed(whole, shown)]
     if not documents:
         raise WorkloadError(f"{shown}: holds no workload; the least is a command or an image")
+    if len(documents) > MAX_WORKLOADS:
+        raise WorkloadError(f"{shown}: holds more than {MAX_WORKLOADS:,} workloads; split it")
     file = path.resolve() if path and path.is_file() else None
     base = path.parent if path and file else Path()
     if len(documents) == 1:
@@ -182,7 +186,7 @@ def _listed(document: object, shown: str) -> list[object]:
     if isinstance(document, dict) and "workloads" in map(folded, document):
         # As in Compose, an x- key is a place for YAML's anchors.
         values = [value for key, value in document.items() if not str(key).startswith("x-")]
-        if len(values) > 1 or not isinstance(values[0], list):
+        if len(values) != 1 or not isinstance(values[0], list):
             raise WorkloadError(f"{shown}: workloads: must be a list, with no other key beside it")
         return values[0]
     return document if isinstance(document, list) else [document]
@@ -211,13 +215,14 @@ def _split(document: object) -> tuple[ShortTask | ShortLRP, dict[str, Any]]:
 
 
 def _is_task(written: Mapping[str, Any], document: Mapping[Any, object]) -> bool:
-    if "kind" not in written:
+    if "kind" not in written or document[written["kind"]] is None:
         return bool(written.keys() & {"taskguid", "resultfile", "uploads"})
     if (kind := _KINDS.get(folded(document[written["kind"]]))) is None:
         raise BadKeyError("kind", "must be task, which runs once, or lrp, which is kept running")
     return kind == "task"
 
 
+@cache
 def _keys(diego: type, short: type) -> Fields:
     keys = {**fields_of(diego), **fields_of(short)}
     return {key: info for key, info in keys.items() if folded(key) not in _STATE_KEYS}

@@ -95,5 +95,6 @@ def test_a_file_that_changes_meanwhile_is_not_sent_under_the_old_digest(tmp_path
 
 def test_too_many_files(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "MAX_ENTRIES", 2)
+    assert len(Archive.of(make(tmp_path, dict.fromkeys("ab", ""))).entries) == 2
     with pytest.raises(ValueError, match="over 2 files"):
         Archive.of(make(tmp_path, dict.fromkeys("abc", "")))

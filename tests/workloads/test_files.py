@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 from hypothesis import given, settings
@@ -274,6 +275,8 @@ def test_checks_routes_and_placement(load):
         ("action: {download: {from: src}}", "action.download.to: required"),
         ("name: a\ncommand: x\n---\nname: a\ncommand: x", 'workload 2: name: "a" is used twice'),
         ("name: a\ncommand: x\n---\ncommand: x", "workload 2: name: is missing"),
+        ("command: x\negress_rules: {protocol: x}", "egress_rules[0].protocol: must be tcp"),
+        (f"command: x\nroutes: {{a: {'x' * 2**17}}}", "routes: over 131072 bytes"),
         ("a: &a [*a]", "once aliases are expanded"),
         ("command: !!python/object/apply:os.getpid []", "invalid YAML: line 1"),
         ("routes: " + "[" * 3000, "nested too deeply"),
@@ -307,6 +310,17 @@ def test_an_image_keeps_its_name_through_diegos_url(name):
 )
 def test_what_needs_a_shell_gets_one(command):
     assert notations.words(command) == ("/bin/sh", "-c", command)
+
+
+@given(st.text("ab \t\\'\"", max_size=12).map(lambda text: f"x{text}x"))
+def test_words_are_split_as_a_shell_does(command):
+    try:
+        expected = tuple(shlex.split(command))
+    except ValueError:
+        with pytest.raises(ValueError, match="not closed"):
+            notations.words(command)
+    else:
+        assert notations.words(command) == expected
 
 
 def test_what_is_quoted_needs_no_shell():
