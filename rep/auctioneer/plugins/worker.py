@@ -75,10 +75,10 @@ class _Process:
                 return b""
             finally:
                 self._read_output()
-            if reply.endswith(b"\n"):
-                return bytes(reply)
             if len(reply) > MAX_REPLY_BYTES:
                 raise PluginError(f"its answer is over {MAX_REPLY_BYTES} bytes")
+            if reply.endswith(b"\n"):
+                return bytes(reply)
             if (left_s := deadline_s - time.monotonic()) <= 0:
                 raise PluginError(f"timed out after {format_duration(timeout_s)}")
             await self._wait(left_s, writing=bool(unsent))
