@@ -90,7 +90,9 @@ async def test_the_idle_time_between_requests(tmp_path, monkeypatch):
 
 def test_arguments_on_docker():
     def launch(*sizes):
-        spec = ProcessSpec(id="a", path="true", args=tuple("x" * size for size in sizes), user="root")
+        spec = ProcessSpec(
+            id="a", path="true", args=tuple("x" * size for size in sizes), user="root"
+        )
         return launch_script(spec, User(name="root", uid=0, gid=0, home="/root"), {})
 
     assert launch(*[2**17 - 1] * 7, 2**17 - 300).count("x") > 2**20 - 400
