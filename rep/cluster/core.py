@@ -24,6 +24,7 @@ from rep.bbs.remote.auctioneer import RemoteAuctioneer
 from rep.cell.cell import Cell
 from rep.cluster.members import LocalCells, Member
 from rep.lager.logger import Level, Logger, Sink
+from rep.model.auction import AuctionAttempt
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import Config
 from rep.store.protocol import Store
@@ -71,7 +72,9 @@ class Cluster:
             )
         elif auctioneer_client is None and config.auctioneer != NO_AUCTIONEER:
             log = logger.session("auctioneer-client")
-            self._remote = RemoteAuctioneer(config.auctioneer, ssl=auctioneer_tls, logger=log)
+            self._remote = RemoteAuctioneer(
+                config.auctioneer, ssl=auctioneer_tls, logger=log, clock=clock
+            )
         self.bbs = EmbeddedBBS(
             clock=clock,
             rng=rng,
@@ -93,6 +96,10 @@ class Cluster:
     def present(self) -> list[Cell]:
         """The cells that are not away."""
         return [member.cell for member in self.members.values() if member.cell]
+
+    def last_auction(self, guid: str, *, is_task: bool) -> AuctionAttempt | None:
+        """The latest request to an outside auctioneer that named a task or an LRP."""
+        return self._remote.last_attempt(guid, is_task=is_task) if self._remote else None
 
     def spawn_loop(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Runs `loop` until the cluster shuts down. If it fails, the cluster ends."""

@@ -81,6 +81,14 @@ class LRPStartRequest(Struct, frozen=True, kw_only=True):
     max_pids: Int32 = field(name="MaxPids", default=0)
 
 
+class AuctionAttempt(Struct, frozen=True, kw_only=True):
+    """One request to an outside auctioneer, and its result."""
+
+    at: int
+    problem: str = ""
+    """Why it failed. Empty if the auctioneer accepted it."""
+
+
 class Work(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The body of `/work`: what a cell is offered or, in the reply, what it refused."""
 
