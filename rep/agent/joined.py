@@ -4,6 +4,7 @@ A presence is the record by which Diego knows that a cell is alive. Locket is it
 """
 
 import asyncio
+import random
 import signal
 import socket
 from collections.abc import AsyncIterator
@@ -14,14 +15,16 @@ from rep.agent.assembly import ControlPlane, open_cell, presence_of
 from rep.agent.worlds import World
 from rep.base.errors import RepError
 from rep.base.nursery import Nursery
+from rep.bbs.protocol import BBS
 from rep.bbs.remote.client import open_bbs
-from rep.bbs.remote.locket import open_locket
+from rep.bbs.remote.locket import Locket, open_locket
 from rep.bbs.remote.presence import Presence
 from rep.cell.admission import Admission
 from rep.cell.cell import Cell
 from rep.config import tls
 from rep.lager.logger import Logger
 from rep.model.config import Config
+from rep.model.guids import new_guid
 from rep.output.envelope import NoSink
 
 
@@ -46,34 +49,42 @@ async def open_joined(
         locket = await enter(
             open_locket(config.locket_address, ssl=locket_tls, timeout_s=timeout_s)
         )
-
-        @asynccontextmanager
-        async def hold_presence(cell: Cell) -> AsyncIterator[bool]:
-            presence = Presence(
-                locket,
-                presence_of(config, cell.executor.ledger.total, rep_address, rep_url),
-                owner=owner,
-                ttl_s=config.lock_ttl,
-                retry_s=config.lock_retry_interval,
-                logger=logger,
-            )
-            await presence.acquire()
-            # Not one of the cell's loops: the presence must outlast the stopping of its containers.
-            renewal = Nursery(on_error=cell.abort)
-            renewal.spawn(presence.maintain())
-            try:
-                yield True  # The BBS may still list what an earlier run had.
-            finally:
-                await renewal.close()
-                # Left in place, it keeps the BBS from giving up on the containers that stay.
-                if not cell.keeps_containers:
-                    await presence.release(cell.signalled or signal.SIGTERM)
-
-        # In a real Diego, output goes to Loggregator or nowhere.
-        plane = ControlPlane(
-            bbs=bbs, admission=Admission(), output=NoSink(), register=hold_presence
+        plane = joined_plane(
+            bbs, locket, owner=owner, rep_address=rep_address, rep_url=rep_url, rng=world.rng
         )
         yield await enter(open_cell(config, world, plane, rep_url=rep_url, logger=logger))
+
+
+def joined_plane(
+    bbs: BBS, locket: Locket, *, owner: str, rep_address: str, rep_url: str, rng: random.Random
+) -> ControlPlane:
+    """The control plane of a real Diego, in which a cell is known by its presence."""
+
+    @asynccontextmanager
+    async def hold_presence(cell: Cell) -> AsyncIterator[bool]:
+        presence = Presence(
+            locket,
+            presence_of(cell.config, cell.executor.ledger.total, rep_address, rep_url),
+            owner=owner,
+            ttl_s=cell.config.lock_ttl,
+            retry_s=cell.config.lock_retry_interval,
+            logger=cell.logger,
+            new_request_id=lambda: new_guid(rng),
+        )
+        await presence.acquire()
+        # Not one of the cell's loops: the presence must outlast the stopping of its containers.
+        renewal = Nursery(on_error=cell.abort)
+        renewal.spawn(presence.maintain())
+        try:
+            yield True  # The BBS may still list what an earlier run had.
+        finally:
+            await renewal.close()
+            # Left in place, it keeps the BBS from giving up on the containers that stay.
+            if not cell.keeps_containers:
+                await presence.release(cell.signalled or signal.SIGTERM)
+
+    # In a real Diego, output goes to Loggregator or nowhere.
+    return ControlPlane(bbs=bbs, admission=Admission(), output=NoSink(), register=hold_presence)
 
 
 def advertised_address(config: Config) -> str:

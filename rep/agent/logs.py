@@ -13,6 +13,7 @@ def root_logger(config: Config, sink: Sink, *, clock: Clock) -> Logger:
         clock=clock,
         level=Level[config.log_level.upper()],
         time_format=config.time_format,
+        vocabulary=config.vocabulary,
         max_data_string_length=config.max_data_string_length,
         redact_patterns=config.redact_patterns if config.redact_secrets else None,
     )

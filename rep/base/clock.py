@@ -12,6 +12,11 @@ def monotonic_s() -> float:
     return asyncio.get_running_loop().time()
 
 
+def elapsed_ns(since_s: float) -> int:
+    """Returns the nanoseconds since an earlier `monotonic_s`."""
+    return round((monotonic_s() - since_s) * 1e9)
+
+
 async def ticks(interval_s: float) -> AsyncIterator[None]:
     """Yields after each pause of `interval_s`, so that slow rounds never pile up."""
     while True:

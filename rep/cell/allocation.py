@@ -14,6 +14,7 @@ from rep.executor.container import Container
 from rep.executor.errors import ExecutorError, InsufficientResourcesError
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.auction import Item, LRPItem, TaskItem, Work
 from rep.model.config import Config
 from rep.model.guids import GUID_RULE, is_guid, new_guid
@@ -97,7 +98,8 @@ class Allocator:
     async def _allocate(
         self, items: Sequence[T], kind: str, parent: Logger, batch: _Batch
     ) -> list[T]:
-        if not items:
+        by_kind = parent.has(Trait.ALLOCATION_BY_KIND)
+        if not (items or by_kind):
             return []
         logger = parent.session(f"{kind}-allocate-instances")
         refused, wanted = [], []
@@ -111,7 +113,7 @@ class Allocator:
             data = {"num-failed-to-translate": len(refused)}
             logger.info(f"failed-to-translate-{kind}s-to-containers", data)
         logger.info("requesting-container-allocation", {"num-requesting-allocation": len(wanted)})
-        allocating = parent.session("allocate-containers")
+        allocating = (logger if by_kind else parent).session("allocate-containers")
         failures = [
             (item, error)
             async for item in paced(wanted)

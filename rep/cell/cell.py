@@ -19,6 +19,7 @@ from rep.cell.evacuator import Evacuator
 from rep.cell.events import EventConsumer
 from rep.cell.operation_queue import OperationQueue
 from rep.cell.operations import Operations
+from rep.cell.request_count import RequestCount
 from rep.cell.state import StateReporter
 from rep.executor.container import Container
 from rep.executor.errors import UnknownContainerError
@@ -27,6 +28,7 @@ from rep.executor.health import HealthCheck
 from rep.executor.metrics import MetricsReporter, report_capacity
 from rep.executor.reapers import prune_reservations, reap_containers
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.auction import CellState, TaskItem, Work
 from rep.model.config import Config
 from rep.store.protocol import Store, commit_if_possible
@@ -92,34 +94,43 @@ class Cell:
         )
         session("maintainer")  # Only takes its number.
         self._drivers = VolumeDrivers(find_drivers, config, session("sync-drivers"))
+        self._purge_logger = session("purge-mounts")
         self._capacity_logger = session("metrics-reporter")
-        self.metrics = MetricsReporter(executor, session("container-metrics-reporter"))
+        self._metrics_logger = session("container-metrics-reporter")
+        self.metrics = MetricsReporter(executor, self._metrics_logger)
         self._pruner_logger = session("registry-pruner")
         self._reaper_logger = session("container-reaper")
         self._cleanup = Cleanup(executor, operations.store_outcome, session("evacuation-cleanup"))
         self.bulker = Bulker(operations, queue, config=config, logger=session("running-bulker"))
         self._events = EventConsumer(executor, operations, queue, root=logger)
         self._evacuator = Evacuator(executor, config, session("running-evacuator"))
+        self._requests_logger = session("request-metrics-notifier")
+        self.requests = RequestCount(config.cell_id, self._requests_logger)
         self._states = StateReporter(executor, self._drivers, config=config, rep_url=rep_url)
 
     async def start(self) -> None:
         """Passes a first health check, and then carries on with any restored containers."""
         config, executor = self.config, self.executor
         self.spawn_loop(self._drivers.run())
+        await self._let_start()
+        self._drivers.purge_mounts(self._purge_logger)
         await self.health.pass_first()
         self._cleanup.start()
         for loop in (
             self.health.run(),
             executor.runtime.watch(self.health.recheck, self.logger),
             self.metrics.run(config.container_metrics_report_interval),
-            report_capacity(executor, config.report_interval, self._capacity_logger),
+            report_capacity(executor, self.metrics, config.report_interval, self._capacity_logger),
             prune_reservations(executor, config.reserved_expiration_time, self._pruner_logger),
             reap_containers(executor, config.container_reap_interval, self._reaper_logger),
         ):
             self.spawn_loop(loop)
         self.bulker.start(self._runners)
+        await self._let_start()
         self._evacuator.start(self._runners, evacuating=self.evacuating, ended=self.ended)
         self._events.start()
+        if not self._requests_logger.muted:  # Its only product is its lines.
+            self.spawn_loop(self.requests.report(config.report_interval))
         executor.resume(self.logger)
         await asyncio.sleep(0)  # Lets the loops say that they have started.
 
@@ -140,7 +151,12 @@ class Cell:
         await self._evacuator.stop(name)
         await self._events.stop(name, report_outcomes=not self.keeps_containers)
         await self.bulker.stop(name)
-        await self._cleanup.stop(cause, keep_containers=self.keeps_containers, hurry=hurry)
+        await self._cleanup.stop(
+            cause,
+            keep_containers=self.keeps_containers,
+            evacuating=self.evacuating.is_set(),
+            hurry=hurry,
+        )
 
     @property
     def keeps_containers(self) -> bool:
@@ -169,6 +185,8 @@ class Cell:
         for nursery in (self._loops, self._runners, self._jobs):
             await nursery.close()
         await self.executor.detach()
+        if self.signalled:
+            self._log_stopped_loops(_SIGNAL_NAMES[self.signalled])
 
     def state(self, logger: Logger) -> CellState:
         return self._states.state(evacuating=self.evacuating.is_set(), logger=logger)
@@ -195,6 +213,22 @@ class Cell:
         container.deleting = True
         self.executor.save(container)
         self._jobs.spawn(self._delete_task(container, logger))
+
+    async def _let_start(self) -> None:
+        """Gives the loop that was just spawned its first turn, if the log has them in order."""
+        if self.logger.has(Trait.PARTS_START_IN_TURN):
+            await asyncio.sleep(0)
+
+    def _log_stopped_loops(self, signal_name: str) -> None:
+        """Names the loops that the signal stopped. Diego stops them last, and in this order."""
+        data = {"signal": signal_name}
+        self._reaper_logger.info("signalled", data)
+        self._pruner_logger.info("signalled", data)
+        self.health.log_stop(signal_name)
+        self._metrics_logger.info("signalled", data)
+        self.logger.session("close-hub").info("signalled", data)
+        self._capacity_logger.info("signalled")
+        self._drivers.log_stop(signal_name)
 
     def _why_closed(self) -> str:
         """Why the cell takes no work just now, or an empty string."""

@@ -12,6 +12,8 @@ from rep.executor.container import Container, State
 from rep.executor.errors import ExecutorError
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
+from rep.model.auction import LRPItem
 
 _LONGEST_OUTAGE_S = 10
 
@@ -36,16 +38,26 @@ class Cleanup:
     def start(self) -> None:
         self._logger.info("started")
 
-    async def stop(self, cause: Signals, *, keep_containers: bool, hurry: asyncio.Event) -> None:
+    async def stop(
+        self, cause: Signals, *, keep_containers: bool, evacuating: bool, hurry: asyncio.Event
+    ) -> None:
         """Removes them, with their grace period unless `hurry` is set. Raises `CleanupError`."""
         self._logger.info("signalled", {"signal": cause.value})
         try:
             if keep_containers:
                 self._logger.info("keeping-containers", {"count": len(self._executor.containers())})
             else:
+                self._count_stranded(self._executor.containers() if evacuating else [])
                 await _remove_all(self._executor, self._store_outcome, hurry, self._logger)
         finally:
             self._logger.info("complete")
+
+    def _count_stranded(self, left: list[Container]) -> None:
+        """Logs how many of the containers that an evacuation has left are running instances."""
+        self._logger.session("stranded-instances")  # Takes the number of Diego's call to the BBS.
+        instances = (each for each in left if isinstance(each.item, LRPItem))
+        count = sum(1 for each in instances if each.state is State.RUNNING)
+        self._logger.info("finished-evacuating", {"stranded-evacuating-actual-lrps": count})
 
 
 async def _remove_all(
@@ -65,6 +77,7 @@ async def _remove_all(
             executor.keep_record(container)
         await _delete(executor, container, logger)
 
+    lists_again = logger.has(Trait.LISTING_AFTER_CLEANUP)
     logger.info("stopping-all-containers")
     containers = [each for each in executor.containers(logger) if _must_go(each)]
     async with asyncio.TaskGroup() as group:
@@ -72,14 +85,18 @@ async def _remove_all(
         logger.info("sending-signal-to-containers")
         deletions = group.create_task(for_all(containers, remove))
         logger.info("sent-signal-to-containers")
-        logger.info("waiting-for-containers-to-stop")
+        if not lists_again:
+            logger.info("waiting-for-containers-to-stop")
         outage_s = 0
         while not deletions.done() and outage_s < (1 if hurry.is_set() else _LONGEST_OUTAGE_S):
             await asyncio.wait([deletions], timeout=1)
             outage_s = outage_s + 1 if executor.runtime.problem else 0
+            if lists_again and not deletions.done():
+                logger.info("waiting-for-containers-to-stop")
         deletions.cancel()
         forced.cancel()
-    if left := [each for each in containers if executor.find(each.guid)]:
+    remaining = set(executor.containers(logger if lists_again else None))
+    if left := remaining.intersection(containers):
         logger.info("failed-to-cleanup-all-containers")
         raise CleanupError(
             f"{len(left)} of the containers could not be removed; "

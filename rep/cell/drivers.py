@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.config import Config
 
 FindDrivers = Callable[[Sequence[str]], Awaitable[set[str]]]
@@ -31,14 +32,28 @@ class VolumeDrivers:
 
     async def run(self) -> None:
         with self._logger.span("start", "end"):
+            self._logger.info("running-discovery")
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_SCAN_TIMEOUT_S):
                         await self._discover(self._logger.session("discover"))
                 await asyncio.sleep(_INTERVAL_S)
+                self._logger.info("running-re-discovery")
+
+    def purge_mounts(self, logger: Logger) -> None:
+        """Unmounts the volumes of an earlier run: none, for the same reason."""
+        with logger.span("start", "end"):
+            pass
+
+    def log_stop(self, signal_name: str) -> None:
+        self._logger.info("signalled", {"signal": signal_name})
+        self._logger.info("end-after-signal")
 
     async def _discover(self, logger: Logger) -> None:
-        logger.info(f"Discovering drivers in [{' '.join(self._paths)}]")
+        if logger.has(Trait.DRIVER_PATHS_AS_DATA):
+            logger.info("discovering-drivers", {"driver-paths": self._paths})
+        else:
+            logger.info(f"Discovering drivers in [{' '.join(self._paths)}]")
         found = await self._find(self._paths)
         for name in sorted(found - self._found):
             logger.error("unsupported-feature", data={"feature": f"volume driver {name}"})

@@ -1,7 +1,7 @@
 """Hands an evacuating cell's LRP instances back. A running one stays until it is replaced."""
 
 from rep.bbs.errors import BBSError, RefusedError
-from rep.cell.lrp_report import logged, start_report
+from rep.cell.lrp_report import logged_net_info, start_report
 from rep.cell.processor import Processor
 from rep.executor.container import Container, State
 from rep.lager.logger import Logger
@@ -25,7 +25,8 @@ class EvacuationProcessor(Processor):
             if state is State.RUNNING:
                 failure = "failed-to-evacuate-running-actual-lrp"
                 report = start_report(container, self._config)
-                logger.info("bbs-evacuate-running-actual-lrp", logged(report))
+                data = {"net_info": logged_net_info(report, logger)}
+                logger.info("bbs-evacuate-running-actual-lrp", data)
                 if keep := await bbs.evacuate_running_actual_lrp(key, instance, report):
                     self._executor.confirm(container)
                 return keep

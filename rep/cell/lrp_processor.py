@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from rep.bbs.errors import ActualLRPTransitionError, BBSError, RefusedError, ResourceNotFoundError
 from rep.cell import run_request
-from rep.cell.lrp_report import logged, start_report
+from rep.cell.lrp_report import logged_net_info, start_report
 from rep.cell.processor import Processor
 from rep.executor.container import Container, State
 from rep.lager.logger import Logger
@@ -70,7 +70,8 @@ class LRPProcessor(Processor):
     async def _report_running(self, container: Container, item: LRPItem, logger: Logger) -> None:
         """Tells the BBS that the instance runs, and stops it if the BBS does not want it."""
         report = start_report(container, self._config)
-        logger.info("bbs-start-actual-lrp", logged(report))
+        data = {"net_info": logged_net_info(report, logger), "routable": report.routable}
+        logger.info("bbs-start-actual-lrp", data)
         bbs = self._bbs(container, logger)
         with suppress(BBSError):
             try:

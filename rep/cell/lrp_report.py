@@ -1,6 +1,10 @@
 """What the BBS is told of a running instance."""
 
+from msgspec.structs import replace
+
 from rep.executor.container import Container
+from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.config import Config
 from rep.model.records import ActualLRPNetInfo, ActualLRPStart, PortMapping
 
@@ -25,10 +29,12 @@ def start_report(container: Container, config: Config) -> ActualLRPStart:
     )
 
 
-def logged(report: ActualLRPStart) -> dict[str, object]:
-    """A report as the Diego of 2016 logs it. Its keys happen to be in sorted order."""
+def logged_net_info(report: ActualLRPStart, logger: Logger) -> object:
+    """A report's `net_info` as the log has it. The short form's keys are in sorted order."""
+    if logger.has(Trait.WHOLE_NET_INFO):
+        return replace(report.net_info, ports=report.net_info.ports or ())
     ports = [
         {"container_port": port.container_port, "host_port": port.host_port}
         for port in report.net_info.ports or ()
     ]
-    return {"net_info": {"address": report.net_info.address, "ports": ports}}
+    return {"address": report.net_info.address, "ports": ports}

@@ -9,6 +9,7 @@ from rep.base.errors import RepError
 from rep.cell.cell import Cell
 from rep.executor.errors import UnknownContainerError
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.auction import CellState, LRPUpdate, Work
 from rep.model.validation import InvalidDefinitionError
 
@@ -17,16 +18,24 @@ class WrongCellError(RepError):
     """The work names another cell."""
 
 
-def request_session(cell: Cell, method: str, url: str) -> Logger:
-    return cell.logger.session("request", {"method": method, "request": url})
+def request_session(cell: Cell, method: str, url: str, trace_id: str = "") -> Logger:
+    cell.requests.total += 1
+    data = {"method": method, "request": url}
+    if trace_id and cell.logger.has(Trait.TRACED_REQUESTS):
+        data |= cell.requests.trace_keys(trace_id)
+    return cell.logger.session("request", data)
 
 
 def fetch_state(cell: Cell, logger: Logger) -> tuple[CellState, bool]:
     """The cell's state, and whether it is healthy."""
-    logger = logger.session("auction-fetch-state").session("auction-state")
+    handler = logger.session("auction-fetch-state")
+    logger = handler.session("auction-state")
     if not (healthy := cell.health.healthy):
         logger.error("failed-garden-health-check")
-    return cell.state(logger), healthy
+    state = cell.state(logger)
+    if not healthy:
+        handler.info("cell-not-healthy")
+    return state, healthy
 
 
 def work_session(logger: Logger) -> Logger:
@@ -35,11 +44,15 @@ def work_session(logger: Logger) -> Logger:
 
 async def perform_work(cell: Cell, work: Work, logger: Logger, trace_id: str) -> Work:
     """Reserves what fits, and gives the rest. `logger` is from `work_session`."""
+    own = cell.config.cell_id
     counts = {"lrp-starts": len(work.lrps or ()), "tasks": len(work.tasks or ())}
+    session = logger.session("auction-work", {**counts, "cell-id": work.cell_id or own})
     try:
-        if work.cell_id not in ("", own := cell.config.cell_id):
-            raise WrongCellError(f'the work is for cell "{work.cell_id}", not "{own}"')
-        return await cell.perform(work, logger.session("auction-work", counts), trace_id=trace_id)
+        if work.cell_id not in ("", own):
+            mismatch = WrongCellError(f'the work is for cell "{work.cell_id}", not "{own}"')
+            session.error("cell-id-mismatch", mismatch)
+            raise mismatch
+        return await cell.perform(work, session, trace_id=trace_id)
     except (WrongCellError, InvalidDefinitionError) as error:
         logger.error("failed-to-perform-work", error)
         raise

@@ -57,7 +57,7 @@ class CellRoutes:
         query = "".join(f"%3A{name}={quote_plus(value)}&" for name, value in params)
         query += request.rel_url.raw_query_string
         url = request.rel_url.raw_path + (f"?{query}" if query else "")
-        return requests.request_session(self._cell, request.method, url)
+        return requests.request_session(self._cell, request.method, url, trace_id(request))
 
     async def _state(self, request: web.Request) -> web.Response:
         _, healthy = requests.fetch_state(self._cell, self._logger(request))
@@ -75,10 +75,10 @@ class CellRoutes:
         return go_reply(gojson.encode(refused))
 
     async def _container_metrics(self, request: web.Request) -> web.Response:
-        self._logger(request)
-        cell = self._cell
-        containers = cell.executor.containers()
-        metrics = cell_metrics(containers, cell.metrics.samples, cell_id=cell.config.cell_id)
+        cell, handler = self._cell, self._logger(request).session("container-metrics-handler")
+        with handler.session("metrics-collection").span() as logger:
+            containers = cell.executor.containers(logger)
+            metrics = cell_metrics(containers, cell.metrics.samples, cell_id=cell.config.cell_id)
         return go_reply(gojson.encode(metrics))
 
     async def _stop(self, request: web.Request) -> web.Response:

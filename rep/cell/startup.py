@@ -17,12 +17,14 @@ async def prepare_runtime(
     backend: Backend, *, known: Collection[str], config: Config, clock: Clock, logger: Logger
 ) -> Resources:
     """Pings the backend, removes our containers that are not `known`, and gives the capacity."""
+    logger.info("garden-healthcheck-rootfs", {"rootfs": config.stacks[config.default_stack]})
     await _ping(backend, logger.session("wait-for-garden", {"initialTime:": rfc3339(clock())}))
     await backend.prepare()
     await destroy_strays(backend, logger, known=known)
     total = total_resources(config, await backend.capacity())
     capacity = CellCapacity(total.memory_mb, total.disk_mb, total.containers)
     logger.info("initial-capacity", {"capacity": capacity})
+    logger.info("instance-identity-disabled")
     return total
 
 

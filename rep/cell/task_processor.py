@@ -10,13 +10,15 @@ from rep.cell.processor import Processor
 from rep.executor.container import Container, State
 from rep.executor.errors import ExecutorError
 from rep.executor.executor import Executor
-from rep.lager.logger import Logger
+from rep.lager.logger import MUTED, Logger
+from rep.lager.vocabulary import Trait
 from rep.model.config import Config
 from rep.model.records import TaskState
 from rep.model.validation import InvalidDefinitionError
 from rep.store.protocol import Store, commit_if_possible
 
 MAX_RESULT_BYTES = 51200
+_NO_RESULT = "failed to fetch result"
 
 
 class TaskProcessor(Processor):
@@ -107,7 +109,11 @@ class TaskProcessor(Processor):
         if container.failed and container.retryable:
             return await self._reject(container, logger)
         reason, result = container.failure_reason, container.result or ""
-        logger.info("completing-task")
+        if not (container.request and container.request.result_file):
+            logger.info("no result file tag found")
+        quiet = reason == _NO_RESULT and logger.has(Trait.QUIET_WITHOUT_RESULT)
+        progress = MUTED if quiet else logger
+        progress.info("completing-task")
         try:
             await self._bbs(container, logger).complete_task(
                 container.guid,
@@ -119,7 +125,7 @@ class TaskProcessor(Processor):
         except BBSError as error:
             logger.error("failed-completing-task", error)
             return isinstance(error, RefusedError)
-        logger.info("succeeded-completing-task")
+        progress.info("succeeded-completing-task")
         return True
 
     async def store_outcome(self, container: Container, logger: Logger) -> None:
@@ -128,7 +134,7 @@ class TaskProcessor(Processor):
             try:
                 container.result = await self._fetch_result(container, path, logger)
             except (BackendError, ExecutorError):
-                container.failure_reason = "failed to fetch result"
+                container.failure_reason = _NO_RESULT
         container.reported = True
         self._executor.save(container)
         await commit_if_possible(self._store)
@@ -157,8 +163,8 @@ class TaskProcessor(Processor):
             data = await self._executor.read(
                 container, path, limit_bytes=MAX_RESULT_BYTES, logger=logger
             )
-        except FileTooLargeError:
-            logger.error("failed-fetching-container-result-too-large")
+        except FileTooLargeError as error:
+            logger.error("failed-fetching-container-result-too-large", error)
             raise
         except (BackendError, ExecutorError) as error:
             logger.error("failed-fetching-container-result-stream-from-executor", error)

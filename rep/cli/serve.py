@@ -14,6 +14,7 @@ import click
 
 from rep.base.errors import RepError
 from rep.base.text import printable
+from rep.cli.lager_generate import VOCABULARIES, VOCABULARY_HELP
 from rep.cli.lager_view import wants_color
 from rep.cli.terminal import BadUsageError, notice
 
@@ -65,6 +66,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     help="Where to serve the routes that Diego's scheduler calls.  [default: 127.0.0.1:1801]",
 )
 @click.option("--log-level", metavar="LEVEL", help="debug, info, error or fatal.  [default: info]")
+@click.option("--vocabulary", "log_vocabulary", type=VOCABULARIES, help=VOCABULARY_HELP)
 @click.option(
     "--ready-file", type=FILE, help="Once the cell is ready, write its URLs to this file as JSON."
 )

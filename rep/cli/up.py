@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from rep.base.text import printable
+from rep.cli.lager_generate import VOCABULARIES, VOCABULARY_HELP
 from rep.cli.serve import BACKEND_HELP, BACKENDS, FILE, best_backend
 from rep.cli.terminal import BadUsageError, hint, notice
 
@@ -58,6 +59,7 @@ from rep.cli.terminal import BadUsageError, hint, notice
     metavar="LEVEL",
     help="debug, info, error or fatal.  [default: info, or error with more than 20 cells]",
 )
+@click.option("--vocabulary", "log_vocabulary", type=VOCABULARIES, help=VOCABULARY_HELP)
 @click.option("-d", "--detach", is_flag=True, help="Run in the background, until `rep down`.")
 @click.option(
     "--ready-file",

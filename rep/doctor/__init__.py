@@ -14,6 +14,7 @@ from rep.config.settings import ConfigError, load_config
 from rep.doctor import certificates, engine, machine, peers
 from rep.doctor.finding import CheckFailedError, Finding
 from rep.model.config import Config
+from rep.model.years import YEARS
 
 Check = Callable[[Config], Iterator[Finding]]
 
@@ -48,6 +49,12 @@ def examine(path: Path | None, *, environ: Mapping[str, str]) -> Iterator[tuple[
     yield "config", Finding("ok", f"cell {config.cell_id}, on {config.backend}, with {bbs}")
     for warning in warnings:
         yield "config", Finding("warn", warning)
+    if config.bbs_address and config.vocabulary != YEARS[-1]:
+        detail = (
+            f"the log has the messages of {config.vocabulary}, and Diego's cells have newer ones"
+        )
+        fix = f'Set log_vocabulary to "{YEARS[-1]}", or to the year of your other cells.'
+        yield "log", Finding("warn", detail, fix)
     yield from run_checks(CHECKS, config, timeout_s=TIMEOUT_S)
 
 

@@ -8,6 +8,7 @@ from rep.executor.container import RunRequest
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.health_check import HealthCheckStep
 from rep.executor.steps.journal import Entry
+from rep.executor.steps.logged_check import HTTP_FAILED, TCP_FAILED, LoggedCheckStep
 from rep.executor.steps.parallel import ParallelStep
 from rep.executor.steps.probes import Prober, UntilFailStep, UntilPassStep
 from rep.executor.steps.readiness import ReadinessStep, Routing
@@ -23,10 +24,11 @@ class Checks:
     """Builds the health and readiness steps of one container."""
 
     def __init__(
-        self, request: RunRequest, prober: Prober, *, config: Config, app_log: AppLog
+        self, request: RunRequest, prober: Prober, *, guid: str, config: Config, app_log: AppLog
     ) -> None:
         self._request = request
         self._prober = prober
+        self._guid = guid
         self._config = config
         self._app_log = app_log
 
@@ -34,9 +36,14 @@ class Checks:
         """A step that is ready once all checks pass, and fails when one no longer does."""
         spent_s = entry.elapsed_s() if entry.mark.since_ns else 0
         logger.info("transform-check-definitions-starting")
+        passing = self._until_pass(checks, self._request.start_timeout_s, spent_s)
+        startup = self._logged(passing, "startup", logger.session("startup-check"))
+        liveness = self._logged(
+            self._until_fail(checks), "liveness", logger.session("liveness-check")
+        )
         step = HealthCheckStep(
-            startup=self._until_all_pass(checks, self._request.start_timeout_s, spent_s),
-            liveness=self._until_one_fails(checks),
+            startup=ParallelStep(startup),
+            liveness=CodependentStep(liveness),
             entry=entry,
             app_log=self._app_log,
             logger=logger.session("health-check-step"),
@@ -47,9 +54,12 @@ class Checks:
     def readiness(self, checks: Sequence[Check], routing: Routing, logger: Logger) -> Step:
         """A step that keeps the instance routable for as long as all checks pass."""
         logger.info("transform-readiness-check-definitions-starting")
+        session = logger.session("readiness-check")
+        until_ready = self._logged(self._until_pass(checks, 0), "until-ready", session)
+        until_failure = self._logged(self._until_fail(checks), "readiness", session)
         step = ReadinessStep(
-            until_ready=self._until_all_pass(checks, 0),
-            until_failure=self._until_one_fails(checks),
+            until_ready=ParallelStep(until_ready),
+            until_failure=CodependentStep(until_failure),
             least_round_s=self._config.unhealthy_monitoring_interval,
             routing=routing,
             app_log=self._app_log,
@@ -58,30 +68,42 @@ class Checks:
         logger.info("transform-readiness-check-definitions-finished")
         return step
 
-    def _until_all_pass(
+    def _until_pass(
         self, checks: Sequence[Check], timeout_s: float, spent_s: float = 0
-    ) -> Step:
+    ) -> list[UntilPassStep]:
         tick_s = self._config.unhealthy_monitoring_interval
-        return ParallelStep(
-            [
-                UntilPassStep(
-                    prober=self._prober,
-                    probe=probe,
-                    tick_s=tick_s,
-                    timeout_s=timeout_s,
-                    spent_s=spent_s,
-                )
-                for probe, _ in self._probes(checks)
-            ]
-        )
+        return [
+            UntilPassStep(
+                prober=self._prober,
+                probe=probe,
+                tick_s=tick_s,
+                timeout_s=timeout_s,
+                spent_s=spent_s,
+            )
+            for probe, _ in self._probes(checks)
+        ]
 
-    def _until_one_fails(self, checks: Sequence[Check]) -> Step:
-        return CodependentStep(
-            [
-                UntilFailStep(prober=self._prober, probe=probe, interval_s=interval_s)
-                for probe, interval_s in self._probes(checks)
-            ]
-        )
+    def _until_fail(self, checks: Sequence[Check]) -> list[UntilFailStep]:
+        return [
+            UntilFailStep(prober=self._prober, probe=probe, interval_s=interval_s)
+            for probe, interval_s in self._probes(checks)
+        ]
+
+    def _logged(
+        self, steps: Sequence[UntilPassStep | UntilFailStep], kind: str, logger: Logger
+    ) -> Sequence[Step]:
+        """Gives each check its log session, if the vocabulary has one."""
+        if logger.muted:
+            return steps
+        return [
+            LoggedCheckStep(
+                step=step,
+                process=f"{self._guid}-{kind}-healthcheck-{i}",
+                failure_status=TCP_FAILED if step.probe.path is None else HTTP_FAILED,
+                logger=logger.session("run-step"),
+            )
+            for i, step in enumerate(steps)
+        ]
 
     def _probes(self, checks: Sequence[Check]) -> Iterator[tuple[Probe, float]]:
         """The probe of each check, and the seconds between two of them."""

@@ -107,7 +107,7 @@ class Container:
     metric_tags: dict[str, str] = field(default_factory=dict)
     routable: bool = True
     trace_id: str = ""
-    """The trace id of the last request about it. The BBS calls that follow carry it."""
+    """The trace id of the request that brought it. The calls to the BBS about it carry that."""
     imposed_reason: str = ""
     """Why the cell itself is ending it. This wins over whatever the steps say."""
     failure_reason: str = ""

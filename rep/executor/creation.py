@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rep.backends import protocol as backends
-from rep.base.clock import monotonic_s
+from rep.base.clock import elapsed_ns, monotonic_s
 from rep.executor.app_log import AppLog
 from rep.executor.container import Container, RunRequest
 from rep.executor.errors import CreateError
@@ -13,6 +13,7 @@ from rep.executor.extensions.extension import Extension, Plan
 from rep.executor.ledger import MB
 from rep.executor.runtime import Runtime
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.config import Config
 from rep.model.duration import format_duration
 from rep.model.rootfs import RootFSError, parse_rootfs
@@ -55,12 +56,15 @@ class Creator:
             logger.info("creating-container")
             with logger.session("containerstore-create").span() as store:
                 plan = Plan(record, request, app_log, store.session("node-create"))
+                started_s = monotonic_s()
                 try:
                     with self._runtime.timings["create"].timing():
                         for extension in self._extensions:
                             await extension.prepare(plan)
                         container = await self._create(plan, may_exist=may_exist)
                 except CreateError as error:
+                    took = {"duration": elapsed_ns(started_s)}
+                    plan.logger.error("container-setup-failed", error, took)
                     store.error("failed-to-create-container", error)
                     raise
         if plan.notes:
@@ -74,10 +78,10 @@ class Creator:
         for extension in self._extensions:
             await extension.restore(record)
 
-    async def release(self, record: Container) -> None:
+    async def release(self, record: Container, logger: Logger) -> None:
         """Has the extensions undo their work, last first. Call it once the container is gone."""
         for extension in reversed(self._extensions):
-            await extension.release(record)
+            await extension.release(record, logger)
 
     async def _create(self, plan: Plan, *, may_exist: bool) -> backends.Container:
         backend, logger = self._runtime.backend, plan.logger
@@ -90,6 +94,8 @@ class Creator:
             may_exist = True
             return await backend.create(spec)
 
+        if plan.request.checks or logger.has(Trait.CHECK_MOUNTS_FOR_ALL):
+            logger.info("adding-healthcheck-bindmounts")
         plan.app_log.remark(f"{cell} creating container {instance}")
         logger.info("creating-container-in-garden")
         started_s = monotonic_s()
@@ -105,6 +111,7 @@ class Creator:
             raise CreateError(f"failed to create container: {error}") from error
         took = {"create-took": format_duration(monotonic_s() - started_s)}
         logger.info("created-container-in-garden", took)
+        logger.debug("container-created", {"address": container.network.container_address})
         plan.app_log.remark(f"{cell} successfully created container {instance}")
         return container
 

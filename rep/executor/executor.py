@@ -11,7 +11,7 @@ from rep.backends.protocol import Container as RuntimeContainer
 from rep.base.clock import Clock, monotonic_s
 from rep.base.nursery import Nursery
 from rep.executor.app_log import AppLog
-from rep.executor.container import Container, RunRequest
+from rep.executor.container import Container, RunRequest, State
 from rep.executor.creation import Creator
 from rep.executor.errors import ExecutorError, GuidNotAvailableError, UnknownContainerError
 from rep.executor.extensions import cell_extensions
@@ -201,7 +201,9 @@ class Executor:
     def stop(self, guid: str, logger: Logger, *, trace_id: str = "") -> None:
         """Asks a container's steps to end, and returns at once."""
         with self._operation("stop", guid, logger) as node:
-            node.record.trace_id = trace_id
+            # As in Diego, the end of its steps is reported under the id that started them.
+            if node.record.state is State.RESERVED:
+                node.record.trace_id = trace_id
             node.stop()
 
     def update(self, guid: str, update: LRPUpdate, logger: Logger) -> None:
@@ -249,10 +251,11 @@ class Executor:
         async with self._delete_locks.setdefault(container.guid, asyncio.Lock()):
             if not self._current_node(container):
                 return
+            destroying = logger.session("node-destroy")
             try:
-                await node.destroy()
+                await node.destroy(destroying)
             except BackendError as error:
-                logger.session("node-destroy").error("failed-to-destroy-container-in-garden", error)
+                destroying.error("failed-to-destroy-container-in-garden", error)
                 logger.error("failed-to-destroy-container", error)
                 raise
             self._release(container.guid)

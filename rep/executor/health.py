@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from rep.backends.protocol import BackendError, ContainerSpec, ProcessSpec
 from rep.base.errors import RepError
-from rep.base.retry import retry
 from rep.base.shared import SharedWork
 from rep.executor.app_log import discard
 from rep.executor.executor import Executor
 from rep.executor.ledger import MB
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model.config import Config
 from rep.model.guids import new_guid
 from rep.model.rootfs import Preloaded
@@ -66,11 +66,14 @@ class HealthCheck:
     async def pass_first(self) -> None:
         """Runs the check that a cell must pass to start. Raises `UnhealthyError`."""
         self._logger.info("starting")
-        if problem := await self._check("initial-healthcheck", "initial-healthcheck-timeout"):
+        if unchecked := self._logger.has(Trait.HEALTH_STARTS_UNCHECKED):
+            self._logger.info("started")
+        if problem := await self._check(first=True):
             raise UnhealthyError(f"the first health check failed: {problem}")
         self._logger.info("passed-initial-healthcheck")
         self._set(healthy=True)
-        self._logger.info("started")
+        if not unchecked:
+            self._logger.info("started")
 
     async def run(self) -> None:
         interval_s = self._config.garden_healthcheck_interval
@@ -82,13 +85,16 @@ class HealthCheck:
                         await self._due.wait()
                 self._due.clear()
                 with self._logger.span("check-starting", "check-complete"):
-                    problem = await self._check("health-check", "healthcheck-timeout")
+                    problem = await self._check(first=False)
                     if not problem:
                         self._logger.info("passed-health-check")
                     self._failure = problem and f"its health check failed: {problem}"
                     self._set(healthy=not problem)
         finally:
             self._logger.info("complete")
+
+    def log_stop(self, signal_name: str) -> None:
+        self._logger.info("signalled-complete", {"signal": signal_name})
 
     def _set(self, *, healthy: bool) -> None:
         self._passed = healthy
@@ -97,19 +103,42 @@ class HealthCheck:
         else:
             self._state_logger.error("set-state-unhealthy")
 
-    async def _check(self, on_failure: str, on_timeout: str) -> str:
+    async def _check(self, *, first: bool) -> str:
         """Runs one check, with its retries, and says what is wrong. Empty if it passed."""
         try:
             async with asyncio.timeout(self._config.garden_healthcheck_timeout):
-                pauses = [self._config.garden_healthcheck_command_retry_pause] * (_ATTEMPTS - 1)
-                await retry(self._attempt, on=(BackendError, UnhealthyError), pauses=pauses)
+                await self._try_repeatedly(first=first)
                 return ""
         except TimeoutError:
-            self._logger.error(f"failed-{on_timeout}")
+            if first:
+                self._logger.error("failed-initial-healthcheck-timeout")
+                self._logger.info("initial-healthcheck-timed-out")
+            else:
+                self._logger.error("failed-healthcheck-timeout")
+                self._logger.info("timed-out")
             return "it took longer than garden_healthcheck_timeout"
         except (BackendError, UnhealthyError) as error:
-            self._logger.error(f"failed-{on_failure}", error)
+            self._logger.error(
+                "failed-initial-healthcheck" if first else "failed-health-check", error
+            )
             return str(error)
+
+    async def _try_repeatedly(self, *, first: bool) -> None:
+        with self._logger.session("healthcheck").span() as logger:
+            for tries_left in reversed(range(_ATTEMPTS)):
+                try:
+                    await self._attempt()
+                except (BackendError, UnhealthyError) as error:
+                    if not tries_left:
+                        logger.error("failed-health-check", error)
+                        raise
+                    if first:
+                        data = {"error": str(error)}
+                        self._logger.info("initial-healthcheck-failed-retrying", data)
+                else:
+                    logger.info("passed-health-check")
+                    return
+                await asyncio.sleep(self._config.garden_healthcheck_command_retry_pause)
 
     async def _attempt(self) -> None:
         if self._shared:

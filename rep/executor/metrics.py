@@ -9,6 +9,7 @@ from rep.executor.container import Container, State
 from rep.executor.executor import Executor
 from rep.executor.ledger import MB
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 
 _SAMPLED = (State.CREATED, State.RUNNING)
 
@@ -32,16 +33,26 @@ class MetricsReporter:
 
     async def run(self, interval_s: float) -> None:
         async for _ in ticks(interval_s):
-            await self._sample(self._logger.session("tick").session("get-all-metrics"))
+            await self._sample(self._logger.session("tick"))
 
-    async def _sample(self, logger: Logger) -> None:
-        containers = self._executor.containers(logger)
+    def memory_bytes(self, logger: Logger) -> int:
+        """The memory in use, by the latest samples of the containers that are still there."""
+        logger = logger.session("get-all-metrics")
+        with logger.session("containerstore-metrics").span():
+            used = {each: sample.usage.memory_bytes for each, sample in self.samples.items()}
+        return sum(used.get(each, 0) for each in self._executor.containers(logger))
+
+    async def _sample(self, tick: Logger) -> None:
+        logger, lists_after = tick.session("get-all-metrics"), tick.has(Trait.LISTING_AFTER_METRICS)
+        containers = [] if lists_after else self._executor.containers(logger)
         try:
             with logger.session("containerstore-metrics").span():
                 usages = await self._backend.usage()
         except BackendError as error:
             logger.error("failed-to-get-metrics", error)
             return
+        if lists_after:
+            containers = self._executor.containers(logger)
         now_s = monotonic_s()
         self.samples = {
             container: self._next(container, usage, now_s)
@@ -49,8 +60,11 @@ class MetricsReporter:
             if container.state in _SAMPLED and (usage := usages.get(container.item.guid))
         }
         self._sampled_at_s = now_s
-        for container, sample in self.samples.items():
-            used = sample.usage.disk_bytes
+        self._enforce_quotas(self._executor.containers(tick) if lists_after else containers)
+
+    def _enforce_quotas(self, containers: list[Container]) -> None:
+        for container in containers:
+            used = sample.usage.disk_bytes if (sample := self.samples.get(container)) else 0
             if used and 0 < (quota := container.item.disk_mb * MB) < used:
                 reason = f"disk quota exceeded: {byte_size(used)} used of {byte_size(quota)}"
                 self._executor.fail(container, reason)
@@ -64,8 +78,14 @@ class MetricsReporter:
         return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0)
 
 
-async def report_capacity(executor: Executor, interval_s: float, logger: Logger) -> None:
+async def report_capacity(
+    executor: Executor, metrics: MetricsReporter, interval_s: float, logger: Logger
+) -> None:
     """Logs the free resources at debug level. Diego sends them to Loggregator."""
     async for _ in ticks(interval_s):
-        count = len(executor.containers(logger))
-        logger.debug("capacity", {"containers": count, "remaining": executor.ledger.available})
+        data: dict[str, object] = {"remaining": executor.ledger.available}
+        if logger.has(Trait.USAGE_WITH_CAPACITY):
+            data["remaining"] = executor.remaining_resources(logger)
+            data["used-memory-bytes"] = metrics.memory_bytes(logger)
+        data["containers"] = len(executor.containers(logger))
+        logger.debug("capacity", data)

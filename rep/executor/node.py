@@ -22,6 +22,7 @@ from rep.executor.transformer import Transformer
 from rep.lager.logger import Logger
 from rep.model.cause import Cause, CauseKind
 from rep.model.config import Config
+from rep.model.duration import format_duration
 from rep.model.gojson import valid_text
 from rep.model.urls import without_credentials
 
@@ -138,7 +139,7 @@ class Node:
             self._app_log.complain(f"Fetching the result failed: {error}")
             raise
 
-    async def destroy(self) -> None:
+    async def destroy(self, logger: Logger) -> None:
         """Stops and removes the container. After a `BackendError` it may still exist."""
         self.stop()
         if self._task:
@@ -147,13 +148,19 @@ class Node:
             self._app_log.remark(self._about("destroying container for instance"))
             # Until its outcome is durable, the container is the only proof of it.
             await self._registry.commit()
+            started_s = monotonic_s()
             try:
                 await self._runtime.destroy(self.record.guid)
             except backends.BackendError:
                 self._app_log.complain(self._about("failed to destroy container for instance"))
                 raise
+            if self.record.retryable:  # Its creation failed.
+                missing = {"error": f"unknown handle: {self.record.guid}"}
+                logger.error("container-not-found-in-garden", data=missing)
+            took = {"destroy-took": format_duration(monotonic_s() - started_s)}
+            logger.info("destroyed-container-in-garden", took)
             self._app_log.remark(self._about("successfully destroyed container for instance"))
-            await self._creator.release(self.record)
+            await self._creator.release(self.record, logger)
         self.discard()
 
     def discard(self) -> None:
@@ -175,10 +182,11 @@ class Node:
         """Creates the container if need be, runs its steps, and records how they ended."""
         lines_per_second = self._config.max_log_lines_per_second
         self._app_log.rate = LogRate.of(request.log_bytes_per_second, lines_per_second)
+        began_s = monotonic_s()
         try:
             if self.record.state is State.INITIALIZING:
                 await self._create(request, logger)
-            step = self._compile(await self.container(), logger)
+            step = self._compile(await self.container(), began_s, logger)
             del logger  # Frees it: an instance may run for years, beside 250,000 others.
             if not request.long_running:
                 self._become_running()
@@ -216,16 +224,17 @@ class Node:
         self.save()
         logger.info("succeeded-creating-container-in-garden")
 
-    def _compile(self, container: backends.Container, logger: Logger) -> Step:
+    def _compile(self, container: backends.Container, began_s: float, logger: Logger) -> Step:
         """Builds the tree of steps, under the log sessions of a first start or of a restart."""
 
-        def tree(logger: Logger) -> Step:
+        def tree(logger: Logger, setup_since_s: float | None = None) -> Step:
             return self._transformer.compile(
                 self.record,
                 container,
                 journal=self.journal,
                 app_log=self._app_log,
                 routing=Routing(self.record.routable, self._set_routable),
+                setup_since_s=setup_since_s,
                 logger=logger,
             )
 
@@ -233,7 +242,7 @@ class Node:
             return tree(logger.session("node-resume"))
         logger.info("running-container-in-garden")
         with logger.session("containerstore-run").span() as store:
-            step = tree(store.session("node-run"))
+            step = tree(store.session("node-run"), began_s)
         logger.info("succeeded-running-container-in-garden")
         return step
 

@@ -35,15 +35,23 @@ async def reap_containers(executor: Executor, interval_s: float, logger: Logger)
 async def _reap(executor: Executor, backend: Backend, logger: Logger) -> None:
     # Records first: a container created after the listing would look missing.
     expected = [each for each in executor.containers() if each.state in _EXISTING]
-    try:
-        handles = await backend.handles()
-    except BackendError as error:
-        logger.error("failed-to-fetch-containers", error)
-        return
-    for container in expected:
-        if container.guid not in handles and container.state in _EXISTING:
-            logger.info("reaped-missing-container", {"guid": container.guid})
-            executor.fail(container, MISSING_CONTAINER)
+    with logger.session("reap-extra-garden-containers").span() as extra:
+        try:
+            handles = await backend.handles()
+        except BackendError as error:
+            extra.or_else(logger).error("failed-to-fetch-containers", error)
+            return
+        await _destroy_unknown(executor, backend, handles, extra.or_else(logger))
+    with logger.session("reap-missing-garden-containers").span() as missing:
+        for container in expected:
+            if container.guid not in handles and container.state in _EXISTING:
+                missing.or_else(logger).info("reaped-missing-container", {"guid": container.guid})
+                executor.fail(container, MISSING_CONTAINER)
+
+
+async def _destroy_unknown(
+    executor: Executor, backend: Backend, handles: Collection[str], logger: Logger
+) -> None:
     for handle in sorted(filterfalse(executor.knows, handles)):
         if not executor.knows(handle):
             try:

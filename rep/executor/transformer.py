@@ -36,11 +36,13 @@ from rep.executor.steps.run import RunStep, SourcedOutput
 from rep.executor.steps.serial import SerialStep
 from rep.executor.steps.step import Step
 from rep.executor.steps.stopwatch import Stopwatch
+from rep.executor.steps.timed_setup import TimedSetupStep
 from rep.executor.steps.timeout import TimeoutStep
 from rep.executor.steps.try_ import TryStep
 from rep.executor.steps.upload import UploadStep
 from rep.executor.transfers.protocol import Transfers
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model import actions
 from rep.model.auction import LRPItem
 from rep.model.config import Config
@@ -80,12 +82,14 @@ class Transformer:
         journal: Journal,
         app_log: AppLog,
         routing: Routing,
+        setup_since_s: float | None,
         logger: Logger,
     ) -> Step:
+        """`setup_since_s` is when the creation began, or None if an earlier run saw to that."""
         assert record.request
         network = network_env(container.network, record.request.ports)
         tree = _TreeBuilder(self, record, record.request, container, network, journal, app_log)
-        return tree.root(routing, logger)
+        return tree.root(routing, setup_since_s, logger)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,14 +122,15 @@ class _TreeBuilder:
     _journal: Journal
     _app_log: AppLog
 
-    def root(self, routing: Routing, logger: Logger) -> Step:
+    def root(self, routing: Routing, setup_since_s: float | None, logger: Logger) -> Step:
         """The whole tree: setup, post-setup hook, then the action and all that runs beside it."""
         request = self._request
         steps: dict[str, Step] = {}
         if request.setup:
             steps["setup"] = self._step(request.setup, self._top("setup", logger.session("setup")))
         if request.post_setup_hook:
-            hook = self._post_setup_hook(logger)  # Takes its session number even if it never runs.
+            # Takes its session number even if it never runs.
+            hook = self._post_setup_hook(logger.session("post-setup").or_else(logger))
             if request.setup:
                 steps["post-setup"] = hook
         parts = [("action", "action", request.action)]
@@ -138,6 +143,9 @@ class _TreeBuilder:
         for extension in self._shared.extensions:
             group += extension.steps(self._record, self._container, logger)
         main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False)
+        if setup_since_s is not None and logger.has(Trait.TIMED_SETUP):
+            setup = SerialStep(list(steps.values()))
+            return SerialStep([TimedSetupStep(setup, setup_since_s, logger), main])
         begun = self._begun(list(steps))
         if any(self._journal.had_begun(address) for address, _, _ in parts):
             begun = len(steps) + 1
@@ -154,7 +162,13 @@ class _TreeBuilder:
         if not (declared := request.checks):
             return [self._monitor(request.monitor, logger)] if request.monitor else []
         prober = Prober(self._container, self._shared.checks, self._workload)
-        checks = Checks(request, prober, config=self._shared.config, app_log=self._app_log)
+        checks = Checks(
+            request,
+            prober,
+            guid=self._record.guid,
+            config=self._shared.config,
+            app_log=self._app_log,
+        )
         steps: list[Step] = []
         if declared.checks:
             entry = self._journal.entry("health")

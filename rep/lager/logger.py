@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Protocol, Self
 
 from rep.base.errors import describe
+from rep.lager.vocabulary import Rule, Trait, Vocabulary
 
 Data = Mapping[str, object]
 
@@ -40,13 +41,14 @@ class BoundLogger(Protocol):
 
 
 @dataclass(slots=True)
-class _Threshold:
-    """The lowest level that is written, shared by a root logger and all its sessions.
+class _Settings:
+    """What a root logger and all its sessions share: the lowest level, and the vocabulary.
 
     structlog's filtering loggers fix their level when they are made, and ours can be changed.
     """
 
     level: Level
+    vocabulary: Vocabulary
 
 
 class Logger:
@@ -55,19 +57,24 @@ class Logger:
     A session is a piece of work with a dotted name, a dotted id such as `7.2`, and data that
     appears in all its lines. A fleet opens millions that never log, so a session gets its
     structlog logger only at its first line. Data given to it must therefore not change afterwards.
+
+    The log's vocabulary may rename a session or a line, or leave it out.
     """
 
-    __slots__ = ("_bound", "_children", "_data", "_number", "_parent", "_task", "_threshold")
+    __slots__ = ("_bound", "_children", "_data", "_number", "_parent", "_settings", "_task")
+
+    muted = False
+    """Whether the vocabulary lacks this session, so that nothing in it is ever written."""
 
     def __init__(
         self,
-        threshold: _Threshold,
+        settings: _Settings,
         task: str = "",
         data: Data | None = None,
         parent: "Logger | None" = None,
         number: int = 0,
     ) -> None:
-        self._threshold = threshold
+        self._settings = settings
         self._task = task
         self._data = data
         self._parent = parent
@@ -76,44 +83,55 @@ class Logger:
         self._bound: BoundLogger | None = None
 
     @classmethod
-    def root(cls, bound: BoundLogger, level: Level) -> Self:
-        logger = cls(_Threshold(level))
+    def root(cls, bound: BoundLogger, level: Level, vocabulary: Vocabulary) -> Self:
+        logger = cls(_Settings(level, vocabulary))
         logger._bound = bound
         return logger
 
     @property
     def level(self) -> Level:
         """The lowest level that is written. Setting it changes all sessions under the same root."""
-        return self._threshold.level
+        return self._settings.level
 
     @level.setter
     def level(self, level: Level) -> None:
-        self._threshold.level = level
+        self._settings.level = level
+
+    def has(self, trait: Trait) -> bool:
+        """Whether the log's vocabulary has a trait."""
+        return trait in self._settings.vocabulary.traits
 
     def session(self, task: str, data: Data | None = None) -> "Logger":
         """Opens a child session. It takes the next number at once, whether or not it ever logs."""
+        settings = self._settings
+        if task in settings.vocabulary.sessions:
+            return self._session_by(settings.vocabulary.sessions[task], task, data)
         self._children += 1
-        return Logger(self._threshold, task, data, self, self._children)
+        return Logger(settings, task, data, self, self._children)
+
+    def or_else(self, other: "Logger") -> "Logger":
+        """Returns this session, or `other` if the vocabulary lacks it."""
+        return other if self.muted else self
 
     def with_data(self, data: Data) -> "Logger":
         """Returns this session with more data. As in lager, its children count from 1 again."""
-        return Logger(self._threshold, "", data, self)
+        return Logger(self._settings, self._task, data, self)
 
     def debug(self, action: str, data: Data | None = None) -> None:
-        if self._threshold.level <= _DEBUG:
-            (self._bound or self._bind()).log(_DEBUG, action, data)
+        if self._settings.level <= _DEBUG:
+            self._log(_DEBUG, action, data)
 
     def info(self, action: str, data: Data | None = None) -> None:
-        if self._threshold.level <= _INFO:
-            (self._bound or self._bind()).log(_INFO, action, data)
+        if self._settings.level <= _INFO:
+            self._log(_INFO, action, data)
 
     def error(
         self, action: str, error: BaseException | None = None, data: Data | None = None
     ) -> None:
-        if self._threshold.level <= Level.ERROR:
+        if self._settings.level <= Level.ERROR:
             if error is not None:
                 data = {**(data or {}), "error": describe(error)}
-            (self._bound or self._bind()).log(Level.ERROR, action, data)
+            self._log(Level.ERROR, action, data)
 
     def internal_error(self, error: BaseException) -> None:
         """Logs a fault of rep's own, with the end of its traceback."""
@@ -131,13 +149,51 @@ class Logger:
         """Logs `first` on entering a `with` block and `last` on leaving it, even by an error."""
         return _Span(self, first, last)
 
+    def _session_by(self, rule: Rule, task: str, data: Data | None) -> "Logger":
+        if not rule.written:
+            return MUTED
+        number = rule.number or self._children + 1
+        self._children = max(self._children, number)
+        return Logger(self._settings, task, _without(rule.hidden_key, data), self, number)
+
+    def _log(self, level: Level, action: str, data: Data | None) -> None:
+        if rule := self._settings.vocabulary.lines.get((self._task, action)):
+            level = _INFO if rule.as_info else level
+            if not rule.written or level < self._settings.level:
+                return
+            action, data = rule.name, _without(rule.hidden_key, data)
+        (self._bound or self._bind()).log(level, action, data)
+
     def _bind(self) -> BoundLogger:
         """Makes this session's structlog logger from its parent's."""
         parent = self._parent
         assert parent is not None  # The root is bound from the start.
-        self._bound = (parent._bound or parent._bind()).child(self._task, self._number, self._data)
+        rule = self._settings.vocabulary.sessions.get(self._task)
+        name = rule.name if rule else self._task
+        self._bound = (parent._bound or parent._bind()).child(name, self._number, self._data)
         self._parent = self._data = None
         return self._bound
+
+
+class _Muted(Logger):
+    """Stands in for every session that a vocabulary lacks, and for all that is nested in one."""
+
+    __slots__ = ()
+
+    muted = True
+
+    def session(self, task: str, data: Data | None = None) -> Logger:
+        return self
+
+    def with_data(self, data: Data) -> Logger:
+        return self
+
+
+MUTED: Logger = _Muted(_Settings(Level.FATAL, Vocabulary({}, {}, frozenset())))
+
+
+def _without(key: str, data: Data | None) -> Data | None:
+    return {name: item for name, item in data.items() if name != key} if key and data else data
 
 
 class _Span:

@@ -16,7 +16,9 @@ from structlog.typing import Context, EventDict, Processor
 from rep.base.clock import Clock
 from rep.lager.logger import Data, Level, Logger, Sink
 from rep.lager.scrub import Redactor, Sanitizer
+from rep.lager.vocabulary import vocabulary_of
 from rep.model import gojson
+from rep.model.years import Year
 
 TimeFormat = Literal["unix-epoch", "rfc3339"]
 Scrubber = Callable[[Data], Data]
@@ -32,6 +34,7 @@ def new_logger(
     clock: Clock,
     level: Level = Level.INFO,
     time_format: TimeFormat = "unix-epoch",
+    vocabulary: Year = "2016",
     max_data_string_length: int = 0,
     redact_patterns: Sequence[str] | None = None,
 ) -> Logger:
@@ -45,7 +48,8 @@ def new_logger(
     output = _Output(sink, source, clock, scrubbers)
     layout = _epoch_layout if time_format == "unix-epoch" else _rfc3339_layout
     processors = (_add_line_data, _add_session_id, layout, _render_json)
-    return Logger.root(_SessionLogger(output, processors, {}, source, ""), level)
+    root = _SessionLogger(output, processors, {}, source, "")
+    return Logger.root(root, level, vocabulary_of(vocabulary))
 
 
 def silent_logger() -> Logger:

@@ -3,7 +3,7 @@
 import re
 import shlex
 from ipaddress import IPv4Address
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
@@ -13,6 +13,7 @@ from rep.model.gojson import Int32
 from rep.model.guids import GUID_RULE, is_guid
 from rep.model.profile import Profile
 from rep.model.rootfs import BUILTIN_STACK, DEFAULT_TOOLBOX
+from rep.model.years import YEARS, Year
 
 BackendName = Literal["docker", "process", "sim"]
 PullPolicy = Literal["missing", "always"]
@@ -86,6 +87,7 @@ class Config(Struct, frozen=True, kw_only=True):
     allow_privileged_containers: bool = False
     allowed_hosts: tuple[str, ...] = ()
     sim_profile: Profile = Profile()
+    log_vocabulary: str | int = "2016"
 
     cell_id: str = "cell-1"
     cell_index: Int32 = 0
@@ -199,8 +201,14 @@ class Config(Struct, frozen=True, kw_only=True):
             for key in wanted_by:
                 present = bool(getattr(self, needed)) or not getattr(self, key)
                 _check(needed, present, f"required with {key}")
+        _check("log_vocabulary", self.vocabulary in YEARS, f"use one of {', '.join(YEARS)}")
         renewed = self.lock_retry_interval < self.lock_ttl
         _check("lock_ttl", renewed, "must be longer than lock_retry_interval")
+
+    @property
+    def vocabulary(self) -> Year:
+        """`log_vocabulary`, which may be written with quotes or without."""
+        return cast(Year, str(self.log_vocabulary))
 
     @property
     def stacks(self) -> dict[str, str]:

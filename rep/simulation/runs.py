@@ -11,7 +11,7 @@ from rep.agent.worlds import simulated_world
 from rep.base.clock import monotonic_s
 from rep.base.errors import RepError, describe
 from rep.base.virtual import VirtualLoop
-from rep.cluster.core import open_cluster
+from rep.cluster.core import Cluster, open_cluster
 from rep.cluster.faults import start_faults, zones_of
 from rep.model.placement_settings import PlacementSettings
 from rep.model.profile import Fault
@@ -34,10 +34,14 @@ def play(
     *,
     logs: Logs,
     progress: Callable[[int], None] = lambda _: None,
+    observe: Callable[[Cluster, Faults], None] = lambda *_: None,
 ) -> Run:
-    """Plays the scenario with one placement. `progress` hears how many `SAMPLES` are taken."""
+    """Plays the scenario with one placement. `progress` hears how many `SAMPLES` are taken.
+
+    `observe` gets the cluster and its faults before any work arrives.
+    """
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        return runner.run(_play(plan, name, placement, logs, progress))
+        return runner.run(_play(plan, name, placement, logs, progress, observe))
 
 
 async def _play(
@@ -46,6 +50,7 @@ async def _play(
     placement: PlacementSettings,
     logs: Logs,
     progress: Callable[[int], None],
+    observe: Callable[[Cluster, Faults], None],
 ) -> Run:
     scenario, config = plan.scenario, replace(plan.config, placement=placement)
     if not logs.kept or config.log_level == "fatal":
@@ -67,6 +72,7 @@ async def _play(
         calendar = Calendar(cluster.bbs)
         faults = start_faults(cluster, rng("profile"))
         recorder = Recorder(cluster, faults, now_s=calendar.now_s)
+        observe(cluster, faults)
         for apps, lrp in zip(scenario.apps, plan.apps, strict=True):
             cluster.spawn_loop(calendar.desire_apps(apps, lrp, rng(f"work/{apps.name}")))
         for tasks, task in zip(scenario.tasks, plan.tasks, strict=True):

@@ -1,7 +1,7 @@
 """A real cell or cluster for your tests, also as the fixtures `rep_cell` and `rep_cluster`.
 
 Start with `RepCell` for one cell, or `RepCluster` for all that `rep up` runs.
-`assert_conforms` checks a log.
+`assert_conforms` checks a log, and the fixture `generate_log` generates one.
 """
 
 from rep.testing.assertions import assert_conforms

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import pytest
 
 from rep.testing.cell import RepCell
 from rep.testing.cluster import RepCluster
+
+if TYPE_CHECKING:
+    from rep.simulation.generate import GeneratedLog
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -42,6 +46,14 @@ def rep_cluster_factory(request: pytest.FixtureRequest) -> Iterator[Callable[...
     marked = _settings(request, "rep_cluster")
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(RepCluster(**marked | settings))
+
+
+@pytest.fixture(scope="session")
+def generate_log() -> "Callable[..., GeneratedLog]":
+    """A function that plays a scenario of `rep lager generate`, and gives its log and its truth."""
+    from rep.simulation import generate
+
+    return generate.generate_log
 
 
 def _settings(request: pytest.FixtureRequest, name: str) -> dict[str, object]:

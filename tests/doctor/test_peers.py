@@ -124,3 +124,9 @@ async def test_a_name_that_leads_to_another_machine(doctor, joined, hosts):
 async def test_ports_that_only_a_proxy_would_publish(doctor, joined):
     report = await doctor(**joined, enable_unproxied_port_mappings=False)
     assert "no instance would get a port" in report.only("ports", "fail")
+
+
+async def test_a_joined_cell_is_told_of_the_newest_vocabulary(doctor, joined):
+    assert 'Set log_vocabulary to "2026"' in (await doctor(**joined)).only("log", "warn")
+    assert (await doctor(**joined, log_vocabulary=2026)).statuses("log") == []
+    assert (await doctor()).statuses("log") == []

@@ -32,7 +32,7 @@ class Witness(Extension):
     async def restore(self, record):
         self._calls.append(f"restore {self._name} {record.notes[self._name][0]}")
 
-    async def release(self, record):
+    async def release(self, record, logger):
         self._calls.append(f"release {self._name}")
 
 

@@ -103,14 +103,14 @@ class SlowTransfers(SimTransfers):
         self.active = self.peak = 0
 
     @asynccontextmanager
-    async def fetch(self, source):
+    async def fetch(self, source, logger):
         self.active += 1
         self.peak = max(self.peak, self.active)
         try:
             await asyncio.sleep(10)
             if "missing" in source.url:
                 raise TransferError("Download failed: Status code 404")
-            async with super().fetch(source) as fetched:
+            async with super().fetch(source, logger) as fetched:
                 yield fetched
         finally:
             self.active -= 1

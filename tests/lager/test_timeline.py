@@ -16,7 +16,7 @@ from rep.lager.record import parse_record
 from rep.lager.timeline import page, reader
 from rep.lager.timeline.reader import read_containers
 from rep.lager.timeline.terminal import bars
-from rep.simulation.generate.stage import generate
+from rep.simulation.generate import generate_log
 from tests.support.reference import CAPTURES, REFERENCE
 from tests.support.simulated import simulated_cell
 from tests.support.work import download, lrp, parallel, serial, sim, task, timeout, try_, upload
@@ -60,9 +60,7 @@ def invoke(lines, *args):
 
 
 def test_durations_are_those_of_the_log():
-    log = io.BytesIO()
-    generate("push", seed=1, time_format="rfc3339", sink=log)
-    lines = log.getvalue().splitlines(keepends=True)
+    lines = generate_log("push", seed=1, time_format="rfc3339").log.splitlines(keepends=True)
     began, ended = (
         parse_record(lines[index(lines, f"action.run-step.{action}")]).time_ns
         for action in ("running", "process-exit")

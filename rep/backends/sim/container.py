@@ -41,6 +41,7 @@ class SimContainer:
     result: bytes = b""
     dead: bool = False
     gone: bool = False
+    runs_out_of_memory: bool = False
     created_at_s: float = field(default_factory=monotonic_s)
     ready_at_s: float | None = None
     """When its health checks begin to pass. None until its action has started."""
@@ -92,7 +93,7 @@ class SimContainer:
 
     async def out_of_memory(self) -> bool:
         self.world.require_available()
-        return False
+        return self.runs_out_of_memory
 
     def running_action(self) -> "SimProcess | None":
         """Returns an LRP instance's long-running process, while it runs."""
@@ -105,8 +106,10 @@ class SimContainer:
         return monotonic_s() < self.ready_at_s
 
     def is_failing(self, env: Mapping[str, str]) -> bool:
-        """Whether the container is still younger than `SIM_FAIL_FOR`."""
-        return monotonic_s() - self.created_at_s < (_seconds(env, "SIM_FAIL_FOR") or 0)
+        """Whether the container is younger than `SIM_FAIL_FOR`, or older than `SIM_FAIL_AFTER`."""
+        age_s, after_s = monotonic_s() - self.created_at_s, _seconds(env, "SIM_FAIL_AFTER")
+        too_old = after_s is not None and age_s > after_s
+        return too_old or age_s < (_seconds(env, "SIM_FAIL_FOR") or 0)
 
     def die(self) -> None:
         """Stops the container, as a reboot would. Its result and past statuses can be read."""
@@ -158,6 +161,8 @@ class SimProcess:
         if self.held and spec.long_running and (crashes := container.world.profile.crashes):
             rng = container.world.rng
             duration_s, status = crashes.every.draw(rng), draw_status(crashes.exit_statuses, rng)
+        if spec.env.get("SIM_OOM"):
+            container.runs_out_of_memory, status = True, 137
         self.stdout = spec.env.get("SIM_OUTPUT", "").encode()
         self._container = container
         self._id = spec.id

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import uuid
+from collections.abc import Callable
 from signal import SIGTERM
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from rep.base.clock import monotonic_s
 from rep.bbs.remote.locket import LockCollisionError, Locket, LocketError
 from rep.lager.logger import Logger
+from rep.lager.vocabulary import Trait
 from rep.model import gojson
 from rep.model.presence import PRESENCE, CellPresence, Resource
 
@@ -26,9 +28,11 @@ class Presence:
         ttl_s: float,
         retry_s: float,
         logger: Logger,
+        new_request_id: Callable[[], object] = uuid.uuid4,
     ) -> None:
         self.held = False
         self._locket = locket
+        self._new_request_id = new_request_id
         self._resource = Resource(
             key=presence.cell_id,
             owner=owner,
@@ -40,10 +44,9 @@ class Presence:
         self._retry_s = retry_s
         self._next_try_s = 0.0
         self._last_failure = ""
-        self._logger = logger.session(
-            "locket-lock",
-            {"lock": msgspec.to_builtins(self._resource), "ttl_in_seconds": self._ttl_s},
-        )
+        in_order = logger.has(Trait.LOCK_IN_FIELD_ORDER)
+        lock = self._resource if in_order else msgspec.to_builtins(self._resource)
+        self._logger = logger.session("locket-lock", {"lock": lock, "ttl_in_seconds": self._ttl_s})
 
     async def acquire(self) -> None:
         """Takes the cell's key, and waits out another owner or an outage for however long."""
@@ -77,7 +80,7 @@ class Presence:
     async def _lock(self) -> None:
         # Counted from the start of a try, so that a slow one does not delay the next.
         self._next_try_s = monotonic_s() + self._retry_s
-        request_id = str(uuid.uuid4())
+        request_id = str(self._new_request_id())
         try:
             # Gives up on a hung connection while there is still time to renew on another.
             async with asyncio.timeout(self._ttl_s / 2):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from rep.cli.lager_generate import VOCABULARIES, VOCABULARY_HELP
 from rep.cli.serve import BACKEND_HELP, BACKENDS
 
 
@@ -21,11 +22,12 @@ from rep.cli.serve import BACKEND_HELP, BACKENDS
     type=click.Path(dir_okay=False, path_type=Path),
     help="Save the cell's log to this file.",
 )
-def demo(backend: str | None, log_file: Path | None) -> None:
+@click.option("--vocabulary", type=VOCABULARIES, default="2016", help=VOCABULARY_HELP)
+def demo(backend: str | None, log_file: Path | None, vocabulary: str) -> None:
     """Build and run a sample app on a temporary cell.
 
     It does what Cloud Foundry's `cf push` does, and shows each phase as it happens.
     """
     from rep.cli.demo.session import run_demo
 
-    run_demo(backend, log_file)
+    run_demo(backend, log_file, vocabulary)

@@ -42,11 +42,12 @@ _INTRODUCTIONS = {
 }
 
 
-def run_demo(backend: str | None, log_file: Path | None) -> None:
+def run_demo(backend: str | None, log_file: Path | None, vocabulary: str) -> None:
     backend = backend or best_backend()
     with ExitStack() as stack:
         state_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="rep-demo-"))
         settings = {**_SETTINGS, "backend": backend, "state_dir": state_dir}
+        settings["log_vocabulary"] = vocabulary
         config = load_config(None, environ=_toolbox_setting(), flags=settings, warn=notice)
         log = None
         if log_file:

@@ -54,5 +54,5 @@ class Extension:
     async def restore(self, record: Container) -> None:
         """Takes up a container of the cell's last run, by its `notes`."""
 
-    async def release(self, record: Container) -> None:
+    async def release(self, record: Container, logger: Logger) -> None:
         """Undoes `prepare` once the container is gone, even if that failed or never ran."""

@@ -42,14 +42,14 @@ class DownloadStep:
             self.app_log.remark(f"Downloading {artifact}...")
         self.logger.info("fetch-starting")
         try:
-            async with self.transfers.fetch(source_of(self.action)) as fetched:
+            async with self.transfers.fetch(source_of(self.action), self.logger) as fetched:
                 self.logger.info("fetch-complete", {"size": fetched.size_bytes})
                 self.logger.info("stream-in-starting")
                 to, user = self.action.to, self.action.user
                 await self.runtime.retry(
                     lambda: self.container.stream_in(fetched.path, to=to, user=user)
                 )
-                self.logger.info("stream-in-complete")
+                self.logger.info("stream-in-complete", {"size": fetched.tar_bytes})
         except TransferError as error:
             self.logger.error("fetch-failed", error)
             self.app_log.complain(f"Downloading{named} failed: {error}")

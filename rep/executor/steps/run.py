@@ -15,6 +15,7 @@ from rep.backends.protocol import (
     Signal,
     Stream,
 )
+from rep.base.clock import elapsed_ns, monotonic_s
 from rep.executor.app_log import AppLog
 from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import EmittableError, LostContainerError, StepError, StoppedError
@@ -52,7 +53,7 @@ class RunStep:
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         self.logger.info("running")
-        attaching = self.entry.mark.begun
+        attaching, started_s = self.entry.mark.begun, monotonic_s()
         try:
             await (self.entry.resume() if attaching else self.entry.begin(stop))
             process = await self._start()
@@ -61,7 +62,7 @@ class RunStep:
             stop.obey()
             raise
         except BackendError as error:
-            self.logger.error("failed-creating-process", error)
+            self.logger.error("failed-creating-process", error, {"duration": elapsed_ns(started_s)})
             self._remark(f"failed-creating-process: {error}", Stream.STDERR)
             raise _failure(error) from error
         ready()
@@ -116,9 +117,12 @@ class RunStep:
             async with asyncio.timeout(grace_s):
                 await process.until_ended()
                 return Signal.TERM
+        overdue = self._process_logger().session("graceful-shutdown-timeout-exceeded")
         # More than once, because only a signal tells a slow runtime from one that is away.
         for _ in range(_KILLS):
-            await self._signal(process, Signal.KILL, "kill")
+            overdue.info("signalling-kill")
+            if await self._signal(process, Signal.KILL, "kill"):
+                overdue.info("signalling-kill-success")
             with suppress(TimeoutError):
                 async with asyncio.timeout(_EXIT_TIMEOUT_S):
                     await process.until_ended()
@@ -127,11 +131,14 @@ class RunStep:
         self._process_logger().error("process-did-not-exit", data={"timeout": waited_ns})
         raise StepError("process did not exit")
 
-    async def _signal(self, process: Process, signal: int, name: str) -> None:
+    async def _signal(self, process: Process, signal: int, name: str) -> bool:
+        """Sends a signal, and gives whether the runtime took it."""
         try:
             await self.runtime.retry(lambda: process.signal(signal))
         except BackendError as error:
             self._process_logger().error(f"signalling-{name}-failed", error)
+            return False
+        return True
 
     async def _conclude(self, status: int, signal: Signal | None) -> None:
         """Remarks on the exit status, and raises unless the process succeeded by itself."""
@@ -151,6 +158,9 @@ class RunStep:
         if signal:
             raise StoppedError
         if status:
+            text = oom if self.spec.is_check else f"Exit status {status}{oom}"
+            data = {"error": text, "status-code": status}
+            self._process_logger().error("run-step-failed-with-nonzero-status-code", data=data)
             exited = "" if self.spec.is_check else f"{self.log_source}: Exited with status {status}"
             kind = CauseKind.OUT_OF_MEMORY if oom else CauseKind.EXITED
             raise EmittableError(exited + oom, Cause(kind, status) if exited or oom else None)

@@ -39,7 +39,7 @@ class UploadStep:
                 )
                 size_bytes = await self.transfers.upload(spool, self.action.to)
         except BackendError as error:
-            self.logger.info("failed-to-stream-out")
+            self.logger.error("failed-to-stream-out", error)
             if isinstance(error, ContainerNotFoundError):
                 raise LostContainerError from error
             text = "Failed to establish stream from container"
@@ -47,7 +47,7 @@ class UploadStep:
             self.app_log.complain(f"{text}: {error}")
             raise EmittableError(text, Cause(CauseKind.NOTHING_TO_UPLOAD)) from error
         except TransferError as error:
-            self.logger.info("failed-to-upload")
+            self.logger.error("failed-to-upload", error)
             raise StepError(str(error)) from error
         if artifact:
             self.app_log.remark(f"Uploaded {artifact} ({byte_size(size_bytes)})")

@@ -14,6 +14,7 @@ from rep.executor.transfers import disk
 from rep.executor.transfers.archive.formats import read_decompressed
 from rep.executor.transfers.checksum import Checksum
 from rep.executor.transfers.client import AttemptError, Client, Timing
+from rep.executor.transfers.download_log import DownloadLog
 from rep.executor.transfers.endpoint import Endpoint
 from rep.executor.transfers.protocol import TransferError
 
@@ -38,28 +39,46 @@ class Downloader:
         self._rng = rng
 
     async def download(
-        self, endpoint: Endpoint, into: Path, checksum: Checksum | None, known: Validators
+        self,
+        endpoint: Endpoint,
+        into: Path,
+        checksum: Checksum | None,
+        known: Validators,
+        log: DownloadLog,
     ) -> Download | None:
         """Saves a URL to `into`. Gives None if the version that `known` describes is current."""
         timing = self._timing
         pauses = (each + self._rng.uniform(0, timing.jitter_s) for each in timing.download_pauses_s)
-        attempt = partial(self._attempt, endpoint, into, checksum, known)
-        return await retry(attempt, on=AttemptError, pauses=pauses)
+
+        async def attempt() -> Download | None:
+            with log.attempting():
+                return await self._attempt(endpoint, into, checksum, known, log)
+
+        with log.transferring(endpoint.url.host_port_subcomponent or ""):
+            return await retry(attempt, on=AttemptError, pauses=pauses)
 
     async def _attempt(
-        self, endpoint: Endpoint, into: Path, checksum: Checksum | None, known: Validators
+        self,
+        endpoint: Endpoint,
+        into: Path,
+        checksum: Checksum | None,
+        known: Validators,
+        log: DownloadLog,
     ) -> Download | None:
         conditions = {header: known[name] for name, header in _CONDITIONS.items() if name in known}
         async with self._client.attempt("Download", endpoint, conditions) as response:
+            log.answered()
             current = _validators(response)
             if response.status == 200:
-                return Download(await _save(response, into, checksum), current)
+                size_bytes = await _save(response, into, checksum)
+                log.saved(into, size_bytes)
+                return Download(size_bytes, current)
             if response.status != 304 or not conditions:
                 raise AttemptError(f"Download failed: Status code {response.status}")
         if all(known.get(name, value) == value for name, value in current.items()):
             return None
         # "Not modified since" is also true of another file that is older than ours.
-        return await self._attempt(endpoint, into, checksum, {})
+        return await self._attempt(endpoint, into, checksum, {}, log)
 
 
 def _validators(response: aiohttp.ClientResponse) -> Validators:

@@ -6,6 +6,7 @@ import random
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -17,10 +18,11 @@ from rep.executor.transfers.cache_files import Label
 from rep.executor.transfers.checksum import Checksum
 from rep.executor.transfers.client import Client, Timing
 from rep.executor.transfers.download import Downloader, Validators
+from rep.executor.transfers.download_log import DownloadLog
 from rep.executor.transfers.endpoint import Endpoint
 from rep.executor.transfers.protocol import Fetched, Source
 from rep.executor.transfers.upload import Uploader
-from rep.lager.logger import Logger
+from rep.lager.logger import MUTED, Logger
 
 _Convert = Callable[[Path, Path, disk.Checkpoint], None]
 
@@ -65,11 +67,13 @@ class HTTPTransfers:
         self._cache.close()
         await self._client.close()
 
-    def fetch(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
-        return self._fetch(source, "tar", to_tar)
+    def fetch(self, source: Source, logger: Logger = MUTED) -> AbstractAsyncContextManager[Fetched]:
+        return self._fetch(source, "tar", to_tar, logger)
 
-    def fetch_directory(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
-        return self._fetch(source, "directory", to_directory)
+    def fetch_directory(
+        self, source: Source, logger: Logger = MUTED
+    ) -> AbstractAsyncContextManager[Fetched]:
+        return self._fetch(source, "directory", to_directory, logger)
 
     def hold_directory(self, path: Path) -> AbstractAsyncContextManager[None]:
         return self._cache.hold(path)
@@ -96,25 +100,35 @@ class HTTPTransfers:
         return disk.scratch(self._work_dir / f"{prefix}{next(self._numbers)}")
 
     @asynccontextmanager
-    async def _fetch(self, source: Source, form: str, convert: _Convert) -> AsyncIterator[Fetched]:
+    async def _fetch(
+        self, source: Source, form: str, convert: _Convert, logger: Logger
+    ) -> AsyncIterator[Fetched]:
+        log = DownloadLog(logger, source.cache_key, directory=form == "directory")
         # The tar and the directory of one cache key are separate entries.
         key = _digest(f"{form}:{source.cache_key}") if source.cache_key else ""
         async with AsyncExitStack() as held:
-            async with self._cache.lock(source.cache_key) if key else nullcontext():
-                fetched = await self._obtain(source, key, convert, held)
+            async with log.holding(self._cache.lock(source.cache_key)) if key else nullcontext():
+                fetched = await self._obtain(source, key, convert, held, log)
+            if form == "tar" and not logger.muted:
+                size = await disk.run(fetched.path.stat)
+                fetched = replace(fetched, tar_bytes=size.st_size)
             yield fetched
 
     async def _obtain(
-        self, source: Source, key: str, convert: _Convert, held: AsyncExitStack
+        self, source: Source, key: str, convert: _Convert, held: AsyncExitStack, log: DownloadLog
     ) -> Fetched:
         """Downloads a source, unless the cache's copy is current. It is kept until `held` ends."""
         endpoint, checksum = self._endpoint(source.url), Checksum.of(source)
         resource = _digest(endpoint.resource)
-        async with self._cache.find(key) as cached, self._scratch("download") as body:
+        async with AsyncExitStack() as stack:
+            with log.looking_up() if key else nullcontext():
+                cached = await stack.enter_async_context(self._cache.find(key))
+            body = await stack.enter_async_context(self._scratch("download"))
             known = _usable_validators(cached.label if cached else None, resource, checksum)
-            download = await self._downloader.download(endpoint, body, checksum, known)
+            download = await self._downloader.download(endpoint, body, checksum, known, log)
             if download is None:
                 assert cached
+                log.found_in_cache()
                 await held.enter_async_context(self._cache.use(cached))
                 await self._cache.touch(cached)
                 return Fetched(cached.files.content, 0)
@@ -125,7 +139,9 @@ class HTTPTransfers:
                     key=key, resource=resource, checksum=checksum, validators=download.validators
                 )
             # What cannot be used again goes there too: a mount must outlive the work directory.
-            entry = await held.enter_async_context(self._cache.add(label, partial(convert, body)))
+            adding = self._cache.add(label, partial(convert, body))
+            with log.adding(body, download.size_bytes) if label else nullcontext():
+                entry = await held.enter_async_context(adding)
             if cached and not label:
                 await self._cache.retire(cached)
             return Fetched(entry.files.content, download.size_bytes)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from rep.base.errors import RepError
+from rep.lager.logger import Logger
 
 
 class TransferError(RepError):
@@ -27,6 +28,8 @@ class Fetched:
     path: Path
     size_bytes: int
     """The bytes that were downloaded: 0 on a cache hit."""
+    tar_bytes: int = 0
+    """The size of the tar at `path`, if that is one."""
 
 
 class Transfers(Protocol):
@@ -36,10 +39,12 @@ class Transfers(Protocol):
     A directory whose context ends after the transfers have closed is left for the next process.
     """
 
-    def fetch(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
+    def fetch(self, source: Source, logger: Logger) -> AbstractAsyncContextManager[Fetched]:
         """An archive as a vetted, uncompressed tar, which lasts until the context ends."""
 
-    def fetch_directory(self, source: Source) -> AbstractAsyncContextManager[Fetched]:
+    def fetch_directory(
+        self, source: Source, logger: Logger
+    ) -> AbstractAsyncContextManager[Fetched]:
         """A cached dependency, unpacked and readable by all, unchanged until the context ends."""
 
     def hold_directory(self, path: Path) -> AbstractAsyncContextManager[None]:

@@ -5,8 +5,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from rep.lager.check.catalogue import Message, load_catalogue
-
-YEARS = ("2016", "2024", "2026")
+from rep.model.years import YEARS as YEARS
 
 _YEARS_BY_MARK = {
     "2016": ("2016",),

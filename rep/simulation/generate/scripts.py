@@ -1,32 +1,18 @@
-"""The work that each scenario posts. The log is whatever the cell then writes."""
+"""Scenarios for a cell with its own BBS. Each docstring is the description that users see."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from types import MappingProxyType
 
-from rep.simulation.generate.auctioneer import Auctioneer, Json
-
-_BLOBS = "https://blobstore.example"
-
-
-def _run(**script: str) -> Json:
-    """Returns a run action, whose simulated behaviour is set by `SIM_` variables."""
-    env = [{"name": f"SIM_{name.upper()}", "value": value} for name, value in script.items()]
-    return {"run": {"path": "/tmp/lifecycle/launcher", "user": "vcap", "env": env}}
+from rep.simulation.generate.actions import BLOBS, Json, download, run, upload
+from rep.simulation.generate.auctioneer import Auctioneer
 
 
-def _download(url: str, to: str, cache_key: str = "") -> Json:
-    return {"download": {"from": url, "to": to, "cache_key": cache_key, "user": "vcap"}}
-
-
-def _staging(cell: Auctioneer, build: Json, *, blobs: str = _BLOBS) -> Json:
+def _staging(cell: Auctioneer, build: Json, *, blobs: str = BLOBS) -> Json:
     """Returns a task like the one with which Cloud Foundry builds an app."""
-    uploads = [
-        {"upload": {"from": path, "to": _BLOBS + path, "user": "vcap"}}
-        for path in ("/tmp/droplet", "/tmp/output-cache")
-    ]
+    uploads = [upload("/tmp/droplet"), upload("/tmp/output-cache")]
     steps = [
-        _download(f"{blobs}/app", "/tmp/app"),
+        download(f"{blobs}/app", "/tmp/app"),
         {"emit_progress": {"action": build, "failure_message_prefix": "Staging failed"}},
         {"parallel": {"actions": uploads}},
     ]
@@ -36,10 +22,10 @@ def _staging(cell: Auctioneer, build: Json, *, blobs: str = _BLOBS) -> Json:
 
 def _app(cell: Auctioneer, web: Json, *, memory_mb: int = 256) -> Json:
     return cell.lrp(
-        {"codependent": {"actions": [web, _run()]}},
+        {"codependent": {"actions": [web, run()]}},
         memory_mb=memory_mb,
-        setup=_download(f"{_BLOBS}/droplet", ".", "droplets-app"),
-        monitor=_run(fail_for=cell.about(5)),
+        setup=download(f"{BLOBS}/droplet", ".", "droplets-app"),
+        monitor=run(fail_for=cell.about(5)),
         start_timeout_ms=60_000,
         ports=[8080, 2222],
         log_source="APP",
@@ -52,8 +38,9 @@ async def _stage(cell: Auctioneer, task: Json) -> None:
 
 
 async def _push(cell: Auctioneer) -> None:
-    await _stage(cell, _staging(cell, _run(duration=cell.about(13))))
-    app = _app(cell, _run())
+    """An app is staged, starts, fails some health checks, turns healthy, and is stopped."""
+    await _stage(cell, _staging(cell, run(duration=cell.about(13))))
+    app = _app(cell, run())
     await cell.place(app)
     actual = await cell.instance(app, "RUNNING")
     await asyncio.sleep(40)
@@ -62,7 +49,8 @@ async def _push(cell: Auctioneer) -> None:
 
 
 async def _crash_loop(cell: Auctioneer) -> None:
-    app = _app(cell, _run(duration=cell.about(15), exit_status="1"))
+    """An app crashes five times, and waits between restarts as the BBS makes it."""
+    app = _app(cell, run(duration=cell.about(15), exit_status="1"))
     for back_off_s in (0, 0, 0, 30, 60):  # As the BBS waits between restarts.
         await asyncio.sleep(back_off_s)
         await cell.place(app)
@@ -71,20 +59,23 @@ async def _crash_loop(cell: Auctioneer) -> None:
 
 
 async def _failed_download(cell: Auctioneer) -> None:
-    await _stage(cell, _staging(cell, _run(), blobs="https://blobstore.invalid"))
+    """Staging cannot fetch the app."""
+    await _stage(cell, _staging(cell, run(), blobs="https://blobstore.invalid"))
     await cell.last_look()
 
 
 async def _timeout(cell: Auctioneer) -> None:
-    await _stage(cell, cell.task({"timeout": {"timeout_ms": 20_000, "action": _run(hold="1")}}))
+    """A task overruns its time-out."""
+    await _stage(cell, cell.task({"timeout": {"timeout_ms": 20_000, "action": run(hold="1")}}))
     await cell.last_look()
 
 
 async def _full_cell(cell: Auctioneer) -> None:
-    apps = [_app(cell, _run(), memory_mb=1024) for _ in range(5)]
+    """Work is refused for lack of memory, and fits once an app has stopped."""
+    apps = [_app(cell, run(), memory_mb=1024) for _ in range(5)]
     await cell.place(*apps)
     first, *_ = [await cell.instance(app, "RUNNING") for app in apps[:4]]
-    await cell.place(cell.task(_run()))
+    await cell.place(cell.task(run()))
     await cell.stop(first)
     await cell.last_look()
     await cell.place(apps[4])

@@ -1,4 +1,4 @@
-"""Sets a simulated cell up so that its log depends on the seed alone."""
+"""Sets a simulated cell with its own BBS up, so that its log depends on the seed alone."""
 
 import asyncio
 import dataclasses
@@ -16,43 +16,36 @@ from rep.agent.standalone import open_standalone
 from rep.agent.worlds import simulated_world
 from rep.api.replies import api_errors
 from rep.api.single_cell import single_cell_routes
-from rep.base.clock import Clock, monotonic_s
 from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Sink
-from rep.lager.render import TimeFormat
 from rep.model.config import Config
 from rep.model.profile import Durations, Profile, Spread
 from rep.simulation.generate.auctioneer import Auctioneer
+from rep.simulation.generate.clock import TickingClock
 from rep.simulation.generate.scripts import SCENARIOS
+from rep.simulation.generate.truth import Truth, Witness
 from rep.web.listeners import browser_guard, listening
 
-_EPOCH_S = 1_735_689_600  # 2025-01-01
 _URL = "http://localhost"
 
 
-def generate(scenario: str, *, seed: int, time_format: TimeFormat, sink: Sink) -> None:
+def play(scenario: str, config: Config, seed: int, sink: Sink) -> Truth:
     """Plays one of the `SCENARIOS`, and writes the cell's log to `sink`."""
-    config = Config(
-        backend="sim",
-        memory_mb=4096,
-        disk_mb=32768,
-        post_setup_hook="/bin/true",
-        post_setup_user="root",
-        time_format=time_format,
-    )
+    config = replace(config, post_setup_hook="/bin/true", post_setup_user="root")
     with (
         tempfile.TemporaryDirectory(prefix="rep-") as directory,
         socket.socket(socket.AF_UNIX) as sock,
         asyncio.Runner(loop_factory=VirtualLoop) as runner,
     ):
         sock.bind(str(Path(directory, "s")))
-        runner.run(_play(scenario, config, sock, rng=random.Random(seed), sink=sink))
+        return runner.run(_play(scenario, config, sock, rng=random.Random(seed), sink=sink))
 
 
 async def _play(
     scenario: str, config: Config, sock: socket.socket, *, rng: random.Random, sink: Sink
-) -> None:
-    clock = _ticking_clock(random.Random(rng.random()))
+) -> Truth:
+    truth = Truth()
+    clock = TickingClock(random.Random(rng.random()))
     logger = root_logger(config, sink, clock=clock)
     durations = Durations(
         create=Spread(rng.uniform(0.2, 1.5)), destroy=Spread(rng.uniform(0.1, 0.5))
@@ -70,19 +63,9 @@ async def _play(
         ),
         aiohttp.ClientSession(_URL, connector=aiohttp.UnixConnector(sock.getsockname())) as http,
     ):
+        Witness(truth, standalone.plane.bbs, lambda _: standalone.cell, clock.peek)
         logger.info("started", {"cell-id": config.cell_id})
         await SCENARIOS[scenario](Auctioneer(http, rng))
         await standalone.cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
     logger.info("exited")
-
-
-def _ticking_clock(rng: random.Random) -> Clock:
-    """Returns a clock that gains a little at each reading, since virtual time stands still."""
-    offset_ns = (_EPOCH_S + rng.randrange(365 * 86400)) * 10**9
-
-    def clock() -> int:
-        nonlocal offset_ns
-        offset_ns += rng.randrange(10_000, 60_000)
-        return offset_ns + round(monotonic_s() * 1e9)
-
-    return clock
+    return truth
