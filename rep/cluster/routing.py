@@ -89,7 +89,9 @@ class RoutingTable:
     def _find(self, name: str) -> Iterator[Target]:
         for guid, port in self._ports[name].items():
             for actual in self.bbs.actual_lrps(process_guid=guid):
-                ports = {each.container_port: each.host_port for each in actual.ports or ()}
+                if not actual.ports:
+                    continue
+                ports = {each.container_port: each.host_port for each in actual.ports}
                 # Amid a rolling update, an old instance may still have the old definition's port.
                 only = next(iter(ports.values())) if len(ports) == 1 else 0
                 follows = port == self.bbs.desired[guid].ports[0]

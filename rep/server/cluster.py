@@ -145,7 +145,9 @@ async def _start(
     )
     bbs = cluster.bbs
     table = RoutingTable(cluster, port=prepared.plain.getsockname()[1])
-    router = await enter(Router(table, clock=cluster.clock, simulated=config.backend == "sim"))
+    router = await enter(
+        Router(table, clock=cluster.clock, logger=logger, simulated=config.backend == "sim")
+    )
     metrics = Metrics(
         cluster.present, engine=machine.backend if config.backend == "docker" else None
     )
@@ -171,9 +173,7 @@ async def _start(
     faults = start_faults(cluster, random.Random()) if config.backend == "sim" else None
     api += fault_routes(faults, zones_of(cluster))
     routes = [*diego, *api, *dashboard_routes(cluster, history, census), metrics.route()]
-    await enter(
-        listening(prepared.plain, routes, guard=guard, router=router.middleware, errors=api_errors)
-    )
+    await enter(listening(prepared.plain, routes, guard=guard, router=router, errors=api_errors))
     served = Served(cluster, url, prepared.state.path, prepared.logs, {})
     if tls:
         from rep.server.locket import serving_locket

@@ -1,6 +1,8 @@
 """Limits a listener's connections, so that idle ones, or too many, cannot starve the rest."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -9,6 +11,9 @@ MAX_CONNECTIONS = 4096
 FIRST_REQUEST_S = 30
 IDLE_S = 300
 
+Wrapper = Callable[[web.RequestHandler, Callable[[], None]], asyncio.Protocol]
+"""Stands in front of aiohttp's handler. It calls the function if it takes a request itself."""
+
 
 class ConnectionLimits:
     """Refuses connections past the limit, and closes those that never send a request.
@@ -16,7 +21,8 @@ class ConnectionLimits:
     A listener uses it as its protocol factory and as its outermost middleware.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wrap: Wrapper | None = None) -> None:
+        self._wrap = wrap
         self.server: web.Server | None = None
         self._first_request_timers: dict[web.RequestHandler, asyncio.TimerHandle] = {}
 
@@ -29,17 +35,20 @@ class ConnectionLimits:
         self._first_request_timers[handler] = loop.call_later(
             FIRST_REQUEST_S, self._hang_up, handler
         )
-        return handler
+        return self._wrap(handler, partial(self._note_request, handler)) if self._wrap else handler
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if timer := self._first_request_timers.pop(request.protocol, None):
-            timer.cancel()
+        self._note_request(request.protocol)
         return await handler(request)
 
     def close(self) -> None:
         while self._first_request_timers:
             self._first_request_timers.popitem()[1].cancel()
+
+    def _note_request(self, handler: web.RequestHandler) -> None:
+        if timer := self._first_request_timers.pop(handler, None):
+            timer.cancel()
 
     def _hang_up(self, handler: web.RequestHandler) -> None:
         del self._first_request_timers[handler]

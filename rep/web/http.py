@@ -31,16 +31,6 @@ class _SlowBodyError(gojson.LimitError):
     pass
 
 
-class UntypedResponse(web.StreamResponse):
-    """A response that is sent with no `Content-Type`. See `drop_default_type`."""
-
-
-async def drop_default_type(_request: web.Request, response: web.StreamResponse) -> None:
-    """Removes the `Content-Type` that aiohttp has given an `UntypedResponse`."""
-    if isinstance(response, UntypedResponse):
-        response.headers.pop("Content-Type", None)
-
-
 def error_reply(status: int, message: str) -> web.Response:
     """A JSON error reply, for errors that Diego does not have. Diego's own have an empty body."""
     body = gojson.encode({"error": message}) + b"\n"

@@ -7,22 +7,38 @@ and refuses what a web page could make a browser send to it.
 import asyncio
 import errno
 import ipaddress
+import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import ExitStack, asynccontextmanager, closing
+from functools import partial
 from urllib.parse import urlsplit
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from rep.base.errors import RepError
 from rep.model.config import Address, Config
 from rep.web.connections import IDLE_S, ConnectionLimits
-from rep.web.http import MAX_BODY_BYTES, drop_default_type, error_reply, go_statuses
+from rep.web.http import MAX_BODY_BYTES, error_reply, go_statuses
+from rep.web.switch import AnswerNotifier, Apps, Switch, app_guard
 
 BACKLOG = 1024
+MAX_LINE_BYTES = 2**16
+"""The limit on a URL, and on one header. A browser sends us every cookie of `localhost`."""
 _DRAIN_S = 1.0
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Leaves out malformed requests. Their sender is told, and the error quotes their headers."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+_SERVER_LOG = logging.getLogger(__name__)
+_SERVER_LOG.addFilter(_is_our_fault)
 
 
 class ListenError(RepError):
@@ -76,7 +92,7 @@ async def listening(
     routes: Iterable[web.RouteDef],
     *,
     guard: Middleware | ssl.SSLContext,
-    router: Middleware | None = None,
+    router: Apps | None = None,
     errors: Middleware | None = None,
 ) -> AsyncIterator[None]:
     """Serves `routes` on a bound socket until the context ends.
@@ -86,16 +102,19 @@ async def listening(
     routes' exceptions into replies.
     """
     tls, check = (guard, None) if isinstance(guard, ssl.SSLContext) else (None, guard)
-    limits = ConnectionLimits()
-    middlewares = filter(None, [limits.middleware, router, check, errors, go_statuses])
+    limits = ConnectionLimits(partial(Switch, router) if router else None)
+    no_apps = app_guard(router) if router else None
+    middlewares = filter(None, [limits.middleware, no_apps, check, errors, go_statuses])
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
     app.add_routes(routes)
-    if router:
-        app.on_response_prepare.append(drop_default_type)
     # Without handler_cancellation, a stream with nothing to send would outlive its client.
     runner = web.AppRunner(
         app,
-        access_log=None,
+        logger=_SERVER_LOG,
+        access_log=_SERVER_LOG if router else None,
+        access_log_class=AnswerNotifier,
+        max_line_size=MAX_LINE_BYTES,
+        max_field_size=MAX_LINE_BYTES,
         shutdown_timeout=_DRAIN_S,
         handler_cancellation=True,
         keepalive_timeout=IDLE_S,

@@ -41,7 +41,8 @@ async def cut(request):
 
 
 async def socket(request):
-    ws = web.WebSocketResponse(protocols=["chat"])
+    ws = web.WebSocketResponse(protocols=["chat"], max_msg_size=0)
+    ws.set_cookie("seat", "7")
     await ws.prepare(request)
     async for message in ws:
         if message.type is WSMsgType.BINARY:

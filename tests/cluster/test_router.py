@@ -86,6 +86,14 @@ async def test_websockets_pass(api):
         assert (await ws.receive())[1:] == (4000, "bye")
 
 
+async def test_a_websocket_keeps_its_cookie_its_compression_and_its_largest_messages(api):
+    options = {"headers": {"Host": "web.localhost"}, "compress": 15, "max_msg_size": 0}
+    async with api.http.ws_connect(f"{api.url}/socket", **options) as ws:
+        await ws.send_bytes(bytes(2**24))
+        assert (ws.compress, len(await ws.receive_bytes())) == (15, 2**24)
+        assert ws._response.cookies["seat"].value == "7"
+
+
 async def test_an_app_cannot_reach_the_api(api):
     assert (await echo(api, "web", "/api/info"))["path"] == "/api/info"
     async with api.visit("nobody", "/api/info") as reply:
