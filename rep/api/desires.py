@@ -17,6 +17,7 @@ from rep.api.replies import (
     D,
     flag,
     json_reply,
+    lrp_reply,
     masked,
     number,
     read_body,
@@ -106,7 +107,7 @@ class DesireRoutes:
         self._remove_task(task)
         return await self._committed(None, 204)
 
-    async def _desire_lrp(self, request: web.Request) -> web.Response:
+    async def _desire_lrp(self, request: web.Request) -> web.StreamResponse:
         lrp = await read_body(request, DesiredLRP)
         self._require_store()
         self._bbs.desire_lrp(lrp)
@@ -132,9 +133,10 @@ class DesireRoutes:
         if image_id and image_id != self._image_ids.get(guid):
             self._image_ids[guid] = image_id
             self._table.put(guid, image_id)
+        await self._bbs.caught_up(guid)
         return await self._committed(applied)
 
-    async def _update_lrp(self, request: web.Request) -> web.Response:
+    async def _update_lrp(self, request: web.Request) -> web.StreamResponse:
         update = await read_body(request, DesiredLRPUpdate)
         lrp = find_lrp(self._bbs, request)
         if update.instances not in (None, lrp.instances) and stored_rules(lrp).is_global:
@@ -143,10 +145,11 @@ class DesireRoutes:
         return await self._view(request, lrp.process_guid)
 
     async def _remove_lrp(self, request: web.Request) -> web.Response:
-        self._bbs.remove_lrp(find_lrp(self._bbs, request).process_guid)
+        self._bbs.remove_lrp(guid := find_lrp(self._bbs, request).process_guid)
+        await self._bbs.caught_up(guid)
         return await self._committed(None, 204)
 
-    async def _restart_lrp(self, request: web.Request) -> web.Response:
+    async def _restart_lrp(self, request: web.Request) -> web.StreamResponse:
         guid = find_lrp(self._bbs, request).process_guid
         self._bbs.restart_lrp(guid)
         return await self._view(request, guid, 202)
@@ -197,16 +200,24 @@ class DesireRoutes:
         if problem := self._cluster.store.problem:
             raise StoreError(problem)
 
-    async def _view(self, request: web.Request, guid: str, status: int = 200) -> web.Response:
-        return await self._committed(self._records.view(self._bbs.desired[guid], request), status)
+    async def _view(self, request: web.Request, guid: str, status: int = 200) -> web.StreamResponse:
+        """Replies with an LRP that has just changed, once all its instances have followed."""
+        desired = self._bbs.desired[guid]
+        await self._bbs.caught_up(guid)
+        view = self._records.view(desired, request)
+        await self._commit()
+        return await lrp_reply(request, view, status)
 
     async def _committed(self, body: object, status: int = 200) -> web.Response:
         """Waits until the change is on disk, and then replies with `body`."""
+        await self._commit()
+        return web.Response(status=status) if body is None else json_reply(body, status)
+
+    async def _commit(self) -> None:
         try:
             await self._cluster.store.commit()
         except StoreError as error:
             raise StoreError(f"the change is made, but a restart would undo it: {error}") from error
-        return web.Response(status=status) if body is None else json_reply(body, status)
 
     def _note(self, event: events.Event) -> None:
         """Forgets an LRP's image id when the LRP is removed or its rootfs changes."""

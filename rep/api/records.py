@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from itertools import chain
+from operator import attrgetter
 
 from aiohttp import web
 
@@ -12,6 +13,7 @@ from rep.api.replies import (
     flag,
     json_reply,
     list_reply,
+    lrp_reply,
     masked,
     matching,
     not_found,
@@ -21,7 +23,7 @@ from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.model.api import LRPView
 from rep.model.definitions import DesiredLRP
-from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
+from rep.model.records import ActualLRP, ActualLRPState, Task, TaskState
 
 UNFINISHED = (TaskState.PENDING, TaskState.RUNNING)
 
@@ -48,7 +50,7 @@ class RecordRoutes:
         """Returns an LRP with its instances: all, or the page that `request` asks for."""
         guid = desired.process_guid
         actuals = self._bbs.actual_lrps(process_guid=guid)
-        actuals.sort(key=lambda actual: (actual.index, actual.presence != ORDINARY))
+        actuals.sort(key=attrgetter("index"))  # An index's ordinary record stays first.
         return LRPView(
             desired=masked(desired),
             actual=list(page(request, actuals)) if request else actuals,
@@ -72,8 +74,8 @@ class RecordRoutes:
         found = matching(request, self._bbs.desired.values(), "domain", name="process_guid")
         return await list_reply(request, found, self.view)
 
-    async def _lrp(self, request: web.Request) -> web.Response:
-        return json_reply(self.view(find_lrp(self._bbs, request), request))
+    async def _lrp(self, request: web.Request) -> web.StreamResponse:
+        return await lrp_reply(request, self.view(find_lrp(self._bbs, request), request))
 
     async def _instances(self, request: web.Request) -> web.StreamResponse:
         where = {key: request.query.get(key, "") for key in ("domain", "cell_id", "process_guid")}

@@ -1,7 +1,7 @@
 """What every route of `/api` shares: queries, bodies, lists and errors."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from rep.bbs.errors import InvalidRequestError, RefusedError, ResourceNotFoundEr
 from rep.config.definitions import check_size
 from rep.lager.render import silent_logger
 from rep.model import gojson
-from rep.model.api import PlanRequest
+from rep.model.api import LRPView, PlanRequest
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
 from rep.model.records import Task
 from rep.store.protocol import StoreError
@@ -30,6 +30,7 @@ STALL_S = 300
 SLICE_S = 0.005
 """How long a handler may work before it lets other tasks run."""
 _MAX_DIGITS = 18
+_MAX_ENCODED_AT_ONCE = 500
 _MAX_SUGGESTED_FROM = 1000
 _STATUSES: tuple[tuple[type[RepError], int], ...] = (
     (InvalidRequestError, 400),
@@ -159,21 +160,60 @@ async def list_reply(
 
     It is written in slices, so that a long list neither blocks the loop nor takes much memory.
     """
-    wanted = page(request, records)
-    response = stream("application/json", {"X-Total-Count": str(len(records))})
+    pieces = _array(map(view, page(request, records)))
+    return await _long_reply(request, pieces, headers={"X-Total-Count": str(len(records))})
+
+
+async def lrp_reply(request: web.Request, lrp: LRPView, status: int = 200) -> web.StreamResponse:
+    """Replies with an LRP. One with many instances is written in slices, as a list is."""
+    if len(lrp.actual) <= _MAX_ENCODED_AT_ONCE:
+        return json_reply(lrp, status)
+    return await _long_reply(request, _pieces(lrp), status=status)
+
+
+def _pieces(value: object) -> Iterator[bytes]:
+    """Encodes a value as JSON, in pieces that each take little time."""
+    if isinstance(value, LRPView) and len(value.actual) > _MAX_ENCODED_AT_ONCE:
+        # The last match, because the definition comes first and its routes can hold any JSON.
+        before, _, after = gojson.encode(replace(value, actual=[])).rpartition(b'"actual":[]')
+        yield before + b'"actual":'
+        yield from _array(value.actual)
+        yield after
+    else:
+        yield gojson.encode(value)
+
+
+def _array(values: Iterable[object]) -> Iterator[bytes]:
+    yield b"["
+    for i, value in enumerate(values):
+        if i:
+            yield b","
+        yield from _pieces(value)
+    yield b"]"
+
+
+async def _long_reply(
+    request: web.Request,
+    pieces: Iterable[bytes],
+    *,
+    status: int = 200,
+    headers: dict[str, str] | None = None,
+) -> web.StreamResponse:
+    response = stream("application/json", headers)
+    response.set_status(status)
     now_s = asyncio.get_running_loop().time
-    parts, due_s = [b"["], now_s() + SLICE_S
+    parts, due_s = [], now_s() + SLICE_S
     try:
         await response.prepare(request)
         if request.method == "HEAD":
             return response
-        for i, record in enumerate(wanted):
-            parts += (b"," if i else b"", gojson.encode(view(record)))
+        for piece in pieces:
+            parts.append(piece)
             if now_s() > due_s:
                 await response.write(b"".join(parts))
                 await asyncio.sleep(0)
                 parts, due_s = [], now_s() + SLICE_S
-        await response.write_eof(b"".join((*parts, b"]\n")))
+        await response.write_eof(b"".join((*parts, b"\n")))
     except ConnectionError:
         pass
     return response

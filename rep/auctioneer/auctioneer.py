@@ -14,10 +14,11 @@ from rep.auctioneer.cluster_view import ClusterView
 from rep.auctioneer.commit import Commit
 from rep.auctioneer.global_services import rescale
 from rep.auctioneer.history import History
-from rep.auctioneer.jobs import TASK, Key
+from rep.auctioneer.jobs import TASK, Job, Key
 from rep.auctioneer.plugins.registry import Registry
 from rep.auctioneer.rule_index import RuleIndex
 from rep.base.clock import Clock, ticks
+from rep.base.pacing import paced_batches
 from rep.base.retry import backoff
 from rep.bbs.clients import CellClient
 from rep.bbs.embedded import events
@@ -187,7 +188,9 @@ class Auctioneer:
         if self._globals:
             rescale(view, snapshot, list(self._globals), logger)
         # Requests made meanwhile wait for the next: this snapshot may miss room made for them.
-        jobs = view.jobs(filter(view.is_unplaced, keys), snapshot)
+        jobs: list[Job] = []
+        async for batch in paced_batches(keys):
+            jobs += view.jobs(filter(view.is_unplaced, batch), snapshot)
         pause_s = snapshot.size * _PAUSE_PER_CONTAINER_S + len(jobs) * _PAUSE_PER_JOB_S
         self._pause_s = max(_LEAST_PAUSE_S, pause_s)
         if not jobs:

@@ -8,6 +8,7 @@ from rep.auctioneer.cell_states import for_each
 from rep.auctioneer.cluster_view import ClusterView
 from rep.auctioneer.history import History, Outcome
 from rep.auctioneer.jobs import TASK, Job, Key, key_of
+from rep.base.pacing import paced, paced_batches
 from rep.bbs.clients import CellUnreachableError
 from rep.bbs.errors import RefusedError
 from rep.lager.logger import Logger
@@ -46,9 +47,11 @@ class Commit:
             self._deliver,
             lambda assignment: 1 + len(assignment[1]) / _JOBS_PER_CALL,
         )
-        failures = [each for each in auction.failures if not self._in_handover(each.job)]
+        failures: list[Outcome] = []
+        async for batch in paced_batches(auction.failures):
+            failures += (each for each in batch if not self._in_handover(each.job))
         if history.waiting or self._refused:
-            for position, job in enumerate(snapshot.reserved):
+            async for position, job in paced(enumerate(snapshot.reserved)):
                 if job.key in self._refused:
                     failures.append(outcome := Outcome.of(snapshot, job, position))
                     outcome.cell_id, outcome.error = self._refused[job.key]

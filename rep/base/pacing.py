@@ -1,12 +1,15 @@
 """Breaks up long loops, so that they do not block the event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
 
 TURN_S = 0.02
+_BATCH = 2000
+_WAVE = 100
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -17,4 +20,18 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
         if now() > turn_ends:
             await asyncio.sleep(0)
             turn_ends = now() + TURN_S
+        yield item
+
+
+def paced_batches(items: Iterable[T]) -> AsyncIterator[list[T]]:
+    """Like `paced`, but in lists: for items that each take next to no time."""
+    rest: Iterator[T] = iter(items)
+    return paced(iter(lambda: list(islice(rest, _BATCH)), []))
+
+
+async def in_waves(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yields items that each start a task, a wave in each turn, so that not all run in the next."""
+    for n, item in enumerate(items):
+        if n and n % _WAVE == 0:
+            await asyncio.sleep(0)
         yield item

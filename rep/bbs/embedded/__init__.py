@@ -4,5 +4,6 @@
 - State machines, with no I/O: `task_rules` and `lrp_rules`.
 - Operations: `tasks`, `lrps` (what clients ask) and `reports` (what cells say).
 - Keeping LRPs running: `instances` and `rolls` decide, and `transitions` and `stops` act.
+- `backlog` spreads a change to many instances over turns of the event loop.
 - `convergence` repairs what was lost, and `server` is Diego's protobuf API.
 """

@@ -63,7 +63,8 @@ class ActualRecords:
         """How many ordinary records are in each state."""
         self.unclaimed: dict[str, dict[int, None]] = {}
         self.by_cell: dict[str, dict[_Slot, ActualLRP]] = {}
-        self._revisions: dict[_Slot, int] = {}
+        self._revisions: dict[str, dict[str, dict[int, int]]] = {p: {} for p in self._by_presence}
+        """Laid out as the records are, and without the zeros."""
         for row in self._table.load().values():
             self._index(_interned(row.actual), row.revision)
 
@@ -90,7 +91,20 @@ class ActualRecords:
 
     def revision(self, actual: ActualLRP) -> int:
         """Returns the revision of the LRP that the instance was started from."""
-        return self._revisions.get(_slot(actual), 0)
+        revisions = self._revisions[actual.presence].get(actual.process_guid)
+        return revisions.get(actual.index, 0) if revisions else 0
+
+    def last_revision(self, guid: str) -> int:
+        """Returns the highest revision among an LRP's records."""
+        return max(max(each.get(guid, {}).values(), default=0) for each in self._revisions.values())
+
+    def not_at(self, guid: str, revision: int) -> set[int]:
+        """Returns the indexes that have a record of another revision."""
+        found: set[int] = set()
+        for presence, records in self._by_presence.items():
+            revision_of = self._revisions[presence].get(guid, {}).get
+            found.update([i for i in records.get(guid, _NONE) if revision_of(i, 0) != revision])
+        return found
 
     def at(self, guid: str, index: int) -> list[ActualLRP]:
         """Returns one index's records, of every presence."""
@@ -166,7 +180,7 @@ class ActualRecords:
         if actual.presence == ORDINARY:
             self.counts[actual.state] += 1
         if revision:
-            self._revisions[slot] = revision
+            self._revisions[actual.presence].setdefault(guid, {})[actual.index] = revision
         if actual.cell_id:
             self.by_cell.setdefault(actual.cell_id, {})[slot] = actual
         elif actual.state is ActualLRPState.UNCLAIMED:
@@ -176,7 +190,7 @@ class ActualRecords:
         slot = _slot(actual)
         if actual.presence == ORDINARY:
             self.counts[actual.state] -= 1
-        self._revisions.pop(slot, None)
+        _discard(self._revisions[actual.presence], actual.process_guid, actual.index)
         if actual.cell_id:
             _discard(self.by_cell, actual.cell_id, slot)
         else:

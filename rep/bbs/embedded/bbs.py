@@ -40,6 +40,7 @@ class EmbeddedBBS:
 
     With no `auctioneer`, as under `rep serve`, it is *bare*: it moves and restarts nothing.
     Clients' operations are synchronous, and raise `RefusedError`. None waits for the store.
+    One that changes many instances returns before it has reached them all: see `caught_up`.
     """
 
     errors = 0
@@ -77,6 +78,7 @@ class EmbeddedBBS:
             desired,
             actuals,
             store=store,
+            hub=hub,
             clock=clock,
             rng=rng,
             logger=logger,
@@ -85,7 +87,7 @@ class EmbeddedBBS:
             cells=cells,
             to_cells=self._to_cells,
         )
-        updates = Updates(desired, actuals, cells=cells, to_cells=self._to_cells)
+        updates = Updates(desired, actuals, instances.backlog, cells=cells, to_cells=self._to_cells)
         lrps = LRPs(instances, updates, check=self.check)
         reports = Reports(instances, updates, hub)
         self._convergence = Convergence(instances, updates, tasks, self._task_records, logger)
@@ -119,6 +121,7 @@ class EmbeddedBBS:
         self.remove_lrp = lrps.remove
         self.retire_actual_lrp = lrps.retire
         self.replace_instance = lrps.replace_instance
+        self.caught_up = instances.backlog.caught_up
         self.upsert_domain = desired.upsert_domain
 
         # For the cluster and its auctioneer.
@@ -154,7 +157,12 @@ class EmbeddedBBS:
         try:
             self._convergence.resume()
             async with asyncio.TaskGroup() as group:
-                for part in (self._timers, self._to_cells, self._to_owners):
+                for part in (
+                    self._timers,
+                    self._instances.backlog,
+                    self._to_cells,
+                    self._to_owners,
+                ):
                     group.create_task(part.run())
                 async for _ in ticks(CONVERGE_INTERVAL_S):
                     self.converge()

@@ -1,8 +1,11 @@
 """Convergence: the periodic pass that brings the records back to what is desired."""
 
+from collections.abc import Iterable
 from functools import partial
+from itertools import repeat
 
 from rep.bbs.embedded import lrp_rules
+from rep.bbs.embedded.backlog import Steps
 from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.task_records import TaskRecords
 from rep.bbs.embedded.tasks import Tasks
@@ -10,6 +13,9 @@ from rep.bbs.embedded.updates import Updates
 from rep.lager.logger import Logger
 from rep.model.presence import CellPresence
 from rep.model.records import ORDINARY, SUSPECT
+
+_NO_LRP = ""
+"""The backlog's queue for work on all LRPs."""
 
 
 class Convergence:
@@ -70,13 +76,12 @@ class Convergence:
         """Takes up what an earlier run left. Cells get until the first convergence to appear."""
         self.auction_unplaced()
         self._tasks.kick(unchanged_ns=0)
-        for actual in self._actuals.find():
-            self._instances.reconcile(actual.process_guid, actual.index)
+        actuals = self._actuals.find()
+        self._reconcile(_NO_LRP, ((actual.process_guid, actual.index) for actual in actuals))
         for guid, desire in list(self._instances.desired.desires.items()):
             placed = self._actuals.ordinary.get(guid, {})
             if not self._instances.bare and len(placed) != desire.lrp.instances:
-                for index in desire.indexes:
-                    self._instances.reconcile(guid, index)
+                self._reconcile(guid, zip(repeat(guid), desire.indexes))
             if desire.revision:
                 self._instances.begin_roll(guid)
             self._instances.note_vacancy(guid)
@@ -94,13 +99,22 @@ class Convergence:
             self._abandon(cell_id)
         for guid, index in list(instances.strays):
             instances.reconcile(guid, index)
-        while instances.timers.fire_next():
-            pass
+        instances.backlog.add(_NO_LRP, (None for _ in iter(instances.timers.fire_next, False)))
         instances.transitions.auction()
         instances.forget_vacated()
         instances.desired.forget_stale_domains()
         self._updates.converge()
         self._tasks.converge()
+
+    def _reconcile(self, queue: str, places: Iterable[tuple[str, int]]) -> None:
+        """Reconciles each guid and index, in that queue of the backlog."""
+
+        def steps() -> Steps:
+            for guid, index in places:
+                self._instances.reconcile(guid, index)
+                yield
+
+        self._instances.backlog.add(queue, steps())
 
     def _abandon(self, cell_id: str) -> None:
         """If the cell is missing, fails its tasks and has its instances replaced."""

@@ -4,6 +4,7 @@ A domain is a group of LRPs. A client marks it *fresh* to say that the BBS knows
 that any other instance in it may be stopped.
 """
 
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -37,6 +38,12 @@ class Desire(Struct, frozen=True):
         if not self.gaps:
             return range(self.lrp.instances)
         return sorted(set(range(self.lrp.instances + len(self.gaps))).difference(self.gaps))
+
+    def wanted(self, indexes: set[int]) -> list[int]:
+        """Returns those of the indexes that should have an instance, in order."""
+        ordered = sorted(indexes.difference(self.gaps))
+        end = self.lrp.instances + len(self.gaps)
+        return ordered[bisect_left(ordered, 0) : bisect_left(ordered, end)]
 
     def wants(self, index: int) -> bool:
         """Whether that index should have an instance."""

@@ -161,7 +161,7 @@ class Hub:
         self._logger = logger
         self._listeners: tuple[Listener, ...] = ()
         self._subscriptions: list[Subscription] = []
-        self._trace_id = ""
+        self.trace_id = ""
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Adds a listener, and returns a function that removes it.
@@ -194,15 +194,15 @@ class Hub:
     @contextmanager
     def tracing(self, trace_id: str) -> Iterator[None]:
         """Puts the id on the LRP events emitted in the block, which must not yield to the loop."""
-        self._trace_id = trace_id
+        self.trace_id = trace_id
         try:
             yield
         finally:
-            self._trace_id = ""
+            self.trace_id = ""
 
     def emit(self, event: Event) -> None:
-        if self._trace_id and isinstance(event, DesiredLRPEvent | InstanceEvent):
-            event = replace(event, trace_id=self._trace_id)
+        if self.trace_id and isinstance(event, DesiredLRPEvent | InstanceEvent):
+            event = replace(event, trace_id=self.trace_id)
         for subscription in self._subscriptions:
             subscription.offer(event)
         for listener in self._listeners:

@@ -33,5 +33,7 @@ class HTTPCallbacks:
             raise
         except ValueError as error:
             raise CallbackError("the callback's URL is not valid") from error
+        except aiohttp.ClientResponseError:  # Its text quotes the header, which may be a cookie.
+            raise CallbackError("the reply's headers are malformed or too large") from None
         except (aiohttp.ClientError, OSError) as error:
             raise CallbackError(without_credentials(describe(error))) from error

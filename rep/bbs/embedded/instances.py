@@ -8,7 +8,9 @@ from rep.base.clock import Clock
 from rep.bbs.clients import AuctioneerClient, CellClient
 from rep.bbs.embedded import lrp_rules
 from rep.bbs.embedded.actual_records import ActualRecords
+from rep.bbs.embedded.backlog import Backlog
 from rep.bbs.embedded.desired_records import DesiredRecords
+from rep.bbs.embedded.events import Hub
 from rep.bbs.embedded.outbox import Outbox
 from rep.bbs.embedded.rolls import Rolls
 from rep.bbs.embedded.stops import Stops
@@ -42,6 +44,7 @@ class Instances:
         actuals: ActualRecords,
         *,
         store: Store,
+        hub: Hub,
         clock: Clock,
         rng: random.Random,
         logger: Logger,
@@ -67,6 +70,7 @@ class Instances:
         self.transitions = Transitions(
             desired, actuals, stops=self.stops, auctioneer=auctioneer, clock=clock, rng=rng
         )
+        self.backlog = Backlog(hub, after_turn=self.transitions.auction)
         self.rolls = Rolls(
             desired,
             actuals,
@@ -96,7 +100,7 @@ class Instances:
 
     def begin_roll(self, guid: str) -> None:
         if not self.bare:  # With no auctioneer, nothing would place a replacement.
-            self.rolls.begin(guid)
+            self.backlog.add(guid, self.rolls.begin(guid))
 
     def gone(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> bool:
         """Forgets an instance that has ended. False if there was nothing to forget."""

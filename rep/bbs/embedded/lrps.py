@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rep.bbs.embedded import lrp_rules
 from rep.bbs.embedded.auctions import start_request
+from rep.bbs.embedded.backlog import Steps
 from rep.bbs.embedded.desired_records import Desire
 from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.updates import Updates
@@ -23,6 +24,7 @@ class LRPs:
     ) -> None:
         self._instances = instances
         self._transitions = instances.transitions
+        self._backlog = instances.backlog
         self._desired = instances.desired
         self._actuals = instances.actuals
         self._updates = updates
@@ -37,11 +39,11 @@ class LRPs:
         if guid in self._desired.lrps:
             raise ResourceExistsError
         # Instances of an earlier LRP of this name may still be stopping. They are not this one's.
-        stopping = filter(self._is_stopping, self._actuals.of(guid))
-        revision = max(map(self._actuals.revision, stopping), default=-1) + 1
+        inherits = guid in self._backlog or any(map(self._is_stopping, self._actuals.of(guid)))
+        revision = self._actuals.last_revision(guid) + 1 if inherits else 0
         tagged = replace(desired, modification_tag=self._transitions.new_tag())
         self._desired.put(Desire(tagged, revision))
-        self._scale(guid, range(desired.instances))
+        self._backlog.add(guid, self._scale(guid, range(desired.instances)))
         self._instances.begin_roll(guid)
         self._transitions.auction(trace_id)
 
@@ -93,8 +95,7 @@ class LRPs:
         self._desired.get(guid)
         self._instances.rolls.end(guid)
         self._desired.remove(guid)
-        for actual in self._actuals.of(guid):
-            self._transitions.retire(actual)
+        self._backlog.add(guid, self._retire_all(guid))
 
     def retire(self, key: ActualLRPKey) -> None:
         """Stops the instance. If it is still desired, another follows."""
@@ -124,8 +125,9 @@ class LRPs:
     def _revise(self, old: Desire, lrp: DesiredLRP) -> None:
         """Stores the definition as a new revision, and begins to replace the instances."""
         guid, rolls = lrp.process_guid, self._instances.rolls
-        unclaimed = [self._actuals.ordinary[guid][i] for i in self._actuals.unclaimed.get(guid, ())]
-        unplaced = sum(1 for actual in unclaimed if actual.placement_error)
+        unclaimed = list(self._actuals.unclaimed.get(guid, ()))
+        records = self._actuals.ordinary.get(guid, {})
+        unplaced = sum(1 for index in unclaimed if records[index].placement_error)
         new = replace(
             old,
             lrp=lrp,
@@ -136,9 +138,7 @@ class LRPs:
         self._change(old, new)
         if self._instances.bare or start_request(lrp, ()) == start_request(old.lrp, ()):
             # Whichever auction places these, the cell fetches the new definition.
-            for actual in unclaimed:
-                if self._desired.wants(guid, actual.index):
-                    self._transitions.unclaim(actual)
+            self._backlog.add(guid, self._renew_unclaimed(guid, unclaimed))
         self._instances.begin_roll(guid)
         self._transitions.auction()
 
@@ -148,13 +148,13 @@ class LRPs:
         lrp = replace(new.lrp, modification_tag=ModificationTag(tag.epoch, tag.index + 1))
         gaps = _gaps(old, lrp.instances, spare) if stored_rules(lrp).is_global else ()
         self._desired.put(new := replace(new, lrp=lrp, gaps=gaps))
+        changed: Iterable[int] = range(*sorted((old.lrp.instances, lrp.instances)))
         if old.gaps or gaps:
-            self._scale(lrp.process_guid, sorted({*old.indexes} ^ {*new.indexes}))
-        else:
-            self._scale(lrp.process_guid, range(*sorted((old.lrp.instances, lrp.instances))))
+            changed = sorted({*old.indexes} ^ {*new.indexes})
+        self._backlog.add(lrp.process_guid, self._scale(lrp.process_guid, changed))
         self._updates.announce(old.lrp, lrp)
 
-    def _scale(self, guid: str, added_or_removed: Iterable[int]) -> None:
+    def _scale(self, guid: str, added_or_removed: Iterable[int]) -> Steps:
         rolls = self._instances.rolls
         rolling = rolls.end(guid)  # Or it would pick indexes that are about to go.
         for index in added_or_removed:
@@ -162,8 +162,24 @@ class LRPs:
                 self._transitions.create(guid, index)
             else:
                 self._instances.reconcile(guid, index)
+            yield
         if rolling:
-            self._instances.begin_roll(guid)
+            yield from rolls.begin(guid)
+
+    def _renew_unclaimed(self, guid: str, indexes: Iterable[int]) -> Steps:
+        """Gives the LRP's revision to those of the indexes that are still unclaimed."""
+        for index in indexes:
+            actual = self._actuals.get(guid, index)
+            waits = actual is not None and actual.state is ActualLRPState.UNCLAIMED
+            if actual and waits and self._desired.wants(guid, index):
+                self._transitions.unclaim(actual)
+            yield
+
+    def _retire_all(self, guid: str) -> Steps:
+        for listed in self._actuals.of(guid):
+            if actual := self._actuals.get(guid, listed.index, listed.presence):
+                self._transitions.retire(actual)
+            yield
 
     def _is_stopping(self, actual: ActualLRP) -> bool:
         return self._instances.stops.find(actual.instance_key) is not None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from rep.base.clock import Clock
 from rep.bbs.embedded.actual_records import ActualRecords
+from rep.bbs.embedded.backlog import Steps
 from rep.bbs.embedded.desired_records import DesiredRecords
 from rep.bbs.embedded.stops import Stops
 from rep.bbs.embedded.transitions import Transitions
@@ -31,6 +32,8 @@ class _Roll:
     """The indexes whose old instance is still running, in the order of their turns."""
     busy: set[int] = field(default_factory=set)
     """The indexes whose replacement has yet to pass its probation."""
+    beginning: bool = True
+    """Whether `Rolls.begin` is still at work on it. Until then nothing else moves it on."""
 
 
 class Rolls:
@@ -57,12 +60,11 @@ class Rolls:
 
     def outdated(self, guid: str) -> list[int]:
         """The indexes that still have an instance of an older revision."""
-        if not self._desired.revision(guid):
+        if not (revision := self._desired.revision(guid)):
             return []
-        old = {actual.index for actual in self._actuals.of(guid) if self._is_old(actual)}
-        return sorted(index for index in old if self._desired.wants(guid, index))
+        return self._desired.desires[guid].wanted(self._actuals.not_at(guid, revision))
 
-    def begin(self, guid: str) -> None:
+    def begin(self, guid: str) -> Steps:
         """Starts a roll, if the LRP has outdated instances."""
         if not self.outdated(guid):
             return
@@ -70,7 +72,12 @@ class Rolls:
         roll = self._rolls[guid] = _Roll(stored_rules(lrp).exclusive)
         for index in self._desired.desires[guid].indexes:
             self._classify(roll, guid, index)
-        self._advance(roll, guid)
+            yield
+            if self._rolls.get(guid) is not roll:
+                return
+        while self._rolls.get(guid) is roll and self._advance(roll, guid):
+            yield
+        roll.beginning = False
 
     def end(self, guid: str) -> bool:
         """Drops the LRP's roll, and returns whether there was one."""
@@ -80,7 +87,8 @@ class Rolls:
         """Moves the LRP's roll on, if it has one, after a change at that index."""
         if roll := self._rolls.get(guid):
             self._classify(roll, guid, index)
-            self._advance(roll, guid)
+            while not roll.beginning and self._advance(roll, guid):
+                pass
 
     def _is_old(self, actual: ActualLRP) -> bool:
         return self._actuals.revision(actual) != self._desired.revision(actual.process_guid)
@@ -122,20 +130,22 @@ class Rolls:
         self._reconcile_at(due_ns, "probation", actual.process_guid, actual.index)
         return False
 
-    def _advance(self, roll: _Roll, guid: str) -> None:
-        """Starts as many waiting replacements as may run at once."""
+    def _advance(self, roll: _Roll, guid: str) -> bool:
+        """Starts the next waiting replacement. False if there is none, or it must wait its turn."""
         desire = self._desired.desires[guid]
         # Each exclusive replacement is an instance down, so fewer go at once.
         at_once = max(1, desire.lrp.instances // (10 if roll.exclusive else 4))
-        while roll.waiting and len(roll.busy) < at_once + desire.unplaced:
-            index, _ = roll.waiting.popitem(last=False)
-            roll.busy.add(index)
-            actual = self._actuals.get(guid, index)
-            if actual is None or actual.state is not State.RUNNING:
-                continue  # It has just changed, and is about to be noted.
-            if roll.exclusive:
-                self._transitions.retire(actual)
-            else:
-                self._transitions.set_aside(actual, EVACUATING)
         if not roll.waiting and not roll.busy:
             self.end(guid)
+        if not roll.waiting or len(roll.busy) >= at_once + desire.unplaced:
+            return False
+        index, _ = roll.waiting.popitem(last=False)
+        roll.busy.add(index)
+        actual = self._actuals.get(guid, index)
+        if actual is None or actual.state is not State.RUNNING:
+            return True  # It has just changed, and is about to be noted.
+        if roll.exclusive:
+            self._transitions.retire(actual)
+        else:
+            self._transitions.set_aside(actual, EVACUATING)
+        return True

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import count
 
 from rep.base.clock import Clock
+from rep.base.pacing import paced
 
 _MIN_WAIT_S = 0.001
 _MAX_WAIT_S = 30
@@ -43,9 +44,7 @@ class Timers:
 
     async def run(self) -> None:
         while True:
-            for fired in count(1):
-                if not self.fire_next():
-                    break
+            async for fired, _ in paced(enumerate(iter(self.fire_next, False), 1)):
                 if fired % _SLICE == 0:
                     await asyncio.sleep(0)
             self._sooner.clear()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rep.base.pacing import in_waves
 from rep.executor.steps.errors import StepError, raise_joined
 from rep.executor.steps.step import Ready, Step, outcome, when_all_ready
 from rep.executor.steps.stop import Stop
@@ -29,6 +30,6 @@ class CodependentStep:
 
         with stop.child() as shared:
             async with asyncio.TaskGroup() as group:
-                for step in self.steps:
+                async for step in in_waves(self.steps):
                     group.create_task(watch(step, shared))
         raise_joined(errors)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from rep.bbs import errors
+from rep.bbs.embedded import backlog
 from rep.bbs.embedded.server import wire
 from rep.bbs.remote.client import RemoteBBS
 from rep.bbs.remote.transport import Transport
@@ -209,8 +210,9 @@ async def test_listings_honour_their_filters(v1, stage):
     assert await actual(domain="e", cell_id="a") == []
 
 
-async def test_a_long_listing_arrives_whole(v1, bbs):
-    bbs.desire_lrp(lrp(instances=3000))
+async def test_a_long_listing_arrives_whole(v1, monkeypatch):
+    monkeypatch.setattr(backlog, "TURN_S", 0)
+    await desire(v1, lrp_json(instances=3000))
     reply = await v1.call("actual_lrps/list", reply="ActualLRPsResponse")
     assert [each["index"] for each in reply["actual_lrps"]] == list(range(3000))
 

@@ -106,3 +106,12 @@ async def test_a_subscriber_is_dropped_once_it_is_too_many_bytes_behind(bbs, mon
         for guid in "abcde":
             bbs.desire_task(task(guid, annotation="x" * 10_000))
         assert (len(subscription.take_waiting()), subscription.dropped) == (3, True)
+
+
+async def test_a_callbacks_error_quotes_no_cookie(aiohttp_raw_server):
+    async def answer(_request):
+        return web.Response(headers={"Set-Cookie": "secret" * 2000})
+
+    server = await aiohttp_raw_server(answer)
+    with pytest.raises(CallbackError, match=r"^the reply's headers are malformed or too large$"):
+        await HTTPCallbacks().post(str(server.make_url("/")), b"{}")

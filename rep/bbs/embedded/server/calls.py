@@ -54,6 +54,8 @@ class Call:
     """The keys that a request must set."""
     writes: bool = False
     """Whether the reply waits for the store's commit."""
+    lrp_of: Callable[[Json], str] | None = None
+    """Finds the guid of the LRP that a request changes. The reply waits for all its instances."""
     on_error: Mapping[str, object] = field(default_factory=dict)
     """What the reply holds beside an error."""
 

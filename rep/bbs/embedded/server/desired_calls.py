@@ -35,7 +35,7 @@ class DesiredCalls:
         self._store = store
 
     def calls(self) -> list[Call]:
-        write = partial(Call, writes=True)
+        write = partial(Call, writes=True, lrp_of=_guid_in)
         guid = ("process_guid",)
         return [
             Call(_LIST, self._list),
@@ -91,6 +91,10 @@ class DesiredCalls:
         guids = dict.fromkeys(body.get("process_guids", ())) or desired
         found = (desired[guid] for guid in guids if guid in desired)
         return [lrp for lrp in found if body["domain"] in ("", lrp.domain)]
+
+
+def _guid_in(body: Json) -> str:
+    return str(body.get("desired_lrp", body)["process_guid"])
 
 
 def _route(name: str, request: str) -> Route:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import attrgetter
 
 from rep.model.records import EVACUATING, ORDINARY, ActualLRP, ActualLRPState
 
@@ -12,7 +13,9 @@ _PROGRESS = {ActualLRPState.CLAIMED: 1, ActualLRPState.RUNNING: 2}
 
 def groups(actuals: Iterable[ActualLRP]) -> Iterator[Group]:
     """Yields each index's group. A suspect is its `instance` until the replacement catches up."""
-    for _, at_index in groupby(sorted(actuals, key=_place), _place):
+    ordered = sorted(actuals, key=attrgetter("index"))
+    ordered.sort(key=attrgetter("process_guid"))  # Much quicker than one sort by both.
+    for _, at_index in groupby(ordered, _place):
         group: Group = {}
         for actual in sorted(at_index, key=_rank):
             group |= group_of(actual)

@@ -88,6 +88,8 @@ class Wire:
                 outcome = await call.perform(CallRequest(body, trace_id))
         except DecodeError as error:
             raise InvalidRequestError(str(error)) from error
+        if call.lrp_of:
+            await self._bbs.caught_up(call.lrp_of(body))
         if call.writes:
             await self._commit(outcome)
         return outcome
