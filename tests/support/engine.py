@@ -139,6 +139,6 @@ def busybox_rootfs(*, files=USERS, applets=None):
 
 @contextmanager
 def _one_at_a_time():
-    with Path(tempfile.gettempdir(), "rep-test-images.lock").open("a") as lock:
+    with Path(tempfile.gettempdir(), f"rep-test-images-{os.getuid()}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

@@ -228,8 +228,8 @@ class TestUsers:
     @pytest.mark.parametrize(
         ("text", "user"),
         [
-            ("vcap", User("vcap", 2000, 2001, "/home/vcap")),
-            ("2000", User("vcap", 2000, 2001, "/home/vcap")),
+            ("vcap", User("vcap", 2000, 2001, "/home/vcap", has_groups=True)),
+            ("2000", User("vcap", 2000, 2001, "/home/vcap", has_groups=True)),
             ("vcap:staff", User("vcap", 2000, 50, "/home/vcap")),
             ("7:8", User("7", 7, 8, "/")),
             ("", User("root", 0, 0, "/")),
