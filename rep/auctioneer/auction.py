@@ -122,6 +122,8 @@ class Auction:
 
     def _take_retries(self) -> list[Job]:
         """Takes back the failed jobs that must join other work, which may have come since."""
+        if not any(rules.needs_other_work for rules in self.snapshot.rules.values()):
+            return []
         again, final = [], []
         for outcome in self.failures:
             later = outcome.position < self.fleet.reservations

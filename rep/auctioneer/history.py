@@ -59,6 +59,8 @@ class History:
         """The last failure of each unplaced job, oldest first."""
         self.waiting_indexes: dict[str, dict[int, None]] = {}
         """The keys of `waiting`, grouped by guid."""
+        self._refused_again: dict[Key, Outcome] = {}
+        """The part of `waiting` that cells have refused more than once."""
         self.latest: OrderedDict[str, Outcome] = OrderedDict()
         """By guid: the last placement, or the last failure of a task that ended without one."""
         self.snapshots: dict[int, Snapshot] = {}
@@ -79,7 +81,11 @@ class History:
         before = self._continue(outcome)
         if outcome.cell_id:
             outcome.refusers = (*(before.refusers if before else ()), outcome.cell_id)[:_REFUSALS]
-        self.waiting[outcome.job.key] = outcome
+        self.waiting[key := outcome.job.key] = outcome
+        if len(outcome.refusers) > 1:
+            self._refused_again[key] = outcome
+        else:
+            self._refused_again.pop(key, None)
         self.waiting_indexes.setdefault(outcome.job.demand.guid, {})[outcome.job.index] = None
         return before is None or before.error != outcome.error
 
@@ -90,12 +96,12 @@ class History:
         """
         return {
             key: Preference(outcome.refusers, False, "did not take this work before")
-            for key, outcome in self.waiting.items()
-            if len(outcome.refusers) > 1
+            for key, outcome in self._refused_again.items()
         }
 
     def stop_waiting(self, key: Key) -> Outcome | None:
         if outcome := self.waiting.pop(key, None):
+            self._refused_again.pop(key, None)
             del self.waiting_indexes[key[0]][key[1]]
             if not self.waiting_indexes[key[0]]:
                 del self.waiting_indexes[key[0]]

@@ -1,6 +1,8 @@
 """What is auctioned, and in which order."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -14,6 +16,8 @@ TASK = -1
 
 Key = tuple[str, int]
 """A guid and an index."""
+
+_INDEX = attrgetter("index")
 
 
 class Demand(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -95,7 +99,10 @@ def demand_of(definition: DesiredLRP | Task) -> Demand:
 
 def in_auction_order(jobs: Iterable[Job]) -> list[Job]:
     """Sorts as Diego does: index-0 LRPs, tasks, then other LRPs by index; the largest first."""
-    ordered = sorted(jobs, key=lambda job: (job.index, -job.demand.memory_mb))
+    # Two stable sorts are much quicker than one by both keys.
+    ordered = sorted(jobs, key=attrgetter("demand.memory_mb"), reverse=True)
+    ordered.sort(key=_INDEX)
     if ordered and ordered[-1].index > 0:  # Otherwise Diego leaves the tasks in front.
-        ordered.sort(key=lambda job: job.index != 0)
+        tasks_end, firsts_end = (bisect_left(ordered, index, key=_INDEX) for index in (0, 1))
+        ordered[:firsts_end] = ordered[tasks_end:firsts_end] + ordered[:tasks_end]
     return ordered

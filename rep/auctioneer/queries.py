@@ -13,8 +13,9 @@ from rep.auctioneer.explanations import explanation
 from rep.auctioneer.fleet import Fleet, PluginResults, Snapshot
 from rep.auctioneer.global_services import cells_for
 from rep.auctioneer.history import History, Outcome
-from rep.auctioneer.jobs import TASK, Job, Key, demand_of, name_of
+from rep.auctioneer.jobs import TASK, Demand, Job, Key, demand_of, name_of
 from rep.auctioneer.room import Shortage
+from rep.base.pacing import paced, paced_batches
 from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
 from rep.model.definitions import DesiredLRP
 from rep.model.explanation import Explanation
@@ -87,17 +88,20 @@ async def plan(view: ClusterView, definitions: Sequence[DesiredLRP | Task]) -> l
             count = (
                 len(cells_for(fleet, demand, rules)) if rules.is_global else definition.instances
             )
-            jobs += [Job(demand, index) for index in range(max(1, count))]
+            async for indexes in paced_batches(range(max(1, count))):
+                jobs += [Job(demand, index) for index in indexes]
         else:
             jobs.append(Job(demand, TASK))
     logger = view.session("plan", snapshot)
     auction = Auction(snapshot, jobs, plugins=view.plugins, logger=logger)
     await auction.run({})
     spreads = {demand: Counter[str]() for demand in demands}
-    for job, cell in auction.fleet.reserved_since(0):
+    async for job, cell in paced(auction.fleet.reserved_since(0)):
         spreads[job.demand][cell.cell_id] += 1
-    unplaced = Counter(each.job.demand for each in auction.failures)
-    shown = {each.job.demand: each for each in (*auction.last_placed, *auction.failures[::-1])}
+    unplaced, shown = Counter[Demand](), {each.job.demand: each for each in auction.last_placed}
+    async for failure in paced(reversed(auction.failures)):
+        unplaced[failure.job.demand] += 1
+        shown[failure.job.demand] = failure
     wanted = Counter(job.demand for job in jobs)
     plans = []
     for demand in demands:

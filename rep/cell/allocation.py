@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from rep.base.pacing import paced
+from rep.base.clock import monotonic_s
+from rep.base.pacing import TURN_S, paced
 from rep.cell.admission import Admission
 from rep.executor.container import Container
 from rep.executor.errors import ExecutorError, InsufficientResourcesError
@@ -60,7 +61,7 @@ class Allocator:
         """Reserves what fits, and gives back the rest. LRPs go first, the largest ahead."""
         if reason := self._closed():
             return self.refuse_all(work, reason)
-        batch = _Batch(trace_id, [])
+        batch, began_s = _Batch(trace_id, []), monotonic_s()
         try:
             lrps = await self._allocate(_largest_first(work.lrps or []), "lrp", logger, batch)
             tasks = await self._allocate(work.tasks or [], "task", logger, batch)
@@ -77,17 +78,18 @@ class Allocator:
                     tasks.append(item)
             batch.reserved.clear()
         finally:
+            # A slow request shows a busy loop: other cells may be about to start as many.
+            wave = _LATER_WAVE if monotonic_s() - began_s > TURN_S else _FIRST_WAVE
             # Also if the caller has hung up. Deferred, so that the reply goes out first.
-            asyncio.get_running_loop().call_soon(self._announce, batch.reserved)
+            asyncio.get_running_loop().call_soon(self._announce, batch.reserved, 0, wave)
         return Work(lrps=lrps or None, tasks=tasks or None)
 
-    def _announce(self, containers: list[Container], start: int = 0) -> None:
+    def _announce(self, containers: list[Container], start: int, end: int) -> None:
         """Announces reservations in waves, so that thousands do not take each step at once."""
-        end = start + (_LATER_WAVE if start else _FIRST_WAVE)
         for container in containers[start:end]:
             self._executor.announce(container)
         if end < len(containers):
-            asyncio.get_running_loop().call_soon(self._announce, containers, end)
+            asyncio.get_running_loop().call_soon(self._announce, containers, end, end + _LATER_WAVE)
 
     def refuse_all(self, work: Work, reason: str) -> Work:
         """Notes that each item is refused, and gives the reply that says so."""

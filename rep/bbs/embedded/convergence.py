@@ -69,7 +69,7 @@ class Convergence:
             self._instances.timers.at(self._instances.clock(), ("abandon", cell_id), abandon)
 
     def auction_unplaced(self) -> None:
-        self._transitions.auction_unclaimed()
+        self._instances.backlog.add(_NO_LRP, self._transitions.auction_unclaimed())
         self._tasks.auction_pending()
 
     def resume(self) -> None:
@@ -90,7 +90,7 @@ class Convergence:
     def converge(self) -> None:
         """Runs one pass. Its cost follows the cells and the repairs, not the instances."""
         instances = self._instances
-        instances.transitions.auction_unclaimed()
+        instances.backlog.add(_NO_LRP, instances.transitions.auction_unclaimed())
         for cell_id in {
             **self._actuals.by_cell,
             **self._task_records.by_cell,

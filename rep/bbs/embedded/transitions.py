@@ -7,6 +7,7 @@ from rep.bbs.clients import AuctioneerClient
 from rep.bbs.embedded import lrp_rules
 from rep.bbs.embedded.actual_records import ActualRecords
 from rep.bbs.embedded.auctions import start_request
+from rep.bbs.embedded.backlog import Steps
 from rep.bbs.embedded.desired_records import DesiredRecords
 from rep.bbs.embedded.stops import Stops
 from rep.model.definitions import ModificationTag
@@ -90,9 +91,13 @@ class Transitions:
             batch, self._to_auction = self._to_auction, {}
             self._request(batch, trace_id)
 
-    def auction_unclaimed(self) -> None:
+    def auction_unclaimed(self) -> Steps:
         """Has the auctioneer place every unclaimed instance."""
-        self._request(self._actuals.unclaimed, "")
+        for guid in list(self._actuals.unclaimed):
+            for index in list(self._actuals.unclaimed.get(guid, ())):
+                self._to_auction.setdefault(guid, {})[index] = None
+                yield
+        self.auction()
 
     def _put_up_for_auction(self, actual: ActualLRP) -> None:
         self._actuals.put(actual, self._desired.revision(actual.process_guid))
