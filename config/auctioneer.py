@@ -74,7 +74,7 @@ class Auctioneer:
         try:
             state = await self.call("GET", f"{cell['rep_url']}/state")
         except FAILURES as error:
-            log.warning("skipping %s: %r", cell["cell_id"], error)
+            log.warning("skipping %s: %s", cell["cell_id"], type(error).__name__)
             return None
         return state if self.usable(cell, state) else None
 
@@ -140,7 +140,7 @@ class Auctioneer:
                     self.reserve(chosen := self.choose(candidates, states, item), item)
                     plan[chosen["cell_id"]].append(item)
                 else:
-                    why = "insufficient resources" if suited else "found no compatible cell"
+                    why = "insufficient resources" if suited else "found no usable, compatible cell"
                     await self.report(item, why)
             offers = (self.offer(state, plan[state["cell_id"]]) for state in states)
             refused = await asyncio.gather(*offers)
@@ -158,7 +158,7 @@ class Auctioneer:
             back = await self.post_work(state, items)
         except FAILURES as error:
             # The cell may have taken it all. If not, the BBS will ask again.
-            log.warning("no answer from %s: %r", state["cell_id"], error)
+            log.warning("no answer from %s: %s", state["cell_id"], type(error).__name__)
             return []
         refused = set(map(key, [*(back["LRPs"] or ()), *(back["Tasks"] or ())]))
         return [item for item in items if key(item) in refused]
@@ -187,7 +187,7 @@ class Auctioneer:
             ):
                 log.info("no cell for %s: %s", key(item), why)
         except FAILURES as error:
-            log.warning("cannot report %s: %r", key(item), error)
+            log.warning("cannot report %s: %s", key(item), type(error).__name__)
 
 
 def protobuf(*fields):

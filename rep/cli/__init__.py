@@ -54,6 +54,7 @@ _COMMANDS = {
     },
     "Tools": {
         "simulate": "simulate",
+        "conformance": "conformance",
         "lager": "lager",
         "completion": "completion",
     },

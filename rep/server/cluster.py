@@ -11,8 +11,10 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from aiohttp import web
 from msgspec.structs import replace
 
+from rep.agent.faults import Faults
 from rep.agent.logs import root_logger
 from rep.agent.shutdown import Shutdown
 from rep.agent.state_dir import StateDir, open_state_dir
@@ -23,6 +25,7 @@ from rep.api.history import History
 from rep.api.replies import api_errors
 from rep.api.routes import api_routes
 from rep.base.errors import RepError, describe
+from rep.bbs.clients import AuctioneerClient
 from rep.bbs.embedded import server as bbs_server
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cluster.blobs import BlobStore
@@ -56,6 +59,17 @@ class Served:
     """Removes the files of a cluster that keeps nothing, for a process about to exit. Blocks."""
     auctioneer_config: Path | None = None
     """With TLS, the `auctioneer.json` that points Diego's own auctioneer at the cluster."""
+    faults: Faults | None = None
+    """None unless the cells are simulated."""
+
+
+@dataclass(frozen=True, slots=True)
+class Harness:
+    """What `rep conformance` puts into a cluster. That then leaves stored records and blobs be."""
+
+    auctioneer: AuctioneerClient
+    wrap: Callable[[web.RouteDef], web.RouteDef]
+    """Is applied to each route of the BBS and the cells."""
 
 
 @dataclass(slots=True)
@@ -76,6 +90,7 @@ async def serving_cluster(
     shutdown: Shutdown,
     warn: Callable[[str], None],
     insecure: bool = False,
+    harness: Harness | None = None,
 ) -> AsyncIterator[Served]:
     """Starts a cluster and its listeners. Leaving shuts it down.
 
@@ -86,7 +101,7 @@ async def serving_cluster(
         stack.push_async_callback(asyncio.to_thread, blocking.close)
         prepared = await asyncio.to_thread(_prepare, blocking, config, warn, insecure=insecure)
         async with shutdown.stop.interrupts():
-            served = await _start(stack, config, prepared, insecure=insecure)
+            served = await _start(stack, config, prepared, harness, insecure=insecure)
         if _is_ephemeral(config):
             served = dataclasses.replace(served, discard=blocking.close)
         try:
@@ -119,12 +134,17 @@ def _is_ephemeral(config: ClusterConfig) -> bool:
 
 
 async def _start(
-    stack: AsyncExitStack, config: ClusterConfig, prepared: _Prepared, *, insecure: bool
+    stack: AsyncExitStack,
+    config: ClusterConfig,
+    prepared: _Prepared,
+    harness: Harness | None,
+    *,
+    insecure: bool,
 ) -> Served:
     enter, url, tls = stack.enter_async_context, url_of(prepared.plain), prepared.tls
     logger = root_logger(config, prepared.logs.sink(CLUSTER_LOG), clock=time.time_ns)
     store: Store = NoStore()
-    if not _is_ephemeral(config):
+    if not (_is_ephemeral(config) or harness):
         store = await enter(open_store(prepared.state.file, logger))
     machine = await enter(
         open_machine(config, prepared.state, store, blobs_url=f"{url}/api/blobs/", logger=logger)
@@ -141,6 +161,7 @@ async def _start(
             url=tls.url if tls else url,
             callbacks=HTTPCallbacks(),
             auctioneer_tls=tls.client if tls else None,
+            auctioneer_client=harness.auctioneer if harness else None,
         )
     )
     bbs = cluster.bbs
@@ -152,10 +173,13 @@ async def _start(
         cluster.present, engine=machine.backend if config.backend == "docker" else None
     )
     cluster.spawn_loop(metrics.watch_loop())
-    cluster.spawn_loop(
-        prepared.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])
-    )
     diego = [*bbs_server.routes(bbs, store), *cell_routes(cluster)]
+    if harness:
+        diego = [harness.wrap(route) for route in diego]
+    else:
+        cluster.spawn_loop(
+            prepared.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])
+        )
     history = History(cluster)
     census = Census(bbs, cluster.auctioneer.reason if cluster.auctioneer else None)
     api = api_routes(
@@ -174,7 +198,7 @@ async def _start(
     api += fault_routes(faults, zones_of(cluster))
     routes = [*diego, *api, *dashboard_routes(cluster, history, census), metrics.route()]
     await enter(listening(prepared.plain, routes, guard=guard, router=router, errors=api_errors))
-    served = Served(cluster, url, prepared.state.path, prepared.logs, {})
+    served = Served(cluster, url, prepared.state.path, prepared.logs, {}, faults=faults)
     if tls:
         from rep.server.locket import serving_locket
 

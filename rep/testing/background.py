@@ -4,10 +4,10 @@ import asyncio
 import signal
 import tempfile
 import warnings
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rep.agent.shutdown import Shutdown
 from rep.cluster.settings import load_cluster_config
@@ -17,7 +17,11 @@ from rep.lager.logger import Sink
 from rep.server.cell import Server, serving
 from rep.server.cluster import Served, serving_cluster
 
+if TYPE_CHECKING:
+    from rep.conformance.bench import Bench
+
 T = TypeVar("T")
+_BenchAndLoop = tuple["Bench", asyncio.AbstractEventLoop]
 
 _ANY_PORT = "127.0.0.1:0"
 
@@ -47,6 +51,23 @@ def cluster_in_background(settings: Mapping[str, object]) -> Iterator[Served]:
         opening = serving_cluster(config, shutdown=shutdown, warn=warnings.warn)
         with _in_background(opening, shutdown, lambda served: served.cluster.ended) as served:
             yield served
+
+
+@contextmanager
+def bench_in_background(settings: Mapping[str, object]) -> Iterator[_BenchAndLoop]:
+    from rep.conformance.bench import bench_config, open_bench
+    from rep.conformance.trials import TRIALS
+
+    config = bench_config(TRIALS.values(), {"listen": _ANY_PORT, **settings}, warnings.warn)
+    shutdown = Shutdown()
+
+    @asynccontextmanager
+    async def opening() -> AsyncIterator[_BenchAndLoop]:
+        async with open_bench(config, shutdown=shutdown, warn=warnings.warn) as bench:
+            yield bench, asyncio.get_running_loop()
+
+    with _in_background(opening(), shutdown, lambda both: both[0].served.cluster.ended) as both:
+        yield both
 
 
 @contextmanager

@@ -18,6 +18,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}(**settings): configures the {name} fixture")
 
 
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Runs a test that takes `rep_trial` once with the name of each trial of `rep conformance`."""
+    if "rep_trial" in metafunc.fixturenames:
+        from rep.conformance.trials import TRIALS
+
+        metafunc.parametrize("rep_trial", list(TRIALS))
+
+
 @pytest.fixture
 def rep_cell(request: pytest.FixtureRequest) -> Iterator[RepCell]:
     """A running cell on free ports. Configure it with `@pytest.mark.rep_cell(key=value)`."""

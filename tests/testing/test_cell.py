@@ -12,7 +12,7 @@ pytestmark = pytest.mark.rep_cell(zone="module", cell_id="module")
 
 def test_the_public_names():
     assert rep.__all__ == ["__version__"]
-    assert rep.testing.__all__ == ["RepCell", "RepCluster", "assert_conforms"]
+    assert rep.testing.__all__ == ["RepCell", "RepCluster", "RepConformance", "assert_conforms"]
     lager = ["Finding", "Level", "LogReadError", "Record", "Report", "check_log", "read_records"]
     assert rep.lager.__all__ == lager
 
