@@ -7,16 +7,11 @@ from typing import Any
 from rep.backends.protocol import FixedPort
 from rep.executor.container import RunRequest
 from rep.executor.log_rate import UNLIMITED
-from rep.model.actions import Action, DownloadAction, ParallelAction, SerialAction
+from rep.model import layers
+from rep.model.actions import Action
 from rep.model.attachments import certificate_properties, egress_rules, volume_mounts
 from rep.model.auction import LRPItem
-from rep.model.definitions import (
-    CachedDependency,
-    CheckDefinition,
-    Definition,
-    DesiredLRP,
-    ImageLayer,
-)
+from rep.model.definitions import CheckDefinition, Definition, DesiredLRP
 from rep.model.placement import host_ports
 from rep.model.records import Task
 from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
@@ -60,8 +55,6 @@ def unsupported(definition: Definition) -> tuple[str, ...]:
     keys = ["egress_rules"] if definition.egress_rules else []
     if definition.volume_mounted_files:
         keys.append("volume_mounted_files")
-    if definition.rootfs.startswith("preloaded+layer:") and definition.rootfs.partition("?")[2]:
-        keys.append("rootfs layer")
     if (properties := certificate_properties(definition)) and properties.organizational_unit:
         keys.append("certificate_properties")
     if not _stop_signal(definition):
@@ -97,22 +90,14 @@ def _request(
     **more: Any,
 ) -> RunRequest:
     """What tasks and LRPs have in common. Shared layers are mounted, and others downloaded."""
-    layers, log_rate = definition.image_layers, definition.log_rate_limit
-    shared = tuple(_dependency(layer) for layer in layers if layer.layer_type == "SHARED")
-    exclusive = tuple(
-        _download(_dependency(layer), definition.legacy_download_user)
-        for layer in layers
-        if layer.layer_type == "EXCLUSIVE"
-    )
-    if exclusive:
-        downloads = Action(parallel=ParallelAction(actions=exclusive))
-        setup = Action(serial=SerialAction(actions=(downloads, setup))) if setup else downloads
+    log_rate = definition.log_rate_limit
+    setup = layers.after_rootfs_layer(definition, layers.after_exclusive_layers(definition, setup))
     return RunRequest(
         rootfs=definition.rootfs,
         action=definition.action or Action(),
         setup=setup,
         env=(env or {}) | {variable.name: variable.value for variable in definition.env or ()},
-        cached_dependencies=shared + definition.cached_dependencies,
+        cached_dependencies=layers.dependencies(definition),
         certificates_path=definition.trusted_system_certificates_path,
         certificate_properties=certificate_properties(definition),
         egress_rules=egress_rules(definition),
@@ -127,30 +112,4 @@ def _request(
         stop_signal=_stop_signal(definition) or TERM,
         unsupported=unsupported(definition),
         **more,
-    )
-
-
-def _dependency(layer: ImageLayer) -> CachedDependency:
-    algorithm = layer.digest_algorithm.lower()
-    return CachedDependency(
-        name=layer.name,
-        from_=layer.url,
-        to=layer.destination_path,
-        cache_key=f"{algorithm}:{layer.digest_value}" if algorithm else layer.url,
-        checksum_algorithm=algorithm,
-        checksum_value=layer.digest_value,
-    )
-
-
-def _download(layer: CachedDependency, user: str) -> Action:
-    return Action(
-        download=DownloadAction(
-            artifact=layer.name,
-            from_=layer.from_,
-            to=layer.to,
-            cache_key=layer.cache_key,
-            user=user,
-            checksum_algorithm=layer.checksum_algorithm,
-            checksum_value=layer.checksum_value,
-        )
     )

@@ -4,6 +4,8 @@ import os
 import ssl
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rep.base.errors import RepError
 from rep.model.config import Config
 
@@ -51,6 +53,16 @@ def transfer_context(config: Config) -> ssl.SSLContext:
     if config.skip_cert_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def callback_context(config: Config) -> ssl.SSLContext:
+    """The context for tasks' callbacks: that of transfers, with the cell's own certificates too."""
+    context = transfer_context(replace(config, skip_cert_verify=False))
+    if config.cert_file:
+        _trust(context, config, "ca_cert_file", _read(config, "ca_cert_file"))
+        if not config.path_to_tls_cert:
+            _load_identity(context, config, "cert_file", "key_file")
     return context
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp.typedefs import Middleware
 
@@ -23,7 +24,7 @@ from rep.base.errors import RepError, describe
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
-from rep.config.tls import server_context, transfer_context
+from rep.config.tls import callback_context, server_context, transfer_context
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Logger, Sink
 from rep.model.config import Config
@@ -99,7 +100,8 @@ async def _start(
         admin_routes, cell_routes = routes.admin(), routes.securable()
     else:
         world = await _world(config, state, store, logger)
-        url, callbacks = url_of(securable, scheme), HTTPCallbacks()
+        url = url_of(securable, scheme)
+        callbacks = HTTPCallbacks(partial(callback_context, config))
         standalone = await stack.enter_async_context(
             open_standalone(config, world, rep_url=url, callbacks=callbacks, logger=logger)
         )

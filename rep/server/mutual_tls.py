@@ -40,6 +40,8 @@ class MutualTLS:
     locket_server: ssl.SSLContext
     client: ssl.SSLContext
     """For calls to an auctioneer."""
+    config: ClusterConfig
+    """The cluster's settings, with the files of its certificates."""
     cfdot_env: dict[str, str]
     auctioneer_config: Path
     """The file for the `-config` flag of Diego's auctioneer."""
@@ -87,6 +89,7 @@ def prepare_tls(sockets: TLSSockets, config: ClusterConfig, directory: Path) -> 
         server=server_context(config),
         locket_server=locket_server,
         client=bbs_context(config),
+        config=config,
         cfdot_env={
             "BBS_URL": url,
             "LOCKET_API_LOCATION": locket_address,

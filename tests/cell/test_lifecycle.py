@@ -291,15 +291,6 @@ async def test_at_every_log_level_sync_repeats_reports_and_repairs_a_record(leve
         assert reports.call_count == 6
 
 
-@pytest.mark.parametrize(
-    ("query", "named"), [("?layer=https://a.test/l", ["rootfs layer"]), ("", [])]
-)
-async def test_a_layer_in_the_rootfs_is_named_as_unsupported(query, named):
-    async with simulated_cell() as cell:
-        await cell.run(task("t", sim(), item={"RootFs": f"preloaded+layer:cflinuxfs4{query}"}))
-        assert [each["data"]["feature"] for each in cell.log.find("unsupported-feature")] == named
-
-
 async def test_a_privileged_container_is_made_only_where_it_is_allowed():
     async with simulated_cell(allow_privileged_containers=True) as cell:
         create, specs = cell.backend.create, []

@@ -26,6 +26,7 @@ from rep.model.rootfs import DockerImage
 # Enough to keep a name inside its URL. The engine checks the rest.
 _REFERENCE = re.compile(r"(?!.*(\.\.|//))[\w\[][\w.:/@\[\]-]{0,500}", re.ASCII)
 _NO_SUCH_PLATFORM = re.compile("no matching manifest|no match for platform|no image found in")
+_ECR = re.compile(r"[\w-]+\.dkr\.ecr(-fips)?\.[\w-]+\.amazonaws\.com(\.cn)?[:/]")
 _INSPECTS_BY_PLATFORM = (1, 49)
 _FOREIGN = "rep-platform"
 
@@ -129,7 +130,7 @@ class Images:
         except BackendError as error:
             if isinstance(error, BackendUnavailableError) and not await self._engine.answers():
                 raise
-            raise _pull_error(reference, _redacted(str(error), login)) from None
+            raise _pull_error(reference, str(error), login) from None
 
     async def _inspect(self, reference: str, platform: str) -> Json | None:
         path = f"/images/{_exact(reference)}/json"
@@ -185,7 +186,7 @@ class Images:
             # Taken for an outage, a registry that hangs would be waited for without end.
             if monotonic_s() - heard_s >= self._engine.stall_s and await self._engine.answers():
                 raise _pull_error(reference, "the registry has stalled") from None
-            named = _pull_error(reference, _redacted(str(error), login))
+            named = _pull_error(reference, str(error), login)
             error.args, error.cause = named.args, named.cause  # An outage stays one.
             raise
         if image.platform.split("/")[1:2] not in ([], [self._engine.architecture]):
@@ -232,11 +233,16 @@ def _exact(reference: str) -> str:
     return f"{parse_repository_tag(name)[0]}@{digest}"
 
 
-def _pull_error(reference: str, why: str) -> BackendError:
-    kind = CauseKind.PULL_FAILED
+def _pull_error(reference: str, why: str, login: Login | None = None) -> BackendError:
+    kind, why = CauseKind.PULL_FAILED, _redacted(why, login)
     if _NO_SUCH_PLATFORM.search(why):
         kind = CauseKind.NO_SUCH_PLATFORM
         why += "; set platform, or --platform, to one that it has, such as linux/amd64"
+    elif login and login.username not in ("", "AWS") and _ECR.match(reference):
+        why += (
+            "; rep does not exchange AWS keys for an ECR token: give AWS as image_username, "
+            "and the output of `aws ecr get-login-password` as image_password"
+        )
     return BackendError(f"cannot pull {reference}: {why}", Cause(kind))
 
 

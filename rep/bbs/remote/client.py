@@ -45,6 +45,7 @@ class RemoteBBS:
         return await self._list(routes.CELLS, {}, CellPresence)
 
     async def tasks_on(self, cell_id: str) -> list[Task]:
+        """The cell's tasks, without their `volume_mounted_files`. `task` gives those."""
         return await self._list(routes.TASKS, {"cell_id": cell_id}, Task)
 
     async def task(self, guid: str) -> Task:

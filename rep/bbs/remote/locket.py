@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from ssl import SSLContext
 
 from grpclib import GRPCError, Status
 from grpclib.client import Channel, UnaryUnaryMethod
 
 from rep.base.errors import RepError, describe
+from rep.bbs.remote.servers import Servers
 from rep.bbs.wire import bridge
 from rep.bbs.wire.bridge import Json
 from rep.bbs.wire.schema import message_class
@@ -31,8 +32,8 @@ class LockNotFoundError(LocketError):
 class Locket:
     """Locks, releases and fetches keys. The server logs each call under its `request_id`."""
 
-    def __init__(self, channel: Channel, *, timeout_s: float) -> None:
-        self._channel = channel
+    def __init__(self, servers: Servers, *, timeout_s: float) -> None:
+        self._servers = servers
         self._timeout_s = timeout_s
 
     async def lock(self, resource: Resource, ttl_s: int, *, request_id: str = "") -> None:
@@ -47,38 +48,27 @@ class Locket:
         return gojson.convert(reply.get("resource"), Resource)
 
     async def _call(self, method: str, request: Json, request_id: str = "") -> Json:
-        # grpclib reports a lost connection by cancelling the calling task, and can swallow a
-        # real cancellation that comes with it. So it gets a task of its own.
-        call = asyncio.create_task(self._send(method, request, request_id))
-        try:
-            await asyncio.wait([call])
-        finally:
-            call.cancel()
-            await asyncio.gather(call, return_exceptions=True)
-        return call.result()
-
-    async def _send(self, method: str, request: Json, request_id: str) -> Json:
-        send = UnaryUnaryMethod(
-            self._channel,
-            f"/models.Locket/{method}",
-            message_class(f"{method}Request"),
-            message_class(f"{method}Response"),
-        )
         message = bridge.from_json(f"{method}Request", request)
         metadata = {"uuid": request_id} if request_id else {}
+
+        async def send(channel: Channel) -> Json:
+            call = UnaryUnaryMethod(
+                channel,
+                f"/models.Locket/{method}",
+                message_class(f"{method}Request"),
+                message_class(f"{method}Response"),
+            )
+            return bridge.to_json(await call(message, metadata=metadata))
+
         try:
-            return bridge.to_json(await send(message, timeout=self._timeout_s, metadata=metadata))
+            async with asyncio.timeout(self._timeout_s):
+                return await self._servers.ask(send)
         except GRPCError as error:
             raise _error(error.status, error.message or "") from error
-        except BaseException as error:
-            # A connection that gave no answer may be dead. The next call opens another.
-            self._channel.close()
-            if isinstance(error, TimeoutError):
-                text = f"no answer in {self._timeout_s:g}s"
-                raise _error(Status.DEADLINE_EXCEEDED, text) from error
-            if isinstance(error, Exception):  # Those of sockets, TLS, h2 and grpclib share no root.
-                raise _error(Status.UNAVAILABLE, describe(error)) from error
-            raise
+        except TimeoutError as error:
+            raise _error(Status.DEADLINE_EXCEEDED, f"no answer in {self._timeout_s:g}s") from error
+        except Exception as error:  # Those of sockets, TLS, h2 and grpclib share no root.
+            raise _error(Status.UNAVAILABLE, describe(error)) from error
 
 
 def _error(status: Status, text: str) -> LocketError:
@@ -98,5 +88,5 @@ async def open_locket(address: str, *, ssl: SSLContext, timeout_s: float) -> Asy
     if not (host and port.isdecimal()):
         raise LocketError(f'Locket\'s address must be HOST:PORT, not "{address}"')
     ssl.set_alpn_protocols(["h2"])
-    async with Channel(host.strip("[]"), int(port), ssl=ssl) as channel:
-        yield Locket(channel, timeout_s=timeout_s)
+    with closing(Servers(host.strip("[]"), int(port), ssl)) as servers:
+        yield Locket(servers, timeout_s=timeout_s)

@@ -11,7 +11,8 @@ import aiohttp
 from rep.base.errors import describe
 from rep.base.retry import retry
 from rep.bbs.errors import BBSError
-from rep.bbs.wire.routes import CONTENT_TYPE
+from rep.bbs.wire.routes import CONTENT_TYPE, TASKS
+from rep.bbs.wire.task_listing import take_tasks
 from rep.lager.logger import Logger
 from rep.model.tracing import TRACE_HEADER, sendable
 
@@ -19,7 +20,7 @@ ATTEMPTS = 3
 RETRY_PAUSE_S = 0.5
 MAX_CONNECTIONS = 32
 MAX_REPLY_BYTES = 128 * 2**20
-"""The limit on a reply: far more than the longest, which is the definitions of a full cell."""
+"""The limit on what is kept of a reply. A list of tasks is kept without the tasks' files."""
 
 
 class UnknownRouteError(BBSError):
@@ -74,12 +75,14 @@ async def _read(url: str, reply: aiohttp.ClientResponse) -> bytes:
     # An empty body is a success with no records. Only a BBS may be taken to mean that.
     if reply.content_type != CONTENT_TYPE:
         raise BBSError(f'Post "{url}": the reply is {reply.content_type}, not {CONTENT_TYPE}')
-    body = bytearray()
+    body, arrived = bytearray(), bytearray()
     async for chunk in reply.content.iter_any():
-        body += chunk
-        if len(body) > MAX_REPLY_BYTES:
+        arrived += chunk
+        if url.endswith(TASKS.path):
+            body += take_tasks(arrived)
+        if len(body) + len(arrived) > MAX_REPLY_BYTES:
             raise BBSError(f'Post "{url}": the reply is over {MAX_REPLY_BYTES} bytes')
-    return bytes(body)
+    return b"".join((body, arrived))
 
 
 @asynccontextmanager

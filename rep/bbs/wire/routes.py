@@ -16,6 +16,10 @@ class Route(NamedTuple):
         """Returns the route's older version, which reads only the first three fields."""
         return self._replace(path=self.path.removesuffix(".r1"))
 
+    def before_r3(self) -> "Route":
+        """Returns the route's older version, whose definitions have no `image_layers`."""
+        return self._replace(path=f"{self.path.removesuffix('.r3')}.r2")
+
 
 _TASK = "TaskLifecycleResponse"
 _LRP = "ActualLRPLifecycleResponse"

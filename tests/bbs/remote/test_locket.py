@@ -1,9 +1,11 @@
 import asyncio
+import socket
 import ssl
 
 import pytest
 from msgspec.structs import replace
 
+from rep.bbs.remote import servers
 from rep.bbs.remote.locket import (
     LockCollisionError,
     LocketError,
@@ -64,3 +66,25 @@ async def test_an_address_needs_a_host_and_a_port(address):
     with pytest.raises(LocketError, match="HOST:PORT"):
         async with open_locket(address, ssl=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), timeout_s=1):
             pass
+
+
+async def test_a_silent_address_does_not_keep_the_others_from_being_asked(diego, monkeypatch):
+    port, look_ups = diego.locket.port, []
+
+    async def silence_first(host, *_args, **_kwargs):
+        look_ups.append(host)
+        return [(0, 0, 0, "", (address, port)) for address in ("127.0.0.2", "127.0.0.1")]
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", silence_first)
+    monkeypatch.setattr(servers, "HEAD_START_S", 0.05)
+    try:
+        silent = socket.create_server(("127.0.0.2", port))  # It never accepts.
+    except OSError:
+        pytest.skip("there is only one loopback address")
+    context = diego.certificates.client_context()
+    with silent:
+        async with open_locket(f"localhost:{port}", ssl=context, timeout_s=30) as locket:
+            await locket.lock(MINE, 15)
+            monkeypatch.setattr(servers, "HEAD_START_S", 30)
+            assert await locket.fetch("cell") == MINE
+    assert look_ups == ["localhost"]

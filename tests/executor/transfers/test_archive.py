@@ -198,6 +198,7 @@ DROPLET = tar_of(
     symlink("python3", "/usr/bin/python3"),
     symlink("python", "python3"),
     symlink("loop", "loop"),
+    symlink("app/env", "../../../usr/bin/env"),
 )
 
 
@@ -206,6 +207,7 @@ def assert_is_the_droplet(root):
     assert (root / "deps/0/run").read_bytes() == b"new"
     assert (root / "same").samefile(root / "app/run")
     assert (root / "python3").readlink() == Path("/usr/bin/python3")
+    assert (root / "app/env").readlink() == Path("../../../usr/bin/env")
 
 
 def test_an_ordinary_user_can_unpack_the_tar(tmp_path):
@@ -244,11 +246,8 @@ REFUSED = [
     ("'h' is a hard link to outside", [hard_link("h", "../x")]),
     ("'h' is a hard link to no earlier file", [hard_link("h", "/x")]),
     ("'h' is a hard link to no earlier file", [symlink("s", "/x"), hard_link("h", "s/y")]),
-    ("'a/s' is a symlink to outside", [symlink("a/s", "../..")]),
-    ("'s' is a symlink to outside", [symlink("s", "missing/../../x")]),
-    ("'s' is a symlink to outside", [symlink("a/up", ".."), symlink("s", "a/up/..")]),
-    ("'s' is a symlink to outside", [symlink("s", "later/.."), symlink("later", ".")]),
-    ("'h' is a symlink to outside", [symlink("a/up", ".."), hard_link("h", "a/up")]),
+    ("'s/x' would be written through", [symlink("s", "../.."), file("s/x")]),
+    ("'h/x' would be written through", [symlink("s", ".."), hard_link("h", "s"), file("h/x")]),
     ("'s/x' would be written through", [symlink("s", "/x"), file("s/x")]),
     ("'s/x' would be written through", [directory("d"), symlink("s", "d"), file("s/x")]),
     ("'s' would be written through", [symlink("s", "/x"), file("s")]),
@@ -256,7 +255,6 @@ REFUSED = [
     ("'d' conflicts", [file("d/x"), symlink("d", "/x")]),
     ("'f/x' conflicts", [file("f"), file("f/x")]),
     ("'s' is a symlink to nothing", [symlink("s", "")]),
-    ("chain of more than 40", [symlink(f"{n}", f"{n + 1}") for n in range(50)]),
     ("too long", [file("n" * 256)]),
     ("directories deep", [file("d/" * 300 + "x")]),
     ("has a NUL", [file("é\0")]),
@@ -310,7 +308,10 @@ BROKEN = {
     "bzip2 zip with a bad CRC": (flipped(BZIP2_ZIP, BZIP2_ZIP.index(b"PK\1\2") + 16), "CRC"),
     "zip with a password": (flipped(ZIP, ZIP.index(b"PK\1\2") + 8), "'a' is encrypted"),
     "zip that climbs": (zip_of(("..\\x", 0, b""), system=0), "outside the target"),
-    "zip link that climbs": (zip_of(("s", stat.S_IFLNK, b"..")), "symlink to outside"),
+    "zip that writes through a link": (
+        zip_of(("s", stat.S_IFLNK, b".."), ("s/x", 0, b"")),
+        "written through a symlink",
+    ),
 }
 
 
@@ -491,14 +492,7 @@ def test_any_bytes_give_a_vetted_tar_or_a_clean_error(data):
         with tarfile.open(tar) as opened:
             members = opened.getmembers()
         root = convert(tar.read_bytes(), folder, to_directory)
-        absolute = any(info.linkname.startswith("/") for info in members)
         for info in members:
             assert info.mode <= 0o777
             assert (root / info.name).parent.resolve() == (root / info.name).parent
             assert not {"", ".", ".."} & set(info.name.split("/"))
-            assert absolute or leads_inside(root / info.name, root)
-
-
-def leads_inside(path, root):
-    """By the kernel's account. A loop leads nowhere."""
-    return not path.exists() or path.resolve().is_relative_to(root)

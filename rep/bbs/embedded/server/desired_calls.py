@@ -13,6 +13,7 @@ from rep.bbs.wire import routes
 from rep.bbs.wire.routes import Route
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, MetricTagValue, ModificationTag
+from rep.model.layers import without_layers
 from rep.store.protocol import Store
 
 _LIST = Route("/v1/desired_lrps/list.r3", "DesiredLRPsRequest", "DesiredLRPsResponse")
@@ -40,6 +41,8 @@ class DesiredCalls:
         return [
             Call(_LIST, self._list),
             Call(routes.DESIRED_LRP, self._get, guid),
+            Call(_LIST.before_r3(), self._list_r2),
+            Call(routes.DESIRED_LRP.before_r3(), self._get_r2, guid),
             Call(_ROUTING_INFOS, self._routing_infos),
             Call(_SCHEDULING_INFOS, self._scheduling_infos),
             Call(_SCHEDULING_INFO, self._scheduling_info, guid),
@@ -49,7 +52,15 @@ class DesiredCalls:
         ]
 
     async def _list(self, request: CallRequest) -> Listing:
-        return Listing("DesiredLRP", map(_with_source_id, self._matching(request.body)))
+        return Listing("DesiredLRP", map(_with_source_id, self._of_apps(request.body)))
+
+    async def _list_r2(self, request: CallRequest) -> Listing:
+        lrps = map(_with_source_id, self._of_apps(request.body))
+        return Listing("DesiredLRP", map(without_layers, lrps))
+
+    async def _get_r2(self, request: CallRequest) -> Json:
+        lrp = await self._bbs.desired_lrp(request.body["process_guid"])
+        return {"desired_lrp": without_layers(_with_source_id(lrp))}
 
     async def _get(self, request: CallRequest) -> Json:
         lrp = await self._bbs.desired_lrp(request.body["process_guid"])
@@ -85,6 +96,11 @@ class DesiredCalls:
 
     async def _remove(self, request: CallRequest) -> None:
         self._bbs.remove_lrp(request.body["process_guid"])
+
+    def _of_apps(self, body: Json) -> list[DesiredLRP]:
+        """Also applies `app_guids`, which are the starts of process guids."""
+        apps = tuple(body.get("app_guids") or ("",))
+        return [lrp for lrp in self._matching(body) if lrp.process_guid.startswith(apps)]
 
     def _matching(self, body: Json) -> list[DesiredLRP]:
         desired = self._bbs.desired

@@ -20,6 +20,9 @@ from rep.model.records import (
 _KEY, _INSTANCE = "actual_lrp_key", "actual_lrp_instance_key"
 _FAIL = Route("/v1/actual_lrps/fail", "FailActualLRPRequest", "ActualLRPLifecycleResponse")
 _RETIRE = Route("/v1/actual_lrps/retire", "RetireActualLRPRequest", "ActualLRPLifecycleResponse")
+_OF_PROCESSES = Route(
+    "/v1/actual_lrps/list_by_process_guids", "ActualLRPsByProcessGuidsRequest", "ActualLRPsResponse"
+)
 _GROUPS = Route("/v1/actual_lrp_groups/list", "ActualLRPGroupsRequest", "ActualLRPGroupsResponse")
 _GROUPS_OF = Route(
     "/v1/actual_lrp_groups/list_by_process_guid",
@@ -44,6 +47,7 @@ class InstanceCalls:
         running = (*keys, "actual_lrp_net_info")
         return [
             Call(routes.ACTUAL_LRPS, self._list),
+            Call(_OF_PROCESSES, self._of_processes, ("process_guids",)),
             Call(_GROUPS, self._groups),
             Call(_GROUPS_OF, self._groups, ("process_guid",)),
             Call(_GROUP, self._group, ("process_guid", "index")),
@@ -64,6 +68,11 @@ class InstanceCalls:
 
     async def _list(self, request: CallRequest) -> Listing:
         return Listing("ActualLRP", self._bbs.actual_lrps(**request.body))
+
+    async def _of_processes(self, request: CallRequest) -> Listing:
+        guids = filter(None, dict.fromkeys(request.body["process_guids"]))  # "" would match all.
+        found = [each for guid in guids for each in self._bbs.actual_lrps(process_guid=guid)]
+        return Listing("ActualLRP", found)
 
     async def _groups(self, request: CallRequest) -> Listing:
         return Listing("ActualLRPGroup", groups(self._bbs.actual_lrps(**request.body)))

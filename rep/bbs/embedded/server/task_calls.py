@@ -18,6 +18,7 @@ from rep.bbs.reasons import NO_REASON
 from rep.bbs.wire import routes
 from rep.bbs.wire.routes import Route
 from rep.model import gojson
+from rep.model.layers import without_layers
 from rep.model.records import Task
 from rep.store.protocol import Store
 
@@ -33,6 +34,8 @@ class TaskCalls:
         return [
             Call(routes.TASKS, self._list),
             Call(routes.TASK, self._get, guid),
+            Call(routes.TASKS.before_r3(), self._list_r2),
+            Call(routes.TASK.before_r3(), self._get_r2, guid),
             write(_route("desire.r2", "DesireTaskRequest"), self._desire, ("task_definition",)),
             write(routes.START_TASK, self._start, on_cell),
             write(routes.COMPLETE_TASK, self._complete, on_cell),
@@ -44,12 +47,21 @@ class TaskCalls:
         ]
 
     async def _list(self, request: CallRequest) -> Listing:
+        return Listing("Task", await self._matching(request))
+
+    async def _list_r2(self, request: CallRequest) -> Listing:
+        return Listing("Task", map(without_layers, await self._matching(request)))
+
+    async def _matching(self, request: CallRequest) -> list[Task]:
         domain, cell_id = request.body["domain"], request.body["cell_id"]
         tasks = await self._bbs.tasks_on(cell_id) if cell_id else self._bbs.tasks.values()
-        return Listing("Task", [task for task in tasks if domain in ("", task.domain)])
+        return [task for task in tasks if domain in ("", task.domain)]
 
     async def _get(self, request: CallRequest) -> Json:
         return {"task": await self._bbs.task(request.body["task_guid"])}
+
+    async def _get_r2(self, request: CallRequest) -> Json:
+        return {"task": without_layers(await self._bbs.task(request.body["task_guid"]))}
 
     async def _desire(self, request: CallRequest) -> Created:
         task = gojson.convert(request.body["task_definition"] | request.body, Task)

@@ -26,7 +26,6 @@ MAX_PATH_BYTES = 4094
 """The longest name or link that busybox's tar reads. A directory's name ends with a slash."""
 MAX_NAME_BYTES = 255
 MAX_DEPTH = 256
-MAX_LINK_CHAIN = 40
 MAX_INDEX_BYTES = 128 * 1024**2
 """The limit on all names and link targets together, which vetting has to remember."""
 

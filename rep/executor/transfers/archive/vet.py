@@ -1,4 +1,8 @@
-"""The rules that keep an archive inside its target. No I/O: they run on a model of its tree."""
+"""The rules that keep an archive inside its target. No I/O: they run on a model of its tree.
+
+A symlink may lead anywhere, because it is followed only in the container. No entry may be
+written through one.
+"""
 
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -7,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from rep.executor.transfers.archive.entry import (
     MAX_DEPTH,
     MAX_INDEX_BYTES,
-    MAX_LINK_CHAIN,
     MAX_NAME_BYTES,
     MAX_PATH_BYTES,
     Entry,
@@ -22,13 +25,12 @@ _LATEST_MTIME = 2**32 - 1
 
 
 def vet(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Gives the entries to keep, normalised. Symlinks are known to be safe only at the end."""
+    """Gives the entries to keep, normalised."""
     tree = _Tree()
     for count, entry in enumerate(entries, 1):
         check_entries(count)
         if entry.kind is not Kind.SPECIAL and (kept := tree.add(_normalise(entry))):
             yield kept
-    tree.check_symlinks()
 
 
 def _normalise(entry: Entry) -> Entry:
@@ -69,14 +71,11 @@ def _leaves(normalised: str) -> bool:
 
 @dataclass(slots=True, eq=False)
 class _Directory:
-    parent: "_Directory | None"
     children: "dict[str, _Directory | _Symlink | _File]" = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
 class _Symlink:
-    name: str
-    parent: _Directory
     target: str
 
 
@@ -85,17 +84,11 @@ class _File:
     """A regular file. Hard links to it share the object."""
 
 
-_Location = tuple[_Directory, int]
-"""Where a path leads: the last directory of the archive on it, and how many levels further."""
-
-
 class _Tree:
     """A model of the directories, files and symlinks that the entries so far would make."""
 
     def __init__(self) -> None:
-        self._root = _Directory(None)
-        self._symlinks: list[_Symlink] = []
-        self._resolved: dict[_Symlink, _Location | None] = {}
+        self._root = _Directory()
         self._nodes = 0
         self._index_bytes = 0
 
@@ -112,18 +105,17 @@ class _Tree:
             match self._find(entry.link):
                 case _File() as original:
                     file = original
-                case _Symlink(target=target):  # From here, its target may lead elsewhere.
+                case _Symlink(target=target):
                     entry = replace(entry, kind=Kind.SYMLINK, link=target)
                 case _:
                     raise refused(entry.name, "is a hard link to no earlier file")
 
         match entry.kind, parent.children.get(base):
             case Kind.DIRECTORY, None:
-                self._insert(parent, base, _Directory(parent))
+                self._insert(parent, base, _Directory())
             case Kind.SYMLINK, None:
-                self._symlinks.append(_Symlink(entry.name, parent, entry.link))
                 self._index_bytes += len(entry.name) + len(entry.link)
-                self._insert(parent, base, self._symlinks[-1])
+                self._insert(parent, base, _Symlink(entry.link))
             case _, None:
                 self._insert(parent, base, file)
             case Kind.DIRECTORY, _Directory():
@@ -140,16 +132,11 @@ class _Tree:
                 raise refused(entry.name, "conflicts with an earlier entry")
         return entry
 
-    def check_symlinks(self) -> None:
-        """Refuses links that lead outside. Call it last: a later link can redirect another."""
-        for link in self._symlinks:
-            self._resolve(link, 1)
-
     def _make_parents(self, name: str, parts: list[str]) -> _Directory:
         directory = self._root
         for part in parts:
             if part not in directory.children:
-                self._insert(directory, part, _Directory(directory))
+                self._insert(directory, part, _Directory())
             match directory.children[part]:
                 case _Directory() as child:
                     directory = child
@@ -172,34 +159,3 @@ class _Tree:
         for part in name.split("/"):
             node = node.children.get(part) if isinstance(node, _Directory) else None
         return node
-
-    def _resolve(self, link: _Symlink, chain: int) -> _Location | None:
-        """Where a link leads. None for a loop, or an absolute path, which is the container's."""
-        if link not in self._resolved:
-            if chain > MAX_LINK_CHAIN:
-                raise refused(link.name, f"is in a chain of more than {MAX_LINK_CHAIN} symlinks")
-            self._resolved[link] = None
-            if not link.target.startswith("/"):
-                self._resolved[link] = self._walk(link, chain)
-        return self._resolved[link]
-
-    def _walk(self, link: _Symlink, chain: int) -> _Location | None:
-        directory, below = link.parent, 0
-        for part in link.target.split("/"):
-            if part in ("", "."):
-                continue
-            if below:
-                below += -1 if part == ".." else 1
-                continue
-            match directory.parent if part == ".." else directory.children.get(part):
-                case _Directory() as found:
-                    directory = found
-                case _Symlink() as found:
-                    if (place := self._resolve(found, chain + 1)) is None:
-                        return None
-                    directory, below = place
-                case None if part == "..":
-                    raise refused(link.name, "is a symlink to outside the target")
-                case _:
-                    below = 1
-        return directory, below
