@@ -122,8 +122,12 @@ class Logger:
             self._log(_DEBUG, action, data)
 
     def info(self, action: str, data: Data | None = None) -> None:
-        if self._settings.level <= _INFO:
-            self._log(_INFO, action, data)
+        settings = self._settings
+        if settings.level <= _INFO:
+            if (self._task, action) in settings.vocabulary.lines:
+                self._log(_INFO, action, data)
+            else:  # Nearly every line, so it is spared a call.
+                (self._bound or self._bind()).log(_INFO, action, data)
 
     def error(
         self, action: str, error: BaseException | None = None, data: Data | None = None
@@ -168,8 +172,8 @@ class Logger:
         """Makes this session's structlog logger from its parent's."""
         parent = self._parent
         assert parent is not None  # The root is bound from the start.
-        rule = self._settings.vocabulary.sessions.get(self._task)
-        name = rule.name if rule else self._task
+        rules, task = self._settings.vocabulary.sessions, self._task
+        name = rules[task].name if task in rules else task
         self._bound = (parent._bound or parent._bind()).child(name, self._number, self._data)
         self._parent = self._data = None
         return self._bound

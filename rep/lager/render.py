@@ -47,7 +47,7 @@ def new_logger(
         scrubbers.append(Redactor(redact_patterns))
     output = _Output(sink, source, clock, scrubbers)
     layout = _epoch_layout if time_format == "unix-epoch" else _rfc3339_layout
-    processors = (_add_line_data, _add_session_id, layout, _render_json)
+    processors = (_add_line_data, layout, _render_json)
     root = _SessionLogger(output, processors, {}, source, "")
     return Logger.root(root, level, vocabulary_of(vocabulary))
 
@@ -131,10 +131,6 @@ def _child_name(parent: str, task: str) -> str:
 def _add_line_data(output: _Output, _level: str, event: EventDict) -> EventDict:
     if data := event.pop("_data"):
         event.update(output.prepare(data))
-    return event
-
-
-def _add_session_id(_output: _Output, _level: str, event: EventDict) -> EventDict:
     if session_id := event.pop("_session"):
         event["session"] = session_id
     return event

@@ -7,13 +7,13 @@ year. A line is named by its session and its action, as in `run-step.process-exi
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import cache
 
 from rep.model.years import Year
 
 
-class Trait(Enum):
+class Trait(IntEnum):
     """A difference in where lines stand, which no table of names can express."""
 
     PARTS_START_IN_TURN = auto()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from rep.model.gojson import Int64, OmitEmpty
 
@@ -136,5 +137,5 @@ class Action(Struct, frozen=True, kw_only=True):
 
     def members(self) -> dict[str, AnyAction]:
         """Returns the actions that are set, by key. Of several, Diego runs the first."""
-        found = ((name.rstrip("_"), getattr(self, name)) for name in self.__struct_fields__)
+        found = zip(self.__struct_encode_fields__, astuple(self), strict=True)
         return {key: action for key, action in found if action is not None}

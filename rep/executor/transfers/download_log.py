@@ -21,7 +21,8 @@ class DownloadLog:
 
     def __init__(self, logger: Logger, cache_key: str, *, directory: bool) -> None:
         self._logger = self._transfer = logger.session("downloader")
-        self._key = "" if self._logger.muted else logged_key(cache_key)
+        self.muted = self._logger.muted
+        self._key = "" if self.muted else logged_key(cache_key)
         self._directory = directory
         self._attempts = 0
         self._since_s = 0.0

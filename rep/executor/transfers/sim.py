@@ -91,10 +91,17 @@ class SimTransfers:
     @asynccontextmanager
     async def _fetch(self, source: Source, path: Path, logger: Logger) -> AsyncIterator[Fetched]:
         log = DownloadLog(logger, source.cache_key, directory=path is _DIRECTORY)
-        if not (self._in_full and source.cache_key):
+        is_cached = False
+        if self._in_full and source.cache_key:
+            is_cached = await self._through_cache(source, path, log)
+        elif self._in_full or not log.muted:
             await self._download(source, path, log, is_cached=False)
-            yield Fetched(path, SIZE_BYTES, SIZE_BYTES)
-            return
+        else:  # No retry and no line: a fleet makes millions of these, and pays for every call.
+            await self._attempt(source, log)
+        yield Fetched(path, 0 if is_cached else SIZE_BYTES, SIZE_BYTES)
+
+    async def _through_cache(self, source: Source, path: Path, log: DownloadLog) -> bool:
+        """Downloads a file that has a cache key, and gives whether the cache had it."""
         async with log.holding(self._locks.setdefault(source.cache_key, asyncio.Lock())):
             with log.looking_up():
                 is_cached = (source.cache_key, path) in self._cached
@@ -104,25 +111,28 @@ class SimTransfers:
             else:
                 with log.adding(path, SIZE_BYTES):
                     self._cached.add((source.cache_key, path))
-        yield Fetched(path, 0 if is_cached else SIZE_BYTES, SIZE_BYTES)
+        return is_cached
 
     async def _download(
         self, source: Source, path: Path, log: DownloadLog, *, is_cached: bool
     ) -> None:
         """Asks for the file, and saves it unless the cache's copy will do."""
-        machine = self._machine
 
         async def attempt() -> None:
             with log.attempting():
-                await machine.spend(machine.profile.durations.download)
-                if _INVALID_HOST.match(source.url):
-                    raise TransferError("Download failed: no such host")
-                log.answered()
-                if machine.fails(machine.profile.failures.download, "fail-downloads"):
-                    raise TransferError("Download failed: Status code 503")
+                await self._attempt(source, log)
                 if not is_cached:
                     log.saved(path, SIZE_BYTES)
 
         with log.transferring(_HOST.findall(source.url)[0]):
             pauses = _DOWNLOAD_PAUSES_S if self._in_full else ()
             await retry(attempt, on=TransferError, pauses=pauses)
+
+    async def _attempt(self, source: Source, log: DownloadLog) -> None:
+        machine = self._machine
+        await machine.spend(machine.profile.durations.download)
+        if _INVALID_HOST.match(source.url):
+            raise TransferError("Download failed: no such host")
+        log.answered()
+        if machine.fails(machine.profile.failures.download, "fail-downloads"):
+            raise TransferError("Download failed: Status code 503")
