@@ -117,8 +117,10 @@ class _SessionLogger(structlog.BoundLoggerBase):
         return _SessionLogger(self._logger, self._processors, context, name, id_)
 
     def log(self, level: Level, action: str, data: Data | None) -> None:
+        message = f"{self._name}.{action}"
+        message = message if message.isascii() else gojson.valid_text(message)
         # Not under structlog's key `event`, which a line's data may use too.
-        line = {"_message": f"{self._name}.{action}", "_session": self._id, "_data": data}
+        line = {"_message": message, "_session": self._id, "_data": data}
         (rendered,), _ = self._process_event(_NAMES[level], None, line)
         self._logger.sink.write(rendered)
 
@@ -141,7 +143,7 @@ def _epoch_layout(output: _Output, level: str, event: EventDict) -> EventDict:
         # Through a float, as in lager: the last digits are its rounding noise.
         "timestamp": f"{float(output.clock()) / 1e9:.9f}",
         "source": output.source,
-        "message": gojson.valid_text(event.pop("_message")),
+        "message": event.pop("_message"),
         "log_level": _LEVELS[level],
         "data": dict(sorted(event.items())),
     }
@@ -152,7 +154,7 @@ def _rfc3339_layout(output: _Output, level: str, event: EventDict) -> EventDict:
         "timestamp": rfc3339(output.clock()),
         "level": level,
         "source": output.source,
-        "message": gojson.valid_text(event.pop("_message")),
+        "message": event.pop("_message"),
         "data": dict(sorted(event.items())),
     }
 

@@ -32,7 +32,9 @@ class Sanitizer:
 
     def _clean(self, value: object) -> object:
         if isinstance(value, str):
-            return self._cut(without_credentials(value))
+            text = without_credentials(value)
+            # A character has at most four bytes, so most strings need no measuring.
+            return text if 4 * len(text) <= self._max_length else self._cut(text)
         if isinstance(value, int):
             return value
         if isinstance(value, dict):

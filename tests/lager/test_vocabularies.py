@@ -2,16 +2,17 @@
 
 import io
 import json
+import subprocess
 
 import pytest
 
 from rep.config.settings import ConfigError, load_config
-from rep.lager import Level
+from rep.lager import Level, check_log
 from rep.lager.check.years import YEARS, kinds_of
 from rep.lager.render import new_logger
 from rep.lager.vocabulary import CHANGES
 from rep.testing import assert_conforms
-from tests.support.agent import running_agent
+from tests.support.agent import REP, running_agent
 from tests.support.blobstore import Blobstore, make_tgz
 from tests.support.work import download, sh, task
 
@@ -109,3 +110,11 @@ async def test_real_downloads_write_the_lines_that_simulated_ones_do(tmp_path, b
     assert downloader_lines(agent.log.records) == downloader_lines(map(json.loads, simulated))
     assert {each["data"]["size"] for each in agent.log.find("stream-in-complete")} == {2048}
     assert_conforms(b"".join(agent.log.lines), strict=True)
+
+
+def test_the_demo_writes_the_year_that_it_is_asked_for(tmp_path):
+    log = tmp_path / "demo.log"
+    options = ["--backend", "sim", "--vocabulary", "2026", "--log-file", log]
+    subprocess.run([*REP, "demo", *options], check=True, capture_output=True)
+    report = check_log(log, strict=True)
+    assert (report.conforms, report.vocabulary) == (True, "2026")
