@@ -10,6 +10,7 @@ import io
 import json
 import re
 from collections import Counter, defaultdict
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -25,6 +26,7 @@ from rep.model.profile import Durations, Failures, Profile, Spread
 from rep.model.records import Task
 from rep.model.rootfs import Preloaded
 from rep.simulation.generate.actions import variables
+from rep.simulation.generate.failures import Network
 from rep.simulation.generate.joined import open_stage
 from rep.testing import assert_conforms
 from tests.support.reference import CAPTURES, capture_lines
@@ -251,3 +253,18 @@ def test_the_cell_starts_and_stops_in_diegos_order(logs):
     taking = ("rep.locket-lock.started", "rep.locket-lock.acquired-lock")
     recorded, ours = ([r["message"] for r in log if r["message"] not in taking] for log in logs)
     assert ours == recorded
+
+
+def test_the_bbs_gets_the_recorded_trace_ids(monkeypatch):
+    """Even the instance's removal has the id of the request that brought it, and not the stop's."""
+    sent, attempt = {}, Network._attempt
+
+    async def note(network, url, body, headers):
+        sent.setdefault(urlsplit(url).path, headers["X-Vcap-Request-Id"])
+        return await attempt(network, url, body, headers)
+
+    monkeypatch.setattr(Network, "_attempt", note)
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(replay("lrp-monitor", capture_lines("logs/lrp-monitor.log")))
+    calls = reversed(capture_lines("bbs/lrp-monitor.jsonl"))
+    assert sent == {each["path"]: each["request"]["headers"]["X-Vcap-Request-Id"] for each in calls}
