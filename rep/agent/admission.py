@@ -145,6 +145,11 @@ class EmbeddedAdmission(Admission):
     def refused(self, item: Item, reason: str) -> None:
         self._log.note(item, reason, self._cell_id)
 
+    def interrupted(self, guid: str, reason: str) -> None:
+        task = self._bbs.tasks.get(guid)
+        if task and task.state is TaskState.RUNNING and self._cell_id in ("", task.cell_id):
+            self._bbs.fail_task(guid, reason)
+
     def cancel_task(self, guid: str) -> None:
         if self._bbs.bare:
             with suppress(RefusedError):  # Unknown or finished: the route answers 202 anyway.

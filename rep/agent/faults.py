@@ -18,7 +18,8 @@ from rep.base.errors import RepError, did_you_mean
 from rep.model.api import FaultView
 from rep.model.profile import REQUEST_FAULTS, Fault, FaultKind, RandomFault, Spread
 
-_ABSENCES = ("vanish", "evacuate")
+ABSENCES = ("vanish", "evacuate")
+"""The faults that take a cell away."""
 _RESTART_PAUSE_S = 1
 
 
@@ -101,6 +102,8 @@ class Faults:
         self, machines: Mapping[str, SimWorld], hosts: Hosts, *, clock: Clock, rng: random.Random
     ) -> None:
         self.on_inject: Callable[[ActiveFault], None] | None = None
+        self.on_change: Callable[[str], None] = lambda _: None
+        """Takes a cell's id as a fault begins or ends, unless the cell notices that by itself."""
         self._machines = machines
         self._hosts = hosts
         self._clock = clock
@@ -185,13 +188,17 @@ class Faults:
             async with self._cell_locks[cell_id]:
                 pass  # A cell that is just coming back is evacuated once it has.
             await self._hosts.drain(cell_id)
+        else:
+            self.on_change(cell_id)
         await self._wait_out(active)
         del self._active[cell_id, kind], machine.faults[kind]
         machine.request_faults.pop(kind, None)
         if kind == "engine-outage":
             machine.set_outage("")
-        elif kind in _ABSENCES:
+        elif kind in ABSENCES:
             await self._restart(cell_id)
+        if kind not in (*ABSENCES, "engine-outage"):
+            self.on_change(cell_id)
         active.until_ns = self._clock()
         active.over.set()
 
@@ -207,7 +214,7 @@ class Faults:
 
     async def _restart(self, cell_id: str) -> None:
         """Tries to start a cell until it does, as a process supervisor would."""
-        while not any(kind in self._machines[cell_id].faults for kind in _ABSENCES):
+        while not any(kind in self._machines[cell_id].faults for kind in ABSENCES):
             with suppress(RepError):
                 async with self._cell_locks[cell_id]:
                     await self._hosts.restart(cell_id)

@@ -1,11 +1,15 @@
 """`/api/cells`: lists the cells, evacuates and restarts them, and sets their log level."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from aiohttp import web
 from msgspec import UNSET, Struct
 
+from rep.agent.faults import ABSENCES
+from rep.api.evacuation import evacuation_of
 from rep.api.replies import APIError, flag, json_reply, list_reply, not_found, read_body
 from rep.base.errors import RepError
 from rep.cluster.core import Cluster
@@ -17,9 +21,11 @@ from rep.model.api import CellView, LogLevel
 from rep.model.auction import TaskItem
 from rep.model.presence import CellCapacity
 
+_LIFT_TIMEOUT_S = 1
+
 
 class Totals(Struct, frozen=True):
-    """Sums over some cells. One that is away has a status, but adds no capacity."""
+    """Sums over some cells. One that takes no work has a status, but adds no capacity."""
 
     statuses: dict[str, int]
     capacity: CellCapacity
@@ -47,7 +53,12 @@ class CellViewBuilder:
             task_count=tasks,
             log_level=member.logger.level.name.lower(),
             log_file=str(self._logs.path(cell_id)) if self._logs else "",
-            problem=cell.health.problem if cell else "",
+            problem=member.problem,
+            faults=tuple(member.faults),
+            takes_work=member.takes_work,
+            fate=member.fate,
+            evacuation_deadline=member.deadline_ns,
+            evacuation_timed_out=member.timed_out,
             state=UNSET if brief else cell.state(self._silent) if cell else None,
         )
 
@@ -66,7 +77,7 @@ class CellViewBuilder:
 
 
 class CellAPI:
-    def __init__(self, cluster: Cluster, logs: LogFiles) -> None:
+    def __init__(self, cluster: Cluster, logs: LogFiles | None) -> None:
         self._cluster = cluster
         self._view = CellViewBuilder(logs).view
 
@@ -74,6 +85,7 @@ class CellAPI:
         return [
             web.get("/api/cells", self._list),
             web.get("/api/cells/{cell_id}", self._one),
+            web.get("/api/cells/{cell_id}/evacuation", self._evacuation),
             web.post("/api/cells/{cell_id}/evacuate", self._evacuate),
             web.post("/api/cells/{cell_id}/start", self._start),
             web.put("/api/cells/{cell_id}/log-level", self._set_log_level),
@@ -94,11 +106,12 @@ class CellAPI:
         member = _find_member(self._cluster, request)
         return json_reply(self._view(member, brief=flag(request, "brief")))
 
+    async def _evacuation(self, request: web.Request) -> web.Response:
+        return json_reply(await evacuation_of(self._cluster, _find_present(self._cluster, request)))
+
     async def _evacuate(self, request: web.Request) -> web.Response:
-        member = _find_member(self._cluster, request)
-        if member.cell is None:
-            raise APIError(409, f"{member.config.cell_id} is away already")
-        member.cell.evacuate()
+        member = _find_present(self._cluster, request)
+        self._cluster.evacuate(member)
         return json_reply(self._view(member), 202)
 
     async def _set_log_level(self, request: web.Request) -> web.Response:
@@ -110,18 +123,38 @@ class CellAPI:
     async def _start(self, request: web.Request) -> web.Response:
         member = _find_member(self._cluster, request)
         cell_id = member.config.cell_id
+        lifted = self._lift_absences(cell_id)
         try:
             await self._cluster.bring_back(cell_id)
         except RepError as error:
             raise APIError(503, f"{cell_id} cannot start: {error}") from error
-        if member.cell is None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LIFT_TIMEOUT_S):
+                for over in lifted:
+                    await over.wait()
+        if member.cell is None or self._cluster.closing:
             raise APIError(503, f"{cell_id} cannot start: the cluster is shutting down")
         return json_reply(self._view(member))
+
+    def _lift_absences(self, cell_id: str) -> list[asyncio.Event]:
+        """Clears the faults that keep a cell away. Each event is set once its fault is over."""
+        if (faults := self._cluster.faults) is None:
+            return []
+        found = [each for each in faults.in_force([cell_id]) if each.fault.kind in ABSENCES]
+        for active in found:
+            faults.clear(active)
+        return [active.over for active in found]
 
 
 def _find_member(cluster: Cluster, request: web.Request) -> Member:
     if (member := cluster.members.get(cell_id := request.match_info["cell_id"])) is None:
         raise not_found("cell", cell_id, cluster.members)
+    return member
+
+
+def _find_present(cluster: Cluster, request: web.Request) -> Member:
+    if (member := _find_member(cluster, request)).cell is None:
+        raise APIError(409, f"{member.config.cell_id} is away already")
     return member
 
 
@@ -134,7 +167,7 @@ def available(member: Member) -> CellCapacity:
 
 
 def totals(members: Sequence[Member]) -> Totals:
-    here = [member for member in members if member.cell]
+    here = [member for member in members if member.takes_work]
     return Totals(
         statuses=dict(Counter[str](member.status for member in members)),
         capacity=_sum([member.presence.capacity for member in here]),

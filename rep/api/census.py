@@ -6,9 +6,15 @@ from dataclasses import dataclass, field
 
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.cluster.core import Cluster
+from rep.cluster.members import Member
+from rep.model.api import Workload
 from rep.model.cause import Cause
-from rep.model.records import ORDINARY, ActualLRP, ActualLRPState
-from rep.model.status import Status, instance_state, task_state
+from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
+from rep.model.status import Fate, Status, crash_reason, instance_state, task_reason, task_state
+from rep.model.urls import without_credentials
+
+_ALIVE = ("running", "unready", "starting", "leaving")
 
 
 @dataclass(slots=True)
@@ -21,24 +27,25 @@ class Tally:
     """When an ordinary instance last changed its state."""
     troubled: dict[str, dict[int, ActualLRP]] = field(default_factory=dict)
     """The instances that have a reason for not running, by status and then by index."""
-    stand_ins: set[tuple[int, str]] = field(default_factory=set)
-    """The index and presence of each old instance that serves until its replacement runs."""
+    stand_ins: dict[tuple[int, str], str] = field(default_factory=dict)
+    """By index and presence, the cell of each old instance that serves until it is replaced."""
 
-    def count(self, actual: ActualLRP, step: int) -> None:
+    def count(self, actual: ActualLRP, step: int, fate: Fate) -> None:
         """Adds an instance's record with a `step` of 1, or takes it away with -1."""
-        status = instance_state(actual)
+        status = fate or instance_state(actual)
         if count := self.counts.get(status, 0) + step:
             self.counts[status] = count
         else:
             del self.counts[status]
         if actual.presence != ORDINARY:
-            if actual.serving:
-                change = self.stand_ins.add if step > 0 else self.stand_ins.discard
-                change((actual.index, actual.presence))
+            if step > 0 and actual.serving and not fate:
+                self.stand_ins[actual.index, actual.presence] = actual.cell_id
+            else:
+                self.stand_ins.pop((actual.index, actual.presence), None)
             return
         self.since = max(self.since, actual.since)
         reason = actual.placement_error or actual.crash_reason or actual.crash_cause
-        if reason and actual.state is not ActualLRPState.RUNNING:
+        if fate == "suspect" or (reason and actual.state is not ActualLRPState.RUNNING):
             troubled = self.troubled.setdefault(status, {})
             if step > 0:
                 troubled[actual.index] = actual
@@ -47,18 +54,26 @@ class Tally:
 
     @property
     def reason(self) -> str:
-        worst = self._worst()
-        return (worst.placement_error or worst.crash_reason) if worst else ""
+        status, worst = self._worst()
+        if worst is None:
+            return ""
+        if status == "suspect":
+            return _why_lost(worst.cell_id, "suspect")
+        return worst.placement_error or crash_reason(worst)
 
     @property
     def cause(self) -> Cause | None:
-        worst = self._worst()
-        return worst.crash_cause if worst and not worst.placement_error else None
+        status, worst = self._worst()
+        if worst is None or worst.placement_error or status == "suspect":
+            return None
+        return worst.crash_cause
 
-    def _worst(self) -> ActualLRP | None:
-        """Returns the instance whose reason best explains why the LRP is not running."""
-        worst_first = map(self.troubled.get, ("unplaced", "crashed", "starting", "pending"))
-        return next((next(iter(each.values())) for each in worst_first if each), None)
+    def _worst(self) -> tuple[str, ActualLRP | None]:
+        """Returns the instance that best explains why the LRP is not running, and its status."""
+        for status in ("unplaced", "crashed", "suspect", "starting", "pending"):
+            for actual in self.troubled.get(status, {}).values():
+                return status, actual
+        return "", None
 
     def status(self, wanted: int, outdated: int) -> Status:
         """Returns the LRP's status, given how many instances it wants and how many are outdated."""
@@ -67,7 +82,9 @@ class Tally:
             return "stopping" if counts else "stopped"
         if "unplaced" in counts or "crashed" in counts:
             return "unplaced" if "unplaced" in counts else "crashed"
-        if outdated or "leaving" in counts or "suspect" in counts:
+        if "stopping" in counts and counts.keys().isdisjoint(_ALIVE):
+            return "stopping"
+        if outdated or "leaving" in counts or "suspect" in counts or "stopping" in counts:
             return "replacing"
         if counts.get("running", 0) >= wanted:
             return "running"
@@ -87,6 +104,8 @@ class Summary:
     outdated: int
     """How many indexes still have an instance of an older definition."""
     tally: Tally
+    deadline_ns: int = 0
+    """When the time-out of an evacuation stops some of its instances, or 0."""
 
 
 class StatusIndex:
@@ -124,11 +143,56 @@ class Census:
         """The LRPs whose summary is stale. True if their outdated instances need a recount."""
         self._names: list[str] | None = None
         self._lrps, self.tasks = StatusIndex(), StatusIndex()
+        self.fates: dict[str, Fate] = {}
+        """By cell id, for each cell that has one."""
+        self._deadlines_ns: dict[str, int] = {}
+        """By cell id, when its evacuation times out, or 0."""
         for actual in bbs.actual_lrps():
             self._count(actual, 1)
         for task in sorted(bbs.tasks.values(), key=lambda each: each.created_at):
             self.tasks.set(task.task_guid, task_state(task))
         bbs.listen(self._note)
+
+    def follow(self, cluster: Cluster) -> None:
+        """Takes the cluster's cells into account, whose records the BBS corrects only later."""
+        for cell_id in {each.cell_id for each in self._bbs.actual_lrps() if each.placed}:
+            if cell_id not in cluster.members:
+                self._set_cell(cell_id, "suspect", 0)
+        for member in cluster.members.values():
+            self._note_cell(member)
+        cluster.cell_listeners.append(self._note_cell)
+
+    def instance_status(self, actual: ActualLRP) -> str:
+        return self.fates.get(actual.cell_id) or instance_state(actual)
+
+    def task_status(self, task: Task) -> Status:
+        doomed = task.state is TaskState.RUNNING and self.fates.get(task.cell_id)
+        return "stopping" if doomed else task_state(task)
+
+    def task_row(self, task: Task) -> Workload:
+        status = self.task_status(task)
+        return Workload(
+            kind="task",
+            guid=task.task_guid,
+            domain=task.domain,
+            rootfs=without_credentials(task.rootfs),
+            memory_mb=task.memory_mb,
+            status=status,
+            instances=1 if task.state in (TaskState.PENDING, TaskState.RUNNING) else 0,
+            running=1 if status == "running" else 0,
+            pending=1 if status == "pending" else 0,
+            unplaced=1 if status == "unplaced" else 0,
+            cell_id=task.cell_id,
+            reason=self.task_reason(task).partition("\n")[0],
+            cause=task.failure_cause,
+            since=task.updated_at,
+            deadline=self._deadlines_ns.get(task.cell_id, 0) if status == "running" else 0,
+        )
+
+    def task_reason(self, task: Task) -> str:
+        if task.state is TaskState.RUNNING and (fate := self.fates.get(task.cell_id)):
+            return _why_lost(task.cell_id, fate)
+        return task_reason(task)
 
     @property
     def lrps(self) -> StatusIndex:
@@ -161,9 +225,36 @@ class Census:
         if not wanted and self._why_empty and (reason := self._why_empty(guid)):
             return Summary("unplaced", reason, 0, 0, tally)
         ordinary = self._bbs.actuals.get(guid, {})
-        covered = {i for i, _ in tally.stand_ins if i in ordinary and not ordinary[i].serving}
+        covered = {
+            index
+            for index, _ in tally.stand_ins
+            if index in ordinary and self.instance_status(ordinary[index]) != "running"
+        }
         running = min(wanted, tally.counts.get("running", 0) + len(covered))
-        return Summary(tally.status(wanted, outdated), tally.reason, running, outdated, tally)
+        deadlines_ns = filter(None, map(self._deadlines_ns.get, tally.stand_ins.values()))
+        status, deadline_ns = tally.status(wanted, outdated), min(deadlines_ns, default=0)
+        return Summary(status, tally.reason, running, outdated, tally, deadline_ns)
+
+    def _note_cell(self, member: Member) -> None:
+        self._set_cell(member.config.cell_id, member.fate, member.deadline_ns)
+
+    def _set_cell(self, cell_id: str, fate: Fate, deadline_ns: int) -> None:
+        """Counts a cell's work again, if its fate or its deadline has changed."""
+        before = self.fates.get(cell_id, ""), self._deadlines_ns.get(cell_id, 0)
+        if (fate, deadline_ns) == before:
+            return
+        actuals = self._bbs.actual_lrps(cell_id=cell_id)
+        for actual in actuals:
+            self._count(actual, -1)
+        self._deadlines_ns[cell_id] = deadline_ns
+        if fate:
+            self.fates[cell_id] = fate
+        else:
+            self.fates.pop(cell_id, None)
+        for actual in actuals:
+            self._count(actual, 1)
+        for task in self._bbs.tasks_by_cell.get(cell_id, {}).values():
+            self.tasks.set(task.task_guid, self.task_status(task))
 
     def _note(self, event: events.Event) -> None:
         match event:
@@ -175,7 +266,7 @@ class Census:
             case events.ActualLRPInstanceRemoved(actual):
                 self._count(actual, -1)
             case events.TaskCreated(task) | events.TaskChanged(_, task):
-                self.tasks.set(task.task_guid, task_state(task))
+                self.tasks.set(task.task_guid, self.task_status(task))
             case events.TaskRemoved(task):
                 self.tasks.set(task.task_guid, None)
             case events.DesiredLRPChanged(_, lrp):
@@ -192,9 +283,13 @@ class Census:
     def _count(self, actual: ActualLRP, step: int) -> None:
         guid = actual.process_guid
         tally = self._tallies[guid] = self._tallies.get(guid) or Tally()
-        tally.count(actual, step)
+        tally.count(actual, step, self.fates.get(actual.cell_id, ""))
         if not tally.counts:
             del self._tallies[guid]
         if guid in self._bbs.desired:
             # An old instance may be brought back as a stand-in, which calls for a recount.
             self._stale[guid] = self._stale.get(guid, False) or actual.presence != ORDINARY
+
+
+def _why_lost(cell_id: str, fate: Fate) -> str:
+    return f"{cell_id} has gone" if fate == "suspect" else f"{cell_id} is shutting down"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rep.api.records import missing
 from rep.api.replies import flag, list_reply, number, stream, whole_number
-from rep.api.wording import describe, without_passwords
+from rep.api.wording import describe, describe_cell, without_passwords
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
 from rep.cluster.members import Member
@@ -47,9 +47,12 @@ class History:
         self._next_id = self._clock() // 1000
         self._timelines: OrderedDict[str, deque[Happening]] = OrderedDict()
         self._timeline_bytes = 0
+        self._cell_messages: dict[str, str] = {}
+        """What the latest event of each cell said."""
         self._grown = asyncio.Event()
         self._bbs.listen(self._note)
         cluster.cell_listeners.append(self._note_cell)
+        cluster.spawn_loop(cluster.watch_store())
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -82,16 +85,10 @@ class History:
         self._timeline_bytes -= sum(map(_size_bytes, self._timelines.pop(guid, ())))
 
     def _note_cell(self, member: Member) -> None:
-        happening = Happening(
-            id=self._next_id,
-            at=self._clock(),
-            type="cell_changed",
-            cell_id=member.config.cell_id,
-            state=member.status,
-            status=member.status,
-            message=member.status,
-        )
-        self._add(happening, None)
+        happening = describe_cell(member, self._next_id, self._clock())
+        if self._cell_messages.get(happening.cell_id, "ready") != happening.message:
+            self._cell_messages[happening.cell_id] = happening.message
+            self._add(happening, None)
 
     def _add(self, happening: Happening, event: events.Event | None) -> None:
         self._ring.append(happening)

@@ -57,6 +57,11 @@ paths:
       summary: One cell.
       parameters: [*brief]
       responses: {"200": {description: The cell., content: *cell_view}, default: *error}
+  /api/cells/{cell_id}/evacuation:
+    parameters: [*cell]
+    get:
+      summary: What could not move if the cell were evacuated, and when that is stopped. Changes nothing.
+      responses: {"200": {description: The forecast., content: {application/json: {schema: {$ref: Evacuation}}}}, default: *error}
   /api/cells/{cell_id}/evacuate:
     parameters: [*cell]
     post:
@@ -65,7 +70,7 @@ paths:
   /api/cells/{cell_id}/start:
     parameters: [*cell]
     post:
-      summary: Brings back a cell that is away, or ends its evacuation by restarting it.
+      summary: Brings back a cell that is away, or calls its evacuation off. Clears a vanish or evacuate fault.
       responses: {"200": {description: Ready., content: *cell_view}, default: *error}
   /api/cells/{cell_id}/log-level:
     parameters: [*cell]

@@ -1,9 +1,10 @@
 """The routes that read tasks, LRPs and instances, in cfdot's JSON. `rep serve` has them too."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain
 from operator import attrgetter
+from types import MappingProxyType
 
 from aiohttp import web
 
@@ -24,14 +25,20 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.model.api import LRPView
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRP, ActualLRPState, Task, TaskState
+from rep.model.status import Fate, crash_reason
 
 UNFINISHED = (TaskState.PENDING, TaskState.RUNNING)
 
 
 class RecordRoutes:
     def __init__(
-        self, bbs: EmbeddedBBS, work: WorkLog, urls: Callable[[str], tuple[str, ...]] = lambda _: ()
+        self,
+        bbs: EmbeddedBBS,
+        work: WorkLog,
+        urls: Callable[[str], tuple[str, ...]] = lambda _: (),
+        fates: Mapping[str, Fate] = MappingProxyType({}),
     ) -> None:
+        self._fates = fates
         self._bbs = bbs
         self._work = work
         self._urls = urls
@@ -51,9 +58,12 @@ class RecordRoutes:
         guid = desired.process_guid
         actuals = self._bbs.actual_lrps(process_guid=guid)
         actuals.sort(key=attrgetter("index"))  # An index's ordinary record stays first.
+        shown = list(page(request, actuals)) if request else actuals
+        fated = [each for each in shown if each.cell_id in self._fates] if self._fates else []
         return LRPView(
             desired=masked(desired),
-            actual=list(page(request, actuals)) if request else actuals,
+            actual=shown,
+            statuses={each.instance_guid: self._fates[each.cell_id] for each in fated},
             outdated=tuple(self._bbs.outdated(guid)),
             urls=self._urls(guid),
             reason=next(filter(None, map(_why_not_running, actuals)), ""),
@@ -110,7 +120,7 @@ def _why_not_running(actual: ActualLRP) -> str:
     """Returns the first line of an instance's placement error or crash reason, if it has one."""
     if actual.state is ActualLRPState.RUNNING:
         return ""
-    return (actual.placement_error or actual.crash_reason).partition("\n")[0]
+    return (actual.placement_error or crash_reason(actual)).partition("\n")[0]
 
 
 async def next_change(bbs: EmbeddedBBS, guid: str) -> Task:

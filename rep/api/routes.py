@@ -35,7 +35,8 @@ def api_routes(
     history: History,
     census: Census,
 ) -> list[web.RouteDef]:
-    records = RecordRoutes(cluster.bbs, cluster.work, table.urls)
+    census.follow(cluster)
+    records = RecordRoutes(cluster.bbs, cluster.work, table.urls, census.fates)
     return [
         web.get("/api/openapi.json", _document),
         *WorkloadRoutes(cluster, census, url=url, state_dir=state_dir, urls=table.urls).routes(),

@@ -1,4 +1,4 @@
-"""Turns the BBS's events into `Happening`s, which say in a few words what happened."""
+"""Turns events of the BBS and the cells into `Happening`s, which say what happened."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from rep.api.changes import changes
 from rep.api.replies import masked
 from rep.bbs.embedded import events
+from rep.cluster.members import Member
 from rep.model.api import Happening
 from rep.model.definitions import DesiredLRP
+from rep.model.duration import format_duration
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
-from rep.model.status import instance_state, task_state
+from rep.model.status import crash_words, instance_state, task_state
 
 _MAX_REASON = 300
 _MAX_FIELDS = 5
@@ -37,6 +39,7 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
         case events.ActualLRPInstanceRemoved(actual):
             return _of_instance(event.type, number, at, actual, "removed")
         case events.ActualLRPCrashed(key, instance, count, reason):
+            reason = crash_words(reason, event.crash_cause)
             message = f"crash {count}: {reason[:_MAX_REASON]}"
             return Happening(
                 id=number,
@@ -73,6 +76,24 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
         case events.DesiredLRPRemoved(lrp):
             words = _REMOVED
     return Happening(id=number, at=at, type=event.type, guid=lrp.process_guid, **words._asdict())
+
+
+def describe_cell(member: Member, number: int, at: int) -> Happening:
+    """Returns the event that tells how a cell is doing now."""
+    status, detail = member.status, member.problem[:_MAX_REASON]
+    if status == "evacuating" and not detail:
+        timeout = format_duration(member.config.evacuation_timeout)
+        detail = f"what is left after {timeout} is stopped"
+    return Happening(
+        id=number,
+        at=at,
+        type="cell_changed",
+        cell_id=member.config.cell_id,
+        state=status,
+        status=status,
+        message=f"{status}: {detail}" if detail else status,
+        detail=detail,
+    )
 
 
 def without_passwords(event: events.Event) -> events.Event:

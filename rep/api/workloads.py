@@ -17,8 +17,6 @@ from rep.base.clock import monotonic_s
 from rep.cluster.core import Cluster
 from rep.model.api import Info, Workload
 from rep.model.definitions import DesiredLRP
-from rep.model.records import Task
-from rep.model.status import task_reason, task_state
 from rep.model.urls import without_credentials
 
 
@@ -65,6 +63,7 @@ class WorkloadRoutes:
                 tasks=dict(Counter(task.state.value for task in self._bbs.tasks.values())),
                 lrps=len(self._bbs.desired),
                 instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
+                stopping=self._cluster.closing,
             )
         )
 
@@ -81,7 +80,7 @@ class WorkloadRoutes:
         tasks = reversed(bbs.tasks) if guid is None else bbs.tasks.keys() & {guid}
         active = flag(request, "active")
         rows += (
-            task_row(task)
+            self._census.task_row(task)
             for task in map(bbs.tasks.__getitem__, tasks)
             if not active or task.state in UNFINISHED
         )
@@ -112,24 +111,5 @@ def lrp_row(lrp: DesiredLRP, summary: Summary, urls: tuple[str, ...] = ()) -> Wo
         cause=summary.tally.cause,
         urls=urls,
         since=summary.tally.since,
-    )
-
-
-def task_row(task: Task) -> Workload:
-    status = task_state(task)
-    return Workload(
-        kind="task",
-        guid=task.task_guid,
-        domain=task.domain,
-        rootfs=without_credentials(task.rootfs),
-        memory_mb=task.memory_mb,
-        status=status,
-        instances=1 if task.state in UNFINISHED else 0,
-        running=1 if status == "running" else 0,
-        pending=1 if status == "pending" else 0,
-        unplaced=1 if status == "unplaced" else 0,
-        cell_id=task.cell_id,
-        reason=task_reason(task).partition("\n")[0],
-        cause=task.failure_cause,
-        since=task.updated_at,
+        deadline=summary.deadline_ns,
     )

@@ -155,6 +155,10 @@ class Auctioneer:
         """Says where work would go, without placing it. Raises `InvalidRequestError`."""
         return await queries.plan(self._view, definitions)
 
+    async def stranded(self, cell_id: str) -> dict[Key, str]:
+        """Says which of a cell's instances no other cell would take, and why."""
+        return await queries.stranded(self._view, cell_id)
+
     @property
     def plugins(self) -> list[PluginInfo]:
         return self._plugins.listing()

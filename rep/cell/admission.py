@@ -35,5 +35,8 @@ class Admission:
     def refused(self, item: Item, reason: str) -> None:
         """Called for each item that the cell hands back."""
 
+    def interrupted(self, guid: str, reason: str) -> None:
+        """Called for each task that the cell stops as it exits. Diego's rep tells nobody."""
+
     def cancel_task(self, guid: str) -> None:
         """Called before a cancelled task's container is deleted."""

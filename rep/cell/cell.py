@@ -4,6 +4,7 @@ import asyncio
 import random
 import signal
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 from rep.backends.protocol import BackendError
@@ -141,7 +142,7 @@ class Cell:
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
         """Stops the cell's parts, and removes every container unless `keeps_containers`.
 
-        As in Diego, the BBS is not told of the work that this stops. Raises `CleanupError`.
+        As in Diego, a real BBS is not told of the work that this stops. Raises `CleanupError`.
         """
         self.signalled, name = cause, _SIGNAL_NAMES[cause]
         # Nothing new may be queued: a reservation that started now would only be killed.
@@ -151,11 +152,14 @@ class Cell:
         await self._evacuator.stop(name)
         await self._events.stop(name, report_outcomes=not self.keeps_containers)
         await self.bulker.stop(name)
+        timed_out = self.evacuating.is_set() and self.ended.is_set()
+        why = "its cell's evacuation timed out" if timed_out else "its cell was shut down"
         await self._cleanup.stop(
             cause,
             keep_containers=self.keeps_containers,
             evacuating=self.evacuating.is_set(),
             hurry=hurry,
+            interrupted=partial(self._admission.interrupted, reason=f"stopped because {why}"),
         )
 
     @property

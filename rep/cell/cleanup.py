@@ -13,7 +13,7 @@ from rep.executor.errors import ExecutorError
 from rep.executor.executor import Executor
 from rep.lager.logger import Logger
 from rep.lager.vocabulary import Trait
-from rep.model.auction import LRPItem
+from rep.model.auction import LRPItem, TaskItem
 
 _LONGEST_OUTAGE_S = 10
 
@@ -39,16 +39,27 @@ class Cleanup:
         self._logger.info("started")
 
     async def stop(
-        self, cause: Signals, *, keep_containers: bool, evacuating: bool, hurry: asyncio.Event
+        self,
+        cause: Signals,
+        *,
+        keep_containers: bool,
+        evacuating: bool,
+        hurry: asyncio.Event,
+        interrupted: Callable[[str], None],
     ) -> None:
-        """Removes them, with their grace period unless `hurry` is set. Raises `CleanupError`."""
+        """Removes them, with their grace period unless `hurry` is set. Raises `CleanupError`.
+
+        `interrupted` takes the guid of each task that this cuts short.
+        """
         self._logger.info("signalled", {"signal": cause.value})
         try:
             if keep_containers:
                 self._logger.info("keeping-containers", {"count": len(self._executor.containers())})
             else:
                 self._count_stranded(self._executor.containers() if evacuating else [])
-                await _remove_all(self._executor, self._store_outcome, hurry, self._logger)
+                await _remove_all(
+                    self._executor, self._store_outcome, interrupted, hurry, self._logger
+                )
         finally:
             self._logger.info("complete")
 
@@ -63,6 +74,7 @@ class Cleanup:
 async def _remove_all(
     executor: Executor,
     store_outcome: Callable[[Container], Awaitable[None]],
+    interrupted: Callable[[str], None],
     hurry: asyncio.Event,
     logger: Logger,
 ) -> None:
@@ -75,6 +87,8 @@ async def _remove_all(
         # begins that the kept record would not show.
         if container.owes_outcome or _awaits_creation(container):
             executor.keep_record(container)
+        elif isinstance(container.item, TaskItem) and not container.deleting:
+            interrupted(container.guid)
         await _delete(executor, container, logger)
 
     lists_again = logger.has(Trait.LISTING_AFTER_CLEANUP)

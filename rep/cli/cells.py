@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rep.base.errors import RepError
-from rep.base.text import count, one_line
+from rep.base.text import one_line
 from rep.cli.options import (
     api_option,
     complete_cells,
@@ -14,7 +13,6 @@ from rep.cli.options import (
     limit_option,
     timeout_option,
 )
-from rep.cli.terminal import hint
 
 if TYPE_CHECKING:
     from rep.web.client import Client
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--zone", metavar="ZONE", help="List only the cells in this zone.")
 @click.option(
     "--status",
-    type=click.Choice(["ready", "unhealthy", "evacuating", "away"]),
+    type=click.Choice(["ready", "unhealthy", "evacuating", "stopping", "away"]),
     help="List only the cells with this status.",
 )
 @click.option("--quiet", "-q", is_flag=True, help="Print only the names.")
@@ -61,83 +59,30 @@ def cells(
 @click.option(
     "--undo", is_flag=True, help="Cancel the evacuation, or bring the cell back after it."
 )
+@click.option("--dry-run", is_flag=True, help="Only say what could not move. Exits with 1 if any.")
 @detach_option
 @timeout_option
 @api_option
 def evacuate(
-    client: "Client", cell: str, undo: bool, detach: bool, timeout_s: float | None
+    client: "Client", cell: str, undo: bool, dry_run: bool, detach: bool, timeout_s: float | None
 ) -> None:
     """Move a cell's instances to other cells, with no downtime.
 
     Each instance keeps serving until its replacement is running. Tasks are left to finish. The
     cell's status is then "away", and it takes no work until you pass --undo.
+
+    What is still on the cell after evacuation_timeout is stopped, and the command exits with 1.
     """
-    from rep.cli.listings import find_cell
-    from rep.cli.waiting import interruptible
+    from rep.cli import evacuating
 
-    before, name = find_cell(client, cell), one_line(cell)
+    if undo and dry_run:
+        raise click.UsageError("--undo has no --dry-run")
     if undo:
-        client.send("POST", "cells", cell, "start")
-        click.echo(f"{name}: ready")
-        return
-    if before.status not in ("evacuating", "away"):
-        client.send("POST", "cells", cell, "evacuate")
-    if before.status != "away":
-        held = f"{count(before.instance_count, 'instance')} and {count(before.task_count, 'task')}"
-        click.echo(f"{name}: evacuating {held}")
-        if detach:
-            return
-        with interruptible("The evacuation goes on; see `rep cells`."):
-            _await_away(client, cell, before.instance_count + before.task_count, timeout_s)
-    click.echo(f"{name}: away; `rep evacuate --undo {name}` brings it back")
-
-
-def _await_away(client: "Client", cell: str, held: int, timeout_s: float | None) -> None:
-    """Waits until the cell is empty. `held` is how many containers it had at the start."""
-    from rep.cli.listings import find_cell
-    from rep.cli.status import Status
-    from rep.cli.waiting import UNPLACED_GRACE_S, ticks
-
-    told: set[str] = set()
-    looked_at_s = 0.0
-    with Status() as status:
-        for elapsed_s in ticks():
-            view = find_cell(client, cell)
-            if view.status == "away":
-                return
-            if view.status != "evacuating":
-                raise RepError(f"the evacuation of {cell} was called off")
-            if timeout_s and elapsed_s > timeout_s:
-                raise RepError(f"{cell} is still evacuating; `rep cells {cell}` shows what is left")
-            if elapsed_s - looked_at_s > UNPLACED_GRACE_S:
-                looked_at_s = elapsed_s
-                for line in (each for each in _obstacles(client, cell) if each not in told):
-                    status.clear()
-                    hint(line)
-                    told.add(line)
-            left = view.instance_count + view.task_count
-            status.show(f"{cell}: evacuating", max(0, held - left), held, f"{left:,} left")
-
-
-def _obstacles(client: "Client", cell: str) -> list[str]:
-    """Lines that say what holds an evacuation up."""
-    from rep.model.api import Workload
-    from rep.model.records import ActualLRP, Task
-
-    actuals = client.get("instances", into=list[ActualLRP], cell_id=cell)
-    tasks = client.get("tasks", into=list[Task], cell_id=cell, state="Running")
-    stuck = [
-        f"{row.guid} has nowhere to go: {one_line(row.reason)}"
-        for guid in sorted({actual.process_guid for actual in actuals})
-        for row in client.get("workloads", into=list[Workload], guid=guid, kind="lrp")
-        if row.unplaced and row.reason
-    ]
-    if stuck:
-        stuck.append(
-            "Such an instance serves until there is room, or is stopped after evacuation_timeout. "
-            f"`rep evacuate --undo {cell}` calls this off."
-        )
-    return stuck + [f"Waiting for a task; `rep rm {task.task_guid}` ends it." for task in tasks]
+        evacuating.undo(client, cell)
+    elif dry_run:
+        evacuating.forecast(client, cell)
+    else:
+        evacuating.evacuate(client, cell, detach=detach, timeout_s=timeout_s)
 
 
 @click.command("log-level")

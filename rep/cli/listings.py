@@ -8,11 +8,11 @@ import click
 
 from rep.base.errors import did_you_mean
 from rep.base.text import count, one_line
-from rep.cli.table import age, note_left_out, print_json, print_table, size, status
+from rep.cli.table import age, note_left_out, print_json, print_table, size, status, time_left
 from rep.cli.terminal import hint
 from rep.model.api import CellView, Info, LRPView, Workload
 from rep.model.records import ActualLRP, Task
-from rep.model.status import instance_state
+from rep.model.status import crash_reason, instance_state
 from rep.web.client import APIError, Client
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def workloads(client: Client, form: Form, limit: int | None, **query: object) ->
         note_left_out(len(rows), total)
         if not rows and query.get("active"):
             hint("Nothing is running. Try `rep run -- echo hello`; --all lists finished tasks.")
-        _warn_if_unhealthy(client)
+        _warn_of_trouble(client)
 
 
 def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
@@ -43,11 +43,13 @@ def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
     view = client.decode(data, LRPView)
     actuals = view.actual
     if limit and len(actuals) > limit:  # Keep those that need attention.
-        actuals = sorted(actuals, key=lambda actual: actual.serving)[:limit]
+        fates = view.statuses
+        actuals = sorted(actuals, key=lambda a: a.serving and a.instance_guid not in fates)[:limit]
     if form == "names":
         _names(actual.instance_guid for actual in actuals if actual.instance_guid)
         return
-    print_table(_INSTANCE_HEADINGS, map(_instance_row, actuals))
+    rows = (_instance_row(each, view.statuses.get(each.instance_guid, "")) for each in actuals)
+    print_table(_INSTANCE_HEADINGS, rows)
     note_left_out(len(actuals), len(view.actual))
 
 
@@ -70,11 +72,11 @@ def cells(client: Client, form: Form, limit: int | None, **query: object) -> Non
     if form == "names":
         _names(cell.cell_id for cell in rows)
     elif form == "table":
-        print_table(_cell_headings(rows), map(_cell_row, rows))
+        _print_cells(rows)
         note_left_out(len(rows), total)
         if total > 10:
             hint(_totals(client.get("info", into=Info)))
-        _warn_if_unhealthy(client)
+        _warn_of_trouble(client)
 
 
 def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
@@ -85,19 +87,19 @@ def cell(client: Client, form: Form, limit: int | None, cell_id: str) -> None:
         return
     actuals = client.get("instances", into=list[ActualLRP], cell_id=cell_id)
     tasks = client.get("tasks", into=list[Task], cell_id=cell_id, state="Running")
-    rows = [*map(_instance_row, actuals)]
+    rows = [_instance_row(actual, view.fate) for actual in actuals]
+    task_status = status("stopping" if view.fate else "running")
     rows += [
-        (t.task_guid, status("running"), cell_id, view.zone, "", age(t.updated_at), "task")
-        for t in tasks
+        (t.task_guid, task_status, cell_id, view.zone, "", age(t.updated_at), "task") for t in tasks
     ]
     if form == "names":
         _names(str(row[0]) for row in rows[:limit])
         return
-    print_table(_cell_headings([view]), [_cell_row(view)])
+    _print_cells([view])
     click.echo()
     print_table(_INSTANCE_HEADINGS, rows[:limit])
     note_left_out(len(rows[:limit]), len(rows))
-    if view.problem:
+    if view.problem and view.status == "unhealthy":
         hint(f"It is unhealthy: {one_line(view.problem)}")
     if view.log_file:
         hint(f"Its log is {view.log_file}")
@@ -126,8 +128,10 @@ def _page(
     return rows, total
 
 
-def _warn_if_unhealthy(client: Client) -> None:
-    if warning := client.health_warning():
+def _warn_of_trouble(client: Client) -> None:
+    if client.page("cells", status="stopping", limit=0)[1]:
+        hint("The cluster is shutting down.")
+    elif warning := client.health_warning():
         hint(warning)
 
 
@@ -138,19 +142,22 @@ def _names(names: Iterable[str]) -> None:
 def _workload_row(row: Workload) -> Sequence[object]:
     ready = f"{row.running}/{row.instances}" if row.kind == "lrp" else ""
     detail = row.reason or " ".join(row.urls) or (row.cell_id and f"on {row.cell_id}")
+    if row.deadline and (row.kind == "task" or row.unplaced or row.crashed):
+        detail = f"an evacuation stops it in {time_left(row.deadline)}; {detail}"
     memory = size(row.memory_mb * 2**20) if row.memory_mb else ""
     return row.guid, row.kind, status(row.status), ready, memory, age(row.since), detail
 
 
-def _instance_row(actual: ActualLRP) -> Sequence[object]:
+def _instance_row(actual: ActualLRP, fate: str) -> Sequence[object]:
     ports = (f"{actual.address}:{p.host_port}->{p.container_port}" for p in actual.ports or ())
-    crash = actual.crash_reason and f"last crash: {actual.crash_reason}"
-    detail = actual.placement_error or (" ".join(ports) if actual.serving else "") or crash
+    crash = (reason := crash_reason(actual)) and f"last crash: {reason}"
+    serves = actual.serving and not fate
+    detail = actual.placement_error or (" ".join(ports) if serves else "") or crash
     name, since = f"{actual.process_guid}/{actual.index}", age(actual.since)
     zone = actual.availability_zone
     return (
         name,
-        status(instance_state(actual)),
+        status(fate or instance_state(actual)),
         actual.cell_id,
         zone,
         actual.crash_count,
@@ -159,10 +166,20 @@ def _instance_row(actual: ActualLRP) -> Sequence[object]:
     )
 
 
-def _cell_headings(rows: list[CellView]) -> Sequence[str]:
-    tagged = any(cell.placement_tags or cell.optional_placement_tags for cell in rows)
-    tags = "TAGS" if tagged else ""
-    return "CELL", "ZONE", "STATUS", "MEMORY", "DISK", "INSTANCES", "TASKS", tags
+def _print_cells(views: list[CellView]) -> None:
+    """Prints a table of cells. TAGS and DETAIL are left out if they would be empty."""
+    headings = ("CELL", "ZONE", "STATUS", "MEMORY", "DISK", "INSTANCES", "TASKS", "TAGS", "DETAIL")
+    rows = [_cell_row(view) for view in views]
+    first_optional = headings.index("TAGS")
+    shown = [n for n in range(len(headings)) if n < first_optional or any(row[n] for row in rows)]
+    print_table([headings[n] for n in shown], ([row[n] for n in shown] for row in rows))
+
+
+def _cell_detail(cell: CellView) -> str:
+    if cell.evacuation_deadline and not cell.fate:
+        deadline = f"what is left is stopped in {time_left(cell.evacuation_deadline)}"
+        return "; ".join(filter(None, (deadline, cell.problem)))
+    return cell.problem
 
 
 def _cell_row(cell: CellView) -> Sequence[object]:
@@ -177,6 +194,7 @@ def _cell_row(cell: CellView) -> Sequence[object]:
         cell.instance_count,
         cell.task_count,
         " ".join((*cell.placement_tags, *cell.optional_placement_tags)),
+        _cell_detail(cell),
     )
 
 
@@ -187,4 +205,6 @@ def _used(whole_mb: int, free_mb: int) -> str:
 def _totals(info: Info) -> str:
     states = ", ".join(f"{n:,} {word}" for word, n in Counter(info.cells).most_common())
     memory = _used(info.capacity.memory_mb, info.available.memory_mb)
-    return f"{count(sum(info.cells.values()), 'cell')} in all: {states}. Memory in use: {memory}."
+    where = "" if info.cells.keys() <= {"ready", "away"} else " on those that take work"
+    cells = count(sum(info.cells.values()), "cell")
+    return f"{cells} in all: {states}. Memory in use{where}: {memory}."

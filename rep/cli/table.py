@@ -21,9 +21,12 @@ _GAP = "  "
 _LEAST_LAST_WIDTH = 24
 _COLORS = {
     "green": ("running", "ready", "succeeded"),
-    "yellow": ("pending", "starting", "replacing", "evacuating", "unplaced", "leaving", "unready"),
+    "yellow": (
+        "pending", "starting", "replacing", "evacuating", "unplaced", "leaving", "unready",
+        "stopping",
+    ),
     "red": ("crashed", "failed", "unhealthy", "away", "suspect"),
-}
+}  # fmt: skip
 
 
 class Painted(NamedTuple):
@@ -91,6 +94,13 @@ def age(since_ns: int) -> str:
         if seconds >= 2 * length_s:
             return f"{seconds // length_s}{unit}" if since_ns else ""
     return f"{seconds}s"
+
+
+def time_left(until_ns: int) -> str:
+    """The time until `until_ns`, to the second, such as `9m58s`."""
+    from rep.model.duration import format_duration
+
+    return format_duration(max(0, round((until_ns - time.time_ns()) / 1e9)))
 
 
 def size(size_bytes: float) -> str:

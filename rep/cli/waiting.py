@@ -188,21 +188,27 @@ def _crashed(
         case Cause(CauseKind.OUT_OF_MEMORY):
             remedy = f"It needs more memory than {row.memory_mb}M. "
         case Cause(CauseKind.EXITED, 0):
-            remedy = "An LRP must stay in the foreground; what runs once is `kind: task`. "
+            remedy = (
+                "An LRP must stay in the foreground; "
+                f"to run it once, `rep rm {row.guid}` and give it `kind: task`. "
+            )
     still = "The old instances still serve. " if row.outdated and row.running else ""
     return NotRunningError(
-        f"{name} crashed: {reason or 'it exited'}\n{_last_output(client, instance)}{remedy}{still}"
+        f"{name} crashed: {reason}\n{_last_output(client, instance)}{remedy}{still}"
         f"It is retried until you apply a fix, or `rep rm {row.guid}`."
     )
 
 
 def _unplaced(client: Client, row: Workload) -> NotRunningError:
     warning = client.health_warning()
+    waits = "It starts as soon as there is room"
+    if row.kind == "task":
+        waits += ", but fails if there is none within 90 s"
     what = f"{row.unplaced:,} of {count(row.instances, 'instance')} of {row.guid}"
     return NotRunningError(
         f"no cell takes {what if row.instances > 1 else row.guid}: {one_line(row.reason)}\n"
         + (warning and f"{warning}\n")
-        + f"It starts as soon as there is room. `rep explain {row.guid}` says what would help."
+        + f"{waits}. `rep explain {row.guid}` says what would help."
     )
 
 

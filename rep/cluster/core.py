@@ -11,10 +11,11 @@ from typing import Any
 
 from rep.agent.assembly import open_cell, presence_of
 from rep.agent.embedded import EmbeddedPlane
+from rep.agent.faults import Faults
 from rep.agent.logs import root_logger
 from rep.agent.worlds import World
 from rep.auctioneer.auctioneer import Auctioneer
-from rep.base.clock import Clock
+from rep.base.clock import Clock, ticks
 from rep.base.errors import RepError
 from rep.base.nursery import Nursery, for_all
 from rep.bbs.clients import AuctioneerClient
@@ -31,6 +32,7 @@ from rep.store.protocol import Store
 
 CLUSTER_LOG = "cluster"
 """Names the sink of the BBS and the auctioneer. No cell has this id."""
+_STORE_WATCH_S = 1
 
 
 class Cluster:
@@ -56,8 +58,10 @@ class Cluster:
         """Set when a part that the cluster cannot do without has failed."""
         self.failure: BaseException | None = None
         self.closing = False
+        self.faults: Faults | None = None
+        """Set by `start_faults`, if the cells are simulated."""
         self.cell_listeners: list[Callable[[Member], None]] = []
-        """Told when a cell comes, goes or begins to evacuate."""
+        """Told whenever a cell's status, problem, fate or deadline may have changed."""
         self.auctioneer: Auctioneer | None = None
         """The built-in auctioneer, unless the cluster has a remote one or none."""
         self._remote: RemoteAuctioneer | None = None
@@ -108,11 +112,31 @@ class Cluster:
     def set_log_level(self, cell_id: str, level: Level) -> None:
         self.members[cell_id].logger.level = level
 
+    def note_change(self, member: Member) -> None:
+        """Tells the listeners to look at a cell again."""
+        for listener in self.cell_listeners:
+            listener(member)
+
+    async def watch_store(self) -> None:
+        """Notes when the store stops or starts taking writes, which concerns every cell."""
+        problem = ""
+        async for _ in ticks(_STORE_WATCH_S):
+            if problem != self.store.problem:
+                problem = self.store.problem
+                for member in self.members.values():
+                    self.note_change(member)
+
+    def evacuate(self, member: Member) -> None:
+        if member.cell:
+            member.cell.evacuate()
+            self._note_evacuation(member)
+
     async def take_away(self, cell_id: str) -> None:
         """Ends a cell as if its machine had died, with its containers. Its presence stays."""
         member = self.members[cell_id]
         async with member.lock:
             if cell := member.cell:
+                member.fate, member.deadline_ns = "suspect", 0
                 await self._detach(member)
                 cell.executor.forget_all()
                 cell.metrics.samples.clear()
@@ -140,6 +164,12 @@ class Cluster:
     async def shut_down(self, cause: signal.Signals, *, hurry: asyncio.Event) -> None:
         """Removes the containers, and keeps the records. After a failure it keeps both."""
         self.closing = True
+        for member in self.members.values():
+            if cell := member.cell:
+                member.closing = True
+                if not (cell.keeps_containers or self.failure):
+                    member.fate = "stopping"
+                self.note_change(member)
         await self._loops.close()
 
         async def pass_hurry_on() -> None:
@@ -178,8 +208,13 @@ class Cluster:
                 return
             if cell:
                 await self._detach(member)
-            member.renew()
-            await self._attach(member)
+            try:
+                member.renew()
+                await self._attach(member)
+            except RepError:
+                member.deadline_ns = 0
+                self.note_change(member)
+                raise
 
     async def _attach(self, member: Member) -> None:
         """Starts a member's cell."""
@@ -192,7 +227,9 @@ class Cluster:
     def _register(self, member: Member, cell: Cell) -> None:
         """Makes a cell that has just started known to the BBS and the auctioneer."""
         config, url = member.config, member.rep_url
-        member.cell = cell
+        member.cell, member.fate = cell, ""
+        member.deadline_ns, member.timed_out = 0, False
+        cell.executor.runtime.on_health_change = partial(self.note_change, member)
         member.presence = presence_of(config, cell.executor.ledger.total, url, url)
         member.logger.info("started", {"cell-id": config.cell_id})
         if self.auctioneer:
@@ -206,15 +243,22 @@ class Cluster:
     async def _detach(self, member: Member) -> None:
         """Ends a member's cell, and leaves its containers as they are."""
         was_there, member.cell = member.cell, None
+        if was_there:
+            self.note_change(member)
         await member.stack.aclose()
         if was_there:
             if was_there.signalled:
                 member.logger.info("exited")
-            self._announce(member)
+            self._room_appeared()
 
     async def _announce_evacuation(self, member: Member, cell: Cell) -> None:
         await cell.evacuating.wait()
-        self._announce(member)
+        self._note_evacuation(member)
+
+    def _note_evacuation(self, member: Member) -> None:
+        if member.cell and member.cell.evacuating.is_set() and not member.deadline_ns:
+            member.deadline_ns = self.clock() + round(member.config.evacuation_timeout * 1e9)
+            self._announce(member)
 
     async def _shut_down_when_ended(self, member: Member, cell: Cell) -> None:
         """Removes a cell from the cluster once it has evacuated. Raises if it has failed."""
@@ -224,17 +268,19 @@ class Cluster:
         async with member.lock:
             if member.cell is not cell or self.closing:
                 return
+            member.fate, member.timed_out = "stopping", bool(cell.executor.containers())
+            self.note_change(member)
             try:
                 await cell.shut_down(signal.SIGTERM, hurry=self._hurry)
             except RepError as error:
                 member.logger.error("exited-with-failure", error)
+            member.deadline_ns = 0
             await self._detach(member)
             self.drop_presence(member.config.cell_id)
 
     def _announce(self, member: Member) -> None:
         self._room_appeared()
-        for listener in self.cell_listeners:
-            listener(member)
+        self.note_change(member)
 
     def _room_appeared(self) -> None:
         if self.auctioneer:

@@ -20,7 +20,8 @@ def zones_of(cluster: Cluster) -> dict[str, str]:
 
 def start_faults(cluster: Cluster, rng: random.Random) -> Faults:
     cluster.cells.machines = machines = machines_of(cluster)
-    faults = Faults(machines, _Hosts(cluster), clock=cluster.clock, rng=rng)
+    cluster.faults = faults = Faults(machines, _Hosts(cluster), clock=cluster.clock, rng=rng)
+    faults.on_change = lambda cell_id: cluster.note_change(cluster.members[cell_id])
     cluster.spawn_loop(faults.run())
     return faults
 

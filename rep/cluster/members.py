@@ -6,8 +6,9 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from rep.agent.auction_faults import REFUSAL, distorted
+from rep.agent.faults import ABSENCES
 from rep.agent.worlds import World
-from rep.backends.sim import SimWorld
+from rep.backends.sim import SimBackend, SimWorld
 from rep.bbs.clients import CellUnreachableError
 from rep.cell import requests
 from rep.cell.cell import Cell
@@ -17,9 +18,12 @@ from rep.model.api import CellStatus
 from rep.model.auction import CellState, LRPUpdate, Work
 from rep.model.config import Config
 from rep.model.presence import CellPresence
+from rep.model.profile import Fault, FaultKind
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey
+from rep.model.status import Fate
 
 STATE_TIMEOUT_S = 1
+_BLOCKING = ("fail-state", "wrong-cell-id", "fail-work", "refuse-work", "fail-creates")
 WORK_TIMEOUT_S = 10
 
 
@@ -41,6 +45,13 @@ class Member:
     """Closing it detaches the cell."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while its cell is being started or stopped."""
+    fate: Fate = ""
+    deadline_ns: int = 0
+    """When its evacuation times out, or 0. It stays set while a restart calls that off."""
+    timed_out: bool = False
+    """Whether its last evacuation stopped work at the deadline."""
+    closing: bool = False
+    """Whether it is shutting down with the cluster."""
 
     def __post_init__(self) -> None:
         self.world, self.logger = self.new_world(), self.new_logger()
@@ -58,10 +69,48 @@ class Member:
     @property
     def status(self) -> CellStatus:
         if self.cell is None:
-            return "away"
+            return "evacuating" if self.deadline_ns else "away"
+        if self.closing:
+            return "stopping"
         if self.cell.evacuating.is_set():
             return "evacuating"
-        return "ready" if self.cell.health.healthy else "unhealthy"
+        return "unhealthy" if self.problem else "ready"
+
+    @property
+    def faults(self) -> Mapping[FaultKind, Fault]:
+        """The injected faults that are in force."""
+        backend = self.world.backend
+        return backend.world.faults if isinstance(backend, SimBackend) else {}
+
+    @property
+    def problem(self) -> str:
+        """All that is wrong with it, in words, or an empty string."""
+        problems = ["its evacuation timed out, and work was stopped"] if self.timed_out else []
+        if cell := self.cell:
+            problems += cell.health.problem, cell.store.problem
+        # Once the cell is back, a fault that took it away is about to be lifted.
+        if kinds := [kind for kind in self.faults if not (cell and kind in ABSENCES)]:
+            problems.append(f"injected fault: {', '.join(kinds)}")
+        return "; ".join(filter(None, problems))
+
+    @property
+    def takes_work(self) -> bool:
+        """Whether an auction can count on its room."""
+        cell, faults = self.cell, self.faults
+        if cell is None or self.closing or cell.evacuating.is_set():
+            return False
+        return cell.health.healthy and not (
+            cell.store.problem or any(map(_blocks, faults.values()))
+        )
+
+
+def _blocks(fault: Fault) -> bool:
+    """Whether a fault keeps all work from starting on its cell."""
+    if fault.share or fault.count:
+        return False
+    if fault.kind == "slow-state":
+        return fault.delay is not None and fault.delay.low_s >= STATE_TIMEOUT_S
+    return fault.kind in _BLOCKING
 
 
 class LocalCells:

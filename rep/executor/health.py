@@ -102,6 +102,7 @@ class HealthCheck:
             self._state_logger.info("set-state-healthy")
         else:
             self._state_logger.error("set-state-unhealthy")
+        self._runtime.on_health_change()
 
     async def _check(self, *, first: bool) -> str:
         """Runs one check, with its retries, and says what is wrong. Empty if it passed."""

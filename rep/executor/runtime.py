@@ -22,6 +22,8 @@ class Runtime:
         """Why the backend does not answer, while it does not."""
         self.outages = 0
         """Counts the signs of an outage, so that a caller can tell if one came between."""
+        self.on_health_change: Callable[[], None] = lambda: None
+        """Called when an outage begins or ends, and after each health check."""
         self.timings = {phase: Histogram() for phase in PHASES}
         self._deletes = asyncio.Semaphore(config.delete_work_pool_size)
         self._reads = asyncio.Semaphore(config.read_work_pool_size)
@@ -36,6 +38,7 @@ class Runtime:
             else:
                 logger.info("runtime-available")
                 on_return()
+            self.on_health_change()
 
     def had_outage_since(self, outages: int) -> bool:
         """Whether the backend is away, or has been since `self.outages` had this value."""

@@ -10,12 +10,12 @@ from rep.model.definitions import DesiredLRP
 from rep.model.gojson import OmitEmpty
 from rep.model.presence import CellCapacity, CellPresence
 from rep.model.records import ActualLRP, Task
-from rep.model.status import Status
+from rep.model.status import Fate, Status
 
 BLOB_URL = "http://blobs.rep.internal/"
 """The start of a blob's URL in definitions. It stays the same when the cluster's port changes."""
 
-CellStatus = Literal["ready", "unhealthy", "evacuating", "away"]
+CellStatus = Literal["ready", "unhealthy", "evacuating", "stopping", "away"]
 _TerminalSize = Annotated[int, Meta(ge=0, le=65535)]
 
 
@@ -35,10 +35,13 @@ class Info(Struct, frozen=True, kw_only=True):
     providers: list[str]
     capacity: CellCapacity
     available: CellCapacity
+    """Like `capacity`, a sum over the cells that take work."""
     cells: dict[str, int]
     tasks: dict[str, int]
     lrps: int
     instances: dict[str, int]
+    stopping: bool = False
+    """Whether the cluster is shutting down."""
 
 
 class CellView(CellPresence, frozen=True, kw_only=True):
@@ -51,9 +54,38 @@ class CellView(CellPresence, frozen=True, kw_only=True):
     log_level: str
     log_file: str
     problem: str = ""
-    """Why it is unhealthy."""
+    """Why it is unhealthy, or what else is wrong with it."""
+    faults: tuple[str, ...] = ()
+    """The kinds of the injected faults that are in force."""
+    takes_work: bool = True
+    """Whether an auction can count on what is `available`."""
+    fate: Fate = ""
+    """The status of all its instances, if it has died or is stopping them."""
+    evacuation_deadline: int = 0
+    """While it evacuates, when what is left on it is stopped."""
+    evacuation_timed_out: bool = False
     state: CellState | UnsetType | None = UNSET
     """Null while the cell is away. Left out of the brief form."""
+
+
+class Stranded(Struct, frozen=True):
+    """An LRP with instances on a cell that no other cell would take."""
+
+    guid: str
+    instances: int
+    reason: str
+
+
+class Evacuation(Struct, frozen=True, kw_only=True):
+    """What a cell's evacuation would meet if it began now, or what one under way still faces."""
+
+    cell_id: str
+    timeout_s: float
+    deadline: int
+    """When what is left on the cell is stopped. 0 if the evacuation has not begun."""
+    instances: int
+    tasks: int
+    stranded: tuple[Stranded, ...]
 
 
 class LogLevel(Struct, frozen=True):
@@ -84,6 +116,8 @@ class LRPView(Struct, frozen=True, kw_only=True):
 
     desired: DesiredLRP
     actual: list[ActualLRP]
+    statuses: OmitEmpty[dict[str, Fate]] = {}
+    """By guid, each instance whose cell has died or is stopping it, whatever its record says."""
     outdated: OmitEmpty[tuple[int, ...]] = ()
     """The indexes that still have an instance of an older definition."""
     urls: OmitEmpty[tuple[str, ...]] = ()
@@ -114,6 +148,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     cause: OmitEmpty[Cause | None] = None
     urls: tuple[str, ...] = ()
     since: int = 0
+    deadline: int = 0
+    """When an evacuation stops the task, or those instances that have not moved by then."""
 
 
 class Change(Struct, frozen=True):

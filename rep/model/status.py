@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from rep.model.cause import Cause, CauseKind
 from rep.model.records import ORDINARY, SUSPECT, ActualLRP, ActualLRPState, Task, TaskState
 
 Status = Literal[
@@ -9,6 +10,9 @@ Status = Literal[
     "stopping", "stopped", "succeeded", "failed", "cancelled",
 ]  # fmt: skip
 """The status of a task or an LRP."""
+
+Fate = Literal["", "suspect", "stopping"]
+"""What has become of a cell's work before its records say so: the cell has died, or is exiting."""
 
 _CANCELLED = "task was cancelled"
 """The failure reason that Diego gives a cancelled task. Its record has no other sign of that."""
@@ -23,6 +27,19 @@ def instance_state(actual: ActualLRP) -> str:
     if actual.state is ActualLRPState.UNCLAIMED:
         return "unplaced" if actual.placement_error else "pending"
     return "starting" if actual.state is ActualLRPState.CLAIMED else "crashed"
+
+
+def crash_reason(actual: ActualLRP) -> str:
+    """Returns why an instance last crashed, or "" if it never has."""
+    crashed = actual.crash_count or actual.crash_reason
+    return crash_words(actual.crash_reason, actual.crash_cause) if crashed else ""
+
+
+def crash_words(reason: str, cause: Cause | None) -> str:
+    """Returns a crash's reason, with words of our own where Diego's is empty."""
+    if not reason and cause == Cause(CauseKind.EXITED, 0):
+        return "Exited with status 0, but an LRP must keep running"
+    return reason or "no reason given"
 
 
 def task_state(task: Task) -> Status:

@@ -13,7 +13,7 @@ from rep.api.actions import run_actions
 from rep.api.census import Census, StatusIndex
 from rep.api.dashboard.lists import Search, View, numbered_page
 from rep.api.replies import not_found, number
-from rep.api.workloads import lrp_row, task_row
+from rep.api.workloads import lrp_row
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
 from rep.cluster.routing import routed_names
@@ -117,7 +117,7 @@ class WorkloadViews:
         kind, guid = key
         if kind == "task":
             task = self._bbs.tasks[guid]
-            return asdict(task_row(task)) | {"created_ms": task.created_at // 10**6}
+            return asdict(self._census.task_row(task)) | {"created_ms": task.created_at // 10**6}
         lrp, summary = self._bbs.desired[guid], self._census.summary(guid)
         return asdict(lrp_row(lrp, summary)) | {
             "counts": summary.tally.counts,

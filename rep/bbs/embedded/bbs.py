@@ -97,6 +97,7 @@ class EmbeddedBBS:
         # The records, to read only.
         self.bare = instances.bare
         self.tasks = self._task_records.all
+        self.tasks_by_cell = self._task_records.by_cell
         self.desired = desired.lrps
         self.wants = desired.wants
         self.actuals = actuals.ordinary

@@ -12,7 +12,7 @@ from rep.bbs.embedded.tasks import Tasks
 from rep.bbs.embedded.updates import Updates
 from rep.lager.logger import Logger
 from rep.model.presence import CellPresence
-from rep.model.records import ORDINARY, SUSPECT
+from rep.model.records import EVACUATING, ORDINARY, SUSPECT, ActualLRP, ActualLRPState
 
 _NO_LRP = ""
 """The backlog's queue for work on all LRPs."""
@@ -41,12 +41,12 @@ class Convergence:
         self._logger = logger
 
     def add_cell(self, presence: CellPresence) -> None:
-        """Records a cell as present, and makes its suspect instances ordinary again."""
+        """Records a cell as present, and gives its instances back the places that they had lost."""
         self.cells[presence.cell_id] = presence
         self._has_presences = True
         outdated: dict[str, None] = {}
         for actual in self._actuals.on_cell(presence.cell_id):
-            if actual.presence == SUSPECT:
+            if actual.presence == SUSPECT or self._is_stranded(actual):
                 guid, index = actual.process_guid, actual.index
                 if replacement := self._actuals.get(guid, index):
                     self._transitions.discard(replacement)
@@ -115,6 +115,18 @@ class Convergence:
                 yield
 
         self._instances.backlog.add(queue, steps())
+
+    def _is_stranded(self, actual: ActualLRP) -> bool:
+        """Whether an evacuation has set the instance aside, and found no cell to replace it on."""
+        guid = actual.process_guid
+        replacement = self._actuals.get(guid, actual.index)
+        return (
+            actual.presence == EVACUATING
+            and replacement is not None
+            and replacement.state is ActualLRPState.UNCLAIMED
+            # An older one was set aside by a roll, which goes on.
+            and self._actuals.revision(actual) == self._instances.desired.revision(guid)
+        )
 
     def _abandon(self, cell_id: str) -> None:
         """If the cell is missing, fails its tasks and has its instances replaced."""
