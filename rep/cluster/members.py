@@ -136,7 +136,7 @@ class LocalCells:
     async def perform(self, cell_id: str, work: Work, trace_id: str = "") -> Work:
         if machine := self.machines.get(cell_id):
             await _await_answer(machine.answers_work(), WORK_TIMEOUT_S)
-        cell, logger = self._request(cell_id, "POST", "/work")
+        cell, logger = self._request(cell_id, "POST", "/work", trace_id)
         if machine and machine.strikes("refuse-work"):
             return cell.refuse(work, REFUSAL)
         refused = await requests.perform_work(cell, work, requests.work_session(logger), trace_id)
@@ -158,11 +158,13 @@ class LocalCells:
         cell, logger = self._request(cell_id, "POST", f"/v1/tasks/{guid}/cancel")
         await requests.cancel_task(cell, guid, logger)
 
-    def _request(self, cell_id: str, method: str, path: str) -> tuple[Cell, Logger]:
+    def _request(
+        self, cell_id: str, method: str, path: str, trace_id: str = ""
+    ) -> tuple[Cell, Logger]:
         member = self._members.get(cell_id)
         if member is None or member.cell is None:
             raise CellUnreachableError("the cell is away")
-        return member.cell, requests.request_session(member.cell, method, path)
+        return member.cell, requests.request_session(member.cell, method, path, trace_id)
 
     @contextmanager
     def _instance_request(

@@ -2,18 +2,29 @@
 
 import io
 import json
+import random
 import subprocess
+from functools import partial
 
 import pytest
 
+from rep.agent.worlds import simulated_world
+from rep.cluster.core import open_cluster
 from rep.config.settings import ConfigError, load_config
 from rep.lager import Level, check_log
 from rep.lager.check.years import YEARS, kinds_of
 from rep.lager.render import new_logger
 from rep.lager.vocabulary import CHANGES
+from rep.model import gojson
+from rep.model.cluster_config import ClusterConfig
+from rep.model.records import Task
+from rep.store.null import NoStore
 from rep.testing import assert_conforms
 from tests.support.agent import REP, running_agent
 from tests.support.blobstore import Blobstore, make_tgz
+from tests.support.logs import CapturedLog
+from tests.support.simulated import loop_clock
+from tests.support.waiting import eventually
 from tests.support.work import download, sh, task
 
 
@@ -118,3 +129,21 @@ def test_the_demo_writes_the_year_that_it_is_asked_for(tmp_path):
     subprocess.run([*REP, "demo", *options], check=True, capture_output=True)
     report = check_log(log, strict=True)
     assert (report.conforms, report.vocabulary) == (True, "2026")
+
+
+@pytest.mark.looptime
+async def test_in_a_cluster_a_desires_trace_id_reaches_the_cell():
+    config = ClusterConfig(backend="sim", cells=1, log_vocabulary=2024)
+    log, rng = CapturedLog(), random.Random(0)
+    async with open_cluster(
+        config,
+        partial(simulated_world, clock=loop_clock, rng=rng),
+        sink_for=lambda _: log,
+        store=NoStore(),
+        clock=loop_clock,
+        rng=rng,
+    ) as cluster:
+        fields = {"task_guid": "t", "domain": "d", "rootfs": "preloaded:cflinuxfs4"}
+        cluster.bbs.desire_task(gojson.convert({**fields, "action": sh("true")}, Task), "ab" * 16)
+        lines = await eventually(lambda: log.find("requesting-container-allocation"))
+    assert {each["data"]["trace-id"] for each in lines} == {"ab" * 16}
