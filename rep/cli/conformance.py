@@ -84,7 +84,7 @@ def _seconds(_ctx: click.Context, _param: click.Parameter, text: str) -> float:
     default="3s",
     show_default=True,
     callback=_seconds,
-    help="How long it may go without placing anything. Five times that beside a silent cell.",
+    help="How long it may go without placing anything. Four times that beside a silent cell.",
 )
 def conformance(
     only: tuple[str, ...],

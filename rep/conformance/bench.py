@@ -67,14 +67,17 @@ class Bench:
         self, trials: Sequence[Trial], caller: Caller, patience_s: float
     ) -> AsyncIterator[Result]:
         """Plays the trials in turn, and skips the rest once the auctioneer clearly does nothing."""
-        idle = 0
+        idle, has_offered = 0, False
         for trial in trials:
             if idle == _IDLE_TRIALS:
                 reason = f"the auctioneer offered no work in {idle} trials in a row"
                 yield replace(_passed(trial), outcome="skipped", reason=reason)
                 continue
             result = await self.play(trial, caller, patience_s)
-            idle = 0 if result.outcome == "passed" or self._tap.record.offer_count else idle + 1
+            has_offered = has_offered or self._tap.record.offer_count > 0
+            # One that has placed work before, and still reads the cells, has only failed a trial.
+            works = result.outcome == "passed" or (has_offered and self._was_called())
+            idle = 0 if works else idle + 1
             yield result
 
     async def play(self, trial: Trial, caller: Caller, patience_s: float) -> Result:

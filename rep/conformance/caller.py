@@ -64,8 +64,8 @@ class Caller:
                 exchange.answer = quoted(start.decode(errors="replace").strip())
         except TimeoutError:
             exchange.answer = f"no answer in {TIMEOUT_S}s"
+        except aiohttp.ClientConnectorError as error:
+            exchange.answer, exchange.shows_why = quoted(describe(error.__cause__ or error)), True
+            raise AuctioneerGoneError("the auctioneer cannot be reached") from error
         except (aiohttp.ClientError, OSError) as error:
             exchange.answer = quoted(without_credentials(describe(error)))
-            if isinstance(error, aiohttp.ClientConnectorError):
-                exchange.shows_why = True
-                raise AuctioneerGoneError("the auctioneer cannot be reached") from error

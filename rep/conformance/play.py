@@ -24,7 +24,7 @@ from rep.model.definitions import DesiredLRP
 from rep.model.profile import Fault
 from rep.model.records import Task, TaskState
 
-STALL_FACTOR = 5
+STALL_FACTOR = 4
 """By how much the patience grows while a cell is silent. Diego gives up on one after 10 s."""
 _QUIET_S = 0.15
 _SET_UP_S = 10

@@ -93,6 +93,21 @@ def test_an_auctioneer_that_does_nothing_is_soon_given_up(address):
     assert f"{len(TRIALS) - 4} were skipped: the auctioneer offered no work" in printed
 
 
+def test_one_that_is_stopped_by_bad_cells_still_gets_the_later_trials(address):
+    class Fussy(Example):
+        async def states(self):
+            cells = await self.call("GET", f"{self.api}/api/cells?brief=1")
+            states = [await self.state(cell) for cell in cells]
+            return states if all(states) else []
+
+    trials = "stacks,evacuating-cell,failing-state,garbage-state,bad-request"
+    with serving(Fussy, f"http://{address}") as server:
+        flags = ["--auctioneer", server.url, "--listen", address, "--patience", "500ms"]
+        printed = conformance(*flags, "--only", trials, status=1).stdout
+    assert "FAIL  garbage-state" in printed
+    assert "skip" not in printed
+
+
 def test_mistakes_are_named(address):
     assert "--auctioneer http://" in conformance(status=2).output
     assert "must be a URL" in conformance("--auctioneer", "none", status=2).output

@@ -12,7 +12,7 @@ from rep.testing import RepConformance
 from tests.support.auctioneers import Example, example, serving
 
 FLAWS = {}
-BRIEF_S = 0.3
+BRIEF_S = 0.4
 """The patience for a flaw that shows as nothing happening, where no wait is too short."""
 
 

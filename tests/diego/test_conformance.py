@@ -18,7 +18,7 @@ async def test_the_real_auctioneer_passes_all_that_is_required(tmp_path):
         bench = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "rep", "conformance", "--json", "--tls"),
             *("--auctioneer", f"https://127.0.0.1:{port}", "--listen", "127.0.0.1:0"),
-            *("--state-dir", config.parent),
+            *("--state-dir", config.parent, "--patience", "5s"),
             stdout=asyncio.subprocess.PIPE,
         )
         command = [diego_program("auctioneer"), "-config", config]
