@@ -20,7 +20,8 @@ from pathlib import Path
 
 from benchmarks.support.figure import Figure
 
-SIZES_MB = (100, 1000)
+RUNS_BY_SIZE_MB = {100: 3, 1000: 1}
+"""The quickest run counts: a busy machine only ever adds time."""
 
 _REP = (sys.executable, "-m", "rep", "lager")
 _TIME = re.compile(r'"timestamp":"([\d.]+)')
@@ -37,13 +38,14 @@ def figures() -> Iterator[Figure]:
             "timeline": [*_REP, "timeline", str(log)],
             "timeline --html": [*_REP, "timeline", str(log), "--html", str(page)],
         }
-        for size_mb in SIZES_MB:
+        if shutil.which("jq"):
+            commands["jq"] = ["jq", "-c", ".", str(log)]
+        for size_mb, runs in RUNS_BY_SIZE_MB.items():
             lines = write_log(log, size_mb * 10**6)
-            jq_rate = None
-            if shutil.which("jq"):
-                jq_rate = lines / _measure(["jq", "-c", ".", str(log)])[0]
-            for name, command in commands.items():
-                seconds, rss_mb = _measure(command)
+            rounds = [{name: _measure(it) for name, it in commands.items()} for _ in range(runs)]
+            best = {name: min(each[name] for each in rounds) for name in commands}
+            jq_rate = lines / best.pop("jq")[0] if "jq" in best else None
+            for name, (seconds, rss_mb) in best.items():
                 work = f"`{name}`, {size_mb:,} MB"
                 target = 2 if jq_rate and name in ("check", "summary") else None
                 rate = round(lines / seconds, -3)

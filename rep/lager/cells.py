@@ -89,20 +89,19 @@ class LoggedCell:
 
     def observe(self, record: Record, file: str) -> None:
         """Takes note of one of its lines."""
-        here = Place(record.time_ns, file, record.line)
-        if cell_id := cell_of(record):
+        time_ns, last = record.time_ns, self.last
+        here = Place(time_ns, file, record.line)
+        if (cell_id := cell_of(record)) and cell_id not in self.ids:
             self._learn(cell_id)
         sign = sign_of(record.name[:100])
-        # An agent that waits for its runtime repeats its first line, with the same start time.
-        boot_id = sign == "boot" and record.data.get("initialTime:", record.time_ns)
-        restarted = sign == "boot" and boot_id != self._boot_id
+        restarted = sign == "boot" and self._is_new_boot(record)
         if self.first is None:
             self.first = here
-        elif restarted or (not self.exit and self.is_silent(record.time_ns)):
-            self.breaks.append(Break(self.last, here, restarted, self.exit))
+        elif restarted or (0 < self._patience_ns < time_ns - last.time_ns and not self.exit):
+            self.breaks.append(Break(last, here, restarted, self.exit))
         if restarted:
-            self.boots, self._boot_id, self.exit = self.boots + 1, boot_id, ""
-        if record.time_ns >= self.last.time_ns:
+            self.boots, self.exit = self.boots + 1, ""
+        if time_ns >= last.time_ns:
             self.last = here
         if sign == "exited" or record.level is Level.FATAL:
             self.exit = "clean" if record.level < Level.ERROR else "failure"
@@ -110,6 +109,11 @@ class LoggedCell:
             self.exit, self._boot_id = "", None
         elif sign == "timer":
             self._patience_ns = max(self._patience_ns, _patience_ns(record))
+
+    def _is_new_boot(self, record: Record) -> bool:
+        """An agent that waits for its runtime repeats its first line, with the same start time."""
+        earlier, self._boot_id = self._boot_id, record.data.get("initialTime:", record.time_ns)
+        return bool(self._boot_id != earlier)
 
     def _learn(self, cell_id: str) -> None:
         if len(self.ids) < _MAX_IDS and not cell_id.endswith(("-(truncated)", "*REDACTED*")):

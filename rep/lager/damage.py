@@ -10,6 +10,7 @@ from rep.lager.wrappers import MAX_LINE_BYTES, RECORD_START, Line, is_json
 
 _MAX_PIECES = 256
 _MAX_HELD_BYTES = 4 * MAX_LINE_BYTES
+_MAX_DEPTH = 64
 _MAX_SALVAGED_BYTES = 2**16
 
 _BEFORE_RECORD = re.compile(b"(?=%s)" % re.escape(RECORD_START))
@@ -106,7 +107,7 @@ def remains_of(line: bytes) -> Remains | None:
         elif token[0] != '"' and not text.startswith((",", "}", "]"), match.end()):
             break  # `1` may be what is left of `137`.
         end, closing, previous = match.end(), closers, token
-        if not closers:
+        if not 0 < len(closers) < _MAX_DEPTH:
             break
     try:
         return Remains(msgspec.json.decode(text[:end] + closing), cut_key, cut_text)

@@ -9,10 +9,12 @@ from operator import itemgetter
 from pathlib import PurePath
 from typing import Self
 
-from rep.lager.cells import LoggedCell, sign_of
+import msgspec
+
+from rep.lager.cells import SILENCE_NS, LoggedCell, sign_of
 from rep.lager.components import Components
 from rep.lager.lines import HEAD_START, LogReadError, RawLine, Source, name_of, scan_lines
-from rep.lager.record import CutRecord, Place, Record, parse_record, salvage_record
+from rep.lager.record import Place, Record, parse_record, salvage_record
 
 Entry = tuple[int, LoggedCell, str, Record | None, bytes]
 """A line: its time, its writer, its file, its record if it holds one, and its text."""
@@ -23,11 +25,22 @@ MAX_CELLS = 10_000
 _MAX_HEADS = 20_000
 _MAX_HEAD_BYTES = 500
 _REMEMBERED = 20_000
-_ORDER_SAMPLE = 40
+_ORDER_SAMPLE = 200
+_PAUSE_NS = SILENCE_NS // 2
 _ID_SAMPLE = 500
 _CELL_ID = re.compile(rb'(?:\.started",.*"cell-id"|"lrp-instance-key":[^}]*"cell_id"):"([^"]+)"')
 # As in `rep.log.2.gz` and `rep.log-20240101`.
 _ROTATION = re.compile(r"(?<=\.log)(?:[.-][\d_T-]+)?(?:\.gz)?$|(?:\.\d{1,2})?(?:\.gz)?$")
+
+
+class _Head(msgspec.Struct, frozen=True, gc=False):
+    """What is known of the lines that have the same bytes between timestamp and data."""
+
+    source: str
+    period_bytes: int
+    """How much of the line's start is the same for ten seconds."""
+    is_needed: bool
+    is_boot: bool
 
 
 class Logs:
@@ -49,7 +62,7 @@ class Logs:
         self._finished: dict[bytes, LoggedCell] = {}
         """By cell id, the cells whose file has been read to its end."""
         self._continued: dict[LoggedCell, LoggedCell] = {}
-        self._skipped: dict[bytes, tuple[str, int]] = {}
+        self._heads: dict[bytes, _Head] = {}
 
     @classmethod
     def open(cls, sources: Iterable[Source]) -> Self:
@@ -61,7 +74,14 @@ class Logs:
         With `wanted` it yields those records, and enough others to show when each cell logged.
         """
         streams = [self._entries(name, lines, wanted) for name, lines in self._files]
-        return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=itemgetter(0))
+        if len(streams) == 1:
+            return streams[0]
+        # Among lines of the same time, those of the file that began earlier come first.
+        begun = sorted(
+            ((first, stream) for stream in streams if (first := next(stream, None))),
+            key=lambda pair: pair[0][0],
+        )
+        return heapq.merge(*(chain([first], rest) for first, rest in begun), key=itemgetter(0))
 
     def records(self, wanted: Wanted) -> Iterator[tuple[Record, LoggedCell, str, str]]:
         """Yields each record once, with its cell, its file and, unless it is rep, its component.
@@ -111,7 +131,7 @@ class Logs:
     def _entries(
         self, file: str, lines: Iterable[RawLine], wanted: Wanted | None
     ) -> Iterator[Entry]:
-        time_ns = read = backwards = 0
+        time_ns = read = backwards = forwards = 0
         cell, current = None, ""
         if wanted and len(self.names) > 1:
             lines = self._with_id_noted(self._cell("", file), iter(lines))
@@ -119,10 +139,13 @@ class Logs:
             if cell is None or origin != current:
                 cell, current = self._cell(origin, file), origin
             if record:
-                if wanted and read < _ORDER_SAMPLE and record.time_ns < time_ns:
-                    backwards += 1
+                if wanted and 0 < read < _ORDER_SAMPLE:
+                    if record.time_ns < time_ns:
+                        backwards += 1
+                    elif record.time_ns > time_ns:
+                        forwards += 1
                 read += 1
-                if backwards > _ORDER_SAMPLE * 3 // 4:
+                if backwards > 10 * (forwards + 1):
                     raise LogReadError(
                         f"{file} has its newest line first, to judge by its lines up to {number}:"
                         " reverse it, as with tac"
@@ -151,51 +174,46 @@ class Logs:
     ) -> Iterator[tuple[RawLine, Record | None]]:
         """Parses the lines, but for most of those that are not wanted.
 
-        Such a line is known by its head: the bytes between its timestamp and its data. It is still
-        parsed if it is its writer's first or last in a period of ten seconds, or before a restart.
+        Such a line is still parsed if it is its writer's first in a period of ten seconds, or its
+        last before a silence, a restart or the end of the file.
         """
-        skipped = self._skipped
-        periods: dict[tuple[str, str], bytes] = {}
+        heads = self._heads
+        periods: dict[tuple[str, str], tuple[bytes, int]] = {}
         passed: dict[tuple[str, str], RawLine] = {}
         number = 0
         for line in lines:
             number, origin, text = line
-            head = text[HEAD_START : text.find(b"{", HEAD_START)]
-            if known := skipped.get(head):
-                writer = origin, known[0]
-                if text[: known[1]] == periods.get(writer):
+            head = heads.get(text[HEAD_START : text.find(b"{", HEAD_START)])
+            if head and not head.is_needed:
+                writer = origin, head.source
+                if writer in periods and text.startswith(periods[writer][0]):
                     passed[writer] = line
                     continue
-            record = self._parse(line)
-            if record and wanted and (len(periods) < MAX_CELLS or origin == ""):
-                writer = origin, record.source[:100]
-                # Up to the tens of seconds, in `"1700000000.1` or in `"2023-11-14T22:13:20.1`.
-                period = text[: 32 if text[18:19] == b"-" else 23]
-                sign = sign_of(record.name[:100])
+            record = parse_record(text, number) or self._salvage(line)
+            if record and wanted and len(periods) < MAX_CELLS:
+                head = head or self._learn(text, record, wanted)
+                writer = origin, head.source
                 before = passed.pop(writer, None)
-                if before and (sign == "boot" or period != periods[writer]):
-                    yield before, self._parse(before)
-                periods[writer] = period
-                if not (known or sign) and self._may_skip(head, record, wanted):
-                    skipped[head] = writer[1], len(period)
+                if before and (head.is_boot or record.time_ns - periods[writer][1] > _PAUSE_NS):
+                    yield before, parse_record(before[2], before[0]) or self._salvage(before)
+                periods[writer] = text[: head.period_bytes], record.time_ns
             yield line, record
         for line in sorted(passed.values()):
-            yield line, self._parse(line)
+            yield line, parse_record(line[2], line[0]) or self._salvage(line)
         self.lines += number
 
-    def _may_skip(self, head: bytes, record: Record, wanted: Wanted) -> bool:
-        return (
-            not (wanted(record) or _is_loss(record))
-            and len(self._skipped) < _MAX_HEADS
-            and len(head) < _MAX_HEAD_BYTES
-            and head.endswith(b'"data":')
-            and record.message.encode() in head
-        )
+    def _learn(self, text: bytes, record: Record, wanted: Wanted) -> _Head:
+        key, sign = text[HEAD_START : text.find(b"{", HEAD_START)], sign_of(record.name[:100])
+        # Up to the tens of seconds, in `"2023-11-14T22:13:20.1` or in `"1700000000.1`.
+        period_bytes = 32 if text[18:19] == b"-" else 23
+        is_needed = bool(sign or wanted(record) or _is_loss(record))
+        head = _Head(record.source[:100], period_bytes, is_needed, sign == "boot")
+        if len(self._heads) < _MAX_HEADS and _is_head(key, record):
+            self._heads[key] = head
+        return head
 
-    def _parse(self, line: RawLine) -> Record | None:
-        number, _, text = line
-        record = parse_record(text, number) or salvage_record(text, number)
-        if type(record) is CutRecord:
+    def _salvage(self, line: RawLine) -> Record | None:
+        if record := salvage_record(line[2], line[0]):
             self.cut += 1
         return record
 
@@ -207,6 +225,15 @@ class Logs:
         if key not in self.cells:
             self.cells[key] = LoggedCell(origin, label)
         return self.cells[key]
+
+
+def _is_head(head: bytes, record: Record) -> bool:
+    """Whether these bytes hold the record's message and level, as they do in lager's key order."""
+    return (
+        len(head) < _MAX_HEAD_BYTES
+        and head.endswith(b'"data":')
+        and record.message.encode() in head
+    )
 
 
 def _is_loss(record: Record) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -58,7 +58,7 @@ class CutRecord(Record, frozen=True):
     """What is left of the container's guid, if the cut lies in it."""
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """When a line was written, and where to find it."""
 
     time_ns: int
@@ -141,7 +141,9 @@ def _time_ns(timestamp: str | float) -> int:
         timestamp = f"{timestamp:.9f}"
     seconds, _, fraction = timestamp.partition(".")
     if seconds.isdigit():
-        return int(seconds + fraction[:9].ljust(9, "0"))
+        return int(seconds + (fraction if len(fraction) == 9 else fraction[:9].ljust(9, "0")))
+    if len(fraction) == 10 and fraction[9] == "Z" and fraction[:9].isdigit():
+        return _epoch_s(seconds) * 10**9 + int(fraction[:9])
     if not (match := _RFC3339.fullmatch(timestamp)):
         raise ValueError(timestamp)
     moment, fraction, zone = match.groups("")

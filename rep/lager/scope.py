@@ -78,6 +78,8 @@ class Traces:
         self._queues.move_to_end(key)
         if len(self._queues) > _MAX_QUEUES:
             self._queues.popitem(last=False)
+        while queue and record.time_ns - queue[0].time_ns > _PATIENCE_NS:
+            queue.popleft()
         session, asked = _root(record), record.data.get("num-requesting-allocation")
         if record.message.endswith(_REFUSAL):
             for request in queue:

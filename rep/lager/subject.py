@@ -32,6 +32,9 @@ def index_of(record: Record) -> int | None:
 def cell_of(record: Record) -> str:
     """Returns the cell id in a record, or an empty string. Few lines but an LRP's have one."""
     cell_id = record.data.get("cell-id")
+    # A request for work names the cell that it is meant for, which may be another.
+    if cell_id and ".auction-work." in record.message and "-allocate-" not in record.message:
+        return ""
     return cell_id if isinstance(cell_id, str) else _text(record, "lrp-instance-key", "cell_id")
 
 

@@ -12,8 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rep.lager import LogReadError, check_log
+from rep.lager.check import diff, diff_views
 from rep.lager.lines import read_lines
+from rep.lager.merge import Logs
 from rep.lager.pretty import Selection, pretty
+from rep.lager.scope import Scope
+from rep.lager.summary import page as summary_page
+from rep.lager.summary.reader import summarize
+from rep.lager.summary.terminal import report as summary_lines
 from rep.lager.timeline.document import document
 from rep.lager.timeline.page import page
 from rep.lager.timeline.reader import read_containers
@@ -67,6 +73,13 @@ def run_every_tool(data):
         assert len(json.loads(b"".join(document(containers)))["containers"]) == len(containers)
         assert not CONTROL.search("".join(bars(containers, width=80, color=False, every=True)))
         assert b"<script>x" not in page(containers, title="log", every=True).encode()
+    with suppress(LogReadError):
+        summary = summarize(Logs.open([io.BytesIO(data)]), Scope())
+        assert not CONTROL.search("".join(summary_lines(summary, width=80, color=False)))
+        assert b"<script>" not in summary_page.page(summary, title="log").encode()
+    with suppress(LogReadError):
+        difference = diff.compare(*(diff.vocabulary_of_log(io.BytesIO(data)),) * 2)
+        assert "".join(diff_views.as_text(difference, color=False)).endswith("no difference.\n")
 
 
 @settings(max_examples=60)

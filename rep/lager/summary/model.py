@@ -16,6 +16,7 @@ Kind = Literal[
     "lost-presence",
     "evacuation-timeout",
     "unclean-restart",
+    "failed-creates",
     "crash",
     "failed-task",
     "lost",
@@ -38,6 +39,7 @@ SEVERITIES: dict[Kind, Severity] = {
     "lost-presence": "critical",
     "evacuation-timeout": "error",
     "unclean-restart": "error",
+    "failed-creates": "error",
     "crash": "error",
     "failed-task": "error",
     "lost": "error",
@@ -66,7 +68,8 @@ class Occurrence(NamedTuple):
     """When it ended, if it lasted."""
     ongoing: bool = False
     guid: str = ""
-    subject: str = ""
+    app: str = ""
+    message: str = ""
     cell_id: str = ""
 
 
@@ -85,7 +88,7 @@ class Finding(msgspec.Struct, kw_only=True):
     severity: Severity
     title: str = ""
     subject: str
-    """An app's process guid, or an error's message. Empty for tasks and cells."""
+    """The process guid of an app that crashed or did not start, or an error's message."""
     cause: str
     count: int = 0
     first_ns: int
@@ -95,6 +98,7 @@ class Finding(msgspec.Struct, kw_only=True):
     ongoing: bool = False
     """The log does not show its end."""
     cells: list[str] = []
+    apps: list[str] = []
     guids: list[str] = []
     file: str
     line: int

@@ -12,7 +12,7 @@ from rep.lager.summary import wording
 from rep.lager.summary.model import Finding, Summary
 from rep.lager.timeline.wording import duration
 
-_LANES = 40
+_LANES_OF_A_KIND = 8
 _BARS = 90
 _TICKS = 7
 _ROUND_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
@@ -36,17 +36,20 @@ def _chart(summary: Summary) -> Iterator[str]:
     yield _row("ruler", "", "".join(_ticks(summary)))
     if summary.failures:
         yield _histogram(summary)
-    for number, finding in enumerate(summary.findings[:_LANES], 1):
+    lanes: Counter[str] = Counter()
+    for number, finding in enumerate(summary.findings, 1):
+        if lanes[finding.kind] >= _LANES_OF_A_KIND:
+            continue
+        lanes[finding.kind] += 1
         marks = "".join(
             f'<i style="{_span(each.from_ns, each.until_ns, summary)}"'
             f' title="{wording.clock(each.from_ns, summary)}{_times(each.count)}"></i>'
             for each in finding.periods
         )
-        label = (
-            f'<a href="#f{number}" title="{_escape(finding.title)}">{_escape(finding.title)}</a>'
-        )
+        title, cause = _escape(finding.title), _escape(finding.cause)
+        label = f'<a href="#f{number}" title="{title} {cause}">{title} <small>{cause}</small></a>'
         yield _row(finding.severity, label, marks)
-    if (rest := len(summary.findings) - _LANES) > 0:
+    if (rest := len(summary.findings) - lanes.total()) > 0:
         yield f"<p><small>The list below has {count(rest, 'more finding')}.</small></p>"
     yield "</div><h2>Findings, worst first</h2>"
 

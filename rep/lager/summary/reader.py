@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from rep.base.text import count
-from rep.lager.cells import LoggedCell
+from rep.lager.cells import SILENCE_NS, LoggedCell
 from rep.lager.logger import Level
 from rep.lager.merge import Logs
 from rep.lager.record import Place, Record
@@ -96,11 +96,12 @@ class _Summarizer:
             _is_told_otherwise(message)
             or cause == "container not found"
             or (self._spells.lacks_bbs(cell) and _CALLS_BBS.search(message))
+            or self._spells.has_cause(cell, cause)
         ):
             return
         if self._scope.has_trace([trace_of(record)]):
             place, guid = Place(record.time_ns, file, record.line), guid_of(record)[:MAX_CAUSE]
-            self._add(Occurrence(kind, cell, place, cause, guid=guid, subject=message))
+            self._add(Occurrence(kind, cell, place, cause, guid=guid, message=message))
 
     def _add_lives(self, lives: Iterable[Life]) -> None:
         for life in lives:
@@ -111,17 +112,18 @@ class _Summarizer:
             if self._scope.overlaps(container.start_ns, end_ns):
                 self._outcomes[ending.outcome] += 1
             if kind := _kind_of(life):
-                self._count(
-                    Occurrence(
-                        kind,
-                        life.cell,
-                        ending.place,
-                        ending.reason,
-                        guid=container.guid,
-                        subject=container.process_guid,
-                        cell_id=life.cell_id,
-                    )
+                occurrence = Occurrence(
+                    kind,
+                    life.cell,
+                    ending.place,
+                    ending.reason,
+                    guid=container.guid,
+                    app=container.process_guid,
+                    cell_id=life.cell_id,
                 )
+                self._count(occurrence)
+                if ending.phase == "create":
+                    self._count(occurrence._replace(kind="failed-creates"))
 
     def _breaks(self, cell: LoggedCell) -> Iterator[Occurrence]:
         """Yields a cell's restarts and silences."""
@@ -129,6 +131,8 @@ class _Summarizer:
             yield from (each for each in self._restarts if each.cell is cell)
             return
         for last, following, restarted, exit_ in cell.breaks:
+            if following.time_ns < last.time_ns - SILENCE_NS:
+                continue  # An older file was put after a newer one.
             kind: Kind = "restart" if exit_ == "clean" else "unclean-restart"
             cause = "it had failed" if exit_ == "failure" else ""
             yield Occurrence(kind if restarted else "silent", cell, last, cause, following.time_ns)
@@ -186,7 +190,7 @@ class _Summarizer:
 
 def _kind_of(life: Life) -> Kind | None:
     """Returns the kind of finding that a container's ending makes, if it makes one."""
-    container, (outcome, _, _, circumstance) = life.container, life.ending
+    container, outcome, circumstance = life.container, life.ending.outcome, life.ending.circumstance
     if outcome == "unknown":
         # An excerpt's first containers, and those that an agent left running, are no news.
         is_news = circumstance == "lost" or (container.start_seen and not circumstance)
@@ -200,7 +204,7 @@ def _kind_of(life: Life) -> Kind | None:
             return "rejected-task"
         case "lost":
             return "lost"
-        case "not-started" if not container.ready_ns:
+        case "not-started":
             return "not-started"
     return "crash" if container.kind == "lrp" else "failed-task"
 

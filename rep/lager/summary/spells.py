@@ -99,6 +99,11 @@ class Spells:
     def lacks_bbs(self, cell: LoggedCell) -> bool:
         return (cell, _SPELLS[0]) in self._open
 
+    def has_cause(self, cell: LoggedCell, error: str) -> bool:
+        """Whether an error is that of a spell which the cell is in."""
+        spells = (self._open.get((cell, spell)) for spell in _SPELLS)
+        return any(error and spell and spell.cause == error for spell in spells)
+
     def cut_short(self, cell: LoggedCell, until_ns: int) -> Iterator[Occurrence]:
         """Ends a cell's spells, because its agent has ended."""
         for spell in _SPELLS:

@@ -10,9 +10,10 @@ from rep.lager.summary.model import SEVERITIES, Finding, Kind, Occurrence, Perio
 from rep.lager.summary.wording import title
 
 MAX_FINDINGS = 2000
-MAX_GUIDS = 100
+MAX_NAMES = 100
 MAX_PERIODS = 100
 _MAX_BUCKETS = 2000
+_SEVERAL = 3
 
 # A finding of these kinds is about one cell. Any other gathers all the cells where it occurred.
 _OF_ONE_CELL = frozenset[Kind](
@@ -23,8 +24,10 @@ _OF_ONE_CELL = frozenset[Kind](
         "lost-presence",
         "evacuation-timeout",
         "unclean-restart",
+        "failed-creates",
     )
 )
+_OF_ONE_APP = frozenset[Kind](("crash", "not-started"))
 _FAILURES = frozenset[Kind](("crash", "failed-task", "lost", "rejected-task"))
 # What differs between two errors of one cause: guids and digests, addresses, and durations.
 _PARTICULARS = re.compile(r"[0-9a-f]{8}[0-9a-f-]{8,}|\d+(?:\.\d+){3}(?::\d+)?|[\d.]+[nµm]?s\b")
@@ -48,21 +51,19 @@ class Tally:
         self._groups: dict[_Key, _Group] = {}
 
     def add(self, occurrence: Occurrence) -> None:
-        group, (time_ns, file, line) = self._group(occurrence), occurrence.place
+        group, place = self._group(occurrence), occurrence.place
+        time_ns = place.time_ns
         finding, until_ns = group.finding, max(time_ns, occurrence.until_ns or 0)
         group.cells[occurrence.cell_id or occurrence.cell] = None
         finding.count += 1
         if time_ns < finding.first_ns:
-            finding.first_ns, finding.file, finding.line = time_ns, file, line
+            finding.first_ns, finding.file, finding.line = time_ns, place.file, place.line
         finding.last_ns = max(finding.last_ns, until_ns)
         finding.longest_ns = max(finding.longest_ns, until_ns - time_ns)
         finding.ongoing = finding.ongoing or occurrence.ongoing
-        if (
-            (guid := occurrence.guid)
-            and len(finding.guids) < MAX_GUIDS
-            and guid not in finding.guids
-        ):
-            finding.guids.append(guid)
+        for names, name in ((finding.guids, occurrence.guid), (finding.apps, occurrence.app)):
+            if name and len(names) < MAX_NAMES and name not in names:
+                names.append(name)
         finding.periods.append(Period(time_ns, until_ns))
         if len(finding.periods) >= 2 * MAX_PERIODS:
             finding.periods = _merged(finding.periods)
@@ -78,28 +79,29 @@ class Tally:
             finding.title = title(finding)
         kinds = list(SEVERITIES)
         return sorted(
-            (group.finding for group in self._groups.values()),
+            (group.finding for group in self._groups.values() if _stands(group.finding)),
             key=lambda it: (kinds.index(it.kind), not it.ongoing, -it.count, it.first_ns),
         )
 
     def _group(self, occurrence: Occurrence) -> _Group:
-        kind, subject, cause = occurrence.kind, occurrence.subject, occurrence.cause
+        kind, cause = occurrence.kind, occurrence.cause
+        subject = occurrence.app if kind in _OF_ONE_APP else occurrence.message
         # In an outage every call fails in its own words.
         alike = "" if kind == "bbs-outage" else _PARTICULARS.sub("", cause)
         key: _Key = kind, occurrence.cell if kind in _OF_ONE_CELL else None, subject, alike
         if key not in self._groups and len(self._groups) >= MAX_FINDINGS:
             key, subject, cause = (kind, None, "", _OTHERS), "", _OTHERS
         if key not in self._groups:
-            time_ns, file, line = occurrence.place
+            place = occurrence.place
             finding = Finding(
                 kind=kind,
                 severity=SEVERITIES[kind],
                 subject=subject,
                 cause=cause,
-                first_ns=time_ns,
-                last_ns=time_ns,
-                file=file,
-                line=line,
+                first_ns=place.time_ns,
+                last_ns=place.time_ns,
+                file=place.file,
+                line=place.line,
             )
             self._groups[key] = _Group(finding)
         return self._groups[key]
@@ -111,6 +113,13 @@ class Tally:
             finer, self.failures = self.failures, Counter()
             for start_ns, number in finer.items():
                 self.failures[start_ns - start_ns % self.bucket_ns] += number
+
+
+def _stands(finding: Finding) -> bool:
+    """Whether to report it. Failed creations point at a cell only if several apps have them."""
+    if finding.kind != "failed-creates":
+        return True
+    return len(finding.apps or finding.guids) >= _SEVERAL
 
 
 def _merged(periods: list[Period]) -> list[Period]:

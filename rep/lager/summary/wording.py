@@ -1,5 +1,6 @@
 """The words that the terminal and the page share."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 from rep.base.text import count
@@ -26,6 +27,7 @@ def title(finding: Finding) -> str:
         "lost-presence": f"{cells} lost its presence{times}",
         "evacuation-timeout": f"{cells} ran out of time to evacuate{times}",
         "unclean-restart": f"{cells} restarted without shutting down{times}",
+        "failed-creates": f"{cells} could not create {count(number, 'container')}",
         "crash": f"{subject or 'An app'} crashed{f' {number:,} times' if number > 1 else ''}",
         "failed-task": f"{tasks} failed{again}",
         "lost": f"{work} {were} lost",
@@ -55,12 +57,14 @@ def when(finding: Finding, summary: Summary) -> str:
 
 def where(finding: Finding) -> str:
     """Names the cells and containers that the title does not."""
-    cells, guids = finding.cells, finding.guids
+    cells, guids, apps = finding.cells, finding.guids, [] if finding.subject else finding.apps
     parts = [
         "" if len(cells) == 1 and cells[0] in finding.title else f"on {_some(cells)}",
-        "" if not guids or f"Task {guids[0]} " in finding.title else _some(guids, shown=2),
+        f"{'apps' if len(apps) > 1 else 'app'} {_some(apps)}" if apps else "",
     ]
-    return ": ".join(filter(None, parts))
+    if guids and f"Task {guids[0]} " not in finding.title:
+        parts.append(f"{'such as ' if len(guids) > 1 else ''}{guids[0]}")
+    return "; ".join(filter(None, parts))
 
 
 def heading(summary: Summary) -> str:
@@ -79,9 +83,12 @@ def totals(summary: Summary) -> str:
 
 def verdict(summary: Summary) -> str:
     """Counts the findings by severity."""
-    severities = [finding.severity for finding in summary.findings]
-    counts = ", ".join(f"{severities.count(name):,} {name}" for name in dict.fromkeys(severities))
-    return f"{count(len(severities), 'finding')}: {counts}." if counts else "Nothing went wrong."
+    severities = Counter(finding.severity for finding in summary.findings)
+    counts = ", ".join(
+        f"{n:,} critical" if name == "critical" else count(n, name)
+        for name, n in severities.items()
+    )
+    return f"{count(severities.total(), 'finding')}: {counts}." if counts else "Nothing went wrong."
 
 
 def clock(ns: int, summary: Summary) -> str:
@@ -100,5 +107,5 @@ def _short(message: str) -> str:
     return message if len(parts) <= 3 else f"*.{'.'.join(parts[-2:])}"
 
 
-def _some(names: list[str], shown: int = _NAMES_SHOWN) -> str:
-    return ", ".join(names[:shown]) + (" and others" if len(names) > shown else "")
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (" and others" if len(names) > _NAMES_SHOWN else "")

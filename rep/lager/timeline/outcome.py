@@ -23,6 +23,8 @@ class Ending(NamedTuple):
     place: Place
     circumstance: Circumstance = ""
     """Set if it was not the work itself that failed, or its owner who stopped it."""
+    phase: str = ""
+    """The name of the phase that failed, if one did."""
 
 
 @dataclass(slots=True)
@@ -46,13 +48,15 @@ class Evidence:
     """Where an LRP's process exited with 0, unless another has started since."""
     report_failure: Ending | None = None
 
-    def add(self, outcome: Outcome, reason: str, circumstance: Circumstance = "") -> None:
+    def add(
+        self, outcome: Outcome, reason: str, circumstance: Circumstance = "", phase: str = ""
+    ) -> None:
         """Adds a cause, which its latest line has shown."""
         self.forgave = False
         if outcome == "stopped" and self.doubted:
             outcome, reason = "unknown", f"{reason}, but a cut line may hold an earlier failure"
         if len(self.causes) < _MAX_CAUSES:
-            self.causes.append(Ending(outcome, reason, self.last, circumstance))
+            self.causes.append(Ending(outcome, reason, self.last, circumstance, phase))
 
     def forgive(self) -> None:
         if self.causes and self.causes[-1].outcome == "failed":

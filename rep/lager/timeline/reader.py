@@ -28,6 +28,7 @@ _MAX_KEYS = 20_000
 _MAX_MESSAGE = 500
 _MAX_CANDIDATES = 500
 _TELLING_START = 8  # So much of a guid is not that of a container which the log has yet to name.
+_PROBES = ("check-", "executor-healthcheck-")
 
 _Key = tuple[LoggedCell, str]  # With a guid.
 
@@ -206,9 +207,10 @@ class Reader:
         self._current.move_to_end(key)
         tracker = run.tracker
         size, ended = tracker.size, tracker.ended
+        if reserved and not tracker.container.start_seen:
+            tracker.add_trace(self._traces.of_reservation(record, cell))
         if reserved:
             tracker.reserve(self._operations.pop(key, here))
-            tracker.add_trace(self._traces.of_reservation(record, cell))
         if "trace-id" in record.data:
             tracker.add_trace(trace_of(record))
         tracker.take(record, meaning, here)
@@ -231,7 +233,8 @@ class Reader:
         self._held -= _TRACKER_WEIGHT + tracker.size
         last = cell.last if cell.is_several else run.uptime.until or cell.last
         ending = tracker.finish(last.time_ns)
-        if not (tracker.size or ending.outcome == "failed"):
+        # With no phase, only a failure is worth telling, and not that of the cell's own probes.
+        if not tracker.size and (ending.outcome != "failed" or container.guid.startswith(_PROBES)):
             return
         if ending.outcome in ("running", "unfinished"):
             successor = newest.get((container.process_guid, container.index), container)

@@ -22,7 +22,7 @@ class Tracker:
     """Builds one `Container` from its records: opens and closes phases, and gathers evidence."""
 
     def __init__(self, guid: str, first: Place) -> None:
-        time_ns, file, _ = first
+        time_ns, file = first.time_ns, first.file
         self.container = Container(guid=guid, file=file, start_ns=time_ns, end_ns=time_ns)
         self.evidence = Evidence(first)
         self.cell_id = ""
@@ -55,14 +55,14 @@ class Tracker:
     def take(self, record: Record, meaning: Meaning, place: Place) -> None:
         """Applies one record to the container."""
         self.evidence.last = place
-        if self.container.kind != "task" and self.container.index is None:
+        if self.container.index is None and self.container.kind != "task":
             self._identify(record)
-        unopened = None
+        unopened = []
         for span, outcome in meaning.ends:
             if not self._close(span, outcome, record):
-                unopened = unopened or self._failure_of_unopened(span, outcome, record)
-        if unopened and not self.evidence.causes:
-            self.evidence.add("failed", unopened)
+                unopened.append((span, outcome))
+        for span, outcome in unopened:
+            self._fail_unopened(span, outcome, record)
         for span in meaning.begins:
             self._start(span, record)
         if meaning.event:
@@ -188,7 +188,7 @@ class Tracker:
         phase.note = note or phase.note
         if span.name == "fetch" and (whole := self._open.get((spans.DOWNLOAD, session))):
             whole.note, phase.note = phase.note, ""
-        self._update_container(span, phase)
+        self._update_container(span, phase, record)
         if span.repeats:
             self._fold(span, phase)
         return True
@@ -200,12 +200,13 @@ class Tracker:
         sessions = (each for kind, each in self._open if kind is span)
         return next((each for each in sessions if not session or each[0] == "?"), session)
 
-    def _failure_of_unopened(self, span: Span, outcome: PhaseOutcome, record: Record) -> str:
-        """Returns the reason, if a line fails the container although its phase is not open."""
-        if not span.decisive or span.part_of or span is spans.RESERVE:
-            return ""
+    def _fail_unopened(self, span: Span, outcome: PhaseOutcome, record: Record) -> None:
+        """Takes a failure whose phase is not open, unless the container has a cause already."""
+        if self.evidence.causes or not span.decisive or span.part_of or span is spans.RESERVE:
+            return
         outcome, note = _ending(outcome, record)
-        return f"{span.name}: {note}" if outcome == "failed" else ""
+        if outcome == "failed":
+            self.evidence.add("failed", f"{span.name}: {note}", phase=span.name)
 
     def _lacks_start(self, span: Span, outcome: PhaseOutcome) -> bool:
         """Whether to show a phase of which only the end is seen: an excerpt may begin anywhere."""
@@ -215,16 +216,18 @@ class Tracker:
             return outcome == "ok"
         return span.name in _SHOWN_WITHOUT_START
 
-    def _update_container(self, span: Span, phase: Phase) -> None:
+    def _update_container(self, span: Span, phase: Phase, record: Record) -> None:
         """Records what a phase that has just ended means for the container as a whole."""
         evidence = self.evidence
         if phase.outcome == "failed" and span.decisive and not span.part_of:
-            circumstance: Circumstance = "not-started" if span is spans.RESERVE else ""
-            evidence.add("failed", f"{span.name}: {phase.note}", circumstance)
+            by_bbs = span is spans.RESERVE and not record.message.endswith("-run-request")
+            circumstance: Circumstance = "not-started" if by_bbs else ""
+            evidence.add("failed", f"{span.name}: {phase.note}", circumstance, span.name)
         if span in spans.STEPS:
             self._weigh_step(span, phase.outcome)
         if span is spans.RESERVE and phase.outcome == "ok":
-            evidence.causes.clear()  # An earlier attempt may have found the BBS away.
+            # An earlier attempt may have found the BBS away.
+            evidence.causes = [each for each in evidence.causes if each.outcome != "failed"]
         elif span is spans.RESERVE and phase.outcome == "stopped":
             evidence.add("stopped", "the BBS did not grant it")
         elif span is spans.TASK_REPORT and phase.outcome == "failed":
