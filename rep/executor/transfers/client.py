@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from rep.base.errors import describe
 from rep.executor.transfers.endpoint import Endpoint
@@ -156,6 +157,8 @@ def _explain(error: Exception, endpoint: Endpoint) -> str:
         return f"the connection to {endpoint.resource} broke"
     if isinstance(error, aiohttp.ClientPayloadError):
         return f"the response from {endpoint.resource} ended early"
+    if isinstance(error.__cause__, HttpProcessingError):  # Its text may quote a cookie.
+        return f"the headers from {endpoint.resource} are malformed or too large"
     if isinstance(error, aiohttp.InvalidURL):  # The endpoint's own has been checked.
         return "the proxy's URL is invalid"
     text = describe(error)

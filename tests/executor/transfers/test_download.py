@@ -215,6 +215,7 @@ def cut(head):
         (stall, "/app timed out: it sent nothing for 0.2 s"),
         (hang_up, "/app closed the connection before it had answered"),
         (end_early, "/app ended early"),
+        (cut(b"Set-Cookie: %s\r\n\r\n" % (b"s" * 70_000)), "/app are malformed or too large$"),
         (cut(b"Transfer-Encoding: chunked\r\n\r\nffff\r\n"), "/app ended early"),
         (cut(b"Connection: close\r\n\r\n"), "corrupt archive: it ends early"),
     ],
