@@ -30,7 +30,7 @@ def paced_batches(items: Iterable[T]) -> AsyncIterator[list[T]]:
 
 
 async def in_waves(items: Iterable[T]) -> AsyncIterator[T]:
-    """Yields items that each start a task, a wave in each turn, so that not all run in the next."""
+    """Yields items that each start or wake a task, a wave at a time, so that few run at once."""
     for n, item in enumerate(items):
         if n and n % _WAVE == 0:
             await asyncio.sleep(0)

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from rep.base.errors import describe
+from rep.base.pacing import in_waves
 from rep.base.retry import retry
 from rep.lager.logger import Logger
 from rep.model.gojson import valid_text
@@ -116,7 +117,7 @@ class DiskStore:
             if failure := await self._write(batch):
                 self._staged = batch | self._staged
         self._writing = None
-        for waiter in waiters:
+        async for waiter in in_waves(waiters):
             if waiter.done():
                 continue
             if failure:
