@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from math import ceil
 
 from aiohttp import web
@@ -10,8 +11,11 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, astuple
 
 from rep.api.cells import CellViewBuilder, available, totals
-from rep.api.dashboard.lists import Search, View, numbered_page
+from rep.api.dashboard.lists import View, numbered_page
+from rep.api.dashboard.search import Search, instance_name
 from rep.api.replies import not_found
+from rep.base.pacing import paced
+from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cluster.members import Member
 from rep.executor.container import Container, State
 from rep.model.auction import TaskItem
@@ -24,7 +28,8 @@ _CONTAINERS_ON_A_CARD = 14
 class CellViews:
     """Answers the pages about cells. A cell's row is the API's `CellView`."""
 
-    def __init__(self, members: Mapping[str, Member]) -> None:
+    def __init__(self, members: Mapping[str, Member], bbs: EmbeddedBBS) -> None:
+        self._bbs = bbs
         self._members = members
         self._view = CellViewBuilder().view
 
@@ -42,15 +47,21 @@ class CellViews:
         ]
         return {**asdict(totals(members)), "cards": cards, "zones": listed}
 
-    def listing(self, request: web.Request) -> View:
+    async def listing(self, request: web.Request) -> View:
+        """A page of the cells. A search for an instance finds the cell that has it."""
         zone, status, order = (request.query.get(key, "") for key in ("zone", "state", "sort"))
         members, search = self._members.values(), Search(request)
         zones = sorted({each.config.zone for each in members}, key=_natural_order)
+        instances = paced(await search.instances(self._bbs))
+        holders = {each.cell_id async for each in instances if search.matches_instance(each)}
         named = [
             each
             for each in members
             if zone in ("", each.config.zone)
-            and search.matches(each.config.cell_id, each.config.zone)
+            and (
+                each.config.cell_id in holders
+                or search.matches(each.config.cell_id, each.config.zone)
+            )
         ]
         statuses = Counter(each.status for each in named)
         found = [each for each in named if status in ("", each.status)]
@@ -62,16 +73,18 @@ class CellViews:
         cell_id, search = request.query.get("id", ""), Search(request)
         if (member := self._members.get(cell_id)) is None:
             raise not_found("cell", cell_id)
-        found = [each for each in _containers(member) if search.matches(_label(each)[0], each.guid)]
+        found = [each for each in _containers(member) if _matches(search, each)]
         return {
             **to_builtins(self._view(member)),
             "stacks": sorted(member.config.stacks),
-            "containers": numbered_page(request, found, _container_row),
+            "containers": numbered_page(request, found, partial(_container_row, member)),
         }
 
     def _card(self, member: Member) -> View:
-        shown = _containers(member)[:_CONTAINERS_ON_A_CARD]
-        return {**to_builtins(self._view(member)), "containers": list(map(_container_row, shown))}
+        rows = [
+            _container_row(member, each) for each in _containers(member)[:_CONTAINERS_ON_A_CARD]
+        ]
+        return {**to_builtins(self._view(member)), "containers": rows}
 
 
 def _square(member: Member) -> tuple[str, str, int]:
@@ -97,9 +110,15 @@ def _label(container: Container) -> tuple[str, int]:
     return (item.guid, -1) if isinstance(item, TaskItem) else (item.process_guid, item.index)
 
 
-def _container_row(container: Container) -> View:
+def _matches(search: Search, container: Container) -> bool:
     guid, index = _label(container)
-    if container.stopped or container.deleting or container.state is State.COMPLETED:
+    return search.matches(instance_name(guid, None if index < 0 else index), guids=[container.guid])
+
+
+def _container_row(member: Member, container: Container) -> View:
+    guid, index = _label(container)
+    ending = container.stopped or container.deleting or container.state is State.COMPLETED
+    if ending or member.status == "stopping":
         status = "stopping"
     else:
         status = "running" if container.state is State.RUNNING else "starting"

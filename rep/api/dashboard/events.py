@@ -6,33 +6,47 @@ from itertools import islice
 from aiohttp import web
 from msgspec import to_builtins
 
-from rep.api.dashboard.lists import PAGE_SIZE, Search, View
-from rep.api.history import MAX_TIMELINE, History
+from rep.api.dashboard.lists import PAGE_SIZE, View
+from rep.api.dashboard.search import Search, instance_name
+from rep.api.history import MAX_EVENTS, MAX_TIMELINE, History
 from rep.api.replies import number
+from rep.base.pacing import paced
 from rep.bbs.embedded import events
 from rep.model.api import Happening
 
+_CREATIONS = (events.DesiredLRPCreated.type, events.TaskCreated.type)
 
-def latest(history: History, request: web.Request) -> View:
-    """A page of `Happening`s, newest first, from the id `until` back. `older` starts the next."""
+
+async def latest(history: History, request: web.Request) -> View:
+    """A page of `Happening`s, newest first, from the id `until` back.
+
+    `older` starts the next page. `cut` says that there is none because the rest are not kept.
+    """
     guid, kind, cell_id = (request.query.get(key, "") for key in ("guid", "kind", "cell"))
     until, search = number(request, "until"), Search(request)
     limit = min(number(request, "limit") or PAGE_SIZE, MAX_TIMELINE)
+    kept = list(history.newest_first(guid))
     recent = (
         each
-        for each in history.newest_first(guid)
+        for each in kept
         if (until is None or each.id <= until) and cell_id in ("", each.cell_id)
     )
-    found = (
-        each
-        for each in _without_repeats(recent)
-        if search.matches(each.guid, each.status, each.cell_id, each.message)
-        and (not kind or kind == _kind(each))
-    )
-    shown = list(islice(found, limit + 1))
+    shown: list[Happening] = []
+    async for each in paced(_without_repeats(recent)):
+        if kind in ("", _kind(each)) and _matches(search, each):
+            shown.append(each)
+            if len(shown) > limit:
+                break
     older = shown[limit].id if len(shown) > limit else None
     rows = [{**to_builtins(each), "kind": _kind(each)} for each in shown[:limit]]
-    return {"rows": rows, "older": older}
+    from_creation = bool(kept) and kept[-1].type in _CREATIONS
+    dropped = not from_creation if guid else len(kept) == MAX_EVENTS
+    return {"rows": rows, "older": older, "cut": dropped and older is None}
+
+
+def _matches(search: Search, each: Happening) -> bool:
+    name = instance_name(each.guid, each.index)
+    return search.matches(name, each.status, each.cell_id, each.message, guids=[each.instance_guid])
 
 
 def _without_repeats(happenings: Iterable[Happening]) -> Iterator[Happening]:

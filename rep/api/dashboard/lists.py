@@ -1,4 +1,4 @@
-"""What the dashboard's lists share: the search box, and numbered pages."""
+"""What the dashboard's lists share: numbered pages."""
 
 from collections.abc import Callable, Sequence
 from math import ceil
@@ -13,20 +13,6 @@ View = dict[str, Any]
 """A JSON object for the dashboard's JavaScript."""
 
 PAGE_SIZE = 50
-
-
-class Search:
-    """The words typed into a list's search box, which a request has as `q`."""
-
-    def __init__(self, request: web.Request) -> None:
-        self.words = request.query.get("q", "").lower().split()
-
-    def matches(self, *texts: str) -> bool:
-        """Whether every word is in one of `texts`, in any case."""
-        if not self.words:
-            return True
-        text = " ".join(texts).lower()
-        return all(word in text for word in self.words)
 
 
 def numbered_page(request: web.Request, items: Sequence[T], to_row: Callable[[T], object]) -> View:

@@ -5,7 +5,8 @@ from collections import Counter
 from aiohttp import web
 from msgspec.structs import asdict
 
-from rep.api.dashboard.lists import Search, View, numbered_page
+from rep.api.dashboard.lists import View, numbered_page
+from rep.api.dashboard.search import Search
 from rep.api.replies import APIError, number
 from rep.auctioneer.auctioneer import Auctioneer
 from rep.bbs.errors import ResourceNotFoundError

@@ -10,6 +10,7 @@ from aiohttp import web
 from rep import __version__
 from rep.api.census import Census
 from rep.api.dashboard.cells import CellViews
+from rep.api.dashboard.departed import DepartedView
 from rep.api.dashboard.events import latest
 from rep.api.dashboard.files import HEADERS, Files
 from rep.api.dashboard.lists import View
@@ -20,7 +21,7 @@ from rep.cluster.core import Cluster
 
 
 def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list[web.RouteDef]:
-    bbs, files, cells = cluster.bbs, Files(), CellViews(cluster.members)
+    bbs, files, cells = cluster.bbs, Files(), CellViews(cluster.members, cluster.bbs)
     workloads = WorkloadViews(bbs, census)
     about = {"backend": cluster.config.backend, "version": __version__, "bare": bbs.bare}
 
@@ -28,7 +29,8 @@ def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list
         async def handler(request: web.Request) -> web.Response:
             found = view(request)
             shown = await found if isawaitable(found) else found
-            shown["cluster"] = {**about, "now_ms": cluster.clock() // 10**6}
+            now_ms = cluster.clock() // 10**6
+            shown["cluster"] = {**about, "now_ms": now_ms, "stopping": cluster.closing}
             body = msgspec.json.encode(shown)
             return web.Response(body=body, content_type="application/json", headers=HEADERS)
 
@@ -43,6 +45,7 @@ def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list
         route("workloads", workloads.listing),
         route("workload", workloads.one),
         route("instances", workloads.instances),
+        route("departed", DepartedView(cluster, history).since),
         route("events", partial(latest, history)),
         route("placement", partial(explained, cluster.auctioneer)),
     ]

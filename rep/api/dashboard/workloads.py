@@ -11,16 +11,18 @@ from msgspec.structs import asdict
 
 from rep.api.actions import run_actions
 from rep.api.census import Census, StatusIndex
-from rep.api.dashboard.lists import Search, View, numbered_page
+from rep.api.dashboard.lists import View, numbered_page
+from rep.api.dashboard.search import Search
 from rep.api.replies import not_found, number
 from rep.api.workloads import lrp_row
+from rep.base.pacing import paced
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
 from rep.cluster.routing import routed_names
 from rep.model.actions import RunAction
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
-from rep.model.status import instance_state, task_reason
+from rep.model.status import crash_reason
 
 _Key = tuple[str, str]
 """A workload's kind and guid."""
@@ -48,15 +50,17 @@ class WorkloadViews:
         return {
             "rows": [self._row(key) for key in islice(shown, _ON_THE_OVERVIEW)],
             "statuses": census.lrps.counts + census.tasks.counts,
+            "running": self._count_running(),
             "lrps": len(census.lrps.of),
             "tasks": len(census.tasks.of),
         }
 
-    def listing(self, request: web.Request) -> View:
+    async def listing(self, request: web.Request) -> View:
+        """A page of the workloads. A search for an instance finds its LRP."""
         kind, status = request.query.get("kind", ""), request.query.get("state", "")
         search, statuses = Search(request), Counter[str]()
         if search.words:
-            named = [key for key in self._find(kind) if search.matches(key[1])]
+            named = await self._search(search, kind)
             statuses.update(map(self._status, named))
             found = [key for key in named if status in ("", self._status(key))]
         else:
@@ -71,29 +75,55 @@ class WorkloadViews:
         work = self._bbs.tasks.get(guid) if kind == "task" else self._bbs.desired.get(guid)
         if work is None:
             raise not_found("task" if kind == "task" else "LRP", guid)
-        commands = [_command_line(run) for run in islice(run_actions(work.action), _MAX_SHOWN)]
-        view = self._row((kind, guid)) | {"disk_mb": work.disk_mb, "commands": commands}
+        runs = list(run_actions(work.action))
+        view = self._row((kind, guid)) | {
+            "disk_mb": work.disk_mb,
+            "commands": [_command_line(run) for run in runs[:_MAX_SHOWN]],
+            "command_count": len(runs),
+        }
         if isinstance(work, Task):
             return view | {
-                "reason": task_reason(work),
+                "reason": self._census.task_reason(work),
                 "result": work.result,
                 "ended_ms": work.first_completed_at // 10**6,
             }
         return view | {
             "reason": self._census.summary(guid).reason,
             "ports": work.ports,
+            "host_count": len(list(routed_names(work))),
             "global": stored_rules(work).is_global,
         }
 
-    def instances(self, request: web.Request) -> View:
+    async def instances(self, request: web.Request) -> View:
         guid, status = request.query.get("guid", ""), request.query.get("state", "")
         index, search = number(request, "index"), Search(request)
         found = self._bbs.actual_lrps(process_guid=guid, index=index) if guid else []
         if status:
-            found = [each for each in found if instance_state(each) == status]
+            status_of = self._census.instance_status
+            found = [each async for each in paced(found) if status_of(each) == status]
         if search.words:
-            found = [each for each in found if search.matches(each.cell_id, each.instance_guid)]
+            found = [each async for each in paced(found) if search.matches_instance(each)]
         return numbered_page(request, sorted(found, key=attrgetter("index")), self._instance_row)
+
+    async def _search(self, search: Search, kind: str) -> list[_Key]:
+        instances = paced(await search.instances(self._bbs))
+        owners = {each.process_guid async for each in instances if search.matches_instance(each)}
+        found = {
+            (name, guid)
+            async for name, guid in paced(list(self._find(kind)))
+            if (name == "lrp" and guid in owners) or search.matches(guid)
+        }
+        return [key for key in self._find(kind) if key in found]  # Some may have gone meanwhile.
+
+    def _count_running(self) -> int:
+        """Counts the running workloads, and the LRPs that serve in full while they are moved."""
+        census, desired = self._census, self._bbs.desired
+        lrps = sum(
+            1
+            for guid, status in census.lrps.of.items()
+            if status == "running" or 0 < desired[guid].instances <= census.summary(guid).running
+        )
+        return lrps + census.tasks.counts["running"]
 
     def _kinds(self, kind: str) -> Iterator[tuple[str, StatusIndex, Iterable[str]]]:
         """Yields `kind`, or both kinds, each with its statuses and its guids in list order."""
@@ -126,14 +156,14 @@ class WorkloadViews:
         }
 
     def _instance_row(self, actual: ActualLRP) -> View:
-        status = instance_state(actual)
+        status = self._census.instance_status(actual)
         restarts = status == "crashed" and not self._bbs.bare
         return {
             "index": actual.index,
             "presence": actual.presence,
             "instance_guid": actual.instance_guid,
             "status": status,
-            "reason": actual.placement_error or actual.crash_reason,
+            "reason": actual.placement_error or crash_reason(actual),
             "cell_id": actual.cell_id,
             "zone": actual.availability_zone if actual.cell_id else "",
             "addresses": [f"{actual.address}:{port.host_port}" for port in actual.ports or ()],

@@ -20,11 +20,13 @@ TIMEOUT_S = 60
 # The pages ask again for views and output. Playwright fetches all else on their behalf.
 FETCHED_BY_PLAYWRIGHT = re.compile(r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells)/)")
 # The pages ask again after one to five seconds, which would be most of a test's time.
-SHORT_PAUSES = "setTimeout = ((wait) => (act, ms) => wait(act, Math.min(ms, 200)))(setTimeout)"
+# The two seconds after which they call an answer late stay as they are.
+SHORT_PAUSES = """setTimeout = ((wait) => (act, ms) =>
+  wait(act, ms === 2000 ? ms : Math.min(ms, 200)))(setTimeout)"""
 
 
 class Up:
-    """A simulated cluster in its own process, and a blocking client of it."""
+    """`rep up` in its own process, simulated unless a flag says otherwise, and a client of it."""
 
     def __init__(self, directory):
         self._directory = directory
@@ -49,17 +51,35 @@ class Up:
         self.url = json.loads(ready.read_text())["api_url"].rstrip("/")
 
     def stop(self):
-        if process := self._process:
-            self._process = None
-            process.terminate()
-            assert process.wait(TIMEOUT_S) == 0
+        if self._process:
+            self._process.terminate()
+            self.wait()
+
+    def signal(self, number):
+        self._process.send_signal(number)
+
+    def wait(self):
+        process, self._process = self._process, None
+        assert process.wait(TIMEOUT_S) == 0
 
     def call(self, method, path, body=None):
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, method=method)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(request, timeout=TIMEOUT_S) as response:
-            return json.loads(response.read() or "null")
+            reply = response.read()
+            is_json = response.headers.get_content_type() == "application/json"
+            return json.loads(reply) if is_json else reply.decode()
+
+    def until(self, path, done):
+        deadline = time.monotonic() + TIMEOUT_S
+        while not done(found := self.call("GET", path)):
+            assert time.monotonic() < deadline, found
+            time.sleep(0.02)
+        return found
+
+    def printed(self, guid, text):
+        self.until(f"/api/output/{guid}", lambda output: text in output)
 
     def empty(self):
         """Removes every workload, and waits until the instances have gone."""

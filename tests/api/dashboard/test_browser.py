@@ -4,24 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.pages import SIDEWAYS, press, rows, state
 from tests.support.work import sh, sim
 
 MARKUP = '<img src=x onerror="document.title=1"><b id=intruder>&amp;</b>'
-SIDEWAYS = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
-
-
-def rows(tab, table):
-    return tab.get_by_role("table", name=table).locator("tbody tr")
-
-
-def state(tab):
-    return tab.locator(".title .pill")
-
-
-def press(tab, verb):
-    """Clicks a button, and then the one that confirms it."""
-    tab.get_by_role("main").get_by_role("button", name=verb).click()
-    tab.get_by_role("dialog").get_by_role("button", name=verb).click()
 
 
 def scale(tab, instances):
@@ -163,6 +149,54 @@ def test_events_are_paused_and_resumed(up, tab):
     expect(newest).to_contain_text("after")
 
 
+def test_older_events_are_paged_with_none_lost(up, tab):
+    for number in range(60):
+        up.lrp(f"paged-{number}", 0)
+    tab.goto(f"{up.url}/#/events?q=paged-")
+    names = rows(tab, "Events").get_by_role("link")
+    expect(names).to_have_text([f"paged-{number}" for number in range(59, 9, -1)])
+
+    tab.get_by_role("button", name="Older").click()
+
+    expect(tab).to_have_url(re.compile(r"until=\d{16}$"))
+    expect(names).to_have_text([f"paged-{number}" for number in range(9, -1, -1)])
+
+
+def test_stop_keeps_a_task_that_has_just_finished(up, tab):
+    up.task("job", action=sim(hold=True, says="precious"))
+    up.printed("job", "precious")
+    tab.goto(f"{up.url}/#/tasks/job")
+    tab.get_by_role("button", name="Stop").click()
+    up.call("POST", "/api/tasks/job/cancel")
+
+    dialog = tab.get_by_role("dialog")
+    dialog.get_by_role("button", name="Stop").click()
+
+    expect(dialog.get_by_role("alert")).to_contain_text("has already finished")
+    assert "precious" in up.call("GET", "/api/output/job")
+    tab.keyboard.press("Escape")
+    press(tab, "Remove")
+    expect(tab.get_by_text("Nothing is running yet")).to_be_visible()
+
+
+def test_back_closes_a_dialog_and_puts_a_filter_back(up, tab):
+    up.lrp("web")
+    tab.goto(f"{up.url}/#/workloads")
+    tab.get_by_role("link", name="web").click()
+    tab.get_by_role("button", name="Remove").click()
+    expect(tab.get_by_role("dialog")).to_be_visible()
+
+    tab.go_back()
+
+    expect(tab.get_by_role("dialog")).to_be_hidden()
+    tab.get_by_role("link", name=re.compile("^Running")).click()
+    tab.get_by_role("searchbox").fill("nothing")
+    expect(rows(tab, "Workloads")).to_have_count(0)
+    tab.go_back()
+    expect(rows(tab, "Workloads")).to_have_count(1)
+    expect(tab.get_by_role("searchbox")).to_have_value("")
+
+
 def test_users_text_stays_text_and_fits_a_narrow_window(own, tab):
     own.start(zone=MARKUP, optional_placement_tags=[MARKUP])
     name, odd_route = "w" * 200, {"hostnames": ["javascript:alert(1)//"], "port": 8080}
@@ -181,6 +215,8 @@ def test_users_text_stays_text_and_fits_a_narrow_window(own, tab):
         expect(tab.get_by_role("main")).to_contain_text("id=intruder")
         assert tab.locator("main img, #intruder, a[href^=javascript]").count() == 0, place
         assert tab.evaluate(SIDEWAYS) == 0, place
+        for table in tab.locator(":not(.matrix) > .scroller").all():
+            assert table.evaluate("box => box.scrollWidth - box.clientWidth") == 0, place
         if place == "tasks/loud":
             expect(tab.get_by_role("region", name="Output")).to_have_text(MARKUP)
 
@@ -232,6 +268,7 @@ def test_it_says_when_the_cluster_is_away_and_recovers(own, tab, tmp_path):
     own.start(*kept)
 
     expect(tab.get_by_role("alert")).to_have_count(0)
+    expect(output.locator(".gap")).to_contain_text(["while this page was not connected"])
     own.call("PATCH", "/api/lrps/web", {"instances": 3})
     expect(output).to_contain_text("[2] line 199")
     assert output.text_content().count("[2] line 199") == 1
@@ -289,7 +326,7 @@ def test_many_cells_are_a_map_and_pages(own, tab):
 
     tab.goto(f"{own.url}/#/cells?zone=z2&page=99")
     expect(tab.locator(".pager")).to_contain_text("51\u201365 of 65")
-    tab.get_by_role("searchbox").fill("cell-12")
+    tab.get_by_role("searchbox").fill("cell-12*")
     expect(rows(tab, "Cells")).to_have_count(5)
     tab.goto(f"{own.url}/#/lrps/web")
     tab.get_by_role("button", name="Last").click()

@@ -72,14 +72,14 @@ async def test_workloads_are_filtered_and_paged_and_trouble_comes_first():
         def listing(**query):
             return views.listing(make_mocked_request("GET", f"/ui/workloads?{urlencode(query)}"))
 
-        def names(**query):
-            return [row["guid"] for row in listing(**query)["rows"]]
+        async def names(**query):
+            return [row["guid"] for row in (await listing(**query))["rows"]]
 
-        assert names(page="9")[-3:] == ["app-119", "zoo", "app-job"]
-        assert len(names()) == 50
-        assert names(q="APP 119") == ["app-119"]
-        assert names(kind="task") == names(state="running") == ["app-job"]
-        assert listing(q="app")["statuses"] == {"stopped": 120, "running": 1}
+        assert (await names(page="9"))[-3:] == ["app-119", "zoo", "app-job"]
+        assert len(await names()) == 50
+        assert await names(q="APP 119") == ["app-119"]
+        assert await names(kind="task") == await names(state="running") == ["app-job"]
+        assert (await listing(q="app"))["statuses"] == {"stopped": 120, "running": 1}
         first = views.overview()["rows"][0]
         assert (first["guid"], first["reason"]) == ("zoo", "insufficient resources: memory")
 
@@ -112,11 +112,19 @@ def test_events_are_paged_by_their_ids(up):
     assert ([row["id"] for row in page["rows"]], page["older"]) == ([second["id"]], first["id"])
 
 
+def test_a_timeline_says_when_its_start_is_gone(up):
+    up.lrp("busy", 0)
+    assert not up.call("GET", "/ui/events?guid=busy")["cut"]
+    up.call("PATCH", "/api/lrps/busy", {"instances": 250})
+    up.until("/ui/events?guid=busy&limit=200", lambda page: page["cut"])
+
+
 def test_a_bad_request_is_refused_with_its_cause(own):
     own.start("--auctioneer", "none")
     for path, status, cause in [
         ("cells?page=-1", 400, "page: must be a whole number"),
         ("events?until=" + "9" * 5000, 400, "until: must be a whole number"),
+        ("cells?q=" + "x" * 301, 400, "q: must have at most 300 characters"),
         ("cell?id=nowhere", 404, "there is no cell"),
         ("workload?kind=task&guid=nothing", 404, "there is no task"),
         ("placement?guid=web", 404, "only the built-in auctioneer"),

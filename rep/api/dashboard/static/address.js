@@ -35,5 +35,13 @@ export function changed(changes) {
   return `#/${path}${search({ ...query, page: null, ...changes })}`;
 }
 
+let refined = null;
+
 /** Changes the query without adding to the browser's history, as typing should not. */
-export const refine = (changes) => location.replace(changed(changes));
+export function refine(changes) {
+  location.replace(changed(changes));
+  refined = location.href;
+}
+
+/** Whether the address is the one that a control last set, and not one reached by Back. */
+export const isRefined = () => location.href === refined;

@@ -30,13 +30,15 @@ async function call(path, timeoutMs, options) {
   throw new Refused(reason);
 }
 
-/** Fetches a view. Tries twice: one dropped request (see index.html) does not mean it is away. */
-export async function view(name, query = {}) {
-  const ask = () => call(`/ui/${name}${search(query)}`, VIEW_TIMEOUT_MS);
+/** Fetches JSON. Tries twice: one dropped request (see index.html) does not mean it is away. */
+export async function read(path) {
+  const ask = () => call(path, VIEW_TIMEOUT_MS);
   return JSON.parse(
     await ask().catch((error) => (error instanceof Away ? ask() : Promise.reject(error))),
   );
 }
+
+export const view = (name, query = {}) => read(`/ui/${name}${search(query)}`);
 
 export const apiPath = (...parts) => `/api/${parts.map(encodeURIComponent).join("/")}`;
 

@@ -27,6 +27,14 @@ export function duration(ms) {
   return s < 172_800 ? `${Math.floor(s / 3600)} h` : `${Math.floor(s / 86_400)} days`;
 }
 
+/** Like `duration`, but to the second, for a deadline. */
+export function exactDuration(ms) {
+  const s = Math.max(0, Math.ceil(ms / 1000));
+  const units = { h: Math.floor(s / 3600), min: Math.floor(s / 60) % 60, s: s % 60 };
+  const parts = Object.entries(units).filter(([, n]) => n);
+  return parts.map(([unit, n]) => `${n} ${unit}`).join(" ") || "0 s";
+}
+
 export const elapsed = (ms) => (ms < 1000 ? `${Math.max(0, Math.round(ms))} ms` : duration(ms));
 
 /** The API's times are in nanoseconds. */

@@ -1,7 +1,7 @@
 // Picks the page that the address names, and keeps it up to date.
 // Each page in pages/ exports `load`, which fetches its data, and `draw`. parts/ has their pieces.
 
-import { here } from "./address.js";
+import { here, isRefined } from "./address.js";
 import { Away } from "./api.js";
 import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
@@ -22,7 +22,7 @@ function pageAt({ section, name }) {
   return section === "workloads" ? workloads : overview;
 }
 
-const connection = { cluster: null, heardAt: null, away: false };
+const connection = { cluster: null, heardAt: null, state: "waiting" };
 let drawn = { subject: null, content: null };
 
 function open() {
@@ -35,15 +35,18 @@ function open() {
   );
 }
 
-function show(page, address, { data, error }) {
+function show(page, address, { data, error, late }) {
   const subject = `${address.section}/${address.name}`;
   const [first, moved] = [drawn.subject === null, subject !== drawn.subject];
-  connection.away = error instanceof Away;
+  const answered = !late && !(error instanceof Away);
+  if (answered) connection.state = (data ?? connection).cluster?.stopping ? "stopping" : "live";
+  else if (!late) connection.state = "offline";
+  else if (connection.state !== "offline") connection.state = "waiting";
   let content = drawn.content;
   if (data) {
     Object.assign(connection, { cluster: data.cluster, heardAt: Date.now() });
     content = page.draw(data, address);
-  } else if (!connection.away) {
+  } else if (answered) {
     const back = h("a.button", { href: page.parent ?? "#/" }, "Back to the list");
     content = empty("Nothing to show", sentence(error.message), back);
   } else if (moved) {
@@ -56,14 +59,23 @@ function show(page, address, { data, error }) {
   );
   if (moved && !first) {
     scrollTo(0, 0);
-    document.querySelector("main").focus({ preventScroll: true });
+    focusPage();
   }
 }
 
-addEventListener("hashchange", open);
+const focusPage = () => document.querySelector("main").focus({ preventScroll: true });
+
+addEventListener("hashchange", () => {
+  // A question is about the page that asked it.
+  document.getElementById("dialog").close();
+  // A control keeps its value while it has the focus, and after Back that value is wrong.
+  if (!isRefined() && document.activeElement.matches("input, select")) focusPage();
+  open();
+});
 addEventListener("keydown", (event) => {
   const filter = document.querySelector("input[type=search]");
-  if (event.key === "/" && filter && !event.target.closest("input, select, dialog")) {
+  const plain = !(event.ctrlKey || event.metaKey);
+  if (event.key === "/" && plain && filter && !event.target.closest("input, select, dialog")) {
     event.preventDefault();
     filter.focus();
   }

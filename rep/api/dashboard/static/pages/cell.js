@@ -3,9 +3,10 @@
 import { link, workloadLink } from "../address.js";
 import { view } from "../api.js";
 import { h } from "../dom.js";
-import { instanceName, limit } from "../format.js";
+import { instanceName, limit, sentence } from "../format.js";
 import { cellActions } from "../parts/actions.js";
 import { callout, facts, heading, kindTag, panel, pill } from "../parts/basics.js";
+import { countdown, evacuationOf } from "../parts/evacuation.js";
 import { eventTable } from "../parts/events.js";
 import { filterBox, pager, table } from "../parts/lists.js";
 import { resourceTiles } from "../parts/meters.js";
@@ -13,12 +14,8 @@ import { resourceTiles } from "../parts/meters.js";
 export const [title, section, parent] = ["Cell", "cells", "#/cells"];
 
 const NOTES = {
-  evacuating: [
-    "warn",
-    "It takes no new work, and leaves the cluster once its containers have gone.",
-  ],
-  away: ["idle", "It has left the cluster, and takes no work until it is brought back."],
-  unhealthy: ["bad", "It could not run its test container, so it gets no work. Its log says why."],
+  away: "It has left the cluster, and takes no work until it is brought back.",
+  stopping: "It is removing its containers, and takes no work.",
 };
 
 export async function load({ name, query }) {
@@ -26,18 +23,16 @@ export async function load({ name, query }) {
     view("cell", { ...query, id: name }),
     view("events", { cell: name, limit: 10 }),
   ]);
-  return { ...cell, events: events.rows };
+  // The evacuation may end between the two requests, and the second is then refused.
+  const evacuation = cell.status === "evacuating" && (await evacuationOf(name).catch(() => null));
+  return { ...cell, evacuation: evacuation || null, events: events.rows };
 }
 
 export function draw(cell, { query }) {
   const output = (row) =>
     workloadLink(row, "output", row.kind === "lrp" ? { index: row.index } : {});
   const name = (row) =>
-    h(
-      ".named",
-      h("a.strong", { href: workloadLink(row) }, instanceName(row)),
-      kindTag(row.kind),
-    );
+    h(".named", h("a.strong", { href: workloadLink(row) }, instanceName(row)), kindTag(row.kind));
   const columns = [
     ["Workload", name, "grow"],
     ["State", (row) => pill(row.status)],
@@ -54,7 +49,9 @@ export function draw(cell, { query }) {
       beside: pill(cell.status),
       actions: cellActions(cell),
     }),
-    NOTES[cell.status] && callout(...NOTES[cell.status]),
+    NOTES[cell.status] && callout("idle", NOTES[cell.status]),
+    cell.status === "evacuating" && countdown(cell, cell.evacuation, cell.cluster.now_ms),
+    cell.problem && trouble(cell),
     h(
       "section.panel",
       facts(
@@ -79,4 +76,16 @@ export function draw(cell, { query }) {
       eventTable(cell.events, "No recent events."),
     ),
   ];
+}
+
+function trouble({ cell_id, problem, faults, takes_work }) {
+  return callout(
+    "bad",
+    h(
+      "div",
+      h("strong", sentence(problem)),
+      !takes_work && h("p", "It gets no new work."),
+      faults.length > 0 && h("p", h("code", `rep fault ${cell_id} clear`), " lifts it."),
+    ),
+  );
 }

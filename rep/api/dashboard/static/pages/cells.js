@@ -6,6 +6,7 @@ import { h } from "../dom.js";
 import { capital } from "../format.js";
 import { cellActions } from "../parts/actions.js";
 import { heading, pill } from "../parts/basics.js";
+import { cellNotes } from "../parts/cells.js";
 import { chooser, filterBox, pager, stateFilter, table, toolbar } from "../parts/lists.js";
 import { amount, bar, RESOURCES, usageOf } from "../parts/meters.js";
 
@@ -32,7 +33,7 @@ export function draw(list, { query }) {
   const columns = [
     ["Cell", (cell) => h("a.strong", { href: cellLink(cell.cell_id) }, cell.cell_id), "clipped"],
     ["Zone", (cell) => cell.zone, "clipped optional"],
-    ["State", (cell) => pill(cell.status)],
+    ["State", (cell) => [pill(cell.status), cellNotes(cell, list.cluster.now_ms)]],
     ...Object.keys(RESOURCES).map(usageColumn),
     [h("span.unseen", "Actions"), cellActions, "right optional"],
   ];
@@ -41,7 +42,7 @@ export function draw(list, { query }) {
     h(
       "section.panel",
       toolbar(
-        filterBox("Filter by name", query),
+        filterBox("Filter by name or instance", query),
         chooser("Zone", "zone", query, zones),
         chooser("Order", "sort", query, ORDERS),
         stateFilter(list.statuses, query),

@@ -4,21 +4,22 @@ import { changed } from "../address.js";
 import { view } from "../api.js";
 import { h } from "../dom.js";
 import { heading } from "../parts/basics.js";
-import { eventTable } from "../parts/events.js";
+import { cutNote, eventTable } from "../parts/events.js";
 import { filterBox, step, toolbar } from "../parts/lists.js";
 
 export const [title, section, parent] = ["Events", "events", "#/events"];
 
 export const load = ({ query }) => view("events", query);
 
-export function draw({ rows, older }, { query }) {
+export function draw(list, { query }) {
+  const { rows, older } = list;
   const narrowed = query.q || query.cell || query.until;
   return [
     heading({ title }),
     h(
       "section.panel",
       toolbar(
-        filterBox("Filter by workload, event, cell or reason", query),
+        filterBox("Filter by instance, cell or event", query),
         query.cell &&
           h(
             "a.button",
@@ -34,6 +35,7 @@ export function draw({ rows, older }, { query }) {
         ),
       ),
       eventTable(rows, narrowed ? "No recent event matches." : undefined),
+      cutNote(list),
       (older || query.until) &&
         h(
           "footer.pager",

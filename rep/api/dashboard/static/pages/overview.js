@@ -41,14 +41,14 @@ export function draw({ cells, workloads, events, cluster }) {
       ),
       tile(
         "Workloads",
-        number(workloads.statuses.running ?? 0),
+        number(workloads.running),
         `of ${number(sum(active))} running`,
         stack(active),
         attentionLinks("workloads", workloads.statuses) ?? kinds,
       ),
       resourceTiles(cells),
     ),
-    zones(cells),
+    zones(cells, cluster.now_ms),
     panel(
       "Workloads",
       total > 0 &&

@@ -1,11 +1,12 @@
 // One LRP or task: its state, its buttons, and a tab for each kind of detail.
 
-import { workloadLink } from "../address.js";
+import { link, workloadLink } from "../address.js";
 import { Refused, view } from "../api.js";
 import { h } from "../dom.js";
-import { capital, elapsed, limit, sentence } from "../format.js";
+import { capital, elapsed, limit, number, sentence } from "../format.js";
 import { workloadActions } from "../parts/actions.js";
 import { ago, callout, cellName, facts, heading, kindTag, pill, tone } from "../parts/basics.js";
+import { due } from "../parts/evacuation.js";
 import { progress, route } from "../parts/workloads.js";
 import { TABS } from "./workload_tabs.js";
 
@@ -30,6 +31,7 @@ export async function load({ section, name: guid, tab: named, query }) {
 
 export function draw(work, { query }) {
   const { kind, tab, detail } = work;
+  const explained = tab === "placement" && work.status === "unplaced" && detail.summary;
   const tabLink = (name) =>
     h(
       "a",
@@ -43,9 +45,8 @@ export function draw(work, { query }) {
       beside: [kindTag(kind), pill(work.status)],
       actions: workloadActions(work),
     }),
-    work.reason &&
-      !(tab === "placement" && work.status === "unplaced" && detail.summary) &&
-      reason(work),
+    work.deadline > 0 && deadline(work),
+    work.reason && !explained && reason(work),
     h("section.panel", definition(work, work.cluster.now_ms)),
     h("nav.tabs", { "aria-label": "Details" }, TABS_OF[kind].map(tabLink)),
     h(
@@ -63,12 +64,27 @@ function reason(work) {
   return callout(tone(work.status), h("span", work.reason), more);
 }
 
+function deadline(work) {
+  const what = work.kind === "lrp" ? "the instances that have not moved" : "it if it still runs";
+  return callout(
+    "warn",
+    h("span", `At ${due(work.deadline, work.cluster.now_ms)}, an evacuation stops ${what}.`),
+    h("a", { href: link(["cells"], { state: "evacuating" }) }, "See the evacuation"),
+  );
+}
+
+/** Draws the first few of `total` items, and says how many are left out. */
+function someOf(total, first, draw) {
+  const more = total - first.length;
+  return [...first.map(draw), ...(more > 0 ? [h("p.soft", `And ${number(more)} more`)] : [])];
+}
+
 function definition(work, nowMs) {
   const lrp = work.kind === "lrp";
   return facts(
     ["Running", lrp && progress(work)],
     ["Instances", work.global && "one on each matching cell"],
-    ["Routes", lrp && work.hosts.map((host) => h("div", route(host)))],
+    ["Routes", lrp && someOf(work.host_count, work.hosts, (host) => h("div", route(host)))],
     ["Cell", work.cell_id && cellName(work.cell_id)],
     ["Created", !lrp && ago(work.created_ms, nowMs)],
     ["Took", work.ended_ms && elapsed(work.ended_ms - work.created_ms)],
@@ -77,7 +93,7 @@ function definition(work, nowMs) {
     ["Ports", work.ports?.join(", ")],
     ["Root filesystem", work.rootfs],
     ["Domain", work.domain],
-    ["Command", work.commands.map((command) => h("pre", command))],
+    ["Command", someOf(work.command_count, work.commands, (command) => h("pre", command))],
     ["Result", work.result && h("pre", work.result), "wide"],
   );
 }

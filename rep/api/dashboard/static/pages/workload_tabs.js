@@ -5,7 +5,7 @@ import { apiPath, view } from "../api.js";
 import { h } from "../dom.js";
 import { duration, number } from "../format.js";
 import { ago, cellName, nothing, pill } from "../parts/basics.js";
-import { eventTable } from "../parts/events.js";
+import { cutNote, eventTable } from "../parts/events.js";
 import { chooser, filterBox, pager, stateFilter, table, toolbar } from "../parts/lists.js";
 import "../parts/output.js";
 import { placement } from "../parts/placement.js";
@@ -69,7 +69,10 @@ function drawInstances(list, work, query) {
   ];
   const none = query.q || query.state ? undefined : "No instances.";
   return [
-    toolbar(filterBox("Filter by cell or instance guid", query), stateFilter(work.counts, query)),
+    toolbar(
+      filterBox("Filter by index, cell or instance guid", query),
+      stateFilter(work.counts, query),
+    ),
     table("Instances", columns, list.rows, (row) => `${row.index} ${row.presence}`, none),
     pager(list),
   ];
@@ -81,10 +84,9 @@ function drawInstances(list, work, query) {
  */
 function drawOutput(_, work, { index, instance, verbose }) {
   const all = work.kind === "lrp" && !instance && !index && work.instances <= MAX_MERGED;
-  const chosen = work.kind === "lrp" && !instance && !all ? (index ?? 0) : null;
-  const path = (follow) =>
-    apiPath("output", instance ?? work.guid) +
-    search({ index: chosen, all: all ? 1 : null, verbose, follow, frames: follow });
+  const chosen = work.kind === "lrp" && !instance && !all ? index || 0 : null;
+  const guid = instance ?? work.guid;
+  const path = apiPath("output", guid) + search({ index: chosen, all: all ? 1 : null, verbose });
   return [
     toolbar(
       instance
@@ -95,13 +97,16 @@ function drawOutput(_, work, { index, instance, verbose }) {
           )
         : indexBox(work, chosen, work.instances <= MAX_MERGED ? "All" : "0"),
       chooser("What to show", "verbose", { verbose }, SOURCES),
-      h(".actions", h("a", { href: path(), target: "_blank" }, "Plain text")),
+      h(".actions", h("a", { href: path, target: "_blank" }, "Plain text")),
     ),
     h("live-output", {
-      key: `${path(1)} ${work.created_ms}`,
-      src: path(1),
-      labelled: all,
-      endless: work.kind === "lrp" && !instance,
+      key: `${path} ${work.created_ms}`,
+      guid,
+      index: chosen,
+      all,
+      verbose,
+      now: work.cluster.now_ms,
+      class: work.kind === "lrp" && !work.instances && "stopped",
       tabindex: 0,
       role: "region",
       "aria-label": "Output",
@@ -116,9 +121,10 @@ export const TABS = {
   },
   timeline: {
     load: (work) => view("events", { ...work, limit: 200 }),
-    draw: ({ rows, cluster }, work) => [
-      timeline(rows, work, cluster.now_ms),
-      eventTable(rows, "No recent events."),
+    draw: (list, work) => [
+      timeline(list.rows, work, list.cluster.now_ms),
+      eventTable(list.rows, "No recent events."),
+      cutNote(list),
     ],
   },
   output: { load: async () => ({}), draw: drawOutput },

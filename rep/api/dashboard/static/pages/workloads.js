@@ -23,7 +23,7 @@ export function draw(list, { query }) {
     h(
       "section.panel",
       toolbar(
-        filterBox("Filter by name", query),
+        filterBox("Filter by name or instance", query),
         chooser("Kind", "kind", query, KINDS),
         stateFilter(list.statuses, query),
       ),

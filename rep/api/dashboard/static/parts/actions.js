@@ -4,7 +4,7 @@ import { change } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { confirm } from "./dialog.js";
-import { usageOf } from "./meters.js";
+import { evacuationOf, forecast } from "./evacuation.js";
 
 const MAX_INT32 = 2 ** 31 - 1;
 
@@ -51,55 +51,67 @@ function lrpActions({ guid, instances: wanted, global }) {
         text: `This stops ${count(wanted, "instance")} and keeps the definition. Scale it to start it again.`,
         act: () => scale(0).then(() => `Stopping ${guid}`),
       }),
-    removal("lrps", guid, "This stops its instances and deletes its definition."),
+    removal(guid, "This stops its instances and deletes its definition.", () =>
+      change("DELETE", ["lrps", guid]),
+    ),
   ];
 }
 
 function taskActions({ guid, ended_ms }) {
-  if (ended_ms) return removal("tasks", guid, "This deletes its record and its output.");
+  const post = (verb) => change("POST", ["tasks", guid, verb]);
+  if (ended_ms) {
+    return removal(guid, "This deletes its record and its output.", () => post("remove"));
+  }
   return button({
     verb: "Stop",
     danger: true,
     title: `Stop ${guid}?`,
     text: "The task is cancelled, and does not run again.",
-    act: () => change("DELETE", ["tasks", guid]).then(() => `Stopping ${guid}`),
+    act: () => post("cancel").then(() => `Stopping ${guid}`),
   });
 }
 
-const removal = (collection, guid, text) =>
+const removal = (guid, text, remove) =>
   button({
     verb: "Remove",
     danger: true,
     title: `Remove ${guid}?`,
     text,
     act: async () => {
-      await change("DELETE", [collection, guid]);
-      location.assign("#/workloads");
+      const asked = location.hash;
+      await remove();
+      if (location.hash === asked) location.assign("#/workloads");
       return `Removed ${guid}`;
     },
   });
 
-export function cellActions(cell) {
-  const { cell_id: id, status } = cell;
-  const [containers] = usageOf(cell, "containers");
+export function cellActions({ cell_id: id, status }) {
+  const start = (said) => () => change("POST", ["cells", id, "start"]).then(() => said);
+  if (status === "stopping") return null;
   if (status === "away") {
     return button({
       verb: "Bring back",
       title: `Bring ${id} back?`,
       text: "It takes new work again. Instances that have moved away stay where they are.",
-      act: () => change("POST", ["cells", id, "start"]).then(() => `Bringing ${id} back`),
+      act: start(`Bringing ${id} back`),
     });
   }
-  return (
-    status !== "evacuating" &&
-    button({
-      verb: "Evacuate",
-      danger: true,
-      title: `Evacuate ${id}?`,
-      text:
-        `It holds ${count(containers, "container")}, and will take no more. Instances serve until ` +
-        "their replacements run elsewhere, and tasks get time to finish. Then the cell leaves the cluster.",
-      act: () => change("POST", ["cells", id, "evacuate"]).then(() => `Evacuating ${id}`),
-    })
-  );
+  if (status === "evacuating") {
+    return button({
+      verb: "Call off",
+      title: `Call off the evacuation of ${id}?`,
+      text: "It keeps the work that it still has, and takes new work again. Instances that have moved away stay where they are.",
+      act: start(`Called off the evacuation of ${id}`),
+    });
+  }
+  return button({
+    verb: "Evacuate",
+    danger: true,
+    title: `Evacuate ${id}?`,
+    text:
+      "It will take no more work. Instances serve until their replacements run elsewhere, " +
+      "and tasks get time to finish. Then the cell leaves the cluster.",
+    forecast: () => evacuationOf(id).then(forecast),
+    act: () => change("POST", ["cells", id, "evacuate"]).then(() => `Evacuating ${id}`),
+  });
 }

@@ -14,8 +14,7 @@ const TONES = {
 };
 const STATUSES = Object.values(TONES).flat();
 
-export const tone = (status) =>
-  Object.keys(TONES).find((t) => TONES[t].includes(status)) ?? "idle";
+export const tone = (status) => Object.keys(TONES).find((t) => TONES[t].includes(status)) ?? "idle";
 
 /** Turns `{status: count}` into pairs, always in the same order. */
 export const inOrder = (counts) => STATUSES.filter((s) => s in counts).map((s) => [s, counts[s]]);
@@ -26,7 +25,7 @@ export const pill = (status) => h("span.pill", { class: tone(status) }, capital(
 export const kindTag = (kind) => h("span.tag", kind === "lrp" ? "LRP" : "Task");
 
 /** The dash that stands for no value. */
-export const nothing = () => h("span.faint", "–");
+export const nothing = () => h("span.faint.dash", "–");
 
 export const cellName = (id) => (id ? h("a", { href: cellLink(id) }, id) : nothing());
 

@@ -16,16 +16,19 @@ function toast(text) {
   toastTimer = setTimeout(() => render(place), TOAST_MS);
 }
 
-/** Opens the dialog. `act` gets the form's fields, makes the change, and returns what to say. */
-export function confirm({ title, text, field, verb, danger, act }) {
+/**
+ * Opens the dialog. `act` gets the form's fields, makes the change, and returns what to say.
+ * `forecast`, if given, fetches what the change would lead to. Confirming waits for that.
+ */
+export async function confirm({ title, text, field, verb, danger, forecast, act }) {
   const dialog = document.getElementById("dialog");
-  let busy = false;
+  const stillAsking = () => dialog.open && form.isConnected;
+  let busy = Boolean(forecast);
+  let outlook = forecast && h("p", "Checking what would happen…");
 
   async function submit(event) {
     event.preventDefault();
     if (busy) return;
-    const form = event.target;
-    const stillAsking = () => dialog.open && form.isConnected;
     busy = true;
     draw();
     try {
@@ -52,6 +55,7 @@ export function confirm({ title, text, field, verb, danger, act }) {
         { onsubmit: submit },
         h("h2", { id: "dialog-title" }, title),
         h("p", text),
+        forecast && h("div", { role: "status" }, outlook),
         field,
         problem && callout("bad", h("span", { role: "alert" }, problem)),
         h(
@@ -65,6 +69,13 @@ export function confirm({ title, text, field, verb, danger, act }) {
 
   render(dialog);
   draw();
+  const form = dialog.firstChild;
   dialog.showModal();
   dialog.querySelector("input")?.select();
+  if (!forecast) return;
+  outlook = await forecast().catch(({ message }) =>
+    callout("warn", sentence(`Could not check what would happen: ${message}`)),
+  );
+  busy = false;
+  if (stillAsking()) draw();
 }

@@ -8,6 +8,9 @@ import { table } from "./lists.js";
 
 const ENDINGS = ["crashed", "stopped"];
 
+/** The note under the last page of events, if the cluster has dropped earlier ones. */
+export const cutNote = ({ cut }) => cut && h("p.cut", "Earlier events are no longer kept.");
+
 export function eventTable(rows, none = "No events since the cluster started.") {
   const time = ({ at }) => {
     const ms = toMs(at);

@@ -6,8 +6,9 @@ import { switchTheme } from "../theme.js";
 
 const SECTIONS = ["overview", "workloads", "cells", "events"];
 const BACKENDS = { docker: "Docker", process: "Host processes, no isolation", sim: "Simulated" };
+const TONES = { live: "good", waiting: "warn", stopping: "warn", offline: "bad" };
 
-export function frame(section, { cluster, heardAt, away }, page) {
+export function frame(section, { cluster, heardAt, state }, page) {
   const tab = (name) =>
     h(
       "a",
@@ -31,20 +32,27 @@ export function frame(section, { cluster, heardAt, away }, page) {
             { title: `rep ${cluster.version}` },
             BACKENDS[cluster.backend] ?? cluster.backend,
           ),
-        h("span.pulse", { class: away ? "bad" : "good" }, away ? "Offline" : "Live"),
+        h("span.pulse", { class: TONES[state] }, capital(state)),
         h("button.theme", { onclick: switchTheme, "aria-label": "Switch between light and dark" }),
       ),
-      away &&
-        h(
-          ".away",
-          { role: "alert" },
-          h("strong", "The cluster is not answering. "),
-          heardAt && `This is how it stood at ${clock(heardAt)}. `,
-          "The page will carry on by itself once ",
-          h("code", "rep up"),
-          " is back.",
-        ),
+      state !== "live" && banner(state, heardAt),
     ),
-    h("main", { tabindex: -1, class: away && "stale" }, page),
+    h("main", { tabindex: -1, class: ["waiting", "offline"].includes(state) && "stale" }, page),
   ];
+}
+
+function banner(state, heardAt) {
+  const asOf = heardAt && `This is how it stood at ${clock(heardAt)}. `;
+  const [headline, ...rest] = {
+    waiting: ["The cluster is slow to answer, or has hung. ", asOf],
+    stopping: ["The cluster is shutting down."],
+    offline: [
+      "The cluster is not answering. ",
+      asOf,
+      "The page will carry on by itself once ",
+      h("code", "rep up"),
+      " is back.",
+    ],
+  }[state];
+  return h(".banner", { key: state, class: state, role: "alert" }, h("strong", headline), rest);
 }

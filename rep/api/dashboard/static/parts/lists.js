@@ -38,7 +38,7 @@ export const filterBox = (label, query) =>
     placeholder: label,
     "aria-label": label,
     "aria-keyshortcuts": "/",
-    maxlength: 200,
+    maxlength: 300,
     spellcheck: "false",
     value: query.q,
     oninput: (event) => refine({ q: event.target.value }),

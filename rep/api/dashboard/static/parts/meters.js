@@ -69,7 +69,7 @@ export const resourceTiles = (cells) =>
     const [used, total] = usage;
     const foot = [
       h("span", `${percent(usage)}% reserved`),
-      h("span", `${show(total - used)} free`),
+      h("span", cells.takes_work === false ? "takes no work" : `${show(total - used)} free`),
     ];
     return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usage), foot);
   });

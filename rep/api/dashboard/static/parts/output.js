@@ -1,30 +1,24 @@
-// <live-output src>: shows the frames of /api/output, and scrolls while the reader is at the end.
-// An `endless` stream ends only because the cluster is going away, so it is asked for again.
+// <live-output guid index all verbose now>: follows /api/output, and shows each byte once.
+// `now` is the cluster's time. A broken stream is opened again, and catches up on what it missed.
 
-const MAX_CHARS = 1_000_000;
-const BLOCK_CHARS = 10_000;
+import { search } from "../address.js";
+import { apiPath, view } from "../api.js";
+import { Decoder } from "./terminal.js";
+import { Transcript } from "./transcript.js";
+
 const RETRY_MS = 1000;
-const FLUSH_MS = 50;
-const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))/g;
-const UNFINISHED_ESCAPE = /\x1b(\[[0-?]{0,40})?$/;
-const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f]/g;
+// An instance may print for a while after its last event, and a stream may lag behind.
+const OVERLAP_MS = 60_000;
+const MAYBE_MISSED =
+  "[instances that came and went while this page was not connected may be missing]";
 
-/** Turns one container's bytes into plain text, even if frames cut a character or an escape. */
+/** How much of one container's output has been shown. */
 class Source {
   shownBytes = 0;
-  #decoder = new TextDecoder();
-  #held = "";
+  decoders = {};
 
-  /** Returns the text of the next frame. `binary` has a character for each byte. */
-  text(binary) {
-    this.shownBytes += binary.length;
-    const bytes = Uint8Array.from(binary, (character) => character.charCodeAt(0));
-    const raw = this.#held + this.#decoder.decode(bytes, { stream: true });
-    this.#held = raw.slice(-50).match(UNFINISHED_ESCAPE)?.[0] ?? "";
-    return raw
-      .slice(0, raw.length - this.#held.length)
-      .replace(ESCAPES, "")
-      .replace(CONTROLS, "");
+  constructor({ index, at }) {
+    Object.assign(this, { index, firstAt: at });
   }
 }
 
@@ -38,11 +32,13 @@ async function* frames(body) {
 }
 
 class LiveOutput extends HTMLElement {
+  #transcript = new Transcript(this);
   #stop = null;
   #sources = new Map();
-  #openLineGuid = null;
-  #pending = [];
-  #chars = 0;
+  /** The guids of the instances that have gone, and whose output has been read to its end. */
+  #finished = new Set();
+  /** Instances that left before this time of the cluster's need no catching up on. */
+  #sinceMs = null;
 
   // A hidden tab closes its stream, since a browser has only six connections to a host.
   #onVisibility = () => {
@@ -51,6 +47,7 @@ class LiveOutput extends HTMLElement {
   };
 
   connectedCallback() {
+    this.#sinceMs ??= this.#nowMs;
     document.addEventListener("visibilitychange", this.#onVisibility);
     this.#onVisibility();
   }
@@ -60,64 +57,132 @@ class LiveOutput extends HTMLElement {
     this.#stop?.abort();
   }
 
+  get #nowMs() {
+    return Number(this.getAttribute("now"));
+  }
+
+  get #subject() {
+    const all = this.hasAttribute("all") ? 1 : null;
+    return { guid: this.getAttribute("guid"), index: this.getAttribute("index"), all };
+  }
+
   async #follow() {
-    const { signal } = (this.#stop = new AbortController());
-    while (!signal.aborted) {
-      try {
-        const response = await fetch(this.getAttribute("src"), { signal });
-        this.dataset.state = response.ok ? "following" : "absent";
-        if (response.ok) await this.#read(response.body);
-        if (response.ok && !this.hasAttribute("endless")) {
-          this.dataset.state = "ended";
-          return;
-        }
-      } catch {
-        // If the cluster is away, the page says so.
-      }
+    const stop = (this.#stop = new AbortController());
+    while (!stop.signal.aborted && this.dataset.state !== "ended") {
+      const attempt = new AbortController();
+      // If the cluster is away, the page says so.
+      await this.#connect(AbortSignal.any([stop.signal, attempt.signal])).catch(() => {});
+      attempt.abort();
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
   }
 
+  async #connect(signal) {
+    const { guid, index, all } = this.#subject;
+    const response = await this.#open(guid, { index, all, follow: 1 }, signal);
+    this.dataset.state = response.ok ? "following" : "absent";
+    if (!response.ok) return;
+    if (all || index !== null) return this.#readInstances(response, signal);
+    await this.#show(frames(response.body));
+    this.dataset.state = "ended";
+  }
+
+  #open(guid, query, signal) {
+    const verbose = this.getAttribute("verbose");
+    return fetch(apiPath("output", guid) + search({ ...query, verbose, frames: 1 }), { signal });
+  }
+
+  /** Shows an LRP's stream, after the instances that left before it was opened. */
+  async #readInstances(response, signal) {
+    const { guid, index } = this.#subject;
+    const since = { guid, index, since_ms: this.#sinceMs };
+    const { rows, complete, cluster } = await view("departed", since);
+    signal.throwIfAborted();
+    const departed = rows.filter((row) => !this.#finished.has(row.guid));
+    if (!complete) await this.#rereadAll(signal);
+    await this.#readToEnd(
+      departed.filter((row) => row.ended),
+      signal,
+    );
+    const printing = departed.filter((row) => !row.ended);
+    const skipped = new Set([...this.#finished, ...printing.map((row) => row.guid)]);
+    let caughtUp = false;
+    try {
+      await Promise.all([
+        this.#readToEnd(printing, signal).then(() => (caughtUp = true)),
+        this.#show(frames(response.body), { skipped }),
+      ]);
+    } finally {
+      if (caughtUp) this.#sinceMs = Math.max(cluster.now_ms, this.#nowMs - OVERLAP_MS);
+    }
+  }
+
+  async #readToEnd(instances, signal) {
+    for (const { guid, index } of instances) {
+      const response = await this.#open(guid, { follow: 1 }, signal);
+      if (response.ok) await this.#show(frames(response.body), { index });
+      else this.#mark(guid, index, `[instance ${guid} has gone, and its output is not kept]`);
+      this.#finished.add(guid);
+    }
+  }
+
+  /** Catches up when the cluster cannot say which instances have left, as after its restart. */
+  async #rereadAll(signal) {
+    for (const [guid, { index }] of [...this.#sources]) {
+      if (this.#finished.has(guid)) continue;
+      const response = await this.#open(guid, {}, signal);
+      if (response.ok) await this.#show(frames(response.body), { index });
+    }
+    this.#mark("", null, MAYBE_MISSED);
+  }
+
   /** Shows a stream. Each starts from the beginning, so what is shown already is skipped. */
-  async #read(body) {
-    const received = new Map();
-    for await (const { guid, index, data, gap } of frames(body)) {
-      const [binary, before] = [atob(data), received.get(guid) ?? 0];
-      // Past a gap the counts no longer agree, so what the cluster still has is shown again.
-      if (!this.#sources.has(guid) || (!before && gap)) this.#sources.set(guid, new Source());
-      const source = this.#sources.get(guid);
+  async #show(stream, { index = null, skipped = new Set() } = {}) {
+    const [received, leadingGaps] = [new Map(), new Map()];
+    for await (const each of stream) {
+      const frame = { ...each, index: each.index ?? index };
+      const { guid } = frame;
+      if (skipped.has(guid)) continue;
+      if (!received.has(guid)) {
+        // What is shown stays until it is sure that the cluster has something in its place.
+        if (frame.gap && this.#sources.has(guid) && !leadingGaps.has(guid)) {
+          leadingGaps.set(guid, frame);
+          continue;
+        }
+        this.#begin(frame, leadingGaps.get(guid));
+        leadingGaps.delete(guid);
+      }
+      const [binary, before] = [atob(frame.data), received.get(guid) ?? 0];
       received.set(guid, before + binary.length);
-      this.#write(source.text(binary.slice(source.shownBytes - before)), guid, index);
+      this.#write(frame, binary.slice(this.#sources.get(guid).shownBytes - before));
     }
+    for (const frame of leadingGaps.values()) this.#mark(frame.guid, frame.index, atob(frame.data));
   }
 
-  #write(text, guid, index) {
-    if (!text) return;
-    const label = index !== null && this.hasAttribute("labelled") ? `[${index}] ` : "";
-    const start = this.#openLineGuid === guid ? "" : (this.#openLineGuid ? "\n" : "") + label;
-    this.#openLineGuid = text.endsWith("\n") ? null : guid;
-    const waiting = this.#pending.push(start + text.replace(/\n(?!$)/g, `\n${label}`));
-    if (waiting === 1) setTimeout(() => this.#flush(), FLUSH_MS);
+  /** Takes a container's first frame. If its output now starts elsewhere, it is shown afresh. */
+  #begin(frame, gap) {
+    const known = this.#sources.get(frame.guid);
+    if (known && !gap && known.firstAt === frame.at) return;
+    if (known) this.#transcript.forget(frame.guid);
+    if (known || gap) this.#mark(frame.guid, frame.index, "[earlier output was dropped]");
+    this.#sources.set(frame.guid, new Source(frame));
   }
 
-  #flush() {
-    const text = this.#pending.splice(0).join("").slice(-MAX_CHARS);
-    const atEnd = this.scrollHeight - this.scrollTop - this.clientHeight < 24;
-    // In blocks of whole lines, so that new text does not lay all the old out again.
-    for (let from = 0, to; from < text.length; from = to) {
-      const lineEnd = text.lastIndexOf("\n", from + BLOCK_CHARS) + 1;
-      to = lineEnd > from ? lineEnd : from + BLOCK_CHARS;
-      const last = this.lastChild?.textContent;
-      const full = !last || last.length > BLOCK_CHARS * (last.endsWith("\n") ? 1 : 10);
-      (full ? this.appendChild(document.createElement("div")) : this.lastChild).append(
-        text.slice(from, to),
-      );
-    }
-    for (this.#chars += text.length; this.#chars > MAX_CHARS; this.firstChild.remove()) {
-      this.#chars -= this.firstChild.textContent.length;
-    }
-    const selecting = !getSelection().isCollapsed && this.contains(getSelection().anchorNode);
-    if (atEnd && !selecting) this.scrollTop = this.scrollHeight;
+  #write({ guid, index, stream, gap }, binary) {
+    const source = this.#sources.get(guid);
+    source.shownBytes += binary.length;
+    if (!binary) return;
+    if (gap) return this.#mark(guid, index, binary);
+    const text = (source.decoders[stream] ??= new Decoder()).decode(binary);
+    this.#transcript.write(guid, this.#label(index), text);
+  }
+
+  #mark(guid, index, text) {
+    this.#transcript.mark(guid, this.#label(index) + text.trim());
+  }
+
+  #label(index) {
+    return index !== null && this.hasAttribute("all") ? `[${index}] ` : "";
   }
 }
 

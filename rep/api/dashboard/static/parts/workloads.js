@@ -4,6 +4,7 @@ import { workloadLink } from "../address.js";
 import { h } from "../dom.js";
 import { limit, number } from "../format.js";
 import { ago, cellName, empty, kindTag, nothing, pill } from "./basics.js";
+import { due } from "./evacuation.js";
 import { table } from "./lists.js";
 import { stack } from "./meters.js";
 
@@ -24,6 +25,7 @@ export function workloadTable(rows, nowMs) {
   const name = (row) => [
     h(".named", h("a.strong", { href: workloadLink(row) }, row.guid), kindTag(row.kind)),
     row.reason && h("p.reason", { title: row.reason }, row.reason),
+    row.deadline > 0 && h("p.reason", `An evacuation times out at ${due(row.deadline, nowMs)}`),
   ];
   const running = (row) => {
     if (row.kind === "lrp") return progress(row);

@@ -4,13 +4,15 @@ import { cellLink, link, workloadLink } from "../address.js";
 import { h } from "../dom.js";
 import { count, instanceName, number, size } from "../format.js";
 import { pill, tone } from "./basics.js";
+import { cellNotes } from "./cells.js";
 import { amount, meter, RESOURCES, usageOf } from "./meters.js";
 
 // A square is one shade darker for each of these percentages that its cell is over.
 const LEVELS = [0, 25, 50, 75, 90];
 
-export function zones({ cards, zones }) {
-  const memory = (each) => amount("memory", usageOf(each, "memory"));
+export function zones({ cards, zones }, nowMs) {
+  const memory = (each) =>
+    each.capacity.memory_mb ? amount("memory", usageOf(each, "memory")) : "takes no work";
   const zone = (each) =>
     h(
       "section.zone",
@@ -23,12 +25,17 @@ export function zones({ cards, zones }) {
         ),
         h("span", `${count(each.cells.length, "cell")} · ${memory(each)}`),
       ),
-      cards ? h(".cards", each.cells.map(card)) : map(each),
+      cards
+        ? h(
+            ".cards",
+            each.cells.map((cell) => card(cell, nowMs)),
+          )
+        : map(each),
     );
   return [h(".zones", { class: cards ? "few" : "many" }, zones.map(zone)), !cards && legend()];
 }
 
-function card(cell) {
+function card(cell, nowMs) {
   const href = cellLink(cell.cell_id);
   const more = usageOf(cell, "containers")[0] - cell.containers.length;
   const chip = (container) =>
@@ -47,6 +54,7 @@ function card(cell) {
     "article.card",
     { key: cell.cell_id, "aria-label": cell.cell_id },
     h("header", h("a", { href }, cell.cell_id), pill(cell.status)),
+    cellNotes(cell, nowMs),
     h(
       ".meters",
       Object.keys(RESOURCES).map((name) => meter(name, usageOf(cell, name))),
@@ -100,5 +108,6 @@ const legend = () =>
       "Full, by its scarcest resource",
     ),
     h("span", h("i.square.marked.warn"), "Evacuating"),
+    h("span", h("i.square.marked.idle"), "Stopping"),
     h("span", h("i.square.marked.bad"), "Away or unhealthy"),
   );
