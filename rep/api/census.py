@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from rep.api.outside import Wait, outside_wait
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cluster.core import Cluster
@@ -106,6 +107,7 @@ class Summary:
     tally: Tally
     deadline_ns: int = 0
     """When the time-out of an evacuation stops some of its instances, or 0."""
+    wait: Wait | None = None
 
 
 class StatusIndex:
@@ -137,6 +139,7 @@ class Census:
     def __init__(self, bbs: EmbeddedBBS, why_empty: Callable[[str], str] | None = None) -> None:
         self._bbs = bbs
         self._why_empty = why_empty
+        self._cluster: Cluster | None = None
         self._tallies: dict[str, Tally] = {}
         self._summaries: dict[str, Summary] = {}
         self._stale = dict.fromkeys(bbs.desired, True)
@@ -155,6 +158,7 @@ class Census:
 
     def follow(self, cluster: Cluster) -> None:
         """Takes the cluster's cells into account, whose records the BBS corrects only later."""
+        self._cluster = cluster
         for cell_id in {each.cell_id for each in self._bbs.actual_lrps() if each.placed}:
             if cell_id not in cluster.members:
                 self._set_cell(cell_id, "suspect", 0)
@@ -170,7 +174,7 @@ class Census:
         return "stopping" if doomed else task_state(task)
 
     def task_row(self, task: Task) -> Workload:
-        status = self.task_status(task)
+        status, wait = self.task_status(task), self._wait(task.task_guid, is_task=True)
         return Workload(
             kind="task",
             guid=task.task_guid,
@@ -187,12 +191,13 @@ class Census:
             cause=task.failure_cause,
             since=task.updated_at,
             deadline=self._deadlines_ns.get(task.cell_id, 0) if status == "running" else 0,
+            last_auction=wait.attempt if wait else None,
         )
 
     def task_reason(self, task: Task) -> str:
         if task.state is TaskState.RUNNING and (fate := self.fates.get(task.cell_id)):
             return _why_lost(task.cell_id, fate)
-        return task_reason(task)
+        return task_reason(task) or str(self._wait(task.task_guid, is_task=True) or "")
 
     @property
     def lrps(self) -> StatusIndex:
@@ -209,7 +214,16 @@ class Census:
             summary = self._summarize(guid, len(self._bbs.outdated(guid)) if recount else 0)
             self._summaries[guid] = summary
             self._lrps.set(guid, summary.status)
-        return self._summaries[guid]
+        summary = self._summaries[guid]
+        # Never cached, since a request to the auctioneer makes no event.
+        waits = "pending" in summary.tally.counts or "unplaced" in summary.tally.counts
+        if waits and (wait := self._wait(guid, is_task=False)):
+            reason = summary.reason if summary.status != "pending" else ""
+            return replace(summary, reason=reason or str(wait), wait=wait)
+        return summary
+
+    def _wait(self, guid: str, *, is_task: bool) -> Wait | None:
+        return outside_wait(self._cluster, guid, is_task=is_task) if self._cluster else None
 
     def lrps_by_name(self) -> list[str]:
         if self._names is None:

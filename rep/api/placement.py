@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from rep.api.outside import outside_wait
 from rep.api.records import missing
 from rep.api.replies import APIError, json_reply, number, read_body
 from rep.auctioneer.auctioneer import Auctioneer
@@ -18,6 +19,8 @@ def placement_routes(cluster: Cluster) -> list[web.RouteDef]:
 
     async def explain(request: web.Request) -> web.Response:
         guid, index = request.match_info["guid"], number(request, "index")
+        if wait := outside_wait(cluster, guid, is_task=guid not in cluster.bbs.desired):
+            raise APIError(409, f"{guid} is {wait}. Only the built-in auctioneer can say more")
         try:
             return json_reply(await auctioneer().explain(guid, index))
         except ResourceNotFoundError:

@@ -112,4 +112,5 @@ def lrp_row(lrp: DesiredLRP, summary: Summary, urls: tuple[str, ...] = ()) -> Wo
         urls=urls,
         since=summary.tally.since,
         deadline=summary.deadline_ns,
+        last_auction=summary.wait.attempt if summary.wait else None,
     )

@@ -114,8 +114,7 @@ def _start_and_follow(
 def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> None:
     """Waits until a cell takes the task. Without `queue`, cancels it if none will."""
     placing_at_s, told = 0.0, ""
-    for elapsed_s in waiting.ticks():
-        row = waiting.row_of(client, name, "task")
+    for elapsed_s, row in waiting.poll(client, name, "task", status):
         if row.status not in ("pending", "unplaced"):
             return
         if row.status == "pending":

@@ -19,6 +19,8 @@ UNPLACED_GRACE_S = 2.0
 """How long work may have no cell before we give up. A container that is stopping may make room."""
 UNCHECKED_GRACE_S = 1.0
 """How long to watch work with no health check, which is "running" even if it is about to fail."""
+AUCTIONEER_GRACE_S = 2.0
+"""How long an outside auctioneer may take before we say that we are waiting for it."""
 SLOW_START_S = 10.0
 """How long to wait before saying what we are waiting for."""
 
@@ -58,6 +60,23 @@ def row_of(client: Client, name: str, kind: str) -> Workload:
     raise NotRunningError(f"{name} has been removed")
 
 
+def poll(client: Client, name: str, kind: str, status: Status) -> Iterator[tuple[float, Workload]]:
+    """Yields the seconds elapsed and the workload's row. Says once if an auctioneer holds it up."""
+    told = False
+    for elapsed_s in ticks():
+        row = row_of(client, name, kind)
+        if (
+            not told
+            and row.last_auction
+            and row.status == "pending"
+            and elapsed_s > AUCTIONEER_GRACE_S
+        ):
+            status.clear()
+            hint(f"{name} is {one_line(row.reason)}")
+            told = True
+        yield elapsed_s, row
+
+
 def await_lrp(
     client: Client, name: str, status: Status, *, after_event: int, timeout_s: float | None
 ) -> Workload:
@@ -70,8 +89,7 @@ def await_lrp(
     grace_s = 0.0 if checked else UNCHECKED_GRACE_S
     unready_at_s = placing_at_s = 0.0
     slow_hint = _awaited_check(desired)
-    for elapsed_s in ticks():
-        row = row_of(client, name, "lrp")
+    for elapsed_s, row in poll(client, name, "lrp", status):
         # An instance that is being replaced still counts as running.
         unready = max(row.outdated, row.starting + row.pending + row.unplaced + row.crashed)
         ready = max(0, min(row.running, row.instances - unready))
@@ -113,8 +131,7 @@ def await_task(
 ) -> Workload:
     """Waits until a task runs, or with `to_end` succeeds. Raises `NotRunningError` otherwise."""
     pending_at_s = placing_at_s = 0.0
-    for elapsed_s in ticks():
-        row = row_of(client, name, "task")
+    for elapsed_s, row in poll(client, name, "task", status):
         if row.status in ("failed", "cancelled"):
             raise NotRunningError(
                 f"{name} failed: {one_line(row.reason)}\n{_last_output(client, name)}"

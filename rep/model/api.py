@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from rep.model.auction import CellState
+from rep.model.auction import AuctionAttempt, CellState
 from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.gojson import OmitEmpty
@@ -150,6 +150,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     since: int = 0
     deadline: int = 0
     """When an evacuation stops the task, or those instances that have not moved by then."""
+    last_auction: OmitEmpty[AuctionAttempt | None] = None
+    """While some of it waits for an outside auctioneer, the latest request to that."""
 
 
 class Change(Struct, frozen=True):
