@@ -157,6 +157,8 @@ class Faults:
 
     def clear(self, active: ActiveFault) -> None:
         """Lifts a fault now. A cell that is evacuating finishes that first."""
+        if active.fault.kind == "evacuate":  # It stays listed meanwhile.
+            active.fault = replace(active.fault, lasts=Spread(0))
         self._lift_after(active, 0)
 
     def _lift_after(self, active: ActiveFault, lasts_s: float | None) -> None:

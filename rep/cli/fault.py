@@ -135,6 +135,8 @@ def _show(views: list["FaultView"], *, cleared: bool) -> None:
     def state(view: "FaultView") -> str:
         if view.kind == "crash":
             return f"{view.crashed} crashed"
+        if view.kind == "evacuate" and view.until is None and view.lasts == "0s":
+            return "cleared, once it is empty"
         if cleared:
             return "cleared"
         ends = []

@@ -97,6 +97,7 @@ async def test_a_cell_with_a_fault_of_any_kind_is_not_ready_and_events_say_so():
 
 async def test_a_store_that_cannot_be_written_makes_the_cells_unhealthy(tmp_path):
     async with running_cluster(cells=1, state_dir=str(tmp_path)) as api:
+        await api.cluster.store.commit()  # A later write would find room, and clear the problem.
         api.cluster.store.problem = "the disk is full"
         view = await api.get("/api/cells/cell-0")
         assert (view["status"], view["takes_work"]) == ("unhealthy", False)

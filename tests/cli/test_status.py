@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rep.testing import RepCluster
+from rep.testing import RepCell, RepCluster
 from tests.cli.terminal import Terminal, on_both_backends, running_cluster, until
 
 _DEAF = "trap '' TERM; echo up; while :; do sleep 0.1; done"
@@ -47,6 +47,26 @@ def test_an_evacuation_with_nowhere_to_go_warns_and_shows_its_deadline():
         assert re.search(r"what is left is stopped in \d+m", table(rep("cells"))[0])
         rep("evacuate", "--undo", "cell-0")
         assert table(rep("ps"))[0].startswith("web lrp running 2/2")
+
+
+def test_a_cleared_evacuation_that_goes_on_is_listed_as_such():
+    with RepCluster(cells=1) as cluster:
+        rep = Terminal(cluster.url)
+        rep("run", "--name", "web", "--port", "8080", "x")
+        rep("fault", "cell-0", "evacuate")
+        for args in (("cell-0", "clear"), ()):
+            assert table(rep("fault", *args)) == ["cell-0 evacuate cleared, once it is empty"]
+
+
+def test_a_lone_cell_says_why_it_stopped_a_task(tmp_path):
+    with RepCell(backend="process", state_dir=str(tmp_path)) as cell:
+        action = {"run": {"path": "sleep", "args": ["600"], "user": "vcap"}}
+        item = {"TaskGuid": "job", "MemoryMB": 64, "DiskMB": 64, "definition": {"action": action}}
+        cell.post("/work", {"Tasks": [item]})
+        cell.wait_for_log("succeeded-running-container-in-garden")
+    with RepCell(backend="process", state_dir=str(tmp_path)) as cell:
+        reason = cell.get("/api/tasks/job")["failure_reason"]
+        assert reason == "stopped because its cell was shut down"
 
 
 def test_an_evacuation_that_times_out_fails():
