@@ -169,7 +169,7 @@ def _stdin_has_data() -> bool:
 def _cancel(client: Client, name: str) -> None:
     with suppress(APIError, waiting.NotRunningError):  # It may not have been sent yet.
         if waiting.row_of(client, name, "task").instances:
-            client.send("DELETE", "tasks", name)
+            client.send("POST", "tasks", name, "cancel")
 
 
 def _failure_status(task: Task) -> int:
