@@ -13,6 +13,7 @@ from rep.model.duration import parse_duration
 SILENCE_NS = 75 * 10**9
 """A live cell logs a sync every 30 s, so after this long it has missed two."""
 
+_FATAL = Level.FATAL  # Looking up an enum's member is slow.
 _MAX_IDS = 1000
 _MAX_BREAKS = 1000
 
@@ -87,13 +88,14 @@ class LoggedCell:
         # Without a timer's lines, this is an excerpt or a log of errors, where gaps are usual.
         return 0 < self._patience_ns < now_ns - self.last.time_ns
 
-    def observe(self, record: Record, file: str) -> None:
-        """Takes note of one of its lines."""
+    def observe(self, record: Record, file: str, sign: Sign | None) -> None:
+        """Takes note of one of its lines, which has this `sign_of`."""
         time_ns, last = record.time_ns, self.last
         here = Place(time_ns, file, record.line)
-        if (cell_id := cell_of(record)) and cell_id not in self.ids:
-            self._learn(cell_id)
-        sign = sign_of(record.name[:100])
+        if "lrp-instance-key" in record.data or "cell-id" in record.data:
+            cell_id = cell_of(record)
+            if cell_id and cell_id not in self.ids:
+                self._learn(cell_id)
         restarted = sign == "boot" and self._is_new_boot(record)
         if self.first is None:
             self.first = here
@@ -103,7 +105,7 @@ class LoggedCell:
             self.boots, self.exit = self.boots + 1, ""
         if time_ns >= last.time_ns:
             self.last = here
-        if sign == "exited" or record.level is Level.FATAL:
+        if sign == "exited" or record.level == _FATAL:
             self.exit = "clean" if record.level < Level.ERROR else "failure"
         elif sign == "started":
             self.exit, self._boot_id = "", None

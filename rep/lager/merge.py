@@ -11,7 +11,7 @@ from typing import Self
 
 import msgspec
 
-from rep.lager.cells import SILENCE_NS, LoggedCell, sign_of
+from rep.lager.cells import SILENCE_NS, LoggedCell, Sign, sign_of
 from rep.lager.components import Components
 from rep.lager.lines import HEAD_START, LogReadError, RawLine, Source, name_of, scan_lines
 from rep.lager.record import Place, Record, parse_record, salvage_record
@@ -41,6 +41,15 @@ class _Head(msgspec.Struct, frozen=True, gc=False):
     """How much of the line's start is the same for ten seconds."""
     is_needed: bool
     is_boot: bool
+
+
+class _Track(msgspec.Struct, gc=False):
+    """Where one writer's lines have got to."""
+
+    period: bytes
+    time_ns: int
+    passed: RawLine | None = None
+    """Its latest line, if that was not parsed."""
 
 
 class Logs:
@@ -89,6 +98,7 @@ class Logs:
         It keeps the cells up to date. Raises `LogReadError`, also if there is no record.
         """
         components = Components()
+        signs: dict[str, Sign | None] = {}  # Of the messages that are known to be rep's.
         recent: set[int] = set()
         older: set[int] = set()
         for time_ns, cell, file, record, text in self.entries(wanted):
@@ -104,11 +114,17 @@ class Logs:
                 self.first_ns = time_ns
             if self._first_ids:
                 cell = self._continuing(cell)
-            if other := components.other(record.source, record.message):
-                self._observe_other(other, record, file)
-            else:
-                cell.observe(record, file)
-            yield record, cell, file, other
+            message = record.message
+            if message not in signs:
+                if other := components.other(record.source, message):
+                    self._observe_other(other, record, file)
+                    yield record, cell, file, other
+                    continue
+                if len(signs) >= _MAX_HEADS or len(message) > _MAX_HEAD_BYTES:
+                    signs.clear()
+                signs[message] = sign_of(record.name[:100])
+            cell.observe(record, file, signs[message])
+            yield record, cell, file, ""
         if len(self.without_records) == len(self.names):
             holds = f"{self.names[0]} holds no" if len(self.names) == 1 else "no file holds a"
             raise LogReadError(f"{holds} lager record (JSON, one to a line)")
@@ -178,28 +194,31 @@ class Logs:
         last before a silence, a restart or the end of the file.
         """
         heads = self._heads
-        periods: dict[tuple[str, str], tuple[bytes, int]] = {}
-        passed: dict[tuple[str, str], RawLine] = {}
+        tracks: dict[tuple[str, str], _Track] = {}
         number = 0
         for line in lines:
             number, origin, text = line
             head = heads.get(text[HEAD_START : text.find(b"{", HEAD_START)])
-            if head and not head.is_needed:
-                writer = origin, head.source
-                if writer in periods and text.startswith(periods[writer][0]):
-                    passed[writer] = line
-                    continue
+            track = tracks.get((origin, head.source)) if head else None
+            if head and track and not head.is_needed and text.startswith(track.period):
+                track.passed = line
+                continue
             record = parse_record(text, number) or self._salvage(line)
-            if record and wanted and len(periods) < MAX_CELLS:
-                head = head or self._learn(text, record, wanted)
-                writer = origin, head.source
-                before = passed.pop(writer, None)
-                if before and (head.is_boot or record.time_ns - periods[writer][1] > _PAUSE_NS):
-                    yield before, parse_record(before[2], before[0]) or self._salvage(before)
-                periods[writer] = text[: head.period_bytes], record.time_ns
+            if record and wanted:
+                if not head:
+                    head = self._learn(text, record, wanted)
+                    track = tracks.get((origin, head.source))
+                if track:
+                    if track.passed and (
+                        head.is_boot or record.time_ns - track.time_ns > _PAUSE_NS
+                    ):
+                        yield self._parse(track.passed)
+                    track.period, track.time_ns = text[: head.period_bytes], record.time_ns
+                    track.passed = None
+                elif len(tracks) < MAX_CELLS:
+                    tracks[origin, head.source] = _Track(text[: head.period_bytes], record.time_ns)
             yield line, record
-        for line in sorted(passed.values()):
-            yield line, parse_record(line[2], line[0]) or self._salvage(line)
+        yield from map(self._parse, sorted(it.passed for it in tracks.values() if it.passed))
         self.lines += number
 
     def _learn(self, text: bytes, record: Record, wanted: Wanted) -> _Head:
@@ -211,6 +230,9 @@ class Logs:
         if len(self._heads) < _MAX_HEADS and _is_head(key, record):
             self._heads[key] = head
         return head
+
+    def _parse(self, line: RawLine) -> tuple[RawLine, Record | None]:
+        return line, parse_record(line[2], line[0]) or self._salvage(line)
 
     def _salvage(self, line: RawLine) -> Record | None:
         if record := salvage_record(line[2], line[0]):

@@ -4,7 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rep.lager.cells import LoggedCell
+from rep.lager.cells import LoggedCell, sign_of
 from rep.lager.components import Components
 from rep.lager.logger import Level
 from rep.lager.merge import Entry, Logs
@@ -62,7 +62,7 @@ def _of_cells(entries: Iterator[Entry], scope: Scope) -> Iterator[Entry]:
         time_ns, cell, file, record, text = entry
         cell_id, was_named = cell_of(record) if record else "", bool(cell.ids)
         if record and not components.other(record.source, record.message):
-            cell.observe(record, file)
+            cell.observe(record, file, sign_of(record.name[:100]))
         if cell.ids and not was_named and scope.has_cell(cell):
             if cell in dropped:
                 yield time_ns, cell, file, None, b"(lines before its id is logged are left out)"

@@ -35,7 +35,7 @@ def cell_of(record: Record) -> str:
     # A request for work names the cell that it is meant for, which may be another.
     if cell_id and ".auction-work." in record.message and "-allocate-" not in record.message:
         return ""
-    return cell_id if isinstance(cell_id, str) else _text(record, "lrp-instance-key", "cell_id")
+    return cell_id if type(cell_id) is str else _text(record, "lrp-instance-key", "cell_id")
 
 
 def guids_in(value: object, key: str = "", depth: int = 0) -> Iterator[str]:

@@ -49,14 +49,14 @@ class _Summarizer:
         """Those that a repeated `started` shows, for cells that nothing else tells apart."""
 
     def read(self) -> Summary:
-        containers = self._containers
+        containers, error = self._containers, Level.ERROR
         for record, cell, file, other in self._logs.records(self._wants):
             if not other:
                 if containers.take(record, cell, file):
                     self._add_lives(containers.overflow())
                 if _concerns_cell(record.message[-MAX_CAUSE:]):
                     self._take_cell_line(record, cell, file)
-            if record.level >= Level.ERROR:
+            if record.level >= error:
                 self._take_error(record, cell, file, is_reps=not other)
         self._add_lives(containers.finish())
         cells = [cell for cell in self._logs.cells.values() if cell.first]
@@ -227,7 +227,8 @@ def _notes(logs: Logs, cells: list[LoggedCell]) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _concerns_cell(message: str) -> bool:
-    return bool(roles_of(message)) or message.endswith((".ping-garden", ".started"))
+    is_start = message.endswith(".started") and ".running-bulker." not in message
+    return is_start or message.endswith(".ping-garden") or bool(roles_of(message))
 
 
 @lru_cache(maxsize=4096)
