@@ -206,9 +206,12 @@ def _show(name: str, report: "Report") -> None:
     if report.omitted:
         facts.append(f"{report.omitted:,} more not shown")
     result = "conforms" if report.conforms else "does not conform"
-    verdict = f"{result}{'' if is_reps else _TO_FORMAT} ({', '.join(facts)})"
+    # With --vocabulary, another component's log fails for being that, whatever its format.
+    only_format = not is_reps and all(finding.rule != "vocabulary" for finding in report.findings)
+    verdict = f"{result}{_TO_FORMAT if only_format else ''} ({', '.join(facts)})"
     if others:
         which = f"{sum(others.values()):,} of the records are" if is_reps else "It is"
         verdict += f". {which} not from rep but from {', '.join(others)}"
-        verdict += ", so only the format's rules apply" + (" to them" if is_reps else "")
+        if is_reps or only_format:
+            verdict += ", so only the format's rules apply" + (" to them" if is_reps else "")
     click.echo(printable(f"{name}: {verdict}"))

@@ -14,6 +14,9 @@ SILENCE_NS = 75 * 10**9
 """A live cell logs a sync every 30 s, so after this long it has missed two."""
 
 _FATAL = Level.FATAL  # Looking up an enum's member is slow.
+BEFORE_PING = "garden-healthcheck-rootfs"
+"""An agent's first line in 2026. In earlier years it begins with its ping of the runtime."""
+
 _MAX_IDS = 1000
 _MAX_BREAKS = 1000
 
@@ -21,7 +24,7 @@ Sign = Literal["boot", "started", "exited", "timer"]
 Exit = Literal["", "clean", "failure"]
 
 _SIGNS: dict[Sign, re.Pattern[str]] = {
-    "boot": re.compile(r"wait-for-garden\.ping-garden"),
+    "boot": re.compile(rf"{BEFORE_PING}|wait-for-garden\.ping-garden"),
     "started": re.compile("started"),
     "exited": re.compile("exited|exited-with-failure"),
     "timer": re.compile(r"running-bulker\.(?:sync\.)?starting"),
@@ -85,8 +88,12 @@ class LoggedCell:
         """Whether it has died by now, as far as a log can tell."""
         if self.missed and self.missed.time_ns > self.last.time_ns:
             return True
+        return self.is_silence(now_ns - self.last.time_ns)
+
+    def is_silence(self, gap_ns: int) -> bool:
+        """Whether it would have logged something in so long a time, if it had been alive."""
         # Without a timer's lines, this is an excerpt or a log of errors, where gaps are usual.
-        return 0 < self._patience_ns < now_ns - self.last.time_ns
+        return 0 < self._patience_ns < gap_ns
 
     def observe(self, record: Record, file: str, sign: Sign | None) -> None:
         """Takes note of one of its lines, which has this `sign_of`."""
@@ -113,9 +120,12 @@ class LoggedCell:
             self._patience_ns = max(self._patience_ns, _patience_ns(record))
 
     def _is_new_boot(self, record: Record) -> bool:
-        """An agent that waits for its runtime repeats its first line, with the same start time."""
+        """An agent that waits for its runtime repeats its ping, with the same start time."""
+        if record.name == BEFORE_PING:
+            self._boot_id = BEFORE_PING
+            return True
         earlier, self._boot_id = self._boot_id, record.data.get("initialTime:", record.time_ns)
-        return bool(self._boot_id != earlier)
+        return earlier not in (self._boot_id, BEFORE_PING)
 
     def _learn(self, cell_id: str) -> None:
         if len(self.ids) < _MAX_IDS and not cell_id.endswith(("-(truncated)", "*REDACTED*")):

@@ -64,7 +64,7 @@ def test_crashes_and_failed_and_rejected_tasks_are_those_of_the_bbs(scenario, ye
     assert_failures_are_the_truths(findings(generated.log), generated.truth)
 
 
-@pytest.mark.parametrize("year", ["2016", "2024"])
+@pytest.mark.parametrize("year", ["2016", "2024", "2026"])
 @pytest.mark.parametrize(
     ("scenario", "kind", "late_s"),
     [
@@ -86,9 +86,43 @@ def test_a_cells_trouble_has_the_times_of_its_fault(scenario, kind, late_s, year
     assert int(line["timestamp"].replace(".", "")) == finding.first_ns
 
 
-def test_a_good_day_has_nothing_but_notices():
+@pytest.mark.parametrize("year", ["2016", "2024", "2026"])
+def test_a_good_day_has_nothing_but_notices(year):
     for scenario in ("push", "idle", "update", "cached-staging", "evacuation"):
-        assert {finding.severity for finding in findings(made(scenario).log)} == {"notice"}
+        assert {finding.severity for finding in findings(made(scenario, year).log)} == {"notice"}
+
+
+@pytest.mark.parametrize("scenario", ["restart", "failed-start", "slow-runtime", "lost-state"])
+def test_an_agents_starts_are_the_same_in_2026(scenario):
+    before, after = (
+        [(it.title, it.longest_ns // SECOND) for it in findings(made(scenario, year).log)]
+        for year in ("2024", "2026")
+    )
+    assert after == before
+
+
+@pytest.mark.parametrize("year", ["2024", "2026"])
+def test_a_cell_that_comes_back_after_minutes_was_silent(year, tmp_path):
+    (scenario := tmp_path / "away.toml").write_text(
+        """
+        duration = "5m"
+        cell_groups = [{ count = 1, zone = "z1" }]
+        apps = [{ name = "web" }]
+        faults = [{ at = "40s", kind = "vanish", cells = "*", for = "3m" }]
+        """
+    )
+    generated = generate_log(scenario, seed=1, vocabulary=year)
+    [fault], [silence, restart, *_] = generated.truth["faults"], findings(generated.log)
+    assert (silence.kind, restart.kind, restart.count) == ("silent", "unclean-restart", 1)
+    assert 0 <= fault["from_ns"] - silence.first_ns < 30 * SECOND
+    assert abs(fault["until_ns"] - silence.last_ns) < 15 * SECOND
+
+
+@pytest.mark.parametrize(
+    "option", [("--cell", "cell-9"), ("--trace-id", "abc"), ("--until", "2001-01-01")]
+)
+def test_a_selection_that_holds_nothing_is_no_all_clear(option):
+    assert invoke("-", *option, input=made("out-of-memory").log).stdout.endswith("No findings.\n")
 
 
 def test_an_instance_that_is_stopped_before_it_can_start_has_not_crashed():

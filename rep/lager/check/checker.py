@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from rep.lager.cells import BEFORE_PING
 from rep.lager.check.catalogue import Catalogue, Message, load_catalogue
 from rep.lager.check.compiled import CompiledMessage
 from rep.lager.check.lifecycle import Lifecycles, triggers_of
@@ -188,8 +189,8 @@ class _Checker:
         number, add = line[0], self._findings.add
         source, message, data = record.get("source"), record.get("message"), record.get("data")
         if self._broken:
-            startup = f"{source}.{self._catalogue.document.startup}" if type(source) is str else ""
-            self._judge_broken(is_last=message == startup)
+            names = (self._catalogue.document.startup, BEFORE_PING) if type(source) is str else ()
+            self._judge_broken(is_last=any(message == f"{source}.{name}" for name in names))
         raised = self._findings.raised
         if faults := format_faults(record):
             for fault in faults:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from rep.base.text import count
-from rep.lager.cells import SILENCE_NS, LoggedCell
+from rep.lager.cells import BEFORE_PING, SILENCE_NS, LoggedCell, sign_of
 from rep.lager.logger import Level
 from rep.lager.merge import Logs
 from rep.lager.record import Place, Record
@@ -74,7 +74,7 @@ class _Summarizer:
         )
 
     def _take_cell_line(self, record: Record, cell: LoggedCell, file: str) -> None:
-        if record.name == "wait-for-garden.ping-garden":
+        if sign_of(record.name[:100]) == "boot":
             if cell.breaks and cell.breaks[-1].next == cell.last and not cell.is_several:
                 self._add_of_cells(self._spells.cut_short(cell, cell.breaks[-1].last.time_ns))
         elif record.name == "started" and (cell_id := str(record.data.get("cell-id"))) in cell.ids:
@@ -136,6 +136,8 @@ class _Summarizer:
             kind: Kind = "restart" if exit_ == "clean" else "unclean-restart"
             cause = "it had failed" if exit_ == "failure" else ""
             yield Occurrence(kind if restarted else "silent", cell, last, cause, following.time_ns)
+            if restarted and not exit_ and cell.is_silence(following.time_ns - last.time_ns):
+                yield Occurrence("silent", cell, last, "", following.time_ns)
         if cell.exit == "clean":
             yield Occurrence("shutdown", cell, cell.last)
         elif not cell.exit and cell.is_silent(self._logs.last_ns):
@@ -174,6 +176,9 @@ class _Summarizer:
         if from_ns > until_ns:
             from_ns, until_ns = logs.first_ns, logs.last_ns
             notes.append("No line lies in the period that was asked for.")
+        findings = self._tally.findings()
+        if scope.trace_id is not None and not (findings or self._outcomes):
+            notes.append("No container has this trace id. A log of 2016 has no trace ids.")
         return Summary(
             from_ns=from_ns,
             until_ns=until_ns,
@@ -181,7 +186,7 @@ class _Summarizer:
             lines=logs.lines,
             cells=sorted(names),
             containers=dict(self._outcomes.most_common()),
-            findings=self._tally.findings(),
+            findings=findings,
             notes=notes,
             bucket_ns=self._tally.bucket_ns,
             failures=dict(sorted(self._tally.failures.items())),
@@ -228,7 +233,8 @@ def _notes(logs: Logs, cells: list[LoggedCell]) -> Iterator[str]:
 @lru_cache(maxsize=4096)
 def _concerns_cell(message: str) -> bool:
     is_start = message.endswith(".started") and ".running-bulker." not in message
-    return is_start or message.endswith(".ping-garden") or bool(roles_of(message))
+    is_boot = message.endswith((BEFORE_PING, ".ping-garden"))
+    return is_start or is_boot or bool(roles_of(message))
 
 
 @lru_cache(maxsize=4096)

@@ -88,7 +88,10 @@ def verdict(summary: Summary) -> str:
         f"{n:,} critical" if name == "critical" else count(n, name)
         for name, n in severities.items()
     )
-    return f"{count(severities.total(), 'finding')}: {counts}." if counts else "Nothing went wrong."
+    if counts:
+        return f"{count(severities.total(), 'finding')}: {counts}."
+    # Logs that hide something, or a selection that holds nothing, are no proof that all was well.
+    return "Nothing went wrong." if summary.cells and not summary.notes else "No findings."
 
 
 def clock(ns: int, summary: Summary) -> str:

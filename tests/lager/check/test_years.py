@@ -1,5 +1,6 @@
 """Logs of every year and of other components, `--vocabulary`, `--junit` and `diff`."""
 
+import io
 import json
 from xml.etree import ElementTree
 
@@ -7,6 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from rep.cli.lager_check import check, diff
+from rep.lager import check_log
+from rep.simulation.generate import generate_log
 from tests.lager.check.samples import encode, found, index_of, judge, log_of_2024
 
 
@@ -84,7 +87,11 @@ def test_another_components_log_is_held_to_the_format(records, log):
         "stdin: conforms to lager's format (2 records)."
         " It is not from rep but from bbs, so only the format's rules apply\n",
     )
-    assert run(check, "-", "--vocabulary", "2024", log=records).exit_code == 1
+    result = run(check, "-", "--vocabulary", "2024", log=records)
+    assert (result.exit_code, result.output.splitlines()[-1]) == (
+        1,
+        "stdin: does not conform (2 records, 1 error). It is not from rep but from bbs",
+    )
     assert judge(log + records, strict=True).other_components == {"bbs": 2}
     faulty = [records[0] | {"log_level": 7}, records[1] | {"data": {"session": "x"}}]
     assert found(faulty) == [(1, "level"), (2, "session")]
@@ -160,3 +167,10 @@ def test_two_logs(log, tmp_path):
 def test_a_year_without_a_vocabulary_is_named():
     result = run(diff, 2016, 2019)
     assert (result.exit_code, "no vocabulary of 2019" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("year", ["2016", "2024", "2026"])
+def test_a_record_that_a_crash_cut_is_a_warning_in_every_year(year):
+    whole = generate_log("timeout", vocabulary=year).log
+    report = check_log(io.BytesIO(whole + whole[:60] + b"\n" + whole), vocabulary=year)
+    assert [finding.rule for finding in report.findings] == ["cut-record"]
