@@ -121,7 +121,11 @@ def _load_identity(context: ssl.SSLContext, config: Config, cert: str, key: str)
 
 
 def _read(config: Config, key: str) -> str:
-    path = getattr(config, key)
+    return read_pem(key, getattr(config, key))
+
+
+def read_pem(key: str, path: str) -> str:
+    """The text of a PEM file. `key` is the setting that names it."""
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_PEM_BYTES + 1)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -11,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.x509 import Certificate
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from rep.config import tls
 from rep.doctor.finding import CheckFailedError, Finding
 
 NEAR_EXPIRY = timedelta(days=30)
@@ -23,8 +23,11 @@ _USAGES = {
 def read(key: str, path: str) -> list[Certificate]:
     """Reads the certificates in a PEM file. `key` is where the configuration names the file."""
     try:
-        pem = Path(path).expanduser().read_bytes()
+        pem = tls.read_pem(key, path).encode()
         return x509.load_pem_x509_certificates(pem) if pem.strip() else []
+    except tls.TLSError as error:
+        fix = "Name a PEM file that the cell's user can read."
+        raise CheckFailedError(str(error), fix) from error
     except ValueError as error:
         detail = f"{key}: {path} holds a malformed certificate"
         raise CheckFailedError(detail, "Issue it again.") from error

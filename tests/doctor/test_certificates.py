@@ -6,6 +6,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from rep.doctor import CHECKS, run_checks
+from rep.doctor.finding import CheckFailedError
+from rep.doctor.x509 import read
 from rep.model.config import Config
 
 NAMES = ("127.0.0.1", "cell-1.cell.service.cf.internal")
@@ -133,3 +135,8 @@ def test_an_empty_bundle_adds_nothing(tmp_path):
     (bundle := tmp_path / "empty").write_text("\n")
     found = only_finding("download-cert", path_to_ca_certs_for_downloads=str(bundle))
     assert found == "ok: trusts the system's authorities -- "
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(CheckFailedError, match="cert_file: /dev/zero is over the limit of 16 MiB"):
+        read("cert_file", "/dev/zero")
