@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rep.base.errors import RepError
+from rep.cli.terminal import notice
 
 if TYPE_CHECKING:
     from rep.web.client import Client
@@ -25,7 +26,7 @@ def _client(ctx: click.Context, _param: click.Parameter, url: str) -> "Client":
         url = ctx.meta.get("api", url)  # As in `rep blobs --api URL get`.
     try:
         ctx.meta["api"] = url
-        return Client(url.strip())
+        return Client(url.strip(), warn=notice)
     except ValueError:
         raise click.BadParameter(f"{url!r} is not a URL such as {DEFAULT_API}") from None
 

@@ -5,8 +5,9 @@ It is built on `http.client`, and blocks, because aiohttp is slow to import.
 
 import http.client
 import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
@@ -22,6 +23,7 @@ from rep.model.api import CellView, Workload
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT_S = 5.0
+_SLOW_S = 5.0
 _CHUNK_BYTES = 2**16
 
 
@@ -42,10 +44,14 @@ class Client:
 
     A path is given as its segments below `/api`, and a query as keywords:
     `client.get("lrps", name, into=LRPView, limit=10)`.
+    `warn` is called, from another thread, the first time that an answer is a few seconds late.
     """
 
-    def __init__(self, url: str, *, timeout_s: float = 60.0) -> None:
+    def __init__(
+        self, url: str, *, timeout_s: float = 60.0, warn: Callable[[str], None] | None = None
+    ) -> None:
         self.timeout_s = timeout_s
+        self._warn = warn
         self._parts = parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError(url)
@@ -112,8 +118,10 @@ class Client:
         """A line that says which cells are unhealthy and why, or "" if none is."""
         data, total = self.page("cells", brief=True, status="unhealthy", limit=1)
         for cell in self.decode(data, list[CellView]):
-            who = f"{total:,} cells are" if total > 1 else f"{cell.cell_id} is"
-            return one_line(f"{who} unhealthy: {cell.problem or 'see its log'}")
+            who = f"{cell.cell_id} is unhealthy"
+            if total > 1:
+                who = f"{total:,} cells are unhealthy, such as {cell.cell_id}"
+            return one_line(f"{who}: {cell.problem or 'see its log'}")
         return ""
 
     def target(self, *path: str, **query: object) -> str:
@@ -165,6 +173,23 @@ class Client:
         except http.client.HTTPException as error:
             raise self.wrong_server_error() from error
 
+    @contextmanager
+    def warning_if_slow(self) -> Iterator[None]:
+        """Calls `warn` if the block takes long."""
+        timer = threading.Timer(_SLOW_S, self._warn_of_slowness)
+        timer.daemon = True
+        if self._warn:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _warn_of_slowness(self) -> None:
+        warn, self._warn = self._warn, None
+        if warn:
+            warn(f"the cluster at {self.url} has not answered in {_SLOW_S:.0f} s; still waiting")
+
     def _connect(self) -> http.client.HTTPConnection:
         kind: Callable[..., http.client.HTTPConnection] = http.client.HTTPConnection
         if self._parts.scheme == "https":
@@ -209,7 +234,9 @@ class Reply:
     def response(self, *, any_status: bool = False) -> http.client.HTTPResponse:
         """Waits for the headers. An error status raises `APIError`, unless `any_status` is set."""
         if self._response is None:
-            with self._client.translating_errors():
+            is_endless = self._socket.gettimeout() is None
+            watching = nullcontext() if is_endless else self._client.warning_if_slow()
+            with self._client.translating_errors(), watching:
                 self._response = self._connection.getresponse()
                 if (status := self._response.status) >= 300 and not any_status:
                     body = self._response.read(_CHUNK_BYTES)
