@@ -214,8 +214,14 @@ async def test_the_instances_in_one_output(api, monkeypatch):
 
     monkeypatch.setattr(output, "MAX_INSTANCES", 3)
     await eventually(all_shown)
+    assert "are shown" not in await api.get("/api/output/web?all=1")
     monkeypatch.setattr(output, "MAX_INSTANCES", 2)
     assert await shown() == 2
+    mark = "\n[only 2 instances are shown; ask for the others by index]\n"
+    assert (await api.get("/api/output/web?all=1")).endswith(mark)
+    async with api.http.get(f"{api.url}/api/output/web?all=1&follow=1&frames=1") as response:
+        frame = json.loads(await response.content.readline())
+    assert (frame["guid"], frame["index"], frame["gap"]) == ("web", None, True)
 
 
 async def test_exec_sessions(api):

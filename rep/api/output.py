@@ -78,11 +78,14 @@ class OutputRoutes:
     ) -> None:
         """Writes the output of an LRP's instances. With `follow`, new instances join in."""
         if not follow:
-            for instance, at in list(self._instances(guid, index).items())[:MAX_INSTANCES]:
+            instances = self._instances(guid, index)
+            for instance, at in list(instances.items())[:MAX_INSTANCES]:
                 await writer.copy(self._output.find(instance), instance, at, follow=False)
+            if len(instances) > MAX_INSTANCES:
+                await writer.mark_left_out(guid)
             return
         jobs: dict[str, asyncio.Task[None]] = {}
-        changed = asyncio.Event()
+        changed, was_over_limit = asyncio.Event(), False
         stop = self._bbs.listen(
             lambda event: changed.set() if _changes_instances(event, guid) else None
         )
@@ -93,11 +96,15 @@ class OutputRoutes:
                     instances = self._instances(guid, index)
                     jobs = {k: job for k, job in jobs.items() if k in instances or not job.done()}
                     room = MAX_INSTANCES - sum(1 for job in jobs.values() if not job.done())
-                    for instance in [each for each in instances if each not in jobs][:room]:
+                    waiting = [each for each in instances if each not in jobs]
+                    for instance in waiting[:room]:
                         output, at = self._output.find(instance), instances[instance]
                         jobs[instance] = group.create_task(
                             writer.copy(output, instance, at, follow=True)
                         )
+                    if len(waiting) > room and not was_over_limit:
+                        await writer.mark_left_out(guid)
+                    was_over_limit = len(waiting) > room
                     await changed.wait()
         except* ConnectionError:
             pass
@@ -106,8 +113,12 @@ class OutputRoutes:
 
     def _instances(self, guid: str, index: int | None) -> dict[str, int]:
         """Maps instance guids to indexes. An index that has crashed or stopped adds its last."""
-        last = self._output.last_ended(guid)
         actuals = self._bbs.actual_lrps(process_guid=guid, index=index)
+        # An instance loses its record first, and its output ends once its container has gone.
+        recorded = {actual.instance_guid for actual in actuals}
+        still_open = self._output.newest_open(guid).items()
+        ending = {at: instance for at, instance in still_open if instance not in recorded}
+        last = {**self._output.last_ended(guid), **ending}
         if not actuals:
             return {last[at]: at for at in sorted(last) if index in (None, at)}
         found: dict[str, int] = {}
@@ -168,6 +179,15 @@ class _Writer:
                 if data:
                     async with self._writing:
                         await self._write(self._render(replace(each, data=data), guid, index))
+
+    async def mark_left_out(self, guid: str) -> None:
+        """Writes a gap of the LRP as a whole: it has more instances than one response shows."""
+        text = f"[only {MAX_INSTANCES} instances are shown; ask for the others by index]\n"
+        gap = Envelope(data=text.encode(), stream=Stream.STDERR, origin=Origin.CELL, gap=True)
+        async with self._writing:
+            line_end = b"\n" if self._open_line_guid else b""
+            self._open_line_guid = ""
+            await self._write(line_end + self._render(gap, guid, None))
 
     async def _before_tail(self, output: Output) -> int:
         """Counts the bytes before the tail. It never suspends, so no output arrives meanwhile."""

@@ -69,6 +69,9 @@ def _interleave(frames: Iterable["Frame"], name: str) -> None:
         write_bytes(b"".join(b"%s %s\n" % (prefix, line) for line in lines))
 
     for frame in frames:
+        if frame.gap and frame.index is None:  # Whole instances are left out.
+            write_bytes(frame.data, err=True)
+            continue
         key = frame.guid, frame.index, frame.stream
         *lines, rest = (unfinished.pop(key, b"") + frame.data).split(b"\n")
         if len(rest) > _LONGEST_LINE_BYTES:

@@ -49,6 +49,7 @@ class OutputStore:
         self._clock = clock
         self._is_down = is_down
         self._last_ended: dict[str, dict[int, str]] = {}
+        self._newest_open: dict[str, dict[int, str]] = {}
         self._heads = store.table("output_heads", Head)
         self._envelopes = store.table("output_envelopes", Envelope)
         self._outputs: dict[str, Output] = {}
@@ -75,9 +76,16 @@ class OutputStore:
         """The guid of the instance that ended last, for each index of an LRP."""
         return self._last_ended.get(alias, {})
 
+    def newest_open(self, alias: str) -> Mapping[int, str]:
+        """The guid of the newest instance at each index of an LRP, unless its output has ended."""
+        return self._newest_open.get(alias, {})
+
     def write(self, envelope: Envelope) -> None:
         """Adds an envelope. It is dropped unless the container's output is open."""
         if (output := self._outputs.get(envelope.guid)) and not output.ended:
+            if output.head.alias and output.head.index is None:  # An older release stored none.
+                output.head = replace(output.head, index=envelope.index)
+                self._note_open(envelope.guid, output.head)
             for start in range(0, len(envelope.data), MAX_PIECE_BYTES):
                 data = envelope.data[start : start + MAX_PIECE_BYTES]
                 self._append(envelope.guid, output, replace(envelope, data=data, tags=None))
@@ -100,6 +108,7 @@ class OutputStore:
 
     def forget(self, guid: str) -> None:
         if output := self._outputs.pop(guid, None):
+            self._note_closed(guid, output.head)
             self._finished.pop(guid, None)
             if self._finished_with_data.pop(guid, None):
                 self._finished_bytes -= output.size_bytes
@@ -155,9 +164,22 @@ class OutputStore:
         self._outputs[guid] = Output(head)
         if head.alias:
             self._newest_by_alias[head.alias] = guid
+        if not self._outputs[guid].ended:
+            self._note_open(guid, head)
         return self._outputs[guid]
 
+    def _note_open(self, guid: str, head: Head) -> None:
+        if head.index is not None:
+            self._newest_open.setdefault(head.alias, {})[head.index] = guid
+
+    def _note_closed(self, guid: str, head: Head) -> None:
+        if head.index is not None and self.newest_open(head.alias).get(head.index) == guid:
+            del self._newest_open[head.alias][head.index]
+            if not self._newest_open[head.alias]:
+                del self._newest_open[head.alias]
+
     def _note_finished(self, guid: str, output: Output) -> None:
+        self._note_closed(guid, output.head)
         self._finished[guid] = None
         self._finished_with_data[guid] = output
         self._finished_bytes += output.size_bytes

@@ -199,3 +199,12 @@ async def test_the_last_output_of_an_index_does_not_age_while_it_is_down(clock, 
         store.expire()
         assert (store.last_ended("web"), store.find("first")) == (kept, None)
         down.clear()
+
+
+def test_an_instance_that_was_stored_without_its_index_learns_it(clock, disk):
+    outputs.OutputStore(clock, store=disk).open("i", alias="web")
+    store = outputs.OutputStore(clock, store=disk)
+    write(store, "i", b"hello", own=True, index=2)
+    assert (store.newest_open("web"), store.last_ended("web")) == ({2: "i"}, {})
+    store.end("i")
+    assert (store.newest_open("web"), store.last_ended("web")) == ({}, {2: "i"})
