@@ -109,8 +109,6 @@ class Scenario(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.duration > MAX_DURATION_S:
             raise ValueError("duration: must be at most 366 days, which is 8784h")
-        if not (self.apps or self.tasks):
-            raise ValueError("there is nothing to run: add [[apps]] or [[tasks]]")
         for key in ("apps", "tasks", "faults"):
             for i, each in enumerate(getattr(self, key)):
                 if any(e.at >= self.duration for e in (each, *getattr(each, "changes", ()))):

@@ -16,23 +16,13 @@ from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
 from rep.model.duration import format_duration
 from rep.model.records import Task
 from rep.model.scenario import Apps, Arrivals, Tasks
-
-_PORT = 8080
-_DOWNLOAD = {"download": {"from": "http://blobs.test/app", "to": "/home/vcap", "user": "vcap"}}
-_RUN = {"run": {"path": "start", "user": "vcap"}}
+from rep.model.simulated_work import APP, DOWNLOAD, PORT, RUN
 
 
 def app_template(apps: Apps, *, stack: str, where: str) -> DesiredLRP:
-    """Builds the LRP that an entry's apps are copies of.
-
-    As Cloud Foundry's apps do, it downloads its files, runs, and has its port checked.
-    """
-    fields = {
-        "setup": _DOWNLOAD,
-        "action": _RUN,
-        "ports": [_PORT, *_fixed_ports(apps)],
-        "check_definition": {"checks": [{"tcp_check": {"port": _PORT}}]},
-        "start_timeout_ms": 60_000,
+    """Builds the LRP that an entry's apps are copies of."""
+    fields = APP | {
+        "ports": [PORT, *_fixed_ports(apps)],
         "metric_tags": {"source_id": {"static": apps.name}},
     }
     if "monitor" in apps.definition:
@@ -42,7 +32,7 @@ def app_template(apps: Apps, *, stack: str, where: str) -> DesiredLRP:
 
 
 def task_template(tasks: Tasks, *, stack: str, where: str) -> Task:
-    fields = {"action": {"serial": {"actions": [_DOWNLOAD, _RUN]}}}
+    fields = {"action": {"serial": {"actions": [DOWNLOAD, RUN]}}}
     task = read_definition(fields | _common(tasks, stack), Task, where=where)
     return replace(task, task_guid=tasks.name, domain=tasks.name)
 
@@ -131,4 +121,4 @@ def _fixed_ports(apps: Apps) -> list[int]:
     items = str(apps.rules.get("host_ports", "")).split(",")
     texts = (item.partition("/")[0].rpartition(":")[2].strip() for item in items)
     ports = {int(text) for text in texts if text.isascii() and text.isdigit() and len(text) < 6}
-    return sorted(ports - {_PORT})
+    return sorted(ports - {PORT})

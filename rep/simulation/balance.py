@@ -1,12 +1,40 @@
 """Samples how evenly the cells and the zones are used."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
 
 from rep.cell.cell import Cell
 from rep.model.records import ActualLRP
 from rep.simulation.report import Balance, CellUse, Gap
+
+
+class ZoneSpread:
+    """How many of each app's instances serve in each zone.
+
+    A sample looks only at the apps that have changed, since a real fleet has tens of thousands.
+    """
+
+    def __init__(self) -> None:
+        self._counts: dict[str, Counter[str]] = {}
+        self._changed: set[str] = set()
+        self._zones: set[str] = set()
+        self._gaps: dict[str, float] = {}
+
+    def count(self, actual: ActualLRP, change: int) -> None:
+        self._counts.setdefault(actual.process_guid, Counter())[actual.availability_zone] += change
+        self._changed.add(actual.process_guid)
+
+    def gaps(self, zones: Collection[str]) -> Collection[float]:
+        """For each app that serves, the gap between those zones in the number of its instances."""
+        if set(zones) != self._zones:
+            self._zones, self._changed = set(zones), set(self._counts)
+        while self._changed:
+            counts = self._counts[guid := self._changed.pop()]
+            self._gaps[guid] = _gap(counts[zone] for zone in zones)
+            if not counts.total():
+                del self._counts[guid], self._gaps[guid]
+        return self._gaps.values()
 
 
 class BalanceSampler:
@@ -17,10 +45,10 @@ class BalanceSampler:
         self._zones: dict[str, list[float | None]] = {zone: [] for zone in zones.values()}
         self.cell_gaps: list[float] = []
         self._zone_gaps: list[float] = []
-        self._app_gaps: list[float] = []
+        self._app_gaps: Counter[float] = Counter()
         self._in_use: list[int] = []
 
-    def sample(self, cells: Mapping[str, Cell | None], serving: Iterable[ActualLRP]) -> None:
+    def sample(self, cells: Mapping[str, Cell | None], spread: ZoneSpread) -> None:
         """Takes one sample. The gaps are among the cells that take work, and their zones."""
         shares: list[float] = []
         used: Counter[str] = Counter()
@@ -42,19 +70,16 @@ class BalanceSampler:
         by_zone = {zone: round(used[zone] / total[zone], 4) for zone in total}
         for zone, series in self._zones.items():
             series.append(by_zone.get(zone))
-        apps: dict[str, Counter[str]] = defaultdict(Counter)
-        for actual in serving:
-            apps[actual.process_guid][actual.availability_zone] += 1
         self._in_use.append(in_use)
         self.cell_gaps.append(round(_gap(shares), 4))
         self._zone_gaps.append(_gap(by_zone.values()))
-        self._app_gaps += [_gap(counts[zone] for zone in total) for counts in apps.values()]
+        self._app_gaps.update(spread.gaps(total))
 
     def balance(self) -> Balance:
         return Balance(
             cell_memory_gap=_summary(self.cell_gaps),
             zone_memory_gap=_summary(self._zone_gaps),
-            app_zone_gap=_summary(self._app_gaps),
+            app_zone_gap=_summary(list(self._app_gaps), list(self._app_gaps.values())),
             cells_in_use=round(fmean(self._in_use), 2),
             cells=self._cells,
             zones=self._zones,
@@ -66,5 +91,7 @@ def _gap(values: Iterable[float]) -> float:
     return max(listed) - min(listed)
 
 
-def _summary(gaps: list[float]) -> Gap:
-    return Gap(mean=round(fmean(gaps or [0]), 4), worst=round(max(gaps, default=0), 4))
+def _summary(gaps: list[float], weights: list[int] | None = None) -> Gap:
+    return Gap(
+        mean=round(fmean(gaps, weights) if gaps else 0.0, 4), worst=round(max(gaps, default=0), 4)
+    )

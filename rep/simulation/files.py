@@ -1,6 +1,7 @@
 """Reads scenarios and placement configurations: the shipped ones, or the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from rep.agent.faults import NoSuchCellError, select_cells
 from rep.base.errors import RepError, did_you_mean
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.cluster.snapshot.fleet import Fleet, SnapshotConfig, load_snapshot
 from rep.config.files import ConfigError, find_file, read_table, typed
 from rep.config.profiles import load_profile
 from rep.model.cluster_config import ClusterConfig
@@ -25,7 +27,8 @@ PLACEMENTS = Path(__file__).with_name("placements")
 
 _SCENARIO_KEYS = Scenario.__struct_fields__
 _CLUSTER_KEYS = ClusterConfig.__struct_fields__
-_IGNORED = ("backend", "state_dir", "auctioneer", "listen", "listen_tls", "tls", "bbs_address")
+_LISTENING = ("listen", "listen_tls", "listen_locket", "tls")
+_IGNORED = ("backend", "state_dir", "auctioneer", *_LISTENING, "bbs_address")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +46,29 @@ class Plan:
         return valid_text(self.path.stem)
 
 
-def load_plan(given: str, *, warn: Callable[[str], None]) -> Plan:
-    """Reads and checks a scenario, given a shipped name or a path. Raises `ConfigError`."""
+def load_plan(given: str, *, warn: Callable[[str], None], snapshot: Path | None = None) -> Plan:
+    """Reads and checks a scenario, given a shipped name or a path. Raises `ConfigError`.
+
+    A `snapshot` takes the place of the scenario's cells, and of a shipped scenario's work.
+    """
     path = find_file(given, shipped=SCENARIOS, base=Path(), what="scenario")
     fields = _read(path)
     if ignored := [key for key in _IGNORED if fields.pop(key, "sim") != "sim"]:
         warn(f"{path}: these keys have no effect in a simulation: {', '.join(ignored)}")
+    if snapshot and path.parent == SCENARIOS:
+        fields |= {"apps": [], "tasks": [], "description": ""}
+    with _naming(path):
+        scenario, config = _settings(path, fields)
+    if snapshot:
+        config = load_snapshot(config, snapshot, warn)
+    with _naming(path):
+        return _plan(path, scenario, config)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        return _plan(path, fields)
+        yield
     except RepError as error:
         raise ConfigError(f"{path}: {error}") from error
 
@@ -71,7 +89,7 @@ def _read(path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in read_table(path).items()}
 
 
-def _plan(path: Path, fields: dict[str, Any]) -> Plan:
+def _settings(path: Path, fields: dict[str, Any]) -> tuple[Scenario, ClusterConfig]:
     for key in fields:
         if key not in (known := _SCENARIO_KEYS + _CLUSTER_KEYS):
             raise ConfigError(f'unknown key "{key[:100]}"{did_you_mean(key, known)}')
@@ -83,7 +101,14 @@ def _plan(path: Path, fields: dict[str, Any]) -> Plan:
     except ConfigError as error:
         raise ConfigError(f"sim_profile: {error}") from error
     config = typed(fields | {"backend": "sim", "sim_profile": profile}, ClusterConfig)
-    config = replace(config, placement=_resolve_plugin_dir(path, config.placement))
+    return scenario, replace(config, placement=_resolve_plugin_dir(path, config.placement))
+
+
+def _plan(path: Path, scenario: Scenario, config: ClusterConfig) -> Plan:
+    if isinstance(config, SnapshotConfig):
+        _check_names(scenario, config.fleet)
+    elif not (scenario.apps or scenario.tasks):
+        raise ConfigError("there is nothing to run: add [[apps]] or [[tasks]]")
     cells = list(config.cell_configs())
     for i, fault in enumerate(scenario.faults):
         try:
@@ -96,6 +121,15 @@ def _plan(path: Path, fields: dict[str, Any]) -> Plan:
         task_template(t, stack=stack, where=f"tasks[{i}]") for i, t in enumerate(scenario.tasks)
     ]
     return Plan(path, scenario, config, apps, tasks)
+
+
+def _check_names(scenario: Scenario, fleet: Fleet) -> None:
+    """Refuses an entry whose work could get the guid of some of the snapshot's."""
+    for entries, guids in ((scenario.apps, fleet.apps), (scenario.tasks, fleet.tasks)):
+        stems = {guid.rpartition("-")[0] for guid in guids if guid.rpartition("-")[2].isdigit()}
+        for entry in entries:
+            if entry.name in (stems if entry.numbered else guids):
+                raise ConfigError(f'the name "{entry.name}" is taken by work in the snapshot')
 
 
 def check_work(plan: Plan, bbs: EmbeddedBBS) -> None:

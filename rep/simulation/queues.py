@@ -8,6 +8,8 @@ from rep.bbs.embedded import events
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
 from rep.simulation.report import PlacementFailures, Reason, TaskGroup, Waiting, Waits
 
+_DROPPED = "the auctioneer neither placed it nor said why"
+
 
 class _Queue:
     """Times each wait, from `join` to `leave`."""
@@ -58,9 +60,15 @@ class Queues:
                     self._running.leave(key, served=False)
             case events.TaskCreated(task):
                 self.tasks.setdefault(task.domain, TaskGroup(name=task.domain)).arrived += 1
-                self._task_placed.join(task.task_guid)
+                if task.state is TaskState.PENDING:
+                    self._task_placed.join(task.task_guid)
             case events.TaskChanged(before, after):
                 self._note_task(before, after)
+
+    def note_dropped(self, work: ActualLRP | Task) -> None:
+        """Counts work as unplaced although the BBS has no error for it."""
+        key = work.task_guid if isinstance(work, Task) else (work.process_guid, work.index)
+        self._note_failure(key, work.domain, _DROPPED)
 
     def waiting(self) -> Waiting:
         return Waiting(

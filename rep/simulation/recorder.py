@@ -27,6 +27,7 @@ class Recorder:
         self._injected: list[ActiveFault] = []
         self._changed_s = monotonic_s()
         self._most_missing = self._most_unplaced = 0
+        self._note_existing()
         cluster.bbs.listen(self._note)
         faults.on_inject = self._injected.append
         for machine in machines_of(cluster).values():
@@ -41,7 +42,13 @@ class Recorder:
         timeline.unplaced.append(self._most_unplaced)
         self._most_missing = self._most_unplaced = 0
         cells = {cell_id: member.cell for cell_id, member in self._cluster.members.items()}
-        self._balance.sample(cells, self._uptime.serving())
+        self._balance.sample(cells, self._uptime.spread)
+
+    def note_dropped(self, guid: str, index: int | None) -> None:
+        """Notes an instance, or with no index a task, that an auction has passed over."""
+        bbs = self._cluster.bbs
+        self._note_peaks()
+        self._queues.note_dropped(bbs.tasks[guid] if index is None else bbs.actuals[guid][index])
 
     def run(self, placement: str) -> Run:
         """Returns the results so far, under the name of the placement configuration."""
@@ -55,6 +62,16 @@ class Recorder:
             faults=list(map(self._span, self._injected)),
             timeline=self._timeline,
         )
+
+    def _note_existing(self) -> None:
+        """Takes in a snapshot's work, as if it had arrived now. What has a cell never waited."""
+        bbs = self._cluster.bbs
+        for lrp in bbs.desired.values():
+            self._uptime.note(events.DesiredLRPCreated(lrp))
+        for actual in bbs.actual_lrps():
+            self._note(events.ActualLRPInstanceCreated(actual))
+        for task in bbs.tasks.values():
+            self._note(events.TaskCreated(task))
 
     def _span(self, active: ActiveFault) -> FaultSpan:
         until_ns = (active.over.is_set() and active.until_ns) or self._cluster.clock()

@@ -3,7 +3,9 @@
 import math
 from typing import Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+
+from rep.lager.timeline.wording import duration
 
 
 class Waits(Struct, frozen=True, kw_only=True):
@@ -119,6 +121,27 @@ class Timeline(Struct, frozen=True, kw_only=True):
     cell_memory_gap: list[float] = []
 
 
+class OutsideAuctions(Struct, kw_only=True):
+    """How an outside auctioneer's auctions went."""
+
+    auctions: int = 0
+    ended_by_silence: int = 0
+    """Those that left work neither placed nor reported as unplaced."""
+    late_offers: int = 0
+    """Requests to `/work` that came when no auction was open."""
+    slow_requests: int = 0
+    """Requests to a cell with a slow fault, during which virtual time followed real time."""
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """Whether a run has met one `--require`."""
+
+    requirement: str
+    figure: str
+    found: float
+    met: bool
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """The results of playing the scenario with one placement configuration."""
 
@@ -130,6 +153,8 @@ class Run(Struct, frozen=True, kw_only=True):
     tasks: list[TaskGroup]
     faults: list[FaultSpan]
     timeline: Timeline
+    auctioneer: OutsideAuctions | UnsetType = UNSET
+    requirements: list[Outcome] | UnsetType = UNSET
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -138,3 +163,12 @@ class Report(Struct, frozen=True, kw_only=True):
     seed: int
     duration_s: float
     runs: list[Run]
+
+
+def never_ran(app: App) -> bool:
+    return app.first_start_s is None and app.instances > 0
+
+
+def seconds(value: float) -> str:
+    """A time of the report, in words."""
+    return duration(round(value * 1e9)) if value else "0"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from rep.base.text import count
-from rep.lager.timeline.wording import duration
-from rep.simulation.report import App, Gap, Report, Run, Waits
+from rep.simulation.report import App, Gap, Report, Run, Waits, never_ran, seconds
+from rep.simulation.requirements import found_text
 
 _CLEAR_LEAD = 0.9
 
@@ -25,10 +25,6 @@ class Table:
     note: str = ""
     details: list[Row] = field(default_factory=list)
     """Rows with long labels, which are shown after the others."""
-
-
-def seconds(value: float) -> str:
-    return duration(round(value * 1e9)) if value else "0"
 
 
 def headline(report: Report) -> str:
@@ -55,6 +51,8 @@ def tables(runs: list[Run], *, limit: int) -> Iterator[Table]:
         yield _apps(runs, limit)
     if any(run.tasks for run in runs):
         yield _tasks(runs, limit)
+    if runs[0].requirements:
+        yield _requirements(runs)
 
 
 def _row(label: str, figures: list[float], show: Callable[[float], str] = "{:,.0f}".format) -> Row:
@@ -121,7 +119,7 @@ def _downtime(runs: list[Run]) -> Table:
         return [sum(map(figure, run.apps)) for run in runs]
 
     rows = [
-        _row("Apps that never ran", total(_never_ran)),
+        _row("Apps that never ran", total(never_ran)),
         _row("Apps that went down", total(lambda app: app.outages > 0)),
         _row("Down, with no instance, all apps", total(lambda app: app.downtime_s), seconds),
         _row(
@@ -136,7 +134,7 @@ def _apps(runs: list[Run], limit: int) -> Table:
     by_name = [{app.name: app for app in run.apps} for run in runs]
     apps = [[each[app.name] for each in by_name] for app in runs[0].apps]
     apps.sort(
-        reverse=True, key=lambda s: max((_never_ran(a), a.downtime_s, a.degraded_s) for a in s)
+        reverse=True, key=lambda s: max((never_ran(a), a.downtime_s, a.degraded_s) for a in s)
     )
     rows = [
         Row(f"{same[0].name} ({count(same[0].instances, 'instance')})", list(map(_health, same)))
@@ -145,16 +143,22 @@ def _apps(runs: list[Run], limit: int) -> Table:
     return Table("Downtime by app, worst first", rows, _left_out(len(apps) - limit, "more app"))
 
 
-def _never_ran(app: App) -> bool:
-    return app.first_start_s is None and app.instances > 0
-
-
 def _health(app: App) -> str:
     if app.first_start_s is None:
         return "never ran"
     if app.outages:
         return f"{seconds(app.downtime_s)} in {count(app.outages, 'outage')}"
     return f"0; degraded {seconds(app.degraded_s)}" if app.degraded_s else "0"
+
+
+def _requirements(runs: list[Run]) -> Table:
+    rows = [
+        Row(
+            same[0].requirement, [f"{found_text(o)}, {'met' if o.met else 'NOT MET'}" for o in same]
+        )
+        for same in zip(*(run.requirements or [] for run in runs), strict=True)
+    ]
+    return Table("Requirements", rows)
 
 
 def _tasks(runs: list[Run], limit: int) -> Table:

@@ -1,12 +1,13 @@
 """Measures each app's downtime by which instances really serve, which the BBS may learn late."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rep.base.clock import monotonic_s
 from rep.bbs.embedded import events
 from rep.model.records import ActualLRP
+from rep.simulation.balance import ZoneSpread
 from rep.simulation.report import App
 
 _INSTANT_S = 1e-6
@@ -56,6 +57,7 @@ class Uptime:
     def __init__(self, wants: Callable[[str, int], bool]) -> None:
         self.desired = 0
         self.missing = 0
+        self.spread = ZoneSpread()
         self._wants = wants
         self._apps: dict[str, _App] = {}
         self._serving: dict[str, ActualLRP] = {}
@@ -83,9 +85,6 @@ class Uptime:
         if instance_guid in self._alive:
             self._alive[instance_guid] = False
             self._stop_serving(instance_guid)
-
-    def serving(self) -> Iterator[ActualLRP]:
-        return iter(self._serving.values())
 
     def apps(self) -> list[App]:
         for app in self._apps.values():
@@ -129,6 +128,7 @@ class Uptime:
 
     def _count(self, actual: ActualLRP, change: int) -> None:
         app, index = self._apps[actual.process_guid], actual.index
+        self.spread.count(actual, change)
         indexes_before = len(app.serving)
         app.serving[index] += change
         if not app.serving[index]:

@@ -1,5 +1,6 @@
 """Diego's own cfdot and auctioneer against `rep up --tls`."""
 
+import asyncio
 import json
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,7 +11,8 @@ import pytest
 
 from tests.diego.harness.cfdot import Cfdot
 from tests.diego.harness.cluster import ClusterCertificates, running_cluster
-from tests.diego.harness.programs import Program, diego_program, reserved_port
+from tests.diego.harness.programs import Program, diego_program, output_of, reserved_port
+from tests.support.agent import REP
 from tests.support.waiting import eventually
 from tests.support.work import ROOTFS, sh, sim
 
@@ -150,6 +152,31 @@ async def test_cfdot_takes_lists_and_releases_locks_and_presences(tmp_path):
         assert await cfdot("locks") == []
         await cfdot("claim-presence", "-k", "guest", "-o", "me", "-t", "600")
         assert [each["key"] for each in await cfdot("presences")] == ["cell-0", "cell-1", "guest"]
+
+
+async def test_the_real_auctioneer_places_a_simulations_work(tmp_path):
+    settings = tmp_path / "auctioneer.json"
+
+    async def is_written():
+        return settings.exists()
+
+    with reserved_port() as port:
+        flags = ("--tls", "--listen", "127.0.0.1:0", "--state-dir", tmp_path, "--json")
+        flags += ("--auctioneer", f"https://127.0.0.1:{port}", "--require", "unplaced=0")
+        async with asyncio.TaskGroup() as group:
+            report = group.create_task(output_of(*REP, "simulate", "zone-outage", *flags))
+            await eventually(is_written)
+            argv = [diego_program("auctioneer"), "-config", settings]
+            program = Program("auctioneer", argv, tmp_path, ready=is_written)
+            try:
+                await program.start()
+                await report
+            finally:
+                await program.stop()
+    (run,) = json.loads(report.result())["runs"]
+    assert run["auctioneer"]["ended_by_silence"] == run["auctioneer"]["late_offers"] == 0
+    reasons = {each["reason"] for each in run["placement_failures"]["reasons"]}
+    assert reasons == {"insufficient resources: memory"}
 
 
 async def test_the_real_auctioneer_places_work_on_a_simulated_fleet(tmp_path):

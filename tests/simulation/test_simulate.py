@@ -6,18 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from rep.cli import main
 from rep.config.files import shipped_names
 from rep.simulation.files import PLACEMENTS, SCENARIOS, load_placement, load_plan
 
 ROOT = Path(__file__).parents[2]
 
-# An instance takes 4 s to create, and is healthy at its first check.
-_INSTANT = dict.fromkeys(("download", "process", "destroy"), "0s")
-PROFILE = {"durations": {"create": "4s", **_INSTANT}}
-BASE = {"duration": "10m", "cells": 2, "memory_mb": 1024, "sim_profile": PROFILE}
 WEB = {"name": "web", "memory_mb": 512}
 CHAOTIC = {
     "duration": "40m",
@@ -28,26 +22,6 @@ CHAOTIC = {
     "tasks": [{"name": "job", "every": "1m", "takes": "1s..1m"}],
     "faults": [{"at": "5m", "kind": "evacuate", "at_a_time": 2, "for": "1m..2m"}],
 }
-
-
-@pytest.fixture
-def simulate(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(scenario, *args, status=0):
-        if isinstance(scenario, dict):
-            Path("s.json").write_text(json.dumps(BASE | scenario))
-            scenario = "s.json"
-        result = CliRunner().invoke(main, ["simulate", scenario, *args], catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
-
-
-@pytest.fixture
-def runs(simulate):
-    return lambda scenario, *args: json.loads(simulate(scenario, "--json", *args).stdout)["runs"]
 
 
 def test_downtime_counts_from_the_death_and_not_from_when_the_bbs_knows(runs):

@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Self
 
 from rep.base.clock import Clock, ticks
 from rep.bbs.clients import AuctioneerClient, CellClient
+from rep.bbs.embedded import lrp_rules
 from rep.bbs.embedded.actual_records import ActualRecords
 from rep.bbs.embedded.callbacks import CallbackClient
 from rep.bbs.embedded.convergence import Convergence
@@ -27,7 +29,7 @@ from rep.model.auction import Item, TaskItem
 from rep.model.definitions import DesiredLRP
 from rep.model.desire_validation import in_diegos_words, validate_desire
 from rep.model.placement import rules_of
-from rep.model.records import Task
+from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, Task
 from rep.model.validation import InvalidDefinitionError
 from rep.store.null import NoStore
 from rep.store.protocol import Store
@@ -89,7 +91,7 @@ class EmbeddedBBS:
         )
         updates = Updates(desired, actuals, instances.backlog, cells=cells, to_cells=self._to_cells)
         lrps = LRPs(instances, updates, check=self.check)
-        reports = Reports(instances, updates, hub)
+        self._reports = reports = Reports(instances, updates, hub)
         self._convergence = Convergence(instances, updates, tasks, self._task_records, logger)
         for guid in list(desired.lrps):
             instances.note_vacancy(guid)
@@ -132,14 +134,18 @@ class EmbeddedBBS:
         self.auction_unplaced = self._convergence.auction_unplaced
         self.fail_task = tasks.fail
         self.drain_while = instances.stops.drain_while
-        self.fail_actual_lrp = reports.fail
+        self.adopt_task = tasks.adopt
+        self.on_unplaced: Callable[[str, int | None], None] | None = None
+        """Told the guid, and an instance's index, of each report of work that found no cell.
+
+        A repeated report makes no event, so listening to those is not enough.
+        """
 
         # For cells: the `BBS` protocol.
         self.tasks_on = tasks.on_cell
         self.task = tasks.get
         self.start_task = tasks.start
         self.complete_task = tasks.complete
-        self.reject_task = tasks.reject
         self.desired_lrp = lrps.get
         self.actual_lrps_on = reports.on_cell
         self.claim_actual_lrp = reports.claim
@@ -188,6 +194,25 @@ class EmbeddedBBS:
             if task.task_guid in self.tasks:
                 raise ResourceExistsError
         self._tasks.desire(task, trace_id)
+
+    def adopt_lrp(self, desired: DesiredLRP, placed: Mapping[int, ActualLRPInstanceKey]) -> None:
+        """Adds an LRP whose indexes in `placed` have a cell already, and so get no auction."""
+        instances = self._instances
+        for index, instance in placed.items():
+            key = ActualLRPKey(desired.process_guid, index, desired.domain)
+            record = instances.transitions.new_record(key)
+            instances.actuals.put(lrp_rules.claim(record, instance, instances.clock()), 0)
+        self.desire_lrp(desired)
+
+    def fail_actual_lrp(self, key: ActualLRPKey, error: str) -> None:
+        if self.on_unplaced:
+            self.on_unplaced(key.process_guid, key.index)
+        self._reports.fail(key, error)
+
+    async def reject_task(self, guid: str, reason: str) -> None:
+        if self.on_unplaced:
+            self.on_unplaced(guid, None)
+        await self._tasks.reject(guid, reason)
 
     def withdraw(self, item: Item, reason: str) -> None:
         """Undoes the admission of a `/work` item that the cell could not keep."""

@@ -55,6 +55,11 @@ class Tasks:
         self._records.put(task)
         self._auction([task], trace_id)
 
+    def adopt(self, task: Task, cell_id: str) -> None:
+        """Adds a task that runs on a cell already."""
+        now_ns = self._clock()
+        self._records.put(task_rules.start(task_rules.pending(task, None, now_ns), cell_id, now_ns))
+
     def cancel(self, guid: str) -> None:
         cell_id = self._records.get(guid).cell_id
         self.fail(guid, "task was cancelled")
