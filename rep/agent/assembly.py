@@ -1,6 +1,7 @@
 """Builds and starts a cell from the parts that it is handed, real or simulated."""
 
-from collections.abc import AsyncIterator, Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from rep.cell.admission import Admission
 from rep.cell.cell import Cell
 from rep.cell.startup import prepare_runtime
 from rep.executor.executor import Executor
+from rep.executor.extensions.mounted_files import remove_strays
 from rep.lager.logger import Logger
 from rep.model.auction import Resources
 from rep.model.config import Config
@@ -45,6 +47,8 @@ async def open_cell(
         total = await prepare_runtime(
             world.backend, known=known, config=config, clock=world.clock, logger=logger
         )
+        if world.files_dir:
+            await asyncio.to_thread(remove_strays, world.files_dir, set(known))
         opening = world.open_transfers(logger.session("URLUploader"))
         transfers = await stack.enter_async_context(opening)
         executor = Executor(
@@ -52,6 +56,7 @@ async def open_cell(
             total,
             backend=world.backend,
             transfers=transfers,
+            files_dir=world.files_dir,
             registry=world.registry,
             output=plane.output,
             clock=world.output_clock or world.clock,
@@ -79,9 +84,20 @@ async def open_cell(
         yield cell
 
 
-def presence_of(config: Config, total: Resources, rep_address: str, rep_url: str) -> CellPresence:
-    """What a cell tells the BBS of itself."""
-    preloaded = (Provider(scheme, tuple(config.stacks)) for scheme in PRELOADED_SCHEMES)
+def presence_of(
+    config: Config,
+    total: Resources,
+    rep_address: str,
+    rep_url: str,
+    versions: Mapping[str, str] | None = None,
+) -> CellPresence:
+    """What a cell tells the BBS of itself. `versions` are those of its stacks, if known."""
+    names = {stack: stack for stack in config.stacks}
+    names |= {stack: f"{stack}@{version}" for stack, version in (versions or {}).items()}
+    extra = tuple(names.pop(stack) for stack in config.extra_stacks)
+    preloaded = [Provider(scheme, tuple(names.values())) for scheme in PRELOADED_SCHEMES]
+    if extra:
+        preloaded.append(Provider("extra", extra))
     return CellPresence(
         cell_id=config.cell_id,
         rep_address=rep_address,
@@ -91,4 +107,6 @@ def presence_of(config: Config, total: Resources, rep_address: str, rep_url: str
         placement_tags=config.placement_tags,
         optional_placement_tags=config.optional_placement_tags,
         rep_url=rep_url,
+        # The BBS would not list a cell with an empty one.
+        annotations={key: value for key, value in config.cell_annotations.items() if key and value},
     )

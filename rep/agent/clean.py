@@ -1,6 +1,7 @@
 """Removes what a dead cell, or a dead cluster, has left."""
 
 import asyncio
+import shutil
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -36,6 +37,7 @@ async def clean(path: Path, logger: Logger) -> list[str]:
             owner = Owner(cell_id, identity.uuid)
             backend = await asyncio.to_thread(make_backend, config, state, owner, logger=logger)
             removed += await clean_cell(backend, store, cell_id)
+        await asyncio.to_thread(shutil.rmtree, state.files_dir, ignore_errors=True)
         await store.commit()
     return removed
 

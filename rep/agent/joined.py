@@ -7,7 +7,7 @@ import asyncio
 import random
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
@@ -22,6 +22,7 @@ from rep.bbs.remote.presence import Presence
 from rep.cell.admission import Admission
 from rep.cell.cell import Cell
 from rep.config import tls
+from rep.config.stacks import stack_versions
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.guids import new_guid
@@ -50,13 +51,26 @@ async def open_joined(
             open_locket(config.locket_address, ssl=locket_tls, timeout_s=timeout_s)
         )
         plane = joined_plane(
-            bbs, locket, owner=owner, rep_address=rep_address, rep_url=rep_url, rng=world.rng
+            bbs,
+            locket,
+            owner=owner,
+            rep_address=rep_address,
+            rep_url=rep_url,
+            rng=world.rng,
+            versions=await asyncio.to_thread(stack_versions, config),
         )
         yield await enter(open_cell(config, world, plane, rep_url=rep_url, logger=logger))
 
 
 def joined_plane(
-    bbs: BBS, locket: Locket, *, owner: str, rep_address: str, rep_url: str, rng: random.Random
+    bbs: BBS,
+    locket: Locket,
+    *,
+    owner: str,
+    rep_address: str,
+    rep_url: str,
+    rng: random.Random,
+    versions: Mapping[str, str] | None = None,
 ) -> ControlPlane:
     """The control plane of a real Diego, in which a cell is known by its presence."""
 
@@ -64,7 +78,7 @@ def joined_plane(
     async def hold_presence(cell: Cell) -> AsyncIterator[bool]:
         presence = Presence(
             locket,
-            presence_of(cell.config, cell.executor.ledger.total, rep_address, rep_url),
+            presence_of(cell.config, cell.executor.ledger.total, rep_address, rep_url, versions),
             owner=owner,
             ttl_s=cell.config.lock_ttl,
             retry_s=cell.config.lock_retry_interval,

@@ -25,6 +25,8 @@ class StateDir:
     file: StoreFile
     work_dir: Path
     cache_dir: Path
+    files_dir: Path
+    """For containers' `volume_mounted_files`. It is made when it is first needed."""
 
     @property
     def owner(self) -> Owner:
@@ -52,7 +54,8 @@ def open_state_dir(config: Config, *, cluster: bool = False) -> Iterator[StateDi
                 directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise StoreError(f"cannot use {error.filename or path}: {error.strerror}") from error
-        yield StateDir(path, file, work_dir, cache_dir)
+        files_dir = _own_dir(config.volume_mounted_files, file.identity, path) / "mounted-files"
+        yield StateDir(path, file, work_dir, cache_dir, files_dir)
 
 
 def state_home() -> Path:

@@ -37,6 +37,8 @@ class World:
     registry: Registry
     clock: Clock
     rng: random.Random
+    files_dir: Path | None = None
+    """Holds the files that definitions bring with them. A simulated machine has none."""
     output_clock: Clock | None = None
     """Stamps output instead of `clock`, for a simulated clock that advances with each reading."""
     shared_checks: SharedWork | None = None
@@ -71,6 +73,7 @@ def real_world(
     tls: ssl.SSLContext,
     cache_dir: Path,
     work_dir: Path,
+    files_dir: Path,
     url_aliases: Mapping[str, str] | None = None,
     shared_checks: SharedWork | None = None,
 ) -> World:
@@ -85,6 +88,7 @@ def real_world(
             cache_path=cache_dir,
             work_dir=work_dir,
             max_cache_size_bytes=config.max_cache_size_in_bytes,
+            min_free_bytes=config.min_cache_partition_free_bytes,
             ssl=tls,
             uploader_log=log,
             rng=rng,
@@ -96,6 +100,7 @@ def real_world(
         backend=backend,
         open_transfers=open_transfers,
         find_drivers=drivers_on_disk,
+        files_dir=files_dir,
         store=store,
         registry=Registry(store, cell_id=config.cell_id, clock=time.time_ns),
         clock=time.time_ns,

@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
-from rep.api.replies import REDACTED
 from rep.model.api import Change
 from rep.model.definitions import DesiredLRP, TaskDefinition
+from rep.model.masking import REDACTED
 from rep.model.records import Task
 
 _MAX_CHANGES = 100
 
 
 def changes(before: Task | DesiredLRP, after: Task | DesiredLRP) -> tuple[Change, ...]:
-    """Lists the first 100 fields that differ, with passwords masked."""
+    """Lists the first 100 fields that differ, with secrets masked."""
     found = _between(_fields(before), _fields(after), "")
     return tuple(_masked(change) for change in islice(found, _MAX_CHANGES))
 
@@ -65,6 +65,15 @@ def _brief(value: Any) -> Any:
 
 
 def _masked(change: Change) -> Change:
-    if change.field == "image_password":
-        return Change(change.field, change.before and REDACTED, change.after and REDACTED)
-    return change
+    before, after = (_hidden(value, change.field) for value in (change.before, change.after))
+    return Change(change.field, before, after)
+
+
+def _hidden(value: Any, path: str) -> Any:
+    """The value at `path`, with every secret in it masked."""
+    if isinstance(value, dict):
+        return {key: _hidden(item, f"{path}.{key}") for key, item in value.items()}
+    if _is_list(value):
+        return [_hidden(item, path) for item in value]
+    is_content = "volume_mounted_files" in path and path.endswith(".content")
+    return REDACTED if value and (is_content or path == "image_password") else value

@@ -12,13 +12,11 @@ from msgspec.structs import replace
 from rep.api.changes import changes
 from rep.api.records import UNFINISHED, RecordRoutes, find_lrp, find_task
 from rep.api.replies import (
-    REDACTED,
     APIError,
     D,
     flag,
     json_reply,
     lrp_reply,
-    masked,
     number,
     read_body,
 )
@@ -28,6 +26,7 @@ from rep.bbs.embedded.lrps import redefinition
 from rep.cluster.core import Cluster
 from rep.model.api import Applied, Change
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
+from rep.model.masking import masked, unmasked
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRPKey, Task, TaskState
 from rep.model.rootfs import RootFSError, parse_rootfs
@@ -71,7 +70,7 @@ class DesireRoutes:
     async def _apply_task(self, request: web.Request) -> web.Response:
         task = _named(await read_body(request, Task), "task_guid", request)
         old = self._bbs.tasks.get(task.task_guid)
-        self._bbs.check(task := _unmasked(task, old))
+        self._bbs.check(task := unmasked(task, old))
         found = changes(old, task) if old else ()
         if old and not found:
             return await self._committed(Applied("unchanged"))
@@ -116,7 +115,7 @@ class DesireRoutes:
     async def _apply_lrp(self, request: web.Request) -> web.Response:
         lrp = _named(await read_body(request, DesiredLRP), "process_guid", request)
         guid = lrp.process_guid
-        self._bbs.check(lrp := _unmasked(lrp, self._bbs.desired.get(guid)))
+        self._bbs.check(lrp := unmasked(lrp, self._bbs.desired.get(guid)))
         image_id = await self._image_id(lrp)
         if old := self._bbs.desired.get(guid):
             applied = self._compare(old, lrp, image_id)
@@ -235,10 +234,3 @@ def _named(definition: D, key: str, request: web.Request) -> D:
     if getattr(definition, key) not in ("", guid):
         raise APIError(400, f'{key}: is not the path\'s, "{guid}"')
     return replace(definition, **{key: guid})
-
-
-def _unmasked(definition: D, old: D | None) -> D:
-    """Puts the stored password back, so that a definition read from `/api` can be sent again."""
-    if old and definition.image_password == REDACTED:
-        return replace(definition, image_password=old.image_password)
-    return definition

@@ -15,7 +15,6 @@ from rep.api.replies import (
     json_reply,
     list_reply,
     lrp_reply,
-    masked,
     matching,
     not_found,
     page,
@@ -24,6 +23,7 @@ from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.model.api import LRPView
 from rep.model.definitions import DesiredLRP
+from rep.model.masking import masked
 from rep.model.records import ActualLRP, ActualLRPState, Task, TaskState
 from rep.model.status import Fate, crash_reason
 

@@ -25,7 +25,6 @@ from rep.web.http import error_reply
 T = TypeVar("T")
 D = TypeVar("D", Task, DesiredLRP)
 
-REDACTED = "*REDACTED*"
 STALL_S = 300
 SLICE_S = 0.005
 """How long a handler may work before it lets other tasks run."""
@@ -141,11 +140,6 @@ def decode_strictly(data: bytes, into: type[T]) -> T:
             for i, definition in enumerate(listed if isinstance(listed, list) else ()):
                 check_size(definition, f"{key[:100]}[{i}]")
     return gojson.convert(fields, into, known_keys_only=True)
-
-
-def masked(definition: D) -> D:
-    """Returns the definition with its image's password hidden."""
-    return replace(definition, image_password=REDACTED) if definition.image_password else definition
 
 
 def json_reply(value: object, status: int = 200) -> web.Response:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rep.api.changes import changes
-from rep.api.replies import masked
 from rep.bbs.embedded import events
 from rep.cluster.members import Member
 from rep.model.api import Happening
 from rep.model.definitions import DesiredLRP
 from rep.model.duration import format_duration
+from rep.model.masking import masked
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
 from rep.model.status import crash_words, instance_state, task_state
 

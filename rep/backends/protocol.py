@@ -134,6 +134,7 @@ class Network:
     container_address: str
     host_ports: Mapping[int, int]
     """By container port. TCP wins over UDP. A container that has died may have none."""
+    container_ipv6_address: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

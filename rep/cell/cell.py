@@ -25,7 +25,7 @@ from rep.cell.state import StateReporter
 from rep.executor.container import Container
 from rep.executor.errors import UnknownContainerError
 from rep.executor.executor import Executor
-from rep.executor.health import HealthCheck
+from rep.executor.health import HealthCheck, UnhealthyError
 from rep.executor.metrics import MetricsReporter, report_capacity
 from rep.executor.reapers import prune_reservations, reap_containers
 from rep.lager.logger import Logger
@@ -115,10 +115,11 @@ class Cell:
         self.spawn_loop(self._drivers.run())
         await self._let_start()
         self._drivers.purge_mounts(self._purge_logger)
-        await self.health.pass_first()
+        if not (later := config.first_healthcheck_in_background):
+            await self.health.pass_first()
         self._cleanup.start()
         for loop in (
-            self.health.run(),
+            self._watch_health_from_first() if later else self.health.run(),
             executor.runtime.watch(self.health.recheck, self.logger),
             self.metrics.run(config.container_metrics_report_interval),
             report_capacity(executor, self.metrics, config.report_interval, self._capacity_logger),
@@ -217,6 +218,16 @@ class Cell:
         container.deleting = True
         self.executor.save(container)
         self._jobs.spawn(self._delete_task(container, logger))
+
+    async def _watch_health_from_first(self) -> None:
+        """Runs the health checks of a cell that has started without one. The first must pass."""
+        try:
+            await self.health.pass_first()
+        except UnhealthyError as error:
+            self.failure = error
+            self.ended.set()
+        else:
+            await self.health.run()
 
     async def _let_start(self) -> None:
         """Gives the loop that was just spawned its first turn, if the log has them in order."""

@@ -20,6 +20,7 @@ def start_report(container: Container, config: Config) -> ActualLRPStart:
             address=network.host_address,
             ports=ports or None,
             instance_address=network.container_address,
+            instance_ipv6_address=network.container_ipv6_address,
             preferred_address="INSTANCE" if by_instance else "HOST",
         ),
         internal_routes=container.internal_routes,

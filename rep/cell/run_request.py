@@ -12,6 +12,7 @@ from rep.model.actions import Action
 from rep.model.attachments import certificate_properties, egress_rules, volume_mounts
 from rep.model.auction import LRPItem
 from rep.model.definitions import CheckDefinition, Definition, DesiredLRP
+from rep.model.mounted_files import SERVICE_BINDINGS
 from rep.model.placement import host_ports
 from rep.model.records import Task
 from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
@@ -53,8 +54,6 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
     keys = ["egress_rules"] if definition.egress_rules else []
-    if definition.volume_mounted_files:
-        keys.append("volume_mounted_files")
     if (properties := certificate_properties(definition)) and properties.organizational_unit:
         keys.append("certificate_properties")
     if not _stop_signal(definition):
@@ -90,7 +89,7 @@ def _request(
     **more: Any,
 ) -> RunRequest:
     """What tasks and LRPs have in common. Shared layers are mounted, and others downloaded."""
-    log_rate = definition.log_rate_limit
+    log_rate, files = definition.log_rate_limit, definition.volume_mounted_files
     setup = layers.after_rootfs_layer(definition, layers.after_exclusive_layers(definition, setup))
     return RunRequest(
         rootfs=definition.rootfs,
@@ -98,6 +97,7 @@ def _request(
         setup=setup,
         env=(env or {}) | {variable.name: variable.value for variable in definition.env or ()},
         cached_dependencies=layers.dependencies(definition),
+        mounted_files={SERVICE_BINDINGS: files} if files else {},
         certificates_path=definition.trusted_system_certificates_path,
         certificate_properties=certificate_properties(definition),
         egress_rules=egress_rules(definition),

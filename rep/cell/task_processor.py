@@ -130,11 +130,15 @@ class TaskProcessor(Processor):
 
     async def store_outcome(self, container: Container, logger: Logger) -> None:
         """Fetches the result file and stores the outcome, which then needs no container."""
-        if not container.failed and container.request and (path := container.request.result_file):
+        path = container.request.result_file if container.request else ""
+        if path and (container.network or not container.failed):
+            quiet = container.failed and not logger.has(Trait.RESULT_AFTER_FAILURE)
             try:
-                container.result = await self._fetch_result(container, path, logger)
+                container.result = await self._fetch_result(
+                    container, path, MUTED if quiet else logger
+                )
             except (BackendError, ExecutorError):
-                container.failure_reason = _NO_RESULT
+                container.failure_reason = container.failure_reason or _NO_RESULT
         container.reported = True
         self._executor.save(container)
         await commit_if_possible(self._store)

@@ -1,7 +1,6 @@
 """Creates or updates workloads in the cluster, and reports what changed."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +17,8 @@ from rep.cli.terminal import paint
 from rep.model import gojson
 from rep.model.api import BLOB_URL, Applied, Change
 from rep.model.api import Workload as Row
-from rep.model.definitions import RECREATE, DesiredLRP
+from rep.model.definitions import DesiredLRP
+from rep.model.masking import masked
 from rep.model.records import Task
 from rep.web.client import APIError, Client
 from rep.workloads.definition import definition_of
@@ -47,9 +47,6 @@ class Submission:
 
     def document(self) -> dict[str, Any]:
         """This workload's entry in the output of `rep apply --json`."""
-        definition = self.definition
-        if definition.image_password:
-            definition = replace(definition, image_password="*REDACTED*")
         return {
             "name": self.name,
             "kind": self.kind,
@@ -57,7 +54,7 @@ class Submission:
             "status": self.row.status if self.row else None,
             "urls": self.row.urls if self.row else (),
             "error": self.error,
-            "definition": json.loads(gojson.encode(definition)),
+            "definition": json.loads(gojson.encode(masked(self.definition))),
         }
 
 
@@ -111,8 +108,6 @@ class Applier:
         )
         self.submissions.append(submission)
         self._say(name, self._summary(submission), *_described(applied.changes))
-        for warning in _without_effect(definition):
-            click.echo(f"Warning: {name}: {warning}", err=True)
 
     def wait(self, *, tasks_to_end: bool) -> None:
         """Waits for every workload. A failure is kept in its `error`, and the rest go on."""
@@ -166,14 +161,6 @@ class Applier:
         self._status.clear()
         if not self._quiet:
             click.echo("\n  ".join((f"{name}: {text}", *details)))
-
-
-def _without_effect(definition: Task | DesiredLRP) -> Iterator[str]:
-    """Says what a definition asks for that is stored, but not done."""
-    if definition.volume_mounted_files:
-        yield "volume_mounted_files is not supported, so the container does not get these files"
-    if isinstance(definition, DesiredLRP) and definition.update_strategy == RECREATE:
-        yield "update_strategy 1 is not supported, so an instance may overlap with its replacement"
 
 
 def _described(changes: tuple[Change, ...]) -> list[str]:

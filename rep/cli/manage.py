@@ -152,8 +152,9 @@ def _rerun(client: "Client", name: str) -> None:
     from rep.model.records import Task
 
     old = client.get("tasks", name, into=Task)
-    if old.image_password:
-        raise RepError(f"{name} has a password, which is not given back; `rep rm` and apply it")
+    if old.image_password or old.volume_mounted_files:
+        secret = "a password" if old.image_password else "a secret file"
+        raise RepError(f"{name} has {secret}, which is not given back; `rep rm` and apply it")
     kept = (*TaskDefinition.__struct_fields__, "task_guid", "domain")
     _remove_task(client, name)
     client.send("POST", "tasks", body=Task(**{k: v for k, v in asdict(old).items() if k in kept}))

@@ -18,6 +18,7 @@ from rep.backends.protocol import Backend, Capacity, Owner
 from rep.base.shared import SharedWork
 from rep.config.tls import transfer_context
 from rep.executor.errors import ExecutorError
+from rep.executor.extensions.mounted_files import remove_strays
 from rep.executor.ledger import total_resources
 from rep.executor.registry import stored_cells
 from rep.lager.logger import Logger
@@ -67,6 +68,7 @@ async def open_machine(
             tls=tls,
             cache_dir=state.cache_dir / cell.cell_id,
             work_dir=state.work_dir / cell.cell_id,
+            files_dir=state.files_dir / cell.cell_id,
             url_aliases={BLOB_URL: blobs_url},
             shared_checks=checks,
         )
@@ -87,6 +89,7 @@ async def open_machine(
             if cell_id not in wanted:  # An earlier run had it, and may have been killed.
                 await (former := backend_for(replace(cells[0], cell_id=cell_id))).prepare()
                 await clean_cell(former, store, cell_id)
+        await asyncio.to_thread(remove_strays, state.files_dir, wanted)
         if tls is None:
             simulated = partial(simulated_world, clock=time.time_ns, rng=rng, store=store)
             yield Machine(backend, cells, simulated)

@@ -14,7 +14,13 @@ from rep.store.file import read_identity
 
 QUIET_ABOVE_CELLS = 20
 
-_OF_ONE_CELL = ("cell_id", "cell_index", "listen_addr", "listen_addr_securable")
+_OF_ONE_CELL = (
+    "cell_id",
+    "cell_index",
+    "listen_addr",
+    "listen_addr_securable",
+    "disk_health_check_paths",
+)
 _OF_JOINING = ("bbs_address", "ca_cert_file", "cert_file", "key_file")
 
 

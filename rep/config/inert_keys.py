@@ -15,10 +15,21 @@ INERT_KEYS = frozenset(
     locket_client_keepalive_timeout log_rate_limit_exceeded_report_interval loggregator
     metrics_work_pool_size proxy_enable_http2 proxy_memory_allocation_mb server_cert_file
     server_key_file use_schedulable_disk_size
+    enable_container_proxy_healthcheck proxy_healthcheck_interval sidecar_root_fs
+    sidecar_root_fs_path use_kubernetes_garden_client use_node_port_for_pod_service
+    workloads_namespace
     """.split()  # noqa: SIM905
 )
+_LOGGREGATOR_ON = "loggregator_use_v2_api"
 _EMBEDDED_ONLY = ("default_task", "default_lrp")
-_JOINED_ONLY = ("advertise_address", "advertise_domain", "communication_timeout", "lock")
+_JOINED_ONLY = (
+    "advertise_address",
+    "advertise_domain",
+    "cell_annotations",
+    "communication_timeout",
+    "lock",
+    "rep_url",
+)
 
 
 def is_inert(key: str) -> bool:
@@ -38,5 +49,6 @@ def missing_feature_warnings(fields: Mapping[str, object]) -> Iterator[str]:
     if fields.get("instance_identity_cred_dir"):
         yield "instance_identity_cred_dir: containers get no instance identity certificates"
     loggregator = fields.get("loggregator")
-    if isinstance(loggregator, dict) and loggregator.get("loggregator_use_v2_api"):
+    # Diego has since removed the switch, and always uses it.
+    if loggregator and isinstance(loggregator, dict) and loggregator.get(_LOGGREGATOR_ON, True):
         yield "loggregator: nothing is sent to it, so `cf logs` shows no output from this cell"

@@ -11,6 +11,7 @@ from rep.config.files import ConfigError as ConfigError
 from rep.config.files import read_table
 from rep.config.inert_keys import INERT_KEYS, is_for_other_mode, is_inert, missing_feature_warnings
 from rep.config.profiles import load_profile
+from rep.config.stacks import with_extra_stacks
 from rep.model import gojson
 from rep.model.config import Config, Pause
 from rep.model.validation import InvalidDefinitionError
@@ -77,7 +78,7 @@ def load_settings(
         raise ConfigError(f"{prefix}{error}{_choices(error.key)}") from error
     if "sim_profile" in fields and config.backend != "sim":
         warn("sim_profile has no effect: the backend is not sim")
-    return config, origins
+    return with_extra_stacks(config), origins
 
 
 def _known(fields: Mapping[str, object], keys: Collection[str]) -> dict[str, object]:

@@ -20,6 +20,7 @@ def check_directories(config: Config) -> Iterator[Finding]:
         "state_dir": str(state_path(config)),
         "cache_path": config.cache_path,
         "temp_dir": config.temp_dir,
+        "volume_mounted_files": config.volume_mounted_files,
     }
     problems = [
         Finding(

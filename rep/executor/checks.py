@@ -17,8 +17,6 @@ from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.definitions import Check
 
-_DEFAULT_TIMEOUT_MS = 1000
-
 
 class Checks:
     """Builds the health and readiness steps of one container."""
@@ -116,6 +114,8 @@ class Checks:
                 timeout_ms, interval_ms = tcp.connect_timeout_ms, tcp.interval_ms
             else:
                 raise ValueError("an empty check, which no run request holds")
-            timeout_s = (timeout_ms or _DEFAULT_TIMEOUT_MS) / 1000
+            timeout_s = timeout_ms / 1000 or float(
+                self._config.declarative_healthcheck_default_timeout
+            )
             probe = Probe(port=port, path=path, timeout_s=timeout_s, env=self._request.env)
             yield probe, interval_ms / 1000 or self._config.healthy_monitoring_interval

@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from rep.backends.protocol import FixedPort, Network
 from rep.executor.log_rate import UNLIMITED
-from rep.model.actions import Action
+from rep.model.actions import Action, File
 from rep.model.attachments import CertificateProperties, EgressRule, VolumeMount
 from rep.model.auction import Item, TaskItem
 from rep.model.cause import Cause
@@ -57,6 +57,8 @@ class RunRequest:
     """What asks the action's processes to stop. All others get TERM."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cached_dependencies: tuple[CachedDependency, ...] = ()
+    mounted_files: Mapping[str, tuple[File, ...]] = field(default_factory=dict, repr=False)
+    """Secret files, by the directory in which the container is to have them."""
     certificates_path: str = ""
     """Where the container is to have the cell's trusted system certificates."""
     certificate_properties: CertificateProperties | None = None

@@ -9,6 +9,8 @@ from rep.backends.protocol import Network
 def network_env(network: Network, ports: Sequence[int]) -> dict[str, str]:
     env = {"CF_INSTANCE_IP": network.host_address}
     env["CF_INSTANCE_INTERNAL_IP"] = network.container_address
+    if network.container_ipv6_address:
+        env["CF_INSTANCE_INTERNAL_IPV6"] = network.container_ipv6_address
     if not ports:
         env["CF_INSTANCE_PORT"] = env["CF_INSTANCE_ADDR"] = ""
     elif first := network.host_ports.get(ports[0]):

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 
 from rep.backends.protocol import Backend, BackendError
 from rep.backends.protocol import Container as RuntimeContainer
@@ -40,6 +41,7 @@ class Executor:
         *,
         backend: Backend,
         transfers: Transfers,
+        files_dir: Path | None,
         registry: Registry,
         output: OutputSink,
         clock: Clock,
@@ -52,7 +54,7 @@ class Executor:
         self.revision = 0
         """Grows whenever a container's record changes, comes or goes."""
         downloads = asyncio.Semaphore(config.max_concurrent_downloads)
-        extensions = cell_extensions(config, transfers, downloads)
+        extensions = cell_extensions(config, transfers, downloads, files_dir)
         self._new_app_log = partial(AppLog, output, clock)
         self._new_node = partial(
             Node,

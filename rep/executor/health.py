@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import suppress
+from itertools import count
 
 from rep.backends.protocol import BackendError, ContainerSpec, ProcessSpec
 from rep.base.errors import RepError
@@ -39,7 +40,7 @@ class HealthCheck:
     ) -> None:
         """Cells on one backend that have the same `shared` use one container for all."""
         self._passed = False
-        self._failure = ""
+        self._failure = "its first health check has not passed yet"
         self._due = asyncio.Event()
         self._executor = executor
         self._runtime = executor.runtime
@@ -71,6 +72,7 @@ class HealthCheck:
         if problem := await self._check(first=True):
             raise UnhealthyError(f"the first health check failed: {problem}")
         self._logger.info("passed-initial-healthcheck")
+        self._failure = ""
         self._set(healthy=True)
         if not unchecked:
             self._logger.info("started")
@@ -126,11 +128,12 @@ class HealthCheck:
 
     async def _try_repeatedly(self, *, first: bool) -> None:
         with self._logger.session("healthcheck").span() as logger:
-            for tries_left in reversed(range(_ATTEMPTS)):
+            until_time_out = first and self._config.first_healthcheck_in_background
+            for attempt in count(1):
                 try:
                     await self._attempt()
                 except (BackendError, UnhealthyError) as error:
-                    if not tries_left:
+                    if attempt == _ATTEMPTS and not until_time_out:
                         logger.error("failed-health-check", error)
                         raise
                     if first:

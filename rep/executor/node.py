@@ -136,7 +136,8 @@ class Node:
         try:
             return await self._runtime.read(await self.container(), path, limit_bytes=limit_bytes)
         except backends.BackendError as error:
-            self._app_log.complain(f"Fetching the result failed: {error}")
+            if not self.record.failed:  # A task that has failed owes no result.
+                self._app_log.complain(f"Fetching the result failed: {error}")
             raise
 
     async def destroy(self, logger: Logger) -> None:

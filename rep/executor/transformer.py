@@ -142,7 +142,8 @@ class _TreeBuilder:
         group += self._health_checks(routing, logger)
         for extension in self._shared.extensions:
             group += extension.steps(self._record, self._container, logger)
-        main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=False)
+        tied = bool(request.sidecars) and self._shared.config.sidecar_exit_stops_instance
+        main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=tied)
         if setup_since_s is not None and logger.has(Trait.TIMED_SETUP):
             setup = SerialStep(list(steps.values()))
             return SerialStep([TimedSetupStep(setup, setup_since_s, logger), main])

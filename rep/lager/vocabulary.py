@@ -38,6 +38,8 @@ class Trait(IntEnum):
     """The keys of a presence's `lock` are in the order of Locket's message, and not sorted."""
     QUIET_WITHOUT_RESULT = auto()
     """A task whose result cannot be fetched is completed with no line, unless that fails too."""
+    RESULT_AFTER_FAILURE = auto()
+    """The fetching of a failed task's result is logged too."""
     CHECK_MOUNTS_FOR_ALL = auto()
     """Every container is prepared for health checks, and not only one that has some."""
     HEALTH_STARTS_UNCHECKED = auto()
@@ -178,7 +180,11 @@ CHANGES: Mapping[Year, Changes] = {
         renamed_lines={
             "garden-health.initial-healthcheck-timed-out": "initial-healthcheck-timed-out"
         },
-        traits=(Trait.CHECK_MOUNTS_FOR_ALL, Trait.HEALTH_STARTS_UNCHECKED),
+        traits=(
+            Trait.RESULT_AFTER_FAILURE,
+            Trait.CHECK_MOUNTS_FOR_ALL,
+            Trait.HEALTH_STARTS_UNCHECKED,
+        ),
     ),
 }
 

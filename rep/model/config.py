@@ -85,6 +85,8 @@ class Config(Struct, frozen=True, kw_only=True):
     docker_timeout: Seconds = Seconds(60)
     keep_containers_on_exit: bool = False
     allow_privileged_containers: bool = False
+    sidecar_exit_stops_instance: bool = False
+    first_healthcheck_in_background: bool = False
     allowed_hosts: tuple[str, ...] = ()
     sim_profile: Profile = Profile()
     log_vocabulary: str | int = "2016"
@@ -102,6 +104,8 @@ class Config(Struct, frozen=True, kw_only=True):
     communication_timeout: Seconds = Seconds(10)
     advertise_address: str = ""
     advertise_domain: str = "cell.service.cf.internal"
+    rep_url: str = ""
+    cell_annotations: dict[str, str] = {}
     locket_address: str = "locket.service.cf.internal:8891"
     locket_ca_cert_file: str = ""
     locket_client_cert_file: str = ""
@@ -113,6 +117,7 @@ class Config(Struct, frozen=True, kw_only=True):
     disk_mb: str | int = "auto"
     auto_disk_capacity_overhead_mb: Count = 0
     preloaded_root_fs: tuple[str, ...] = (f"cflinuxfs4:{BUILTIN_STACK}",)
+    extra_root_fs_dir: str = ""
     supported_providers: tuple[str, ...] | None = None
     placement_tags: tuple[str, ...] = ()
     optional_placement_tags: tuple[str, ...] = ()
@@ -121,7 +126,9 @@ class Config(Struct, frozen=True, kw_only=True):
     advertise_preference_for_instance_address: bool = False
     set_cpu_weight: bool = False
     enable_declarative_healthcheck: bool = True
+    declarative_healthcheck_default_timeout: Seconds = Seconds(1)
     trusted_system_certificates_path: str = ""
+    volume_mounted_files: str = ""
     max_log_lines_per_second: Count = 0
     post_setup_hook: str = ""
     post_setup_user: str = ""
@@ -139,6 +146,7 @@ class Config(Struct, frozen=True, kw_only=True):
     cache_path: str = ""
     temp_dir: str = ""
     max_cache_size_in_bytes: Count = 10_000_000_000
+    min_cache_partition_free_bytes: Count = 0
     max_concurrent_downloads: Positive = 5
     skip_cert_verify: bool = False
     path_to_ca_certs_for_downloads: str = ""
@@ -150,6 +158,9 @@ class Config(Struct, frozen=True, kw_only=True):
     read_work_pool_size: Positive = 64
     healthcheck_work_pool_size: Positive = 64
 
+    disk_health_check_paths: tuple[str, ...] = ()
+    disk_health_check_interval: Seconds = Seconds(15)
+    disk_health_check_failure_threshold: Positive = 3
     garden_healthcheck_interval: Seconds = Seconds(600)
     garden_healthcheck_timeout: Seconds = Seconds(600)
     garden_healthcheck_command_retry_pause: Pause = Pause(1)
@@ -180,6 +191,7 @@ class Config(Struct, frozen=True, kw_only=True):
             ("locket_address", Address.parse),
             ("advertise_address", lambda text: text and IPv4Address(text)),
             ("bbs_address", _parse_https),
+            ("rep_url", _parse_https),
             ("post_setup_hook", shlex.split),
         ):
             try:
@@ -225,7 +237,14 @@ class Config(Struct, frozen=True, kw_only=True):
     @property
     def rep_host(self) -> str:
         """The name by which a real Diego dials this cell."""
-        return f"{self.cell_id.replace('_', '-')}.{self.advertise_domain}"
+        derived = f"{self.cell_id.replace('_', '-')}.{self.advertise_domain}"
+        return urlsplit(self.rep_url).hostname or derived
+
+    @property
+    def extra_stacks(self) -> list[str]:
+        """The stacks that were found in `extra_root_fs_dir`."""
+        below = self.extra_root_fs_dir and f"{self.extra_root_fs_dir}/"
+        return [name for name, source in self.stacks.items() if below and source.startswith(below)]
 
     @property
     def default_stack(self) -> str:

@@ -9,6 +9,7 @@ from rep.model.attachments import egress_rules, volume_mounts
 from rep.model.definitions import RECREATE, ROLLING, DesiredLRP
 from rep.model.egress import egress_problems
 from rep.model.guids import GUID_RULE, is_guid
+from rep.model.mounted_files import file_problems
 from rep.model.records import Task
 from rep.model.validation import MAX_PROBLEMS_SHOWN, InvalidDefinitionError, Problem, problems
 
@@ -79,6 +80,7 @@ def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
             yield _invalid(size, "must not be negative")
     for i, rule in enumerate(egress_rules(work)):
         yield from egress_problems(rule, f"egress_rules[{i}]")
+    yield from file_problems(work.volume_mounted_files)
     if isinstance(work, DesiredLRP):
         yield from _lrp_problems(work)
         yield from _volume_problems(work)

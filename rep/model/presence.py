@@ -44,3 +44,4 @@ class CellPresence(Struct, frozen=True, kw_only=True):
     placement_tags: OmitEmpty[tuple[str, ...]] = ()
     optional_placement_tags: OmitEmpty[tuple[str, ...]] = ()
     rep_url: str
+    annotations: OmitEmpty[dict[str, str]] = {}

@@ -87,6 +87,7 @@ class ActualLRPNetInfo(Struct, frozen=True, kw_only=True):
     ports: tuple[PortMapping, ...] | None = None
     instance_address: str = ""
     preferred_address: str = "UNKNOWN"
+    instance_ipv6_address: OmitEmpty[str] = ""
 
 
 class InternalRoute(Struct, frozen=True, gc=False):
@@ -123,6 +124,7 @@ class ActualLRP(Struct, frozen=True, kw_only=True, gc=False):
     ports: tuple[PortMapping, ...] | None = None
     instance_address: OmitEmpty[str] = ""
     preferred_address: str = "UNKNOWN"
+    instance_ipv6_address: OmitEmpty[str] = ""
     crash_count: int = 0
     crash_reason: OmitEmpty[str] = ""
     crash_cause: OmitEmpty[Cause | None] = None

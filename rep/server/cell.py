@@ -25,9 +25,11 @@ from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
 from rep.config.tls import callback_context, server_context, transfer_context
+from rep.executor.health import UnhealthyError
 from rep.executor.steps.errors import StoppedError
 from rep.lager.logger import Logger, Sink
 from rep.model.config import Config
+from rep.server.disk_check import DiskCheck
 from rep.server.metrics import Metrics
 from rep.store.disk import open_store
 from rep.store.null import NoStore
@@ -53,17 +55,24 @@ async def serving(
     A `shutdown` during start-up raises `StoppedError`.
     """
     logger = root_logger(config, sink, clock=time.time_ns)
+    disks = DiskCheck(config)
     try:
         async with AsyncExitStack() as stack:
             async with shutdown.stop.interrupts():
                 server = await _start(stack, config, logger, insecure=insecure)
             logger.info("started", {"cell-id": config.cell_id})
+            if config.disk_health_check_paths:
+                server.cell.spawn_loop(disks.run(server.cell.evacuate, logger))
             try:
                 yield server
             finally:
                 await server.cell.shut_down(shutdown.cause, hurry=shutdown.hurry)
-        if failure := server.cell.failure:
+        if isinstance(failure := server.cell.failure, UnhealthyError):
+            raise failure
+        if failure:
             raise RepError(f"internal error: {describe(failure)}") from failure
+        if disks.problem:
+            raise RepError(disks.problem)
     except StoppedError:
         logger.info("exited")
         raise
@@ -139,7 +148,7 @@ async def _join(
         world,
         owner=state.owner.uuid,
         rep_address=f"http://{address}:{admin.getsockname()[1]}",
-        rep_url=f"https://{config.rep_host}:{securable.getsockname()[1]}",
+        rep_url=config.rep_url or f"https://{config.rep_host}:{securable.getsockname()[1]}",
         logger=logger,
     )
     return await stack.enter_async_context(joined)
@@ -156,7 +165,13 @@ async def _world(
     )
     tls = await asyncio.to_thread(transfer_context, config)
     return real_world(
-        config, backend, store=store, tls=tls, cache_dir=state.cache_dir, work_dir=state.work_dir
+        config,
+        backend,
+        store=store,
+        tls=tls,
+        cache_dir=state.cache_dir,
+        work_dir=state.work_dir,
+        files_dir=state.files_dir,
     )
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -36,6 +37,7 @@ from rep.cluster.log_files import LogFiles
 from rep.cluster.machine import open_machine
 from rep.cluster.router import Router
 from rep.cluster.routing import RoutingTable
+from rep.config.tls import callback_context
 from rep.model.cluster_config import ClusterConfig
 from rep.server.metrics import Metrics
 from rep.server.mutual_tls import MutualTLS, bind_tls, listen, prepare_tls
@@ -159,7 +161,7 @@ async def _start(
             clock=time.time_ns,
             rng=random.Random(),
             url=tls.url if tls else url,
-            callbacks=HTTPCallbacks(),
+            callbacks=HTTPCallbacks(partial(callback_context, tls.config if tls else config)),
             auctioneer_tls=tls.client if tls else None,
             auctioneer_client=harness.auctioneer if harness else None,
         )
@@ -173,7 +175,7 @@ async def _start(
         cluster.present, engine=machine.backend if config.backend == "docker" else None
     )
     cluster.spawn_loop(metrics.watch_loop())
-    diego = [*bbs_server.routes(bbs, store), *cell_routes(cluster)]
+    diego = [*bbs_server.routes(bbs, store, logger), *cell_routes(cluster)]
     if harness:
         diego = [harness.wrap(route) for route in diego]
     else:

@@ -6,7 +6,6 @@ import re
 import pytest
 
 from rep.bbs.wire import bridge
-from rep.cell.run_request import unsupported
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP
 from rep.model.records import Task
@@ -43,15 +42,14 @@ async def test_what_cfdot_prints_is_taken_also_with_null_for_any_key(api, from_f
         await api.call("POST", path_for(record), given | {guid: f"w{n}"})
 
 
-async def test_the_newer_keys_are_kept_and_marked(api, from_file):
+async def test_the_newer_keys_are_kept(api, from_file):
     newer = {"volume_mounted_files": FILES, "update_strategy": 1}
     await api.call("POST", "/api/lrps", from_file(LRP | newer))
-    assert (await api.get("/api/lrps/web"))["desired"].items() >= newer.items()
+    assert (await api.get("/api/lrps/web"))["desired"]["update_strategy"] == 1
     stored = api.cluster.bbs.desired["web"]
     sent = bridge.decode("DesiredLRP", bridge.encode("DesiredLRP", stored))
     assert sent.items() >= newer.items()
     assert sent["volume_mounts"][0]["dedicated"]["mounter_id"] == "m"
-    assert "volume_mounted_files" in unsupported(stored)
 
     await api.call("PATCH", "/api/lrps/web", {"image_username": "me", "image_password": "new"})
     assert api.cluster.bbs.desired["web"].image_password == "new"
@@ -97,7 +95,11 @@ LIMITS = [
     (lambda n: {"process_guid": "g" * n}, 255, "process_guid (must be 1 to 255 letters"),
     (lambda n: {"annotation": "é" + "a" * (n - 2)}, 10_240, "annotation (over 10240 bytes)"),
     (lambda n: {"routes": {"r": "x" * (n - 2)}}, 2**17, "routes (over 131072 bytes"),
-    (lambda n: {"volume_mounted_files": [{"content": "x" * n}]}, 2**20, "over 1048576 bytes"),
+    (
+        lambda n: {"volume_mounted_files": [{"path": "a", "content": "x" * n}]},
+        2**20,
+        "over 1048576 bytes",
+    ),
     (lambda n: {"instances": n}, 250_000, "instances (at most 250000)"),
     (with_labels, 100, "at most 100 labels"),
     (lambda n: placed("affinity:container", map(str, range(n))), 100, "100"),

@@ -31,14 +31,15 @@ def test_the_examples(rep):
     assert rep("rm", "-f", config / "push").stdout == "blog-staging: removed\nblog: removed\n"
 
 
-def test_what_cfdot_prints_is_applied_with_a_warning_of_what_is_not_done(rep):
+def test_what_cfdot_prints_is_applied_and_its_files_are_never_shown(rep):
     assert rep("apply", "-", stdin=json.dumps(LRP)).stderr == ""
     newer = LRP | {"volume_mounted_files": FILES, "update_strategy": 1}
     said = rep("apply", "-", stdin=json.dumps(newer))
-    assert "web: volume_mounted_files is not supported" in said.stderr
-    assert "web: update_strategy 1 is not supported" in said.stderr
+    assert said.stderr == ""
     assert "volume_mounted_files: changed" in said.stdout
     assert "hunter2" not in said.stdout
+    newer["volume_mounted_files"] = [FILES[0] | {"content": "hunter3"}]
+    assert "hunter" not in rep("apply", "--json", "-", stdin=json.dumps(newer)).stdout
 
 
 def test_new_source_is_staged_again_and_rolled_out(rep):

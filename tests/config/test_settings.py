@@ -122,7 +122,8 @@ def test_every_key_of_a_stock_cell_is_known(load):
     [
         ("enable_container_proxy", True, False, "no TLS ports"),
         ("instance_identity_cred_dir", "/creds", "", "no instance identity"),
-        ("loggregator", {"loggregator_use_v2_api": True}, {"loggregator_api_port": 1}, "cf logs"),
+        ("loggregator", {"loggregator_use_v2_api": True}, {}, "cf logs"),
+        ("loggregator", {"loggregator_api_port": 1}, {"loggregator_use_v2_api": False}, "cf logs"),
     ],
 )
 def test_a_missing_feature_that_is_switched_on_gets_a_warning_of_its_own(load, key, on, off, loss):

@@ -10,10 +10,13 @@ from rep.backends.protocol import ImageDefaults, Network, Usage
 
 def network(inspected: Json) -> Network:
     settings = inspected["NetworkSettings"]
-    addresses = (each.get("IPAddress") for each in (settings.get("Networks") or {}).values())
+    networks = (settings.get("Networks") or {}).values()
+    addresses = (each.get("IPAddress") for each in networks)
+    ipv6_addresses = (each.get("GlobalIPv6Address") for each in networks)
     return Network(
         host_address=inspected["Config"]["Labels"][ADDRESS_LABEL],
         container_address=next(filter(None, addresses), ""),
+        container_ipv6_address=next(filter(None, ipv6_addresses), ""),
         host_ports={
             int(port.partition("/")[0]): int(bindings[0]["HostPort"])
             # UDP first, so that TCP wins.

@@ -25,6 +25,7 @@ _NO_NET_INFO = {
     "address": "",
     "ports": None,
     "instance_address": "",
+    "instance_ipv6_address": "",
     "preferred_address": "UNKNOWN",
     "placement_error": "",
 }
@@ -62,6 +63,7 @@ def start(
         address=net_info.address,
         ports=net_info.ports,
         instance_address=net_info.instance_address,
+        instance_ipv6_address=net_info.instance_ipv6_address,
         preferred_address=net_info.preferred_address,
         placement_error="",
         actual_lrp_internal_routes=report.internal_routes,

@@ -209,5 +209,6 @@ def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
 
 
 def _what_runs(lrp: DesiredLRP) -> DesiredLRP:
-    """The definition without the fields that an update can change."""
+    """The definition without the fields that can change under a running instance."""
+    lrp = replace(lrp, update_strategy=0)
     return replace(lrp, instances=0, routes={}, annotation="", metric_tags={}, env=lrp.env or None)

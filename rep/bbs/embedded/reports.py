@@ -6,6 +6,7 @@ from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.updates import Updates
 from rep.bbs.errors import ActualLRPTransitionError, ResourceNotFoundError
 from rep.model.cause import Cause
+from rep.model.definitions import RECREATE
 from rep.model.records import (
     EVACUATING,
     ORDINARY,
@@ -125,6 +126,8 @@ class Reports:
             if held:
                 await self.evacuate_claimed(key, instance)
             return False
+        if holder is None and self._desired.lrps[guid].update_strategy == RECREATE:
+            return await self._evacuate_without_copy(key, instance, start)
         if held is None and (ordinary is None or ordinary.serving):
             return False
         record = held or self._transitions.new_record(key)
@@ -136,6 +139,26 @@ class Reports:
             self._actuals.put(evacuating, None if held else self._desired.revision(guid))
         self._instances.reconcile_now(guid, index)
         return True
+
+    async def _evacuate_without_copy(
+        self, key: ActualLRPKey, instance: ActualLRPInstanceKey, start: ActualLRPStart
+    ) -> bool:
+        """Gives up an instance before its replacement runs, but only if all the others run."""
+        guid = key.process_guid
+        if (held := self._actuals.held_by(key, instance)) is None:
+            return False
+        if held.presence == ORDINARY:
+            await self.start(key, instance, start)
+            running = [
+                actual
+                for actual in self._actuals.ordinary[guid].values()
+                if actual.state is ActualLRPState.RUNNING
+                and not self._stops.find(actual.instance_key)
+            ]
+            if len(running) < self._desired.lrps[guid].instances:
+                return True
+        await self.evacuate_claimed(key, instance)
+        return False
 
     def _put(self, actual: ActualLRP, revision: int | None = None) -> None:
         self._actuals.put(actual, revision)

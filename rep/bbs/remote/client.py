@@ -12,6 +12,7 @@ from rep.bbs.wire import bridge, routes
 from rep.bbs.wire.bridge import Json
 from rep.bbs.wire.refusals import exception_for
 from rep.bbs.wire.routes import Route
+from rep.bbs.wire.unknown_fields import UnknownFields
 from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.cause import Cause
@@ -25,7 +26,14 @@ T = TypeVar("T")
 class RemoteBBS:
     """A client of a real BBS: each method is one protobuf call. Make one with `open_bbs`."""
 
-    def __init__(self, transport: Transport, logger: Logger, trace_id: str = "") -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        logger: Logger,
+        trace_id: str = "",
+        unknown: UnknownFields | None = None,
+    ) -> None:
+        self._unknown = unknown or UnknownFields(logger)
         self._transport = transport
         self._logger = logger
         self._trace_id = trace_id
@@ -35,7 +43,7 @@ class RemoteBBS:
         return self._transport.errors
 
     def caller(self, logger: Logger, trace_id: str = "") -> "RemoteBBS":
-        return RemoteBBS(self._transport, logger, trace_id)
+        return RemoteBBS(self._transport, logger, trace_id, self._unknown)
 
     async def ping(self) -> bool:
         """Whether the BBS says that it is available. Raises `BBSError` if it does not answer."""
@@ -159,7 +167,9 @@ class RemoteBBS:
         found = []
         for record in reply["records"] or ():
             try:
-                found.append(gojson.convert(bridge.decode(into.__name__, record), into))
+                found.append(
+                    gojson.convert(bridge.decode(into.__name__, record, self._unknown.report), into)
+                )
             except gojson.DecodeError as error:
                 self._logger.error("failed-reading-record", error)
         return found
@@ -173,7 +183,7 @@ class RemoteBBS:
             route.path, body, logger=self._logger, trace_id=self._trace_id
         )
         try:
-            return bridge.decode(route.response, reply)
+            return bridge.decode(route.response, reply, self._unknown.report)
         except gojson.DecodeError as error:
             raise BBSError(f"the BBS sent an {error}") from error
 

@@ -16,6 +16,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor
 
 from rep.bbs.wire.schema import JsonStyle, json_style, message_class
+from rep.bbs.wire.unknown_fields import take_unknown
 from rep.model import gojson
 
 Json = dict[str, Any]
@@ -24,10 +25,16 @@ _Write = Callable[[Any, str, Any], None]
 _MAX_INT64 = 2**63 - 1
 
 
-def decode(name: str, data: bytes) -> Json:
-    """Reads the message of that name as JSON. Raises `DecodeError`."""
+def decode(name: str, data: bytes, unknown: Callable[[list[str]], None] | None = None) -> Json:
+    """Reads the message of that name as JSON. Raises `DecodeError`.
+
+    `unknown` is given the names of the fields that rep lacks, which are left out.
+    """
     try:
-        return to_json(message_class(name).FromString(data))
+        message = message_class(name).FromString(data)
+        if unknown:
+            unknown(take_unknown(message))
+        return to_json(message)
     except (protobuf.DecodeError, UnicodeDecodeError) as error:
         raise gojson.DecodeError(f"invalid {name}: {error}") from error
 

@@ -5,9 +5,11 @@ Start at `extension.Extension`, which names the hooks. To add one, subclass it a
 """
 
 import asyncio
+from pathlib import Path
 
 from rep.executor.extensions.cached_dependencies import CachedDependencies
 from rep.executor.extensions.extension import Extension
+from rep.executor.extensions.mounted_files import MountedFiles
 from rep.executor.extensions.trusted_certificates import TrustedCertificates
 from rep.executor.extensions.volumes import Volumes
 from rep.executor.transfers.protocol import Transfers
@@ -15,11 +17,12 @@ from rep.model.config import Config
 
 
 def cell_extensions(
-    config: Config, transfers: Transfers, downloads: asyncio.Semaphore
+    config: Config, transfers: Transfers, downloads: asyncio.Semaphore, files_dir: Path | None
 ) -> list[Extension]:
     """In the order in which they prepare a container. They release it in reverse."""
     return [
         CachedDependencies(transfers, downloads),
         Volumes(),
+        MountedFiles(files_dir),
         TrustedCertificates(config.trusted_system_certificates_path),
     ]

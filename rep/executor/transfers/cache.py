@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
@@ -43,7 +44,9 @@ class CacheEntry:
 class Cache:
     """Keeps downloads by key, within a size. Hold the key's `lock` around `find` and `add`."""
 
-    def __init__(self, root: Path, *, max_size_bytes: int) -> None:
+    def __init__(self, root: Path, *, max_size_bytes: int, min_free_bytes: int = 0) -> None:
+        """It also evicts until its disk has `min_free_bytes` free."""
+        self._min_free_bytes = min_free_bytes
         self._root = root
         self._max_size_bytes = max_size_bytes
         self._current: dict[str, CacheEntry] = {}  # By key, least recently used first.
@@ -155,8 +158,16 @@ class Cache:
             self._current[entry.key] = entry
         return replaced
 
+    def _lacking_bytes(self) -> int:
+        """How far the disk is from having `min_free_bytes` free. Blocks."""
+        try:
+            return self._min_free_bytes - shutil.disk_usage(self._root).free
+        except OSError:  # Someone has deleted the cache, so there is nothing to evict.
+            return 0
+
     async def _sweep(self) -> None:
-        """Removes what nobody uses, if it is retired or the cache is too large."""
+        """Removes what nobody uses, if it is retired or room is needed."""
+        lacking = await disk.run(self._lacking_bytes) if self._min_free_bytes else 0
         if self._root_fd is None:  # Closed: containers may live on, and the next process sweeps.
             return
         doomed = [entry for entry in self._retired if not entry.users]
@@ -164,6 +175,7 @@ class Cache:
         # No eviction could make room for an entry larger than the cache, so it causes none.
         sizes = (entry.size_bytes for entry in (*self._current.values(), *self._retired))
         excess = sum(size for size in sizes if size <= self._max_size_bytes) - self._max_size_bytes
+        excess = max(excess, lacking - sum(entry.size_bytes for entry in doomed))
         for key, entry in list(self._current.items()):
             if excess > 0 and not entry.users:
                 doomed.append(self._current.pop(key))

@@ -36,6 +36,7 @@ class HTTPTransfers:
         cache_path: Path,
         work_dir: Path,
         max_cache_size_bytes: int,
+        min_free_bytes: int = 0,
         ssl: ssl.SSLContext,
         uploader_log: Logger,
         rng: random.Random,
@@ -44,7 +45,9 @@ class HTTPTransfers:
     ) -> None:
         """A URL that starts with a key of `aliases` is dialled with its value there instead."""
         self._aliases = aliases or {}
-        self._cache = Cache(cache_path, max_size_bytes=max_cache_size_bytes)
+        self._cache = Cache(
+            cache_path, max_size_bytes=max_cache_size_bytes, min_free_bytes=min_free_bytes
+        )
         self._work_dir = work_dir
         self._ssl = ssl
         self._uploader_log = uploader_log

@@ -39,11 +39,12 @@ def work_dir(tmp_path):
 def start(cache_path, work_dir, log):
     """Makes an `HTTPTransfers` that retries without pausing, and may not block the loop."""
 
-    def start(*, max_cache_size_bytes=10**9, tls=None, **timing):
+    def start(*, max_cache_size_bytes=10**9, min_free_bytes=0, tls=None, **timing):
         return HTTPTransfers(
             cache_path=cache_path,
             work_dir=work_dir,
             max_cache_size_bytes=max_cache_size_bytes,
+            min_free_bytes=min_free_bytes,
             ssl=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             uploader_log=log.logger.session("URLUploader"),
             rng=random.Random(1),

@@ -3,6 +3,7 @@ import hashlib
 import os
 import shutil
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -267,3 +268,14 @@ async def test_a_record_holds_no_secret(transfers, urls, cache_path):
 async def test_two_cells_cannot_share_a_cache(transfers, start):
     with pytest.raises(TransferError, match="in use by another cell"):
         await start().__aenter__()
+
+
+async def test_the_oldest_go_until_the_disk_has_enough_free(start, blobs, cache_path, monkeypatch):
+    def disk_usage(_path):
+        return SimpleNamespace(free=1000 - 100 * len(list(cache_path.glob("rep-cache-*"))))
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    async with start(min_free_bytes=800) as transfers:
+        for name in "abc":
+            await use(transfers, blobs.put(name, version(name), etag=name), key=name)
+    assert on_disk(cache_path) == ["b", "c"]

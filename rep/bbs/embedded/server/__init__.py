@@ -18,13 +18,14 @@ from rep.bbs.embedded.server.desired_calls import DesiredCalls
 from rep.bbs.embedded.server.instance_calls import InstanceCalls
 from rep.bbs.embedded.server.streams import STREAMS, Stream
 from rep.bbs.embedded.server.task_calls import TaskCalls
+from rep.lager.logger import MUTED, Logger
 from rep.store.protocol import Store
 
 if TYPE_CHECKING:
     from rep.bbs.embedded.server.wire import Wire
 
 
-def routes(bbs: EmbeddedBBS, store: Store) -> list[web.RouteDef]:
+def routes(bbs: EmbeddedBBS, store: Store, logger: Logger = MUTED) -> list[web.RouteDef]:
     """Returns the routes of `/v1`. Protobuf loads at the first request: most clusters get none."""
     wire: Wire | None = None
 
@@ -32,7 +33,7 @@ def routes(bbs: EmbeddedBBS, store: Store) -> list[web.RouteDef]:
         nonlocal wire
         if wire is None:
             module = await asyncio.to_thread(importlib.import_module, f"{__name__}.wire")
-            wire = module.Wire(bbs, store)
+            wire = module.Wire(bbs, store, logger)
         return wire
 
     async def answer(call: Call, request: web.Request) -> web.StreamResponse:

@@ -1,5 +1,6 @@
 """The handlers of `/v1/desired_lrp` and of the listings of desired LRPs."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +15,7 @@ from rep.bbs.wire.routes import Route
 from rep.model import gojson
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, MetricTagValue, ModificationTag
 from rep.model.layers import without_layers
+from rep.model.masking import with_masked_files
 from rep.store.protocol import Store
 
 _LIST = Route("/v1/desired_lrps/list.r3", "DesiredLRPsRequest", "DesiredLRPsResponse")
@@ -97,10 +99,11 @@ class DesiredCalls:
     async def _remove(self, request: CallRequest) -> None:
         self._bbs.remove_lrp(request.body["process_guid"])
 
-    def _of_apps(self, body: Json) -> list[DesiredLRP]:
-        """Also applies `app_guids`, which are the starts of process guids."""
+    def _of_apps(self, body: Json) -> Iterator[DesiredLRP]:
+        """The LRPs to list in full. Also applies `app_guids`, the starts of process guids."""
         apps = tuple(body.get("app_guids") or ("",))
-        return [lrp for lrp in self._matching(body) if lrp.process_guid.startswith(apps)]
+        found = [lrp for lrp in self._matching(body) if lrp.process_guid.startswith(apps)]
+        return map(with_masked_files, found)
 
     def _matching(self, body: Json) -> list[DesiredLRP]:
         desired = self._bbs.desired

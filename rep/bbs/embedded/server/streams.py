@@ -16,7 +16,9 @@ from rep.bbs.embedded.events import (
 )
 from rep.bbs.embedded.server.calls import Json
 from rep.bbs.embedded.server.groups import group_of
-from rep.model.records import ActualLRP, ActualLRPState
+from rep.model.definitions import DesiredLRP
+from rep.model.masking import with_masked_files
+from rep.model.records import ActualLRP, ActualLRPState, Task
 
 
 class StreamEvent(NamedTuple):
@@ -43,7 +45,7 @@ def _one_to_one(events: Sequence[Event]) -> Iterator[StreamEvent]:
 
 
 def _translate(event: Event) -> StreamEvent:
-    body = asdict(event)
+    body = {key: _without_secret_files(value) for key, value in asdict(event).items()}
     match event:
         case ActualLRPInstanceCreated(actual) | ActualLRPInstanceRemoved(actual):
             return _named(event, body, actual.cell_id)
@@ -56,6 +58,10 @@ def _translate(event: Event) -> StreamEvent:
         case ActualLRPCrashed(key, instance):
             return _named(event, body | asdict(key) | asdict(instance), instance.cell_id)
     return _named(event, body)
+
+
+def _without_secret_files(value: object) -> object:
+    return with_masked_files(value) if isinstance(value, Task | DesiredLRP) else value
 
 
 def _named(event: Event, body: Json, *cells: str) -> StreamEvent:

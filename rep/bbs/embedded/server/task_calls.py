@@ -1,5 +1,6 @@
 """The handlers of `/v1/tasks`."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +20,7 @@ from rep.bbs.wire import routes
 from rep.bbs.wire.routes import Route
 from rep.model import gojson
 from rep.model.layers import without_layers
+from rep.model.masking import with_masked_files
 from rep.model.records import Task
 from rep.store.protocol import Store
 
@@ -52,10 +54,10 @@ class TaskCalls:
     async def _list_r2(self, request: CallRequest) -> Listing:
         return Listing("Task", map(without_layers, await self._matching(request)))
 
-    async def _matching(self, request: CallRequest) -> list[Task]:
+    async def _matching(self, request: CallRequest) -> Iterator[Task]:
         domain, cell_id = request.body["domain"], request.body["cell_id"]
         tasks = await self._bbs.tasks_on(cell_id) if cell_id else self._bbs.tasks.values()
-        return [task for task in tasks if domain in ("", task.domain)]
+        return map(with_masked_files, [task for task in tasks if domain in ("", task.domain)])
 
     async def _get(self, request: CallRequest) -> Json:
         return {"task": await self._bbs.task(request.body["task_guid"])}

@@ -24,6 +24,8 @@ from rep.bbs.errors import InvalidRequestError
 from rep.bbs.wire import bridge
 from rep.bbs.wire.refusals import error_for
 from rep.bbs.wire.routes import CONTENT_TYPE
+from rep.bbs.wire.unknown_fields import UnknownFields
+from rep.lager.logger import Logger
 from rep.model.gojson import DecodeError
 from rep.model.tracing import TRACE_HEADER, sendable
 from rep.store.protocol import Store, StoreError
@@ -45,7 +47,8 @@ _EVENT_HEADERS = {
 class Wire:
     """Decodes each request, runs its handler, and encodes the reply."""
 
-    def __init__(self, bbs: EmbeddedBBS, store: Store) -> None:
+    def __init__(self, bbs: EmbeddedBBS, store: Store, logger: Logger) -> None:
+        self._unknown = UnknownFields(logger)
         self._bbs = bbs
         self._store = store
 
@@ -62,7 +65,7 @@ class Wire:
     async def follow(self, stream: Stream, request: web.Request) -> web.StreamResponse:
         """Sends a stream as server-sent events, until the reader leaves or falls behind."""
         try:
-            cell_id = (await _read(request, "EventsByCellId"))["cell_id"]
+            cell_id = (await _read(request, "EventsByCellId", self._unknown))["cell_id"]
         except InvalidRequestError as error:
             return web.Response(status=400, text=f"{error}\n")
         response = web.StreamResponse(headers=_EVENT_HEADERS)
@@ -80,7 +83,7 @@ class Wire:
         return response
 
     async def _perform(self, call: Call, request: web.Request) -> Outcome:
-        body = await _read(request, call.route.request)
+        body = await _read(request, call.route.request, self._unknown)
         call.validate(body)
         trace_id = sendable(request.headers.get(TRACE_HEADER, ""))
         try:
@@ -104,8 +107,8 @@ class Wire:
             raise StoreError(f"the change is made, but not yet saved: {error}") from error
 
 
-async def _read(request: web.Request, name: str) -> Json:
-    data = bytearray()
+async def _read(request: web.Request, name: str, unknown: UnknownFields) -> Json:
+    data, names = bytearray(), list[str]()
     try:
         async with asyncio.timeout(IO_TIMEOUT_S):
             async for chunk in request.content.iter_any():
@@ -114,10 +117,13 @@ async def _read(request: web.Request, name: str) -> Json:
                     limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
                     raise InvalidRequestError(f"the request is over the limit of {limit}")
         if len(data) > _DECODE_IN_THREAD_BYTES:
-            return await asyncio.to_thread(bridge.decode, name, bytes(data))
-        return bridge.decode(name, bytes(data))
+            body = await asyncio.to_thread(bridge.decode, name, bytes(data), names.extend)
+        else:
+            body = bridge.decode(name, bytes(data), names.extend)
     except (DecodeError, web.RequestPayloadError, OSError) as error:
         raise InvalidRequestError(UNREADABLE) from error
+    unknown.report(names)
+    return body
 
 
 async def _send_listing(request: web.Request, listing: Listing) -> web.StreamResponse:

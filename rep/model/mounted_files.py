@@ -1,0 +1,48 @@
+"""Where a definition's `volume_mounted_files` appear, and which paths they may have."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+from rep.model.actions import File
+from rep.model.validation import Problem
+
+SERVICE_BINDINGS = "/etc/cf-service-bindings"
+
+_MAX_PATH_BYTES = 1024
+_MAX_NAME_BYTES = 255
+_MAX_DEPTH = 32
+
+
+def relative_path(file: File) -> PurePosixPath:
+    """The file's path within its directory. As in Diego, a leading slash means that directory."""
+    return PurePosixPath(file.path.lstrip("/"))
+
+
+def file_problems(files: Sequence[File]) -> Iterator[Problem]:
+    """Yields each path that is not that of a file inside the directory."""
+    directories: set[PurePosixPath] = set()
+    paths: set[PurePosixPath] = set()
+    for i, file in enumerate(files):
+        path = relative_path(file)
+        why = _why_invalid(path)
+        if not why and (path in directories or paths.intersection(path.parents)):
+            why = "conflicts with an earlier path: a name cannot be both a file and a directory"
+        if why:
+            yield Problem(f"volume_mounted_files[{i}].path", why)
+        else:
+            paths.add(path)
+            directories.update(path.parents)
+
+
+def _why_invalid(path: PurePosixPath) -> str:
+    if not path.parts:
+        return "required"
+    if ".." in path.parts:
+        return 'must stay inside its directory, with no ".."'
+    if "\0" in (text := str(path)):
+        return "must not have a NUL"
+    if len(text.encode()) > _MAX_PATH_BYTES or len(path.parts) > _MAX_DEPTH:
+        return f"over {_MAX_PATH_BYTES} bytes, or over {_MAX_DEPTH} levels deep"
+    if any(len(name.encode()) > _MAX_NAME_BYTES for name in path.parts):
+        return f"has a name of over {_MAX_NAME_BYTES} bytes"
+    return ""
