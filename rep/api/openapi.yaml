@@ -3,7 +3,8 @@ openapi: 3.1.0
 info:
   title: rep up
   description: |
-    Records are in cfdot's JSON, with `image_password` masked. Times are Unix nanoseconds.
+    Records are in cfdot's JSON, with `image_password` and the content of files masked.
+    Times are Unix nanoseconds.
     An error is `{"error": "..."}` with a fitting status.
     A change is on disk before its reply; one that cannot be stored gets a 507.
     Every list takes `limit` and `offset`, and gives its full length in `X-Total-Count`.

@@ -1,5 +1,6 @@
 """Tasks' callbacks, over real HTTP and TLS."""
 
+import json
 from functools import partial
 
 import pytest
@@ -7,8 +8,10 @@ from aiohttp import web
 
 from rep.bbs.embedded.callbacks import CallbackError
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
-from rep.config.tls import callback_context
+from rep.config.tls import CELL_KEYS, callback_context, server_context
 from rep.model.config import Config
+from tests.bbs.embedded.harness import task_json
+from tests.support.cluster import running_cluster
 from tests.support.fake_diego import Certificates
 
 
@@ -64,3 +67,17 @@ async def test_an_owner_may_demand_mutual_tls(aiohttp_server, owner, tmp_path, k
     config = Config(**dict(zip(keys, files, strict=True)))
     assert await HTTPCallbacks(partial(callback_context, config)).post(url, b"42") == 200
     assert heard == [b"42"]
+
+
+async def test_a_cluster_with_tls_calls_back_with_its_own_certificate(aiohttp_server, owner):
+    app, heard = owner
+    async with running_cluster(cells=1, tls=True) as api:
+        files = [
+            api.served.cfdot_env[f"{key}_FILE"] for key in ("CA_CERT", "CLIENT_CERT", "CLIENT_KEY")
+        ]
+        context = server_context(Config(**dict(zip(CELL_KEYS, files, strict=True))))
+        server = await aiohttp_server(app, ssl=context)
+        url = f"https://127.0.0.1:{server.port}/307?to=/done"
+        await api.call("POST", "/api/tasks", task_json(completion_callback_url=url))
+        await api.until("/api/tasks", lambda tasks: not tasks)
+    assert [json.loads(body)["task_guid"] for body in heard] == ["t"]
