@@ -39,6 +39,13 @@ async def test_no_listing_diff_event_or_log_has_the_content():
             async with api.http.post(f"{api.url}/v1/{path}") as reply:
                 shown.append(await reply.read())
                 assert b"db/0" in shown[-1]
+        for view in (
+            "workloads",
+            "workload?kind=lrp&guid=web",
+            "workload?kind=task&guid=t",
+            "events",
+        ):
+            shown.append(await api.get(f"/ui/{view}"))
         frame = await stream.content.readuntil(b"\n\n")
         shown.append(base64.b64decode(frame.partition(b"data: ")[2]))
         assert b"db/0" in shown[-1]

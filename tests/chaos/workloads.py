@@ -30,7 +30,7 @@ def random_task(guid, rng, witness):
         return sh(f"echo {name}; {witness.visit(name)}; sleep {pause}; echo {name} done; {then}")
 
     def last():
-        return step(f"printf %s {guid} > /tmp/result")
+        return step("cat /etc/cf-service-bindings/guid > /tmp/result")
 
     never = sh(witness.visit(f"{guid}.never"))
     make, failure = rng.choice(
@@ -42,7 +42,8 @@ def random_task(guid, rng, witness):
             (lambda: serial(step(), step("exit 9"), never), "Exited with status 9"),
         ]
     )
-    item = task(guid, make(), item=_SMALL, result_file="/tmp/result")
+    files = [{"path": "guid", "content": guid}]
+    item = task(guid, make(), item=_SMALL, result_file="/tmp/result", volume_mounted_files=files)
     return Workload(guid, item, steps, failure, "" if failure else guid)
 
 
