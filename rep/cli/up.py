@@ -25,6 +25,11 @@ from rep.cli.terminal import BadUsageError, hint, notice
     help="How the sim backend behaves: fast, realistic, chaos, or a file.  [default: fast]",
 )
 @click.option(
+    "--snapshot",
+    metavar="DIR",
+    help="Rebuild a real fleet in simulated cells, from cfdot's output in this directory.",
+)
+@click.option(
     "--listen",
     metavar="HOST:PORT",
     help="Where to serve the dashboard, the API and apps.  [default: 127.0.0.1:8889]",

@@ -21,8 +21,9 @@ from rep.cli.serve import (
     shrink_tls_buffers,
     write_ready_file,
 )
-from rep.cli.terminal import notice
+from rep.cli.terminal import BadUsageError, notice
 from rep.cluster.settings import QUIET_ABOVE_CELLS
+from rep.config.files import ConfigError
 from rep.executor.steps.errors import StoppedError
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.urls import without_credentials
@@ -47,6 +48,8 @@ def run_cluster(
     try:
         with suppress(StoppedError), infrequent_gc() if simulated else nullcontext():
             asyncio.run(_run(config, ready_file, background, insecure=insecure))
+    except ConfigError as error:  # The BBS has refused a snapshot's work.
+        raise BadUsageError(printable(str(error))) from error
     except BackendUnavailableError as error:
         raise no_engine(error) from error
     finally:

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rep.agent.state_dir import STORE_NAME
-from rep.config.settings import ConfigError, load_settings
+from rep.cluster.snapshot.fleet import load_snapshot
+from rep.config.settings import ConfigError, Origin, load_settings
 from rep.model.cluster_config import BUILT_IN, ClusterConfig
 from rep.model.config import Address, BackendName
 from rep.store.file import read_identity
@@ -49,7 +50,9 @@ def load_cluster_config(
         warn(f"these keys have no effect under `rep up`: {', '.join(idle)}")
     if "placement" in given and config.auctioneer != BUILT_IN:
         warn("placement has no effect: the auctioneer is not the built-in one")
-    if "backend" not in given:
+    if config.snapshot:
+        config = _with_snapshot(config, given, warn)
+    elif "backend" not in given:
         config = replace(config, backend=_stored_backend(config) or best_backend())
     if "log_level" not in given and config.cell_count > QUIET_ABOVE_CELLS:
         config = replace(config, log_level="error")
@@ -60,6 +63,18 @@ def load_cluster_config(
         found = str((given["placement"].base / Path(plugin_dir).expanduser()).absolute())
         config = replace(config, placement=replace(config.placement, plugin_dir=found))
     return config
+
+
+def _with_snapshot(
+    config: ClusterConfig, given: Mapping[str, Origin], warn: Callable[[str], None]
+) -> ClusterConfig:
+    for key in ("cells", "cell_groups"):
+        if key in given:
+            raise ConfigError(f"{given[key].prefix}{key}: cannot be used with snapshot")
+    if "backend" in given and config.backend != "sim":
+        raise ConfigError(f"{given['snapshot'].prefix}snapshot: needs the sim backend")
+    directory = given["snapshot"].base / os.path.expanduser(config.snapshot)  # noqa: PTH111
+    return load_snapshot(replace(config, backend="sim"), directory, warn)
 
 
 def _stored_backend(config: ClusterConfig) -> str:

@@ -40,6 +40,8 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
     cells: _CellCount = 3
     cell_groups: tuple[CellGroup, ...] = ()
     """Cells that differ from one another. If there are any, `cells` is ignored."""
+    snapshot: str = ""
+    """A directory of cfdot's output, from which to rebuild a real fleet in simulated cells."""
     listen: str = "127.0.0.1:8889"
     tls: bool = False
     listen_tls: str = "127.0.0.1:8890"

@@ -37,6 +37,8 @@ from rep.cluster.log_files import LogFiles
 from rep.cluster.machine import open_machine
 from rep.cluster.router import Router
 from rep.cluster.routing import RoutingTable
+from rep.cluster.snapshot.fleet import SnapshotConfig
+from rep.cluster.snapshot.restore import restore
 from rep.config.tls import callback_context
 from rep.model.cluster_config import ClusterConfig
 from rep.server.metrics import Metrics
@@ -146,7 +148,7 @@ async def _start(
     enter, url, tls = stack.enter_async_context, url_of(prepared.plain), prepared.tls
     logger = root_logger(config, prepared.logs.sink(CLUSTER_LOG), clock=time.time_ns)
     store: Store = NoStore()
-    if not (_is_ephemeral(config) or harness):
+    if not (_is_ephemeral(config) or harness or config.snapshot):
         store = await enter(open_store(prepared.state.file, logger))
     machine = await enter(
         open_machine(config, prepared.state, store, blobs_url=f"{url}/api/blobs/", logger=logger)
@@ -166,6 +168,8 @@ async def _start(
             auctioneer_client=harness.auctioneer if harness else None,
         )
     )
+    if isinstance(config, SnapshotConfig):
+        await restore(cluster, config.fleet)
     bbs = cluster.bbs
     table = RoutingTable(cluster, port=prepared.plain.getsockname()[1])
     router = await enter(

@@ -59,8 +59,8 @@ def load_plan(given: str, *, warn: Callable[[str], None], snapshot: Path | None 
         fields |= {"apps": [], "tasks": [], "description": ""}
     with _naming(path):
         scenario, config = _settings(path, fields)
-    if snapshot:
-        config = load_snapshot(config, snapshot, warn)
+    if snapshot or config.snapshot:
+        config = load_snapshot(config, snapshot or path.parent / config.snapshot, warn)
     with _naming(path):
         return _plan(path, scenario, config)
 

@@ -154,6 +154,27 @@ async def test_cfdot_takes_lists_and_releases_locks_and_presences(tmp_path):
         assert [each["key"] for each in await cfdot("presences")] == ["cell-0", "cell-1", "guest"]
 
 
+async def test_what_cfdot_prints_of_a_fleet_rebuilds_it(tmp_path):
+    async def placed(cfdot):
+        keys = ("process_guid", "index", "instance_guid", "cell_id", "state")
+        return sorted([each[key] for key in keys] for each in await cfdot("actual-lrps"))
+
+    for name in ("first", "second", "snapshot"):
+        (tmp_path / name).mkdir()
+    async with running_cluster(tmp_path / "first", "--backend", "sim") as cluster:
+        cfdot = cfdot_for(cluster)
+        await cfdot.desire(lrp("web", sim(hold=True), 7))
+        await cfdot.desire(task("t", sim(hold=True)))
+        await running(cfdot, "web", 7)
+        before = await placed(cfdot), (await cfdot.task("t", "Running"))["cell_id"]
+        for command in ("cell-states", "desired-lrp-scheduling-infos"):
+            printed = await output_of(diego_program("cfdot"), command, env=cfdot.environment)
+            (tmp_path / "snapshot" / f"{command}.json").write_text(printed)
+    async with running_cluster(tmp_path / "second", "--snapshot", tmp_path / "snapshot") as cluster:
+        cfdot = cfdot_for(cluster)
+        assert (await placed(cfdot), (await cfdot.task("t", "Running"))["cell_id"]) == before
+
+
 async def test_the_real_auctioneer_places_a_simulations_work(tmp_path):
     settings = tmp_path / "auctioneer.json"
 

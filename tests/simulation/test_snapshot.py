@@ -1,4 +1,4 @@
-"""`--snapshot`, under `rep simulate`."""
+"""`--snapshot`, under `rep up` and `rep simulate`."""
 
 import codecs
 import json
@@ -10,6 +10,7 @@ import pytest
 from rep.cluster.snapshot.fleet import load_snapshot
 from rep.config.files import ConfigError
 from rep.model.cluster_config import ClusterConfig
+from rep.testing import RepCluster
 from tests.support.reference import CAPTURES
 
 STATES, INFOS = "cell-states.json", "desired-lrp-scheduling-infos.json"
@@ -70,6 +71,28 @@ def load(directory, warn=pytest.fail):
     return load_snapshot(ClusterConfig(backend="sim"), directory, warn).fleet
 
 
+def test_a_cluster_starts_with_each_instance_where_it_was(snapshot):
+    never_creates = {"failures": {"create": 1}, "durations": {"create": "1s"}}
+    with RepCluster(snapshot=str(snapshot()), sim_profile=never_creates) as cluster:
+        for printed in CELLS:
+            state = cluster.get(f"/cells/{printed['cell_id']}/state")
+            assert [{key: each[key] for key in instance("", 0)} for each in state["LRPs"]] == (
+                printed["LRPs"]
+            )
+            for key in printed.keys() & {
+                "Zone",
+                "TotalResources",
+                "cell_index",
+                "OptionalPlacementTags",
+            }:
+                assert state[key] == printed[key]
+        web = cluster.get("/api/lrps/web")["actual"]
+        assert [(each["cell_id"], each["state"]) for each in web] == [("a.1", "RUNNING")] * 3
+        job = cluster.get("/api/tasks/job")
+        assert (job["cell_id"], job["state"]) == ("b", "Running")
+        assert cluster.get("/cells/b/state")["AvailableResources"]["MemoryMB"] == 1000 - 288 - 100
+
+
 def test_it_answers_whether_the_fleet_survives_the_loss_of_a_zone(simulate, snapshot):
     def lose(zone, status):
         faults = [{"at": "10s", "kind": "vanish", "zone": zone}]
@@ -100,7 +123,7 @@ def test_a_built_in_scenario_brings_only_its_faults(simulate, snapshot):
 
 def test_an_upgrade_that_does_not_reach_every_cell_is_named(simulate, snapshot):
     faults = [{"at": "1s", "kind": "evacuate", "at_a_time": 1, "for": "1h"}]
-    result = simulate({"duration": "1m", "faults": faults}, "--snapshot", str(snapshot()))
+    result = simulate({"duration": "1m", "faults": faults, "snapshot": snapshot().name})
     assert "faults[0] reached only 1 of its 3 cells" in result.stderr
 
 
@@ -182,6 +205,15 @@ def test_a_missing_file_and_a_taken_name_are_refused(simulate, snapshot):
     assert 'the name "web" is taken by work in the snapshot' in taken
     (directory / INFOS).unlink()
     assert f"{INFOS}: there is no such file" in simulate({}, *flags, status=2).stderr
+
+
+@pytest.mark.parametrize("settings", [{"cells": 2}, {"backend": "process"}])
+def test_settings_that_contradict_a_snapshot_are_refused(snapshot, settings):
+    with (
+        pytest.raises(ConfigError, match="snapshot"),
+        RepCluster(snapshot=str(snapshot()), **settings),
+    ):
+        pass
 
 
 @pytest.mark.reference
