@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
+from rep.base.errors import RepError
 from rep.base.text import one_line, printable
 from rep.cli.options import json_option
 from rep.cli.terminal import BadUsageError, hint, notice, paint
@@ -126,7 +127,14 @@ def conformance(
     except (ConfigError, UnknownTrialError) as error:
         raise BadUsageError(printable(str(error))) from error
     report = None if as_json else _Report(trials, strict=strict, verbose=verbose)
-    found = asyncio.run(_play(config, trials, report, wait_s=wait_s, patience_s=patience_s))
+    try:
+        found = asyncio.run(_play(config, trials, report, wait_s=wait_s, patience_s=patience_s))
+    except RepError as error:
+        if junit:  # Opening it has emptied it, and CI cannot read an empty report.
+            reason = one_line(str(error))
+            junit.write(results.junit([each.unplayed(reason) for each in trials], strict=True))
+            junit.flush()
+        raise
     passed = not any(each.spoils_verdict(strict=strict) for each in found)
     if junit:
         junit.write(results.junit(found, strict=strict))

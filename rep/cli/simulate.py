@@ -211,11 +211,11 @@ def _outside_settings(
             flag = next(iter(given), "quiet_time").replace("_", "-")
             raise click.UsageError(f"--{flag} needs --auctioneer")
         return None, 0
+    if not str(given["auctioneer"]).lower().startswith(("http://", "https://")):
+        raise click.UsageError("--auctioneer must be a URL, such as http://127.0.0.1:9016")
     config = load_cluster_config(
         None, environ={}, flags=given | {"backend": "sim"}, warn=notice, best_backend=lambda: "sim"
     )
-    if not config.has_outside_auctioneer:
-        raise click.UsageError("--auctioneer must be a URL, such as http://127.0.0.1:9016")
     try:
         return config, Seconds.parse(quiet_time or "1s")
     except ValueError as error:

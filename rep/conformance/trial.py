@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rep.conformance.play import Play
-from rep.conformance.results import Level
+from rep.conformance.results import Level, Result
 
 Script = Callable[[Play], Awaitable[None]]
 Cells = dict[str, Any]
@@ -38,6 +38,12 @@ class Trial:
             "supported_providers": [],
         }
         return [shared | group for group in self.fleet]
+
+    def unplayed(self, reason: str) -> Result:
+        """Its result in a run that has broken down."""
+        return Result(
+            name=self.name, level=self.level, summary=self.summary, outcome="failed", reason=reason
+        )
 
 
 def trial(level: Level, *fleet: Cells) -> Callable[[Script], Trial]:

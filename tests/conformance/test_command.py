@@ -108,7 +108,8 @@ def test_one_that_is_stopped_by_bad_cells_still_gets_the_later_trials(address):
     assert "skip" not in printed
 
 
-def test_mistakes_are_named(address):
+def test_mistakes_are_named(address, tmp_path):
+    report = tmp_path / "report.xml"
     assert "--auctioneer http://" in conformance(status=2).output
     assert "must be a URL" in conformance("--auctioneer", "none", status=2).output
     assert 'did you mean "burst"' in conformance("--only", "brust", status=2).output
@@ -116,9 +117,11 @@ def test_mistakes_are_named(address):
         closed.bind(("127.0.0.1", 0))
         url = f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}"
         flags = ["--auctioneer", url, "--listen", address, "--only", "stacks", "--wait", "50ms"]
-        printed = conformance(*flags, status=1).output
+        printed = conformance(*flags, "--junit", report, status=1).output
     assert "no auctioneer listens at" in printed
-    assert "secret" not in printed
+    (failure,) = ElementTree.parse(report).findall("*/testcase/failure")
+    assert "no auctioneer listens at" in failure.get("message")
+    assert "secret" not in printed + report.read_text()
 
 
 def test_the_list_and_the_page_agree():

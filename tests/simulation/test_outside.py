@@ -154,6 +154,7 @@ def test_an_auctioneer_is_awaited_and_given_its_configuration(simulate, monkeypa
     [
         (["--tls"], "--tls needs --auctioneer"),
         (["--auctioneer", "none"], "must be a URL"),
+        (["--auctioneer", "127.0.0.1:9016"], "must be a URL"),
         (["--auctioneer", "http://127.0.0.1:9016", "--quiet-time", "0s"], "must be positive"),
     ],
 )

@@ -106,7 +106,8 @@ async def silent_work(play: Play) -> None:
     stuck = play.lrp("stuck", 1)
     play.break_first_choice(stuck, Fault(kind="slow-work", delay=_FOR_EVER))
     play.ask(stuck)
-    await play.wait(stuck, play.attempted)
+    # Longer than usual: asked too soon, the later work would share the first one's auction.
+    await play.wait(stuck, play.attempted, stalled=True)
     play.record.mark(stuck)
     play.ask(later := play.lrp("later", 2))
     await play.expect_placed(later, stalled=True)
