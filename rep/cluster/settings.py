@@ -23,6 +23,8 @@ _OF_ONE_CELL = (
     "disk_health_check_paths",
 )
 _OF_JOINING = ("bbs_address", "ca_cert_file", "cert_file", "key_file")
+# The first times a vanished cell's expiry, and must be longer than the second.
+_OF_PRESENCE = ("lock_ttl", "lock_retry_interval")
 
 
 def load_cluster_config(
@@ -37,7 +39,9 @@ def load_cluster_config(
 
     `best_backend` is asked only if no setting names one, and no `state_dir` remembers one.
     """
-    config, given = load_settings(ClusterConfig, path, environ=environ, flags=flags, warn=warn)
+    config, given = load_settings(
+        ClusterConfig, path, environ=environ, flags=flags, warn=warn, in_use=_OF_PRESENCE
+    )
     for key in _OF_JOINING:
         if getattr(config, key):
             raise ConfigError(

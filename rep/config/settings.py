@@ -48,8 +48,12 @@ def load_settings(
     environ: Mapping[str, str],
     flags: Mapping[str, object],
     warn: Callable[[str], None],
+    in_use: Collection[str] = (),
 ) -> tuple[C, dict[str, Origin]]:
-    """Loads a configuration of type `kind`, and says where each key was set."""
+    """Loads a configuration of type `kind`, and says where each key was set.
+
+    The keys `in_use` have an effect for the caller, even if they have none on a single cell.
+    """
     keys = kind.__struct_fields__
     from_file = read_table(path) if path else {}
     if path and not from_file:
@@ -61,7 +65,8 @@ def load_settings(
             fields[key], origins[key] = _from_text(kind, key, text), Origin(f"{variable}: ")
     for key, value in flags.items():
         fields[key], origins[key] = value, Origin()
-    _check_keys(fields, keys, prefix=f"{path}: " if path else "", warn=warn)
+    in_doubt = {key: value for key, value in fields.items() if key not in in_use}
+    _check_keys(in_doubt, keys, prefix=f"{path}: " if path else "", warn=warn)
     if "sim_profile" in fields:
         prefix, base = origins["sim_profile"]
         try:
