@@ -5,6 +5,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from rep.agent.identity import open_identity
 from rep.agent.worlds import World
 from rep.bbs.protocol import BBS
 from rep.cell.admission import Admission
@@ -49,6 +52,11 @@ async def open_cell(
         )
         if world.files_dir:
             await asyncio.to_thread(remove_strays, world.files_dir, set(known))
+        has_identity, identity = await open_identity(
+            config, world.open_credentials, restored, clock=world.clock, logger=logger
+        )
+        if config.instance_identity_cred_dir and not has_identity:
+            config = replace(config, instance_identity_cred_dir="")
         opening = world.open_transfers(logger.session("URLUploader"))
         transfers = await stack.enter_async_context(opening)
         executor = Executor(
@@ -58,6 +66,7 @@ async def open_cell(
             transfers=transfers,
             files_dir=world.files_dir,
             registry=world.registry,
+            identity=identity,
             output=plane.output,
             clock=world.output_clock or world.clock,
             rng=world.rng,

@@ -7,8 +7,10 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from rep.agent.identity import OpenCredentials, real_credentials, simulated_credentials
 from rep.agent.state_dir import StateDir
 from rep.backends.protocol import Backend, Owner
 from rep.backends.sim import SimBackend, SimWorld
@@ -33,6 +35,7 @@ class World:
     open_transfers: Callable[[Logger], AbstractAsyncContextManager[Transfers]]
     """Opens the downloads and uploads, given the uploader's log session."""
     find_drivers: FindDrivers
+    open_credentials: OpenCredentials
     store: Store
     registry: Registry
     clock: Clock
@@ -58,6 +61,7 @@ def simulated_world(
         backend=SimBackend(owner=Owner(config.cell_id, ""), stacks=config.stacks, world=machine),
         open_transfers=lambda log: nullcontext(SimTransfers(log, machine)),
         find_drivers=no_drivers,
+        open_credentials=partial(simulated_credentials, clock),
         store=store,
         registry=Registry(store, cell_id=config.cell_id, clock=clock),
         clock=clock,
@@ -73,6 +77,7 @@ def real_world(
     tls: ssl.SSLContext,
     cache_dir: Path,
     work_dir: Path,
+    uuid: str,
     files_dir: Path,
     url_aliases: Mapping[str, str] | None = None,
     shared_checks: SharedWork | None = None,
@@ -100,6 +105,7 @@ def real_world(
         backend=backend,
         open_transfers=open_transfers,
         find_drivers=drivers_on_disk,
+        open_credentials=partial(real_credentials, uuid),
         files_dir=files_dir,
         store=store,
         registry=Registry(store, cell_id=config.cell_id, clock=time.time_ns),

@@ -63,6 +63,8 @@ class Mount:
     """Not the cell's own, as a system directory is not. Nothing is written in or beside it."""
     writable: bool = False
     """The container's changes reach `source`. Needs `Capability.WRITABLE_MOUNTS`."""
+    live_for: str = ""
+    """The feature, if any, that changes `source` while the container runs. A copy will not do."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,6 @@ async def prepare_runtime(
     total = total_resources(config, await backend.capacity())
     capacity = CellCapacity(total.memory_mb, total.disk_mb, total.containers)
     logger.info("initial-capacity", {"capacity": capacity})
-    logger.info("instance-identity-disabled")
     return total
 
 

@@ -60,6 +60,12 @@ from rep.cli.terminal import BadUsageError, hint, notice
     help="Where --tls serves Locket, Diego's lock service.  [default: a free port]",
 )
 @click.option(
+    "--identity",
+    is_flag=True,
+    default=None,
+    help="Give each container a certificate and a key, from a CA of the cluster's own.",
+)
+@click.option(
     "--log-level",
     metavar="LEVEL",
     help="debug, info, error or fatal.  [default: info, or error with more than 20 cells]",

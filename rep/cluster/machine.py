@@ -46,6 +46,8 @@ async def open_machine(
     config: ClusterConfig, state: StateDir, store: Store, *, blobs_url: str, logger: Logger
 ) -> AsyncIterator[Machine]:
     """Prepares the backend, and removes the containers of cells that are no longer configured."""
+    if config.identity:
+        config = await asyncio.to_thread(_with_identity, config, state)
     stacks = tuple(map(":".join, config.all_stacks().items()))
     whole = replace(config, preloaded_root_fs=stacks)
     rng, checks = random.Random(), SharedWork()
@@ -68,6 +70,7 @@ async def open_machine(
             tls=tls,
             cache_dir=state.cache_dir / cell.cell_id,
             work_dir=state.work_dir / cell.cell_id,
+            uuid=state.owner.uuid,
             files_dir=state.files_dir / cell.cell_id,
             url_aliases={BLOB_URL: blobs_url},
             shared_checks=checks,
@@ -96,6 +99,12 @@ async def open_machine(
         else:
             shares = share_out(cells, await backend.capacity())
             yield Machine(backend, shares, partial(world_for, await tls))
+
+
+def _with_identity(config: ClusterConfig, state: StateDir) -> ClusterConfig:
+    from rep.cluster.identity import with_identity  # Slow to import, and seldom needed.
+
+    return with_identity(config, state.path)
 
 
 def share_out(cells: list[Config], capacity: Capacity) -> list[Config]:

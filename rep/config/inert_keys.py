@@ -9,15 +9,12 @@ INERT_KEYS = frozenset(
     container_owner_name debug_address declarative_healthcheck_path enable_container_proxy
     enable_healthcheck_metrics envoy_config_refresh_delay envoy_config_reload_duration
     envoy_drain_timeout export_network_env_vars garden_addr garden_healthcheck_emission_interval
-    garden_network healthcheck_container_owner_name instance_identity_ca_path
-    instance_identity_cred_dir instance_identity_private_key_path
-    instance_identity_validity_period layering_mode locket_client_keepalive_time
+    garden_network healthcheck_container_owner_name layering_mode locket_client_keepalive_time
     locket_client_keepalive_timeout log_rate_limit_exceeded_report_interval loggregator
     metrics_work_pool_size proxy_enable_http2 proxy_memory_allocation_mb server_cert_file
-    server_key_file use_schedulable_disk_size
-    enable_container_proxy_healthcheck proxy_healthcheck_interval sidecar_root_fs
-    sidecar_root_fs_path use_kubernetes_garden_client use_node_port_for_pod_service
-    workloads_namespace
+    server_key_file use_schedulable_disk_size enable_container_proxy_healthcheck
+    proxy_healthcheck_interval sidecar_root_fs sidecar_root_fs_path use_kubernetes_garden_client
+    use_node_port_for_pod_service workloads_namespace
     """.split()  # noqa: SIM905
 )
 _LOGGREGATOR_ON = "loggregator_use_v2_api"
@@ -46,8 +43,6 @@ def missing_feature_warnings(fields: Mapping[str, object]) -> Iterator[str]:
     """Warns of inert keys that switch on a feature which apps rely on, and says what is lost."""
     if fields.get("enable_container_proxy"):
         yield "enable_container_proxy: there is no Envoy proxy, so instances get no TLS ports"
-    if fields.get("instance_identity_cred_dir"):
-        yield "instance_identity_cred_dir: containers get no instance identity certificates"
     loggregator = fields.get("loggregator")
     # Diego has since removed the switch, and always uses it.
     if loggregator and isinstance(loggregator, dict) and loggregator.get(_LOGGREGATOR_ON, True):

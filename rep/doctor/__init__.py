@@ -1,7 +1,8 @@
 """`rep doctor`: checks whether a configuration can run on this machine, and leaves no trace.
 
 Start at `examine`, which runs the `CHECKS`. A check is a blocking generator of `Finding`s about a
-`Config`. They are in `engine`, `machine`, `certificates` and `peers`; `dial` and `x509` help them.
+`Config`. They are in `engine`, `machine`, `certificates`, `identity` and `peers`; `dial` and
+`x509` help them.
 """
 
 import threading
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from rep.base.errors import describe
 from rep.config.settings import ConfigError, load_config
-from rep.doctor import certificates, engine, machine, peers
+from rep.doctor import certificates, engine, identity, machine, peers
 from rep.doctor.finding import CheckFailedError, Finding
 from rep.model.config import Config
 from rep.model.years import YEARS
@@ -31,6 +32,7 @@ CHECKS: Mapping[str, Check] = {
     "cell-cert": certificates.check_cell,
     "locket-cert": certificates.check_locket,
     "download-cert": certificates.check_downloads,
+    "identity": identity.check_identity,
     "rep-url": peers.check_rep_url,
     "bbs": peers.check_bbs,
     "locket": peers.check_locket,

@@ -87,8 +87,11 @@ class RunRequest:
         if config.post_setup_hook:
             hook, user = config.post_setup_hook, config.post_setup_user
             request = replace(request, post_setup_hook=hook, post_setup_user=user)
+        if config.instance_identity_cred_dir:
+            others = tuple(key for key in self.unsupported if key != "certificate_properties")
+            request = replace(request, unsupported=others)
         if self.checks and not config.enable_declarative_healthcheck:
-            unsupported = (*self.unsupported, "check_definition")
+            unsupported = (*request.unsupported, "check_definition")
             request = replace(request, checks=None, unsupported=unsupported)
         return request
 

@@ -16,6 +16,7 @@ from rep.executor.container import Container, RunRequest, State
 from rep.executor.creation import Creator
 from rep.executor.errors import ExecutorError, GuidNotAvailableError, UnknownContainerError
 from rep.executor.extensions import cell_extensions
+from rep.executor.extensions.extension import Extension
 from rep.executor.ledger import Ledger
 from rep.executor.node import Node
 from rep.executor.registry import Registry
@@ -47,6 +48,7 @@ class Executor:
         clock: Clock,
         rng: random.Random,
         logger: Logger,
+        identity: Extension | None = None,
     ) -> None:
         """`clock` stamps the output."""
         self.ledger = Ledger(total)
@@ -54,7 +56,7 @@ class Executor:
         self.revision = 0
         """Grows whenever a container's record changes, comes or goes."""
         downloads = asyncio.Semaphore(config.max_concurrent_downloads)
-        extensions = cell_extensions(config, transfers, downloads, files_dir)
+        extensions = cell_extensions(config, transfers, downloads, files_dir, identity)
         self._new_app_log = partial(AppLog, output, clock)
         self._new_node = partial(
             Node,

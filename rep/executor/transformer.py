@@ -89,7 +89,10 @@ class Transformer:
         assert record.request
         network = network_env(container.network, record.request.ports)
         tree = _TreeBuilder(self, record, record.request, container, network, journal, app_log)
-        return tree.root(routing, setup_since_s, logger)
+        root = tree.root(routing, setup_since_s, logger)
+        for extension in self.extensions:
+            root = extension.around(root, record, container, logger)
+        return root
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -72,6 +72,7 @@ CHANGES: Mapping[Year, Changes] = {
         new_sessions=(
             "close-hub",
             "container-metrics-handler",
+            "cred-manager-runner",
             "downloader",
             "file-cache.close-directory",
             "graceful-shutdown-timeout-exceeded",
@@ -101,6 +102,7 @@ CHANGES: Mapping[Year, Changes] = {
         new_session_keys={"auction-work": "cell-id"},
         new_lines=(
             "instance-identity-disabled",
+            "instance-identity-enabled",
             "auction-fetch-state.cell-not-healthy",
             "auction-work.cell-id-mismatch",
             "container-metrics-reporter.signalled",

@@ -44,6 +44,8 @@ class ClusterConfig(Config, frozen=True, kw_only=True):
     """A directory of cfdot's output, from which to rebuild a real fleet in simulated cells."""
     listen: str = "127.0.0.1:8889"
     tls: bool = False
+    identity: bool = False
+    """Switches instance identity on, with an authority of the cluster's own."""
     listen_tls: str = "127.0.0.1:8890"
     listen_locket: str = ""
     """Where `tls` serves Locket. If it is empty, on a free port of `listen_tls`'s host."""

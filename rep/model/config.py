@@ -132,6 +132,10 @@ class Config(Struct, frozen=True, kw_only=True):
     max_log_lines_per_second: Count = 0
     post_setup_hook: str = ""
     post_setup_user: str = ""
+    instance_identity_cred_dir: str = ""
+    instance_identity_ca_path: str = ""
+    instance_identity_private_key_path: str = ""
+    instance_identity_validity_period: Pause = Pause(24 * 3600)
 
     polling_interval: Seconds = Seconds(30)
     evacuation_polling_interval: Seconds = Seconds(10)

@@ -171,6 +171,7 @@ async def _world(
         tls=tls,
         cache_dir=state.cache_dir,
         work_dir=state.work_dir,
+        uuid=state.owner.uuid,
         files_dir=state.files_dir,
     )
 

@@ -47,6 +47,7 @@ async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
         meddling.cancel()
         damage = await _count_damage(agent, jobs, apps, witness)
         damage["leaked containers"] = await asyncio.to_thread(leftovers, cell_id)
+        damage["leaked credentials"] = [path.name for path in directory.glob("credentials/*/*/*")]
         supervising.cancel()
     lines = agent.log.read_text().splitlines()
     damage["internal errors"] = [line for line in lines if "internal-error" in line]

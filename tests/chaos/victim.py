@@ -9,6 +9,7 @@ import aiohttp
 
 from tests.support.agent import ALL_ACCEPTED, REP
 from tests.support.engine import TOOLBOX
+from tests.support.identity import identity_settings
 from tests.support.work import work
 
 
@@ -30,6 +31,8 @@ class Victim:
             "memory_mb": "4096",
             "max_containers": 60,
             "healthy_monitoring_interval": "3s",
+            "instance_identity_validity_period": "1m",
+            **identity_settings(directory),
         }
         self._config.write_text(json.dumps(settings))
 

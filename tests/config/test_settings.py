@@ -121,7 +121,6 @@ def test_every_key_of_a_stock_cell_is_known(load):
     ("key", "on", "off", "loss"),
     [
         ("enable_container_proxy", True, False, "no TLS ports"),
-        ("instance_identity_cred_dir", "/creds", "", "no instance identity"),
         ("loggregator", {"loggregator_use_v2_api": True}, {}, "cf logs"),
         ("loggregator", {"loggregator_api_port": 1}, {"loggregator_use_v2_api": False}, "cf logs"),
     ],

@@ -151,17 +151,14 @@ def test_the_truth_has_each_container_of_the_log(scenario):
 
 
 @pytest.mark.reference
-def test_the_scenarios_yield_nearly_every_recorded_kind_of_line():
+def test_the_scenarios_yield_every_recorded_kind_of_line():
     def kinds(found):
         return {(".".join(each["message"].split(".")[-2:]), each["log_level"]) for each in found}
 
     recorded = kinds(r for path in CAPTURES.glob("logs/*.log") for r in records(path.read_bytes()))
     missing = {name for name, _ in recorded - kinds(all_records("2024"))}
     assert len(recorded) == 206
-    assert missing == {
-        "rep.instance-identity-enabled",
-        *(f"cred-manager-runner.{action}" for action in ("starting", "on-signal", "complete")),
-    }
+    assert missing == set()
 
 
 def error_actions():

@@ -52,9 +52,6 @@ DIFFERENCES = {
     "lrp-crash": {},
     "lrp-never-healthy": {},
     "lrp-monitor": {
-        "instance-identity-enabled": -1,
-        "instance-identity-disabled": 1,
-        ".*cred-manager-runner": -3,
         OPERATION + "(starting|finished|.*bbs-start-actual-lrp)": 12,
     },
     "evacuation": {OPERATION: -10, "container-metrics-reporterRunner": -6},
@@ -141,6 +138,7 @@ async def replay(name, recorded):
         backend="sim",
         log_vocabulary="2024",
         sim_profile=profile,
+        instance_identity_cred_dir="/credentials" if name == "lrp-monitor" else "",
         evacuation_timeout=Pause.parse(timeout),
     )
     log = io.BytesIO()
@@ -217,9 +215,6 @@ def logs(name, monkeypatch):
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         log = runner.run(replay(name, recorded))
     assert_conforms(log)
-    if name == "lrp-monitor":  # There, the session of instance identity took the number 4.
-        for data in (each["data"] for each in recorded if "monitor-run" in each["message"]):
-            data["session"] = re.sub(r"5\.1$", "4.1", data["session"])
     return recorded, list(without_extra_sync(map(json.loads, log.splitlines())))
 
 

@@ -45,6 +45,11 @@ class Mounts:
             return config.bind(str(source), target, writable=mount.writable)
         if mount.writable:
             raise BackendError(f"cannot mount {source} for writing: the engine does not share it")
+        if mount.live_for:
+            raise BackendError(
+                f"{mount.live_for} needs an engine that sees the agent's files, "
+                f"and this one cannot mount {source}"
+            )
         return config.volume(target, labels)
 
     async def fill(self, container: str, mount: Mount, declared: Json) -> None:

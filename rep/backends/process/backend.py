@@ -136,7 +136,8 @@ class ProcessBackend:
         root.make_dir("/tmp")
         root.make_dir("/home/vcap")
         for mount in sorted(spec.mounts, key=lambda mount: root.resolve(mount.target)):
-            root.copy_in(mount.source, mount.target)
+            place = root.link if mount.live_for else root.copy_in
+            place(mount.source, mount.target)
         mounted_bytes = root.size_bytes()
         container.start_supervisor()
         with reserved_ports(self._home.parent, spec) as dynamic:

@@ -26,6 +26,7 @@ from rep.backends.protocol import (
     SessionOutput,
 )
 from rep.base.nursery import Nursery
+from rep.model import identity
 
 LOOPBACK = "127.0.0.1"
 
@@ -142,6 +143,9 @@ class HostContainer:
 
         env = {"HOME": str(home), "USER": spec.user, "PATH": _PATH, "TMPDIR": f"{root.path}/tmp"}
         env |= spec.env
+        for variable, path in identity.VARIABLES.items():
+            if env.get(variable) == path:
+                env[variable] = f"{root.path}{path}"
         # These two override the definition, whose PORT=8080 would be a port that nobody dials.
         env["CONTAINER_ROOT"] = str(root.path)
         if host_ports := list(self.network.host_ports.values()):

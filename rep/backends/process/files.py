@@ -62,6 +62,10 @@ class Root:
         remove_tree(target)
         shutil.copytree(source, target, symlinks=True)
 
+    def link(self, source: Path, to: str) -> None:
+        """Links to a host directory, so that the workload sees its files change."""
+        self._vacate(to).symlink_to(source)
+
     def unpack(self, archive: Path, to: str) -> None:
         """Unpacks a tar. Not by `extractall`, which would follow symlinks out to the host."""
         self.make_dir(to)

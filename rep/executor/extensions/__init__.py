@@ -17,12 +17,17 @@ from rep.model.config import Config
 
 
 def cell_extensions(
-    config: Config, transfers: Transfers, downloads: asyncio.Semaphore, files_dir: Path | None
+    config: Config,
+    transfers: Transfers,
+    downloads: asyncio.Semaphore,
+    files_dir: Path | None,
+    identity: Extension | None = None,
 ) -> list[Extension]:
     """In the order in which they prepare a container. They release it in reverse."""
     return [
         CachedDependencies(transfers, downloads),
         Volumes(),
+        *([identity] if identity else []),
         MountedFiles(files_dir),
         TrustedCertificates(config.trusted_system_certificates_path),
     ]

@@ -51,6 +51,15 @@ class Extension:
         """
         return ()
 
+    def around(
+        self, tree: Step, record: Container, container: backends.Container, logger: Logger
+    ) -> Step:
+        """Wraps the whole tree of steps, for work that lasts from before the setup to the end.
+
+        The wrapper must always run `tree`, which may have processes of the cell's last run to stop.
+        """
+        return tree
+
     async def restore(self, record: Container) -> None:
         """Takes up a container of the cell's last run, by its `notes`."""
 

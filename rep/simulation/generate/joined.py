@@ -26,6 +26,7 @@ from rep.bbs.clients import CellUnreachableError
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
+from rep.executor.identity.sim import SimCredentials
 from rep.executor.registry import Registry
 from rep.executor.transfers.sim import SimTransfers
 from rep.lager.logger import MUTED, Logger, Sink
@@ -87,6 +88,7 @@ class JoinedStage:
         self.failing: set[str] = set()
         """The names of the runtime's calls that fail just now, such as `destroy`."""
         self.disk = Disk()
+        self.credentials = SimCredentials(clock.peek, config.instance_identity_validity_period)
         self._world = self._new_world()
         Witness(self.truth, self.bbs, lambda _: self.cell, clock.peek)
         self._tasks.spawn(self.bbs.run())
@@ -211,8 +213,13 @@ class JoinedStage:
         return dataclasses.replace(
             world,
             backend=cast(Backend, Unreliable(world.backend, self.failing)),
+            open_credentials=self._open_credentials,
             open_transfers=lambda log: nullcontext(SimTransfers(log, self.machine, in_full=True)),
         )
+
+    async def _open_credentials(self, config: Config) -> SimCredentials:
+        self.credentials.validity_s = config.instance_identity_validity_period
+        return self.credentials
 
     async def _run_agent(self) -> None:
         logger = root_logger(self.config, self, clock=self._clock)

@@ -12,8 +12,8 @@ from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Sink
 from rep.model.config import Config
 from rep.model.profile import Durations, Profile, Spread
+from rep.simulation.generate import identity_scripts, scripts, stage
 from rep.simulation.generate import incident_scripts as incidents
-from rep.simulation.generate import scripts, stage
 from rep.simulation.generate import workload_scripts as workloads
 from rep.simulation.generate.joined import Script, open_stage
 from rep.simulation.generate.truth import Truth
@@ -51,6 +51,8 @@ _JOINED: tuple[Script, ...] = (
     incidents.lost_container,
     incidents.full_disk,
     incidents.bad_requests,
+    identity_scripts.identity,
+    identity_scripts.identity_errors,
 )
 
 

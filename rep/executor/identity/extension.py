@@ -1,0 +1,70 @@
+"""The extension that mounts a container's certificate and key."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from rep.backends import protocol as backends
+from rep.base.clock import Clock
+from rep.executor.container import Container
+from rep.executor.errors import CreateError
+from rep.executor.extensions.extension import Extension, Plan
+from rep.executor.identity.protocol import Credentials, IdentityError, Subject
+from rep.executor.identity.rotation import RotationStep
+from rep.executor.steps.step import Step
+from rep.lager.logger import Logger
+from rep.model import identity
+
+
+class FormerIdentity(Extension):
+    """For a cell with the feature off, which has adopted containers that have credentials."""
+
+    async def release(self, record: Container, logger: Logger) -> None:
+        for directory in record.notes.get(identity.NOTE, ()):
+            await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+
+
+class InstanceIdentity(Extension):
+    """Gives each container a directory with credentials, and keeps them valid."""
+
+    def __init__(self, credentials: Credentials, clock: Clock) -> None:
+        self._credentials = credentials
+        self._clock = clock
+
+    async def prepare(self, plan: Plan) -> None:
+        # It stays empty until the container exists, because the certificate names its address.
+        try:
+            directory = await self._credentials.make_directory(plan.record.guid)
+        except IdentityError as error:
+            plan.logger.error("failed-to-create-credentials-directory", error)
+            raise CreateError(f"failed to create credentials directory: {error}") from error
+        plan.mounts.append(backends.Mount(directory, identity.MOUNT, live_for="instance identity"))
+        plan.variables |= identity.VARIABLES
+        plan.notes[identity.NOTE] = (str(directory),)
+
+    def around(
+        self, tree: Step, record: Container, container: backends.Container, logger: Logger
+    ) -> Step:
+        if identity.NOTE not in record.notes:  # It was created while the feature was off.
+            return tree
+        network = record.network or container.network
+        properties = record.request and record.request.certificate_properties
+        return RotationStep(
+            tree=tree,
+            credentials=self._credentials,
+            directory=Path(*record.notes[identity.NOTE]),
+            subject=Subject(
+                record.guid,
+                network.container_address or network.host_address,
+                properties.organizational_unit if properties else (),
+            ),
+            clock=self._clock,
+            logger=logger.session("cred-manager-runner"),
+        )
+
+    async def release(self, record: Container, logger: Logger) -> None:
+        noted = record.notes.get(identity.NOTE, ())
+        try:
+            await self._credentials.remove(record.guid, *map(Path, noted))
+        except IdentityError as error:  # The next start sweeps it up.
+            logger.error("failed-to-remove-credentials-directory", error)
