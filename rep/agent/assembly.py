@@ -80,6 +80,7 @@ async def open_cell(
             store=world.store,
             find_drivers=world.find_drivers,
             shared_checks=world.shared_checks,
+            turnstile=world.turnstile,
             rng=world.rng,
             rep_url=rep_url,
             logger=logger,

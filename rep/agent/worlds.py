@@ -15,6 +15,7 @@ from rep.agent.state_dir import StateDir
 from rep.backends.protocol import Backend, Owner
 from rep.backends.sim import SimBackend, SimWorld
 from rep.base.clock import Clock
+from rep.base.pacing import Turnstile
 from rep.base.shared import SharedWork
 from rep.cell.drivers import FindDrivers, drivers_on_disk, no_drivers
 from rep.executor.registry import Registry
@@ -46,6 +47,8 @@ class World:
     """Stamps output instead of `clock`, for a simulated clock that advances with each reading."""
     shared_checks: SharedWork | None = None
     """Cells on one runtime that check its health at the same time use one container."""
+    turnstile: Turnstile | None = None
+    """Paces the operations of all the cells that share a real event loop."""
 
 
 def simulated_world(

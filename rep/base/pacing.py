@@ -29,6 +29,17 @@ def paced_batches(items: Iterable[T]) -> AsyncIterator[list[T]]:
     return paced(iter(lambda: list(islice(rest, _BATCH)), []))
 
 
+class Turnstile:
+    """Lets only so many tasks go on in one turn of the loop, first come, first served."""
+
+    def __init__(self) -> None:
+        self._room = asyncio.Semaphore(_WAVE // 2)
+
+    async def enter(self) -> None:
+        await self._room.acquire()
+        asyncio.get_running_loop().call_soon(self._room.release)
+
+
 async def in_waves(items: Iterable[T]) -> AsyncIterator[T]:
     """Yields items that each start or wake a task, a wave at a time, so that few run at once."""
     for n, item in enumerate(items):

@@ -9,6 +9,7 @@ from typing import Any
 
 from rep.backends.protocol import BackendError
 from rep.base.nursery import Nursery
+from rep.base.pacing import Turnstile
 from rep.base.shared import SharedWork
 from rep.bbs.protocol import BBS
 from rep.cell.admission import Admission
@@ -53,6 +54,7 @@ class Cell:
         store: Store,
         find_drivers: FindDrivers,
         shared_checks: SharedWork | None,
+        turnstile: Turnstile | None,
         rng: random.Random,
         rep_url: str,
         logger: Logger,
@@ -83,7 +85,7 @@ class Cell:
             rng=rng,
             closed=self._why_closed,
         )
-        queue = OperationQueue(self._jobs)
+        queue = OperationQueue(self._jobs, turnstile)
         operations = Operations(
             executor=executor, bbs=bbs, store=store, config=config, evacuating=self.evacuating
         )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from rep.base.nursery import Nursery
+from rep.base.pacing import Turnstile
 
 Operation = Callable[[], Awaitable[None]]
 
@@ -14,7 +15,9 @@ class OperationQueue:
     At most one waits for each guid. A newer one replaces it, since each reads the current state.
     """
 
-    def __init__(self, nursery: Nursery) -> None:
+    def __init__(self, nursery: Nursery, turnstile: Turnstile | None = None) -> None:
+        """The cells of one process share a `turnstile`, so that together they do not stall it."""
+        self._turnstile = turnstile
         self._nursery = nursery
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._waiting: dict[str, Operation] = {}
@@ -38,6 +41,8 @@ class OperationQueue:
 
     async def _run(self, guid: str) -> None:
         try:
+            if self._turnstile:
+                await self._turnstile.enter()
             await self._waiting.pop(guid)()
         finally:
             del self._busy[guid]

@@ -1,6 +1,7 @@
 """The one machine under all of a cluster's cells: its engine, its memory and its disk."""
 
 import asyncio
+import dataclasses
 import random
 import ssl
 import time
@@ -15,6 +16,7 @@ from rep.agent.clean import clean_cell
 from rep.agent.state_dir import StateDir
 from rep.agent.worlds import World, make_backend, real_world, simulated_world
 from rep.backends.protocol import Backend, Capacity, Owner
+from rep.base.pacing import Turnstile
 from rep.base.shared import SharedWork
 from rep.config.tls import transfer_context
 from rep.executor.errors import ExecutorError
@@ -95,10 +97,16 @@ async def open_machine(
         await asyncio.to_thread(remove_strays, state.files_dir, wanted)
         if tls is None:
             simulated = partial(simulated_world, clock=time.time_ns, rng=rng, store=store)
-            yield Machine(backend, cells, simulated)
+            yield Machine(backend, cells, _taking_turns(simulated))
         else:
             shares = share_out(cells, await backend.capacity())
-            yield Machine(backend, shares, partial(world_for, await tls))
+            yield Machine(backend, shares, _taking_turns(partial(world_for, await tls)))
+
+
+def _taking_turns(world_for: Callable[[Config], World]) -> Callable[[Config], World]:
+    """Gives every cell's world the same turnstile."""
+    turnstile = Turnstile()
+    return lambda cell: dataclasses.replace(world_for(cell), turnstile=turnstile)
 
 
 def _with_identity(config: ClusterConfig, state: StateDir) -> ClusterConfig:
