@@ -90,7 +90,9 @@ async def test_tasks_end_as_recorded(agent, blobs, scenario):
             await eventually(lambda: agent.log.find("run-step.running"))
             assert await agent.request("POST", call["path"]) == (call["response"]["status"], "")
         record = await agent.finished(work["guid"])
-        assert masked({key: record[key] for key in work["outcome"]}) == masked(work["outcome"])
+        # Since the recording, Diego has come to read a failed task's result file too.
+        outcome = work["outcome"] | ({"result": "unread\n"} if "nonzero" in scenario else {})
+        assert masked({key: record[key] for key in outcome}) == masked(outcome)
 
     replays = [replay(*each) for each in recorded(scenario, blobs)]
     assert replays

@@ -48,6 +48,7 @@ NOT_SIMULATED = {
     "path-read-only": "only `rep serve` checks real disks",
     "failed-to-check-path": "only `rep serve` checks real disks",
     "not-checking-path": "only `rep serve` checks real disks",
+    "failed-to-sweep": "written by the Docker backend alone",
     "internal-error": "a fault of rep's own",
     "store-unwritable": "written by the SQLite store, which needs a thread and a disk",
     "failed-reading-record": "about protobuf, which the simulated BBS does not send",

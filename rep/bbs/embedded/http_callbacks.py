@@ -6,6 +6,7 @@ from http import HTTPStatus
 from ssl import SSLContext
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from rep.base.errors import RepError, describe
 from rep.base.tls import system_context
@@ -45,6 +46,8 @@ class HTTPCallbacks:
         except (aiohttp.ClientError, OSError, RepError) as error:
             if isinstance(error, aiohttp.InvalidURL):
                 raise CallbackError(_BAD_URL) from error
+            if isinstance(error.__cause__, HttpProcessingError):  # Its text may quote a cookie.
+                raise CallbackError("the reply's headers are malformed or too large") from error
             raise CallbackError(without_credentials(describe(error))) from error
         except ValueError as error:  # Last, because a refused certificate is a ValueError too.
             raise CallbackError(_BAD_URL) from error
