@@ -166,7 +166,7 @@ async def test_a_bad_download_fails_and_its_cause_is_kept(agent, blobs):
         "plain": (b"just text", {}, "unknown archive format"),
         "truncated": (good[:-20], {}, "ends early"),
         "dotdot": (tar_of(("../up", None)), {}, "../up"),
-        "link": (tar_of(("out", "../../..")), {}, "out"),
+        "link": (tar_of(("out", "../../.."), ("out/f", None)), {}, "out/f"),
         "through": (tar_of(("abs", "/tmp"), ("abs/f", None)), {}, "abs/f"),
     }
     for guid, (data, fields, cause) in cases.items():
