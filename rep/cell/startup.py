@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from rep.backends.protocol import Backend, BackendError
-from rep.base.clock import Clock, monotonic_s
+from rep.base.clock import Clock, elapsed_ns, monotonic_s
 from rep.executor.ledger import total_resources
 from rep.executor.reapers import destroy_strays
 from rep.lager.logger import Logger
@@ -31,7 +31,7 @@ async def _ping(backend: Backend, logger: Logger) -> None:
     started_s = monotonic_s()
 
     def waited() -> dict[str, int]:
-        return {"wait-time-ns:": round((monotonic_s() - started_s) * 1e9)}
+        return {"wait-time-ns:": elapsed_ns(started_s)}
 
     logger.info("ping-garden", waited())
     try:

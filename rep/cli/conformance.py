@@ -8,7 +8,7 @@ import click
 
 from rep.base.errors import RepError
 from rep.base.text import one_line, printable
-from rep.cli.options import json_option
+from rep.cli.options import json_option, listen_tls_option
 from rep.cli.terminal import BadUsageError, hint, notice, paint
 
 if TYPE_CHECKING:
@@ -58,11 +58,7 @@ def _seconds(_ctx: click.Context, _param: click.Parameter, text: str) -> float:
     default=None,
     help="Also listen with mutual TLS, and serve Locket, as Diego's own auctioneer needs.",
 )
-@click.option(
-    "--listen-tls",
-    metavar="HOST:PORT",
-    help="Where --tls listens.  [default: the port after --listen's]",
-)
+@listen_tls_option
 @click.option(
     "--listen-locket",
     metavar="HOST:PORT",

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from rep.lager.merge import Logs
     from rep.lager.scope import Scope
 
-__all__ = ["pretty", "remark_on", "timeline", "title_of", "wants_color"]
-
 _guid = click.option(
     "--guid",
     metavar="GUID",

@@ -46,6 +46,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 detach_option = click.option("--detach", "-d", is_flag=True, help="Return without waiting.")
 
+listen_tls_option = click.option(
+    "--listen-tls",
+    metavar="HOST:PORT",
+    help="Where --tls listens.  [default: the port after --listen's]",
+)
+
 env_option = click.option(
     "--env",
     "-e",

@@ -15,7 +15,7 @@ import click
 from rep.base.errors import RepError
 from rep.base.text import printable
 from rep.cli.lager_generate import VOCABULARIES, VOCABULARY_HELP
-from rep.cli.lager_view import wants_color
+from rep.cli.lager_options import wants_color
 from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:

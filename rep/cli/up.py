@@ -8,6 +8,7 @@ import click
 
 from rep.base.text import printable
 from rep.cli.lager_generate import VOCABULARIES, VOCABULARY_HELP
+from rep.cli.options import listen_tls_option
 from rep.cli.serve import BACKEND_HELP, BACKENDS, FILE, best_backend
 from rep.cli.terminal import BadUsageError, hint, notice
 
@@ -49,11 +50,7 @@ from rep.cli.terminal import BadUsageError, hint, notice
     default=None,
     help="Also listen with mutual TLS, and serve Locket: cfdot and Diego's auctioneer need both.",
 )
-@click.option(
-    "--listen-tls",
-    metavar="HOST:PORT",
-    help="Where --tls listens.  [default: the port after --listen's]",
-)
+@listen_tls_option
 @click.option(
     "--listen-locket",
     metavar="HOST:PORT",

@@ -31,6 +31,31 @@ _MERGE_BYTES = 4096
 _MAX_ROWS = 16_384
 
 
+class _ByIndex:
+    """The guid of one instance for each index of each LRP."""
+
+    def __init__(self) -> None:
+        self._guids: dict[str, dict[int, str]] = {}
+
+    def of(self, alias: str) -> Mapping[int, str]:
+        return self._guids.get(alias, {})
+
+    def index_of(self, guid: str, head: Head) -> int | None:
+        """An instance's index, unless another has taken its place."""
+        is_held = head.index is not None and self.of(head.alias).get(head.index) == guid
+        return head.index if is_held else None
+
+    def put(self, guid: str, head: Head) -> None:
+        if head.index is not None:
+            self._guids.setdefault(head.alias, {})[head.index] = guid
+
+    def discard(self, guid: str, head: Head) -> None:
+        if (index := self.index_of(guid, head)) is not None:
+            del self._guids[head.alias][index]
+            if not self._guids[head.alias]:
+                del self._guids[head.alias]
+
+
 class OutputStore:
     """The output of all of a process's containers, by guid.
 
@@ -48,8 +73,8 @@ class OutputStore:
         store = store or NoStore()
         self._clock = clock
         self._is_down = is_down
-        self._last_ended: dict[str, dict[int, str]] = {}
-        self._newest_open: dict[str, dict[int, str]] = {}
+        self._last_ended = _ByIndex()
+        self._newest_open = _ByIndex()
         self._heads = store.table("output_heads", Head)
         self._envelopes = store.table("output_envelopes", Envelope)
         self._outputs: dict[str, Output] = {}
@@ -74,18 +99,18 @@ class OutputStore:
 
     def last_ended(self, alias: str) -> Mapping[int, str]:
         """The guid of the instance that ended last, for each index of an LRP."""
-        return self._last_ended.get(alias, {})
+        return self._last_ended.of(alias)
 
     def newest_open(self, alias: str) -> Mapping[int, str]:
         """The guid of the newest instance at each index of an LRP, unless its output has ended."""
-        return self._newest_open.get(alias, {})
+        return self._newest_open.of(alias)
 
     def write(self, envelope: Envelope) -> None:
         """Adds an envelope. It is dropped unless the container's output is open."""
         if (output := self._outputs.get(envelope.guid)) and not output.ended:
             if output.head.alias and output.head.index is None:  # An older release stored none.
                 output.head = replace(output.head, index=envelope.index)
-                self._note_open(envelope.guid, output.head)
+                self._newest_open.put(envelope.guid, output.head)
             for start in range(0, len(envelope.data), MAX_PIECE_BYTES):
                 data = envelope.data[start : start + MAX_PIECE_BYTES]
                 self._append(envelope.guid, output, replace(envelope, data=data, tags=None))
@@ -108,16 +133,13 @@ class OutputStore:
 
     def forget(self, guid: str) -> None:
         if output := self._outputs.pop(guid, None):
-            self._note_closed(guid, output.head)
+            self._newest_open.discard(guid, output.head)
             self._finished.pop(guid, None)
             if self._finished_with_data.pop(guid, None):
                 self._finished_bytes -= output.size_bytes
             if self._newest_by_alias.get(output.head.alias) == guid:
                 del self._newest_by_alias[output.head.alias]
-            if (index := self._index_if_last(guid, output.head)) is not None:
-                del self._last_ended[output.head.alias][index]
-                if not self._last_ended[output.head.alias]:
-                    del self._last_ended[output.head.alias]
+            self._last_ended.discard(guid, output.head)
             output.end(self._clock())
             self._heads.delete(guid)
             for number in range(output.dropped, output.head.sealed):
@@ -137,7 +159,7 @@ class OutputStore:
             has_room = len(self._finished) <= MAX_FINISHED
             if has_room and output.head.ended_at_ns >= cutoff_ns:
                 return
-            index = self._index_if_last(guid, output.head)
+            index = self._last_ended.index_of(guid, output.head)
             if has_room and index is not None and self._is_down(output.head.alias, index):
                 output.end(self._clock())
                 self._finished.move_to_end(guid)
@@ -165,31 +187,15 @@ class OutputStore:
         if head.alias:
             self._newest_by_alias[head.alias] = guid
         if not self._outputs[guid].ended:
-            self._note_open(guid, head)
+            self._newest_open.put(guid, head)
         return self._outputs[guid]
 
-    def _note_open(self, guid: str, head: Head) -> None:
-        if head.index is not None:
-            self._newest_open.setdefault(head.alias, {})[head.index] = guid
-
-    def _note_closed(self, guid: str, head: Head) -> None:
-        if head.index is not None and self.newest_open(head.alias).get(head.index) == guid:
-            del self._newest_open[head.alias][head.index]
-            if not self._newest_open[head.alias]:
-                del self._newest_open[head.alias]
-
     def _note_finished(self, guid: str, output: Output) -> None:
-        self._note_closed(guid, output.head)
+        self._newest_open.discard(guid, output.head)
         self._finished[guid] = None
         self._finished_with_data[guid] = output
         self._finished_bytes += output.size_bytes
-        if output.head.index is not None:
-            self._last_ended.setdefault(output.head.alias, {})[output.head.index] = guid
-
-    def _index_if_last(self, guid: str, head: Head) -> int | None:
-        """An instance's index, if no other has ended there since."""
-        is_last = head.index is not None and self.last_ended(head.alias).get(head.index) == guid
-        return head.index if is_last else None
+        self._last_ended.put(guid, output.head)
 
     def _append(self, guid: str, output: Output, envelope: Envelope) -> None:
         """Adds an envelope, joined to the last one if it is small and continues it."""

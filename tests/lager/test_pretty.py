@@ -7,7 +7,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from rep.cli.lager_view import pretty, wants_color
+from rep.cli.lager_options import wants_color
+from rep.cli.lager_view import pretty
 from rep.lager import follow
 from rep.lager.logger import Level
 from rep.lager.pretty import PrettySink

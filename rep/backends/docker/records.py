@@ -15,10 +15,10 @@ Record = tuple[bytes, bytes, bytes]
 ATTACHED = b"attached"
 """Not the supervisor's. It tells a listener that earlier records may have been missed."""
 
+MAX_RECORD_BYTES = 4096
 MAX_DATA_BYTES = 3 * 2**20
 """More than a segment of a spool holds: 1 MiB, and a last piece of up to 1 MiB."""
 
-_MAX_RECORD_BYTES = 4096
 _BEGUN = re.compile(rb"\n([0-9a-f]{12}) begun\n")
 _MAX_MARK_BYTES = 100
 
@@ -62,7 +62,7 @@ class _Lines:
         self._rest = b""
 
     def feed(self, data: bytes) -> list[Record]:
-        *lines, self._rest = (self._rest[-_MAX_RECORD_BYTES:] + data).split(b"\n")
+        *lines, self._rest = (self._rest[-MAX_RECORD_BYTES:] + data).split(b"\n")
         return [parse(line) for line in lines]
 
 

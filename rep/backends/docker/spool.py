@@ -9,12 +9,11 @@ from typing import NamedTuple
 from rep.backends.docker.config import DISK_DIR, MOST_SPOOL_MIB
 from rep.backends.docker.link import is_set_within
 from rep.backends.docker.process import GAP, DockerProcess
-from rep.backends.docker.records import ATTACHED, MAX_DATA_BYTES, parse
+from rep.backends.docker.records import ATTACHED, MAX_DATA_BYTES, MAX_RECORD_BYTES, parse
 from rep.backends.protocol import BackendError, BackendUnavailableError, Stream
 from rep.base.retry import backoff
 
 _SPOOL = f"{DISK_DIR}/spool"
-_MAX_RECORD_BYTES = 4096
 _PIECE_END = re.compile(rb"\x1e([0-9a-f]{12}) (stdout|stderr) (\d{1,9})\n")
 _PILE_UP_S = 0.02
 """How long output may pile up before it is read again, so that a chatty process costs little."""
@@ -72,7 +71,7 @@ class SpooledProcess(DockerProcess):
     _cut: frozenset[Stream] = frozenset()
 
     async def recover(self) -> None:
-        copy = await self._remains.file(f"{_SPOOL}/id-{self._id}", _MAX_RECORD_BYTES) or b""
+        copy = await self._remains.file(f"{_SPOOL}/id-{self._id}", MAX_RECORD_BYTES) or b""
         token, kind, fields = parse(copy.partition(b"\n")[0])
         if token.isalnum():
             self._token = token.decode()
@@ -177,7 +176,7 @@ class SpooledProcess(DockerProcess):
         return Reading(data, int(following), int(newest))
 
     async def _read_dead(self, place: Place) -> Reading:
-        text = await self._remains.file(f"{_SPOOL}/{self._token}.newest", _MAX_RECORD_BYTES) or b""
+        text = await self._remains.file(f"{_SPOOL}/{self._token}.newest", MAX_RECORD_BYTES) or b""
         newest = max(place.segment, int(text) if text.strip().isdigit() else 0)
         following = min(newest, max(place.segment + 1, newest - MOST_SPOOL_MIB))
         return Reading(await self._read_file(place), following, newest, is_final=True)
