@@ -8,6 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 
 # The tests' toolbox: an image, and a tar of its files if the engine cannot pull it.
 export TOOLBOX TOOLBOX_TAR
+# A tar from .ci/stack, for the tests that need a real Debian.
+export STACK_TAR
 
 .PHONY: demo install setup test test-diego test-engines chaos lint format proto bench clean
 

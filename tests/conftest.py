@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.support.engine import TOOLBOX, engine_problem, provide_toolbox
 from tests.support.reference import REFERENCE, ROOT
+from tests.support.stack import STACK_TAR
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -39,6 +40,8 @@ def pytest_runtest_setup(item):
             pytest.fail(f"CI must have a Docker engine. {problem}", pytrace=False)
         pytest.skip(NO_ENGINE)
     provide_toolbox()
+    if item.get_closest_marker("stack") and not STACK_TAR:
+        (pytest.fail if in_ci() else pytest.skip)("STACK_TAR must name a tar from .ci/stack")
 
 
 def pytest_terminal_summary(terminalreporter):
