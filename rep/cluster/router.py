@@ -1,17 +1,20 @@
-"""Serves `http://NAME.localhost`: picks an instance, and another if it is safe to try again."""
+"""Serves the apps' routes: picks an instance, and another if it is safe to try again."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from typing import NamedTuple, Self
 
 from rep.base.clock import Clock, monotonic_s
 from rep.base.nursery import Nursery
+from rep.cluster.headers import Forwarding
 from rep.cluster.proxy import Exchange, UpstreamError
-from rep.cluster.routing import SUFFIX, RoutingTable, Target
+from rep.cluster.routes import SUFFIX
+from rep.cluster.routing import Pool, RoutingTable, Target
 from rep.cluster.upstreams import Upstreams
 from rep.lager.logger import Logger
-from rep.web.listeners import host_of
+from rep.web.listeners import as_address, host_of
 from rep.web.messages import MessageError, Request, refusal
 from rep.web.switch import Client
 
@@ -30,9 +33,17 @@ class Router:
     """Answers the requests for apps that come to the cluster's port."""
 
     def __init__(
-        self, table: RoutingTable, *, clock: Clock, logger: Logger, simulated: bool
+        self,
+        table: RoutingTable,
+        *,
+        own_names: Collection[str],
+        clock: Clock,
+        logger: Logger,
+        simulated: bool,
     ) -> None:
+        """`own_names` are hosts of the cluster's own routes. No app gets them, nor an address."""
         self._table = table
+        self._own_names = own_names
         self._clock = clock
         self._simulated = simulated
         self._in_flight: Counter[str] = Counter()
@@ -48,30 +59,36 @@ class Router:
 
     def claims(self, authority: str) -> bool:
         """Claims every `*.localhost` host, even one with no app, so none has the API's origin."""
-        return _name(authority).endswith(SUFFIX)
+        host = _host(authority)
+        if host.endswith(SUFFIX):
+            return True
+        is_routed = "." in host and self._table.has_host(host)
+        return is_routed and host not in self._own_names and not as_address(host)
 
     async def serve(self, client: Client) -> None:
         with closing(Upstreams()) as upstreams:
             while request := await client.next_request():
                 try:
-                    refused = await self._route(request, Exchange(request, client, upstreams))
+                    refused = await self._route(request, client, upstreams)
                 except MessageError as error:
                     refused = _Refusal(400, str(error))
                 if refused:
                     client.finish(refusal(*refused, method=request.method))
 
-    async def _route(self, request: Request, exchange: Exchange) -> _Refusal | None:
+    async def _route(
+        self, request: Request, client: Client, upstreams: Upstreams
+    ) -> _Refusal | None:
         """Has an instance answer the request, or says why none did."""
-        name = _name(request.authority)
-        if not self._table.owners(name):
-            return _Refusal(404, f"no LRP with a port answers at {name}; `rep ps` lists the routes")
-        if self._simulated:
-            return _Refusal(501, "the sim backend runs nothing that could answer")
+        host, headers = _host(request.authority), Forwarding(request, client.address)
+        exchange = Exchange(request, headers, client, upstreams)
         give_up_s = monotonic_s() + INSTANCE_WAIT_S
-        refused = _Refusal(503, f"{name} has no routable instance; `rep ps` says why")
-        last_try = False
-        while True:
-            for target in self._table.in_turn(name):
+        refused, last_try = None, False
+        while pool := self._table.pool(host, headers.path):
+            if pool.guarded:
+                return _Refusal(501, f"{pool.name} has a route_service_url, which is not served")
+            if self._simulated:
+                return _Refusal(501, "the sim backend runs nothing that could answer")
+            for target in self._candidates(pool, headers):
                 try:
                     await self._send(exchange, target)
                 except UpstreamError as error:
@@ -85,10 +102,24 @@ class Router:
                         last_try = True
                 else:
                     return None
-            wanted = any(lrp.instances for lrp in self._table.owners(name))
-            if not wanted or monotonic_s() > give_up_s:
-                return refused
+            if headers.asked_for and not refused:
+                guid, index = headers.asked_for
+                return _Refusal(400, f"{pool.name} has no instance {index} of the app {guid}")
+            if not self._table.is_wanted(pool) or monotonic_s() > give_up_s:
+                why = f"{pool.name} has no routable instance; `rep ps` says why"
+                return refused or _Refusal(503, why)
             await asyncio.sleep(_PAUSE_S)
+        where = f"this path of {host}" if self._table.has_host(host) else host
+        return _Refusal(404, f"no LRP with a port answers at {where}; `rep ps` lists the routes")
+
+    def _candidates(self, pool: Pool, headers: Forwarding) -> Iterable[Target]:
+        """Returns the instances to try, in order."""
+        targets = self._table.in_turn(pool)
+        if wanted := headers.asked_for:
+            return (each for each in targets if (each.app_guid, each.actual.index) == wanted)
+        if headers.session:
+            return sorted(targets, key=lambda each: each.actual.instance_guid != headers.session)
+        return targets
 
     async def _send(self, exchange: Exchange, target: Target) -> None:
         guid = target.actual.instance_guid
@@ -101,5 +132,5 @@ class Router:
                 del self._in_flight[guid]
 
 
-def _name(authority: str) -> str:
+def _host(authority: str) -> str:
     return host_of(authority).removesuffix(".")

@@ -1,23 +1,15 @@
-"""Which LRP answers to a name, and which of its instances can take a request."""
+"""Which LRPs answer to a host and a path, and which of their instances can take a request."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
-from rep.model import gojson
+from rep.cluster.routes import MAX_HOST_CHARS, SUFFIX, Route, routes_of, unserved
+from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRP
-
-SUFFIX = ".localhost"
-
-
-class _CFRoute(Struct):
-    hostnames: tuple[str, ...] | None = None
-    port: int = 0
 
 
 class Target(NamedTuple):
@@ -25,57 +17,69 @@ class Target(NamedTuple):
 
     actual: ActualLRP
     host_port: int
+    app_guid: str
 
 
-def routed_names(lrp: DesiredLRP) -> dict[str, int]:
-    """The container port for each host name: its `cf-router` routes, then its own guid."""
-    if not lrp.ports:
-        return {}
-    names: dict[str, int] = {}
-    with suppress(gojson.DecodeError):  # To the BBS, routes are opaque.
-        for route in gojson.convert(lrp.routes.get("cf-router") or [], tuple[_CFRoute, ...]):
-            for name in route.hostnames or ():
-                if (
-                    name.isascii()
-                    and name.replace("_", "").replace("-", "").replace(".", "").isalnum()
-                ):
-                    names[name.lower().removesuffix(SUFFIX) + SUFFIX] = route.port or lrp.ports[0]
-    names.setdefault(lrp.process_guid.lower() + SUFFIX, lrp.ports[0])
-    return names
+@dataclass(slots=True)
+class Pool:
+    """The LRPs that share one host and path."""
+
+    name: str
+    routes: dict[str, Route] = field(default_factory=dict)
+    """By process guid."""
+    targets: list[Target] | None = None
+    """None until they are needed, and again after any change."""
+    turn: int = -1
+
+    @property
+    def guarded(self) -> bool:
+        return any(route.guarded for route in self.routes.values())
 
 
 class RoutingTable:
-    """Maps host names to instances, by the BBS's events. LRPs may share a name."""
+    """Maps hosts and paths to instances, by the BBS's events."""
 
-    def __init__(self, cluster: Cluster, *, port: int) -> None:
+    def __init__(self, cluster: Cluster, *, port: int, logger: Logger) -> None:
         self.bbs = cluster.bbs
         self._members = cluster.members
         self._port = port
-        self._ports: dict[str, dict[str, int]] = {}
-        """The container port for each name, by process guid."""
-        self._names: dict[str, tuple[str, ...]] = {}
-        self._targets: dict[str, list[Target]] = {}
-        self._turns: dict[str, int] = {}
+        self._logger = logger
+        self._pools: dict[str, dict[str, Pool]] = {}
+        """By host, and then by path."""
+        self._routes: dict[str, list[Route]] = {}
+        """By process guid."""
         for lrp in self.bbs.desired.values():
             self._add(lrp)
         self.bbs.listen(self._on_event)
 
     def urls(self, guid: str) -> tuple[str, ...]:
-        return tuple(f"http://{name}:{self._port}" for name in self._names.get(guid, ()))
+        routes = (route for route in self._routes.get(guid, ()) if not route.guarded)
+        return tuple(f"http://{route.host}:{self._port}{route.path}" for route in routes)
 
-    def owners(self, name: str) -> list[DesiredLRP]:
-        return [self.bbs.desired[guid] for guid in self._ports.get(name, ())]
+    def has_host(self, host: str) -> bool:
+        return any(each in self._pools for each in _patterns(host))
 
-    def in_turn(self, name: str) -> Iterator[Target]:
+    def pool(self, host: str, path: str) -> Pool | None:
+        """Finds the route with the longest path, under the most exact host that has one."""
+        for pattern in _patterns(host):
+            pools = self._pools.get(pattern, {})
+            fitting = [each for each in pools if not each or f"{path}/".startswith(f"{each}/")]
+            if fitting:
+                return pools[max(fitting, key=len)]
+        return None
+
+    def is_wanted(self, pool: Pool) -> bool:
+        """Whether any of the pool's LRPs should have an instance."""
+        return any(self.bbs.desired[guid].instances for guid in pool.routes)
+
+    def in_turn(self, pool: Pool) -> Iterator[Target]:
         """Every routable instance, each call starting one further on."""
-        if name not in self._ports:
-            return
-        if (targets := self._targets.get(name)) is None:
-            targets = self._targets[name] = list(self._find(name))
-        self._turns[name] = turn = self._turns.get(name, -1) + 1
+        if (targets := pool.targets) is None:
+            targets = pool.targets = list(self._find(pool))
+        pool.turn = turn = pool.turn + 1
         for step in range(len(targets)):
             target = targets[(turn + step) % len(targets)]
-            if self._targets.get(name) is not targets:
+            if pool.targets is not targets:
                 return
             if self._is_there(target.actual):
                 yield target
@@ -86,17 +90,18 @@ class RoutingTable:
             return False
         return member.cell is None or bool(member.cell.executor.find(actual.instance_guid))
 
-    def _find(self, name: str) -> Iterator[Target]:
-        for guid, port in self._ports[name].items():
+    def _find(self, pool: Pool) -> Iterator[Target]:
+        for guid, route in pool.routes.items():
+            lrp = self.bbs.desired[guid]
             for actual in self.bbs.actual_lrps(process_guid=guid):
                 if not actual.ports:
                     continue
                 ports = {each.container_port: each.host_port for each in actual.ports}
                 # Amid a rolling update, an old instance may still have the old definition's port.
                 only = next(iter(ports.values())) if len(ports) == 1 else 0
-                follows = port == self.bbs.desired[guid].ports[0]
-                if actual.serving and (host_port := ports.get(port, only if follows else 0)):
-                    yield Target(actual, host_port)
+                follows = route.port == lrp.ports[0]
+                if actual.serving and (host_port := ports.get(route.port, only if follows else 0)):
+                    yield Target(actual, host_port, _app_guid(lrp))
 
     def _on_event(self, event: events.Event) -> None:
         match event:
@@ -104,28 +109,55 @@ class RoutingTable:
                 self._forget_targets(actual.process_guid)
             case events.ActualLRPInstanceCreated(actual) | events.ActualLRPInstanceRemoved(actual):
                 self._forget_targets(actual.process_guid)
-            case events.DesiredLRPCreated(lrp) | events.DesiredLRPChanged(_, lrp):
-                self._remove(lrp.process_guid)
+            case events.DesiredLRPCreated(lrp):
                 self._add(lrp)
+                self._log_unserved(lrp)
+            case events.DesiredLRPChanged(before, lrp):
+                self._add(lrp)
+                if before.routes != lrp.routes:
+                    self._log_unserved(lrp)
             case events.DesiredLRPRemoved(lrp):
                 self._remove(lrp.process_guid)
 
+    def _log_unserved(self, lrp: DesiredLRP) -> None:
+        if problems := unserved(lrp):
+            data = {"process-guid": lrp.process_guid, "problems": problems}
+            self._logger.info("routes-not-served", data)
+
     def _forget_targets(self, guid: str) -> None:
-        if self._targets:
-            for name in self._names.get(guid, ()):
-                self._targets.pop(name, None)
+        for route in self._routes.get(guid, ()):
+            self._pools[route.host][route.path].targets = None
 
     def _add(self, lrp: DesiredLRP) -> None:
-        names = routed_names(lrp)
-        self._names[lrp.process_guid] = tuple(names)
-        for name, port in names.items():
-            self._ports.setdefault(name, {})[lrp.process_guid] = port
+        self._remove(lrp.process_guid)
+        self._routes[lrp.process_guid] = routes = routes_of(lrp)
+        for route in routes:
+            pool = self._pools.setdefault(route.host, {}).setdefault(route.path, Pool(route.name))
+            pool.routes[lrp.process_guid] = route
         self._forget_targets(lrp.process_guid)
 
     def _remove(self, guid: str) -> None:
         self._forget_targets(guid)
-        for name in self._names.pop(guid, ()):
-            del self._ports[name][guid]
-            if not self._ports[name]:
-                del self._ports[name]
-                self._turns.pop(name, None)
+        for route in self._routes.pop(guid, ()):
+            pools = self._pools[route.host]
+            del pools[route.path].routes[guid]
+            if not pools[route.path].routes:
+                del pools[route.path]
+            if not pools:
+                del self._pools[route.host]
+
+
+def _patterns(host: str) -> Iterator[str]:
+    """Yields the hosts of the routes that would match a request's host, the most exact first."""
+    local = host.endswith(SUFFIX)
+    yield (rest := host if local else host + SUFFIX)
+    while "." in rest and len(rest) <= MAX_HOST_CHARS:
+        rest = rest.partition(".")[2]
+        if local or "." in rest:  # `*.localhost` is not every host there is.
+            yield f"*.{rest}"
+
+
+def _app_guid(lrp: DesiredLRP) -> str:
+    """The app that Cloud Foundry's router would take an LRP to be part of."""
+    tag = lrp.metric_tags.get("app_id")
+    return (tag and tag.static) or lrp.log_guid or lrp.process_guid

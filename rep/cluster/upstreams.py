@@ -2,14 +2,18 @@
 
 import asyncio
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from rep.base.clock import monotonic_s
 from rep.cluster.routing import Target
 from rep.web.messages import Body, Inbox
 
 CONNECT_S = 5
+FRESH_S = 1.0
+"""No usual server closes a connection that has been idle for so short a time."""
 _MAX_KEPT = 4
-_READ_BYTES = 2**18
+_READ_BYTES = 2**16
+_READ_AHEAD_BYTES = 2**18
 # Instances of a cluster are on this machine, whatever address a record gives.
 _HOST = "127.0.0.1"
 
@@ -23,15 +27,25 @@ class Upstream:
 
     def __init__(self, sock: socket.socket) -> None:
         self.inbox = Inbox()
+        self.kept_at_s = 0.0
         self._sock = sock
         self._loop = asyncio.get_running_loop()
+        self._arrived = asyncio.Event()
+        self._reading = self._has_ended = False
+        self._error: OSError | None = None
 
     async def more(self) -> bool:
-        """Waits for more bytes in the `inbox`. False if the instance has closed its side."""
-        await asyncio.sleep(0)  # Reading from a fast app would never yield.
-        data = await self._loop.sock_recv(self._sock, _READ_BYTES)
-        self.inbox.data += data
-        return bool(data)
+        """Waits for more bytes in the `inbox`, or for their end. False if none can come."""
+        if self._error:
+            raise self._error
+        if self._has_ended:
+            return False
+        if not self._reading:  # It stays on between requests, which saves two system calls each.
+            self._reading = True
+            self._loop.add_reader(self._sock, self._receive)
+        self._arrived.clear()
+        await self._arrived.wait()
+        return True
 
     async def read(self, body: Body) -> bytes:
         """Takes the next part of a body. Empty if the instance has closed its side first."""
@@ -39,23 +53,46 @@ class Upstream:
             pass
         return part
 
+    def write_some(self, data: bytes) -> bytes:
+        """Sends as much as goes at once, and returns the rest. `write` would raise any error."""
+        with suppress(OSError):
+            return data[self._sock.send(data) :]
+        return data
+
     async def write(self, data: bytes) -> None:
         await self._loop.sock_sendall(self._sock, data)
 
     def finish(self) -> None:
         """Closes our side, and leaves the instance's open."""
-        self._sock.shutdown(socket.SHUT_WR)
+        with suppress(OSError):
+            self._sock.shutdown(socket.SHUT_WR)
 
     def is_quiet(self) -> bool:
         """Whether it is still open, and nothing has come since the last response."""
-        try:
-            self._sock.recv(1, socket.MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError) and not self.inbox.data
-        return False
+        self._receive()
+        return not (self._has_ended or self.inbox.data)
 
     def close(self) -> None:
+        self._stop_reading()
         self._sock.close()
+
+    def _receive(self) -> None:
+        try:
+            data = self._sock.recv(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            data, self._error = b"", error
+        self.inbox.data += data
+        self._has_ended = not data
+        if self._has_ended or len(self.inbox.data) > _READ_AHEAD_BYTES:
+            self._stop_reading()
+        self._arrived.set()
+
+    def _stop_reading(self) -> None:
+        if self._reading:
+            self._reading = False
+            self._loop.remove_reader(self._sock)
 
 
 class Upstreams:
@@ -68,10 +105,11 @@ class Upstreams:
     def __init__(self) -> None:
         self._kept: dict[tuple[str, int], Upstream] = {}
 
-    async def open(self, target: Target, *, reuse: bool) -> Upstream:
+    async def open(self, target: Target, *, repeatable: bool) -> Upstream:
         """Returns a connection, for the caller to `keep` or close. Raises `OSError`."""
         if kept := self._kept.pop(_key(target), None):
-            if reuse and kept.is_quiet():
+            # An app may be closing an older one just now, and only some requests can be repeated.
+            if (repeatable or monotonic_s() - kept.kept_at_s < FRESH_S) and kept.is_quiet():
                 return kept
             kept.close()  # An app may serve only one connection at a time.
         with ExitStack() as on_failure:
@@ -84,6 +122,7 @@ class Upstreams:
         return Upstream(sock)
 
     def keep(self, target: Target, upstream: Upstream) -> None:
+        upstream.kept_at_s = monotonic_s()
         self._kept[_key(target)] = upstream
         if len(self._kept) > _MAX_KEPT:
             self._kept.pop(next(iter(self._kept))).close()

@@ -46,7 +46,7 @@ from rep.server.mutual_tls import MutualTLS, bind_tls, listen, prepare_tls
 from rep.store.disk import open_store
 from rep.store.null import NoStore
 from rep.store.protocol import Store
-from rep.web.listeners import guard_for, listening, url_of
+from rep.web.listeners import guard_for, listening, own_names, url_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,9 +171,15 @@ async def _start(
     if isinstance(config, SnapshotConfig):
         await restore(cluster, config.fleet)
     bbs = cluster.bbs
-    table = RoutingTable(cluster, port=prepared.plain.getsockname()[1])
+    table = RoutingTable(cluster, port=prepared.plain.getsockname()[1], logger=logger)
     router = await enter(
-        Router(table, clock=cluster.clock, logger=logger, simulated=config.backend == "sim")
+        Router(
+            table,
+            own_names=own_names(config, [config.listen], insecure=insecure),
+            clock=cluster.clock,
+            logger=logger,
+            simulated=config.backend == "sim",
+        )
     )
     metrics = Metrics(
         cluster.present, engine=machine.backend if config.backend == "docker" else None

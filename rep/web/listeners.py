@@ -138,10 +138,15 @@ async def listening(
 
 def guard_for(config: Config, listened: Iterable[str], *, insecure: bool) -> Middleware:
     """A `browser_guard` that allows `allowed_hosts` and the hosts that are listened on."""
+    return browser_guard(own_names(config, listened, insecure=insecure), any_address=insecure)
+
+
+def own_names(config: Config, listened: Iterable[str], *, insecure: bool) -> set[str]:
+    """The names, besides `localhost` and addresses, at which our own routes answer."""
     names = [*config.allowed_hosts, *(Address.parse(text).host for text in listened)]
     if insecure:
         names.append(socket.gethostname())
-    return browser_guard(names, any_address=insecure)
+    return {name.lower() for name in names}
 
 
 def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
@@ -156,7 +161,7 @@ def browser_guard(names: Collection[str], *, any_address: bool) -> Middleware:
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         authority = request.headers.get("Host", "localhost")
         host = host_of(authority)
-        if not (host in allowed or _is_loopback(host) or (any_address and _address(host))):
+        if not (host in allowed or _is_loopback(host) or (any_address and as_address(host))):
             return error_reply(403, f'the Host "{authority}" is not listed in allowed_hosts')
         own = f"http://{authority}"
         site = request.headers.get("Sec-Fetch-Site", "none")
@@ -182,7 +187,7 @@ def host_of(authority: str) -> str:
         return ""
 
 
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)
     except ValueError:
@@ -190,5 +195,5 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 def _is_loopback(host: str) -> bool:
-    address = _address(host)
+    address = as_address(host)
     return address is not None and address.is_loopback

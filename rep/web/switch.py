@@ -59,6 +59,7 @@ class Client:
         self.writable.set()
         self._transport = transport
         self._claims = claims
+        self._on_end: Callable[[], None] | None = None
 
     async def next_request(self) -> Request | None:
         """Takes the head of the next request. None if there is none, or it is not for an app."""
@@ -70,7 +71,7 @@ class Client:
                             return None
                         self.inbox.drop(request)
                         return request
-                    if not await self._more():
+                    if not await self.more():
                         self.finish()
         except TimeoutError:
             self.finish()
@@ -82,15 +83,20 @@ class Client:
 
     async def read(self, body: Body) -> bytes:
         """Takes the next part of a body. Empty if the client has closed its side first."""
-        while not (part := self.inbox.take(body)) and await self._more():
+        while not (part := self.inbox.take(body)) and await self.more():
             pass
         return part
 
-    async def ended(self) -> None:
-        """Waits until the client has closed its side, with no further request sent."""
-        while self.inbox.data or not self.has_ended:
-            self.arrived.clear()
-            await self.arrived.wait()
+    def on_end(self, callback: Callable[[], None] | None) -> None:
+        """Sets what to call if the client has closed its side, with no further request sent."""
+        self._on_end = callback
+        if callback and self.has_ended and not self.inbox.data:
+            callback()
+
+    def note_end(self) -> None:
+        self.has_ended = True
+        self.arrived.set()
+        self.on_end(self._on_end)
 
     async def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -120,7 +126,7 @@ class Client:
                 while await self.read(Endless()):
                     pass
 
-    async def _more(self) -> bool:
+    async def more(self) -> bool:
         """Waits for more bytes, or for their end. False if none can come."""
         if self.has_ended:
             return False
@@ -161,8 +167,7 @@ class Switch(asyncio.Protocol):
             self._transport.pause_reading()
 
     def eof_received(self) -> bool:
-        self._client.has_ended = True
-        self._client.arrived.set()
+        self._client.note_end()
         return self._routing is not None  # An app may answer a client that has closed its side.
 
     def pause_writing(self) -> None:

@@ -30,6 +30,10 @@ async def odd(request):
     return web.Response(status=302, headers=[*headers, ("Location", "/")], body=gzip.compress(b"z"))
 
 
+async def login(request):
+    return web.Response(text=INDEX, headers={"Set-Cookie": "JSESSIONID=1; Path=/; Max-Age=60"})
+
+
 async def cut(request):
     if request.method == "GET":
         response = web.StreamResponse()
@@ -53,6 +57,8 @@ async def socket(request):
 
 
 app = web.Application(client_max_size=2**30)
-app.add_routes(web.route("*", f"/{each.__name__}", each) for each in (duplex, odd, cut, socket))
+app.add_routes(
+    web.route("*", f"/{each.__name__}", each) for each in (duplex, odd, login, cut, socket)
+)
 app.add_routes([web.route("*", "/{path:.*}", echo)])
 web.run_app(app, host="127.0.0.1", port=int(os.environ["PORT"]), handle_signals=False, print=None)

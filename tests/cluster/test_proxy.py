@@ -11,7 +11,7 @@ import pytest
 import pytest_asyncio
 from yarl import URL
 
-from rep.cluster import proxy, router
+from rep.cluster import proxy, router, upstreams
 from rep.web import connections
 from rep.web.listeners import MAX_LINE_BYTES
 from rep.web.messages import MAX_HEAD_BYTES
@@ -20,7 +20,12 @@ from tests.support.work import sh
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-FORWARDED = b"X-Forwarded-Proto: http\r\nX-Forwarded-For: 127.0.0.1\r\n"
+REQUEST_ID = rb"X-Vcap-Request-Id: [0-9a-f-]{36}\r\n"
+FORWARDED = (
+    rb"X-Forwarded-Proto: http\r\nX-Forwarded-For: 127.0.0.1\r\n%sX-Request-Start: \d{13}\r\n"
+    rb"X-B3-TraceId: (\w{32})\r\nX-B3-SpanId: (\w{16})\r\nB3: \1-\2\r\n"
+    rb"X-CF-ApplicationID: app\r\nX-CF-InstanceID: [\w-]+\r\nX-CF-InstanceIndex: 0\r\n"
+) % REQUEST_ID
 END = b""
 """In a conversation: the speaker closes its side."""
 
@@ -164,9 +169,11 @@ class Peer:
         """Asserts that `said` arrives unchanged, but for one more piece that matches `added`."""
         heard = await self.reader.readexactly(len(said)) if said else await self.reader.read()
         if added:
-            heard += await self.reader.readexactly(len(added))
-            assert added in heard
-        same = heard.replace(added, b"", 1) == said
+            while not (found := re.search(added, heard)):
+                heard += await self.reader.readexactly(1)
+            heard = heard.replace(found[0], b"", 1)
+            heard += await self.reader.readexactly(len(said) - len(heard))
+        same = heard == said
         assert same, heard[:300]
 
 
@@ -174,7 +181,10 @@ class Stage:
     def __init__(self, api, actual):
         self.api = api
         self.app_port = actual["ports"][0]["host_port"]
-        self.instance = b"X-Rep-Instance: app/0 on %s\r\n" % actual["cell_id"].encode()
+        self.instance = b"X-Rep-Instance: app/0 on %s\r\n%s" % (
+            actual["cell_id"].encode(),
+            REQUEST_ID,
+        )
 
     @asynccontextmanager
     async def playing(self):
@@ -240,8 +250,8 @@ async def test_each_side_hears_what_it_would_on_the_apps_own_port(stage, name):
 async def test_a_proxys_headers_are_extended_and_its_url_shortened(stage):
     fields = (b"X-Forwarded-For: a", b"x-forwarded-proto: https", b"X-Forwarded-For: b")
     await stage.connect(request(b"GET http://app.localhost:1/x?y HTTP/1.1", *fields))
-    assert await (await stage.accepted.get()).head() == request(
-        b"GET /x?y HTTP/1.1", b"X-Forwarded-Proto: http", b"X-Forwarded-For: a, b, 127.0.0.1"
+    await (await stage.accepted.get()).hears(
+        request(b"GET /x?y HTTP/1.1"), FORWARDED.replace(b"For: ", b"For: a, b, ")
     )
 
 
@@ -292,16 +302,33 @@ async def test_a_reset_is_not_passed_off_as_the_end_of_a_body(stage):
         await client.reader.read()
 
 
-async def test_an_app_has_one_connection_for_a_client_and_none_once_it_has_left(stage):
+async def test_an_app_has_one_connection_for_a_client_and_none_once_it_has_left(stage, monkeypatch):
     client = await stage.connect(GET)
     (first := await stage.asked()).send(OK)
     await client.hears(OK, stage.instance)
+    monkeypatch.setattr(upstreams, "FRESH_S", 3600)
+    client.send(post())
+    await first.head()
+    first.send(OK)
+    await client.hears(OK, stage.instance)
+    monkeypatch.setattr(upstreams, "FRESH_S", 0)  # The app might be closing it just now.
     client.send(post())
     await first.hears(END)
     (second := await stage.asked()).send(OK)
     await client.hears(OK, stage.instance)
     client.close()
     await second.hears(END)
+
+
+async def test_a_post_on_a_kept_connection_is_never_sent_twice(stage, monkeypatch):
+    monkeypatch.setattr(upstreams, "FRESH_S", 3600)
+    client = await stage.connect(GET)
+    (app := await stage.asked()).send(OK)
+    await client.hears(OK, stage.instance)
+    client.send(post())
+    await app.head()
+    app.close()
+    assert ((await client.head()).split()[1], stage.accepted.qsize()) == (b"502", 0)
 
 
 @pytest.mark.parametrize("side", ["client", "app"])

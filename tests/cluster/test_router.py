@@ -29,6 +29,7 @@ def app(guid, instances=1, **fields):
 async def api(tmp_path_factory):
     state_dir = str(tmp_path_factory.mktemp("state"))
     brisk = {"unhealthy_monitoring_interval": "50ms", "memory_mb": 4096}
+    brisk["allowed_hosts"] = ["api.example.com"]
     async with running_cluster("process", state_dir=state_dir, **brisk) as api:
         await api.apply(app("Web", 2, routes={"cf-router": [{"hostnames": ["www"]}]}))
         yield api
@@ -43,6 +44,67 @@ async def echo(api, name, *args, **options):
 async def test_requests_take_turns_under_each_name(api):
     for name in ("web", "WWW"):
         assert sorted([(await echo(api, name))["index"] for _ in range(4)]) == list("0011")
+
+
+async def answerer(api, host, path="/", **headers):
+    """The LRP that answers, or else the status."""
+    async with api.visit("", path, headers={"Host": host, **headers}) as reply:
+        return reply.headers.get("X-Rep-Instance", "").partition("/")[0] or reply.status
+
+
+async def test_hosts_paths_and_wildcards_pick_the_most_exact_route(api):
+    def routes(*names, **more):
+        return {"hostnames": names, **more}
+
+    wide = routes("*.example.com", "shop.example.com/Cart/", "127.0.0.1", "*.0.1", "only/here")
+    guarded = routes("shop.example.com/admin", route_service_url="https://auth.example.com")
+    await api.apply(app("wide", routes={"cf-router": [wide]}))
+    await api.apply(app("shop", routes={"cf-router": [routes("Shop.example.com"), guarded]}))
+    expected = {
+        ("shop.example.com", "/"): "shop",
+        ("SHOP.example.com.:80", "/carts"): "shop",
+        ("shop.example.com.localhost", "/x/cart"): "shop",
+        ("shop.example.com", "/cart?x=/"): "wide",
+        ("shop.example.com", "/CART/1"): "wide",
+        ("a.b.example.com", "/"): "wide",
+        ("only.localhost", "/here"): "wide",
+        ("only.localhost", "/"): 404,
+        ("shop.example.com", "/admin/users"): 501,
+        ("shop.localhost", "/admin/users"): 501,
+        ("example.com", "/"): 403,
+        ("api.example.com", "/api/info"): 200,
+        ("127.0.0.1", "/api/info"): 200,
+    }
+    assert {key: await answerer(api, *key) for key in expected} == expected
+    for name in ("wide", "shop"):
+        await api.call("DELETE", f"/api/lrps/{name}")
+    assert await answerer(api, "shop.example.com") == 403
+
+
+async def test_a_header_picks_the_instance_and_the_app_is_told_which_it_is(api):
+    actual = (await api.settled("Web"))[1]
+    forged = {"X-CF-InstanceIndex": "9", "X-Vcap-Request-Id": "mine", "X-B3-TraceId": "mine"}
+    for _ in range(2):
+        async with api.visit("web", headers={"X-CF-APP-INSTANCE": "Web:1", **forged}) as reply:
+            said = await reply.json()
+        assert said["index"] == "1"
+    heard = said["headers"]
+    assert (heard["X-CF-InstanceIndex"], heard["X-CF-InstanceID"]) == ("1", actual["instance_guid"])
+    assert heard["X-Vcap-Request-Id"] == reply.headers["X-Vcap-Request-Id"] != "mine"
+    assert (heard["X-B3-TraceId"], "X-CF-APP-INSTANCE" in heard) == ("mine", False)
+    for wrong in ("Web:2", "other:0", "Web", "Web:-1"):
+        assert await answerer(api, "web.localhost", **{"X-CF-APP-INSTANCE": wrong}) == 400
+
+
+async def test_a_session_stays_with_its_instance_while_that_is_there(api):
+    async with api.visit("web", "/login") as reply:
+        index, cookie = await reply.text(), reply.cookies["__VCAP_ID__"]
+    assert cookie["max-age"] == "60"
+    jar = {"Cookie": f"JSESSIONID=1; __VCAP_ID__={cookie.value}"}
+    assert {(await echo(api, "web", headers=jar))["index"] for _ in range(3)} == {index}
+    async with api.visit("web", headers={"Cookie": "JSESSIONID=1; __VCAP_ID__=gone"}) as reply:
+        said = await reply.json()
+    assert reply.cookies["__VCAP_ID__"].value == said["headers"]["X-CF-InstanceID"]
 
 
 async def test_a_request_and_its_response_pass_unchanged(api):

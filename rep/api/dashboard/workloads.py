@@ -18,7 +18,7 @@ from rep.api.workloads import lrp_row
 from rep.base.pacing import paced
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
-from rep.cluster.routing import routed_names
+from rep.cluster.routes import routes_of
 from rep.model.actions import RunAction
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
@@ -90,7 +90,7 @@ class WorkloadViews:
         return view | {
             "reason": self._census.summary(guid).reason,
             "ports": work.ports,
-            "host_count": len(list(routed_names(work))),
+            "host_count": len(routes_of(work)),
             "global": stored_rules(work).is_global,
         }
 
@@ -152,7 +152,7 @@ class WorkloadViews:
         return asdict(lrp_row(lrp, summary)) | {
             "counts": summary.tally.counts,
             # In place of `urls`: a link needs the port by which the browser reached us.
-            "hosts": list(islice(routed_names(lrp), _MAX_SHOWN)),
+            "hosts": [route.name for route in routes_of(lrp)[:_MAX_SHOWN]],
         }
 
     def _instance_row(self, actual: ActualLRP) -> View:

@@ -11,11 +11,12 @@ import { stack } from "./meters.js";
 const LOCAL_NAME = /^([a-z0-9_-]+\.)+localhost$/i;
 
 /** Shows a route's host name, as a link only if it is sure to lead to this cluster. */
-export function route(host) {
-  if (!LOCAL_NAME.test(host)) return h("span", host);
-  const authority = location.port ? `${host}:${location.port}` : host;
-  const href = `${location.protocol}//${authority}/`;
-  return h("a.route", { href, target: "_blank", rel: "noopener noreferrer" }, authority);
+export function route(name) {
+  const host = name.split("/", 1)[0];
+  if (!LOCAL_NAME.test(host)) return h("span", name);
+  const place = (location.port ? `${host}:${location.port}` : host) + name.slice(host.length);
+  const href = `${location.protocol}//${place}${name === host ? "/" : ""}`;
+  return h("a.route", { href, target: "_blank", rel: "noopener noreferrer" }, place);
 }
 
 export const progress = ({ counts, running, instances }) =>

@@ -1,0 +1,97 @@
+"""The headers that the router reads and adds. They are those of Cloud Foundry's router."""
+
+import os
+import re
+import time
+
+from rep.base.text import one_line
+from rep.cluster.routing import Target
+from rep.web.messages import MessageError, Request, Response, with_fields
+
+_ORIGIN = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
+_REPLACED = (
+    rb"x-forwarded-(?:for|proto)|x-vcap-request-id"
+    rb"|x-cf-(?:applicationid|instanceid|instanceindex|app-instance)"
+)
+_REPLACED_FIELD = re.compile(rb"^(%s):(.*)\n" % _REPLACED, re.IGNORECASE | re.MULTILINE)
+_NOTED_FIELD = re.compile(
+    rb"\n(%s|x-request-start|b3|x-b3-traceid|cookie):([^\n]*)" % _REPLACED, re.IGNORECASE
+)
+_APP_INSTANCE = re.compile(rb"([!-~]+):(\d{1,9})")
+_SESSION = rb"(?:__Host-)?JSESSIONID="
+_SESSION_COOKIE = re.compile(rb"(?:^|;) *%s" % _SESSION)
+_INSTANCE_COOKIE = re.compile(rb"(?:^|;) *__VCAP_ID__=([\w-]+)")
+_SETS_SESSION = re.compile(rb"\n(?i:set-cookie): *%s[^;\r\n]*([^\r\n]*)" % _SESSION)
+
+
+class Forwarding:
+    """What one request's headers ask of the router, and what it adds to them and to the answer.
+
+    Making one raises `MessageError` if `X-CF-APP-INSTANCE` is malformed.
+    """
+
+    def __init__(self, request: Request, address: str) -> None:
+        raw, target = request.raw, request.target
+        if origin := _ORIGIN.match(target):  # From a client that has us as its HTTP proxy.
+            raw, target = raw.replace(origin[0], b"/", 1), b"/" + target[origin.end() :]
+        self.path = target.partition(b"?")[0].lower().decode("latin-1")
+        given: dict[bytes, list[bytes]] = {}
+        for name, value in _NOTED_FIELD.findall(raw):
+            given.setdefault(name.lower(), []).append(value.strip())
+        self.asked_for = _asked_for(given.get(b"x-cf-app-instance"))
+        """The app's guid and the index of the only instance that may answer, if one is named."""
+        self.session = _session(given.get(b"cookie"))
+        """The guid of the instance that has the client's session, if any has."""
+
+        ids = os.urandom(24).hex().encode()
+        trace, span = ids[:32], ids[32:]
+        self._request_id = b"X-Vcap-Request-Id: %s-%s-%s-%s-%s\r\n" % (
+            (ids[:8], ids[8:12], ids[12:16], ids[16:20], ids[20:32])
+        )
+        hops = b", ".join([*given.get(b"x-forwarded-for", ()), address.encode()])
+        self._added = b"X-Forwarded-Proto: http\r\nX-Forwarded-For: %s\r\n" % hops
+        self._added += self._request_id
+        if b"x-request-start" not in given:
+            self._added += b"X-Request-Start: %d\r\n" % (time.time_ns() // 10**6)
+        if b"b3" not in given and b"x-b3-traceid" not in given:
+            self._added += b"X-B3-TraceId: %s\r\nX-B3-SpanId: %s\r\n" % (trace, span)
+            self._added += b"B3: %s-%s\r\n" % (trace, span)
+        self._raw = _REPLACED_FIELD.sub(b"", raw) if given.keys() - {b"cookie"} else raw
+
+    def request_head(self, target: Target) -> bytes:
+        """Returns the request's head as an instance gets it."""
+        fields = (
+            f"X-CF-ApplicationID: {one_line(target.app_guid)}\r\n"
+            f"X-CF-InstanceID: {target.actual.instance_guid}\r\n"
+            f"X-CF-InstanceIndex: {target.actual.index}\r\n"
+        )
+        return with_fields(self._raw, self._added + fields.encode())
+
+    def response_head(self, response: Response, target: Target) -> bytes:
+        """Returns an instance's response head as the client gets it."""
+        actual = target.actual
+        answered = f"X-Rep-Instance: {actual.process_guid}/{actual.index} on {actual.cell_id}\r\n"
+        fields = answered.encode()
+        if b"\nx-vcap-request-id:" not in response.raw.lower():
+            fields += self._request_id
+        begun = _SETS_SESSION.search(response.raw)
+        if begun or self.session not in ("", actual.instance_guid):
+            attributes = begun[1] if begun else b"; Path=/; HttpOnly"
+            cookie = actual.instance_guid.encode() + attributes
+            fields += b"Set-Cookie: __VCAP_ID__=%s\r\n" % cookie
+        return with_fields(response.raw, fields)
+
+
+def _asked_for(values: list[bytes] | None) -> tuple[str, int] | None:
+    if not values:
+        return None
+    if not (named := _APP_INSTANCE.fullmatch(values[0])):
+        raise MessageError("X-CF-APP-INSTANCE is not APP-GUID:INDEX")
+    return named[1].decode(), int(named[2])
+
+
+def _session(cookies: list[bytes] | None) -> str:
+    if not cookies or not _SESSION_COOKIE.search(jar := b";".join(cookies)):
+        return ""
+    found = _INSTANCE_COOKIE.search(jar)
+    return found[1].decode() if found else ""
