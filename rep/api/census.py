@@ -10,6 +10,7 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cluster.core import Cluster
 from rep.cluster.members import Member
 from rep.model.api import Workload
+from rep.model.apps import app_of
 from rep.model.cause import Cause
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
 from rep.model.status import Fate, Status, crash_reason, instance_state, task_reason, task_state
@@ -179,6 +180,7 @@ class Census:
             kind="task",
             guid=task.task_guid,
             domain=task.domain,
+            app=app_of(task),
             rootfs=without_credentials(task.rootfs),
             memory_mb=task.memory_mb,
             status=status,

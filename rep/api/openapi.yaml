@@ -105,6 +105,7 @@ paths:
       parameters:
         - {name: kind, in: query, schema: {enum: [task, lrp]}}
         - {name: guid, in: query, schema: {type: string}}
+        - {name: app, in: query, description: Only the workloads of this app of `rep push`., schema: {type: string}}
         - {name: active, in: query, description: Leaves out finished tasks., schema: {type: boolean}}
         - *status
         - *domain

@@ -16,7 +16,9 @@ from rep.api.replies import SLICE_S, flag, json_reply, list_reply, matching
 from rep.base.clock import monotonic_s
 from rep.cluster.core import Cluster
 from rep.model.api import Info, Workload
+from rep.model.apps import app_of
 from rep.model.definitions import DesiredLRP
+from rep.model.rootfs import BUILTIN_STACK
 from rep.model.urls import without_credentials
 
 
@@ -44,7 +46,8 @@ class WorkloadRoutes:
     async def _info(self, _request: web.Request) -> web.Response:
         config, members = self._cluster.config, list(self._cluster.members.values())
         cells = totals(members)
-        stacks = list(config.all_stacks())
+        sources = config.all_stacks()
+        stacks = list(sources)
         return json_reply(
             Info(
                 version=__version__,
@@ -64,6 +67,7 @@ class WorkloadRoutes:
                 lrps=len(self._bbs.desired),
                 instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
                 stopping=self._cluster.closing,
+                builtin_stacks=tuple(name for name in stacks if sources[name] == BUILTIN_STACK),
             )
         )
 
@@ -85,7 +89,7 @@ class WorkloadRoutes:
             if not active or task.state in UNFINISHED
         )
         return await list_reply(
-            request, matching(request, rows, "kind", "status", "domain", name="guid")
+            request, matching(request, rows, "kind", "status", "domain", "app", name="guid")
         )
 
 
@@ -96,6 +100,7 @@ def lrp_row(lrp: DesiredLRP, summary: Summary, urls: tuple[str, ...] = ()) -> Wo
         kind="lrp",
         guid=lrp.process_guid,
         domain=lrp.domain,
+        app=app_of(lrp),
         rootfs=without_credentials(lrp.rootfs),
         memory_mb=lrp.memory_mb,
         status=summary.status,

@@ -4,11 +4,14 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
+from msgspec.structs import replace
+
 from rep.backends.protocol import FixedPort
 from rep.executor.container import RunRequest
 from rep.executor.log_rate import UNLIMITED
 from rep.model import layers
 from rep.model.actions import Action
+from rep.model.apps import app_of, for_instance, split_secrets
 from rep.model.attachments import certificate_properties, egress_rules, volume_mounts
 from rep.model.auction import LRPItem
 from rep.model.definitions import CheckDefinition, Definition, DesiredLRP
@@ -31,6 +34,9 @@ def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
     """
     identity = {"INSTANCE_GUID": item.instance_guid, "INSTANCE_INDEX": str(item.index)}
     identity |= {f"CF_{name}": value for name, value in identity.items()}
+    if desired.action and app_of(desired):
+        action = for_instance(desired.action, guid=item.instance_guid, index=item.index)
+        desired = replace(desired, action=action)
     return _request(
         desired,
         setup=desired.setup,
@@ -54,7 +60,9 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
     keys = ["egress_rules"] if definition.egress_rules else []
-    if (properties := certificate_properties(definition)) and properties.organizational_unit:
+    properties = certificate_properties(definition)
+    # `rep push` always sets them, for the cells that issue certificates.
+    if properties and properties.organizational_unit and not app_of(definition):
         keys.append("certificate_properties")
     if not _stop_signal(definition):
         keys.append(STOP_SIGNAL_PROPERTY)
@@ -89,13 +97,13 @@ def _request(
     **more: Any,
 ) -> RunRequest:
     """What tasks and LRPs have in common. Shared layers are mounted, and others downloaded."""
-    log_rate, files = definition.log_rate_limit, definition.volume_mounted_files
+    log_rate, (secrets, files) = definition.log_rate_limit, split_secrets(definition)
     setup = layers.after_rootfs_layer(definition, layers.after_exclusive_layers(definition, setup))
     return RunRequest(
         rootfs=definition.rootfs,
         action=definition.action or Action(),
         setup=setup,
-        env=(env or {}) | {variable.name: variable.value for variable in definition.env or ()},
+        env=(env or {}) | {each.name: each.value for each in definition.env or ()} | secrets,
         cached_dependencies=layers.dependencies(definition),
         mounted_files={SERVICE_BINDINGS: files} if files else {},
         certificates_path=definition.trusted_system_certificates_path,

@@ -42,6 +42,8 @@ class Info(Struct, frozen=True, kw_only=True):
     instances: dict[str, int]
     stopping: bool = False
     """Whether the cluster is shutting down."""
+    builtin_stacks: tuple[str, ...] = ()
+    """Those of `stacks` that are only rep's toolbox."""
 
 
 class CellView(CellPresence, frozen=True, kw_only=True):
@@ -152,6 +154,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     """When an evacuation stops the task, or those instances that have not moved by then."""
     last_auction: OmitEmpty[AuctionAttempt | None] = None
     """While some of it waits for an outside auctioneer, the latest request to that."""
+    app: OmitEmpty[str] = ""
+    """The app of `rep push` that it belongs to."""
 
 
 class Change(Struct, frozen=True):

@@ -1,0 +1,66 @@
+"""What marks a task or an LRP as part of an app of `rep push`, and what follows from that."""
+
+import json
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from rep.model.actions import Action, EnvironmentVariable, File
+from rep.model.definitions import Definition
+
+APP_PROPERTY = "rep.app"
+"""In `network.properties`: the app's name, which is also the guid of its `web` LRP."""
+LAUNCHER = "/tmp/lifecycle/launcher"
+"""Runs its arguments as a command in a droplet, after the droplet's profile scripts."""
+
+_SECRET_VARIABLES = ".env/"
+
+
+def app_of(definition: Definition) -> str:
+    """The name of the app that a definition belongs to, or ""."""
+    return definition.network.properties.get(APP_PROPERTY, "") if definition.network else ""
+
+
+def secret_variable(name: str, value: str) -> File:
+    """A variable of an app's, in the form of a file, so that it is masked wherever files are."""
+    return File(_SECRET_VARIABLES + name, value)
+
+
+def split_secrets(definition: Definition) -> tuple[dict[str, str], tuple[File, ...]]:
+    """Splits a definition's files into an app's secret variables, and the files to mount."""
+    files = definition.volume_mounted_files
+    if not app_of(definition):
+        return {}, files
+    variables = {
+        file.path.removeprefix(_SECRET_VARIABLES): file.content
+        for file in files
+        if file.path.startswith(_SECRET_VARIABLES)
+    }
+    return variables, tuple(file for file in files if not file.path.startswith(_SECRET_VARIABLES))
+
+
+def for_instance(action: Action, *, guid: str, index: int) -> Action:
+    """Adds an instance's identity to `VCAP_APPLICATION`, for an app's command and its sidecars.
+
+    Cloud Foundry's launcher does that, but a Docker app has no launcher here.
+    """
+    if action.codependent:
+        actions = (for_instance(a, guid=guid, index=index) for a in action.codependent.actions)
+        return replace(action, codependent=replace(action.codependent, actions=tuple(actions)))
+    if not action.run:
+        return action
+    env = tuple(_identified(each, guid, index) for each in action.run.env)
+    return replace(action, run=replace(action.run, env=env))
+
+
+def _identified(variable: EnvironmentVariable, guid: str, index: int) -> EnvironmentVariable:
+    if variable.name == "VCAP_APPLICATION":
+        with suppress(ValueError, TypeError, RecursionError):
+            fields = json.loads(variable.value) | {"instance_id": guid, "instance_index": index}
+            return replace(variable, value=compact_json(fields))
+    return variable
+
+
+def compact_json(value: object) -> str:
+    """JSON as Cloud Foundry puts it in a variable."""
+    return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
