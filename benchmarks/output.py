@@ -3,18 +3,15 @@
 Each side is timed from its first command until 100 MB, in lines of 100 bytes, are in a file.
 """
 
-import os
-import socket
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.support.figure import Figure, UnavailableError
-from tests.support.engine import TOOLBOX, docker, engine_problem, ensure_image
+from benchmarks.support.figure import Figure
+from benchmarks.support.local_cluster import REP, local_cluster
+from tests.support.engine import docker, ensure_image
 
 ROUNDS = 3
 SIZE_BYTES = 100_000_000
@@ -23,23 +20,12 @@ _WRITE = f"yes $(printf %099d 0) | head -c {SIZE_BYTES}"
 
 
 def figures() -> Iterator[Figure]:
-    if problem := engine_problem():
-        raise UnavailableError(problem)
-    image = ensure_image("rep-benchmark/output:v1")
-    with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
-        out = Path(directory, "out")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
-        env = os.environ | {"REP_STATE_DIR": f"{directory}/state", "REP_TOOLBOX_IMAGE": TOOLBOX}
-        env["REP_API"] = f"http://{address}"
-        rep = [sys.executable, "-m", "rep"]
-        up = [*rep, "up", "-d", "--backend", "docker", "--listen", address]
-        subprocess.run(up, env=env, check=True, capture_output=True, timeout=120)
-        try:
-            run = [*rep, "run", "--memory", "64M", "--", _WRITE]
-            rounds = [(_seconds(run, out, env), _docker_seconds(image, out)) for _ in range(ROUNDS)]
-        finally:
-            subprocess.run([*rep, "down"], env=env, check=True, capture_output=True, timeout=120)
+    with local_cluster() as cluster:
+        image, out = ensure_image("rep-benchmark/output:v1"), cluster.directory / "out"
+        run = [*REP, "run", "--memory", "64M", "--", _WRITE]
+        rounds = [
+            (_seconds(run, out, cluster.env), _docker_seconds(image, out)) for _ in range(ROUNDS)
+        ]
     ours_s, theirs_s = map(statistics.median, zip(*rounds, strict=True))
     work = "100 MB of output through `rep run`"
     yield Figure(work, ours_s, "s", "`docker run -d`, `docker logs -f`", theirs_s, at_most=0.5)
