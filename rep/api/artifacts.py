@@ -91,6 +91,7 @@ class ArtifactRoutes:
                     username=wanted.image_username,
                     password=wanted.image_password,
                     progress=progress,
+                    refresh=wanted.refresh,
                 )
             except BackendError as error:
                 return ImageLine(error=str(error), cause=error.cause)

@@ -39,7 +39,9 @@ def api_routes(
     records = RecordRoutes(cluster.bbs, cluster.work, table.urls, census.fates)
     return [
         web.get("/api/openapi.json", _document),
-        *WorkloadRoutes(cluster, census, url=url, state_dir=state_dir, urls=table.urls).routes(),
+        *WorkloadRoutes(
+            cluster, census, url=url, state_dir=state_dir, urls=table.urls, engine=images.engine_url
+        ).routes(),
         *CellAPI(cluster, logs).routes(),
         *records.routes(),
         *DesireRoutes(cluster, records, images).routes(),

@@ -31,12 +31,14 @@ class WorkloadRoutes:
         url: str,
         state_dir: Path,
         urls: Callable[[str], tuple[str, ...]],
+        engine: str,
     ) -> None:
         self._cluster = cluster
         self._bbs = cluster.bbs
         self._url = url
         self._state_dir = state_dir
         self._urls = urls
+        self._engine = engine
         self._started_at = cluster.clock()
         self._census = census
 
@@ -67,6 +69,7 @@ class WorkloadRoutes:
                 lrps=len(self._bbs.desired),
                 instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
                 stopping=self._cluster.closing,
+                engine=self._engine,
                 builtin_stacks=tuple(name for name in stacks if sources[name] == BUILTIN_STACK),
             )
         )

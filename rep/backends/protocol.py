@@ -309,6 +309,10 @@ class Backend(Protocol):
         """The path of a POSIX shell that every container has, whatever its image."""
 
     @property
+    def engine_url(self) -> str:
+        """Where images are built for it, as `DOCKER_HOST` takes it. Empty if nowhere."""
+
+    @property
     def capabilities(self) -> frozenset[Capability]: ...
 
     @property
@@ -336,8 +340,9 @@ class Backend(Protocol):
         username: str = "",
         password: str = "",
         progress: Progress | None = None,
+        refresh: bool = False,
     ) -> ImageDefaults:
-        """What an image says about running it. Pulls it if need be."""
+        """What an image says about running it. Pulls it if it is absent, or to `refresh` it."""
 
     async def create(self, spec: ContainerSpec) -> Container:
         """Creates and starts a container. After a failure, `destroy` removes what was made."""

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 @click.option("--file", "-f", "more", multiple=True, type=click.Path(readable=False), hidden=True)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--wait", is_flag=True, help="Wait for tasks to finish, not only to start.")
+@click.option(
+    "--pull", is_flag=True, help="Pull each image again, also those that builds start from."
+)
 @detach_option
 @timeout_option
 @json_option
@@ -26,6 +29,7 @@ def apply(
     more: tuple[str, ...],
     dry_run: bool,
     wait: bool,
+    pull: bool,
     detach: bool,
     timeout_s: float | None,
     as_json: bool,
@@ -33,12 +37,13 @@ def apply(
     """Start or update the workloads in a file.
 
     FILES are in YAML, TOML or JSON. The default is ./rep.yml, and - is stdin. Every key is
-    optional, but a workload needs a command or an image:
+    optional, but a workload needs a command, an image or a build:
 
     \b
       name: web                  # default: the file's name
       kind: lrp                  # kept running; or task, which runs once
       image: python:3.13         # default: the cluster's first stack
+      build: .                   # builds the image, from the Dockerfile there
       command: python app.py     # default: the image's
       dir: .                     # copied in, except what .repignore lists
       env: {MODE: dev}
@@ -56,6 +61,7 @@ def apply(
     import msgspec
 
     from rep.cli.applying import Applier
+    from rep.cli.building import Builder
     from rep.cli.status import Status
     from rep.cli.table import print_json
     from rep.cli.waiting import interruptible
@@ -64,6 +70,7 @@ def apply(
 
     workloads = [each for file in (*files, *more) or (".",) for each in read_workloads(file)]
     check_workloads(workloads)
+    workloads = Builder(client, Status()).prepare(workloads, pull=pull)
     with interruptible("What was applied goes on; see `rep ps`."), Status() as status:
         applier = Applier(client, status, dry_run=dry_run, quiet=as_json, timeout_s=timeout_s)
         for workload in workloads:

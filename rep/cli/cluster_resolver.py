@@ -45,15 +45,17 @@ class ClusterResolver:
     def default_rootfs(self) -> str:
         return self.info.default_rootfs
 
-    def image(self, rootfs: str, username: str, password: str) -> Image:
+    def image(self, rootfs: str, username: str, password: str, *, refresh: bool = False) -> Image:
         if self.info.backend == "process":
             raise ValueError(
                 "this cluster runs host processes, not images; leave the image out, "
                 "or start Docker and then `rep up --backend docker`"
             )
-        if rootfs not in self._images:
-            request = ImageRequest(rootfs=rootfs, image_username=username, image_password=password)
-            self._images[rootfs] = self._pull(request)
+        if refresh or rootfs not in self._images:
+            request = ImageRequest(
+                rootfs=rootfs, image_username=username, image_password=password, refresh=refresh
+            )
+            self._images[rootfs] = self.pull(request)
         return self._images[rootfs]
 
     def send_files(self, path: Path, *, without: Path | None) -> Source:
@@ -97,7 +99,8 @@ class ClusterResolver:
                 raise
             return None
 
-    def _pull(self, request: ImageRequest) -> Image:
+    def pull(self, request: ImageRequest) -> Image:
+        """Asks the cluster for an image, and shows the progress if it is pulled."""
         image = parse_rootfs(request.rootfs, default_stack="")
         name = image.reference if isinstance(image, DockerImage) else "the image"
         progress = self._status.transfer(f"Pulling {name}", always=True)

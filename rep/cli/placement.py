@@ -53,6 +53,7 @@ def plan(file: str, everything: bool, as_json: bool, client: "Client") -> None:
     FILE is a workload file, as for `rep apply`. Nothing is reserved. Exits 1 if some of the work
     would have no cell.
     """
+    from rep.cli.building import Builder
     from rep.cli.cluster_resolver import ClusterResolver
     from rep.cli.explaining import print_explanation
     from rep.cli.status import Status
@@ -65,6 +66,7 @@ def plan(file: str, everything: bool, as_json: bool, client: "Client") -> None:
 
     workloads = read_workloads(file)
     check_workloads(workloads)
+    workloads = Builder(client, Status()).prepare(workloads)
     resolver = ClusterResolver(client, Status(), dry_run=True)
     work = [definition_of(workload, resolver) for workload in workloads]
     request = PlanRequest(

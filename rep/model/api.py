@@ -42,6 +42,8 @@ class Info(Struct, frozen=True, kw_only=True):
     instances: dict[str, int]
     stopping: bool = False
     """Whether the cluster is shutting down."""
+    engine: str = ""
+    """The URL of the Docker engine, as `DOCKER_HOST` takes it. Empty on other backends."""
     builtin_stacks: tuple[str, ...] = ()
     """Those of `stacks` that are only rep's toolbox."""
 
@@ -269,6 +271,8 @@ class ImageRequest(Struct, frozen=True, kw_only=True):
     rootfs: str
     image_username: str = ""
     image_password: str = ""
+    refresh: OmitEmpty[bool] = False
+    """Ask the registry even if the image is there."""
 
 
 class Image(Struct, frozen=True, kw_only=True):

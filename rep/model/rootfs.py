@@ -16,6 +16,9 @@ Not 1.38, whose shell hangs in a `read` after a trapped signal: rep copes with t
 scripts on the builtin stack may not.
 """
 
+BUILT_IMAGES = "rep-build"
+"""The repository of the images that `rep apply` builds. No registry is asked for them."""
+
 PRELOADED_SCHEMES = ("preloaded", "preloaded+layer")
 
 # What Go's url.Parse refuses: no scheme before the colon, control characters, bad escapes.

@@ -69,7 +69,9 @@ def _coerce(value: object, info: types.Type, path: str, depth: int) -> object:
             return _coerce(value, inner, path, depth)
         case types.UnionType(types=choices):
             lists = [each for each in choices if isinstance(each, types.CollectionType)]
-            chosen = lists[0] if lists and isinstance(value, list) else choices[0]
+            tables = [e for e in choices if isinstance(e, types.StructType | types.DictType)]
+            alike = lists if isinstance(value, list) else tables if isinstance(value, dict) else []
+            chosen = (alike or choices)[0]
             return _coerce(value, chosen, path, depth)
         case types.StructType():
             coerced = coerce_table(value, _fields(info), path, depth)
@@ -108,7 +110,7 @@ def _untyped(value: object, info: types.Type, path: str, depth: int) -> object:
         return {_text(k, path): _coerce(v, info, path, depth + 1) for k, v in value.items()}
     if isinstance(value, list):
         return [_coerce(each, info, path, depth + 1) for each in value]
-    if isinstance(value, Decimal) and abs(float(value)) < float("inf"):
+    if isinstance(value, Decimal) and value.is_finite() and abs(float(value)) < float("inf"):
         return float(value)
     return value if value is None or isinstance(value, int) else _text(value, path)
 

@@ -16,13 +16,14 @@ from rep.model.guids import GUID_RULE, is_guid
 from rep.model.placement import PREFIX, HostPort, parse_host_ports, rules_of
 from rep.model.placement_table import to_properties
 from rep.model.records import Task
-from rep.model.rootfs import parse_platform
+from rep.model.rootfs import BUILT_IMAGES, parse_platform
 from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
 from rep.workloads import notations
+from rep.workloads.builds import recipe_of
 from rep.workloads.errors import BadKeyError, blaming
 from rep.workloads.resolver import OfflineResolver, Resolver
 from rep.workloads.transfers import Table, leaves, link_source, link_target
-from rep.workloads.workload import ShortLRP, ShortTask, Workload, located
+from rep.workloads.workload import CommandCheck, ShortLRP, ShortTask, Workload, located
 
 DOMAIN = "default"
 MEMORY_MB = 256
@@ -104,9 +105,9 @@ class _Builder:
 
     def _choose_rootfs(self) -> None:
         fields, short = self._fields, self._short
-        if short.image:
-            with blaming("image"):
-                fields["rootfs"] = notations.image_url(short.image)
+        if recipe_of(self._workload) or short.image:
+            with blaming("image"):  # Until it is built, an image may have no name of its own.
+                fields["rootfs"] = notations.image_url(short.image or BUILT_IMAGES)
         elif short.stack:
             fields["rootfs"] = f"preloaded:{short.stack.removeprefix('preloaded:')}"
         elif not fields.get("rootfs"):
@@ -280,7 +281,10 @@ class _Builder:
         port = self._set_ports(short)
         if port and "action" not in self._workload.given:
             self._default_variable("PORT", str(port))
-        self._set_check(short.check, port)
+        if isinstance(short.check, CommandCheck):
+            self._set_monitor(short.check)
+        else:
+            self._set_check(short.check, port)
         self._set_routes(short.route, port)
 
     def _set_ports(self, short: ShortLRP) -> int | None:
@@ -294,7 +298,8 @@ class _Builder:
             written += self._image.ports
         with blaming("placement.host_ports"):
             written += parse_host_ports(str(each).strip() for each in short.placement.host_ports)
-        serves = short.check.lower() not in ("", *_OFF) or short.route
+        probed = isinstance(short.check, str) and short.check.lower() not in ("", *_OFF)
+        serves = probed or short.route
         if short.ports is None and not written and (serves or self._mentions_port()):
             written = [PORT]
         numbers = (each if isinstance(each, int) else each.container for each in written)
@@ -318,10 +323,25 @@ class _Builder:
         elif check.lower() in ("", "port"):
             probe = {"tcp_check": {"port": port}}
         else:
-            raise BadKeyError("check", "must be port, none, or a path to GET such as /health")
+            why = "must be port, none, or a path to GET such as /health, or {command: COMMAND}"
+            raise BadKeyError("check", why)
         if not port:
             raise BadKeyError("check", "needs a TCP port; add one to ports")
         fields["check_definition"] = {**checks, "checks": [probe]}
+
+    def _set_monitor(self, check: CommandCheck) -> None:
+        """Makes a command the health check. As in Docker, the entrypoint has no part in it."""
+        if "monitor" in self._fields:
+            raise BadKeyError("check", "cannot have a command beside monitor; keep one")
+        with blaming("check.command"):
+            if not (argv := notations.words(check.command)) or not argv[0]:
+                raise ValueError("is missing; say what to run, such as pg_isready")
+        run = {"path": argv[0], "args": argv[1:], "user": self._user, "dir": self._workdir}
+        monitor: Table = {"run": run}
+        with blaming("check.timeout"):
+            if timeout_ms := notations.milliseconds(check.timeout):
+                monitor = {"timeout": {"action": monitor, "timeout_ms": timeout_ms}}
+        self._fields["monitor"] = monitor
 
     def _set_routes(self, names: list[str], port: int | None) -> None:
         """Adds host names for the LRP. It answers at NAME.localhost without any."""

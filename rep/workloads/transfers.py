@@ -36,7 +36,7 @@ def link_source(table: Table, field: str, key: str, workload: Workload, resolver
         if source.startswith("blob:"):
             blob = resolver.find_blob(_blob_name(source))
         else:
-            blob = resolver.send_files(_local(source, workload.base), without=workload.file)
+            blob = resolver.send_files(local_path(source, workload.base), without=workload.file)
     table[field] = blob.url
     if field == "from" and blob.version:  # New content must change the definition.
         table["cache_key"] = "-".join(filter(None, (table.get("cache_key"), blob.version)))
@@ -55,7 +55,8 @@ def _blob_name(text: str) -> str:
     return name
 
 
-def _local(source: str, base: Path) -> Path:
+def local_path(source: str, base: Path) -> Path:
+    """The path that `source` names, from `base`. Raises `ValueError` if nothing is there."""
     try:
         path = base / Path(source).expanduser()
         path.stat()

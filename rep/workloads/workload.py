@@ -19,11 +19,28 @@ from rep.model.validation import InvalidDefinitionError
 from rep.workloads.coercion import Fields, coerce_table, fields_of, folded
 from rep.workloads.errors import BadKeyError, WorkloadError
 from rep.workloads.files import read_documents
+from rep.workloads.other_tools import advice_on_directory, advice_on_document, advice_on_name
 
 DEFAULT_FILES = ("rep.yml", "rep.yaml")
 MAX_WORKLOADS = 10_000
 
 Command = str | list[str]
+
+
+class Build(Struct, frozen=True, kw_only=True):
+    """How to build a workload's image."""
+
+    context: str = "."
+    dockerfile: str = ""
+    args: list[str] | dict[str, str] = []
+    target: str = ""
+
+
+class CommandCheck(Struct, frozen=True, kw_only=True):
+    """A health check that runs a command in the container."""
+
+    command: Command = ""
+    timeout: str = "30s"
 
 
 class Short(Struct, frozen=True, kw_only=True):
@@ -32,6 +49,7 @@ class Short(Struct, frozen=True, kw_only=True):
     name: str = ""
     kind: str = ""
     image: str = ""
+    build: str | Build | None = None
     platform: str = ""
     stack: str = ""
     command: Command | None = None
@@ -56,7 +74,7 @@ class ShortLRP(Short, frozen=True):
     """The short keys of an LRP."""
 
     ports: list[str] | None = None
-    check: str = ""
+    check: str | CommandCheck = ""
     route: list[str] = []
     start_timeout: str = ""
 
@@ -69,6 +87,7 @@ _STATE_KEYS = {folded(key) for key in fields_of(Task).keys() - fields_of(TaskDef
 _EXCLUSIVE_KEYS = (
     ("name", "task_guid", "process_guid"),
     ("image", "stack", "rootfs"),
+    ("build", "stack", "rootfs"),
     ("command", "action"),
     ("entrypoint", "action"),
     ("memory", "memory_mb"),
@@ -78,10 +97,9 @@ _EXCLUSIVE_KEYS = (
 )
 _OTHER_TOOLS = {
     "args": "put the arguments in command",
-    "build": "build the image with docker, and name it in image",
     "cmd": "write command",
     "environment": "write env",
-    "healthcheck": "write check",
+    "healthcheck": "write check: {command: ...}",
     "labels": "put it under placement",
     "path": "write dir",
     "replicas": "write instances",
@@ -125,7 +143,7 @@ def read_workloads(argument: str) -> list[Workload]:
     """Reads a file, a directory's `rep.yml`, or stdin for `-`. Raises `WorkloadError`."""
     path = None if argument == "-" else _file(Path(argument))
     shown = str(path) if path else "stdin"
-    documents = [each for whole in read_documents(path, shown) for each in _listed(whole, shown)]
+    documents = [each for whole in _own_documents(path, shown) for each in _listed(whole, shown)]
     if not documents:
         raise WorkloadError(f"{shown}: holds no workload; the least is a command or an image")
     if len(documents) > MAX_WORKLOADS:
@@ -169,9 +187,23 @@ def _file(path: Path) -> Path:
     except OSError as error:
         raise WorkloadError(f"cannot read {path}: {error.strerror}") from error
     except StopIteration:
+        advice = advice_on_directory(path) or "write one, or name a file"
         raise WorkloadError(
-            f"there is no {DEFAULT_FILES[0]} in {path.resolve()}; write one, or name a file"
+            f"there is no {DEFAULT_FILES[0]} in {path.resolve()}; {advice}"
         ) from None
+
+
+def _own_documents(path: Path | None, shown: str) -> list[object]:
+    """Parses a file, and refuses one that is meant for another command."""
+    try:
+        documents = read_documents(path, shown)
+    except WorkloadError as error:  # Compose has YAML tags of its own.
+        if path and (advice := advice_on_name(path)) and path.is_file():
+            raise WorkloadError(f"{error}\nBy its name, it {advice}.") from error
+        raise
+    if documents and (advice := advice_on_document(documents[0], path)):
+        raise WorkloadError(f"{shown}: {advice}")
+    return documents
 
 
 def _name_after(path: Path) -> str:

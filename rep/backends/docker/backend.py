@@ -82,6 +82,10 @@ class DockerBackend:
     def errors(self) -> int:
         return self._engine.errors
 
+    @property
+    def engine_url(self) -> str:
+        return self._engine.url
+
     def availability(self) -> AsyncIterator[str]:
         return self._host.watch.availability()
 
@@ -109,8 +113,9 @@ class DockerBackend:
         username: str = "",
         password: str = "",
         progress: Progress | None = None,
+        refresh: bool = False,
     ) -> ImageDefaults:
-        image = await self._host.stacks.image(rootfs, username, password, progress)
+        image = await self._host.stacks.image(rootfs, username, password, progress, refresh=refresh)
         return reports.image_defaults(image)
 
     async def create(self, spec: ContainerSpec) -> DockerContainer:

@@ -71,6 +71,11 @@ class Engine:
         return f"linux/{self.architecture}" if self.architecture else ""
 
     @property
+    def url(self) -> str:
+        """Where the engine is. Empty until it has answered a `ping`."""
+        return self._endpoint.url if self._version else ""
+
+    @property
     def api_version(self) -> tuple[int, ...]:
         return tuple(map(int, self._version.split(".")))
 

@@ -21,7 +21,7 @@ from rep.base.clock import monotonic_s
 from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
 from rep.model.cause import Cause, CauseKind
-from rep.model.rootfs import DockerImage
+from rep.model.rootfs import BUILT_IMAGES, DockerImage
 
 # Enough to keep a name inside its URL. The engine checks the rest.
 _REFERENCE = re.compile(r"(?!.*(\.\.|//))[\w\[][\w.:/@\[\]-]{0,500}", re.ASCII)
@@ -78,12 +78,15 @@ class Images:
             await self._pulls.join((image, login), lambda: self._pull(image, login, answer_s))
         return await self.get(image.reference, image.platform)
 
-    async def refresh(self, image: DockerImage, login: Login, progress: Progress | None) -> Json:
-        """Asks the registry even if the engine has the image, with this login and no other.
+    async def refresh(
+        self, image: DockerImage, login: Login | None, progress: Progress | None
+    ) -> Json:
+        """Asks the registry even if the engine has the image.
 
+        Only a login of None stands for what `docker login` stored.
         It joins no pull that is under way, which may have read the tag before it moved.
         """
-        if "@" in image.reference and not self._engine.is_podman:
+        if login and "@" in image.reference and not self._engine.is_podman:
             await self._check_access(image.reference, login)
         with self._watching(image, progress):
             await self._pull(image, login, None)
@@ -159,6 +162,11 @@ class Images:
 
     async def _pull(self, image: DockerImage, login: Login | None, answer_s: float | None) -> None:
         reference = image.reference
+        if reference.startswith(f"{BUILT_IMAGES}:"):
+            raise BackendError(
+                f"{reference} is in no registry: `rep apply` builds it, "
+                "for a cluster whose image_pull_policy is missing"
+            )
         self._logger.debug("pulling-image", {"image": reference})
         exact = _exact(reference)
         # With no tag, the engine would pull them all.

@@ -56,7 +56,13 @@ class Stacks:
         return ""
 
     async def image(
-        self, rootfs: RootFS, username: str, password: str, progress: Progress | None = None
+        self,
+        rootfs: RootFS,
+        username: str,
+        password: str,
+        progress: Progress | None = None,
+        *,
+        refresh: bool = False,
     ) -> Json:
         match rootfs:
             case Preloaded(stack):
@@ -66,6 +72,8 @@ class Stacks:
                 if self._pull_policy == "always":
                     return await self._images.refresh(image, Login(username, password), progress)
                 login = Login(username, password) if username or password else None
+                if refresh:
+                    return await self._images.refresh(image, login, progress)
                 return await self._images.ensure(image, login, progress=progress)
             case other:
                 raise BackendError(f'the rootfs scheme "{other.scheme}" is not supported')

@@ -39,6 +39,7 @@ class ProcessBackend:
     """The `Backend` protocol, with a directory and a supervisor for each container."""
 
     shell = "/bin/sh"
+    engine_url = ""
     capabilities: frozenset[Capability] = frozenset()
 
     def __init__(self, *, owner: Owner, root: Path, stacks: Collection[str]) -> None:
@@ -79,6 +80,7 @@ class ProcessBackend:
         username: str = "",
         password: str = "",
         progress: Progress | None = None,
+        refresh: bool = False,
     ) -> ImageDefaults:
         raise BackendError("an image needs the docker backend")
 

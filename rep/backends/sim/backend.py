@@ -27,6 +27,7 @@ class SimBackend:
     """One owner's containers in a `SimWorld`, whose profile times each call and may fail it."""
 
     shell = "/bin/sh"
+    engine_url = ""
     capabilities = frozenset(Capability)
 
     def __init__(
@@ -67,6 +68,7 @@ class SimBackend:
         username: str = "",
         password: str = "",
         progress: Progress | None = None,
+        refresh: bool = False,
     ) -> ImageDefaults:
         self.world.require_available()
         return ImageDefaults()
