@@ -9,7 +9,7 @@ import tarfile
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
 
@@ -25,11 +25,40 @@ _OTHERS_IGNORE_FILES = (".dockerignore", ".cfignore")
 _ARCHIVE_SUFFIXES = (".zip", ".jar", ".war", ".tar", ".tgz", ".tar.gz")
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rules:
+    """Which of a directory's files are packed, and how. The defaults are a workload file's."""
+
+    ignore_file: str = IGNORE_FILE
+    first_patterns: tuple[str, ...] = _ALWAYS_IGNORED
+    last_patterns: tuple[str, ...] = ()
+    """Like `first_patterns`, but the ignore file cannot undo them with `!`."""
+    without: frozenset[Path] = frozenset()
+    verbatim: bool = False
+    """Whether modes are kept whole, and a link may lead anywhere."""
+
+    def ignorer(self, text: str) -> Callable[[str], bool]:
+        """Given the ignore file's text, returns a test of whether a relative path is left out."""
+        from pathspec import GitIgnoreSpec
+
+        # Unlike git, forgives indentation: a secret that is not ignored is the worse surprise.
+        lines = [line.lstrip() for line in _composed(text).splitlines()]
+        if len(lines) > MAX_IGNORE_LINES:
+            raise ValueError(f"is over the limit of {MAX_IGNORE_LINES:,} lines")
+        spec = GitIgnoreSpec.from_lines([*self.first_patterns, *lines, *self.last_patterns])
+        # Names are matched as composed UTF-8, whatever the locale and however macOS stores accents.
+        return lambda name: spec.match_file(_composed(os.fsencode(name).decode(errors="replace")))
+
+
+_DEFAULT_RULES = Rules()
+
+
 @dataclass(frozen=True, slots=True)
 class _Entry:
     name: str
     path: Path
     status: os.stat_result
+    verbatim: bool = False
     link: str = ""
 
     @property
@@ -39,6 +68,8 @@ class _Entry:
     @property
     def mode(self) -> int:
         """The mode to pack. As in git, only the execute bit counts, so the umask has no effect."""
+        if self.verbatim:
+            return self.status.st_mode & 0o777
         return 0o644 if self.is_file and not self.status.st_mode & stat.S_IXUSR else 0o755
 
 
@@ -50,14 +81,18 @@ class Archive:
     entries: tuple[_Entry, ...]
     ready_made: bool = False
     """`path` is an archive already, and is sent as it is."""
+    ignore_file: str = IGNORE_FILE
 
     @classmethod
-    def of(cls, path: Path, *, without: Path | None = None) -> Self:
-        """Lists `path`, leaving out the file `without` and whatever `.repignore` names."""
+    def of(cls, path: Path, *, without: Path | None = None, rules: Rules = _DEFAULT_RULES) -> Self:
+        """Lists `path`, leaving out the file `without` and whatever the ignore file names."""
+        if without:
+            rules = replace(rules, without=rules.without | {without})
         with _reading(path):
             path = path.resolve()
             if path.is_dir():
-                return cls(path, tuple(_limited(_walk(path, "", _ignorer(path), without))))
+                entries = _limited(_walk(path, "", _ignorer(path, rules), rules), rules)
+                return cls(path, tuple(entries), ignore_file=rules.ignore_file)
             entry = _Entry(path.name, path, path.stat())
             if not entry.is_file:
                 raise ValueError(f"{path} is neither a file nor a directory")
@@ -102,7 +137,7 @@ class Archive:
                 if entry.is_file and _version(entry.path.stat()) != _version(entry.status):
                     raise ValueError(
                         f"{entry.path} changed while it was packed; "
-                        f"try again, or list it in {IGNORE_FILE}"
+                        f"try again, or list it in {self.ignore_file}"
                     )
 
     def _write_tar(self, out: IO[bytes], progress: Callable[[int, int], None]) -> None:
@@ -130,20 +165,21 @@ def _version(status: os.stat_result) -> tuple[int, int]:
 
 
 def _walk(
-    directory: Path, prefix: str, ignored: Callable[[str], bool], without: Path | None
+    directory: Path, prefix: str, ignored: Callable[[str], bool], rules: Rules
 ) -> Iterator[_Entry]:
     for path in sorted(directory.iterdir(), key=lambda path: os.fsencode(path.name)):
         name, status = prefix + path.name, path.lstat()
         is_dir = stat.S_ISDIR(status.st_mode)
-        if path == without or ignored(f"{name}/" if is_dir else name):
+        if path in rules.without or ignored(f"{name}/" if is_dir else name):
             continue
         if stat.S_ISLNK(status.st_mode):
-            yield _Entry(name, path, status, _link(path, prefix))
+            link = str(path.readlink()) if rules.verbatim else _link(path, prefix)
+            yield _Entry(name, path, status, link=link)
         elif is_dir:
-            yield _Entry(name, path, status)
-            yield from _walk(path, f"{name}/", ignored, without)
+            yield _Entry(name, path, status, rules.verbatim)
+            yield from _walk(path, f"{name}/", ignored, rules)
         elif stat.S_ISREG(status.st_mode):
-            yield _Entry(name, path, status)
+            yield _Entry(name, path, status, rules.verbatim)
 
 
 def _link(path: Path, prefix: str) -> str:
@@ -157,31 +193,23 @@ def _link(path: Path, prefix: str) -> str:
     return target
 
 
-def _limited(entries: Iterator[_Entry]) -> Iterator[_Entry]:
+def _limited(entries: Iterator[_Entry], rules: Rules) -> Iterator[_Entry]:
     for count, entry in enumerate(entries, 1):
         if count > MAX_ENTRIES:
-            raise ValueError(f"holds over {MAX_ENTRIES:,} files; list some in {IGNORE_FILE}")
+            raise ValueError(f"holds over {MAX_ENTRIES:,} files; list some in {rules.ignore_file}")
         yield entry
 
 
-def _ignorer(directory: Path) -> Callable[[str], bool]:
-    """Reads `.repignore`, and returns a test of whether a relative path is left out."""
-    from pathspec import GitIgnoreSpec
-
-    path = directory / IGNORE_FILE
+def _ignorer(directory: Path, rules: Rules) -> Callable[[str], bool]:
+    """Reads the ignore file, and returns a test of whether a relative path is left out."""
+    path = directory / rules.ignore_file
     try:
         text = read_text(path, str(path), limit_bytes=MAX_IGNORE_BYTES) if path.is_file() else ""
-        # Unlike git, forgives indentation: a secret that is not ignored is the worse surprise.
-        lines = [line.lstrip() for line in _composed(text).splitlines()]
-        if len(lines) > MAX_IGNORE_LINES:
-            raise ValueError(f"is over the limit of {MAX_IGNORE_LINES:,} lines")
-        spec = GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines])
+        return rules.ignorer(text)
     except DocumentError as error:
         raise ValueError(str(error)) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    # Names are matched as composed UTF-8, whatever the locale and however macOS stores accents.
-    return lambda name: spec.match_file(_composed(os.fsencode(name).decode(errors="replace")))
 
 
 def _composed(text: str) -> str:
