@@ -43,7 +43,6 @@ def apply(
       name: web                  # default: the file's name
       kind: lrp                  # kept running; or task, which runs once
       image: python:3.13         # default: the cluster's first stack
-      build: .                   # builds the image, from the Dockerfile there
       command: python app.py     # default: the image's
       dir: .                     # copied in, except what .repignore lists
       env: {MODE: dev}
@@ -52,6 +51,8 @@ def apply(
       ports: [8080]              # the first answers at http://web.localhost:8889
       check: /health             # health check; default: connect to that port
       placement: {require: host.disk=ssd}
+
+    `build: DIR` builds the image from the Dockerfile there.
 
     Other keys are stack, platform, entrypoint, workdir, user, disk, route and start_timeout, and
     for a task timeout and uploads. Diego's own keys work too, as its client cfdot prints them.
