@@ -67,6 +67,7 @@ async def open_cell(
             files_dir=world.files_dir,
             registry=world.registry,
             identity=identity,
+            wants_names=world.wants_names,
             output=plane.output,
             clock=world.output_clock or world.clock,
             rng=world.rng,

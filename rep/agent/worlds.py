@@ -49,6 +49,8 @@ class World:
     """Cells on one runtime that check its health at the same time use one container."""
     turnstile: Turnstile | None = None
     """Paces the operations of all the cells that share a real event loop."""
+    wants_names: bool = False
+    """Whether its containers are to reach LRPs by name, as those of a cluster do."""
 
 
 def simulated_world(

@@ -6,12 +6,12 @@ Every failure is a `BackendError`. After a `BackendUnavailableError` the call ma
 taken effect, and is safe to repeat; `create` needs a `destroy` first.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from rep.model.cause import CausedError
 from rep.model.rootfs import RootFS
@@ -37,6 +37,7 @@ class Capability(StrEnum):
     """Something that not every backend can do. Work that needs a missing one is refused."""
 
     WRITABLE_MOUNTS = "writable mounts"
+    NAMES = "names"
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +116,8 @@ class ContainerSpec:
     privileged: bool = False
     image_username: str = ""
     image_password: str = field(default="", repr=False)
+    naming: Literal["", "client", "server"] = ""
+    """A client can look up names, and a server can also have some. Needs `Capability.NAMES`."""
 
     @property
     def dynamic_ports(self) -> list[int]:
@@ -299,6 +302,12 @@ class Container(Protocol):
 
     async def out_of_memory(self) -> bool:
         """Whether the memory limit has ever killed a process here."""
+
+    async def set_names(self, names: Collection[str]) -> None:
+        """Replaces the names that lead here from containers whose `Owner` has the same uuid.
+
+        Open connections and published ports stay as they are. Needs `Capability.NAMES`.
+        """
 
 
 class Backend(Protocol):

@@ -93,6 +93,7 @@ async def _remove_all(
 
     lists_again = logger.has(Trait.LISTING_AFTER_CLEANUP)
     logger.info("stopping-all-containers")
+    executor.runtime.shutting_down = True
     containers = [each for each in executor.containers(logger) if _must_go(each)]
     async with asyncio.TaskGroup() as group:
         forced = group.create_task(_destroy_when(hurry, containers, executor.runtime.backend))

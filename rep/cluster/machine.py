@@ -65,7 +65,7 @@ async def open_machine(
         return make_backend(cell, state, owner, logger=logger)
 
     def world_for(tls: ssl.SSLContext, cell: Config) -> World:
-        return real_world(
+        world = real_world(
             cell,
             backend_for(cell),
             store=store,
@@ -77,6 +77,7 @@ async def open_machine(
             url_aliases={BLOB_URL: blobs_url},
             shared_checks=checks,
         )
+        return dataclasses.replace(world, wants_names=True)
 
     async with AsyncExitStack() as stack:
         stack.push_async_callback(backend.close)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from rep.backends import protocol as backends
 from rep.base.clock import elapsed_ns, monotonic_s
@@ -127,6 +128,7 @@ class Creator:
         if config.set_cpu_weight and item.memory_mb:
             cpu_shares = item.memory_mb
         ports = request.ports if config.enable_unproxied_port_mappings else ()
+        role: Literal["client", "server"] = "server" if request.long_running else "client"
         return backends.ContainerSpec(
             handle=item.guid,
             rootfs=parse_rootfs(request.rootfs, default_stack=config.default_stack),
@@ -140,4 +142,5 @@ class Creator:
             privileged=request.privileged,
             image_username=request.image_username,
             image_password=request.image_password,
+            naming=role if self._runtime.has_names else "",
         )

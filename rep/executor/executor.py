@@ -49,10 +49,11 @@ class Executor:
         rng: random.Random,
         logger: Logger,
         identity: Extension | None = None,
+        wants_names: bool = False,
     ) -> None:
         """`clock` stamps the output."""
         self.ledger = Ledger(total)
-        self.runtime = runtime = Runtime(backend, config)
+        self.runtime = runtime = Runtime(backend, config, wants_names=wants_names)
         self.revision = 0
         """Grows whenever a container's record changes, comes or goes."""
         downloads = asyncio.Semaphore(config.max_concurrent_downloads)
@@ -213,7 +214,7 @@ class Executor:
     def update(self, guid: str, update: LRPUpdate, logger: Logger) -> None:
         with self._operation("update", guid, logger) as node:
             if update.internal_routes is not None:
-                node.record.internal_routes = update.internal_routes
+                node.set_routes(update.internal_routes)
             if update.metric_tags is not None:
                 node.record.metric_tags = update.metric_tags
             node.save(announce=True)

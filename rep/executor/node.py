@@ -12,6 +12,7 @@ from rep.executor.container import Container, RunRequest, State, shorten_reason
 from rep.executor.creation import Creator
 from rep.executor.errors import CreateError, InvalidTransitionError, UnknownContainerError
 from rep.executor.log_rate import LogRate
+from rep.executor.naming import Naming
 from rep.executor.registry import Registry
 from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import LostContainerError, StepError, StoppedError
@@ -20,10 +21,12 @@ from rep.executor.steps.step import Step, ignore_ready, outcome
 from rep.executor.steps.stop import Stop
 from rep.executor.transformer import Transformer
 from rep.lager.logger import Logger
+from rep.model.auction import LRPItem
 from rep.model.cause import Cause, CauseKind
 from rep.model.config import Config
 from rep.model.duration import format_duration
 from rep.model.gojson import valid_text
+from rep.model.records import InternalRoute
 from rep.model.urls import without_credentials
 
 _STOPPED_EARLY = "stopped-before-running"
@@ -37,6 +40,7 @@ class Node:
         "_config",
         "_container",
         "_creator",
+        "_naming",
         "_on_change",
         "_registry",
         "_runtime",
@@ -73,6 +77,7 @@ class Node:
         self._stop = Stop()
         self._task: asyncio.Task[None] | None = None
         self._container: backends.Container | None = None
+        self._naming: Naming | None = None
         self._started_at_s: float | None = None
 
     def save(self, *, announce: bool = False) -> None:
@@ -94,7 +99,8 @@ class Node:
         for feature in request.unsupported:
             logger.error("unsupported-feature", data={"feature": feature})
             self._app_log.complain(f"{feature} is not supported, and has no effect")
-        self._task = nursery.spawn(self._create_and_run(request, logger))
+        self._note_unserved_routes()
+        self._task = nursery.spawn(self._create_and_run(request, nursery, logger))
 
     async def restore(self) -> None:
         """Takes up a container of the cell's last run. Nothing runs until `resume`."""
@@ -109,7 +115,15 @@ class Node:
             logger = logger.session("readopt-container", {"guid": self.record.guid})
             logger.session("containerstore-initialize")
             logger.info("readopting", {"state": self.record.state.value})
-            self._task = nursery.spawn(self._create_and_run(request, logger))
+            self._task = nursery.spawn(self._create_and_run(request, nursery, logger))
+
+    def set_routes(self, routes: tuple[InternalRoute, ...]) -> None:
+        """Replaces the instance's internal routes. The caller saves the record."""
+        if routes != self.record.internal_routes:
+            self.record.internal_routes = routes
+            self._note_unserved_routes()
+            if self._naming:
+                self._naming.refresh()
 
     def stop(self) -> None:
         """Asks the steps to end, and returns at once. The container completes when they have."""
@@ -175,11 +189,14 @@ class Node:
     def _interrupt(self, reason_if_idle: str) -> None:
         """Stops the steps. A container that has none running completes with the given reason."""
         self.save()
-        self._stop.request()
+        if self._naming and not self._runtime.shutting_down:
+            self._naming.withdraw(then=self._stop.request)
+        else:
+            self._stop.request()
         if self._task is None:
             self._complete(reason_if_idle)
 
-    async def _create_and_run(self, request: RunRequest, logger: Logger) -> None:
+    async def _create_and_run(self, request: RunRequest, nursery: Nursery, logger: Logger) -> None:
         """Creates the container if need be, runs its steps, and records how they ended."""
         lines_per_second = self._config.max_log_lines_per_second
         self._app_log.rate = LogRate.of(request.log_bytes_per_second, lines_per_second)
@@ -187,11 +204,13 @@ class Node:
         try:
             if self.record.state is State.INITIALIZING:
                 await self._create(request, logger)
-            step = self._compile(await self.container(), began_s, logger)
+            container = await self.container()
+            self._begin_naming(container, nursery)
+            step = self._compile(container, began_s, logger)
             del logger  # Frees it: an instance may run for years, beside 250,000 others.
             if not request.long_running:
                 self._become_running()
-            ready = self._become_running if request.long_running else ignore_ready
+            ready = self._on_ready if request.long_running else ignore_ready
             self._conclude(await outcome(step, self._stop, ready))
         except StoppedError:
             self._complete(_STOPPED_EARLY)
@@ -225,8 +244,28 @@ class Node:
         self.save()
         logger.info("succeeded-creating-container-in-garden")
 
+    def _begin_naming(self, container: backends.Container, nursery: Nursery) -> None:
+        if self._runtime.has_names and isinstance(item := self.record.item, LRPItem):
+            self._naming = Naming(
+                item.process_guid,
+                self.record,
+                container,
+                runtime=self._runtime,
+                nursery=nursery,
+                app_log=self._app_log,
+                set_routable=self._set_routable,
+                restored=self._started_at_s is None,
+            )
+            self._naming.refresh()
+
+    def _note_unserved_routes(self) -> None:
+        runtime = self._runtime
+        if self.record.internal_routes and runtime.wants_names and not runtime.has_names:
+            self._app_log.complain("This backend has no names, so internal routes have no effect")
+
     def _compile(self, container: backends.Container, began_s: float, logger: Logger) -> Step:
         """Builds the tree of steps, under the log sessions of a first start or of a restart."""
+        routing = Routing(self.record.routable, self._set_routable)
 
         def tree(logger: Logger, setup_since_s: float | None = None) -> Step:
             return self._transformer.compile(
@@ -234,7 +273,7 @@ class Node:
                 container,
                 journal=self.journal,
                 app_log=self._app_log,
-                routing=Routing(self.record.routable, self._set_routable),
+                routing=self._naming.routing if self._naming else routing,
                 setup_since_s=setup_since_s,
                 logger=logger,
             )
@@ -246,6 +285,12 @@ class Node:
             step = tree(store.session("node-run"), began_s)
         logger.info("succeeded-running-container-in-garden")
         return step
+
+    def _on_ready(self) -> None:
+        if self._naming:
+            self._naming.on_healthy(then=self._become_running)
+        else:
+            self._become_running()
 
     def _become_running(self) -> None:
         if self.record.state is not State.RUNNING:

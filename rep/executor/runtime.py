@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from rep.backends.protocol import Backend, BackendUnavailableError, Container
+from rep.backends.protocol import Backend, BackendUnavailableError, Capability, Container
 from rep.base.retry import backoff, retry
 from rep.executor.timings import PHASES, Histogram
 from rep.lager.logger import Logger
@@ -16,8 +16,12 @@ T = TypeVar("T")
 class Runtime:
     """A cell's backend, with its state of health and the limits on calls to it."""
 
-    def __init__(self, backend: Backend, config: Config) -> None:
+    def __init__(self, backend: Backend, config: Config, *, wants_names: bool = False) -> None:
         self.backend = backend
+        self.wants_names = wants_names
+        """Whether containers are to reach each other by name, as those of a cluster do."""
+        self.shutting_down = False
+        """Whether all the cell's containers are being removed."""
         self.problem = ""
         """Why the backend does not answer, while it does not."""
         self.outages = 0
@@ -27,6 +31,10 @@ class Runtime:
         self.timings = {phase: Histogram() for phase in PHASES}
         self._deletes = asyncio.Semaphore(config.delete_work_pool_size)
         self._reads = asyncio.Semaphore(config.read_work_pool_size)
+
+    @property
+    def has_names(self) -> bool:
+        return self.wants_names and Capability.NAMES in self.backend.capabilities
 
     async def watch(self, on_return: Callable[[], None], logger: Logger) -> None:
         """Keeps `problem` up to date, until cancelled."""

@@ -164,7 +164,8 @@ class _TreeBuilder:
     def _health_checks(self, routing: Routing, logger: Logger) -> list[Step]:
         request = self._request
         if not (declared := request.checks):
-            return [self._monitor(request.monitor, logger)] if request.monitor else []
+            monitor = request.monitor
+            return [routing.watch(self._monitor(monitor, logger))] if monitor else []
         prober = Prober(self._container, self._shared.checks, self._workload)
         checks = Checks(
             request,
@@ -176,7 +177,8 @@ class _TreeBuilder:
         steps: list[Step] = []
         if declared.checks:
             entry = self._journal.entry("health")
-            steps.append(JournaledStep(checks.health(declared.checks, entry, logger), entry))
+            health = JournaledStep(checks.health(declared.checks, entry, logger), entry)
+            steps.append(routing.watch(health))
         if declared.readiness_checks:
             steps.append(checks.readiness(declared.readiness_checks, routing, logger))
         return steps

@@ -69,6 +69,11 @@ def leftovers(cell_id):
     return containers_of(cell_id) + volumes.split()
 
 
+def networks_of(owner_uuid):
+    label = f"label=rep.owner={owner_uuid}"
+    return docker("network", "ls", "--filter", label, "--format", "{{.Name}}").split()
+
+
 def published_addresses(cell_id):
     """The host addresses on which the engine has bound the ports of a cell's containers."""
     ports = docker("ps", "--filter", f"label=rep.cell-id={cell_id}", "--format", "{{.Ports}}")

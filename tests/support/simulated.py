@@ -87,12 +87,15 @@ class Simulated:
 
 
 @asynccontextmanager
-async def simulated_cell(*, transfers=None, machine=None, store=None, seed=0, **settings):
+async def simulated_cell(
+    *, transfers=None, machine=None, store=None, seed=0, wants_names=False, **settings
+):
     config = make_config(backend="sim", **settings)
     log = CapturedLog()
     world = simulated_world(
         config, clock=loop_clock, rng=random.Random(seed), machine=machine, store=store
     )
+    world = replace(world, wants_names=wants_names)
     if transfers:
         world = replace(world, open_transfers=lambda _: nullcontext(transfers))
     async with open_standalone(

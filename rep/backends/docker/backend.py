@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from rep.backends.docker import config, reports, toolbox
@@ -35,7 +36,6 @@ class DockerBackend:
     """One cell's containers on an engine."""
 
     shell = toolbox.SHELL
-    capabilities = frozenset({Capability.WRITABLE_MOUNTS})
 
     def __init__(
         self,
@@ -77,6 +77,12 @@ class DockerBackend:
         other._containers = {}
         self._host.users.add(other)
         return other
+
+    @property
+    def capabilities(self) -> frozenset[Capability]:
+        # Podman publishes ports on each of a container's networks, which a rename would disturb.
+        names = () if self._engine.is_podman else (Capability.NAMES,)
+        return frozenset({Capability.WRITABLE_MOUNTS, *names})
 
     @property
     def errors(self) -> int:
@@ -141,6 +147,8 @@ class DockerBackend:
             for mount, declared in zip(spec.mounts, mounts, strict=True):
                 await host.mounts.fill(container, mount, declared)
             await self._start(container, spec)
+        if spec.naming:
+            await host.names.join(spec.handle, container, serves=spec.naming == "server")
         return await self.lookup(spec.handle)
 
     async def lookup(self, handle: str) -> DockerContainer:
@@ -151,7 +159,8 @@ class DockerBackend:
             return known
         logger = self._logger.with_data({"handle": handle})
         link = Link(self._engine, inspected, handle=handle, logger=logger)
-        container = DockerContainer(self._engine, self._host.threads, link, inspected)
+        rename = partial(self._host.names.assign, handle, inspected["Id"])
+        container = DockerContainer(self._engine, self._host.threads, link, inspected, rename)
         self._containers[handle] = container
         if known:
             await known.link.close(ContainerNotFoundError(f"container {handle} was replaced"))
@@ -162,6 +171,7 @@ class DockerBackend:
 
     async def destroy(self, handle: str) -> None:
         await self._let_go(handle)
+        await self._host.names.settle(handle)
         async with self._host.removals.slot():
             await self._inventory.remove(handle)
         await self._let_go(handle)  # It may have been looked up meanwhile.

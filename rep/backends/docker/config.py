@@ -92,6 +92,8 @@ def container_config(
                 port: [{"HostIp": publish_address, "HostPort": host} for host in hosts]
                 for port, hosts in ports.items()
             },
+            # With this set, the engine's DNS keeps a name without a dot to itself.
+            "DnsOptions": ["ndots:0"] if spec.naming else None,
             "Tmpfs": {_RUN_DIR: "mode=700"},
             # Declaring the image's volumes is the only way to label them.
             "Mounts": [*mounts, *(volume(path, labels, seeded=True) for path in volumes)],

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -74,7 +74,14 @@ if [ -n "$2" ]; then $0 head -c "$2" "$1"; else $0 cat "$1"; fi
 
 
 class DockerContainer:
-    def __init__(self, engine: Engine, threads: Threads, link: Link, inspected: Json) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        threads: Threads,
+        link: Link,
+        inspected: Json,
+        rename: Callable[[Collection[str]], Awaitable[None]] | None = None,
+    ) -> None:
         self.id: str = inspected["Id"]
         self.link = link
         self._engine = engine
@@ -86,6 +93,10 @@ class DockerContainer:
         # Each start holds a copy of the whole environment.
         self._starts = WorkPool(_CONCURRENT_STARTS, longest_s=engine.timeout_s)
         self._users: dict[str, User] = {}
+        self._rename = rename
+        self._renaming = asyncio.Lock()
+        """Held while the container may be paused for a change of its names."""
+        self._renames = 0
         self.prober = Prober(inspected, link, threads, self.run)
 
     @property
@@ -119,7 +130,8 @@ class DockerContainer:
     async def exec(
         self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
     ) -> AsyncIterator[DockerSession]:
-        user = await self._user(spec.user)
+        async with self._renaming:
+            user = await self._user(spec.user)
         async with open_session(
             self._engine,
             self.link,
@@ -183,7 +195,19 @@ class DockerContainer:
         return bytes(content)
 
     async def probe(self, probe: Probe) -> str | None:
-        return await self.prober.probe(probe)
+        while True:
+            async with self._renaming:
+                renames = self._renames
+            failure = await self.prober.probe(probe)
+            if failure is None or renames == self._renames:  # Else a pause took the app's time.
+                return failure
+
+    async def set_names(self, names: Collection[str]) -> None:
+        if self._rename is None:
+            raise BackendError("a scratch container has no names")
+        async with self._renaming:
+            self._renames += 1
+            await self._rename(names)
 
     async def out_of_memory(self) -> bool:
         """Reads the kernel's own counter of kills, as the engine's events can be late or lost."""

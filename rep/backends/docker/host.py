@@ -10,6 +10,7 @@ from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.images import Images
 from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.mounts import Mounts
+from rep.backends.docker.names import Names
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.watch import Watch
@@ -47,6 +48,7 @@ class Host:
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
         self.stacks = Stacks(stacks, images, self.builtin, threads, pull_policy)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
+        self.names = Names(engine, owner.uuid)
         self.starts = WorkPool(_CONCURRENT_STARTS, longest_s=_LONGEST_S)
         self.removals = WorkPool(_CONCURRENT_REMOVALS, longest_s=_LONGEST_S)
         self.users: set[object] = set()
@@ -66,12 +68,14 @@ class Host:
     async def leave(self, user: object) -> None:
         self.users.discard(user)
         if not self.users:
+            await self.names.close()
             await self.inventory.close()
             await self.threads.close()
 
     async def _prepare(self) -> None:
         await self.engine.ping()
         await self.stacks.prepare()
+        await self.names.restore()
         self._prepared = True
 
     async def _measure(self) -> None:

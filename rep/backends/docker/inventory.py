@@ -18,7 +18,7 @@ from rep.base.clock import monotonic_s
 from rep.base.retry import backoff
 from rep.lager.logger import Logger
 
-_HANDLE_LABEL = "rep.handle"
+HANDLE_LABEL = "rep.handle"
 _SCRATCH = "scratch-"
 _RETRY_S = 0.05
 
@@ -40,13 +40,13 @@ class Inventory:
         self._strays = Strays(self._sweep, lambda error: logger.error("failed-to-sweep", error))
 
     def labels(self, handle: str) -> dict[str, str]:
-        return {**self._labels, _HANDLE_LABEL: handle}
+        return {**self._labels, HANDLE_LABEL: handle}
 
     async def list(self, **filters: Sequence[str]) -> dict[str, Json]:
         in_use = set(self._scratches)
         params = {"all": "1", "filters": _filters(self._labels, filters)}
         listed = await self._engine.get("/containers/json", params)
-        found = {each["Labels"].get(_HANDLE_LABEL): each for each in listed}
+        found = {each["Labels"].get(HANDLE_LABEL): each for each in listed}
         hidden = {None, *in_use, *self._scratches}
         return {handle: each for handle, each in found.items() if handle not in hidden}
 
@@ -54,7 +54,7 @@ class Inventory:
         """The handles of its containers, and of those that have left only a volume."""
         in_use = set(self._scratches)
         volumes = await self._volumes(self._labels)
-        labelled = {volume["Labels"].get(_HANDLE_LABEL) for volume in volumes}
+        labelled = {volume["Labels"].get(HANDLE_LABEL) for volume in volumes}
         return {*labelled, *await self.list()} - {None, *in_use, *self._scratches}
 
     async def inspect(self, handle: str) -> Json | None:

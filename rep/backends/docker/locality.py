@@ -5,28 +5,31 @@ one of them is a stranger's. Trying is therefore no way to find out: nothing her
 """
 
 import socket
+from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
 
 from rep.backends.docker.engine import Json
+from rep.backends.docker.reports import own_networks
 
 FACTS = "/proc/net/fib_trie /sys/class/net/eth0/iflink"
 """The container's files whose lines the functions below take."""
 
 
-def own_address(facts: list[str]) -> str | None:
-    """The container's first IPv4 address that is not loopback, as its own kernel has it."""
+def own_address(facts: list[str], reported: Collection[str] = ()) -> str | None:
+    """An IPv4 address that the container's own kernel has: a `reported` one, or else its first."""
     local = (leaf.split()[-1] for leaf, kind in pairwise(facts) if kind.endswith("32 host LOCAL"))
-    return next((address for address in local if not address.startswith("127.")), None)
+    usable = [address for address in local if not address.startswith("127.")]
+    return min(usable, key=lambda address: address not in reported, default=None)
 
 
 def is_next_door(inspected: Json, address: str, facts: list[str]) -> bool:
     """Whether the agent can dial the container's address. Reads `/proc`, and in doubt says no."""
     try:
         pid = inspected["State"]["Pid"]
-        (network,) = inspected["NetworkSettings"]["Networks"].values()
+        (network,) = own_networks(inspected)
         if inspected["Id"] not in Path(f"/proc/{pid}/cgroup").read_text():
             return False  # It runs on another kernel, or out of the agent's sight.
         shim = psutil.Process(psutil.Process(pid).ppid())

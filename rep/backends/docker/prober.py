@@ -6,7 +6,7 @@ Never through a published port, where the engine's proxy accepts with nothing li
 from collections.abc import Awaitable, Callable
 
 from rep.backends import probing
-from rep.backends.docker import locality, toolbox
+from rep.backends.docker import locality, reports, toolbox
 from rep.backends.docker.engine import Json
 from rep.backends.docker.link import Link, new_token
 from rep.backends.docker.threads import Threads
@@ -70,7 +70,8 @@ class Prober:
 
     async def _find_way(self) -> tuple[probing.Exchange, str] | None:
         facts = (await self._link.ask(f"show {locality.FACTS}")).lines
-        if not (address := locality.own_address(facts)):
+        reported = [each.get("IPAddress", "") for each in reports.own_networks(self._inspected)]
+        if not (address := locality.own_address(facts, reported)):
             return None
         near = await self._threads.run(
             lambda: locality.is_next_door(self._inspected, address, facts)

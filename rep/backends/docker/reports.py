@@ -5,12 +5,19 @@ from collections.abc import Iterable
 
 from rep.backends.docker.config import ADDRESS_LABEL, SUPERVISOR_VARIABLE, VARIABLES_LABEL
 from rep.backends.docker.engine import Json
+from rep.backends.docker.network import NAMES_PREFIX
 from rep.backends.protocol import ImageDefaults, Network, Usage
+
+
+def own_networks(inspected: Json) -> list[Json]:
+    """A container's networks, but for the one that only carries names."""
+    networks = inspected["NetworkSettings"].get("Networks") or {}
+    return [each for name, each in networks.items() if not name.startswith(NAMES_PREFIX)]
 
 
 def network(inspected: Json) -> Network:
     settings = inspected["NetworkSettings"]
-    networks = (settings.get("Networks") or {}).values()
+    networks = own_networks(inspected)
     addresses = (each.get("IPAddress") for each in networks)
     ipv6_addresses = (each.get("GlobalIPv6Address") for each in networks)
     return Network(

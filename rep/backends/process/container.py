@@ -4,6 +4,7 @@ import asyncio
 import posixpath
 import secrets
 import shutil
+from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -123,6 +124,9 @@ class HostContainer:
 
     async def out_of_memory(self) -> bool:
         return False
+
+    async def set_names(self, names: Collection[str]) -> None:
+        raise BackendError("the process backend has no names")
 
     def _root(self) -> Root:
         self._directory.require_record()

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +39,7 @@ class SimContainer:
     network: Network
     processes: dict[str, "SimProcess"] = field(default_factory=dict)
     result: bytes = b""
+    names: tuple[str, ...] = ()
     dead: bool = False
     gone: bool = False
     runs_out_of_memory: bool = False
@@ -94,6 +95,10 @@ class SimContainer:
     async def out_of_memory(self) -> bool:
         self.world.require_available()
         return self.runs_out_of_memory
+
+    async def set_names(self, names: Collection[str]) -> None:
+        self._require_alive()
+        self.names = tuple(names)
 
     def running_action(self) -> "SimProcess | None":
         """Returns an LRP instance's long-running process, while it runs."""

@@ -18,6 +18,8 @@ class Routing(NamedTuple):
     at_first: bool
     """True for an instance that was routable when the cell restarted."""
     set_routable: Callable[[bool], None]
+    watch: Callable[[Step], Step] = lambda check: check
+    """Wraps the instance's health check, to learn of its failure at once."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
