@@ -37,6 +37,9 @@ class Reach(NamedTuple):
     names: tuple[str, ...] = ()
 
 
+NO_REACH = Reach()
+
+
 class _Answer(NamedTuple):
     instance_guid: str
     is_http: bool
@@ -57,13 +60,13 @@ class Addresses:
         """Without `has_ports` the instances are simulated, and none is ever dialled."""
         self._bbs = bbs
         self._urls = urls
-        self._has_names = has_names
+        self.has_names = has_names
         self._has_ports = has_ports
         self._answers: dict[str, _Answer] = {}
         bbs.listen(self._forget_removed)
 
     def of(self, lrp: DesiredLRP) -> Reach:
-        names = names_of(lrp.process_guid, _routes(lrp)) if self._has_names else ()
+        names = names_of(lrp.process_guid, _routes(lrp)) if self.has_names else ()
         is_http = _stated(lrp)
         if is_http is None:
             answer = self._answers.get(lrp.process_guid)

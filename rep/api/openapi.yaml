@@ -106,6 +106,7 @@ paths:
         - {name: kind, in: query, schema: {enum: [task, lrp]}}
         - {name: guid, in: query, schema: {type: string}}
         - {name: app, in: query, description: Only the workloads of this app of `rep push`., schema: {type: string}}
+        - {name: identify, in: query, description: "First asks each LRP whether it speaks HTTP, unless that is known.", schema: {type: boolean}}
         - {name: active, in: query, description: Leaves out finished tasks., schema: {type: boolean}}
         - *status
         - *domain

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from aiohttp import web
 
 from rep.agent.admission import WorkLog
+from rep.api.addresses import NO_REACH, Reach
 from rep.api.replies import (
     APIError,
     flag,
@@ -35,13 +36,13 @@ class RecordRoutes:
         self,
         bbs: EmbeddedBBS,
         work: WorkLog,
-        urls: Callable[[str], tuple[str, ...]] = lambda _: (),
+        reach: Callable[[DesiredLRP], Reach] = lambda _: NO_REACH,
         fates: Mapping[str, Fate] = MappingProxyType({}),
     ) -> None:
         self._fates = fates
         self._bbs = bbs
         self._work = work
-        self._urls = urls
+        self._reach = reach
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -60,12 +61,15 @@ class RecordRoutes:
         actuals.sort(key=attrgetter("index"))  # An index's ordinary record stays first.
         shown = list(page(request, actuals)) if request else actuals
         fated = [each for each in shown if each.cell_id in self._fates] if self._fates else []
+        reach = self._reach(desired)
         return LRPView(
             desired=masked(desired),
             actual=shown,
             statuses={each.instance_guid: self._fates[each.cell_id] for each in fated},
             outdated=tuple(self._bbs.outdated(guid)),
-            urls=self._urls(guid),
+            urls=reach.urls,
+            addresses=reach.addresses,
+            names=reach.names,
             reason=next(filter(None, map(_why_not_running, actuals)), ""),
         )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from rep.api.addresses import Addresses
 from rep.api.artifacts import ArtifactRoutes
 from rep.api.cells import CellAPI
 from rep.api.census import Census
@@ -16,7 +17,7 @@ from rep.api.placement import placement_routes
 from rep.api.records import RecordRoutes
 from rep.api.sessions import SessionRoutes
 from rep.api.workloads import WorkloadRoutes
-from rep.backends.protocol import Backend
+from rep.backends.protocol import Backend, Capability
 from rep.cluster.blobs import BlobStore
 from rep.cluster.core import Cluster
 from rep.cluster.log_files import LogFiles
@@ -36,11 +37,22 @@ def api_routes(
     census: Census,
 ) -> list[web.RouteDef]:
     census.follow(cluster)
-    records = RecordRoutes(cluster.bbs, cluster.work, table.urls, census.fates)
+    addresses = Addresses(
+        cluster.bbs,
+        table.urls,
+        has_names=Capability.NAMES in images.capabilities,
+        has_ports=cluster.config.backend != "sim",
+    )
+    records = RecordRoutes(cluster.bbs, cluster.work, addresses.of, census.fates)
     return [
         web.get("/api/openapi.json", _document),
         *WorkloadRoutes(
-            cluster, census, url=url, state_dir=state_dir, urls=table.urls, engine=images.engine_url
+            cluster,
+            census,
+            url=url,
+            state_dir=state_dir,
+            addresses=addresses,
+            engine=images.engine_url,
         ).routes(),
         *CellAPI(cluster, logs).routes(),
         *records.routes(),

@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
 
 from rep import __version__
+from rep.api.addresses import NO_REACH, Addresses, Reach
 from rep.api.cells import totals
 from rep.api.census import Census, Summary
 from rep.api.records import UNFINISHED
@@ -30,14 +30,14 @@ class WorkloadRoutes:
         *,
         url: str,
         state_dir: Path,
-        urls: Callable[[str], tuple[str, ...]],
+        addresses: Addresses,
         engine: str,
     ) -> None:
         self._cluster = cluster
         self._bbs = cluster.bbs
         self._url = url
         self._state_dir = state_dir
-        self._urls = urls
+        self._addresses = addresses
         self._engine = engine
         self._started_at = cluster.clock()
         self._census = census
@@ -70,6 +70,7 @@ class WorkloadRoutes:
                 instances={state.value: n for state, n in self._bbs.instance_counts.items() if n},
                 stopping=self._cluster.closing,
                 engine=self._engine,
+                has_names=self._addresses.has_names,
                 builtin_stacks=tuple(name for name in stacks if sources[name] == BUILTIN_STACK),
             )
         )
@@ -77,13 +78,15 @@ class WorkloadRoutes:
     async def _workloads(self, request: web.Request) -> web.StreamResponse:
         bbs, guid = self._bbs, request.query.get("guid")
         lrps = self._census.lrps_by_name() if guid is None else bbs.desired.keys() & {guid}
+        if flag(request, "identify"):
+            await self._addresses.ask(lrps)
         rows, due_s = [], monotonic_s() + SLICE_S
         for each in lrps:
             if monotonic_s() > due_s:  # Counting a whole fleet at once would hold the loop.
                 await asyncio.sleep(0)
                 due_s = monotonic_s() + SLICE_S
             if lrp := bbs.desired.get(each):
-                rows.append(lrp_row(lrp, self._census.summary(each), self._urls(each)))
+                rows.append(lrp_row(lrp, self._census.summary(each), self._addresses.of(lrp)))
         tasks = reversed(bbs.tasks) if guid is None else bbs.tasks.keys() & {guid}
         active = flag(request, "active")
         rows += (
@@ -96,7 +99,7 @@ class WorkloadRoutes:
         )
 
 
-def lrp_row(lrp: DesiredLRP, summary: Summary, urls: tuple[str, ...] = ()) -> Workload:
+def lrp_row(lrp: DesiredLRP, summary: Summary, reach: Reach = NO_REACH) -> Workload:
     counts = Counter(summary.tally.counts)
     others = sum(counts[each] for each in ("running", "pending", "unplaced", "crashed"))
     return Workload(
@@ -117,7 +120,9 @@ def lrp_row(lrp: DesiredLRP, summary: Summary, urls: tuple[str, ...] = ()) -> Wo
         outdated=summary.outdated,
         reason=summary.reason.partition("\n")[0],
         cause=summary.tally.cause,
-        urls=urls,
+        urls=reach.urls,
+        addresses=reach.addresses,
+        names=reach.names,
         since=summary.tally.since,
         deadline=summary.deadline_ns,
         last_auction=summary.wait.attempt if summary.wait else None,

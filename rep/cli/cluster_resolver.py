@@ -58,6 +58,14 @@ class ClusterResolver:
             self._images[rootfs] = self.pull(request)
         return self._images[rootfs]
 
+    def require_names(self) -> None:
+        if not self.info.has_names:
+            lacking = "Podman" if self.info.backend == "docker" else "the process backend"
+            raise ValueError(
+                f"{lacking} has no names; leave this out, "
+                "or start Docker and then `rep up --backend docker`"
+            )
+
     def send_files(self, path: Path, *, without: Path | None) -> Source:
         from rep.workloads.archives import IGNORE_FILE, Archive
 

@@ -22,6 +22,7 @@ _INSTANCE_HEADINGS = ("INSTANCE", "STATUS", "CELL", "ZONE", "CRASHES", "SINCE", 
 
 
 def workloads(client: Client, form: Form, limit: int | None, **query: object) -> None:
+    query["identify"] = form != "names"
     rows, total = _page(client, form, "workloads", list[Workload], limit=limit, **query)
     if form == "names":
         _names(row.guid for row in rows)
@@ -141,7 +142,9 @@ def _names(names: Iterable[str]) -> None:
 
 def _workload_row(row: Workload) -> Sequence[object]:
     ready = f"{row.running}/{row.instances}" if row.kind == "lrp" else ""
-    detail = row.reason or " ".join(row.urls) or (row.cell_id and f"on {row.cell_id}")
+    detail = (
+        row.reason or " ".join(row.urls or row.addresses) or (row.cell_id and f"on {row.cell_id}")
+    )
     if row.deadline and (row.kind == "task" or row.unplaced or row.crashed):
         detail = f"an evacuation stops it in {time_left(row.deadline)}; {detail}"
     memory = size(row.memory_mb * 2**20) if row.memory_mb else ""

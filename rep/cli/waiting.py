@@ -161,7 +161,8 @@ def outcome(row: Workload) -> str:
         return f"{row.status}; `rep logs {row.guid}` has its output"
     if not row.instances:
         return "no instances"
-    at = f" at {' and '.join(row.urls)}" if row.urls else ""
+    places = row.urls or row.addresses
+    at = f" at {' and '.join(places)}" if places else ""
     return f"{count(row.instances, 'instance')} running{at}"
 
 

@@ -46,6 +46,8 @@ class Info(Struct, frozen=True, kw_only=True):
     """The URL of the Docker engine, as `DOCKER_HOST` takes it. Empty on other backends."""
     builtin_stacks: tuple[str, ...] = ()
     """Those of `stacks` that are only rep's toolbox."""
+    has_names: bool = False
+    """Whether its containers can reach LRPs by name."""
 
 
 class CellView(CellPresence, frozen=True, kw_only=True):
@@ -125,6 +127,8 @@ class LRPView(Struct, frozen=True, kw_only=True):
     outdated: OmitEmpty[tuple[int, ...]] = ()
     """The indexes that still have an instance of an older definition."""
     urls: OmitEmpty[tuple[str, ...]] = ()
+    addresses: OmitEmpty[tuple[str, ...]] = ()
+    names: OmitEmpty[tuple[str, ...]] = ()
     reason: OmitEmpty[str] = ""
     """In one line, why an instance has no cell or has crashed."""
 
@@ -151,6 +155,10 @@ class Workload(Struct, frozen=True, kw_only=True):
     """In one line, why it has no cell, has crashed or has failed."""
     cause: OmitEmpty[Cause | None] = None
     urls: tuple[str, ...] = ()
+    addresses: OmitEmpty[tuple[str, ...]] = ()
+    """In place of `urls` if it does not speak HTTP: published ports, each as `host:port`."""
+    names: OmitEmpty[tuple[str, ...]] = ()
+    """The host names by which the cluster's containers reach it."""
     since: int = 0
     deadline: int = 0
     """When an evacuation stops the task, or those instances that have not moved by then."""

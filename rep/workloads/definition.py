@@ -286,6 +286,7 @@ class _Builder:
         else:
             self._set_check(short.check, port)
         self._set_routes(short.route, port)
+        self._set_internal_routes(short.internal_routes)
 
     def _set_ports(self, short: ShortLRP) -> int | None:
         """Sets the container's ports and the placement rules, and returns the first TCP port."""
@@ -359,6 +360,19 @@ class _Builder:
         if "cf-router" in routes:
             raise BadKeyError("route", "cannot be given with routes.cf-router; keep one")
         routes["cf-router"] = [{"hostnames": hostnames, "port": port}]
+
+    def _set_internal_routes(self, names: list[str]) -> None:
+        """Adds names by which containers reach the LRP. It answers at NAME without any."""
+        if not names:
+            return
+        with blaming("internal_routes"):
+            hostnames = dict.fromkeys(map(notations.internal_route, names))
+            self._resolver.require_names()
+        routes = self._fields.setdefault("routes", {})
+        if routes.get("internal-router"):
+            why = "cannot be given with routes.internal-router; keep one"
+            raise BadKeyError("internal_routes", why)
+        routes["internal-router"] = [{"hostname": hostname} for hostname in hostnames]
 
     def _set_placement(self, fixed: list[HostPort]) -> None:
         """Writes the placement rules, with the `fixed` host ports, into `network.properties`."""

@@ -7,6 +7,7 @@ import math
 import re
 from decimal import Decimal
 
+from rep.model import names
 from rep.model.duration import parse_duration
 from rep.model.placement import HostPort, parse_host_ports
 
@@ -93,3 +94,11 @@ def _unquoted(piece: re.Match[str]) -> str:
     if text.startswith("\\"):
         return text[1]
     return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text[1:-1]
+
+
+def internal_route(text: str) -> str:
+    """Reads a host name. One without a dot is under `apps.internal`."""
+    name = text.strip().lower().removesuffix(".")
+    if not names.is_host_name(name):
+        raise ValueError(f'"{text[:100]}" is not a host name; write one such as db')
+    return name if "." in name else f"{name}.{names.DOMAIN}"

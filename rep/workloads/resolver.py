@@ -26,6 +26,9 @@ class Resolver(Protocol):
     def image(self, rootfs: str, username: str, password: str) -> Image:
         """Pulls an image if need be, and returns its settings."""
 
+    def require_names(self) -> None:
+        """Raises unless the cluster's containers can reach LRPs by name."""
+
     def send_files(self, path: Path, *, without: Path | None) -> Source:
         """Stores local files as a blob, leaving out the file `without`."""
 
@@ -43,6 +46,9 @@ class OfflineResolver:
 
     def image(self, rootfs: str, username: str, password: str) -> Image:
         return Image(cmd=("unknown",))
+
+    def require_names(self) -> None:
+        pass
 
     def send_files(self, path: Path, *, without: Path | None) -> Source:
         return self.find_blob(path.name)

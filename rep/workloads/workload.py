@@ -76,6 +76,7 @@ class ShortLRP(Short, frozen=True):
     ports: list[str] | None = None
     check: str | CommandCheck = ""
     route: list[str] = []
+    internal_routes: list[str] = []
     start_timeout: str = ""
 
 
@@ -96,6 +97,7 @@ _EXCLUSIVE_KEYS = (
     ("check", "check_definition"),
 )
 _OTHER_TOOLS = {
+    "aliases": "write internal_routes",
     "args": "put the arguments in command",
     "cmd": "write command",
     "environment": "write env",
