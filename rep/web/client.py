@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _CONNECT_TIMEOUT_S = 5.0
 _SLOW_S = 5.0
+_WATCH_S = 1.0
 _CHUNK_BYTES = 2**16
 
 
@@ -44,7 +45,8 @@ class Client:
 
     A path is given as its segments below `/api`, and a query as keywords:
     `client.get("lrps", name, into=LRPView, limit=10)`.
-    `warn` is called, from another thread, the first time that an answer is a few seconds late.
+    `warn` is called, from another thread, the first time that an answer is a few seconds late,
+    and whenever the cluster hangs during an endless reply.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Client:
     ) -> None:
         self.timeout_s = timeout_s
         self._warn = warn
+        self._has_warned = False
         self._parts = parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError(url)
@@ -98,7 +101,8 @@ class Client:
                 connection.request(method, target, data, headers)
             if endless:
                 connection.sock.settimeout(None)
-            yield Reply(self, connection)
+            with self.watching() if endless else nullcontext():
+                yield Reply(self, connection)
 
     def page(self, *path: str, **query: object) -> tuple[bytes, int]:
         """Fetches a list, and returns its JSON and how long it would be without `limit`."""
@@ -125,11 +129,15 @@ class Client:
         return ""
 
     def target(self, *path: str, **query: object) -> str:
-        """Builds a request's path and query. It leaves out None and False, and writes True as 1."""
+        """Builds a request's path and query. It leaves out None and False, and writes True as 1.
+
+        A tuple repeats its key for each of its values.
+        """
         given = {k: int(v) if v is True else v for k, v in query.items() if v is not None}
         given = {key: value for key, value in given.items() if value is not False}
+        text = urlencode(given, doseq=True, errors="replace")
         segments = "/".join(quote(each, safe="", errors="replace") for each in path)
-        return f"{self._prefix}/api/{segments}?{urlencode(given, errors='replace')}".rstrip("?")
+        return f"{self._prefix}/api/{segments}?{text}".rstrip("?")
 
     def decode(self, data: bytes, into: type[T]) -> T:
         """Decodes a reply. One that does not fit `into` means that this is another server."""
@@ -185,10 +193,42 @@ class Client:
         finally:
             timer.cancel()
 
+    @contextmanager
+    def watching(self, on_hang: Callable[[bool], None] = lambda _hung: None) -> Iterator[None]:
+        """Calls `warn` and `on_hang` if the cluster hangs during the block, and when it recovers.
+
+        A quiet stream looks the same as a hung one, so a thread asks a small question meanwhile.
+        """
+        done = threading.Event()
+        if self._warn:
+            threading.Thread(target=self._watch, args=(done, on_hang), daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _watch(self, done: threading.Event, on_hang: Callable[[bool], None]) -> None:
+        asker, hung = Client(self.url, timeout_s=_SLOW_S), False
+        while not done.wait(_WATCH_S):
+            try:
+                with suppress(APIError):  # That too is an answer.
+                    asker.send("GET", "workloads", guid="")
+            except UnreachableError as error:  # The block's own read sees any other failure.
+                if isinstance(error.__cause__, TimeoutError) and not (hung or done.is_set()):
+                    on_hang(hung := True)
+                    self._warn_of_slowness()
+            else:
+                if hung and self._warn and not done.is_set():
+                    self._warn("the cluster answers again")
+                    self._has_warned = False
+                    on_hang(hung := False)
+
     def _warn_of_slowness(self) -> None:
-        warn, self._warn = self._warn, None
-        if warn:
-            warn(f"the cluster at {self.url} has not answered in {_SLOW_S:.0f} s; still waiting")
+        if self._warn and not self._has_warned:
+            self._has_warned = True
+            self._warn(
+                f"the cluster at {self.url} has not answered in {_SLOW_S:.0f} s; still waiting"
+            )
 
     def _connect(self) -> http.client.HTTPConnection:
         kind: Callable[..., http.client.HTTPConnection] = http.client.HTTPConnection
