@@ -248,6 +248,35 @@ paths:
         "200": {description: The output., content: {text/plain: {schema: {type: string}}, application/x-ndjson: {schema: {$ref: Frame}}}}
         default: *error
 
+  /api/logs:
+    get:
+      summary: The output of several workloads, or of all, in whole lines and merged by time.
+      parameters:
+        - &names {name: name, in: query, description: "A workload, NAME/INDEX or a pushed app. Repeat it for more. Without it, all.", schema: {type: array, items: {type: string}}}
+        - {name: follow, in: query, description: "Streams, also from new containers, until all that are named have finished or are removed.", schema: {type: boolean}}
+        - {name: since, in: query, description: Only the lines from this time on., schema: {type: integer, minimum: 0}}
+        - {name: tail, in: query, description: Only this many past lines of each task and each index., schema: {type: integer, minimum: 0}}
+        - {name: verbose, in: query, description: Adds health checks and the cell's remarks. A pushed app always has the remarks., schema: {type: boolean}}
+      responses:
+        "200": {description: A line of JSON for each piece., content: {application/x-ndjson: {schema: {$ref: LogFrame}}}}
+        default: *error
+
+  /api/usage:
+    get:
+      summary: What running containers use, by name and index. They are measured for this request. 409 on `sim`.
+      parameters: [*names, *limit, *offset]
+      responses: {"200": {description: The containers., content: {application/json: {schema: {type: array, items: {$ref: ContainerUsage}}}}}, default: *error}
+
+  /api/attach/{guid}:
+    parameters: [*guid]
+    get:
+      summary: A WebSocket to the command of a task that has `"rep.attach":"true"` in `network.properties`.
+      description: |
+        The command starts once the client has sent an AttachRequest as text. All else is as for `/api/exec`.
+        The server tells of the start with a message of stdout that has no data. A client that leaves fails the task.
+      x-messages: [{$ref: AttachRequest}, {$ref: ExecControl}, {$ref: ExecEnd}]
+      responses: {"101": {description: The session.}, default: *error}
+
   /api/exec/{guid}:
     parameters: [*guid]
     get:

@@ -199,7 +199,7 @@ class _Writer:
 
     def _render(self, envelope: Envelope, guid: str, index: int | None) -> bytes:
         if self._frames:
-            return msgspec.json.encode(_frame(envelope, guid, index)) + b"\n"
+            return msgspec.json.encode(frame_of(envelope, guid, index)) + b"\n"
         if index is None:
             return envelope.data
         label = b"[%d] " % index
@@ -210,7 +210,7 @@ class _Writer:
         return text if self._open_line_guid else text + b"\n"
 
 
-def _frame(envelope: Envelope, guid: str, index: int | None) -> Frame:
+def frame_of(envelope: Envelope, guid: str, index: int | None) -> Frame:
     origin, stream = envelope.origin, envelope.stream
     return Frame(
         guid=guid,

@@ -12,6 +12,7 @@ from rep.api.census import Census
 from rep.api.desires import DesireRoutes
 from rep.api.document import openapi_document
 from rep.api.history import History
+from rep.api.logs import LogRoutes
 from rep.api.output import OutputRoutes
 from rep.api.placement import placement_routes
 from rep.api.records import RecordRoutes
@@ -59,6 +60,7 @@ def api_routes(
         *DesireRoutes(cluster, records, images).routes(),
         *history.routes(),
         *OutputRoutes(cluster.bbs, cluster.output).routes(),
+        *LogRoutes(cluster.bbs, cluster.output, cluster.clock).routes(),
         *SessionRoutes(cluster).routes(),
         *ArtifactRoutes(blobs, images, default_stack=cluster.config.default_stack).routes(),
         *placement_routes(cluster),

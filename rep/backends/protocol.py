@@ -158,6 +158,8 @@ class ProcessSpec:
     """Expected to run until stopped. Only a simulation needs telling."""
     is_check: bool = False
     """A health check, whose output must not be mixed with the workload's."""
+    terminal_size: tuple[int, int] = (0, 0)
+    """The rows and columns with which a session's terminal starts."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -180,6 +182,8 @@ class Usage:
     """What the workload wrote: not the image, the mounts or the backend's own files."""
     rx_bytes: int | None = None
     tx_bytes: int | None = None
+    at_s: float = field(default=0, compare=False)
+    """When `cpu_ns` was read, on the monotonic clock. 0 if that is not known."""
 
 
 class Stream(Enum):
@@ -190,6 +194,7 @@ class Stream(Enum):
 class Signal(IntEnum):
     """The usual signals, by Linux's numbers."""
 
+    HUP = 1
     TERM = 15
     KILL = 9
 
@@ -253,6 +258,9 @@ class Session(Protocol):
 
     async def resize(self, rows: int, cols: int) -> None:
         """Does nothing without a terminal."""
+
+    async def signal(self, signal: int) -> None:
+        """Signals the process and its children, by Linux's number. Harmless once it has ended."""
 
     async def wait(self) -> int:
         """As `Process.wait`, but an outage ends the session with `BackendUnavailableError`."""
@@ -368,5 +376,10 @@ class Backend(Protocol):
         An unknown handle is fine, and so is a second call while the first is under way.
         """
 
-    async def usage(self) -> Mapping[str, Usage]:
-        """What each container uses, by handle. One that cannot be sampled is left out."""
+    async def usage(
+        self, handles: Collection[str] | None = None, *, disk: bool = True
+    ) -> Mapping[str, Usage]:
+        """What each container uses, or each of `handles`. One that cannot be sampled is left out.
+
+        Without `disk`, which takes by far the longest, `disk_bytes` is 0.
+        """

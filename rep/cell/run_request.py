@@ -12,6 +12,7 @@ from rep.executor.log_rate import UNLIMITED
 from rep.model import layers
 from rep.model.actions import Action
 from rep.model.apps import app_of, for_instance, split_secrets
+from rep.model.attaching import wants_client
 from rep.model.attachments import certificate_properties, egress_rules, volume_mounts
 from rep.model.auction import LRPItem
 from rep.model.definitions import CheckDefinition, Definition, DesiredLRP
@@ -24,7 +25,13 @@ from rep.model.validation import check_error, check_problems
 
 def for_task(task: Task) -> RunRequest:
     """The run request of a task. Raises `InvalidDefinitionError`."""
-    return _request(task, setup=None, result_file=task.result_file, created_at_ns=task.created_at)
+    return _request(
+        task,
+        setup=None,
+        result_file=task.result_file,
+        created_at_ns=task.created_at,
+        attached=wants_client(task),
+    )
 
 
 def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:

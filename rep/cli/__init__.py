@@ -31,6 +31,7 @@ _COMMANDS = {
         "apply": "apply",
         "ps": "ps",
         "logs": "logs",
+        "top": "top",
         "exec": "exec",
         "scale": "manage",
         "restart": "manage",
@@ -72,6 +73,7 @@ _IN_OTHER_TOOLS = {
     "push": "`rep apply` starts the workloads in a file",
     "ssh": "`rep exec NAME` opens a shell",
     "start": "`rep up` starts the cluster, and `rep scale NAME 1` a stopped LRP",
+    "stats": "`rep top` shows what containers use",
     "status": "`rep ps` lists workloads, and `rep cells` the cells",
     "stop": "`rep scale NAME 0` stops an LRP, `rep rm NAME` removes it, and `rep down` stops all",
 }

@@ -148,10 +148,13 @@ def _remove_task(client: "Client", name: str) -> None:
 def _rerun(client: "Client", name: str) -> None:
     from msgspec.structs import asdict
 
+    from rep.model.attaching import wants_client
     from rep.model.definitions import TaskDefinition
     from rep.model.records import Task
 
     old = client.get("tasks", name, into=Task)
+    if wants_client(old):
+        raise RepError(f"{name} needs your stdin or terminal; start it again with `rep run`")
     if old.image_password or old.volume_mounted_files:
         secret = "a password" if old.image_password else "a secret file"
         raise RepError(f"{name} has {secret}, which is not given back; `rep rm` and apply it")

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
 _PLACEMENT = ("require", "prefer", "labels", "global")
-_NO_STDIN = (
-    "a task has no stdin or terminal. For a shell:\n"
+_NOBODY_TO_ATTACH = (
+    "-i and -t join a task to this terminal, so they do not go with --detach or an LRP. "
+    "For a container to come back to:\n"
     "  rep run --name box --instances 1 -- sleep inf && rep exec box"
 )
 
@@ -76,6 +77,8 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
     metavar="[NAME=]PATH",
     help="If the command succeeds, keep this file from the container for `rep blobs get`.",
 )
+@click.option("--interactive", "-i", is_flag=True, help="Give the command your stdin.")
+@click.option("--tty", "-t", is_flag=True, help="Give the command a terminal.")
 @click.option("--detach", "-d", is_flag=True, help="Print the name, and leave it running.")
 @click.option(
     "--queue", is_flag=True, help="If no cell can take the task, wait instead of failing."
@@ -119,13 +122,15 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
 @click.option("--global", is_flag=True, help="Run an LRP with an instance on every cell.")
 # `docker run` needs --rm. Here the container is always removed, so it is accepted and ignored.
 @click.option("--rm", is_flag=True, hidden=True, expose_value=False)
-@_refused("--interactive", "-i", "--tty", "-t", why=_NO_STDIN)
 @_refused("--volume", "-v", why="there are no volumes: --dir copies files in, and --upload out")
 @api_option
-def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
+def run(
+    client: "Client", detach: bool, queue: bool, interactive: bool, tty: bool, **flags: Any
+) -> None:
     """Run a command in a container, and show its output.
 
-    The command runs once, as a task, and Ctrl-C cancels it. Unlike `rep exec`, it has no stdin.
+    The command runs once, as a task, and Ctrl-C cancels it. With -it it has your terminal, and
+    gets Ctrl-C itself.
     Exits with the command's status, or 124 after --timeout, or 125 if rep could not run it.
 
     With --port, --instances or --global it is an LRP (long-running process) instead, which is
@@ -133,18 +138,24 @@ def run(client: "Client", detach: bool, queue: bool, **flags: Any) -> None:
 
     \b
       rep run -- echo hello
+      rep run -it -- sh
       rep run --image python:3.13 --dir . -- python test.py
       rep run --image nginx --name web --port 80
     """
-    from rep.cli.running import run_lrp, run_task
+    from rep.cli.running import Streams, run_lrp, run_task
     from rep.workloads.definition import check_workloads
     from rep.workloads.workload import Workload
 
     try:
-        workload = Workload.of(_document(flags), origin="", base=Path(), name=_new_name(flags))
+        document = _document(flags)
+        streams = Streams(stdin=interactive, tty=tty) if interactive or tty else None
+        if streams:
+            _add_client(document, stdin=interactive, tty=tty, detach=detach)
+        workload = Workload.of(document, origin="", base=Path(), name=_new_name(flags))
         check_workloads([workload])
         if workload.is_task:
-            raise click.exceptions.Exit(run_task(client, workload, detach=detach, queue=queue))
+            status = run_task(client, workload, detach=detach, queue=queue, streams=streams)
+            raise click.exceptions.Exit(status)
         run_lrp(client, workload, detach=detach)
     except RepError as error:
         raise OwnFailureError(str(error)) from error
@@ -173,6 +184,20 @@ def _document(flags: dict[str, Any]) -> dict[str, Any]:
             raise click.UsageError("--upload: two files have one name; write NAME=PATH")
     placement = {key: fields.pop(key) for key in _PLACEMENT if key in fields}
     return {**fields, "kind": "lrp" if is_lrp else "task", "placement": placement}
+
+
+def _add_client(document: dict[str, Any], *, stdin: bool, tty: bool, detach: bool) -> None:
+    """Has a task's command wait for this process to attach to it."""
+    from rep.model.attaching import ATTACH_PROPERTY
+
+    if detach or document["kind"] != "task":
+        raise click.UsageError(_NOBODY_TO_ATTACH)
+    if stdin and tty and not os.isatty(0):
+        raise click.UsageError("stdin is not a terminal; for a pipe or a file, use -i without -t")
+    document["network"] = {"properties": {ATTACH_PROPERTY: "true"}}
+    env = document.get("env", [])
+    if tty and not any(each.startswith("TERM=") for each in env):
+        document["env"] = [*env, f"TERM={os.environ.get('TERM', 'xterm')}"]
 
 
 def _label(text: str) -> tuple[str, str]:

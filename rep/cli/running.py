@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import click
 
@@ -36,7 +37,16 @@ class _Signalled(BaseException):
         self.number = number
 
 
-def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -> int:
+class Streams(NamedTuple):
+    """What an attached task gets from this process."""
+
+    stdin: bool
+    tty: bool
+
+
+def run_task(
+    client: Client, workload: Workload, *, detach: bool, queue: bool, streams: Streams | None = None
+) -> int:
     """Runs a task, copies its output, and returns the status to exit with."""
     name = workload.name
     _require_free(client, name)
@@ -49,7 +59,14 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
                     client.send("POST", "tasks", body=definition)
                     click.echo(name)
                     return 0
-                complete = _start_and_follow(client, name, definition, status, queue=queue)
+                if streams:
+                    client.send("POST", "tasks", body=definition)
+                    _await_cell(client, name, status, queue=queue)
+                    status.clear()
+                    _attach(client, name, streams)
+                    complete = True  # A slow reader holds an attached command back.
+                else:
+                    complete = _start_and_follow(client, name, definition, status, queue=queue)
                 with client.stream("GET", "tasks", name, wait=True) as reply:
                     task = client.decode(b"".join(reply.chunks()), Task)
         except OSError:  # Nobody can read its output.
@@ -60,8 +77,8 @@ def run_task(client: Client, workload: Workload, *, detach: bool, queue: bool) -
             _cancel(client, name)
             notice(f"cancelled {name}")
             return 128 + stop.number
-    if _stdin_has_data():
-        notice("a task has no stdin, so yours was not read; --dir sends files, `rep exec` a pipe")
+    if not (streams and streams.stdin) and _stdin_has_data():
+        notice("your stdin was not read; -i gives it to the task")
     if task.failed:
         return _failure_status(task)
     if not complete:
@@ -109,6 +126,29 @@ def _start_and_follow(
             _await_cell(client, name, status, queue=queue)
             status.clear()
             return _copy_output(client, chunks)
+
+
+def _attach(client: Client, name: str, streams: Streams) -> None:
+    """Joins this process to a task's command, until that ends."""
+    import asyncio
+
+    from rep.cli.exec_session import attach
+
+    attaching = attach(
+        client,
+        name,
+        stdin=streams.stdin,
+        tty=streams.tty,
+        stop_signals=_handled_signals(),
+        on_stop=lambda: _cancel(client, name),
+    )
+    try:
+        number = asyncio.run(attaching)
+    except APIError:  # The cluster would not have us, so the task would wait in vain.
+        _cancel(client, name)
+        raise
+    if number:
+        raise _Signalled(number)
 
 
 def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> None:
@@ -192,13 +232,17 @@ def _failure_status(task: Task) -> int:
     raise RepError(f"{reason}\n`rep logs --verbose {task.task_guid}` has the cell's account.")
 
 
+def _handled_signals() -> list[signal.Signals]:
+    """The signals that cancel the task. One that is ignored, as under nohup, stays so."""
+    return [each for each in _STOP_SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+
+
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
     def stop(number: int, _frame: object) -> None:
         raise _Signalled(number)
 
-    # A signal that is ignored, as under nohup, stays so.
-    handled = [each for each in _STOP_SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+    handled = _handled_signals()
     earlier = [signal.signal(each, stop) for each in handled]
     try:
         yield

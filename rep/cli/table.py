@@ -43,10 +43,19 @@ def status(word: str) -> Painted:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints a table. On a terminal the last column wraps; elsewhere each row is one line."""
+    click.echo("\n".join(table_lines(headings, rows)))
+
+
+def table_lines(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: bool = True
+) -> list[str]:
+    """Formats a table, with one string for its headings and one for each row."""
     table = [[_cell(value) for value in row] for row in (headings, *rows)]
     widths = [max(width(row[i].text) for row in table) for i in range(len(headings) - 1)]
     indent = sum(widths) + len(_GAP) * len(widths)
-    columns = shutil.get_terminal_size().columns if is_terminal(sys.stdout) else sys.maxsize
+    columns = (
+        shutil.get_terminal_size().columns if wrap and is_terminal(sys.stdout) else sys.maxsize
+    )
     lines = []
     for *cells, last in table:
         padded = (
@@ -55,7 +64,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         )
         lines.append(("".join(padded) + _last(last, indent, columns)).rstrip())
     lines[0] = paint(lines[0], dim=True)
-    click.echo("\n".join(lines))
+    return lines
 
 
 def print_json(data: bytes) -> None:

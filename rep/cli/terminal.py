@@ -8,6 +8,9 @@ import click
 
 from rep.base.text import printable
 
+COLORS = ("cyan", "yellow", "green", "magenta", "blue")
+"""The colours that tell the sources of output apart."""
+
 
 class BadUsageError(click.ClickException):
     """A mistake in the arguments or their files. It exits with 2, without the usage text."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 from types import MappingProxyType
 
 from rep.backends.protocol import FixedPort, Network
+from rep.executor.attachment import Attachment
 from rep.executor.log_rate import UNLIMITED
 from rep.model.actions import Action, File
 from rep.model.attachments import CertificateProperties, EgressRule, VolumeMount
@@ -76,6 +77,8 @@ class RunRequest:
     log_bytes_per_second: int = UNLIMITED
     metrics_guid: str = ""
     result_file: str = ""
+    attached: bool = False
+    """Whether a task's command gets its streams from a client."""
     created_at_ns: int = 0
     """When a task was desired, which tells it from a later one with its guid."""
     unsupported: tuple[str, ...] = ()
@@ -131,6 +134,8 @@ class Container:
     """Whether a sync found that the BBS does not list it on this cell."""
     tentative: bool = False
     """True until its reservation is durable. Until then, nothing acts on it."""
+    attachment: Attachment | None = None
+    """Set once an attached task's command is ready for its client. It is not stored."""
 
     @property
     def guid(self) -> str:

@@ -22,6 +22,7 @@ from rep.executor.container import Container, RunRequest
 from rep.executor.environment import network_env
 from rep.executor.extensions.extension import Extension
 from rep.executor.runtime import Runtime
+from rep.executor.steps.attached import AttachedStep
 from rep.executor.steps.captured import Capture, CapturedStep
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.download import DownloadStep
@@ -331,7 +332,7 @@ class _TreeBuilder:
         )
         is_action = position.address.partition(".")[0] == "action"
         silent = action.suppress_log_output and not position.in_monitor
-        return RunStep(
+        step = RunStep(
             container=self._container,
             runtime=self._shared.runtime,
             entry=entry,
@@ -345,6 +346,9 @@ class _TreeBuilder:
             grace_s=self._shared.config.graceful_shutdown_interval,
             logger=position.logger.session("run-step"),
         )
+        if is_action and self._request.attached:
+            return AttachedStep(step, self._container, self._record)
+        return step
 
     def _env(self, action: actions.RunAction) -> Mapping[str, str]:
         """A process's variables, as a view: copies could take far more than the definition."""

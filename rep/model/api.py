@@ -230,6 +230,40 @@ class Frame(Struct, frozen=True, kw_only=True):
     """Output is missing here, and `data` is a line that says so."""
 
 
+class LogFrame(Frame, frozen=True, kw_only=True):
+    """Whole lines of one container's output. `at` is good to the millisecond."""
+
+    name: str
+    """The guid of the task or the LRP. Empty in a gap that stands for whole containers."""
+    app: str = ""
+    """The pushed app that the workload is a part of, if any."""
+
+
+class ContainerUsage(Struct, frozen=True, kw_only=True):
+    """What one container uses. A figure is null until it is measured, and a limit of 0 is none."""
+
+    name: str
+    """The guid of the task or the LRP."""
+    index: int | None
+    guid: str
+    """The guid of the task or the instance."""
+    cell_id: str
+    cpu_percent: float | None
+    """Of one core, since the reading before."""
+    memory_bytes: int | None
+    memory_limit_bytes: int
+    disk_bytes: int | None
+    disk_limit_bytes: int
+
+
+class AttachRequest(Struct, frozen=True, kw_only=True):
+    """The first message of a client that attaches to a task. The rest are an exec session's."""
+
+    tty: bool = False
+    rows: _TerminalSize = 0
+    cols: _TerminalSize = 0
+
+
 class ExecRequest(Struct, frozen=True, kw_only=True):
     """The first message of an exec session: the command to run.
 

@@ -32,6 +32,8 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """When the cell got it, or 0 if that is not known."""
     gap: bool = False
     """Whether output is missing here. `data` is then only a line that says so."""
+    times: bytes = b""
+    """In an envelope that the store has joined, when its later parts came: see `stream.joined`."""
     tags: dict[str, str] | None = None
     """The instance's metric tags."""
 

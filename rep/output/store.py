@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rep.base.clock import Clock
 from rep.model.gaps import Gap
 from rep.model.retention import KEEP_FINISHED_NS, MAX_FINISHED
-from rep.output.envelope import Envelope
+from rep.output.envelope import Envelope, OutputSink
 from rep.output.migration import load_and_migrate
 from rep.output.stream import (
     MAX_PIECE_BYTES,
@@ -17,6 +17,7 @@ from rep.output.stream import (
     Output,
     continues,
     gap_envelope,
+    joined,
     size_bytes,
 )
 from rep.store.null import NoStore
@@ -71,6 +72,8 @@ class OutputStore:
     ) -> None:
         """`is_down` says that an LRP's index runs nothing, so that its last output does not age."""
         store = store or NoStore()
+        self.taps: list[OutputSink] = []
+        """Each is also given all that is written from now on, of every container."""
         self._clock = clock
         self._is_down = is_down
         self._last_ended = _ByIndex()
@@ -97,6 +100,9 @@ class OutputStore:
         """A container's output by its guid, or the newest instance's by a process guid."""
         return self._outputs.get(guid) or self._outputs.get(self._newest_by_alias.get(guid, ""))
 
+    def guids(self) -> list[str]:
+        return list(self._outputs)
+
     def last_ended(self, alias: str) -> Mapping[int, str]:
         """The guid of the instance that ended last, for each index of an LRP."""
         return self._last_ended.of(alias)
@@ -120,6 +126,8 @@ class OutputStore:
             output.end(self._clock())
             self._heads.put(guid, output.head)
             self._note_finished(guid, output)
+            for tap in self.taps:
+                tap.end(guid)
             self.expire()
 
     def end_all_but(self, guids: Iterable[str]) -> None:
@@ -132,7 +140,10 @@ class OutputStore:
                 self.end(guid)
 
     def forget(self, guid: str) -> None:
-        if output := self._outputs.pop(guid, None):
+        if output := self._outputs.get(guid):
+            for tap in () if output.ended else self.taps:
+                tap.end(guid)
+            del self._outputs[guid]
             self._newest_open.discard(guid, output.head)
             self._finished.pop(guid, None)
             if self._finished_with_data.pop(guid, None):
@@ -205,13 +216,15 @@ class OutputStore:
             and continues(last, envelope)
             and len(last.data) + len(envelope.data) <= _MERGE_BYTES
         ):
-            output.head = replace(output.head, last=replace(last, data=last.data + envelope.data))
+            output.head = replace(output.head, last=joined(last, envelope))
         else:
             self._seal(guid, output, envelope)
         self._shrink(guid, output, MAX_BYTES_EACH)
         self._heads.put(guid, output.head)
         for follower in output.followers:
             follower.offer(envelope)
+        for tap in self.taps:
+            tap.write(envelope)
 
     def _seal(self, guid: str, output: Output, following: Envelope) -> None:
         """Moves the head's envelope to a row of its own, and puts `following` in its place."""

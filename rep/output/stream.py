@@ -1,8 +1,9 @@
 """One container's output, and its readers."""
 
 import asyncio
+import struct
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 
 from msgspec import Struct
@@ -15,10 +16,12 @@ from rep.output.envelope import Envelope, Origin
 MAX_BYTES_BEHIND = 16 * 2**20
 """How much a follower may have left to read. One container's followers share the memory."""
 MAX_PIECE_BYTES = 64 * 2**10
+JOINED_WITHIN_NS = 10**9
 NOTHING = Envelope()
 
 _OVERHEAD_BYTES = 100
-_JOINED_WITHIN_NS = 10**9
+_TIME = struct.Struct("<HH")
+"""Where a part of a joined envelope starts, and how many milliseconds after the first it came."""
 
 
 class Head(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -34,7 +37,7 @@ class Head(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def size_bytes(envelope: Envelope) -> int:
-    return len(envelope.data) + _OVERHEAD_BYTES
+    return len(envelope.data) + len(envelope.times) + _OVERHEAD_BYTES
 
 
 def continues(first: Envelope, then: Envelope) -> bool:
@@ -43,8 +46,25 @@ def continues(first: Envelope, then: Envelope) -> bool:
         (first.origin, first.stream, first.source_type)
         == (then.origin, then.stream, then.source_type)
         and not (first.gap or then.gap)
-        and then.at_ns - first.at_ns < _JOINED_WITHIN_NS
+        and then.at_ns - first.at_ns < JOINED_WITHIN_NS
     )
+
+
+def joined(first: Envelope, then: Envelope) -> Envelope:
+    """Appends an envelope to a small one that it continues, and notes when it came."""
+    times, later_ms = first.times, (then.at_ns - first.at_ns) // 10**6
+    if later_ms > (_TIME.unpack(times[-_TIME.size :])[1] if times else 0):
+        times += _TIME.pack(len(first.data), later_ms)
+    return replace(first, data=first.data + then.data, times=times)
+
+
+def as_written(envelope: Envelope) -> Iterator[Envelope]:
+    """Undoes `joined`: yields the envelope's parts, each with its time to the millisecond."""
+    start, at_ns = 0, envelope.at_ns
+    for end, later_ms in _TIME.iter_unpack(envelope.times):
+        yield replace(envelope, data=envelope.data[start:end], at_ns=at_ns, times=b"")
+        start, at_ns = end, envelope.at_ns + later_ms * 10**6
+    yield replace(envelope, data=envelope.data[start:], at_ns=at_ns, times=b"")
 
 
 def gap_envelope(gap: Gap) -> Envelope:
@@ -142,6 +162,14 @@ class Output:
         async with aclosing(self.envelopes(verbose=verbose, follow=follow)) as envelopes:
             async for envelope in envelopes:
                 yield envelope.data
+
+    def kept(self) -> list[Envelope]:
+        """The envelopes that are kept now, oldest first, after a gap if some are gone."""
+        kept = [*(self.sealed or ()), self.head.last]
+        if self.dropped:
+            at_ns = kept[0].at_ns or self.head.ended_at_ns
+            kept.insert(0, replace(gap_envelope(Gap.DROPPED), at_ns=at_ns))
+        return kept
 
     def keep(self, envelope: Envelope) -> None:
         self.sealed = self.sealed or []

@@ -43,7 +43,9 @@ async def test_every_reading_matches_its_schema(api, document):
     checked = 0
     for method, path, operation in operations(document):
         content = operation["responses"].get("200", {}).get("content", {})
-        if method == "GET" and "application/json" in content:
+        if (
+            method == "GET" and "application/json" in content and path != "/api/usage"
+        ):  # Not on sim.
             schema = content["application/json"]["schema"] | {"components": document["components"]}
             reply = await api.get(path.format(guid="web", cell_id="cell-0"))
             Draft202012Validator(schema).validate(reply)

@@ -3,13 +3,15 @@
 import json
 import os
 import pty
+import re
+import select
 import signal
 import subprocess
 import sys
 import termios
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from click.testing import CliRunner
@@ -79,6 +81,34 @@ def on_a_terminal(rep, *args, columns):
                 seen += data
     os.close(ours)
     return seen.decode().splitlines()
+
+
+class Screen(ExitStack):
+    """Runs a command on a pseudo-terminal that a test types on. It must restore the mode."""
+
+    def __init__(self, rep, *args):
+        super().__init__()
+        self.keyboard, self._theirs = pty.openpty()
+        self.callback(os.close, self.keyboard)
+        self.callback(os.close, self._theirs)
+        termios.tcsetwinsize(self._theirs, (24, 100))
+        self._mode, self._seen = termios.tcgetattr(self._theirs), b""
+        env = {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "", "LINES": ""}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs)
+        self.process = self.enter_context(rep.spawn(*args, env=env, **streams))
+
+    def shows(self, pattern):
+        """Reads until the pattern has been printed."""
+        while not re.search(pattern, self._seen):
+            assert select.select([self.keyboard], [], [], 60)[0], self._seen
+            self._seen += os.read(self.keyboard, 2**16)
+
+    def wait(self):
+        while self.process.poll() is None:  # It would block on a terminal that nobody reads.
+            if select.select([self.keyboard], [], [], 0.02)[0]:
+                os.read(self.keyboard, 2**16)
+        assert termios.tcgetattr(self._theirs) == self._mode
+        return self.process.returncode
 
 
 def until(probe, timeout_s=60):

@@ -43,12 +43,11 @@ def test_lost_output_is_no_success(monkeypatch):
 
 
 def test_habits_from_docker_are_answered(rep):
-    assert "rep exec box" in rep("run", "-it", "sh", status=2).stderr
     assert "--dir copies" in rep("run", "-v", ".:/app", "ls", status=2).stderr
     assert "--image" in rep("run", "--rm", "alpine", "id", status=127).stderr
     with rep.spawn("run", "cat") as run:
         out, err = run.communicate(b"piped")
-    assert (out, b"a task has no stdin" in err) == (b"", True)
+    assert (out, b"-i gives it to the task" in err) == (b"", True)
 
 
 def test_the_last_lines_of_a_log(rep):

@@ -15,12 +15,16 @@ from rep.api.dashboard.events import latest
 from rep.api.dashboard.files import HEADERS, Files
 from rep.api.dashboard.lists import View
 from rep.api.dashboard.placement import explained
+from rep.api.dashboard.usage import usage_view
 from rep.api.dashboard.workloads import WorkloadViews
 from rep.api.history import History
+from rep.api.usage import UsageMeter
 from rep.cluster.core import Cluster
 
 
-def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list[web.RouteDef]:
+def dashboard_routes(
+    cluster: Cluster, history: History, census: Census, meter: UsageMeter
+) -> list[web.RouteDef]:
     bbs, files, cells = cluster.bbs, Files(), CellViews(cluster.members, cluster.bbs)
     workloads = WorkloadViews(bbs, census)
     about = {"backend": cluster.config.backend, "version": __version__, "bare": bbs.bare}
@@ -45,6 +49,7 @@ def dashboard_routes(cluster: Cluster, history: History, census: Census) -> list
         route("workloads", workloads.listing),
         route("workload", workloads.one),
         route("instances", workloads.instances),
+        route("usage", partial(usage_view, meter)),
         route("departed", DepartedView(cluster, history).since),
         route("events", partial(latest, history)),
         route("placement", partial(explained, cluster.auctioneer)),

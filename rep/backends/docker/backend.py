@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -176,8 +176,12 @@ class DockerBackend:
             await self._inventory.remove(handle)
         await self._let_go(handle)  # It may have been looked up meanwhile.
 
-    async def usage(self) -> Mapping[str, Usage]:
-        return await sample(self._engine, await self._inventory.list(), self._logger)
+    async def usage(
+        self, handles: Collection[str] | None = None, *, disk: bool = True
+    ) -> Mapping[str, Usage]:
+        listed = await self._inventory.list()
+        wanted = {each: listed[each] for each in listed if handles is None or each in handles}
+        return await sample(self._engine, wanted, self._logger, disk=disk)
 
     async def _let_go(self, handle: str) -> None:
         if container := self._containers.pop(handle, None):

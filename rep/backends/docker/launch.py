@@ -48,6 +48,8 @@ def launch_script(spec: ProcessSpec, user: User, image_env: Mapping[str, str]) -
         "path": env["PATH"],
         "name": spec.path,
     }
+    if all(spec.terminal_size):
+        settings["window"] = "rows {} cols {}".format(*spec.terminal_size)
     return (
         " ".join(f"{name}={_quote([value])}" for name, value in settings.items())
         + f'; with_env() {{ "$@" {_quote(variables)}; }}'

@@ -19,10 +19,18 @@ _CHUNK_BYTES = 256 * 1024
 
 class DockerSession:
     def __init__(
-        self, engine: Engine, link: Link, path: str, connection: Connection, *, tty: bool
+        self,
+        engine: Engine,
+        link: Link,
+        token: str,
+        path: str,
+        connection: Connection,
+        *,
+        tty: bool,
     ) -> None:
         self._engine = engine
         self._link = link
+        self._token = token
         self._path = path
         self._reader, self._writer = connection
         self._tty = tty
@@ -45,6 +53,9 @@ class DockerSession:
             size = {"h": str(rows), "w": str(cols)}
             with suppress(EngineError):  # It has ended.
                 await self._engine.command("POST", f"{self._path}/resize", size)
+
+    async def signal(self, signal: int) -> None:
+        await self._link.ask(f"interrupt {self._token} {signal:d}")
 
     async def wait(self) -> int:
         await asyncio.wait([self._following])
@@ -129,7 +140,7 @@ async def open_session(
         path, connection = await open_exec(
             engine, container_id, [*supervisor, "session", token], stdin=True, tty=tty
         )
-        session = DockerSession(engine, link, path, connection, tty=tty)
+        session = DockerSession(engine, link, token, path, connection, tty=tty)
         link.listen(token, session)
         try:
             link.check()

@@ -18,6 +18,7 @@
 #                        for all that got the signal.
 #   forget PROCESS ID    Removes the process's files and frees ID.
 #   stage SCRIPT         Keeps SCRIPT for a `session`, which is known by this command's TOKEN.
+#   interrupt SESSION N  Signals all of a session's processes, but for the shell that reports.
 #   hangup SESSION       Kills what is left of a session, and removes its files.
 #   show FILES...        Answers with a `line TEXT` record for each line of each file.
 #
@@ -86,7 +87,7 @@ serve() {
         case $verb in
         start | check) start "${line%% *}" "${line#* }" ;;
         stage) echo "$line" >"$run/$token.start" ;;
-        report | signal | forget | show | hangup) "$verb" $line ;;
+        report | signal | forget | show | interrupt | hangup) "$verb" $line ;;
         esac
         echo "$token done $answer"
     done
@@ -140,6 +141,12 @@ signal() {
 forget() {
     read -r pid <"$run/id-$2" && [ "$pid" = "$1" ] || return
     command eval '$busybox rm -f "$run/id-$2" "$run/$1".* "$spool/id-$2" "$spool/$1".*'
+}
+
+interrupt() {
+    [ ! -e "$run/$1.$token" ] && read -r leader <"$run/$1.pid" || return
+    members session "$leader" >"$run/$1.$token"
+    while read -r pid _; do [ "$pid" = "$leader" ] || kill "-$2" "$pid"; done <"$run/$1.$token"
 }
 
 hangup() {
@@ -226,7 +233,7 @@ launch() {
 
 # Reads the script of $process.
 load() {
-    uid='' become='' nofile='' dir='' fallback_dir='' path='' name='' word=''
+    uid='' become='' nofile='' dir='' fallback_dir='' path='' name='' word='' window=''
     # shellcheck disable=SC1090
     . "$files.start"
     [ -d "$dir" ] || dir=$fallback_dir
@@ -255,11 +262,17 @@ session() {
     exec 4<&0
     if [ -t 0 ]; then
         $busybox chown "$uid" /proc/$$/fd/0
+        # shellcheck disable=SC2086
+        [ -z "$window" ] || $busybox stty $window
     else
+        $busybox chmod 666 /proc/$$/fd/1 /proc/$$/fd/3 # So that any user can open /dev/stdout.
         $busybox mkfifo -m 666 "$files.stdin" || exit
-        while read -r size && [ "$size" -gt 0 ]; do
-            $busybox dd bs="$size" count=1 iflag=fullblock || exit
-        done <&4 >"$files.stdin" 3>&- &
+        {
+            trap '' HUP TERM USR1 USR2 # Or a stop signal would look like the end of the input.
+            while read -r size && [ "$size" -gt 0 ]; do
+                $busybox dd bs="$size" count=1 iflag=fullblock || exit
+            done
+        } <&4 >"$files.stdin" 3>&- &
         exec 4<"$files.stdin"
     fi
     echo

@@ -3,12 +3,14 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 from rep.backends.docker import reports
 from rep.backends.docker.config import VOLUMES_LABEL
 from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.execs import execute
 from rep.backends.protocol import BackendError, Usage
+from rep.base.clock import monotonic_s
 from rep.lager.logger import Logger
 
 _CONCURRENT_DISK_WALKS = 4
@@ -17,7 +19,9 @@ _CONCURRENT_DISK_WALKS = 4
 _MEASURE = '$0 du -skxc "$@" 2>/dev/null; true'
 
 
-async def sample(engine: Engine, listed: Mapping[str, Json], logger: Logger) -> dict[str, Usage]:
+async def sample(
+    engine: Engine, listed: Mapping[str, Json], logger: Logger, *, disk: bool = True
+) -> dict[str, Usage]:
     """Samples all containers at once, as older engines answer only on a one-second tick."""
     walks = asyncio.Semaphore(_CONCURRENT_DISK_WALKS)
     samples: dict[str, Usage] = {}
@@ -25,14 +29,14 @@ async def sample(engine: Engine, listed: Mapping[str, Json], logger: Logger) -> 
     async def sample_one(handle: str, container: Json) -> None:
         try:
             async with walks:
-                disk_bytes = await _disk_bytes(engine, container)
+                disk_bytes = await _disk_bytes(engine, container) if disk else 0
             params = {"stream": "0", "one-shot": "1"}
             stats = await engine.get(f"/containers/{container['Id']}/stats", params)
         except BackendError as error:
             logger.debug("failed-to-sample", {"handle": handle, "error": str(error)})
         else:
             if usage := reports.usage(stats, disk_bytes=disk_bytes):
-                samples[handle] = usage
+                samples[handle] = replace(usage, at_s=monotonic_s())
 
     async with asyncio.TaskGroup() as group:
         for handle, container in listed.items():

@@ -107,8 +107,10 @@ class ProcessBackend:
         async with self._destroying.setdefault(handle, asyncio.Lock()), self._turns:
             await self._call(f'destroy container "{handle}"', lambda: self._destroy(handle))
 
-    async def usage(self) -> Mapping[str, Usage]:
-        return await self._call("measure containers", self._usage)
+    async def usage(
+        self, handles: Collection[str] | None = None, *, disk: bool = True
+    ) -> Mapping[str, Usage]:
+        return await self._call("measure containers", lambda: self._usage(handles, disk=disk))
 
     async def _call(self, doing: str, work: Callable[[], T]) -> T:
         try:
@@ -155,10 +157,12 @@ class ProcessBackend:
             kill_all(container)
             remove_tree(container.path)
 
-    def _usage(self) -> dict[str, Usage]:
+    def _usage(self, handles: Collection[str] | None, *, disk: bool) -> dict[str, Usage]:
         table, usage = ProcessTable(), {}
         for handle, container in self._containers().items():
+            if handles is not None and handle not in handles:
+                continue
             with suppress(OSError):
                 if (record := container.record()) and (pid := container.supervisor_pid()):
-                    usage[handle] = measure(container, record, table.family(pid))
+                    usage[handle] = measure(container, record, table.family(pid), disk=disk)
         return usage

@@ -71,7 +71,7 @@ class HostContainer:
         self, spec: ProcessSpec, output: SessionOutput, *, tty: bool = False
     ) -> AbstractAsyncContextManager[HostSession]:
         spec = replace(spec, id=f"exec.{secrets.token_hex(6)}")
-        streams = Streams(self._directory.path / spec.id, tty=tty)
+        streams = Streams(self._directory.path / spec.id, tty=tty, size=spec.terminal_size)
 
         async def start() -> HostProcess:
             request = await in_thread(f'run "{spec.path}"', lambda: self._request(spec))

@@ -47,14 +47,17 @@ class ProcessTable:
         return found
 
 
-def measure(container: ContainerDir, record: Record, family: set[psutil.Process]) -> Usage:
+def measure(
+    container: ContainerDir, record: Record, family: set[psutil.Process], *, disk: bool
+) -> Usage:
     cpu_ns, memory_bytes = container.ended_cpu_ns(), 0
     for process in family:
         with suppress(psutil.Error):
             cpu_ns += round(sum(process.cpu_times()[:4]) * 1e9)  # Its own and its ended children's.
             memory_bytes += process.memory_info().rss
-    disk_bytes = max(0, container.root.size_bytes() - record.mounted_bytes)
-    return Usage(cpu_ns=cpu_ns, memory_bytes=memory_bytes, disk_bytes=disk_bytes)
+    at_s = time.monotonic()
+    disk_bytes = max(0, container.root.size_bytes() - record.mounted_bytes) if disk else 0
+    return Usage(cpu_ns=cpu_ns, memory_bytes=memory_bytes, disk_bytes=disk_bytes, at_s=at_s)
 
 
 def kill_all(container: ContainerDir) -> None:

@@ -19,8 +19,9 @@ _END_S = 5
 class Streams:
     """A session's terminal, or three named pipes. Both ends stay open here, so none gives EOF."""
 
-    def __init__(self, directory: Path, *, tty: bool) -> None:
+    def __init__(self, directory: Path, *, tty: bool, size: tuple[int, int]) -> None:
         self.tty = tty
+        self._size = size
         self.paths: list[str] = []
         self.descriptors: list[int] = []
         self._directory = directory
@@ -29,6 +30,7 @@ class Streams:
         if self.tty:
             self.descriptors += os.openpty()
             os.set_blocking(self.descriptors[0], False)
+            termios.tcsetwinsize(self.descriptors[0], self._size)
             self.paths = [os.ttyname(self.descriptors[1])] * 3
             return
         self._directory.mkdir()
@@ -48,6 +50,7 @@ class HostSession:
     """The `Session` protocol: writes to the process's streams, and relays what it writes."""
 
     def __init__(self, process: Process, streams: Streams, output: SessionOutput) -> None:
+        self._process = process
         self._streams = streams
         self._stdin: int | None = streams.descriptors[0]
         self._writing = asyncio.Lock()
@@ -83,6 +86,9 @@ class HostSession:
         if self._streams.tty and self._stdin is not None:
             with suppress(termios.error):
                 termios.tcsetwinsize(self._stdin, (min(rows, 0xFFFF), min(cols, 0xFFFF)))
+
+    async def signal(self, signal: int) -> None:
+        await self._process.signal(signal)
 
     async def wait(self) -> int:
         tasks = [self._running, *self._relays]

@@ -110,9 +110,12 @@ class SimBackend:
             container.vanish()
         self.world.require_available()
 
-    async def usage(self) -> Mapping[str, Usage]:
+    async def usage(
+        self, handles: Collection[str] | None = None, *, disk: bool = True
+    ) -> Mapping[str, Usage]:
         self.world.require_available()
-        return {handle: _NO_USAGE for handle, each in self._containers.items() if not each.dead}
+        alive = (handle for handle, each in self._containers.items() if not each.dead)
+        return {handle: _NO_USAGE for handle in alive if handles is None or handle in handles}
 
     def end(self, handle: str, *, status: int, result: bytes) -> bool:
         """Ends the container's held and long-running processes. False if it has none just now."""

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 from rep.backends.protocol import (
     BackendError,
-    Container,
     ContainerNotFoundError,
     Cursor,
+    Output,
     Process,
     ProcessSpec,
     Signal,
@@ -34,9 +35,19 @@ SourcedOutput = Callable[[str, Stream, bytes], None]
 """Takes a process's `log_source`, the stream, and the bytes that it wrote."""
 
 
+class ProcessRunner(Protocol):
+    """What a run step needs of a backend's `Container`."""
+
+    async def run(
+        self, spec: ProcessSpec, output: Output, cursor: Cursor | None = None
+    ) -> Process: ...
+
+    async def out_of_memory(self) -> bool: ...
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunStep:
-    container: Container
+    container: ProcessRunner
     runtime: Runtime
     entry: Entry
     spec: ProcessSpec

@@ -18,6 +18,11 @@ export function size(mb) {
   return mb >= 2 ** 10 ? `${number(mb / 2 ** 10)} GB` : `${number(mb)} MB`;
 }
 
+export function bytes(n) {
+  if (n >= 2 ** 20) return size(n / 2 ** 20);
+  return n >= 2 ** 10 ? `${number(n / 2 ** 10)} KB` : `${n} B`;
+}
+
 export const limit = (mb) => (mb ? size(mb) : "no limit");
 
 export function duration(ms) {

@@ -10,6 +10,7 @@ import * as cell from "./pages/cell.js";
 import * as cells from "./pages/cells.js";
 import * as events from "./pages/events.js";
 import * as overview from "./pages/overview.js";
+import * as usage from "./pages/usage.js";
 import * as workload from "./pages/workload.js";
 import * as workloads from "./pages/workloads.js";
 import { empty } from "./parts/basics.js";
@@ -18,6 +19,7 @@ import { frame } from "./parts/frame.js";
 function pageAt({ section, name }) {
   if (section === "cells") return name ? cell : cells;
   if (section === "events") return events;
+  if (section === "usage") return usage;
   if (section === "lrps" || section === "tasks") return name ? workload : workloads;
   return section === "workloads" ? workloads : overview;
 }

@@ -13,8 +13,8 @@ import { TABS } from "./workload_tabs.js";
 export const [title, section, parent] = ["Workload", "workloads", "#/workloads"];
 
 const TABS_OF = {
-  lrp: ["instances", "timeline", "output", "placement"],
-  task: ["output", "timeline", "placement"],
+  lrp: ["instances", "timeline", "output", "usage", "placement"],
+  task: ["output", "timeline", "usage", "placement"],
 };
 
 export async function load({ section, name: guid, tab: named, query }) {

@@ -10,6 +10,7 @@ import { chooser, filterBox, pager, stateFilter, table, toolbar } from "../parts
 import "../parts/output.js";
 import { placement } from "../parts/placement.js";
 import { timeline } from "../parts/timeline.js";
+import { usageTable } from "../parts/usage.js";
 
 const MAX_MERGED = 100;
 const SOURCES = [
@@ -128,6 +129,10 @@ export const TABS = {
     ],
   },
   output: { load: async () => ({}), draw: drawOutput },
+  usage: {
+    load: ({ guid }, query) => view("usage", { ...query, guid }),
+    draw: (list, _, query) => usageTable(list, query),
+  },
   placement: {
     load: ({ guid }, query) => view("placement", { ...query, guid }),
     draw: (found, work, query) => [

@@ -14,26 +14,28 @@ export function usageOf({ status, capacity, available }, resource) {
   return [capacity[field] - available[field], capacity[field]];
 }
 
-const percent = ([used, total]) => (total ? Math.round((100 * used) / total) : 0);
+const share = ([used, total]) => (total ? (100 * used) / total : 0);
 
 export function amount(resource, [used, total]) {
   const show = RESOURCES[resource];
   return total ? `${show(used)} of ${show(total)}` : "–";
 }
 
-export function bar(resource, usage) {
-  const full = percent(usage);
-  return h(
+/** A bar that is `full` percent filled. Unless it is given a colour, it warns when nearly full. */
+export const gauge = (label, full, text, colour = full >= 90 ? "warn" : "fill") =>
+  h(
     ".track",
     {
       role: "meter",
-      "aria-label": `${capital(resource)} reserved`,
-      "aria-valuenow": full,
-      "aria-valuetext": amount(resource, usage),
+      "aria-label": label,
+      "aria-valuenow": Math.round(full),
+      "aria-valuetext": text,
     },
-    usage[0] > 0 && h("i", { class: full >= 90 ? "warn" : "fill", "--share": `${full}%` }),
+    full > 0 && h("i", { class: colour, "--share": `${full}%` }),
   );
-}
+
+export const bar = (resource, usage) =>
+  gauge(`${capital(resource)} reserved`, share(usage), amount(resource, usage));
 
 export const meter = (resource, usage) =>
   h(
@@ -68,7 +70,7 @@ export const resourceTiles = (cells) =>
     const usage = usageOf(cells, name);
     const [used, total] = usage;
     const foot = [
-      h("span", `${percent(usage)}% reserved`),
+      h("span", `${Math.round(share(usage))}% reserved`),
       h("span", cells.takes_work === false ? "takes no work" : `${show(total - used)} free`),
     ];
     return tile(capital(name), show(used), `of ${show(total)}`, bar(name, usage), foot);
