@@ -36,6 +36,8 @@ from rep.base.pool import WorkPool
 
 _OOM_COUNTERS = "/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
 _CONCURRENT_STARTS = 8
+_DRAIN_S = 1.25
+"""A client that dialled during a change of names tries again after a second."""
 _BLOCK_BYTES = 64 * 1024
 
 # An earlier attempt at the same archive may still be writing, fed by a connection that lags, so
@@ -205,9 +207,12 @@ class DockerContainer:
     async def set_names(self, names: Collection[str]) -> None:
         if self._rename is None:
             raise BackendError("a scratch container has no names")
+        drains = not names and await self._has_peers()
         async with self._renaming:
             self._renames += 1
             await self._rename(names)
+        if drains:
+            await asyncio.sleep(_DRAIN_S)
 
     async def out_of_memory(self) -> bool:
         """Reads the kernel's own counter of kills, as the engine's events can be late or lost."""
@@ -220,6 +225,14 @@ class DockerContainer:
                 self.link.check()
             raise
         return bool(inspected["State"].get("OOMKilled"))
+
+    async def _has_peers(self) -> bool:
+        """Whether it has exchanged packets with another container by name. In doubt, it has."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_S):
+                _heading, *neighbours = (await self.link.ask("show /proc/net/arp")).lines or [""]
+            return any(not line.endswith(" eth0") for line in neighbours)
+        return True
 
     async def _user(self, name: str) -> User:
         self.link.check()

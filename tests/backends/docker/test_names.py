@@ -1,6 +1,7 @@
 """Names on a real engine: who sees them, what a change leaves alone, and what a restart mends."""
 
 import asyncio
+import time
 import uuid
 from unittest import mock
 
@@ -56,7 +57,9 @@ async def test_names_change_under_open_connections(connect, owner, remote, tmp_p
 
     await early.run(script(CHAT.format("db.apps.internal")), chat := Captured())
     await goes_on(chat)
+    began_s = time.monotonic()
     await db.set_names([])
+    assert time.monotonic() - began_s > 1, "a client that has just dialled must get its answer"
     await early.set_names(["caller"])
     await goes_on(chat)
     assert address not in await addresses(early, "db")
@@ -105,6 +108,9 @@ async def test_an_engine_with_no_subnet_left_still_runs_the_container(backend):
     await asyncio.wait([change])
     await web.set_names(["web"])
     assert len(await addresses(web, "web")) == 1
+
+    with mock.patch("rep.backends.docker.container._DRAIN_S", 600):
+        await asyncio.wait_for(web.set_names([]), 60)  # Nobody has called it, so nothing drains.
 
 
 def status_of(container):
