@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from rep.agent.egress import open_egress
 from rep.agent.identity import open_identity
+from rep.agent.proxy import open_proxy
 from rep.agent.worlds import World
 from rep.bbs.protocol import BBS
 from rep.cell.admission import Admission
@@ -57,6 +59,10 @@ async def open_cell(
         )
         if config.instance_identity_cred_dir and not has_identity:
             config = replace(config, instance_identity_cred_dir="")
+        has_proxy, proxy = await open_proxy(config, world, identity, restored, logger)
+        if config.enable_container_proxy and not has_proxy:
+            config = replace(config, enable_container_proxy=False)
+        egress = await open_egress(config, world.backend, logger)
         opening = world.open_transfers(logger.session("URLUploader"))
         transfers = await stack.enter_async_context(opening)
         executor = Executor(
@@ -66,7 +72,7 @@ async def open_cell(
             transfers=transfers,
             files_dir=world.files_dir,
             registry=world.registry,
-            identity=identity,
+            optional=[each for each in (egress, identity, proxy) if each],
             wants_names=world.wants_names,
             output=plane.output,
             clock=world.output_clock or world.clock,

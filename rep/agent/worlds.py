@@ -43,6 +43,8 @@ class World:
     rng: random.Random
     files_dir: Path | None = None
     """Holds the files that definitions bring with them. A simulated machine has none."""
+    uuid: str | None = None
+    """Its store's, which marks its files. None on a simulated machine."""
     output_clock: Clock | None = None
     """Stamps output instead of `clock`, for a simulated clock that advances with each reading."""
     shared_checks: SharedWork | None = None
@@ -112,6 +114,7 @@ def real_world(
         find_drivers=drivers_on_disk,
         open_credentials=partial(real_credentials, uuid),
         files_dir=files_dir,
+        uuid=uuid,
         store=store,
         registry=Registry(store, cell_id=config.cell_id, clock=time.time_ns),
         clock=time.time_ns,

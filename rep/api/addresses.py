@@ -75,7 +75,12 @@ class Addresses:
             return Reach(self._urls(lrp.process_guid), (), names)
         actuals = self._bbs.actual_lrps(process_guid=lrp.process_guid)
         serving = (actual for actual in actuals if actual.serving)
-        found = (f"{a.address}:{port.host_port}" for a in serving for port in a.ports or ())
+        found = (
+            f"{actual.address}:{host_port}"
+            for actual in serving
+            # With the proxy, a port may be listed twice.
+            for host_port in dict.fromkeys(port.host_port for port in actual.ports or ())
+        )
         return Reach((), tuple(islice(found, MAX_ADDRESSES)), names)
 
     async def ask(self, guids: Iterable[str]) -> None:

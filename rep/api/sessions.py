@@ -18,6 +18,7 @@ from rep.cell.cell import Cell
 from rep.cluster.core import Cluster
 from rep.executor.container import Container, State
 from rep.executor.environment import network_env
+from rep.executor.proxied import port_mappings
 from rep.model.actions import RunAction
 from rep.model.api import ExecRequest
 
@@ -95,5 +96,5 @@ def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
         args=wanted.args,
         user=wanted.user or run.user or "root",
         dir=wanted.dir or run.dir,
-        env={**env, **network_env(network, request.ports), **wanted.env},
+        env={**env, **network_env(network, port_mappings(container, network)), **wanted.env},
     )

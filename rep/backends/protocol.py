@@ -13,6 +13,7 @@ from enum import Enum, IntEnum, StrEnum
 from pathlib import Path
 from typing import Literal, Protocol
 
+from rep.model.attachments import EgressRule
 from rep.model.cause import CausedError
 from rep.model.rootfs import RootFS
 
@@ -37,6 +38,8 @@ class Capability(StrEnum):
     """Something that not every backend can do. Work that needs a missing one is refused."""
 
     WRITABLE_MOUNTS = "writable mounts"
+    PROXY = "container proxy"
+    EGRESS_RULES = "egress rules"
     NAMES = "names"
 
 
@@ -93,6 +96,25 @@ class ImageDefaults:
     stop_signal: str = ""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Libraries:
+    """What a program of the agent's machine needs, to run in a container of any image."""
+
+    tar: bytes = field(default=b"", repr=False)
+    loader: tuple[str, ...] = ()
+    """The words that go before the program's path, in a container that has the libraries."""
+
+
+@dataclass(frozen=True, slots=True)
+class Egress:
+    """All that a container may reach, beside DNS, replies and the containers of its cluster."""
+
+    rules: tuple[EgressRule, ...]
+    """They are valid."""
+    helper_image: str
+    """An image or a tar, as for a stack, that has firewall tools."""
+
+
 Progress = Callable[[int, int], None]
 """Takes a pull's bytes done and its bytes in all, which grow as layers are announced."""
 
@@ -113,6 +135,10 @@ class ContainerSpec:
     fixed_ports: tuple[FixedPort, ...] = ()
     """One that is taken fails `create`. A TCP one stands in for the same port in `ports`."""
     mounts: tuple[Mount, ...] = ()
+    libraries: Libraries | None = None
+    """From `Backend.libraries`."""
+    egress: Egress | None = None
+    """In force once `create` returns, and beyond the container's root, unless it is privileged."""
     privileged: bool = False
     image_username: str = ""
     image_password: str = field(default="", repr=False)
@@ -160,6 +186,8 @@ class ProcessSpec:
     """A health check, whose output must not be mixed with the workload's."""
     terminal_size: tuple[int, int] = (0, 0)
     """The rows and columns with which a session's terminal starts."""
+    is_auxiliary: bool = False
+    """The cell's own, such as the proxy. It is expected to last as long as the container."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -360,6 +388,15 @@ class Backend(Protocol):
         refresh: bool = False,
     ) -> ImageDefaults:
         """What an image says about running it. Pulls it if it is absent, or to `refresh` it."""
+
+    async def libraries(self, program: Path, image: str) -> Libraries:
+        """Takes from an image, or a tar, what a program loads there. Needs `Capability.PROXY`.
+
+        It fails unless the program's `--version` succeeds in that image.
+        """
+
+    async def check_firewall(self, helper_image: str) -> None:
+        """Fails unless this image can set egress rules. Needs `Capability.EGRESS_RULES`."""
 
     async def create(self, spec: ContainerSpec) -> Container:
         """Creates and starts a container. After a failure, `destroy` removes what was made."""

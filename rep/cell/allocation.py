@@ -55,6 +55,7 @@ class Allocator:
         self._store = store
         self._default_stack = config.default_stack
         self._stacks = config.stacks
+        self._proxy_mb = config.proxy_memory_mb
         self._rng = rng
 
     async def allocate(self, work: Work, logger: Logger, *, trace_id: str) -> Work:
@@ -71,7 +72,7 @@ class Allocator:
             logger.error("failed-to-store-reservations", error)
             for container in batch.reserved:
                 self._executor.withdraw(container)
-                self._admission.withdrawn(item := container.item, str(error))
+                self._admission.withdrawn(item := self._with_proxy(container.item, -1), str(error))
                 if isinstance(item, LRPItem):
                     lrps.append(replace(item, instance_guid=""))
                 else:
@@ -139,12 +140,19 @@ class Allocator:
         if isinstance(item, LRPItem):
             item = replace(item, instance_guid=new_guid(self._rng))
         bare = item if item.definition is UNSET else replace(item, definition=UNSET)
+        bare = self._with_proxy(bare)
         try:
             batch.reserved.append(self._executor.reserve(bare, logger, trace_id=batch.trace_id))
         except ExecutorError as error:
             return error.with_traceback(None)
         self._admission.accepted(item)
         return None
+
+    def _with_proxy(self, item: Item, shares: int = 1) -> Item:
+        """An item with the proxy's memory added. As in Diego, an LRP with no port pays it too."""
+        if self._proxy_mb and item.memory_mb and isinstance(item, LRPItem):
+            return replace(item, memory_mb=item.memory_mb + shares * self._proxy_mb)
+        return item
 
     def _refuse(self, item: T, reason: str) -> T:
         """Notes a refusal, and gives the item as the reply is to have it."""

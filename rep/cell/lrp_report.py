@@ -3,17 +3,17 @@
 from msgspec.structs import replace
 
 from rep.executor.container import Container
+from rep.executor.proxied import port_mappings
 from rep.lager.logger import Logger
 from rep.lager.vocabulary import Trait
 from rep.model.config import Config
-from rep.model.records import ActualLRPNetInfo, ActualLRPStart, PortMapping
+from rep.model.records import ActualLRPNetInfo, ActualLRPStart
 
 
 def start_report(container: Container, config: Config) -> ActualLRPStart:
-    network, request = container.network, container.request
+    network = container.network
     assert network is not None
-    assert request is not None
-    ports = tuple(PortMapping(port, network.host_ports.get(port, 0)) for port in request.ports)
+    ports = port_mappings(container, network)
     by_instance = config.advertise_preference_for_instance_address
     return ActualLRPStart(
         net_info=ActualLRPNetInfo(

@@ -66,7 +66,7 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
 
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
-    keys = ["egress_rules"] if definition.egress_rules else []
+    keys = []
     properties = certificate_properties(definition)
     # `rep push` always sets them, for the cells that issue certificates.
     if properties and properties.organizational_unit and not app_of(definition):

@@ -10,6 +10,7 @@ from rep.executor.container import Container, State
 from rep.executor.executor import Executor
 from rep.executor.ledger import MB
 from rep.executor.metrics import Sample
+from rep.executor.proxied import memory_of
 from rep.lager.logger import Logger
 from rep.model import gojson
 from rep.model.auction import CellMetrics, CellState, ContainerMetrics, LRPItem, Resources, TaskItem
@@ -83,6 +84,7 @@ class StateReporter:
             volume_drivers=drivers,
             placement_tags=config.placement_tags,
             optional_placement_tags=config.optional_placement_tags,
+            proxy_memory_allocation_mb=config.proxy_memory_mb,
         )
 
 
@@ -125,13 +127,14 @@ def _task(container: Container, item: TaskItem) -> TaskItem:
 
 def _metrics(container: Container, sample: Sample) -> ContainerMetrics:
     item = container.item
+    memory_bytes, quota_bytes = memory_of(container, sample.usage.memory_bytes)
     metrics = ContainerMetrics(
         metric_guid=container.request.metrics_guid if container.request else "",
         cpu_usage_fraction=sample.cpu_fraction,
         disk_usage_bytes=sample.usage.disk_bytes,
         disk_quota_bytes=item.disk_mb * MB,
-        memory_usage_bytes=sample.usage.memory_bytes,
-        memory_quota_bytes=item.memory_mb * MB,
+        memory_usage_bytes=memory_bytes,
+        memory_quota_bytes=quota_bytes,
         rx_bytes=sample.usage.rx_bytes,
         tx_bytes=sample.usage.tx_bytes,
     )

@@ -155,7 +155,7 @@ def _instance_row(actual: ActualLRP, fate: str) -> Sequence[object]:
     ports = (f"{actual.address}:{p.host_port}->{p.container_port}" for p in actual.ports or ())
     crash = (reason := crash_reason(actual)) and f"last crash: {reason}"
     serves = actual.serving and not fate
-    detail = actual.placement_error or (" ".join(ports) if serves else "") or crash
+    detail = actual.placement_error or (" ".join(dict.fromkeys(ports)) if serves else "") or crash
     name, since = f"{actual.process_guid}/{actual.index}", age(actual.since)
     zone = actual.availability_zone
     return (

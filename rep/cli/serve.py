@@ -26,7 +26,7 @@ BACKENDS = click.Choice(["docker", "process", "sim"])
 BACKEND_HELP = "What runs the work. process does not isolate it, and sim only simulates it."
 NO_ISOLATION = "the process backend does not isolate: work runs on this machine, as you"
 _NO_PORTS = (
-    "enable_unproxied_port_mappings is off, and there is no Envoy proxy here, "
+    "enable_unproxied_port_mappings and enable_container_proxy are both off, "
     "so no instance will get a port"
 )
 _OPEN_FILES = 10240  # The most that macOS grants.
@@ -101,7 +101,7 @@ def serve(
         raise BadUsageError(printable(str(error))) from error
     if config.backend == "process":
         notice(NO_ISOLATION)
-    if config.bbs_address and not config.enable_unproxied_port_mappings:
+    if config.bbs_address and not config.publishes_ports:
         notice(_NO_PORTS)
     # If another cell holds the state directory, this one will fail: spare the other's ready file.
     if holder_of(state_path(config)):

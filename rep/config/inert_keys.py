@@ -6,14 +6,12 @@ INERT_KEYS = frozenset(
     """
     bbs_ca_cert_file bbs_client_cert_file bbs_client_key_file bbs_client_session_cache_size
     bbs_max_idle_conns_per_host cell_registrations_locket_enabled container_inode_limit
-    container_owner_name debug_address declarative_healthcheck_path enable_container_proxy
-    enable_healthcheck_metrics envoy_config_refresh_delay envoy_config_reload_duration
-    envoy_drain_timeout export_network_env_vars garden_addr garden_healthcheck_emission_interval
-    garden_network healthcheck_container_owner_name layering_mode locket_client_keepalive_time
-    locket_client_keepalive_timeout log_rate_limit_exceeded_report_interval loggregator
-    metrics_work_pool_size proxy_enable_http2 proxy_memory_allocation_mb server_cert_file
-    server_key_file use_schedulable_disk_size enable_container_proxy_healthcheck
-    proxy_healthcheck_interval sidecar_root_fs sidecar_root_fs_path use_kubernetes_garden_client
+    container_owner_name debug_address declarative_healthcheck_path enable_healthcheck_metrics
+    envoy_config_refresh_delay export_network_env_vars garden_addr
+    garden_healthcheck_emission_interval garden_network healthcheck_container_owner_name
+    layering_mode locket_client_keepalive_time locket_client_keepalive_timeout
+    log_rate_limit_exceeded_report_interval loggregator metrics_work_pool_size server_cert_file
+    server_key_file use_schedulable_disk_size use_kubernetes_garden_client
     use_node_port_for_pod_service workloads_namespace
     """.split()  # noqa: SIM905
 )
@@ -41,8 +39,6 @@ def is_for_other_mode(key: str, *, joined: bool) -> bool:
 
 def missing_feature_warnings(fields: Mapping[str, object]) -> Iterator[str]:
     """Warns of inert keys that switch on a feature which apps rely on, and says what is lost."""
-    if fields.get("enable_container_proxy"):
-        yield "enable_container_proxy: there is no Envoy proxy, so instances get no TLS ports"
     loggregator = fields.get("loggregator")
     # Diego has since removed the switch, and always uses it.
     if loggregator and isinstance(loggregator, dict) and loggregator.get(_LOGGREGATOR_ON, True):

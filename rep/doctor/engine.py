@@ -32,7 +32,7 @@ def check_engine(config: Config) -> Iterator[Finding]:
         yield _unused(config)
         return
     try:
-        name, info = _with_engine(_describe)
+        name, info = with_engine(_describe)
     except BackendUnavailableError as error:
         fix = "Start Docker 20.10 or newer, or point DOCKER_HOST at it."
         raise CheckFailedError(str(error), fix) from error
@@ -54,7 +54,7 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
     image = config.toolbox_image
     must_pull = f"{image} is not in the engine, and the cell cannot start unless it can pull it"
     try:
-        tested = _with_engine(lambda engine, threads: _self_test(engine, threads, image))
+        tested = with_engine(lambda engine, threads: _self_test(engine, threads, image))
     except BackendUnavailableError:
         yield _NO_ENGINE
         return
@@ -155,7 +155,7 @@ async def _self_test(engine: Engine, threads: Threads, image: str) -> Candidate 
 def _has_image(reference: str) -> bool:
     platform = default_platform()
     return bool(
-        _with_engine(lambda engine, threads: _images(engine, threads).find(reference, platform))
+        with_engine(lambda engine, threads: _images(engine, threads).find(reference, platform))
     )
 
 
@@ -163,7 +163,7 @@ def _images(engine: Engine, threads: Threads) -> Images:
     return Images(engine, threads, silent_logger())
 
 
-def _with_engine(call: Callable[[Engine, Threads], Awaitable[T]]) -> T:
+def with_engine(call: Callable[[Engine, Threads], Awaitable[T]]) -> T:
     """Connects to the engine and runs `call`, in an event loop of its own."""
 
     async def run() -> T:

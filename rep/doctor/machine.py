@@ -66,12 +66,12 @@ def check_ports(config: Config) -> Iterator[Finding]:
     else:
         yield _listener(config, "listen_addr", admin)
         yield _listener(config, "listen_addr_securable", securable)
-    if config.bbs_address and not config.enable_unproxied_port_mappings:
+    if config.bbs_address and not config.publishes_ports:
         yield Finding(
             "fail",
-            "enable_unproxied_port_mappings is off, and there is no Envoy proxy here, "
+            "enable_unproxied_port_mappings and enable_container_proxy are both off, "
             "so no instance would get a port",
-            "Turn it on. Routers then reach this cell's instances without TLS.",
+            "Turn one on. Without the proxy, routers reach this cell's instances without TLS.",
         )
     if config.bbs_address and config.advertise_address and not is_local(config.advertise_address):
         yield Finding(

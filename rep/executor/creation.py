@@ -139,6 +139,8 @@ class Creator:
             ports=ports + tuple(plan.ports),
             fixed_ports=request.fixed_ports,
             mounts=tuple(plan.mounts),
+            libraries=plan.libraries,
+            egress=plan.egress,
             privileged=request.privileged,
             image_username=request.image_username,
             image_password=request.image_password,

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -48,16 +48,17 @@ class Executor:
         clock: Clock,
         rng: random.Random,
         logger: Logger,
-        identity: Extension | None = None,
+        optional: Sequence[Extension] = (),
         wants_names: bool = False,
     ) -> None:
-        """`clock` stamps the output."""
+        """`clock` stamps the output. `optional` are the extensions that keys have switched on."""
         self.ledger = Ledger(total)
         self.runtime = runtime = Runtime(backend, config, wants_names=wants_names)
         self.revision = 0
         """Grows whenever a container's record changes, comes or goes."""
         downloads = asyncio.Semaphore(config.max_concurrent_downloads)
-        extensions = cell_extensions(config, transfers, downloads, files_dir, identity)
+        extensions = cell_extensions(config, transfers, downloads, files_dir, optional)
+        self._extensions = extensions
         self._new_app_log = partial(AppLog, output, clock)
         self._new_node = partial(
             Node,
@@ -215,6 +216,8 @@ class Executor:
         with self._operation("update", guid, logger) as node:
             if update.internal_routes is not None:
                 node.set_routes(update.internal_routes)
+                for extension in self._extensions:
+                    extension.update(node.record)
             if update.metric_tags is not None:
                 node.record.metric_tags = update.metric_tags
             node.save(announce=True)

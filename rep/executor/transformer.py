@@ -20,7 +20,8 @@ from rep.executor.app_log import AppLog, discard
 from rep.executor.checks import Checks
 from rep.executor.container import Container, RunRequest
 from rep.executor.environment import network_env
-from rep.executor.extensions.extension import Extension
+from rep.executor.extensions.extension import Extension, Site
+from rep.executor.proxied import port_mappings
 from rep.executor.runtime import Runtime
 from rep.executor.steps.attached import AttachedStep
 from rep.executor.steps.captured import Capture, CapturedStep
@@ -88,7 +89,7 @@ class Transformer:
     ) -> Step:
         """`setup_since_s` is when the creation began, or None if an earlier run saw to that."""
         assert record.request
-        network = network_env(container.network, record.request.ports)
+        network = network_env(container.network, port_mappings(record, container.network))
         tree = _TreeBuilder(self, record, record.request, container, network, journal, app_log)
         root = tree.root(routing, setup_since_s, logger)
         for extension in self.extensions:
@@ -148,6 +149,9 @@ class _TreeBuilder:
             group += extension.steps(self._record, self._container, logger)
         tied = bool(request.sidecars) and self._shared.config.sidecar_exit_stops_instance
         main = group[0] if len(group) == 1 else CodependentStep(group, exit_is_failure=tied)
+        site = self._site()
+        for extension in self._shared.extensions:
+            main = extension.around_action(main, site, logger)
         if setup_since_s is not None and logger.has(Trait.TIMED_SETUP):
             setup = SerialStep(list(steps.values()))
             return SerialStep([TimedSetupStep(setup, setup_since_s, logger), main])
@@ -161,6 +165,17 @@ class _TreeBuilder:
         """The name under which it queues in the pool of checks. An LRP's instances share one."""
         item = self._record.item
         return item.process_guid if isinstance(item, LRPItem) else item.guid
+
+    def _site(self) -> Site:
+        return Site(
+            record=self._record,
+            request=self._request,
+            container=self._container,
+            runtime=self._shared.runtime,
+            journal=self._journal,
+            prober=Prober(self._container, self._shared.checks, self._workload),
+            app_log=self._app_log,
+        )
 
     def _health_checks(self, routing: Routing, logger: Logger) -> list[Step]:
         request = self._request

@@ -87,6 +87,8 @@ class Config(Struct, frozen=True, kw_only=True):
     allow_privileged_containers: bool = False
     sidecar_exit_stops_instance: bool = False
     first_healthcheck_in_background: bool = False
+    egress_default: Literal["allow", "deny"] = "allow"
+    egress_helper_image: str = ""
     allowed_hosts: tuple[str, ...] = ()
     sim_profile: Profile = Profile()
     log_vocabulary: str | int = "2016"
@@ -136,6 +138,22 @@ class Config(Struct, frozen=True, kw_only=True):
     instance_identity_ca_path: str = ""
     instance_identity_private_key_path: str = ""
     instance_identity_validity_period: Pause = Pause(24 * 3600)
+
+    enable_container_proxy: bool = False
+    container_proxy_path: str = ""
+    container_proxy_config_path: str = ""
+    container_proxy_require_and_verify_client_certs: bool = False
+    container_proxy_trusted_ca_certs: tuple[str, ...] = ()
+    container_proxy_verify_subject_alt_name: tuple[str, ...] = ()
+    container_proxy_ads_addresses: tuple[str, ...] = ()
+    enable_container_proxy_healthcheck: bool = False
+    proxy_healthcheck_interval: Pause = Pause(30)
+    proxy_enable_http2: bool = True
+    proxy_memory_allocation_mb: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 32
+    envoy_config_reload_duration: Pause = Pause(5)
+    envoy_drain_timeout: Pause = Pause(900)
+    sidecar_root_fs: str = ""
+    sidecar_root_fs_path: str = ""
 
     polling_interval: Seconds = Seconds(30)
     evacuation_polling_interval: Seconds = Seconds(10)
@@ -249,6 +267,20 @@ class Config(Struct, frozen=True, kw_only=True):
         """The stacks that were found in `extra_root_fs_dir`."""
         below = self.extra_root_fs_dir and f"{self.extra_root_fs_dir}/"
         return [name for name, source in self.stacks.items() if below and source.startswith(below)]
+
+    @property
+    def proxy_memory_mb(self) -> int:
+        """What the cell adds to each instance's memory."""
+        return self.proxy_memory_allocation_mb if self.enable_container_proxy else 0
+
+    @property
+    def publishes_ports(self) -> bool:
+        return self.enable_unproxied_port_mappings or self.enable_container_proxy
+
+    @property
+    def egress_helper(self) -> str:
+        """The image or the tar that sets containers' egress rules."""
+        return self.egress_helper_image or self.stacks[self.default_stack]
 
     @property
     def default_stack(self) -> str:

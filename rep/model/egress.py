@@ -1,4 +1,4 @@
-"""Validates egress rules as Diego does. The BBS checks them although no cell applies them."""
+"""Validates egress rules as Diego does."""
 
 import ipaddress
 from collections.abc import Iterator

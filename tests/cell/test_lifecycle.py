@@ -224,9 +224,11 @@ async def test_work_that_cannot_be_created_here_is_rejected(definition, reason):
 
 async def test_an_unsupported_feature_is_named():
     async with simulated_cell() as cell:
-        await cell.run(task("t", sim(), egress_rules=[{"protocol": "all"}]))
-        assert cell.log.find("unsupported-feature")[0]["data"]["feature"] == "egress_rules"
-        assert "egress_rules is not supported" in await cell.output("t", verbose=True)
+        await cell.run(task("t", sim(), certificate_properties={"organizational_unit": ["a"]}))
+        assert (
+            cell.log.find("unsupported-feature")[0]["data"]["feature"] == "certificate_properties"
+        )
+        assert "certificate_properties is not supported" in await cell.output("t", verbose=True)
 
 
 async def test_limits_come_from_the_reservation():

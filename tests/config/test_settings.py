@@ -92,9 +92,9 @@ def test_a_bad_variable_is_named(load):
 
 
 def test_a_key_without_effect_is_named_once(load):
-    load({"garden_addr": "/x", "container_proxy_path": "/y", "lock_ttl": "9s"})
+    load({"garden_addr": "/x", "container_proxy_other": "/y", "lock_ttl": "9s"})
     (warning,) = load.warnings
-    assert warning.endswith("no effect here: container_proxy_path, garden_addr, lock_ttl")
+    assert warning.endswith("no effect here: container_proxy_other, garden_addr, lock_ttl")
 
 
 def test_with_a_bbs_address_an_unknown_key_only_warns(load):
@@ -120,7 +120,6 @@ def test_every_key_of_a_stock_cell_is_known(load):
 @pytest.mark.parametrize(
     ("key", "on", "off", "loss"),
     [
-        ("enable_container_proxy", True, False, "no TLS ports"),
         ("loggregator", {"loggregator_use_v2_api": True}, {}, "cf logs"),
         ("loggregator", {"loggregator_api_port": 1}, {"loggregator_use_v2_api": False}, "cf logs"),
     ],

@@ -48,7 +48,6 @@ async def test_what_is_not_supported_is_named_or_never_placed(plane, start_cell)
     volume = {"driver": "nfs", "container_dir": "/m", "mode": "r", "shared": {"volume_id": "v"}}
     await plane.cfdot.desire(task("mounting", "true") | {"volume_mounts": [volume]})
     asks = {
-        "egress_rules": [{"protocol": "all", "destinations": ["127.0.0.1"]}],
         "certificate_properties": {"organizational_unit": ["app:a"]},
     }
     await plane.cfdot.desire(task("asking", "touch /tmp/result") | asks)

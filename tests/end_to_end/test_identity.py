@@ -165,9 +165,10 @@ async def test_a_cell_whose_authority_is_missing_runs_work_without_credentials(t
 
 def test_a_cluster_without_it_imports_none_of_it():
     code = """
-import sys, rep.server.cell
+import sys, rep.server.cell, rep.backends.docker
 from rep.testing import RepCluster
 with RepCluster(cells=1):
-    print([m for m in sys.modules if m.startswith(("cryptography", "rep.executor.identity"))])
+    unused = "cryptography", "rep.executor.identity", "rep.executor.proxy"
+    print([m for m in sys.modules if m.startswith(unused) or m.endswith(".docker.firewall")])
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

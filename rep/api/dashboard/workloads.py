@@ -166,7 +166,9 @@ class WorkloadViews:
             "reason": actual.placement_error or crash_reason(actual),
             "cell_id": actual.cell_id,
             "zone": actual.availability_zone if actual.cell_id else "",
-            "addresses": [f"{actual.address}:{port.host_port}" for port in actual.ports or ()],
+            "addresses": list(
+                dict.fromkeys(f"{actual.address}:{port.host_port}" for port in actual.ports or ())
+            ),
             "crashes": actual.crash_count,
             "since_ms": actual.since // 10**6,
             "restart_ms": (restart_due_ns(actual) or 0) // 10**6 if restarts else 0,

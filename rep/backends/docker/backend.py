@@ -21,6 +21,7 @@ from rep.backends.protocol import (
     ContainerNotFoundError,
     ContainerSpec,
     ImageDefaults,
+    Libraries,
     Owner,
     Progress,
     Usage,
@@ -82,7 +83,8 @@ class DockerBackend:
     def capabilities(self) -> frozenset[Capability]:
         # Podman publishes ports on each of a container's networks, which a rename would disturb.
         names = () if self._engine.is_podman else (Capability.NAMES,)
-        return frozenset({Capability.WRITABLE_MOUNTS, *names})
+        always = Capability.WRITABLE_MOUNTS, Capability.PROXY, Capability.EGRESS_RULES
+        return frozenset({*always, *names})
 
     @property
     def errors(self) -> int:
@@ -124,6 +126,12 @@ class DockerBackend:
         image = await self._host.stacks.image(rootfs, username, password, progress, refresh=refresh)
         return reports.image_defaults(image)
 
+    async def libraries(self, program: Path, image: str) -> Libraries:
+        return await self._host.helpers.libraries(program, image)
+
+    async def check_firewall(self, helper_image: str) -> None:
+        await self._host.helpers.check_firewall(helper_image)
+
     async def create(self, spec: ContainerSpec) -> DockerContainer:
         host = self._host
         image = await host.stacks.image(spec.rootfs, spec.image_username, spec.image_password)
@@ -144,11 +152,16 @@ class DockerBackend:
             container = await self._inventory.create(spec.handle, wanted, platform)
             if needs_toolbox:
                 await host.builtin.put_toolbox(container)
+            if spec.libraries:
+                await host.helpers.put_libraries(container, spec.libraries)
             for mount, declared in zip(spec.mounts, mounts, strict=True):
                 await host.mounts.fill(container, mount, declared)
             await self._start(container, spec)
         if spec.naming:
             await host.names.join(spec.handle, container, serves=spec.naming == "server")
+        if spec.egress:  # Only the supervisor runs so far.
+            cluster = await host.names.subnet() if spec.naming else None
+            await host.helpers.confine(container, spec.handle, spec.egress, cluster)
         return await self.lookup(spec.handle)
 
     async def lookup(self, handle: str) -> DockerContainer:

@@ -83,6 +83,7 @@ def container_config(
         "ExposedPorts": {port: {} for port in ports},
         "HostConfig": {
             "Privileged": spec.privileged,
+            "CapDrop": ["NET_RAW"] if spec.egress else [],  # A packet socket passes any firewall.
             "Memory": memory_bytes,
             "MemorySwap": memory_bytes,
             "CpuShares": spec.cpu_shares and min(max(spec.cpu_shares, least), most),

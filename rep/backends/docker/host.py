@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rep.backends.docker.builtin import BuiltinStack
 from rep.backends.docker.endpoint import Endpoint
@@ -19,6 +21,9 @@ from rep.base.pool import WorkPool
 from rep.base.shared import SharedWork
 from rep.lager.logger import Logger
 from rep.model.config import PullPolicy
+
+if TYPE_CHECKING:
+    from rep.backends.docker.helpers import Helpers
 
 # More at once only adds latency.
 _CONCURRENT_STARTS = 4
@@ -55,6 +60,12 @@ class Host:
         self._work = SharedWork()
         self._prepared = False
         self._capacity: Capacity | None = None
+
+    @cached_property
+    def helpers(self) -> "Helpers":
+        from rep.backends.docker.helpers import Helpers  # Most cells never need them.
+
+        return Helpers(self.engine, self.threads, self.inventory, self.stacks)
 
     async def prepare(self) -> None:
         if not self._prepared:

@@ -51,7 +51,8 @@ class DockerProcess(ABC):
         self._output = output
         self._cursor = cursor
         self._id = spec.id
-        self._verb = "check" if spec.is_check and not link.uses_log else "start"
+        not_the_workloads = spec.is_check or spec.is_auxiliary  # So it never gets the console.
+        self._verb = "check" if not_the_workloads and not link.uses_log else "start"
         self._names = {"path": spec.path, "dir": directory}
         self._token = new_token()
         self._started = asyncio.Event()

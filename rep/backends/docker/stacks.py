@@ -78,17 +78,22 @@ class Stacks:
             case other:
                 raise BackendError(f'the rootfs scheme "{other.scheme}" is not supported')
 
+    async def from_source(self, source: str, platform: str = "") -> Json:
+        """The image that the operator names as for a stack: `builtin`, a tar or an image."""
+        if source == BUILTIN_STACK:
+            return await self._builtin.image()
+        if is_tar(source):
+            return await self._imported(source)
+        return await self._images.ensure(DockerImage(source, platform))
+
     async def _stack(self, stack: str) -> Json:
         if (source := self._sources.get(stack)) is None:
             raise BackendError(f'no such stack: "{stack}"{did_you_mean(stack, self._sources)}')
-        if source == BUILTIN_STACK:
-            return await self._builtin.image()
         try:
-            if is_tar(source):
-                return await self._imported(source)
-            return await self._images.ensure(DockerImage(source, self._default_platform))
+            return await self.from_source(source, self._default_platform)
         except BackendError as error:
-            error.args = (f'stack "{stack}" ({source}): {error}',)
+            if source != BUILTIN_STACK:
+                error.args = (f'stack "{stack}" ({source}): {error}',)
             raise
 
     async def _imported(self, source: str) -> Json:
@@ -98,7 +103,7 @@ class Stacks:
         return await self._images.get(self._tags[source])
 
     async def _import(self, source: str) -> None:
-        tag = await self._threads.disk(lambda: _tag_of(Path(source)))
+        tag = await self._threads.disk(lambda: tag_of(Path(source)))
         if not await self._images.find(tag):
             async with self._threads.open(Path(source), "rb") as file:
                 await self._images.import_tar(tag, self._threads.chunks(file))
@@ -121,7 +126,7 @@ def is_tar(source: str) -> bool:
     return source.startswith(("/", ".")) or source.endswith(_TAR_SUFFIXES)
 
 
-def _tag_of(tar: Path) -> str:
+def tag_of(tar: Path) -> str:
     """A tar's tag, from its path, size and times: hashing a gigabyte would slow every start."""
     status = tar.stat()
     identity = (str(tar.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -25,6 +25,7 @@ from rep.backends.protocol import (
     ContainerNotFoundError,
     ContainerSpec,
     ImageDefaults,
+    Libraries,
     Owner,
     Progress,
     Usage,
@@ -83,6 +84,12 @@ class ProcessBackend:
         refresh: bool = False,
     ) -> ImageDefaults:
         raise BackendError("an image needs the docker backend")
+
+    async def libraries(self, program: Path, image: str) -> Libraries:
+        raise BackendError(f"the process backend has no {Capability.PROXY}")
+
+    async def check_firewall(self, helper_image: str) -> None:
+        raise BackendError(f"the process backend has no {Capability.EGRESS_RULES}")
 
     async def create(self, spec: ContainerSpec) -> HostContainer:
         match spec.rootfs:

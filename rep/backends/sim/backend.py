@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Collection, Mapping
+from pathlib import Path
 
 from rep.backends.protocol import (
     BackendError,
@@ -10,6 +11,7 @@ from rep.backends.protocol import (
     ContainerNotFoundError,
     ContainerSpec,
     ImageDefaults,
+    Libraries,
     Owner,
     Progress,
     Usage,
@@ -72,6 +74,13 @@ class SimBackend:
     ) -> ImageDefaults:
         self.world.require_available()
         return ImageDefaults()
+
+    async def libraries(self, program: Path, image: str) -> Libraries:
+        self.world.require_available()
+        return Libraries()
+
+    async def check_firewall(self, helper_image: str) -> None:
+        self.world.require_available()
 
     async def create(self, spec: ContainerSpec) -> SimContainer:
         match spec.rootfs:

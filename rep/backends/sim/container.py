@@ -161,7 +161,7 @@ class SimProcess:
         duration_s, status = _duration_and_status(spec, container)
         result = spec.env.get("SIM_RESULT", "").encode() or None
         self.long_running = spec.long_running
-        self.held = duration_s is None
+        self.held = duration_s is None and not spec.is_auxiliary
         """Whether it runs until it is signalled or ended, or the profile crashes it."""
         if self.held and spec.long_running and (crashes := container.world.profile.crashes):
             rng = container.world.rng
@@ -240,6 +240,8 @@ def _duration_and_status(spec: ProcessSpec, container: SimContainer) -> tuple[fl
 
     `SIM_` variables win over the profile.
     """
+    if spec.is_auxiliary:
+        return None, 0
     profile, rng = container.world.profile, container.world.rng
     is_action = spec.id.startswith("action") and not spec.long_running
     duration_s, status = _seconds(spec.env, "SIM_DURATION"), _exit_status(spec)

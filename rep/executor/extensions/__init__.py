@@ -5,6 +5,7 @@ Start at `extension.Extension`, which names the hooks. To add one, subclass it a
 """
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from rep.executor.extensions.cached_dependencies import CachedDependencies
@@ -21,13 +22,13 @@ def cell_extensions(
     transfers: Transfers,
     downloads: asyncio.Semaphore,
     files_dir: Path | None,
-    identity: Extension | None = None,
+    optional: Sequence[Extension] = (),
 ) -> list[Extension]:
     """In the order in which they prepare a container. They release it in reverse."""
     return [
         CachedDependencies(transfers, downloads),
         Volumes(),
-        *([identity] if identity else []),
+        *optional,
         MountedFiles(files_dir),
         TrustedCertificates(config.trusted_system_certificates_path),
     ]

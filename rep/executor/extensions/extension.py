@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from rep.backends import protocol as backends
 from rep.executor.app_log import AppLog
 from rep.executor.container import Container, RunRequest
+from rep.executor.runtime import Runtime
+from rep.executor.steps.journal import Journal
+from rep.executor.steps.probes import Prober
 from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
 
@@ -23,10 +26,25 @@ class Plan:
     variables: dict[str, str] = field(default_factory=dict)
     memory_bytes: int = 0
     """Memory to add to the workload's own limit."""
+    libraries: backends.Libraries | None = None
+    egress: backends.Egress | None = None
     needs: set[backends.Capability] = field(default_factory=set)
     """If the backend lacks one of these, the container is refused."""
     notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Stored as the record's `notes` once the container exists. Each extension has its own key."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Site:
+    """A container whose steps are being built, with what a step needs to run and probe in it."""
+
+    record: Container
+    request: RunRequest
+    container: backends.Container
+    runtime: Runtime
+    journal: Journal
+    prober: Prober
+    app_log: AppLog
 
 
 class Extension:
@@ -59,6 +77,13 @@ class Extension:
         The wrapper must always run `tree`, which may have processes of the cell's last run to stop.
         """
         return tree
+
+    def around_action(self, action: Step, site: Site, logger: Logger) -> Step:
+        """Wraps what follows the setup: the action, and all that runs beside it."""
+        return action
+
+    def update(self, record: Container) -> None:
+        """Hears that an instance's internal routes have changed."""
 
     async def restore(self, record: Container) -> None:
         """Takes up a container of the cell's last run, by its `notes`."""

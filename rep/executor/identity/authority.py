@@ -4,7 +4,6 @@ import asyncio
 import sys
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from ipaddress import ip_address
@@ -18,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from rep.base.errors import describe
-from rep.executor.identity.protocol import IdentityError, Subject, Validity
+from rep.executor.identity.protocol import Credential, IdentityError, Subject, Validity
 from rep.model.config import Config
 
 SigningKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
@@ -30,15 +29,6 @@ _MAX_FILE_BYTES = 1 << 20
 _MAX_COMMON_NAME = 64
 _MAX_VALIDITY_S = 100 * 365 * 86400
 _PEM = serialization.Encoding.PEM
-
-
-@dataclass(frozen=True, slots=True)
-class Credential:
-    """A key and its certificate, in PEM. The authority's certificate follows that in `chain`."""
-
-    chain: bytes
-    key: bytes = field(repr=False)
-    validity: Validity
 
 
 class Authority:
@@ -82,6 +72,15 @@ class Authority:
         """Makes a new key, and a certificate for it that is valid from now."""
         async with self._turns:
             key, public = await _new_key()
+        return await self._credential(subject, key, public)
+
+    async def certify(self, pair: Credential, subject: Subject) -> Credential:
+        """Makes another certificate for the key of a pair, which is far quicker than `issue`."""
+        public = x509.load_pem_x509_certificate(pair.chain).public_key()
+        form = serialization.PublicFormat.SubjectPublicKeyInfo
+        return await self._credential(subject, pair.key, public.public_bytes(_PEM, form))
+
+    async def _credential(self, subject: Subject, key: bytes, public: bytes) -> Credential:
         try:
             leaf = await asyncio.to_thread(self._sign, subject, public)
         except ValueError as error:
@@ -100,7 +99,9 @@ class Authority:
     def _sign(self, subject: Subject, public_pem: bytes) -> x509.Certificate:
         public = serialization.load_pem_public_key(public_pem)
         assert isinstance(public, rsa.RSAPublicKey)
-        names: list[x509.GeneralName] = [x509.DNSName(subject.guid)]
+        # A certificate can hold only ASCII names, and a bad route must not cost it the others.
+        hostnames = (name for name in subject.hostnames if name and name.isascii())
+        names: list[x509.GeneralName] = [*map(x509.DNSName, (subject.guid, *hostnames))]
         if subject.address:
             names.append(x509.IPAddress(ip_address(subject.address)))
         name, now = _name(subject), datetime.now(UTC)

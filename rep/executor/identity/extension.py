@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from rep.backends import protocol as backends
@@ -19,8 +20,12 @@ from rep.model import identity
 class FormerIdentity(Extension):
     """For a cell with the feature off, which has adopted containers that have credentials."""
 
+    def __init__(self, note: str = identity.NOTE) -> None:
+        """`note` names the directory to remove with each."""
+        self._note = note
+
     async def release(self, record: Container, logger: Logger) -> None:
-        for directory in record.notes.get(identity.NOTE, ()):
+        for directory in record.notes.get(self._note, ()):
             await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
 
 
@@ -28,13 +33,15 @@ class InstanceIdentity(Extension):
     """Gives each container a directory with credentials, and keeps them valid."""
 
     def __init__(self, credentials: Credentials, clock: Clock) -> None:
-        self._credentials = credentials
+        self.credentials = credentials
+        self.on_renewal: Callable[[Container], None] = lambda _: None
+        """Called once a container's pair has been replaced."""
         self._clock = clock
 
     async def prepare(self, plan: Plan) -> None:
         # It stays empty until the container exists, because the certificate names its address.
         try:
-            directory = await self._credentials.make_directory(plan.record.guid)
+            directory = await self.credentials.make_directory(plan.record.guid)
         except IdentityError as error:
             plan.logger.error("failed-to-create-credentials-directory", error)
             raise CreateError(f"failed to create credentials directory: {error}") from error
@@ -47,17 +54,12 @@ class InstanceIdentity(Extension):
     ) -> Step:
         if identity.NOTE not in record.notes:  # It was created while the feature was off.
             return tree
-        network = record.network or container.network
-        properties = record.request and record.request.certificate_properties
         return RotationStep(
             tree=tree,
-            credentials=self._credentials,
+            credentials=self.credentials,
             directory=Path(*record.notes[identity.NOTE]),
-            subject=Subject(
-                record.guid,
-                network.container_address or network.host_address,
-                properties.organizational_unit if properties else (),
-            ),
+            subject=subject_of(record, container),
+            on_renewal=lambda: self.on_renewal(record),
             clock=self._clock,
             logger=logger.session("cred-manager-runner"),
         )
@@ -65,6 +67,17 @@ class InstanceIdentity(Extension):
     async def release(self, record: Container, logger: Logger) -> None:
         noted = record.notes.get(identity.NOTE, ())
         try:
-            await self._credentials.remove(record.guid, *map(Path, noted))
+            await self.credentials.remove(record.guid, *map(Path, noted))
         except IdentityError as error:  # The next start sweeps it up.
             logger.error("failed-to-remove-credentials-directory", error)
+
+
+def subject_of(record: Container, container: backends.Container) -> Subject:
+    """Whom a container's certificate is for."""
+    network = record.network or container.network
+    properties = record.request and record.request.certificate_properties
+    return Subject(
+        record.guid,
+        network.container_address or network.host_address,
+        properties.organizational_unit if properties else (),
+    )

@@ -1,7 +1,7 @@
 """What the extension asks of the machine that holds containers' credentials."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +22,8 @@ class Subject:
     guid: str
     address: str
     organizational_units: tuple[str, ...] = ()
+    hostnames: tuple[str, ...] = ()
+    """Names that it has beside its guid."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,15 @@ class Validity:
         return self.end_s - (_LONG_LIFE_MARGIN_S if life_s > _LONG_LIFE_S else life_s / 8)
 
 
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """A key and its certificate, in PEM. The authority's certificate follows that in `chain`."""
+
+    chain: bytes
+    key: bytes = field(repr=False)
+    validity: Validity
+
+
 class Credentials(Protocol):
     """The credentials of one cell's containers, a directory for each. Raises `IdentityError`."""
 
@@ -49,6 +60,12 @@ class Credentials(Protocol):
 
     async def issue(self, directory: Path, subject: Subject) -> Validity:
         """Puts a new key and certificate in a directory."""
+
+    async def read(self, directory: Path) -> Credential:
+        """The pair that a directory holds."""
+
+    async def certify(self, pair: Credential, subject: Subject) -> Credential:
+        """A pair's key, with a new certificate for another subject. Nothing is stored."""
 
     async def remove(self, guid: str, directory: Path | None = None) -> None:
         """Removes a container's directory, if any. Give `directory` if it is known."""

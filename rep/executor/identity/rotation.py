@@ -1,6 +1,7 @@
 """The step that gives a container its credentials, and replaces them while its steps run."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ class RotationStep:
     credentials: Credentials
     directory: Path
     subject: Subject
+    on_renewal: Callable[[], None]
     clock: Clock
     logger: Logger
     _failure: IdentityError | None = None
@@ -65,6 +67,7 @@ class RotationStep:
                     while validity:
                         await self._sleep_until(validity.renewal_s)
                         validity = await self._renew(validity)
+                        self.on_renewal()
                         await asyncio.sleep(_SHORTEST_SLEEP_S)
         except IdentityError as error:
             self._give_up(error, stop)

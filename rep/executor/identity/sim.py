@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from rep.base.clock import Clock
-from rep.executor.identity.protocol import IdentityError, Subject, Validity
+from rep.executor.identity.protocol import Credential, IdentityError, Subject, Validity
 
 
 class SimCredentials:
@@ -30,6 +30,14 @@ class SimCredentials:
         now_s = self._clock() / 1e9
         self.validities[directory.name] = validity = Validity(now_s, now_s + self.validity_s)
         return validity
+
+    async def read(self, directory: Path) -> Credential:
+        self._check()
+        return Credential(directory.name.encode(), b"", self.validities[directory.name])
+
+    async def certify(self, pair: Credential, subject: Subject) -> Credential:
+        """Its chain is only a list of the subject's names."""
+        return Credential(" ".join((subject.guid, *subject.hostnames)).encode(), b"", pair.validity)
 
     async def remove(self, guid: str, directory: Path | None = None) -> None:
         self._check()

@@ -234,8 +234,8 @@ async def bad_requests(stage: JoinedStage) -> None:
     await stage.request("POST", "/v1/lrps/gone/instances/gone/stop")
     await stage.request("PUT", "/v2/lrps/gone/instances/gone", b"{}")
     await stage.request("POST", "/sim/reset")
-    rule = {"protocol": "all", "destinations": ["0.0.0.0/0"]}
-    await stage.task_is(stage.task(run(), egress_rules=[rule]))
+    units = {"organizational_unit": ["app:a"]}
+    await stage.task_is(stage.task(run(), certificate_properties=units))
     volume = {"driver": "nfs", "container_dir": "/data", "mode": "r", "shared": {"volume_id": "v"}}
     await stage.task_is(stage.task(run(), volume_mounts=[volume]))
     guid = stage.app(run(), checked=False, routes={"internal-router": "app.apps.internal"})

@@ -12,7 +12,7 @@ from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Sink
 from rep.model.config import Config
 from rep.model.profile import Durations, Profile, Spread
-from rep.simulation.generate import identity_scripts, scripts, stage
+from rep.simulation.generate import identity_scripts, proxy_scripts, scripts, stage
 from rep.simulation.generate import incident_scripts as incidents
 from rep.simulation.generate import workload_scripts as workloads
 from rep.simulation.generate.joined import Script, open_stage
@@ -53,6 +53,9 @@ _JOINED: tuple[Script, ...] = (
     incidents.bad_requests,
     identity_scripts.identity,
     identity_scripts.identity_errors,
+    proxy_scripts.proxy,
+    proxy_scripts.proxy_errors,
+    proxy_scripts.egress_errors,
 )
 
 
