@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.end_to_end.conftest import BRISK
 from tests.end_to_end.test_up import config_file
 from tests.support.agent import REP
 from tests.support.cluster import cluster_process, desired_lrp, desired_task, running_cluster
@@ -70,7 +71,8 @@ def container_of(guid):
 
 @pytest.mark.docker
 @pytest.mark.stack
-async def test_a_name_through_readiness_a_rollout_scaling_and_a_kill(tmp_path):
+async def test_a_name_through_readiness_a_rollout_scaling_and_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setenv("REP_UNHEALTHY_MONITORING_INTERVAL", "100ms")
     flags, rootfs = config_file(tmp_path, "docker", 2), db(1)["rootfs"]
 
     async def inside(container, script):
@@ -135,7 +137,7 @@ async def test_ps_shows_a_port_that_speaks_no_http_and_process_refuses_names(tmp
         "        print(asked.split()[0].decode(), flush=True); peer.send(sys.argv[1].encode())\n"
         "    peer.close()"
     )
-    async with running_cluster("process", state_dir=str(tmp_path), cells=1) as api:
+    async with running_cluster("process", state_dir=str(tmp_path), cells=1, **BRISK) as api:
         for name, port, says in (("web", 80, "HTTP/1.0 200"), ("raw", 81, "?"), ("pg", 5432, "?")):
             checks = {"checks": [{"tcp_check": {"port": port}}]}
             action = run(sys.executable, "-c", serve, says)
