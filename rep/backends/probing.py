@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import closing, suppress
+from enum import IntEnum
+from typing import Self
 from urllib.parse import quote, urljoin, urlsplit
 
 from rep.backends.protocol import Probe
@@ -16,7 +18,31 @@ Exchange = Callable[[str, int, str, float], Awaitable[str]]
 With an empty request it only connects. Raises `TimeoutError` after so many seconds, or `OSError`.
 """
 
-NO_INTERFACE = "failure to find suitable interface"
+
+class CheckStatus(IntEnum):
+    """The exit statuses of Diego's `healthcheck` program."""
+
+    NO_INTERFACE = 3
+    TCP_REFUSED = 4
+    HTTP_REFUSED = 5
+    HTTP_NOT_OK = 6
+    TCP_TIMED_OUT = 64
+    HTTP_TIMED_OUT = 65
+    UNKNOWN = 127
+
+
+class Failure(str):
+    """Why a probe failed: the text that Diego's program prints, with its exit status."""
+
+    status: CheckStatus
+
+    def __new__(cls, text: str, status: CheckStatus) -> Self:
+        failure = super().__new__(cls, text)
+        failure.status = status
+        return failure
+
+
+NO_INTERFACE = Failure("failure to find suitable interface", CheckStatus.NO_INTERFACE)
 
 _ANY_PORT = range(1, 65536)
 _MAX_REQUESTS = 10
@@ -29,7 +55,7 @@ _TIMEOUT_SLICES = 20
 
 async def perform(
     probe: Probe, exchange: Exchange, address: str, port: int, ports: Collection[int] = _ANY_PORT
-) -> str | None:
+) -> Failure | None:
     """Makes a probe, and returns why it failed, or None if it passed.
 
     A redirect is followed only to one of `ports` at `address`.
@@ -43,16 +69,13 @@ async def perform(
     except OSError as error:
         return failure(probe, address, port, error)
     took_ms = int((monotonic_s() - started_s) * 1000)
-    return (
-        None
-        if status == 200
-        else _http_failure(probe, f"received status code {status} in {took_ms}ms")
-    )
+    detail = f"received status code {status} in {took_ms}ms"
+    return None if status == 200 else _http_failure(probe, detail, CheckStatus.HTTP_NOT_OK)
 
 
-def failure(probe: Probe, address: str, port: int, error: OSError) -> str:
-    """Returns Diego's text for a probe that could not connect, or timed out."""
-    if isinstance(error, TimeoutError):
+def failure(probe: Probe, address: str, port: int, error: OSError) -> Failure:
+    """Returns the failure of a probe that could not connect, or timed out."""
+    if is_late := isinstance(error, TimeoutError):
         detail = f"timed out after {probe.timeout_s:.2f} seconds"
     elif probe.path is not None:
         detail = "connection refused"
@@ -60,8 +83,10 @@ def failure(probe: Probe, address: str, port: int, error: OSError) -> str:
         cause = os.strerror(error.errno) if error.errno else str(error)
         detail = f"dial tcp {address}:{port}: connect: {cause.lower()}"
     if probe.path is not None:
-        return _http_failure(probe, detail)
-    return f"failed to make TCP connection to {address}:{port}: {detail}"
+        status = CheckStatus.HTTP_TIMED_OUT if is_late else CheckStatus.HTTP_REFUSED
+        return _http_failure(probe, detail, status)
+    status = CheckStatus.TCP_TIMED_OUT if is_late else CheckStatus.TCP_REFUSED
+    return Failure(f"failed to make TCP connection to {address}:{port}: {detail}", status)
 
 
 async def from_agent(address: str, port: int, request: str, timeout_s: float) -> str:
@@ -141,5 +166,6 @@ async def _get(
     return status
 
 
-def _http_failure(probe: Probe, detail: str) -> str:
-    return f"failed to make HTTP request to '{probe.path}' on port {probe.port}: {detail}"
+def _http_failure(probe: Probe, detail: str, status: CheckStatus) -> Failure:
+    text = f"failed to make HTTP request to '{probe.path}' on port {probe.port}: {detail}"
+    return Failure(text, status)

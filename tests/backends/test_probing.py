@@ -63,6 +63,27 @@ async def test_only_200_passes(server, reply, failure):
     assert await server.probe("/") == failure
 
 
+@pytest.mark.parametrize(
+    ("path", "outcome", "status"),
+    [
+        (None, ConnectionRefusedError(), 4),
+        (None, TimeoutError(), 64),
+        ("/", ConnectionRefusedError(), 5),
+        ("/", "SSH-2.0", 5),
+        ("/", "HTTP/1.1 500 Oops", 6),
+        ("/", TimeoutError(), 65),
+    ],
+)
+async def test_a_failure_has_the_exit_status_of_diegos_program(path, outcome, status):
+    async def exchange(*_):
+        if isinstance(outcome, OSError):
+            raise outcome
+        return outcome
+
+    probe = Probe(port=80, path=path, timeout_s=1)
+    assert (await probing.perform(probe, exchange, "127.0.0.1", 80)).status == status
+
+
 async def test_the_request_is_diegos_and_a_path_cannot_add_to_it(server):
     server.replies["/a%20b?c=%41%0D%0AX:1"] = OK
     assert await server.probe("a b?c=%41\r\nX:1") is None
