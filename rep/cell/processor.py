@@ -48,8 +48,8 @@ class Processor:
         logger.info("stopping-container")
         try:
             self._executor.stop(container.guid, logger)
-        except ExecutorError as error:
-            _log_failure(logger, "failed-stopping-container", error)
+        except UnknownContainerError as error:  # It was deleted meanwhile.
+            logger.info("failed-stopping-container", {"error": str(error)})
         else:
             logger.info("succeeded-stopping-container")
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from rep.base.clock import ticks
 from rep.lager.logger import Logger
@@ -11,13 +11,20 @@ from rep.model.config import Config
 _TIMEOUT_S = 30
 
 
+async def _mount_flags(path: str) -> int:
+    return (await asyncio.to_thread(os.statvfs, path)).f_flag
+
+
 class DiskCheck:
     """Watches `disk_health_check_paths`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, mount_flags: Callable[[str], Awaitable[int]] = _mount_flags
+    ) -> None:
         self.problem = ""
         """Why it began an evacuation, if it has."""
         self._config = config
+        self._mount_flags = mount_flags
 
     async def run(self, evacuate: Callable[[], None], root: Logger) -> None:
         # A logger of its own, so that it takes none of the root's session numbers.
@@ -42,13 +49,13 @@ class DiskCheck:
         """Says what is wrong with a path's disk. Empty if nothing is."""
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                status = await asyncio.to_thread(os.statvfs, path)
+                flags = await self._mount_flags(path)
         except (FileNotFoundError, PermissionError):
             raise
         except OSError as error:
             logger.error("failed-to-check-path", error, {"path": path})
             return f"cannot be read: {error.strerror or 'its disk does not answer'}"
-        if status.f_flag & os.ST_RDONLY:
+        if flags & os.ST_RDONLY:
             logger.error("path-read-only", data={"path": path})
             return "is read-only"
         return ""

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
@@ -33,12 +33,14 @@ class DiskStore:
     Use `open_store` to make one.
     """
 
-    def __init__(self, file: StoreFile, thread: ThreadPoolExecutor, logger: Logger) -> None:
+    def __init__(
+        self, file: StoreFile, thread: Executor, logger: Logger, reserve: Reserve | None = None
+    ) -> None:
         self.problem = ""
         self._file = file
         self._thread = thread
         self._logger = logger
-        self._reserve = Reserve(file.path.parent)
+        self._reserve = reserve or Reserve(file.path.parent)
         self._staged: dict[str, object] = {}
         self._waiting: list[asyncio.Future[None]] = []
         """Those who wait for what is staged."""
