@@ -51,6 +51,8 @@ format: $(VENV)/.lint
 proto: $(VENV)/.test
 	cd rep/bbs/wire/proto && $(abspath $(BIN))/python -m grpc_tools.protoc \
 		--proto_path=. --descriptor_set_out=models.binpb *.proto
+	cd rep/output/loggregator && $(abspath $(BIN))/python -m grpc_tools.protoc \
+		--proto_path=. --descriptor_set_out=ingress.binpb ingress.proto
 
 bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)

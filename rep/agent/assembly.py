@@ -23,6 +23,7 @@ from rep.model.config import Config
 from rep.model.presence import CellCapacity, CellPresence, Provider
 from rep.model.rootfs import PRELOADED_SCHEMES
 from rep.output.envelope import OutputSink
+from rep.output.meter import NO_METER
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +55,10 @@ async def open_cell(
         )
         if world.files_dir:
             await asyncio.to_thread(remove_strays, world.files_dir, set(known))
+        forwarding = world.loggregator and await world.loggregator.start(
+            stack, config, world.store, world.clock, logger
+        )
+        meter = forwarding.meter if forwarding else NO_METER
         has_identity, identity = await open_identity(
             config, world.open_credentials, restored, clock=world.clock, logger=logger
         )
@@ -74,7 +79,8 @@ async def open_cell(
             registry=world.registry,
             optional=[each for each in (egress, identity, proxy) if each],
             wants_names=world.wants_names,
-            output=plane.output,
+            output=forwarding.beside(plane.output) if forwarding else plane.output,
+            meter=meter,
             clock=world.output_clock or world.clock,
             rng=world.rng,
             logger=logger,
@@ -94,6 +100,8 @@ async def open_cell(
         )
         stack.push_async_callback(cell.detach)
         await executor.restore(restored)
+        if forwarding:
+            await forwarding.report_on(cell)
         await cell.start()
         if await stack.enter_async_context(plane.register(cell)):
             cell.bulker.sync_now()  # Some of that work may have lost its container meanwhile.

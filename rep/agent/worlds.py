@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from rep.agent.identity import OpenCredentials, real_credentials, simulated_credentials
+from rep.agent.loggregator import Loggregator
 from rep.agent.state_dir import StateDir
 from rep.backends.protocol import Backend, Owner
 from rep.backends.sim import SimBackend, SimWorld
@@ -51,6 +52,8 @@ class World:
     """Cells on one runtime that check its health at the same time use one container."""
     turnstile: Turnstile | None = None
     """Paces the operations of all the cells that share a real event loop."""
+    loggregator: Loggregator | None = None
+    """None on a machine that can have no agent, as in virtual time."""
     wants_names: bool = False
     """Whether its containers are to reach LRPs by name, as those of a cluster do."""
 
@@ -62,6 +65,7 @@ def simulated_world(
     rng: random.Random,
     machine: SimWorld | None = None,
     store: Store | None = None,
+    loggregator: Loggregator | None = None,
 ) -> World:
     machine, store = machine or SimWorld(config.sim_profile, rng), store or NoStore()
     return World(
@@ -73,6 +77,7 @@ def simulated_world(
         registry=Registry(store, cell_id=config.cell_id, clock=clock),
         clock=clock,
         rng=rng,
+        loggregator=loggregator,
     )
 
 
@@ -120,6 +125,7 @@ def real_world(
         clock=time.time_ns,
         rng=rng,
         shared_checks=shared_checks,
+        loggregator=Loggregator(),
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery, cancel
 from rep.bbs.errors import BBSError
 from rep.cell.operation_queue import OperationQueue
@@ -10,14 +11,22 @@ from rep.cell.operations import Operations
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.duration import format_duration
+from rep.output.meter import NO_METER, Meter
 
 
 class Bulker:
     """Periodically queues an operation for every guid that the cell or the BBS knows of."""
 
     def __init__(
-        self, operations: Operations, queue: OperationQueue, *, config: Config, logger: Logger
+        self,
+        operations: Operations,
+        queue: OperationQueue,
+        *,
+        config: Config,
+        logger: Logger,
+        meter: Meter = NO_METER,
     ) -> None:
+        self._meter = meter
         self._operations = operations
         self._queue = queue
         self._config = config
@@ -55,7 +64,9 @@ class Bulker:
                     await self._due.wait()
             self._due.clear()
             with self._logger.session("sync").span(last="finished") as logger:
+                started_s = monotonic_s()
                 await self._sync(logger)
+                self._meter.duration("RepBulkSyncDuration", monotonic_s() - started_s)
 
     async def _sync(self, logger: Logger) -> None:
         try:

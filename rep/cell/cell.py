@@ -104,7 +104,13 @@ class Cell:
         self._pruner_logger = session("registry-pruner")
         self._reaper_logger = session("container-reaper")
         self._cleanup = Cleanup(executor, operations.store_outcome, session("evacuation-cleanup"))
-        self.bulker = Bulker(operations, queue, config=config, logger=session("running-bulker"))
+        self.bulker = Bulker(
+            operations,
+            queue,
+            config=config,
+            meter=executor.runtime.meter,
+            logger=session("running-bulker"),
+        )
         self._events = EventConsumer(executor, operations, queue, root=logger)
         self._evacuator = Evacuator(executor, config, session("running-evacuator"))
         self._requests_logger = session("request-metrics-notifier")

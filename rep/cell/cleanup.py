@@ -56,7 +56,10 @@ class Cleanup:
             if keep_containers:
                 self._logger.info("keeping-containers", {"count": len(self._executor.containers())})
             else:
-                self._count_stranded(self._executor.containers() if evacuating else [])
+                left = self._executor.containers() if evacuating else []
+                self._count_stranded(left)
+                for container in filter(_must_go, left):
+                    self._executor.remark(container, "reached evacuation timeout for instance")
                 await _remove_all(
                     self._executor, self._store_outcome, interrupted, hurry, self._logger
                 )
@@ -69,6 +72,7 @@ class Cleanup:
         instances = (each for each in left if isinstance(each.item, LRPItem))
         count = sum(1 for each in instances if each.state is State.RUNNING)
         self._logger.info("finished-evacuating", {"stranded-evacuating-actual-lrps": count})
+        self._executor.runtime.meter.gauge("StrandedEvacuatingActualLRPs", count)
 
 
 async def _remove_all(

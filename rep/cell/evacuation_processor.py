@@ -24,6 +24,9 @@ class EvacuationProcessor(Processor):
         try:
             if state is State.RUNNING:
                 failure = "failed-to-evacuate-running-actual-lrp"
+                if not container.told_of_replacement:
+                    container.told_of_replacement = True
+                    self._executor.remark(container, "requesting replacement for instance")
                 report = start_report(container, self._config)
                 data = {"net_info": logged_net_info(report, logger)}
                 logger.info("bbs-evacuate-running-actual-lrp", data)

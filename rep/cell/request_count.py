@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import dataclass
 
 from rep.base.clock import ticks
 from rep.lager.logger import Logger
@@ -9,11 +10,24 @@ from rep.lager.logger import Logger
 _HEXADECIMAL_ID = re.compile("[0-9a-fA-F]{1,32}")
 
 
+@dataclass(slots=True)
+class Tally:
+    """The requests of one type, for Loggregator."""
+
+    started: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    longest_s: float = 0
+    """Since it was last reported."""
+
+
 class RequestCount:
     """How many requests the cell has had since it started."""
 
     def __init__(self, cell_id: str, logger: Logger) -> None:
         self.total = 0
+        self.by_type: dict[str, Tally] = {}
+        """By Diego's name for the route. Empty unless the cell sends metrics."""
         self._cell_id = cell_id
         self._logger = logger
 
@@ -29,7 +43,7 @@ class RequestCount:
         return {"trace-id": f"{number:0{width}x}", "span-id": span.hexdigest()}
 
     async def report(self, interval_s: float) -> None:
-        """Logs the count at debug level, until cancelled. Diego sends it to Loggregator."""
+        """Logs the count at debug level, until cancelled."""
         self._logger.info("starting", {"interval": round(interval_s * 1e9)})
         try:
             async for _ in ticks(interval_s):

@@ -4,10 +4,13 @@ from collections.abc import Awaitable, Callable
 from urllib.parse import quote_plus
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
+from rep.base.clock import monotonic_s
 from rep.base.errors import RepError
 from rep.cell import requests
 from rep.cell.cell import Cell
+from rep.cell.request_count import Tally
 from rep.cell.state import cell_metrics
 from rep.cell.work_body import decode_work
 from rep.executor.errors import UnknownContainerError
@@ -32,15 +35,20 @@ class CellRoutes:
 
     def securable(self) -> list[web.RouteDef]:
         """The routes for auctioneers and the BBS, which are served on `listen_addr_securable`."""
+        counted = self._counted
         return [
-            web.get("/state", self._state, allow_head=False),
-            web.post("/work", self._work),
-            web.get("/container_metrics", self._container_metrics, allow_head=False),
-            web.post(f"/v1/{_INSTANCE}/stop", self._stop),
-            web.put(f"/v1/{_INSTANCE}", self._update),
-            web.put(f"/v2/{_INSTANCE}", self._update),
-            web.post("/v1/tasks/{task_guid}/cancel", self._cancel),
-            web.post("/sim/reset", self._sim_reset),
+            web.get("/state", counted("State", self._state), allow_head=False),
+            web.post("/work", counted("Perform", self._work)),
+            web.get(
+                "/container_metrics",
+                counted("ContainerMetrics", self._container_metrics),
+                allow_head=False,
+            ),
+            web.post(f"/v1/{_INSTANCE}/stop", counted("StopLRPInstance", self._stop)),
+            web.put(f"/v1/{_INSTANCE}", counted("UpdateLRPInstance", self._update)),
+            web.put(f"/v2/{_INSTANCE}", counted("UpdateLRPInstance", self._update)),
+            web.post("/v1/tasks/{task_guid}/cancel", counted("CancelTask", self._cancel)),
+            web.post("/sim/reset", counted("Reset", self._sim_reset)),
         ]
 
     def admin(self) -> list[web.RouteDef]:
@@ -49,6 +57,28 @@ class CellRoutes:
             web.get("/ping", self._ping, allow_head=False),
             web.post("/evacuate", self._evacuate),
         ]
+
+    def _counted(self, request_type: str, handler: Handler) -> Handler:
+        """The handler, with its requests tallied if the cell sends metrics."""
+        if not self._cell.executor.runtime.meter.delivery:
+            return handler
+        tally = self._cell.requests.by_type.setdefault(request_type, Tally())
+
+        async def counting(request: web.Request) -> web.StreamResponse:
+            tally.started += 1
+            started_s, status = monotonic_s(), 500
+            try:
+                response = await handler(request)
+                status = response.status
+                return response
+            finally:
+                tally.longest_s = max(tally.longest_s, monotonic_s() - started_s)
+                if status < 400 or status == 503:  # An unhealthy cell has still given its state.
+                    tally.succeeded += 1
+                else:
+                    tally.failed += 1
+
+        return counting
 
     def _logger(self, request: web.Request) -> Logger:
         """Opens the request's log session. As in Diego, every request takes a number."""

@@ -64,6 +64,11 @@ def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
     return {name: dynamic.get(tag.dynamic, tag.static) for name, tag in desired.metric_tags.items()}
 
 
+def task_tags(task: Task) -> dict[str, str]:
+    """A task's metric tags. It has neither an index nor an instance guid for a dynamic one."""
+    return {name: tag.static for name, tag in task.metric_tags.items() if tag.static}
+
+
 def unsupported(definition: Definition) -> tuple[str, ...]:
     """The keys that ask for something which the cell does not do, and can run without."""
     keys = []
@@ -91,6 +96,7 @@ def _valid_checks(definition: CheckDefinition) -> CheckDefinition:
     """Leaves out any invalid check that the BBS let through, as Diego does."""
     return CheckDefinition(
         checks=tuple(filterfalse(check_error, definition.checks)),
+        log_source=definition.log_source,
         readiness_checks=tuple(filterfalse(check_error, definition.readiness_checks)),
     )
 
@@ -124,6 +130,7 @@ def _request(
         log_source=definition.log_source or "LOG",
         log_bytes_per_second=log_rate.bytes_per_second if log_rate else UNLIMITED,
         metrics_guid=definition.metrics_guid,
+        log_guid=definition.log_guid,
         stop_signal=_stop_signal(definition) or TERM,
         unsupported=unsupported(definition),
         **more,

@@ -75,6 +75,7 @@ class TaskProcessor(Processor):
             logger.error("failed-to-construct-run-request", error)
             self._fail_reservation(container, str(error))
         else:
+            container.metric_tags = run_request.task_tags(task)
             self._run(container, request, logger)
 
     async def _is_superseded(self, container: Container, logger: Logger) -> bool:

@@ -13,6 +13,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from rep.agent.clean import clean_cell
+from rep.agent.loggregator import Loggregator
 from rep.agent.state_dir import StateDir
 from rep.agent.worlds import World, make_backend, real_world, simulated_world
 from rep.backends.protocol import Backend, Capacity, Owner
@@ -79,6 +80,10 @@ async def open_machine(
         )
         return dataclasses.replace(world, wants_names=True)
 
+    def simulated(cell: Config) -> World:
+        agent = Loggregator()
+        return simulated_world(cell, clock=time.time_ns, rng=rng, store=store, loggregator=agent)
+
     async with AsyncExitStack() as stack:
         stack.push_async_callback(backend.close)
         tls = None
@@ -97,7 +102,6 @@ async def open_machine(
                 await clean_cell(former, store, cell_id)
         await asyncio.to_thread(remove_strays, state.files_dir, wanted)
         if tls is None:
-            simulated = partial(simulated_world, clock=time.time_ns, rng=rng, store=store)
             yield Machine(backend, cells, _taking_turns(simulated))
         else:
             shares = share_out(cells, await backend.capacity())

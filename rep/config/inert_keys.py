@@ -1,21 +1,17 @@
 """Inert keys: those of Diego's configuration that we accept, with a warning, and ignore."""
 
-from collections.abc import Iterator, Mapping
-
 INERT_KEYS = frozenset(
     """
     bbs_ca_cert_file bbs_client_cert_file bbs_client_key_file bbs_client_session_cache_size
     bbs_max_idle_conns_per_host cell_registrations_locket_enabled container_inode_limit
-    container_owner_name debug_address declarative_healthcheck_path enable_healthcheck_metrics
-    envoy_config_refresh_delay export_network_env_vars garden_addr
-    garden_healthcheck_emission_interval garden_network healthcheck_container_owner_name
+    container_owner_name debug_address declarative_healthcheck_path envoy_config_refresh_delay
+    export_network_env_vars garden_addr garden_network healthcheck_container_owner_name
     layering_mode locket_client_keepalive_time locket_client_keepalive_timeout
-    log_rate_limit_exceeded_report_interval loggregator metrics_work_pool_size server_cert_file
-    server_key_file use_schedulable_disk_size use_kubernetes_garden_client
+    log_rate_limit_exceeded_report_interval metrics_work_pool_size server_cert_file server_key_file
+    use_schedulable_disk_size use_kubernetes_garden_client
     use_node_port_for_pod_service workloads_namespace
     """.split()  # noqa: SIM905
 )
-_LOGGREGATOR_ON = "loggregator_use_v2_api"
 _EMBEDDED_ONLY = ("default_task", "default_lrp")
 _JOINED_ONLY = (
     "advertise_address",
@@ -35,11 +31,3 @@ def is_inert(key: str) -> bool:
 def is_for_other_mode(key: str, *, joined: bool) -> bool:
     """Whether a key only works in the other mode: joined to a real Diego, or standalone."""
     return key.startswith(_EMBEDDED_ONLY if joined else _JOINED_ONLY)
-
-
-def missing_feature_warnings(fields: Mapping[str, object]) -> Iterator[str]:
-    """Warns of inert keys that switch on a feature which apps rely on, and says what is lost."""
-    loggregator = fields.get("loggregator")
-    # Diego has since removed the switch, and always uses it.
-    if loggregator and isinstance(loggregator, dict) and loggregator.get(_LOGGREGATOR_ON, True):
-        yield "loggregator: nothing is sent to it, so `cf logs` shows no output from this cell"

@@ -9,10 +9,10 @@ from rep.base.errors import did_you_mean
 from rep.config.definitions import Defaults
 from rep.config.files import ConfigError as ConfigError
 from rep.config.files import read_table
-from rep.config.inert_keys import INERT_KEYS, is_for_other_mode, is_inert, missing_feature_warnings
+from rep.config.inert_keys import INERT_KEYS, is_for_other_mode, is_inert
 from rep.config.profiles import load_profile
 from rep.config.stacks import with_extra_stacks
-from rep.model import gojson
+from rep.model import gojson, loggregator
 from rep.model.config import Config, Pause
 from rep.model.validation import InvalidDefinitionError
 
@@ -67,6 +67,8 @@ def load_settings(
         fields[key], origins[key] = value, Origin()
     in_doubt = {key: value for key, value in fields.items() if key not in in_use}
     _check_keys(in_doubt, keys, prefix=f"{path}: " if path else "", warn=warn)
+    if isinstance(given := fields.get("loggregator"), dict):
+        fields["loggregator"] = _known_to_loggregator(given, origins["loggregator"].prefix, warn)
     if "sim_profile" in fields:
         prefix, base = origins["sim_profile"]
         try:
@@ -90,6 +92,17 @@ def _known(fields: Mapping[str, object], keys: Collection[str]) -> dict[str, obj
     return {key: value for key, value in fields.items() if key in keys}
 
 
+def _known_to_loggregator(
+    given: Mapping[str, object], prefix: str, warn: Callable[[str], None]
+) -> dict[str, object]:
+    """The keys of `loggregator` that have an effect. An unknown one gets only a warning."""
+    keys = loggregator.LoggregatorSettings.__struct_encode_fields__
+    unknown = [k for k in given if k.lower() not in keys and k not in loggregator.UNUSED_KEYS]
+    for key in unknown[:_MAX_UNKNOWN_SHOWN]:
+        warn(f'{prefix}loggregator: unknown key "{key[:100]}"{did_you_mean(key, keys)}')
+    return {key: value for key, value in given.items() if key.lower() in keys}
+
+
 def _duration(kind: type[Pause], value: object) -> Pause:
     return kind.parse(value)
 
@@ -107,8 +120,6 @@ def _check_keys(
     other_mode = (key for key in keys if key in fields and is_for_other_mode(key, joined=joined))
     if inert := sorted((*filter(is_inert, unknown), *other_mode)):
         warn(f"{prefix}these keys have no effect here: {', '.join(inert)}")
-    for warning in missing_feature_warnings(fields):
-        warn(f"{prefix}{warning}")
     unknown = [key for key in unknown if not is_inert(key)]
     problems = [
         f'{prefix}unknown key "{key[:100]}"{did_you_mean(key, (*keys, *INERT_KEYS))}'

@@ -11,6 +11,7 @@ from rep.model.config import Config
 
 CELL_KEYS = ("ca_cert_file", "cert_file", "key_file")
 _LOCKET_KEYS = ("locket_ca_cert_file", "locket_client_cert_file", "locket_client_key_file")
+LOGGREGATOR_KEYS = tuple(f"loggregator.loggregator_{name}_path" for name in ("ca", "cert", "key"))
 
 MAX_PEM_BYTES = 16 * 2**20
 
@@ -38,6 +39,15 @@ def locket_keys(config: Config) -> list[str]:
     """The settings that name Locket's CA, certificate and key. Each defaults to the cell's own."""
     pairs = zip(_LOCKET_KEYS, CELL_KEYS, strict=True)
     return [own if getattr(config, own) else cell for own, cell in pairs]
+
+
+def loggregator_context(config: Config) -> ssl.SSLContext:
+    for key in LOGGREGATOR_KEYS:
+        if not _path(config, key):
+            raise TLSError(f"{key}: is not set")
+    context = _mutual(ssl.PROTOCOL_TLS_CLIENT, config, *LOGGREGATOR_KEYS)
+    context.set_alpn_protocols(["h2"])
+    return context
 
 
 def transfer_context(config: Config) -> ssl.SSLContext:
@@ -105,13 +115,13 @@ def _trust(context: ssl.SSLContext, config: Config, key: str, authorities: str) 
     try:
         context.load_verify_locations(cadata=authorities)
     except (ssl.SSLError, ValueError) as error:
-        raise TLSError(f"{key}: {getattr(config, key)} holds no PEM certificate") from error
+        raise TLSError(f"{key}: {_path(config, key)} holds no PEM certificate") from error
 
 
 def _load_identity(context: ssl.SSLContext, config: Config, cert: str, key: str) -> None:
     for name in (cert, key):
         _read(config, name)  # OpenSSL would not say which of the two it cannot open.
-    paths = [Path(getattr(config, name)).expanduser() for name in (cert, key)]
+    paths = [Path(_path(config, name)).expanduser() for name in (cert, key)]
     try:
         context.load_cert_chain(paths[0], paths[1], password="")  # Never prompts.
     except ssl.SSLError as error:
@@ -121,7 +131,13 @@ def _load_identity(context: ssl.SSLContext, config: Config, cert: str, key: str)
 
 
 def _read(config: Config, key: str) -> str:
-    return read_pem(key, getattr(config, key))
+    return read_pem(key, _path(config, key))
+
+
+def _path(config: Config, key: str) -> str:
+    """The value of a setting, which may be one of those inside `loggregator`."""
+    owner = config.loggregator if key in LOGGREGATOR_KEYS else config
+    return str(getattr(owner, key.removeprefix("loggregator.loggregator_")))
 
 
 def read_pem(key: str, path: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rep.base.errors import describe
 from rep.config.settings import ConfigError, load_config
-from rep.doctor import certificates, engine, helpers, identity, machine, peers
+from rep.doctor import certificates, engine, helpers, identity, loggregator, machine, peers
 from rep.doctor.finding import CheckFailedError, Finding
 from rep.model.config import Config
 from rep.model.years import YEARS
@@ -38,6 +38,7 @@ CHECKS: Mapping[str, Check] = {
     "rep-url": peers.check_rep_url,
     "bbs": peers.check_bbs,
     "locket": peers.check_locket,
+    "loggregator": loggregator.check_loggregator,
 }
 
 

@@ -21,10 +21,13 @@ def resolve(host: str, *, fix: str) -> list[str]:
         raise CheckFailedError(f"{host} does not resolve: {_why(error)}", fix) from error
 
 
-def dial(address: Address, context: ssl.SSLContext, *, key: str, ca: str, cert: str) -> None:
+def dial(
+    address: Address, context: ssl.SSLContext, *, key: str, ca: str, cert: str, name: str = ""
+) -> None:
     """Resolves, connects and shakes hands. Raises `CheckFailedError` at the step that fails.
 
-    `key`, `ca` and `cert` are the keys of the configuration that a fix would change.
+    `key`, `ca` and `cert` are the keys of the configuration that a fix would change. `name` is
+    the one that the server's certificate must have, if it is not the address's host.
     """
     resolve(address.host, fix=f"Correct {key}, or add that name to DNS or to /etc/hosts.")
     try:
@@ -33,7 +36,7 @@ def dial(address: Address, context: ssl.SSLContext, *, key: str, ca: str, cert: 
         fix = f"Check {key}, that the server is running, and any firewall on the way."
         raise CheckFailedError(f"cannot connect to {address}: {_why(error)}", fix) from error
     try:
-        with sock, context.wrap_socket(sock, server_hostname=address.host) as secured:
+        with sock, context.wrap_socket(sock, server_hostname=name or address.host) as secured:
             # In TLS 1.3 a server judges the client's certificate after the handshake.
             secured.settimeout(_REJECTION_WAIT_S)
             with suppress(TimeoutError):
@@ -43,6 +46,8 @@ def dial(address: Address, context: ssl.SSLContext, *, key: str, ca: str, cert: 
         fix = f"Put the CA that issued it in {ca}, or have it renewed if it has expired."
         if error.verify_code in _WRONG_NAME:
             fix = f"In {key}, use a name that the certificate is for."
+            if name:
+                fix = f"Check {key}, and give that server a certificate for the name {name}."
         detail = f"cannot trust the certificate of {address}: {error.verify_message.rstrip('.')}"
         raise CheckFailedError(detail, fix) from error
     except OSError as error:

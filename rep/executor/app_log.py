@@ -1,6 +1,7 @@
 """Puts a container's output into envelopes. None of it goes to the cell's own log."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from rep.backends.protocol import Stream
 from rep.base.clock import Clock
@@ -10,6 +11,9 @@ from rep.model.auction import LRPItem
 from rep.model.gaps import Gap
 from rep.model.urls import without_credentials
 from rep.output.envelope import Envelope, Origin, OutputSink
+from rep.output.meter import Meter
+
+_LABELS = {Origin.CELL: "CELL", Origin.CHECK: "HEALTH"}
 
 
 @dataclass(slots=True)
@@ -18,17 +22,25 @@ class AppLog:
 
     sink: OutputSink
     clock: Clock
+    meter: Meter
     record: Container
     rate: LogRate | None = None
     """Limits the output, but not the cell's remarks, which say why an instance ended."""
+    log_source: str = ""
+    """Loggregator's source for the cell's remarks, if it is not the definition's."""
+
+    def under(self, log_source: str) -> "AppLog":
+        """This log, for the remarks on a step that has a `log_source` of its own."""
+        is_usual = log_source in ("", self._remark_source)
+        return self if is_usual else replace(self, log_source=log_source)
 
     def output(self, source_type: str, stream: Stream, data: bytes) -> None:
         """Writes what one of the workload's processes printed."""
         self._limited(Origin.WORKLOAD, source_type, stream, data)
 
-    def check_output(self, _source_type: str, stream: Stream, data: bytes) -> None:
-        """Writes what a health check printed."""
-        self._limited(Origin.CHECK, "HEALTH", stream, data)
+    def check_output(self, source_type: str, stream: Stream, data: bytes) -> None:
+        """Writes what a health check printed. With no `source_type`, it is not sent on."""
+        self._limited(Origin.CHECK, source_type, stream, data)
 
     def progress(self, source_type: str, line: str) -> None:
         """Writes the line of an `emit_progress` action."""
@@ -37,7 +49,7 @@ class AppLog:
     def remark(self, line: str, stream: Stream = Stream.STDOUT) -> None:
         """Writes a line of the cell's own, about its progress."""
         data = f"{without_credentials(line)}\n".encode(errors="replace")
-        self._send(Origin.CELL, "CELL", stream, data)
+        self._send(Origin.CELL, self._remark_source, stream, data)
 
     def complain(self, line: str) -> None:
         """Writes a line of the cell's own, about a problem."""
@@ -45,6 +57,11 @@ class AppLog:
 
     def end(self) -> None:
         self.sink.end(self.record.guid)
+
+    @property
+    def _remark_source(self) -> str:
+        request = self.record.request
+        return self.log_source or (request.log_source if request else "")
 
     def _limited(self, origin: Origin, source_type: str, stream: Stream, data: bytes) -> None:
         if isinstance(data, Gap):
@@ -54,7 +71,9 @@ class AppLog:
         if data:
             self._send(origin, source_type, stream, data)
         if notice:
-            self._send(Origin.WORKLOAD, source_type, Stream.STDERR, notice)
+            self.meter.count("AppInstanceExceededLogRateLimitCount")
+            label = _LABELS.get(origin, source_type)
+            self._send(Origin.WORKLOAD, label, Stream.STDERR, notice)
 
     def _send(
         self, origin: Origin, source_type: str, stream: Stream, data: bytes, *, gap: bool = False
@@ -66,12 +85,21 @@ class AppLog:
             data=data,
             stream=stream,
             origin=origin,
-            source_type=source_type,
+            source_type=_LABELS.get(origin, source_type),
             at_ns=self.clock(),
             gap=gap,
             tags=self.record.metric_tags or None,
+            log_guid=self.record.log_guid if source_type else "",
+            log_source=source_type,
         )
         self.sink.write(envelope)
+
+
+def without_source(
+    output: Callable[[str, Stream, bytes], None], _source_type: str, stream: Stream, data: bytes
+) -> None:
+    """Passes on the output of a check that has `suppress_log_output`."""
+    output("", stream, data)
 
 
 def discard(*_output: object) -> None:

@@ -8,7 +8,7 @@ from rep.executor.container import RunRequest
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.health_check import HealthCheckStep
 from rep.executor.steps.journal import Entry
-from rep.executor.steps.logged_check import HTTP_FAILED, TCP_FAILED, LoggedCheckStep
+from rep.executor.steps.logged_check import LoggedCheckStep
 from rep.executor.steps.parallel import ParallelStep
 from rep.executor.steps.probes import Prober, UntilFailStep, UntilPassStep
 from rep.executor.steps.readiness import ReadinessStep, Routing
@@ -16,6 +16,7 @@ from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.definitions import Check
+from rep.output.meter import NO_METER, Meter
 
 
 class Checks:
@@ -29,6 +30,7 @@ class Checks:
         self._guid = guid
         self._config = config
         self._app_log = app_log
+        self._log_source = (request.checks and request.checks.log_source) or "HEALTH"
 
     def health(self, checks: Sequence[Check], entry: Entry, logger: Logger) -> Step:
         """A step that is ready once all checks pass, and fails when one no longer does."""
@@ -36,14 +38,16 @@ class Checks:
         logger.info("transform-check-definitions-starting")
         passing = self._until_pass(checks, self._request.start_timeout_s, spent_s)
         startup = self._logged(passing, "startup", logger.session("startup-check"))
+        meter = self._app_log.meter if self._config.enable_healthcheck_metrics else NO_METER
         liveness = self._logged(
-            self._until_fail(checks), "liveness", logger.session("liveness-check")
+            self._until_fail(checks, meter), "liveness", logger.session("liveness-check")
         )
         step = HealthCheckStep(
             startup=ParallelStep(startup),
             liveness=CodependentStep(liveness),
             entry=entry,
             app_log=self._app_log,
+            log_source=self._log_source,
             logger=logger.session("health-check-step"),
         )
         logger.info("transform-check-definitions-finished")
@@ -60,7 +64,7 @@ class Checks:
             until_failure=CodependentStep(until_failure),
             least_round_s=self._config.unhealthy_monitoring_interval,
             routing=routing,
-            app_log=self._app_log,
+            app_log=self._app_log.under(self._log_source),
             logger=logger,
         )
         logger.info("transform-readiness-check-definitions-finished")
@@ -81,9 +85,9 @@ class Checks:
             for probe, _ in self._probes(checks)
         ]
 
-    def _until_fail(self, checks: Sequence[Check]) -> list[UntilFailStep]:
+    def _until_fail(self, checks: Sequence[Check], meter: Meter = NO_METER) -> list[UntilFailStep]:
         return [
-            UntilFailStep(prober=self._prober, probe=probe, interval_s=interval_s)
+            UntilFailStep(prober=self._prober, probe=probe, interval_s=interval_s, meter=meter)
             for probe, interval_s in self._probes(checks)
         ]
 
@@ -97,7 +101,6 @@ class Checks:
             LoggedCheckStep(
                 step=step,
                 process=f"{self._guid}-{kind}-healthcheck-{i}",
-                failure_status=TCP_FAILED if step.probe.path is None else HTTP_FAILED,
                 logger=logger.session("run-step"),
             )
             for i, step in enumerate(steps)

@@ -76,6 +76,8 @@ class RunRequest:
     log_source: str = "LOG"
     log_bytes_per_second: int = UNLIMITED
     metrics_guid: str = ""
+    log_guid: str | None = None
+    """None only in a request that was stored before this field existed."""
     result_file: str = ""
     attached: bool = False
     """Whether a task's command gets its streams from a client."""
@@ -116,6 +118,8 @@ class Container:
     routable: bool = True
     trace_id: str = ""
     """The trace id of the request that brought it. The calls to the BBS about it carry that."""
+    created_at_ns: int = 0
+    """When the backend created it. 0 until then, or if an earlier release did not store that."""
     imposed_reason: str = ""
     """Why the cell itself is ending it. This wins over whatever the steps say."""
     failure_reason: str = ""
@@ -132,6 +136,8 @@ class Container:
     """Whether its deletion has begun. The BBS is told nothing more of it."""
     unlisted: bool = False
     """Whether a sync found that the BBS does not list it on this cell."""
+    told_of_replacement: bool = False
+    """Whether its output says that an evacuation has asked for its replacement."""
     tentative: bool = False
     """True until its reservation is durable. Until then, nothing acts on it."""
     attachment: Attachment | None = None
@@ -140,6 +146,15 @@ class Container:
     @property
     def guid(self) -> str:
         return self.item.guid
+
+    @property
+    def log_guid(self) -> str:
+        """Whose log its output belongs in, or an empty string for nobody's."""
+        if not self.request:
+            return ""
+        if self.request.log_guid is None:
+            return self.metric_tags.get("source_id", self.request.metrics_guid)
+        return self.request.log_guid
 
     @property
     def failed(self) -> bool:

@@ -13,6 +13,7 @@ from rep.executor.errors import CreateError
 from rep.executor.extensions.extension import Extension, Plan
 from rep.executor.ledger import MB
 from rep.executor.runtime import Runtime
+from rep.executor.steps.timed_setup import SETUP_FAILED
 from rep.lager.logger import Logger
 from rep.lager.vocabulary import Trait
 from rep.model.config import Config
@@ -21,6 +22,15 @@ from rep.model.rootfs import RootFSError, parse_rootfs
 
 DEFAULT_MAX_PIDS = 4096
 """For work that names no limit: ample for an app, and short of a fork bomb."""
+_CREATION = ("GardenContainerCreationSucceededDuration", "GardenContainerCreationFailedDuration")
+
+
+def cpu_shares(config: Config, record: Container) -> int:
+    """A container's weight for the CPU. 0 leaves the runtime's default."""
+    if config.set_cpu_weight and record.item.memory_mb:
+        return record.item.memory_mb
+    weight = record.request.cpu_weight if record.request else 0
+    return config.container_max_cpu_shares * weight // 100
 
 
 class Creator:
@@ -66,6 +76,7 @@ class Creator:
                 except CreateError as error:
                     took = {"duration": elapsed_ns(started_s)}
                     plan.logger.error("container-setup-failed", error, took)
+                    app_log.meter.duration(SETUP_FAILED, monotonic_s() - started_s)
                     store.error("failed-to-create-container", error)
                     raise
         if plan.notes:
@@ -102,7 +113,8 @@ class Creator:
         started_s = monotonic_s()
         try:
             spec = self._spec(plan)
-            container = await self._runtime.retry(attempt)
+            with self._runtime.meter.timing(*_CREATION):
+                container = await self._runtime.retry(attempt)
         except (backends.BackendError, RootFSError, CreateError) as error:
             took = {"create-took": format_duration(monotonic_s() - started_s)}
             logger.error("failed-to-create-container-in-garden", error)
@@ -124,9 +136,6 @@ class Creator:
             plan.needs.add(backends.Capability.WRITABLE_MOUNTS)
         if missing := sorted(plan.needs - self._runtime.backend.capabilities):
             raise CreateError(f"the {config.backend} backend has no {' and no '.join(missing)}")
-        cpu_shares = config.container_max_cpu_shares * request.cpu_weight // 100
-        if config.set_cpu_weight and item.memory_mb:
-            cpu_shares = item.memory_mb
         ports = request.ports if config.enable_unproxied_port_mappings else ()
         role: Literal["client", "server"] = "server" if request.long_running else "client"
         return backends.ContainerSpec(
@@ -135,7 +144,7 @@ class Creator:
             memory_bytes=(item.memory_mb or self._cell_memory_mb) * MB + plan.memory_bytes,
             max_pids=item.max_pids or DEFAULT_MAX_PIDS,
             disk_bytes=item.disk_mb * MB,
-            cpu_shares=cpu_shares,
+            cpu_shares=cpu_shares(config, plan.record),
             ports=ports + tuple(plan.ports),
             fixed_ports=request.fixed_ports,
             mounts=tuple(plan.mounts),

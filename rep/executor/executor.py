@@ -27,6 +27,7 @@ from rep.lager.logger import Logger
 from rep.model.auction import Item, LRPUpdate, Resources
 from rep.model.config import Config
 from rep.output.envelope import OutputSink
+from rep.output.meter import NO_METER, Meter
 
 
 class Executor:
@@ -49,17 +50,18 @@ class Executor:
         rng: random.Random,
         logger: Logger,
         optional: Sequence[Extension] = (),
+        meter: Meter = NO_METER,
         wants_names: bool = False,
     ) -> None:
         """`clock` stamps the output. `optional` are the extensions that keys have switched on."""
         self.ledger = Ledger(total)
-        self.runtime = runtime = Runtime(backend, config, wants_names=wants_names)
+        self.runtime = runtime = Runtime(backend, config, wants_names=wants_names, meter=meter)
         self.revision = 0
         """Grows whenever a container's record changes, comes or goes."""
         downloads = asyncio.Semaphore(config.max_concurrent_downloads)
         extensions = cell_extensions(config, transfers, downloads, files_dir, optional)
         self._extensions = extensions
-        self._new_app_log = partial(AppLog, output, clock)
+        self._new_app_log = partial(AppLog, output, clock, meter)
         self._new_node = partial(
             Node,
             config=config,
@@ -225,6 +227,11 @@ class Executor:
     def fail(self, container: Container, reason: str) -> None:
         """Stops a container, with `reason` as its failure whatever its steps then say."""
         self._node(container).fail(reason)
+
+    def remark(self, container: Container, what: str) -> None:
+        """Adds `Cell C <what> <guid>` to a container's output."""
+        if node := self._current_node(container):
+            node.remark(what)
 
     async def backend_container(self, container: Container) -> RuntimeContainer:
         """The backend's container for a record."""

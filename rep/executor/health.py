@@ -95,6 +95,10 @@ class HealthCheck:
         finally:
             self._logger.info("complete")
 
+    def report(self) -> None:
+        """Sends whether it is healthy as a metric."""
+        self._runtime.meter.gauge("GardenHealthCheckFailed", 0 if self.healthy else 1)
+
     def log_stop(self, signal_name: str) -> None:
         self._logger.info("signalled-complete", {"signal": signal_name})
 
@@ -104,6 +108,7 @@ class HealthCheck:
             self._state_logger.info("set-state-healthy")
         else:
             self._state_logger.error("set-state-unhealthy")
+        self.report()
         self._runtime.on_health_change()
 
     async def _check(self, *, first: bool) -> str:
@@ -119,6 +124,7 @@ class HealthCheck:
             else:
                 self._logger.error("failed-healthcheck-timeout")
                 self._logger.info("timed-out")
+                self._runtime.meter.gauge("CellUnhealthy", 1)
             return "it took longer than garden_healthcheck_timeout"
         except (BackendError, UnhealthyError) as error:
             self._logger.error(

@@ -1,5 +1,6 @@
 """Samples the containers' usage, and holds them to their disk quotas."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from rep.backends.protocol import BackendError, Usage
@@ -26,14 +27,19 @@ class MetricsReporter:
 
     def __init__(self, executor: Executor, logger: Logger) -> None:
         self.samples: dict[Container, Sample] = {}
+        self.on_samples: Callable[[Mapping[Container, Sample]], None] | None = None
+        """Called after each round."""
+        self._adopted: set[Container] = set()
         self._sampled_at_s = 0.0
         self._executor = executor
         self._backend = executor.runtime.backend
         self._logger = logger
 
     async def run(self, interval_s: float) -> None:
+        self._adopted = {each for each in self._executor.containers() if each.state in _SAMPLED}
         async for _ in ticks(interval_s):
             await self._sample(self._logger.session("tick"))
+            self._adopted.difference_update(self.samples)
 
     def memory_bytes(self, logger: Logger) -> int:
         """The memory in use, by the latest samples of the containers that are still there."""
@@ -60,6 +66,8 @@ class MetricsReporter:
             if container.state in _SAMPLED and (usage := usages.get(container.item.guid))
         }
         self._sampled_at_s = now_s
+        if self.on_samples:
+            self.on_samples(self.samples)
         self._enforce_quotas(self._executor.containers(tick) if lists_after else containers)
 
     def _enforce_quotas(self, containers: list[Container]) -> None:
@@ -73,6 +81,8 @@ class MetricsReporter:
         before = self.samples.get(container)
         if before and before.usage is usage and not before.cpu_fraction:
             return before
+        if container in self._adopted:  # It used its CPU time over a span that is not known.
+            return Sample(usage, 0.0)
         since_s = self._sampled_at_s if before else container.reserved_at_s
         spent_s = max(0, usage.cpu_ns - (before.usage.cpu_ns if before else 0)) / 1e9
         return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0)
@@ -81,7 +91,7 @@ class MetricsReporter:
 async def report_capacity(
     executor: Executor, metrics: MetricsReporter, interval_s: float, logger: Logger
 ) -> None:
-    """Logs the free resources at debug level. Diego sends them to Loggregator."""
+    """Logs the free resources at debug level."""
     async for _ in ticks(interval_s):
         data: dict[str, object] = {"remaining": executor.ledger.available}
         if logger.has(Trait.USAGE_WITH_CAPACITY):

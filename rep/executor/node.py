@@ -138,6 +138,9 @@ class Node:
         self.record.imposed_reason = self.record.imposed_reason or reason
         self._interrupt(reason)
 
+    def remark(self, what: str) -> None:
+        self._app_log.remark(self._about(what))
+
     async def container(self) -> backends.Container:
         """The backend's container. Raises `UnknownContainerError` if none was created."""
         if self._container is None:
@@ -240,6 +243,7 @@ class Node:
             raise
         self._started_at_s = monotonic_s()
         record.network = self._container.network
+        record.created_at_ns = self._app_log.clock()
         record.state = State.CREATED
         self.save()
         logger.info("succeeded-creating-container-in-garden")
@@ -305,6 +309,7 @@ class Node:
 
     def _conclude(self, error: StepError | None) -> None:
         """Completes the container with the outcome of its steps."""
+        self._runtime.meter.count("ContainerCompletedCount")
         if self.journal.lost_container:
             error = LostContainerError()
         if error:

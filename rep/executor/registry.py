@@ -37,6 +37,7 @@ class _Saved(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     reported: bool = False
     stopped: bool = False
     deleting: bool = False
+    created_at_ns: int = 0
 
 
 _CELLS = "cells"

@@ -9,15 +9,29 @@ from rep.base.retry import backoff, retry
 from rep.executor.timings import PHASES, Histogram
 from rep.lager.logger import Logger
 from rep.model.config import Config
+from rep.output.meter import NO_METER, Meter
 
 T = TypeVar("T")
+
+_DESTRUCTION = (
+    "GardenContainerDestructionSucceededDuration",
+    "GardenContainerDestructionFailedDuration",
+)
 
 
 class Runtime:
     """A cell's backend, with its state of health and the limits on calls to it."""
 
-    def __init__(self, backend: Backend, config: Config, *, wants_names: bool = False) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        config: Config,
+        *,
+        wants_names: bool = False,
+        meter: Meter = NO_METER,
+    ) -> None:
         self.backend = backend
+        self.meter = meter
         self.wants_names = wants_names
         """Whether containers are to reach each other by name, as those of a cluster do."""
         self.shutting_down = False
@@ -73,5 +87,5 @@ class Runtime:
 
     async def destroy(self, guid: str) -> None:
         async with self._deletes:
-            with self.timings["destroy"].timing():
+            with self.timings["destroy"].timing(), self.meter.timing(*_DESTRUCTION):
                 await self.retry(lambda: self.backend.destroy(guid))

@@ -16,7 +16,7 @@ from functools import partial
 
 from rep.backends import protocol as backends
 from rep.base.pool import WorkPool
-from rep.executor.app_log import AppLog, discard
+from rep.executor.app_log import AppLog, discard, without_source
 from rep.executor.checks import Checks
 from rep.executor.container import Container, RunRequest
 from rep.executor.environment import network_env
@@ -43,7 +43,7 @@ from rep.executor.steps.timeout import TimeoutStep
 from rep.executor.steps.try_ import TryStep
 from rep.executor.steps.upload import UploadStep
 from rep.executor.transfers.protocol import Transfers
-from rep.lager.logger import Logger
+from rep.lager.logger import MUTED, Logger
 from rep.lager.vocabulary import Trait
 from rep.model import actions
 from rep.model.auction import LRPItem
@@ -152,9 +152,11 @@ class _TreeBuilder:
         site = self._site()
         for extension in self._shared.extensions:
             main = extension.around_action(main, site, logger)
-        if setup_since_s is not None and logger.has(Trait.TIMED_SETUP):
+        meter, is_logged = self._app_log.meter, logger.has(Trait.TIMED_SETUP)
+        if setup_since_s is not None and (is_logged or meter.delivery):
             setup = SerialStep(list(steps.values()))
-            return SerialStep([TimedSetupStep(setup, setup_since_s, logger), main])
+            timed = TimedSetupStep(setup, setup_since_s, meter, logger if is_logged else MUTED)
+            return SerialStep([timed, main])
         begun = self._begun(list(steps))
         if any(self._journal.had_begun(address) for address, _, _ in parts):
             begun = len(steps) + 1
@@ -277,7 +279,7 @@ class _TreeBuilder:
                     container=self._container,
                     transfers=self._shared.transfers,
                     limiter=self._shared.downloads,
-                    app_log=self._app_log,
+                    app_log=self._app_log.under(action.log_source or position.log_source),
                     logger=session("download-step", data),
                 )
             case actions.UploadAction():
@@ -287,7 +289,7 @@ class _TreeBuilder:
                     action=action,
                     container=self._container,
                     transfers=self._shared.transfers,
-                    app_log=self._app_log,
+                    app_log=self._app_log.under(action.log_source or position.log_source),
                     logger=session("upload-step", {"from": action.from_}),
                 )
             case actions.TimeoutAction():
@@ -347,13 +349,16 @@ class _TreeBuilder:
         )
         is_action = position.address.partition(".")[0] == "action"
         silent = action.suppress_log_output and not position.in_monitor
+        output = position.output
+        if action.suppress_log_output and position.in_monitor:
+            output = partial(without_source, output)
         step = RunStep(
             container=self._container,
             runtime=self._shared.runtime,
             entry=entry,
             spec=spec,
             process_guid=new_guid(self._shared.rng),
-            output=discard if silent else position.output,
+            output=discard if silent else output,
             app_log=None if silent else self._app_log,
             log_source=action.log_source or position.log_source,
             stopwatches=position.stopwatches,

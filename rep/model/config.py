@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from rep.model.duration import parse_duration
 from rep.model.gojson import Int32
 from rep.model.guids import GUID_RULE, is_guid
+from rep.model.loggregator import LoggregatorSettings
 from rep.model.profile import Profile
 from rep.model.rootfs import BUILTIN_STACK, DEFAULT_TOOLBOX
 from rep.model.years import YEARS, Year
@@ -199,6 +200,9 @@ class Config(Struct, frozen=True, kw_only=True):
     redact_secrets: bool = False
     redact_patterns: tuple[str, ...] = ()
     report_interval: Seconds = Seconds(60)
+    loggregator: LoggregatorSettings = LoggregatorSettings()
+    enable_healthcheck_metrics: bool = False
+    garden_healthcheck_emission_interval: Seconds = Seconds(30)
     volman_driver_paths: str = "/var/vcap/data/voldrivers"
 
     def __post_init__(self) -> None:

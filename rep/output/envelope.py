@@ -17,7 +17,10 @@ class Origin(StrEnum):
 
 
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """Some bytes of output, and where and when they came from. All but `tags` is stored."""
+    """Some bytes of output, and where and when they came from.
+
+    The fields from `tags` on are for Loggregator, and are not stored.
+    """
 
     guid: str = ""
     """The guid of the task or the instance."""
@@ -35,7 +38,11 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     times: bytes = b""
     """In an envelope that the store has joined, when its later parts came: see `stream.joined`."""
     tags: dict[str, str] | None = None
-    """The instance's metric tags."""
+    """The definition's metric tags."""
+    log_guid: str = ""
+    """The definition's. Without one, only the cell's own lines are sent."""
+    log_source: str = ""
+    """The definition's source for a line of the cell's or of a check, in place of `source_type`."""
 
 
 class OutputSink(Protocol):

@@ -119,7 +119,8 @@ class OutputStore:
                 self._newest_open.put(envelope.guid, output.head)
             for start in range(0, len(envelope.data), MAX_PIECE_BYTES):
                 data = envelope.data[start : start + MAX_PIECE_BYTES]
-                self._append(envelope.guid, output, replace(envelope, data=data, tags=None))
+                piece = replace(envelope, data=data, tags=None, log_guid="", log_source="")
+                self._append(envelope.guid, output, piece)
 
     def end(self, guid: str) -> None:
         if (output := self._outputs.get(guid)) and not output.ended:

@@ -13,6 +13,7 @@ from functools import partial
 
 from aiohttp.typedefs import Middleware
 
+from rep.agent.loggregator import Loggregator
 from rep.agent.logs import root_logger
 from rep.agent.shutdown import Shutdown
 from rep.agent.standalone import open_standalone
@@ -159,7 +160,9 @@ async def _world(
 ) -> World:
     """The real or simulated machine. `address` is where containers' ports are published."""
     if state is None or config.backend == "sim":
-        return simulated_world(config, clock=time.time_ns, rng=random.Random(), store=store)
+        return simulated_world(
+            config, clock=time.time_ns, rng=random.Random(), store=store, loggregator=Loggregator()
+        )
     backend = await asyncio.to_thread(
         make_backend, config, state, state.owner, logger=logger, publish_address=address
     )

@@ -28,6 +28,10 @@ _HELP = {
     "cell": "Cells in this state",
     "engine_errors": "Failed calls to the container runtime",
     "bbs_errors": "Calls that the BBS did not answer",
+    "loggregator_bytes": "Memory for what waits for Loggregator",
+    "loggregator_sent_envelopes": "Lines and metrics that Loggregator has taken",
+    "loggregator_dropped_lines": "Lines lost because Loggregator was slow or away",
+    "loggregator_dropped_metrics": "Metrics lost because Loggregator was slow or away",
 }
 
 
@@ -90,6 +94,12 @@ class _Reading:
             self.gauges["cell", name] += 1 if holds else 0
         self.counters["engine_errors"] += runtime.backend.errors
         self.counters["bbs_errors"] += cell.bbs.errors
+        if delivery := runtime.meter.delivery:
+            self.gauges["cell", "loggregator_unavailable"] += 1 if delivery.is_away else 0
+            self.gauges["loggregator_bytes", "queued"] += delivery.queued_bytes
+            self.counters["loggregator_sent_envelopes"] += delivery.sent
+            self.counters["loggregator_dropped_lines"] += delivery.dropped_lines
+            self.counters["loggregator_dropped_metrics"] += delivery.dropped_metrics
         for phase, histogram in runtime.timings.items():
             self.phases[phase].add(histogram)
 

@@ -13,6 +13,7 @@ from tests.chaos.victim import Victim
 from tests.chaos.workloads import random_lrp, random_task
 from tests.support.engine import leftovers
 from tests.support.engine_proxy import EngineProxy
+from tests.support.loggregator import open_receiver
 from tests.support.waiting import eventually
 from tests.support.witness import open_witness
 
@@ -25,12 +26,15 @@ async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
     async with (
         open_witness("docker") as witness,
         EngineProxy() as engine,
+        open_receiver(directory) as metron,
         aiohttp.ClientSession() as http,
         asyncio.TaskGroup() as group,
     ):
         jobs = [random_task(f"task-{n}", rng, witness) for n in range(tasks)]
         apps = [random_lrp(f"lrp-{n}", rng, witness) for n in range(lrps)]
-        agent = Victim(directory, http, cell_id=cell_id, docker_host=engine.url)
+        agent = Victim(
+            directory, http, cell_id=cell_id, docker_host=engine.url, loggregator=metron.settings
+        )
         supervising = group.create_task(agent.supervise())
         await agent.url()
         meddling = group.create_task(_meddle(engine, random.Random(rng.random()), faults))
@@ -46,6 +50,7 @@ async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
         await posting
         meddling.cancel()
         damage = await _count_damage(agent, jobs, apps, witness)
+        damage["lines that Loggregator lacks"] = await _unsent(jobs, metron)
         damage["leaked containers"] = await asyncio.to_thread(leftovers, cell_id)
         damage["leaked credentials"] = [path.name for path in directory.glob("credentials/*/*/*")]
         supervising.cancel()
@@ -53,6 +58,18 @@ async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
     damage["internal errors"] = [line for line in lines if "internal-error" in line]
     damage["log errors"] = _log_errors(agent.log)
     return {"kills": agent.kills, **faults}, damage
+
+
+async def _unsent(jobs, metron):
+    def missing():
+        printed = (
+            (job, f"{step}{end}") for job in jobs for step in job.steps for end in ("", " done")
+        )
+        return [line for job, line in printed if line not in metron.lines(job.guid)]
+
+    with suppress(TimeoutError):
+        await eventually(lambda: not missing(), timeout_s=20, interval_s=0.5)
+    return missing()
 
 
 def _log_errors(path):

@@ -14,7 +14,7 @@ from tests.support.work import work
 
 
 class Victim:
-    def __init__(self, directory, http, *, cell_id, docker_host):
+    def __init__(self, directory, http, *, cell_id, docker_host, loggregator):
         self.kills = 0
         self.log = directory / "rep.log"
         self._http = http
@@ -32,6 +32,7 @@ class Victim:
             "max_containers": 60,
             "healthy_monitoring_interval": "3s",
             "instance_identity_validity_period": "1m",
+            "loggregator": loggregator,
             **identity_settings(directory),
         }
         self._config.write_text(json.dumps(settings))

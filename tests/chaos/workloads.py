@@ -43,7 +43,14 @@ def random_task(guid, rng, witness):
         ]
     )
     files = [{"path": "guid", "content": guid}]
-    item = task(guid, make(), item=_SMALL, result_file="/tmp/result", volume_mounted_files=files)
+    item = task(
+        guid,
+        make(),
+        item=_SMALL,
+        result_file="/tmp/result",
+        volume_mounted_files=files,
+        log_guid=guid,
+    )
     return Workload(guid, item, steps, failure, "" if failure else guid)
 
 

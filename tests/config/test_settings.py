@@ -118,22 +118,6 @@ def test_every_key_of_a_stock_cell_is_known(load):
 
 
 @pytest.mark.parametrize(
-    ("key", "on", "off", "loss"),
-    [
-        ("loggregator", {"loggregator_use_v2_api": True}, {}, "cf logs"),
-        ("loggregator", {"loggregator_api_port": 1}, {"loggregator_use_v2_api": False}, "cf logs"),
-    ],
-)
-def test_a_missing_feature_that_is_switched_on_gets_a_warning_of_its_own(load, key, on, off, loss):
-    load({key: off})
-    load({key: on})
-    listed, listed_again, own = load.warnings
-    assert listed == listed_again
-    assert f"rep.json: {key}: " in own
-    assert loss in own
-
-
-@pytest.mark.parametrize(
     ("name", "text", "hint"),
     [
         ("rep.toml", '```toml\nzone = "z"\n```', "remove the ``` lines"),

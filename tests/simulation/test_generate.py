@@ -44,18 +44,8 @@ OUTCOMES = {
     "restart": {"succeeded": 1, "stopped": 1},
 }
 
-NOT_SIMULATED = {
-    "path-read-only": "only `rep serve` checks real disks",
-    "failed-to-check-path": "only `rep serve` checks real disks",
-    "not-checking-path": "only `rep serve` checks real disks",
-    "failed-to-sweep": "written by the Docker backend alone",
-    "internal-error": "a fault of rep's own",
-    "store-unwritable": "written by the SQLite store, which needs a thread and a disk",
-    "failed-reading-record": "about protobuf, which the simulated BBS does not send",
-    "failed-stopping-container": "its only cause, a deleted container, is logged at info",
-}
-
 NAMED_IN_PARTS = {
+    "internal-error",
     "failed-to-stop-container",
     "failed-to-update-container",
     "signalling-terminate-failed",
@@ -164,24 +154,36 @@ def test_the_scenarios_yield_every_recorded_kind_of_line():
 
 def error_actions():
     """The actions that the cell's code logs as errors, by name or through a variable."""
-    logged, texts = set(), set()
-    for package in ("agent", "cell", "executor", "bbs/remote", "server", "store", "web"):
+    logged, texts = set(), Counter()
+    for package in (
+        "agent",
+        "cell",
+        "executor",
+        "bbs/remote",
+        "server",
+        "store",
+        "web",
+        "output",
+        "backends",
+    ):
         for path in (ROOT / "rep" / package).rglob("*.py"):
             if path.stem in ("auctioneer", "cluster"):  # These write the cluster's log.
                 continue
             for node in ast.walk(ast.parse(path.read_text())):
                 match node:
                     case ast.Constant(str(text)) if text.startswith("failed-"):
-                        texts.add(text)
+                        texts[text] += 1
                     case ast.Call(ast.Attribute(attr="error"), [ast.Constant(str(text)), *_]):
                         logged.add(text)
+                    case ast.Call(ast.Attribute(attr="info"), [ast.Constant(str(text)), *_]):
+                        texts[text] -= 1  # This use of the name is no error.
     kinds = (kind for year in YEARS for kind in kinds_of(year).values())
     known = {kind.name.rpartition(".")[2] for kind in kinds if kind.level == "error"}
-    return logged | (texts & known)
+    return logged | ((+texts).keys() & known)
 
 
 def test_some_scenario_writes_every_error_that_the_cell_can():
-    """A new error needs a scenario, or a reason in `NOT_SIMULATED`."""
+    """A new error needs a scenario that causes it."""
     possible = error_actions() | NAMED_IN_PARTS
     seen = {
         record["message"].rpartition(".")[2]
@@ -190,8 +192,7 @@ def test_some_scenario_writes_every_error_that_the_cell_can():
         if record["log_level"] == 2
     }
     assert len(possible) > 70
-    assert possible - seen - NOT_SIMULATED.keys() == set()
-    assert seen.isdisjoint(NOT_SIMULATED)
+    assert possible - seen == set()
 
 
 def test_the_list_names_each_scenario_with_the_messages_that_it_writes():

@@ -9,9 +9,11 @@ from rep.testing import assert_conforms
 class CapturedLog:
     """A sink that keeps lager's lines, and a root logger that writes to it."""
 
-    def __init__(self, level=Level.INFO):
+    def __init__(self, level=Level.INFO, vocabulary="2016"):
         self.lines = []
-        self.logger = new_logger("rep", self, clock=time.time_ns, level=level)
+        self.logger = new_logger(
+            "rep", self, clock=time.time_ns, level=level, vocabulary=vocabulary
+        )
 
     def write(self, line):
         self.lines.append(line)

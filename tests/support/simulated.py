@@ -36,6 +36,7 @@ class Simulated:
     async def post(self, *items):
         body = gojson.decode(json.dumps(work(*items)).encode(), Work)
         counts = {"lrp-starts": len(body.lrps), "tasks": len(body.tasks)}
+        counts["cell-id"] = self.cell.config.cell_id
         logger = self._request("POST", "/work").session("auction-perform-work")
         return await self.cell.perform(body, logger.session("auction-work", counts))
 
@@ -88,12 +89,17 @@ class Simulated:
 
 @asynccontextmanager
 async def simulated_cell(
-    *, transfers=None, machine=None, store=None, seed=0, wants_names=False, **settings
+    *, transfers=None, machine=None, store=None, seed=0, wants_names=False, agent=None, **settings
 ):
     config = make_config(backend="sim", **settings)
-    log = CapturedLog()
+    log = CapturedLog(vocabulary=config.vocabulary)
     world = simulated_world(
-        config, clock=loop_clock, rng=random.Random(seed), machine=machine, store=store
+        config,
+        clock=loop_clock,
+        rng=random.Random(seed),
+        machine=machine,
+        store=store,
+        loggregator=agent,
     )
     world = replace(world, wants_names=wants_names)
     if transfers:

@@ -65,23 +65,23 @@ class CachedDependencies(Extension):
     async def _fetch(self, dependency: CachedDependency, held: list[_Held], plan: Plan) -> Mount:
         """Downloads one dependency, and adds it to `held`."""
         name, key, hold = dependency.name, dependency.cache_key, AsyncExitStack()
-        asked_s = monotonic_s()
+        asked_s, app_log = monotonic_s(), plan.app_log.under(dependency.log_source)
         try:
             async with self._downloads:
                 waited = {"cache-key": key, "duration-ns": elapsed_ns(asked_s)}
                 plan.logger.info("cached-dependency-rate-limiter", waited)
                 if name:
-                    plan.app_log.remark(f"Downloading {name}...")
+                    app_log.remark(f"Downloading {name}...")
                 directory = self._transfers.fetch_directory(source_of(dependency), plan.logger)
                 fetched = await hold.enter_async_context(directory)
                 held.append(_Held(key, fetched.path, hold))
         except TransferError as error:
             data = {"cache-key": dependency.cache_key, "download-url": dependency.from_}
             plan.logger.error("failed-fetching-cache-dependency", error, data)
-            plan.app_log.complain(f"Downloading {name or dependency.from_} failed: {error}")
+            app_log.complain(f"Downloading {name or dependency.from_} failed: {error}")
             raise
         if name:
-            plan.app_log.remark(downloaded(name, fetched))
+            app_log.remark(downloaded(name, fetched))
         return Mount(fetched.path, dependency.to)
 
 

@@ -11,7 +11,7 @@ from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.errors import EmittableError
 from rep.executor.steps.journal import Entry
 from rep.executor.steps.journaled import JournaledStep
-from rep.executor.steps.logged_check import TCP_FAILED, LoggedCheckStep
+from rep.executor.steps.logged_check import LoggedCheckStep
 from rep.executor.steps.parallel import ParallelStep
 from rep.executor.steps.probes import UntilFailStep, UntilPassStep
 from rep.executor.steps.step import Ready, Step, run_check
@@ -36,7 +36,6 @@ def proxy_checks(site: Site, config: Config, logger: Logger) -> Step:
             LoggedCheckStep(
                 step=step,
                 process=f"{site.record.guid}-envoy-{kind}-healthcheck-{i}",
-                failure_status=TCP_FAILED,
                 logger=session.session("run-step"),
             )
             for i, step in enumerate(steps)

@@ -19,6 +19,8 @@ class HealthCheckStep:
     liveness: Step
     entry: Entry
     app_log: AppLog
+    log_source: str
+    """That of a check's error."""
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
@@ -27,7 +29,7 @@ class HealthCheckStep:
         ready()
         error = await run_check(self.liveness, stop)
         self.logger.info("transitioned-to-unhealthy")
-        self.app_log.complain(str(error))
+        self.app_log.under(self.log_source).complain(str(error))
         self.app_log.complain("Container became unhealthy")
         raise EmittableError(f"Instance became unhealthy: {error}") from error
 
@@ -36,7 +38,7 @@ class HealthCheckStep:
         started_s = monotonic_s() - self.entry.elapsed_s()
         if error := await run_check(self.startup, stop):
             elapsed = format_duration(round(monotonic_s() - started_s, 3))
-            self.app_log.complain(str(error))
+            self.app_log.under(self.log_source).complain(str(error))
             self.app_log.complain(f"Failed after {elapsed}: startup health check never passed.")
             self.logger.info("timed-out-before-healthy", {"step-error": str(error)})
             reason = f"Instance never healthy after {elapsed}: {error}"

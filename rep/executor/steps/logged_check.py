@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from rep.executor.steps.errors import StepError, StoppedError
+from rep.executor.steps.errors import StoppedError
+from rep.executor.steps.probes import FailedCheckError
 from rep.executor.steps.step import Ready, Step
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
 
-TCP_FAILED, HTTP_FAILED = 4, 6
-"""The statuses of Diego's program for a refused connection, and for a status other than 200."""
 _TERMINATED = 143
 
 
@@ -16,7 +15,6 @@ _TERMINATED = 143
 class LoggedCheckStep:
     step: Step
     process: str
-    failure_status: int
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
@@ -27,8 +25,8 @@ class LoggedCheckStep:
         except StoppedError:
             logger.info("process-exit", {"exitStatus": _TERMINATED, "cancelled": True})
             raise
-        except StepError:
-            status = self.failure_status
+        except FailedCheckError as error:
+            status = error.status.value
             logger.info("process-exit", {"exitStatus": status, "cancelled": False})
             data = {"error": "", "status-code": status}
             logger.error("run-step-failed-with-nonzero-status-code", data=data)

@@ -5,6 +5,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+from rep.backends.probing import CheckStatus, Failure
 from rep.backends.protocol import (
     BackendError,
     BackendUnavailableError,
@@ -19,8 +20,17 @@ from rep.executor.steps.errors import StepError
 from rep.executor.steps.step import Ready
 from rep.executor.steps.stop import Stop
 from rep.model.duration import format_duration
+from rep.output.meter import NO_METER, Meter
 
 _RETRY_S = 1.0
+
+
+class FailedCheckError(StepError):
+    """A check has failed for good. `status` is what Diego's program would have exited with."""
+
+    def __init__(self, text: str, failure: str) -> None:
+        super().__init__(text)
+        self.status = failure.status if isinstance(failure, Failure) else CheckStatus.UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +85,10 @@ class UntilPassStep:
                     cause = failure
                 await asyncio.sleep(min(self.tick_s, left_s) - took_s)
                 left_s = round(left_s - max(self.tick_s, took_s), 6)
-        raise StepError(
+        raise FailedCheckError(
             f"Timed out after {format_duration(self.timeout_s)} ({attempts} attempts) "
-            f"waiting for startup check to succeed: {cause}"
+            f"waiting for startup check to succeed: {cause}",
+            cause,
         )
 
 
@@ -88,11 +99,15 @@ class UntilFailStep:
     prober: Prober
     probe: Probe
     interval_s: float
+    meter: Meter = NO_METER
+    """Counts the failure, as one of a liveness check."""
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         async with stop.interrupts():
             while True:
                 failure, _ = await self.prober.probe(self.probe)
                 if failure is not None:
-                    raise StepError(f"Liveness check unsuccessful: {failure}")
+                    kind = "TCP" if self.probe.path is None else "HTTP"
+                    self.meter.count(f"{kind}LivenessChecksFailedCount")
+                    raise FailedCheckError(f"Liveness check unsuccessful: {failure}", failure)
                 await asyncio.sleep(self.interval_s)

@@ -129,6 +129,7 @@ class RunStep:
                 await process.until_ended()
                 return Signal.TERM
         overdue = self._process_logger().session("graceful-shutdown-timeout-exceeded")
+        self.runtime.meter.count("ContainerExitedOnTimeoutCount")
         # More than once, because only a signal tells a slow runtime from one that is away.
         for _ in range(_KILLS):
             overdue.info("signalling-kill")
@@ -181,7 +182,7 @@ class RunStep:
 
     def _remark(self, line: str, stream: Stream) -> None:
         if self.app_log:
-            self.app_log.remark(line, stream)
+            self.app_log.under(self.log_source).remark(line, stream)
 
 
 @contextmanager

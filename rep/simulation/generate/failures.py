@@ -1,6 +1,8 @@
 """The things around a simulated cell that a scenario can break: its runtime, BBS and disk."""
 
 import asyncio
+import errno
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
@@ -8,6 +10,7 @@ from rep.backends.protocol import BackendError
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.errors import BBSError
 from rep.bbs.protocol import BBS
+from rep.bbs.remote.client import RemoteBBS
 from rep.bbs.remote.transport import Transport
 from rep.bbs.wire import routes
 from rep.lager.logger import Logger
@@ -65,6 +68,8 @@ class Network(Transport):
         self.down = False
         self.lost: set[routes.Route] = set()
         """Routes whose calls fail although the BBS is up."""
+        self.replies: dict[str, bytes] = {}
+        """What the real client is given to read in place of the BBS's answer, by route's path."""
         self.delay_s = 0.003
 
     async def _attempt(self, url: str, body: bytes, headers: dict[str, str]) -> bytes:
@@ -73,7 +78,7 @@ class Network(Transport):
             raise BBSError(f'Post "{url}": connection refused')
         if any(url.endswith(route.path) for route in self.lost):
             raise BBSError(f'Post "{url}": status 502')
-        return b""
+        return next((reply for path, reply in self.replies.items() if url.endswith(path)), b"")
 
 
 class DistantBBS:
@@ -97,6 +102,9 @@ class DistantBBS:
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
         async def call(*args: object, **kwargs: object) -> Any:
             path = _ROUTES[name].path
+            if path in self._network.replies:
+                client = RemoteBBS(self._network, self._logger, self._trace_id)
+                return await getattr(client, name)(*args, **kwargs)
             await self._network.post(path, b"", logger=self._logger, trace_id=self._trace_id)
             return await getattr(self._bbs, name)(*args, **kwargs)
 
@@ -107,6 +115,16 @@ class Disk(NoStore):
     """A store that keeps nothing, and whose commits fail while it is `full`."""
 
     full = False
+
+    def __init__(self) -> None:
+        self.mounts: dict[str, int | OSError] = {}
+        """The flags of each of the machine's file systems, or the error that asking gives."""
+
+    async def mount_flags(self, path: str) -> int:
+        missing = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        if isinstance(found := self.mounts.get(path, missing), OSError):
+            raise found
+        return found
 
     async def commit(self) -> None:
         if self.full:

@@ -7,7 +7,13 @@ import signal
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from typing import Any, cast
 
@@ -36,6 +42,7 @@ from rep.model.config import Config
 from rep.model.definitions import DesiredLRP
 from rep.model.guids import new_guid
 from rep.model.records import ActualLRP, ActualLRPState, Task, TaskState
+from rep.server.disk_check import DiskCheck
 from rep.simulation.generate.clock import TickingClock
 from rep.simulation.generate.failures import Disk, DistantBBS, Network, Unreliable
 from rep.simulation.generate.peers import OTHER_CELL, Callers, SimLocket
@@ -44,6 +51,7 @@ from rep.web.listeners import browser_guard, listening
 
 Json = dict[str, Any]
 Script = Callable[["JoinedStage"], Awaitable[None]]
+Fit = Callable[[World, Logger], AbstractAsyncContextManager[World]]
 
 _POLL_S = 0.1
 _PATIENCE_S = 3600
@@ -88,6 +96,8 @@ class JoinedStage:
         self.failing: set[str] = set()
         """The names of the runtime's calls that fail just now, such as `destroy`."""
         self.disk = Disk()
+        self.fit: Fit = lambda world, _: nullcontext(world)
+        """Changes parts of the machine for each run of the agent, given that run's log."""
         self.credentials = SimCredentials(clock.peek, config.instance_identity_validity_period)
         self._world = self._new_world()
         Witness(self.truth, self.bbs, lambda _: self.cell, clock.peek)
@@ -223,12 +233,17 @@ class JoinedStage:
 
     async def _run_agent(self) -> None:
         logger = root_logger(self.config, self, clock=self._clock)
+        disks = DiskCheck(self.config, self.disk.mount_flags)
         try:
             async with self._serving(logger) as cell:
                 self.cell = cell
                 logger.info("started", {"cell-id": self.config.cell_id})
+                if self.config.disk_health_check_paths:
+                    cell.spawn_loop(disks.run(cell.evacuate, logger))
                 await cell.ended.wait()
                 await cell.shut_down(signal.SIGTERM, hurry=asyncio.Event())
+            if disks.problem:
+                raise RepError(disks.problem)
         except RepError as error:
             logger.error("exited-with-failure", error)
         else:
@@ -243,7 +258,10 @@ class JoinedStage:
         plane = joined_plane(
             bbs, self.locket, owner=self._owner, rep_address=_ADDRESS, rep_url=url, rng=self.rng
         )
-        async with open_cell(self.config, self._world, plane, rep_url=url, logger=logger) as cell:
+        async with (
+            self.fit(self._world, logger) as world,
+            open_cell(self.config, world, plane, rep_url=url, logger=logger) as cell,
+        ):
             routes, guard = CellRoutes(cell), browser_guard((), any_address=False)
             with _bound(self._socket_path) as sock:
                 async with listening(sock, routes.admin() + routes.securable(), guard=guard):

@@ -12,7 +12,14 @@ from rep.base.virtual import VirtualLoop
 from rep.lager.logger import Sink
 from rep.model.config import Config
 from rep.model.profile import Durations, Profile, Spread
-from rep.simulation.generate import identity_scripts, proxy_scripts, scripts, stage
+from rep.simulation.generate import (
+    identity_scripts,
+    loggregator_scripts,
+    part_scripts,
+    proxy_scripts,
+    scripts,
+    stage,
+)
 from rep.simulation.generate import incident_scripts as incidents
 from rep.simulation.generate import workload_scripts as workloads
 from rep.simulation.generate.joined import Script, open_stage
@@ -51,6 +58,11 @@ _JOINED: tuple[Script, ...] = (
     incidents.lost_container,
     incidents.full_disk,
     incidents.bad_requests,
+    part_scripts.failing_disk,
+    part_scripts.unwritable_store,
+    part_scripts.unreadable_record,
+    part_scripts.garbled_runtime,
+    loggregator_scripts.loggregator_outage,
     identity_scripts.identity,
     identity_scripts.identity_errors,
     proxy_scripts.proxy,
