@@ -23,7 +23,7 @@ from tests.support.work import parallel, sh, task, work
 INSTANCES = 250_000
 RUNNING = 10_000
 ITEMS = 10_000
-STEPS = 5000
+STEPS = 10_000
 TARGET_MS = 200
 _PER_CELL = 250
 _TINY = {"memory_mb": 1, "disk_mb": 1}

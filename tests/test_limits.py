@@ -72,6 +72,15 @@ async def test_the_size_of_a_definition(api):
     assert await status_of(api, "PUT", "/api/tasks/t?dry_run=1", of_size(2**21 + 1)) == 400
 
 
+async def test_the_objects_in_a_definition(api):
+    def with_objects(count):
+        task = desired_task("t", env=[])
+        return task | {"env": [{"name": "A"}] * (count - json.dumps(task).count("{"))}
+
+    assert await status_of(api, "PUT", "/api/tasks/t?dry_run=1", with_objects(21_000)) == 200
+    assert await status_of(api, "PUT", "/api/tasks/t?dry_run=1", with_objects(21_001)) == 400
+
+
 async def test_the_length_of_a_guid_in_work(tmp_path):
     async with running_agent("sim", tmp_path) as agent:
         assert await agent.post(work.task("g" * 255)) == ALL_ACCEPTED

@@ -18,7 +18,7 @@ from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.errors import RefusedError
 from rep.cell.admission import Admission
-from rep.config.definitions import Defaults, read_definition
+from rep.config.definitions import Defaults, DefinitionReader
 from rep.executor.container import State
 from rep.executor.executor import Executor
 from rep.model.api import Verdict
@@ -81,6 +81,7 @@ class EmbeddedAdmission(Admission):
         self._log = log
         self._cell_id = ""
         self._defaults = Defaults.of(config)
+        self._reader = DefinitionReader()
         self._longest_wait_s = config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S
         self._reserved: dict[_Key, _Reservation] = {}
         """Under a bare BBS, the cell of each item whose record does not name it yet."""
@@ -97,8 +98,8 @@ class EmbeddedAdmission(Admission):
             return await super().prepare(work, executor)
         async for i, task in paced(enumerate(work.tasks or ())):
             if task.definition is not UNSET:
-                read_definition(task.definition, Task, where=f"Tasks[{i}].definition")
-        work = replace(work, lrps=work.lrps and await _share_definitions(work.lrps))
+                self._reader.read(task.definition, Task, where=f"Tasks[{i}].definition")
+        work = replace(work, lrps=work.lrps and await _share_definitions(work.lrps, self._reader))
         # An outcome is reported before its container is destroyed, so a caller who posts the
         # same work again as soon as it sees the outcome would otherwise be refused.
         with suppress(TimeoutError):
@@ -189,7 +190,7 @@ class EmbeddedAdmission(Admission):
         if isinstance(item, TaskItem):
             task = self._defaults.task
             if item.definition is not UNSET:
-                task = read_definition(item.definition, Task)
+                task = self._reader.read(item.definition, Task)
             self._bbs.desire_task(replace(task, task_guid=item.guid, **_from_item(item, task)))
         else:
             desired = self._definition_of(item)
@@ -200,7 +201,7 @@ class EmbeddedAdmission(Admission):
     def _definition_of(self, item: LRPItem) -> DesiredLRP:
         """The item's own definition, or else that of its live siblings, or else the default."""
         if item.definition is not UNSET:
-            return read_definition(item.definition, DesiredLRP)
+            return self._reader.read(item.definition, DesiredLRP)
         siblings = self._bbs.actuals.get(item.process_guid, {}).values()
         if any(actual.state is not ActualLRPState.CRASHED for actual in siblings):
             return self._bbs.desired[item.process_guid]
@@ -221,13 +222,13 @@ def _key(item: Item) -> _Key:
     return (item.process_guid, item.index) if isinstance(item, LRPItem) else (item.guid, None)
 
 
-async def _share_definitions(lrps: list[LRPItem]) -> list[LRPItem]:
+async def _share_definitions(lrps: list[LRPItem], reader: DefinitionReader) -> list[LRPItem]:
     """Gives every item of an LRP the definition that one of them brings."""
     found: dict[str, dict[str, Any]] = {}
     async for i, lrp in paced(enumerate(lrps)):
         if lrp.definition is not UNSET:
             where = f"LRPs[{i}].definition"
-            read_definition(lrp.definition, DesiredLRP, where=where)
+            reader.read(lrp.definition, DesiredLRP, where=where)
             if found.setdefault(lrp.process_guid, lrp.definition) != lrp.definition:
                 raise InvalidDefinitionError(
                     f"{where}: differs from an earlier one with the same process_guid"

@@ -13,7 +13,8 @@ def infrequent_gc() -> Iterator[None]:
     again. That frees nothing: an instance that ends leaves no reference cycle.
     """
     usual = gc.get_threshold()
-    gc.set_threshold(50_000, 1000, 1)
+    # The first number counts new objects less those freed, so amid churn many more are scanned.
+    gc.set_threshold(2000, 25_000, 1)
     try:
         yield
     finally:

@@ -17,10 +17,10 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     now = asyncio.get_running_loop().time
     turn_ends = now() + TURN_S
     for item in items:
+        yield item
         if now() > turn_ends:
             await asyncio.sleep(0)
             turn_ends = now() + TURN_S
-        yield item
 
 
 def paced_batches(items: Iterable[T]) -> AsyncIterator[list[T]]:
@@ -34,10 +34,17 @@ class Turnstile:
 
     def __init__(self) -> None:
         self._room = asyncio.Semaphore(_WAVE // 2)
+        self._crowds = asyncio.Lock()
 
     async def enter(self) -> None:
         await self._room.acquire()
         asyncio.get_running_loop().call_soon(self._room.release)
+
+    async def wait_for_lull(self) -> None:
+        """For one who is about to bring a crowd: waits its turn, and for the last crowd to pass."""
+        async with self._crowds:
+            await self.enter()
+            await asyncio.sleep(0)
 
 
 async def in_waves(items: Iterable[T]) -> AsyncIterator[T]:

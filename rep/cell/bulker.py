@@ -62,6 +62,8 @@ class Bulker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._interval_s):
                     await self._due.wait()
+            if not self._due.is_set():
+                await self._queue.wait_for_lull()
             self._due.clear()
             with self._logger.session("sync").span(last="finished") as logger:
                 started_s = monotonic_s()

@@ -27,6 +27,11 @@ class OperationQueue:
         while task := self._busy.get(guid):
             await asyncio.wait([task])
 
+    async def wait_for_lull(self) -> None:
+        """Waits before many operations are pushed, so that cells do not all push theirs at once."""
+        if self._turnstile:
+            await self._turnstile.wait_for_lull()
+
     async def close(self) -> None:
         """Cancels every task of the queue's nursery, present and future."""
         await self._nursery.close()

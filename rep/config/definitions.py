@@ -13,6 +13,8 @@ from rep.model.validation import InvalidDefinitionError, validate
 T = TypeVar("T", Task, DesiredLRP)
 
 MAX_DEFINITION_BYTES = 2 * 2**20
+MAX_DEFINITION_OBJECTS = 21_000
+"""Enough for 10,000 actions. A definition is checked and compiled in one turn of the loop."""
 
 
 def check_size(fields: object, where: str = "definition") -> None:
@@ -20,6 +22,21 @@ def check_size(fields: object, where: str = "definition") -> None:
     if gojson.is_longer(fields, MAX_DEFINITION_BYTES):
         limit = f"{MAX_DEFINITION_BYTES // 2**20} MiB"
         raise InvalidDefinitionError(f"{where}: is over the limit of {limit}", key=where)
+    check_objects(fields, where)
+
+
+def check_objects(fields: object, where: str = "definition") -> None:
+    """Raises `InvalidDefinitionError` if a definition has too many JSON objects."""
+    left, unread = MAX_DEFINITION_OBJECTS, [fields]
+    while unread:
+        value = unread.pop()
+        if isinstance(value, list):
+            unread += value
+        elif isinstance(value, dict):
+            unread += value.values()
+            if (left := left - 1) < 0:
+                limit = f"{MAX_DEFINITION_OBJECTS:,} JSON objects; an action takes two"
+                raise InvalidDefinitionError(f"{where}: is over the limit of {limit}", key=where)
 
 
 def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
@@ -32,6 +49,21 @@ def read_definition(fields: dict[str, Any], into: type[T], *, where: str = "defi
     except (gojson.DecodeError, InvalidDefinitionError) as error:
         raise InvalidDefinitionError(f"{where}: {error}", key=where) from error
     return definition
+
+
+class DefinitionReader:
+    """Calls `read_definition`, but not twice in a row for one object, as all of an LRP's have."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, object] = (None, None)
+
+    def read(self, fields: dict[str, Any], into: type[T], *, where: str = "definition") -> T:
+        last_fields, last = self._last
+        if fields is last_fields and isinstance(last, into):
+            return last
+        definition = read_definition(fields, into, where=where)
+        self._last = (fields, definition)
+        return definition
 
 
 @dataclass(frozen=True, slots=True)

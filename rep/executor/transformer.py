@@ -111,8 +111,15 @@ class _Position:
     """The stopwatches of the time-outs around the step."""
 
     def child(self, index: int, *, log_source: str = "") -> "_Position":
-        address = f"{self.address}.{index}"
-        return replace(self, address=address, log_source=log_source or self.log_source)
+        return _Position(  # Not `replace`, which takes half of the time to compile a step.
+            address=f"{self.address}.{index}",
+            logger=self.logger,
+            log_source=log_source or self.log_source,
+            output=self.output,
+            long_running=self.long_running,
+            in_monitor=self.in_monitor,
+            stopwatches=self.stopwatches,
+        )
 
 
 @dataclass(slots=True)

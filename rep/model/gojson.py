@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect as types
+from msgspec.structs import astuple
 
 from rep.base.errors import RepError, did_you_mean
 
@@ -71,7 +72,11 @@ def convert(
 ) -> T:
     """Converts parsed JSON to a type. Errors name the field, as in `Tasks[0].MemoryMB`."""
     cls: type = into
-    normalized = _normalize(value, _type_info(cls), (), known_keys_only)
+    try:
+        normalized = _normalize(value, _shape_of(cls), 0, known_keys_only)
+    except _UnknownKeyError as error:
+        where = "".join(reversed(error.path)).lstrip(".")
+        raise DecodeError(f"{where}: unknown key{error.hint}", where) from None
     try:
         return msgspec.convert(normalized, into, dec_hook=dec_hook)
     except msgspec.ValidationError as error:
@@ -136,82 +141,121 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
+class _Shape(NamedTuple):
+    """What `_normalize` must know of a type. At most one of its parts is set."""
+
+    struct: type | None = None
+    items: "_Shape | None" = None
+    """Of a list."""
+    values: "_Shape | None" = None
+    """Of a map."""
+    is_any: bool = False
+    zero: object = None
+
+
 class _FieldInfo(NamedTuple):
     """How one field of a struct is named, typed and marked in JSON."""
 
-    attribute: str
     key: str
-    type: types.Type
+    shape: _Shape
     omit_empty: bool
+    is_optional: bool
     never_null: bool
 
 
-@cache
-def _type_info(cls: type) -> types.Type:
-    return types.type_info(cls)
+class _UnknownKeyError(Exception):
+    """Gathers its path, from the inside out, as it rises: good input then pays for none."""
+
+    def __init__(self, key: str, hint: str) -> None:
+        self.path = [f".{key[:100]}"]
+        self.hint = hint
+
+
+_ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0}
 
 
 @cache
-def _fields(cls: type) -> dict[str, _FieldInfo]:
-    """A struct's fields, by lower-case key."""
-    info = _type_info(cls)
-    assert isinstance(info, types.StructType)
-    found = {}
-    for field in info.fields:
-        marks = (field.type.extra or {}) if isinstance(field.type, types.Metadata) else {}
-        found[field.encode_name.lower()] = _FieldInfo(
-            field.name, field.encode_name, field.type, "omitempty" in marks, "never_null" in marks
-        )
-    return found
+def _shape_of(cls: type) -> _Shape:
+    return _shape(types.type_info(cls))
 
 
-_ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0, types.StructType: {}}
-
-
-def _normalize(value: object, info: types.Type, path: tuple[str, ...], strict: bool) -> object:
-    """Gives keys their declared spelling and nulls their zero value."""
-    if len(path) >= MAX_DEPTH and isinstance(value, list | dict):
-        raise LimitError(_TOO_DEEP)
+def _shape(info: types.Type) -> _Shape:
     if isinstance(info, types.Metadata):
         info = info.type
     if isinstance(info, types.UnionType):
         info = info.types[0]
-    if value is None:
-        return _ZERO.get(type(info))
-    if isinstance(value, list) and isinstance(info, types.CollectionType):
-        return [
-            item
-            if type(item) is str
-            else _normalize(item, info.item_type, (*path, f"[{i}]"), strict)
-            for i, item in enumerate(value)
-        ]
-    if isinstance(value, dict) and isinstance(info, types.DictType):
-        return {
-            k: _normalize(v, info.value_type, (*path, f".{k}"), strict) for k, v in value.items()
-        }
-    if isinstance(value, dict) and isinstance(info, types.StructType):
-        return _normalize_struct(value, _fields(info.cls), path, strict)
-    if isinstance(value, list | dict) and isinstance(info, types.AnyType):
-        # Kept as it is, but held to the depth limit too.
-        for item in value.values() if isinstance(value, dict) else value:
-            if isinstance(item, list | dict):
-                _normalize(item, info, (*path, ""), strict)
+    match info:
+        case types.StructType():
+            return _Shape(struct=info.cls, zero={})
+        case types.CollectionType():
+            return _Shape(items=_shape(info.item_type))
+        case types.DictType():
+            return _Shape(values=_shape(info.value_type))
+    return _Shape(is_any=isinstance(info, types.AnyType), zero=_ZERO.get(type(info)))
+
+
+@cache
+def _fields(cls: type) -> dict[str, _FieldInfo]:
+    """A struct's fields, in their order, by lower-case key."""
+    info = types.type_info(cls)
+    assert isinstance(info, types.StructType)
+    found = {}
+    for field in info.fields:
+        marked = field.type if isinstance(field.type, types.Metadata) else None
+        marks = (marked and marked.extra) or {}
+        found[field.encode_name.lower()] = _FieldInfo(
+            key=field.encode_name,
+            shape=_shape(field.type),
+            omit_empty="omitempty" in marks,
+            is_optional=marked is not None and isinstance(marked.type, types.UnionType),
+            never_null="never_null" in marks,
+        )
+    return found
+
+
+def _normalize(value: Any, shape: _Shape, depth: int, strict: bool) -> object:
+    """Gives keys their declared spelling and nulls their zero value."""
+    is_map = isinstance(value, dict)
+    if not (is_map or isinstance(value, list)):
+        return shape.zero if value is None else value
+    if depth >= MAX_DEPTH:
+        raise LimitError(_TOO_DEEP)
+    depth += 1
+    if is_map and shape.struct:
+        return _normalize_struct(value, _fields(shape.struct), depth, strict)
+    if shape.is_any:  # Kept as it is, but held to the depth limit too.
+        for item in value.values() if is_map else value:
+            if isinstance(item, (list, dict)):
+                _normalize(item, shape, depth, strict)
+    elif inner := shape.values if is_map else shape.items:
+        normalized = value.copy()
+        for key, item in value.items() if is_map else enumerate(value):
+            if type(item) is not str:
+                try:
+                    normalized[key] = _normalize(item, inner, depth, strict)
+                except _UnknownKeyError as error:
+                    error.path.append(f".{key}" if is_map else f"[{key}]")
+                    raise
+        return normalized
     return value
 
 
 def _normalize_struct(
-    value: dict[str, object], fields: dict[str, _FieldInfo], path: tuple[str, ...], strict: bool
+    value: dict[str, object], fields: dict[str, _FieldInfo], depth: int, strict: bool
 ) -> dict[str, object]:
     normalized: dict[str, object] = {}
     for key, item in value.items():
-        field = fields.get(key.lower())
+        field = fields.get(key) or fields.get(key.lower())
         if field is None:
             if strict:
-                where = "".join((*path, f".{key[:100]}")).lstrip(".")
-                hint = did_you_mean(key, (known.key for known in fields.values()))
-                raise DecodeError(f"{where}: unknown key{hint}", where)
-        elif isinstance(item, list | dict):
-            normalized[field.key] = _normalize(item, field.type, (*path, f".{field.key}"), strict)
+                known = (each.key for each in fields.values())
+                raise _UnknownKeyError(key, did_you_mean(key, known))
+        elif isinstance(item, (list, dict)):
+            try:
+                normalized[field.key] = _normalize(item, field.shape, depth, strict)
+            except _UnknownKeyError as error:
+                error.path.append(f".{field.key}")
+                raise
         elif item is not None or field.never_null:
             normalized[field.key] = item
     return normalized
@@ -224,27 +268,22 @@ def _plain(value: object) -> object:
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, msgspec.Struct):
-        return {
-            field.key: _plain(item)
-            for field in _fields(type(value)).values()
-            if (item := getattr(value, field.attribute)) is not msgspec.UNSET
-            and not (field.omit_empty and _is_empty(field, item))
-        }
+        plain = {}
+        fields = _fields(type(value)).values()
+        for (key, _, omit_empty, is_optional, _), item in zip(fields, astuple(value), strict=True):
+            # An optional number is a pointer in Go: only its absence is left out, not a zero.
+            if omit_empty and (item is None if is_optional else not item):
+                continue
+            if item is not msgspec.UNSET:
+                plain[key] = _plain(item)
+        return plain
     if isinstance(value, dict):
         return {valid_text(key): _plain(value[key]) for key in sorted(value)}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
     if isinstance(value, float):
         return _float(value)
     return value
-
-
-def _is_empty(field: _FieldInfo, value: object) -> bool:
-    # An optional number is a pointer in Go: only its absence is left out, not a zero.
-    optional = isinstance(field.type, types.Metadata) and isinstance(
-        field.type.type, types.UnionType
-    )
-    return value is None if optional else not value
 
 
 def _string(value: str) -> msgspec.Raw:

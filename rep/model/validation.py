@@ -158,6 +158,7 @@ def _action(action: Action | None, path: str, depth: int = 1) -> Iterator[Proble
 def _member(action: AnyAction, prefix: str, depth: int) -> Iterator[Problem]:
     if isinstance(action, RunAction):
         yield from _run(action, prefix)
+        return
     if isinstance(action, DownloadAction | UploadAction):
         yield from _required(action, prefix, "from_", "to", "user")
     if isinstance(action, DownloadAction):

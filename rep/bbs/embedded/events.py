@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar, Self
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -102,7 +103,10 @@ def size_bytes(event: Event) -> int:
         actual = event.after if isinstance(event, ActualLRPInstanceChanged) else event.actual_lrp
         if not (actual.metric_tags or actual.actual_lrp_internal_routes or actual.crash_reason):
             return _PLAIN_INSTANCE_BYTES + len(actual.domain) + len(actual.placement_error)
-    return len(gojson.encode(event))
+    try:
+        return len(msgspec.json.encode(event))
+    except UnicodeError:  # A lone surrogate, which only the slower encoder mends.
+        return len(gojson.encode(event))
 
 
 class Subscription:

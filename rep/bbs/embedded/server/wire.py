@@ -25,9 +25,11 @@ from rep.bbs.wire import bridge
 from rep.bbs.wire.refusals import error_for
 from rep.bbs.wire.routes import CONTENT_TYPE
 from rep.bbs.wire.unknown_fields import UnknownFields
+from rep.config.definitions import check_objects
 from rep.lager.logger import Logger
 from rep.model.gojson import DecodeError
 from rep.model.tracing import TRACE_HEADER, sendable
+from rep.model.validation import InvalidDefinitionError
 from rep.store.protocol import Store, StoreError
 
 MAX_REQUEST_BYTES = 2 * 2**20
@@ -122,6 +124,10 @@ async def _read(request: web.Request, name: str, unknown: UnknownFields) -> Json
             body = bridge.decode(name, bytes(data), names.extend)
     except (DecodeError, web.RequestPayloadError, OSError) as error:
         raise InvalidRequestError(UNREADABLE) from error
+    try:
+        check_objects(body, "the request")
+    except InvalidDefinitionError as error:
+        raise InvalidRequestError(str(error)) from error
     unknown.report(names)
     return body
 
