@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from rep.model import gojson
+from rep.model.apps import app_of
 from rep.model.definitions import DesiredLRP
 
 SUFFIX = ".localhost"
@@ -41,10 +42,12 @@ class Route(NamedTuple):
 
 
 def routes_of(lrp: DesiredLRP) -> list[Route]:
-    """Returns an LRP's `cf-router` routes, and then the one that its guid gives it."""
+    """Returns an LRP's `cf-router` routes, and then, but for a pushed app, its own name."""
     if not lrp.ports:
         return []
     routes = {each.name: each for each in _read(lrp) if isinstance(each, Route)}
+    if app_of(lrp):  # Its manifest says where it answers, which may be nowhere.
+        return list(routes.values())
     # Or the guid would be a way around the route service.
     guarded = any(each.guarded and each.port == lrp.ports[0] for each in routes.values())
     own = Route(lrp.process_guid.lower() + SUFFIX, "", lrp.ports[0], guarded)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -25,3 +26,23 @@ async def test_all_cells_operations_run_in_order_and_few_in_each_turn():
     await nursery.close()
     assert list(turns) == list(range(1000))
     assert max(Counter(turns.values()).values()) <= 50
+
+
+async def test_cells_that_sync_at_the_same_moment_do_not_all_queue_their_work_at_once():
+    turnstile, waiting, most = Turnstile(), set(), 0
+
+    async def sync(cell):
+        nonlocal most
+        queue = OperationQueue(Nursery(on_error=pytest.fail), turnstile)
+        await queue.wait_for_lull()
+        guids = [f"{cell}-{n}" for n in range(250)]
+        for guid in guids:
+            waiting.add(guid)
+            queue.push(guid, partial(asyncio.sleep, 0))
+        most = max(most, len(waiting))
+        for guid in guids:
+            await queue.idle(guid)
+            waiting.remove(guid)
+
+    await asyncio.gather(*map(sync, range(20)))
+    assert 250 <= most <= 3 * 250

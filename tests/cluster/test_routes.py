@@ -1,7 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
 from rep.cluster.routes import routes_of, unserved
-from rep.model.definitions import DesiredLRP
+from rep.model.definitions import DesiredLRP, Network
 
 
 def lrp(routes):
@@ -39,3 +40,8 @@ def test_cloud_controllers_usual_route_is_served_whole():
         "a.example.com.localhost/b",
         "web.localhost",
     ]
+
+
+def test_a_pushed_app_answers_only_at_its_routes():
+    app = replace(lrp(route("shop")), network=Network(properties={"rep.app": "web"}))
+    assert [each.name for each in routes_of(app)] == ["shop.localhost"]

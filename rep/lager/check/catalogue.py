@@ -78,9 +78,12 @@ class Catalogue:
         for message in self._expand("root", None):
             self.messages.setdefault(message.name, {})[message.level] = message
         self._open_ended = [name for name in self.messages if name.endswith("*")]
+        self._open_stems = tuple(name[:-1] for name in self._open_ended)
 
     def find(self, name: str) -> Mapping[str, Message]:
         """The message called `name`, at each level that it has."""
+        if not name.startswith(self._open_stems):
+            return self.messages.get(name, {})
         stem = next((each for each in self._open_ended if name.startswith(each[:-1])), name)
         return self.messages.get(stem, {})
 

@@ -82,7 +82,8 @@ class Condition(NamedTuple):
         return not self.key or str(data.get(self.key)) == self.value
 
 
-def parse_keys(text: str) -> dict[str, Key]:
+@cache
+def parse_keys(text: str) -> Mapping[str, Key]:
     """Parses `name:type` words. `?` marks an optional key, `@2024` one that only 2024 requires."""
     keys = {}
     for word in text.split():
