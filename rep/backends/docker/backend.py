@@ -134,6 +134,8 @@ class DockerBackend:
 
     async def create(self, spec: ContainerSpec) -> DockerContainer:
         host = self._host
+        if spec.naming == "server":  # First, so that a client which starts beside it finds it.
+            await host.names.provide()
         image = await host.stacks.image(spec.rootfs, spec.image_username, spec.image_password)
         labels = self._inventory.labels(spec.handle)
         mounts = [await host.mounts.declare(mount, labels) for mount in spec.mounts]
@@ -158,7 +160,7 @@ class DockerBackend:
                 await host.mounts.fill(container, mount, declared)
             await self._start(container, spec)
         if spec.naming:
-            await host.names.join(spec.handle, container, serves=spec.naming == "server")
+            await host.names.join(spec.handle, container)
         if spec.egress:  # Only the supervisor runs so far.
             cluster = await host.names.subnet() if spec.naming else None
             await host.helpers.confine(container, spec.handle, spec.egress, cluster)

@@ -57,14 +57,14 @@ class Names:
             return self._network.subnet
         return await self._change(_NETWORK, self._open)
 
-    async def join(self, handle: str, container: str, *, serves: bool) -> None:
-        """Connects a container that has no process yet. Only one that `serves` makes the network.
+    async def provide(self) -> None:
+        """Makes the network if it can. If the engine has no subnet left, `assign` says so."""
+        with suppress(EngineError):
+            await self.subnet()
 
-        If the engine has no subnet left, the container does without, and `assign` says why.
-        """
-        if serves:
-            with suppress(EngineError):
-                await self.subnet()
+    async def join(self, handle: str, container: str) -> None:
+        """Connects a container that has no process yet, if there is a network or is about to be."""
+        await self.settle(_NETWORK)
         if not self._network.subnet:
             return
         try:
@@ -72,8 +72,7 @@ class Names:
         except EngineError:
             if await self._network.find():
                 raise
-            with suppress(EngineError):  # It was pruned while it was empty.
-                await self.subnet()
+            await self.provide()  # It was pruned while it was empty.
 
     async def assign(self, handle: str, container: str, names: Collection[str]) -> None:
         """Replaces a running container's names."""
