@@ -21,6 +21,7 @@ from rep.base.pacing import paced, paced_batches
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.model.api import LogFrame
+from rep.model.attaching import wants_client
 from rep.model.gaps import Gap
 from rep.output import stream as outputs
 from rep.output.envelope import Envelope, Origin
@@ -198,6 +199,9 @@ class _Tap:
         """Describes a container, if it is selected."""
         if (output := self._output.find(guid)) is None:
             return None
+        task = self._bbs.tasks.get(guid)
+        if task and wants_client(task) and guid not in self._selection.names:
+            return None  # Its output is a data stream, or a terminal's screen.
         head = output.head
         source = self._writers.get(guid) or source_of(self._bbs, guid, head.alias, head.index)
         return source if source in self._selection else None

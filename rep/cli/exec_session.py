@@ -4,6 +4,7 @@ import asyncio
 import os
 import select
 import signal
+import sys
 import termios
 import threading
 import tty
@@ -178,13 +179,14 @@ class _Relay:
 
 def _read_stdin() -> bytes:
     """Waits for some input. Gives none at its end, or if stdin is closed."""
-    while True:
+    while sys.stdin:  # Otherwise it was closed from the start, and descriptor 0 is another's.
         try:
             return os.read(0, _READ_BYTES)
         except BlockingIOError:  # A parent, such as Node, has made the pipe non-blocking.
             select.select([0], [], [])
         except OSError:
-            return b""
+            break
+    return b""
 
 
 def _text(request: object) -> str:

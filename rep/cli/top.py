@@ -4,6 +4,7 @@ import os
 import select
 import sys
 import termios
+import threading
 import time
 import tty
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from rep.web.client import Client
 
 _INTERVAL_S = 2.0
+_REDRAW_S = 0.1
 _ORDERS = {"name": "", "cpu": "cpu_percent", "memory": "memory_bytes", "disk": "disk_bytes"}
 _HEADINGS = ("NAME", "CELL", "CPU", "MEMORY", "DISK")
 _NOTHING = "Nothing is running."
@@ -56,7 +58,7 @@ def top(client: "Client", names: tuple[str, ...], sort: str, once: bool, as_json
     if as_json:
         print_json(msgspec.json.encode(_sorted(rows, sort)))
     elif is_terminal(sys.stdout) and not once:
-        _show_live(client.url, names, rows, sort)
+        _show_live(_Readings(client.url, names, rows), sort)
     elif rows:
         click.echo("\n".join(table_lines(_HEADINGS, map(_cells, _sorted(rows, sort)))))
     else:
@@ -69,47 +71,55 @@ def _fetch(client: "Client", names: tuple[str, ...]) -> list["ContainerUsage"]:
     return client.get("usage", into=list[ContainerUsage], name=names)
 
 
-def _show_live(url: str, names: tuple[str, ...], rows: list["ContainerUsage"], sort: str) -> None:
-    """Redraws the table until the user quits. If the cluster fails, it says so and tries again."""
+class _Readings:
+    """The latest rows. A thread renews them, so that keys work while the cluster is slow."""
+
+    def __init__(self, url: str, names: tuple[str, ...], rows: list["ContainerUsage"]) -> None:
+        self.rows = rows
+        self.at = time.strftime("%H:%M:%S")
+        self.problem = ""
+        """Why the rows are not current, if they are not."""
+        threading.Thread(target=self._renew, args=(url, names), daemon=True).start()
+
+    def _renew(self, url: str, names: tuple[str, ...]) -> None:
+        from rep.web.client import Client
+
+        while True:
+            time.sleep(_INTERVAL_S)
+            try:
+                self.rows = _fetch(Client(url, warn=self._note), names)  # A client warns only once.
+                self.at, self.problem = time.strftime("%H:%M:%S"), ""
+            except RepError as error:
+                self._note(str(error))
+
+    def _note(self, problem: str) -> None:
+        self.problem = problem.partition("\n")[0]
+
+
+def _show_live(readings: _Readings, sort: str) -> None:
+    """Keeps the table on the screen until the user quits."""
     from rich.console import Console
     from rich.text import Text
 
-    from rep.web.client import Client
-
-    console, measured_at = Console(), time.strftime("%H:%M:%S")
+    console, drawn = Console(), None
     by_key = {name[0]: name for name in _ORDERS}
-
-    def draw(problem: str = "") -> None:
-        lines = _screen(rows, sort, measured_at, problem, console.height)
-        screen.update(Text.from_ansi("\n".join(lines), no_wrap=True, overflow="ellipsis"))
-
     with console.screen() as screen, _single_keys() as next_key:
-        problem = ""
-        while True:
-            due_s = time.monotonic() + _INTERVAL_S
-            draw(problem)
-            while key := next_key(due_s - time.monotonic()):
-                if key == "q":
-                    return
-                sort = by_key.get(key, sort)
-                draw(problem)
-            try:
-                rows = _fetch(Client(url, warn=draw), names)  # A client warns only once.
-                problem, measured_at = "", time.strftime("%H:%M:%S")
-            except RepError as error:
-                problem = str(error).partition("\n")[0]
+        while (key := next_key(_REDRAW_S if drawn else 0)) != "q":
+            sort = by_key.get(key, sort)
+            if (state := (readings.at, readings.problem, sort, console.size)) != drawn:
+                drawn, text = state, "\n".join(_screen(readings, sort, console.height))
+                screen.update(Text.from_ansi(text, no_wrap=True, overflow="ellipsis"))
 
 
-def _screen(
-    rows: Sequence["ContainerUsage"], sort: str, measured_at: str, problem: str, height: int
-) -> list[str]:
+def _screen(readings: _Readings, sort: str, height: int) -> list[str]:
     from rep.cli.table import size, table_lines
 
+    rows = readings.rows
     cpu = sum(row.cpu_percent or 0 for row in rows)
     memory = size(sum(row.memory_bytes or 0 for row in rows))
-    totals = f"{measured_at}  {count(len(rows), 'container')}, {cpu:.0f}% CPU, {memory} of memory"
+    totals = f"{readings.at}  {count(len(rows), 'container')}, {cpu:.0f}% CPU, {memory} of memory"
     keys = f"By {sort}. Keys: n name, c cpu, m memory, d disk, q quit"
-    lines = [totals, paint(one_line(problem), "red") or paint(keys, dim=True), ""]
+    lines = [totals, paint(one_line(readings.problem), "red") or paint(keys, dim=True), ""]
     room = max(1, height - len(lines) - 1)
     shown = _sorted(rows, sort)[: room if len(rows) <= room else room - 1]
     lines += table_lines(_HEADINGS, map(_cells, shown), wrap=False) if rows else [_NOTHING]
@@ -124,7 +134,7 @@ def _single_keys() -> Iterator[Callable[[float], str]]:
     keyboard = [0] if os.isatty(0) else []
 
     def next_key(timeout_s: float) -> str:
-        if not select.select(keyboard, [], [], max(0, timeout_s))[0]:
+        if not select.select(keyboard, [], [], timeout_s)[0]:
             return ""
         return os.read(0, 1).decode("latin-1") or "q"
 

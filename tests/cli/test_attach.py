@@ -24,6 +24,7 @@ def test_a_pipe_arrives_whole_and_ends(rep):
         out, err = run.communicate(data)
     assert (out == data, err, run.returncode) == (True, b"done\n", 3)
     assert rep("logs", "t").stderr.endswith("done\n")
+    assert rep("logs").stdout == ""
 
 
 @on_both_backends
