@@ -1,4 +1,4 @@
-"""Lists the `/api` routes of a cluster, but for `faults`, which the server adds."""
+"""Lists the routes of a cluster's `/api` and dashboard, but for `faults`, which the server adds."""
 
 import asyncio
 from pathlib import Path
@@ -9,6 +9,7 @@ from rep.api.addresses import Addresses
 from rep.api.artifacts import ArtifactRoutes
 from rep.api.cells import CellAPI
 from rep.api.census import Census
+from rep.api.dashboard.routes import dashboard_routes
 from rep.api.desires import DesireRoutes
 from rep.api.document import openapi_document
 from rep.api.history import History
@@ -17,6 +18,7 @@ from rep.api.output import OutputRoutes
 from rep.api.placement import placement_routes
 from rep.api.records import RecordRoutes
 from rep.api.sessions import SessionRoutes
+from rep.api.usage import UsageMeter
 from rep.api.workloads import WorkloadRoutes
 from rep.backends.protocol import Backend, Capability
 from rep.cluster.blobs import BlobStore
@@ -44,6 +46,7 @@ def api_routes(
         has_names=Capability.NAMES in images.capabilities,
         has_ports=cluster.config.backend != "sim",
     )
+    meter = UsageMeter(cluster)
     records = RecordRoutes(cluster.bbs, cluster.work, addresses.of, census.fates)
     return [
         web.get("/api/openapi.json", _document),
@@ -64,6 +67,8 @@ def api_routes(
         *SessionRoutes(cluster).routes(),
         *ArtifactRoutes(blobs, images, default_stack=cluster.config.default_stack).routes(),
         *placement_routes(cluster),
+        *meter.routes(),
+        *dashboard_routes(cluster, history, census, meter, addresses),
     ]
 
 

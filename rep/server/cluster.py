@@ -20,12 +20,10 @@ from rep.agent.logs import root_logger
 from rep.agent.shutdown import Shutdown
 from rep.agent.state_dir import StateDir, open_state_dir
 from rep.api.census import Census
-from rep.api.dashboard.routes import dashboard_routes
 from rep.api.faults import fault_routes
 from rep.api.history import History
 from rep.api.replies import api_errors
 from rep.api.routes import api_routes
-from rep.api.usage import UsageMeter
 from rep.base.errors import RepError, describe
 from rep.bbs.clients import AuctioneerClient
 from rep.bbs.embedded import server as bbs_server
@@ -208,9 +206,7 @@ async def _start(
     )
     guard = guard_for(config, [config.listen], insecure=insecure)
     faults = start_faults(cluster, random.Random()) if config.backend == "sim" else None
-    meter = UsageMeter(cluster)
-    api += [*fault_routes(faults, zones_of(cluster)), *meter.routes()]
-    routes = [*diego, *api, *dashboard_routes(cluster, history, census, meter), metrics.route()]
+    routes = [*diego, *api, *fault_routes(faults, zones_of(cluster)), metrics.route()]
     await enter(listening(prepared.plain, routes, guard=guard, router=router, errors=api_errors))
     served = Served(cluster, url, prepared.state.path, prepared.logs, {}, faults=faults)
     if tls:

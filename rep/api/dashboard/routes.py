@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from rep import __version__
+from rep.api.addresses import Addresses
 from rep.api.census import Census
 from rep.api.dashboard.cells import CellViews
 from rep.api.dashboard.departed import DepartedView
@@ -23,10 +24,10 @@ from rep.cluster.core import Cluster
 
 
 def dashboard_routes(
-    cluster: Cluster, history: History, census: Census, meter: UsageMeter
+    cluster: Cluster, history: History, census: Census, meter: UsageMeter, addresses: Addresses
 ) -> list[web.RouteDef]:
     bbs, files, cells = cluster.bbs, Files(), CellViews(cluster.members, cluster.bbs)
-    workloads = WorkloadViews(bbs, census)
+    workloads = WorkloadViews(bbs, census, addresses)
     about = {"backend": cluster.config.backend, "version": __version__, "bare": bbs.bare}
 
     def route(name: str, view: Callable[[web.Request], View | Awaitable[View]]) -> web.RouteDef:

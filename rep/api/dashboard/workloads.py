@@ -10,6 +10,7 @@ from aiohttp import web
 from msgspec.structs import asdict
 
 from rep.api.actions import run_actions
+from rep.api.addresses import Addresses
 from rep.api.census import Census, StatusIndex
 from rep.api.dashboard.lists import View, numbered_page
 from rep.api.dashboard.search import Search
@@ -37,7 +38,8 @@ _MAX_COMMAND_CHARS = 2000
 class WorkloadViews:
     """Answers the pages about workloads. A row is the API's `Workload`, with a few more fields."""
 
-    def __init__(self, bbs: EmbeddedBBS, census: Census) -> None:
+    def __init__(self, bbs: EmbeddedBBS, census: Census, addresses: Addresses) -> None:
+        self._addresses = addresses
         self._bbs = bbs
         self._census = census
 
@@ -69,9 +71,10 @@ class WorkloadViews:
             found = list(self._find(kind, status))
         return {**numbered_page(request, found, self._row), "statuses": statuses}
 
-    def one(self, request: web.Request) -> View:
+    async def one(self, request: web.Request) -> View:
         """A workload's row, with more of its definition, and every line of its reason."""
         kind, guid = request.query.get("kind", ""), request.query.get("guid", "")
+        await self._addresses.ask([guid] if kind == "lrp" else [])
         work = self._bbs.tasks.get(guid) if kind == "task" else self._bbs.desired.get(guid)
         if work is None:
             raise not_found("task" if kind == "task" else "LRP", guid)
@@ -149,7 +152,8 @@ class WorkloadViews:
             task = self._bbs.tasks[guid]
             return asdict(self._census.task_row(task)) | {"created_ms": task.created_at // 10**6}
         lrp, summary = self._bbs.desired[guid], self._census.summary(guid)
-        return asdict(lrp_row(lrp, summary)) | {
+        reach = self._addresses.of(lrp)
+        return asdict(lrp_row(lrp, summary, reach._replace(urls=()))) | {
             "counts": summary.tally.counts,
             # In place of `urls`: a link needs the port by which the browser reached us.
             "hosts": [route.name for route in routes_of(lrp)[:_MAX_SHOWN]],

@@ -18,7 +18,9 @@ from tests.support.work import ROOTFS, sim
 TIMEOUT_S = 60
 # Chromium drops its requests whenever another test's container changes the machine's addresses.
 # The pages ask again for views and output. Playwright fetches all else on their behalf.
-FETCHED_BY_PLAYWRIGHT = re.compile(r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells)/)")
+FETCHED_BY_PLAYWRIGHT = re.compile(
+    r"^http://[^/]+/($|\?|#|ui/static/|api/(lrps|tasks|cells|volumes)/|api/versions/.*/rollback)"
+)
 # The pages ask again after one to five seconds, which would be most of a test's time.
 # The two seconds after which they call an answer late stay as they are.
 SHORT_PAUSES = """setTimeout = ((wait) => (act, ms) =>

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
+from rep.api.addresses import Addresses
 from rep.api.census import Census
 from rep.api.dashboard.workloads import WorkloadViews
 from rep.model.definitions import DesiredLRPUpdate
@@ -67,7 +68,8 @@ async def test_workloads_are_filtered_and_paged_and_trouble_comes_first():
     async with placing("a") as cluster:
         stopped = [lrp(f"app-{number:03}", 0) for number in range(120)]
         await cluster.desire(*stopped, lrp("zoo", memory_mb=5000), task("app-job"))
-        views = WorkloadViews(cluster.bbs, Census(cluster.bbs))
+        addresses = Addresses(cluster.bbs, lambda _: (), has_names=False, has_ports=False)
+        views = WorkloadViews(cluster.bbs, Census(cluster.bbs), addresses)
 
         def listing(**query):
             return views.listing(make_mocked_request("GET", f"/ui/workloads?{urlencode(query)}"))

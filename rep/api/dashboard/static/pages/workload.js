@@ -12,6 +12,7 @@ import { TABS } from "./workload_tabs.js";
 
 export const [title, section, parent] = ["Workload", "workloads", "#/workloads"];
 
+const MAX_LINES = 8;
 const TABS_OF = {
   lrp: ["instances", "timeline", "output", "usage", "placement"],
   task: ["output", "timeline", "usage", "placement"],
@@ -79,12 +80,18 @@ function someOf(total, first, draw) {
   return [...first.map(draw), ...(more > 0 ? [h("p.soft", `And ${number(more)} more`)] : [])];
 }
 
+const codeLines = (texts) =>
+  someOf(texts.length, texts.slice(0, MAX_LINES), (text) => h("div", h("code", text)));
+
 function definition(work, nowMs) {
   const lrp = work.kind === "lrp";
+  const routed = lrp && !work.addresses.length; // Otherwise it does not speak HTTP.
   return facts(
     ["Running", lrp && progress(work)],
     ["Instances", work.global && "one on each matching cell"],
-    ["Routes", lrp && someOf(work.host_count, work.hosts, (host) => h("div", route(host)))],
+    ["Routes", routed && someOf(work.host_count, work.hosts, (host) => h("div", route(host)))],
+    ["Addresses", codeLines(work.addresses)],
+    ["Names in the cluster", codeLines(work.names)],
     ["Cell", work.cell_id && cellName(work.cell_id)],
     ["Created", !lrp && ago(work.created_ms, nowMs)],
     ["Took", work.ended_ms && elapsed(work.ended_ms - work.created_ms)],

@@ -33,12 +33,16 @@ export function workloadTable(rows, nowMs) {
     const { cell_id, created_ms } = row;
     return h("span.soft", cell_id ? ["on ", cellName(cell_id)] : ago(created_ms, nowMs));
   };
+  const wayIn = ({ addresses, hosts }) => {
+    if (addresses.length) return h("code", addresses[0]); // It does not speak HTTP.
+    return hosts?.length ? route(hosts[0]) : nothing();
+  };
   const columns = [
     ["Name", name, "grow"],
     ["State", (row) => pill(row.status)],
     ["Running", running, "roomy"],
     ["Memory", (row) => limit(row.memory_mb), "right optional"],
-    ["Route", (row) => (row.hosts?.length ? route(row.hosts[0]) : nothing()), "clipped roomy"],
+    ["Route", wayIn, "clipped roomy"],
   ];
   return table("Workloads", columns, rows, (row) => `${row.kind} ${row.guid}`);
 }
