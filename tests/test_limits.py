@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from rep.api import history, output, replies, sessions
+from rep.api import history, logs, output, replies, sessions
 from rep.auctioneer import queries
 from rep.auctioneer.plugins import registry, worker
 from rep.backends.docker.launch import launch_script
@@ -28,6 +28,7 @@ from rep.bbs.wire import bridge
 from rep.cluster import blobs
 from rep.config import tls
 from rep.config.files import ConfigError, typed
+from rep.executor.steps import attached
 from rep.executor.transfers.client import AttemptError, Client, Timing
 from rep.executor.transfers.endpoint import Endpoint
 from rep.lager.lines import read_lines
@@ -299,7 +300,12 @@ def test_the_manual_states_the_limits_that_tests_lower():
             f"{history.MAX_RECORD_BYTES >> 20} MiB",
         ],
         "Instances in one `/api/output?all=1`": [f"{output.MAX_INSTANCES}"],
-        "`exec` sessions": [f"{sessions.MAX_SESSIONS}"],
+        "Past output in one `/api/logs`": [
+            f"{logs.MAX_PAST_CONTAINERS:,} containers",
+            f"{logs.MAX_PAST_BYTES >> 20} MiB",
+        ],
+        "Time for a client to attach to a task": [f"{attached.ATTACH_TIMEOUT_S} s"],
+        "`exec` sessions and attached tasks": [f"{sessions.MAX_SESSIONS}"],
         "Timelines": [
             f"{history.MAX_TIMELINE} events",
             f"{history.MAX_TIMELINES:,} workloads",
