@@ -11,6 +11,7 @@ from rep.executor.extensions.extension import Extension
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.identity import NOTE
+from rep.output.meter import NO_METER, Meter
 
 if TYPE_CHECKING:
     from rep.executor.identity.protocol import Credentials
@@ -25,6 +26,7 @@ async def open_identity(
     *,
     clock: Clock,
     logger: Logger,
+    meter: Meter = NO_METER,
 ) -> tuple[bool, Extension | None]:
     """Whether the feature is on, and the extension that the cell needs for it, if any.
 
@@ -40,7 +42,7 @@ async def open_identity(
             from rep.executor.identity.extension import InstanceIdentity
 
             logger.info("instance-identity-enabled")
-            return True, InstanceIdentity(credentials, clock)
+            return True, InstanceIdentity(credentials, clock, meter)
     logger.info("instance-identity-disabled")
     if any(NOTE in record.notes for record in restored):
         from rep.executor.identity.extension import FormerIdentity

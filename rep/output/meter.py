@@ -46,5 +46,17 @@ class Meter:
             raise
         self.duration(succeeded, monotonic_s() - started_s)
 
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Counts the body as one that succeeded or failed, and times it if it succeeded."""
+        started_s = monotonic_s()
+        try:
+            yield
+        except Exception:
+            self.count(f"{name}FailedCount")
+            raise
+        self.count(f"{name}SucceededCount")
+        self.duration(f"{name}SucceededDuration", monotonic_s() - started_s)
+
 
 NO_METER = Meter()

@@ -14,6 +14,7 @@ from rep.model.auction import LRPUpdate
 from rep.output.loggregator.ingress import IngressError
 from rep.output.loggregator.wire import Envelope
 from tests.support.loggregator import Envelopes
+from tests.support.memory_store import MemoryStore
 from tests.support.simulated import failing, simulated_cell
 from tests.support.work import download, env, lrp, serial, sh, sim, task
 
@@ -198,6 +199,35 @@ async def test_the_cell_counts_and_times_what_happens_whatever_its_vocabulary(ye
     assert metron.values("GardenHealthCheckFailed") == [0, 0, 1]
     for name in ("ContainerCompletedCount", "AppInstanceExceededLogRateLimitCount"):
         assert len(metron.counters(name)) == 1
+
+
+async def test_certificates_are_counted_and_the_proxys_memory_is_left_out():
+    settings = {"instance_identity_cred_dir": "/x", "enable_container_proxy": True}
+    async with sending(**settings) as (cell, metron):
+        await cell.post(lrp("p", sim(), ports=[8080], metric_tags=TAGS))
+        guid = (await cell.lrp_is("p", "RUNNING")).instance_guid
+        assert cell.executor.find(guid).item.memory_mb > 64
+        await asyncio.sleep(16)
+    assert metron.values("memory_quota") == [64 * MB]
+    for name in ("CredCreation", "C2CCredCreation"):
+        assert len(metron.counters(f"{name}SucceededCount")) == 1
+        assert len(metron.gauges(f"{name}SucceededDuration")) == 1
+
+
+async def test_a_restart_keeps_a_containers_age_and_makes_up_no_burst_of_cpu():
+    async def usage():
+        return {guid: Usage(cpu_ns=90 * 10**9, memory_bytes=1, disk_bytes=1)}
+
+    async with sending(store=(store := MemoryStore())) as (cell, metron):
+        await cell.post(lrp("p", sim(), metric_tags=TAGS))
+        guid, machine = (await cell.lrp_is("p", "RUNNING")).instance_guid, cell.backend.world
+    await asyncio.sleep(1000)
+    async with sending(store=store, machine=machine, seed=1) as (cell, metron):
+        cell.backend.usage = usage
+        await asyncio.sleep(16)
+        assert [sample.cpu_fraction for sample in cell.cell.metrics.samples.values()] == [0]
+    assert metron.values("cpu") == [0]
+    assert metron.values("container_age") == [pytest.approx(1015e9, abs=1e9)]
 
 
 async def test_an_evacuation_that_runs_out_of_time_says_so_to_the_app():

@@ -8,7 +8,10 @@ import pytest
 
 from rep.config.files import ConfigError
 from rep.config.settings import load_config
+from tests.agent.test_joined import joined, start_task
 from tests.support.agent import agent_process, running_agent
+from tests.support.cluster import running_cluster
+from tests.support.fake_diego import open_diego
 from tests.support.loggregator import open_receiver, write_certificates
 from tests.support.waiting import eventually
 from tests.support.work import env, lrp, serial, sh, sim, task
@@ -83,6 +86,22 @@ async def test_a_batch_that_the_agent_never_read_waits_for_the_next_run(
         await eventually(lambda: "kept" in metron.lines("g"))
 
 
+async def test_each_cell_of_a_cluster_sends_under_its_own_id(metron):
+    async with running_cluster(cells=2, loggregator=metron.settings):
+        await eventually(lambda: len({each.instance_id for each in metron.envelopes}) == 2)
+
+
+async def test_a_joined_cell_sends_what_the_bbs_defined(metron, tmp_path):
+    async with (
+        open_diego(tmp_path) as diego,
+        joined(diego, tmp_path, loggregator=metron.settings) as agent,
+    ):
+        tags = {"app_name": {"static": "dora"}}
+        await start_task(diego, agent, sim(says="hello\n"), log_guid="g", metric_tags=tags)
+        await eventually(lambda: "hello" in metron.lines("g"))
+    assert {each.tags["app_name"] for each in metron.of("log")} == {"dora"}
+
+
 async def test_a_cell_starts_without_its_files(metron, tmp_path):
     keys = metron.settings | {"loggregator_key_path": str(tmp_path / "gone")}
     async with running_agent("sim", tmp_path, loggregator=keys) as agent:
@@ -141,12 +160,16 @@ async def test_lines_arrive_through_a_kill(backend, metron, tmp_path):
         agent.process.kill()
     ages_before = len(metron.gauges("container_age"))
     metron.come_back()
+    async with agent_process(backend, tmp_path, **settings) as agent:
+        await eventually(lambda: "line 100" in metron.lines("g"))
+        agent.process.kill()  # This time, while lines are being sent.
     async with agent_process(backend, tmp_path, **settings):
         await eventually(lambda: {"begun ended", "line 300"} <= set(metron.lines("g")))
         await eventually(lambda: metron.gauges("container_age")[ages_before:])
     counts = Counter(line for line in metron.lines("g") if line.startswith("line"))
     assert list(counts) == [f"line {n}" for n in range(1, 301)]
-    assert counts.total() <= 400  # The batch that the broken connection left in doubt.
+    assert max(counts.values()) <= 3  # What was on its way at a kill may come again.
+    assert len([line for line in metron.lines("g") if "successfully created" in line]) == 1
     born_ns = [
         each.timestamp - each.gauge.metrics["container_age"].value
         for each in metron.gauges("container_age")

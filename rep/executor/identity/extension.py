@@ -15,6 +15,7 @@ from rep.executor.identity.rotation import RotationStep
 from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
 from rep.model import identity
+from rep.output.meter import NO_METER, Meter
 
 
 class FormerIdentity(Extension):
@@ -32,11 +33,12 @@ class FormerIdentity(Extension):
 class InstanceIdentity(Extension):
     """Gives each container a directory with credentials, and keeps them valid."""
 
-    def __init__(self, credentials: Credentials, clock: Clock) -> None:
+    def __init__(self, credentials: Credentials, clock: Clock, meter: Meter = NO_METER) -> None:
         self.credentials = credentials
         self.on_renewal: Callable[[Container], None] = lambda _: None
         """Called once a container's pair has been replaced."""
         self._clock = clock
+        self._meter = meter
 
     async def prepare(self, plan: Plan) -> None:
         # It stays empty until the container exists, because the certificate names its address.
@@ -61,6 +63,7 @@ class InstanceIdentity(Extension):
             subject=subject_of(record, container),
             on_renewal=lambda: self.on_renewal(record),
             clock=self._clock,
+            meter=self._meter,
             logger=logger.session("cred-manager-runner"),
         )
 

@@ -12,6 +12,7 @@ from rep.executor.steps.errors import StepError, StoppedError
 from rep.executor.steps.step import Ready, Step, outcome
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
+from rep.output.meter import NO_METER, Meter
 
 _LONGEST_SLEEP_S = 60
 """Certificates expire by the wall clock, which jumps when a machine wakes from sleep."""
@@ -31,6 +32,7 @@ class RotationStep:
     on_renewal: Callable[[], None]
     clock: Clock
     logger: Logger
+    meter: Meter = NO_METER
     _failure: IdentityError | None = None
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
@@ -52,7 +54,7 @@ class RotationStep:
         try:
             async with stop.interrupts():
                 held = await self.credentials.held(self.directory)
-                return held or await self.credentials.issue(self.directory, self.subject)
+                return held or await self._issue()
         except IdentityError as error:
             self._log(error)
             self._give_up(error, stop)
@@ -81,12 +83,16 @@ class RotationStep:
         self.logger.debug("regenerating-cert-and-key")
         while True:
             try:
-                return await self.credentials.issue(self.directory, self.subject)
+                return await self._issue()
             except IdentityError as error:
                 self._log(error)
                 if self._seconds_to(old.end_s) <= 0:
                     raise
             await asyncio.sleep(max(pause_s, _SHORTEST_SLEEP_S))
+
+    async def _issue(self) -> Validity:
+        with self.meter.attempt("CredCreation"):
+            return await self.credentials.issue(self.directory, self.subject)
 
     async def _sleep_until(self, time_s: float) -> None:
         while (left_s := self._seconds_to(time_s)) > 0.01:  # noqa: ASYNC110 - the clock may jump.

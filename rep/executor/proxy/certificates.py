@@ -14,6 +14,7 @@ from rep.executor.steps.errors import StepError
 from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
 from rep.model import identity
+from rep.output.meter import Meter
 
 _NOBODY = "stopping.invalid"
 """Takes the guid's place. Diego leaves it empty, but Envoy refuses a certificate with no name."""
@@ -33,6 +34,7 @@ class Certificates:
     """The file that says which clients get in, if any."""
     patience_s: float
     """How long writes may fail, which is as long as a certificate outlives its renewal."""
+    meter: Meter
     logger: Logger
     outdated: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it when the instance's pair, or its internal routes, have changed."""
@@ -71,7 +73,8 @@ class Certificates:
         try:
             own = await self.credentials.read(Path(*self.record.notes[identity.NOTE]))
             for_routers = own if subject == self.subject else await certify(own, subject)
-            for_peers = await certify(own, replace(subject, address="", hostnames=hostnames))
+            with self.meter.attempt("C2CCredCreation"):
+                for_peers = await certify(own, replace(subject, address="", hostnames=hostnames))
             files = {
                 **envoy.certificate_file(envoy.IDENTITY, for_routers),
                 **envoy.certificate_file(envoy.C2C, for_peers),

@@ -98,6 +98,7 @@ class ContainerProxy(Extension):
             directory=Path(*record.notes[proxy.DIRECTORY_NOTE]),
             trust=self._installation.trust if self._installation else {},
             patience_s=life.end_s - life.renewal_s,
+            meter=site.runtime.meter,
             logger=logger,
         )
         session = logger.session("proxy")
