@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from rep.api.outside import Wait, outside_wait
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.bbs.embedded.desired_records import Desire
 from rep.cluster.core import Cluster
 from rep.cluster.members import Member
 from rep.model.api import Workload
 from rep.model.apps import app_of
 from rep.model.cause import Cause
+from rep.model.dependencies import Awaited, waiting_words
 from rep.model.records import ORDINARY, ActualLRP, ActualLRPState, Task, TaskState
 from rep.model.status import Fate, Status, crash_reason, instance_state, task_reason, task_state
 from rep.model.urls import without_credentials
 
 _ALIVE = ("running", "unready", "starting", "leaving")
+_STUCK = (None, "crashed", "unplaced", "stopped", "failed", "cancelled")
 
 
 @dataclass(slots=True)
@@ -109,6 +112,11 @@ class Summary:
     deadline_ns: int = 0
     """When the time-out of an evacuation stops some of its instances, or 0."""
     wait: Wait | None = None
+    waits_for: tuple[Awaited, ...] = ()
+    fallback: int = 0
+    """The number of the last good version, while that stands in for the newest."""
+    failure: str = ""
+    halted: bool = False
 
 
 class StatusIndex:
@@ -154,8 +162,9 @@ class Census:
         for actual in bbs.actual_lrps():
             self._count(actual, 1)
         for task in sorted(bbs.tasks.values(), key=lambda each: each.created_at):
-            self.tasks.set(task.task_guid, task_state(task))
+            self.tasks.set(task.task_guid, self.task_status(task))
         bbs.listen(self._note)
+        bbs.watch(self._note_version)
 
     def follow(self, cluster: Cluster) -> None:
         """Takes the cluster's cells into account, whose records the BBS corrects only later."""
@@ -171,6 +180,8 @@ class Census:
         return self.fates.get(actual.cell_id) or instance_state(actual)
 
     def task_status(self, task: Task) -> Status:
+        if self._bbs.holds_task(task.task_guid):
+            return "waiting"
         doomed = task.state is TaskState.RUNNING and self.fates.get(task.cell_id)
         return "stopping" if doomed else task_state(task)
 
@@ -194,11 +205,14 @@ class Census:
             since=task.updated_at,
             deadline=self._deadlines_ns.get(task.cell_id, 0) if status == "running" else 0,
             last_auction=wait.attempt if wait else None,
+            waits_for=self._awaited(task.task_guid, is_task=True),
         )
 
     def task_reason(self, task: Task) -> str:
         if task.state is TaskState.RUNNING and (fate := self.fates.get(task.cell_id)):
             return _why_lost(task.cell_id, fate)
+        if awaited := self._awaited(task.task_guid, is_task=True):
+            return waiting_words(awaited)
         return task_reason(task) or str(self._wait(task.task_guid, is_task=True) or "")
 
     @property
@@ -210,19 +224,36 @@ class Census:
 
     def summary(self, guid: str) -> Summary:
         """Returns the summary of a desired LRP, working it out again only after a change."""
+        summary = self._own_summary(guid)
+        # Neither is cached: a request to the auctioneer makes no event, nor do others' statuses.
+        if summary.status == "waiting":
+            awaited = self._awaited(guid, is_task=False)
+            return replace(summary, reason=waiting_words(awaited), waits_for=awaited)
+        waits = "pending" in summary.tally.counts or "unplaced" in summary.tally.counts
+        if waits and (wait := self._wait(guid, is_task=False)):
+            reason = summary.reason if summary.status != "pending" else ""
+            return replace(summary, reason=reason or str(wait), wait=wait)
+        return summary
+
+    def _own_summary(self, guid: str) -> Summary:
         if guid in self._stale:
             before = self._summaries.get(guid)
             recount = self._stale.pop(guid) or (before and before.outdated)
             summary = self._summarize(guid, len(self._bbs.outdated(guid)) if recount else 0)
             self._summaries[guid] = summary
             self._lrps.set(guid, summary.status)
-        summary = self._summaries[guid]
-        # Never cached, since a request to the auctioneer makes no event.
-        waits = "pending" in summary.tally.counts or "unplaced" in summary.tally.counts
-        if waits and (wait := self._wait(guid, is_task=False)):
-            reason = summary.reason if summary.status != "pending" else ""
-            return replace(summary, reason=reason or str(wait), wait=wait)
-        return summary
+        return self._summaries[guid]
+
+    def _awaited(self, guid: str, *, is_task: bool) -> tuple[Awaited, ...]:
+        found = []
+        for name in self._bbs.awaited(guid, is_task=is_task):
+            status: Status | None = None
+            if name in self._bbs.desired:
+                status = self._own_summary(name).status
+            elif task := self._bbs.tasks.get(name):
+                status = self.task_status(task)
+            found.append(Awaited(name, status, status in _STUCK))
+        return tuple(found)
 
     def _wait(self, guid: str, *, is_task: bool) -> Wait | None:
         return outside_wait(self._cluster, guid, is_task=is_task) if self._cluster else None
@@ -249,7 +280,21 @@ class Census:
         running = min(wanted, tally.counts.get("running", 0) + len(covered))
         deadlines_ns = filter(None, map(self._deadlines_ns.get, tally.stand_ins.values()))
         status, deadline_ns = tally.status(wanted, outdated), min(deadlines_ns, default=0)
-        return Summary(status, tally.reason, running, outdated, tally, deadline_ns)
+        summary = Summary(status, tally.reason, running, outdated, tally, deadline_ns)
+        if not wanted:
+            return summary
+        summary = _with_trial(summary, self._bbs.desires[guid])
+        if self._bbs.awaited(guid, is_task=False) and (
+            summary.fallback or "pending" in tally.counts
+        ):
+            return replace(summary, status="waiting")
+        return summary
+
+    def _note_version(self, guid: str) -> None:
+        if guid in self._summaries:
+            self._stale.setdefault(guid, False)
+        if guid in self.tasks.of and (task := self._bbs.tasks.get(guid)):
+            self.tasks.set(guid, self.task_status(task))
 
     def _note_cell(self, member: Member) -> None:
         self._set_cell(member.config.cell_id, member.fate, member.deadline_ns)
@@ -305,6 +350,26 @@ class Census:
         if guid in self._bbs.desired:
             # An old instance may be brought back as a stand-in, which calls for a recount.
             self._stale[guid] = self._stale.get(guid, False) or actual.presence != ORDINARY
+
+
+def _with_trial(summary: Summary, desire: Desire) -> Summary:
+    """Adds that the newest version is on trial, or has failed while the last good one serves."""
+    if desire.standby is None:
+        return summary
+    status, failure = summary.status, desire.failure
+    reason = failure.reason if failure else ""
+    if status in ("running", "replacing"):
+        status = "replacing"
+        if failure and (desire.halted or "leaving" not in summary.tally.counts):
+            status = "crashed" if failure.crashed else "unplaced"
+    return replace(
+        summary,
+        status=status,
+        reason=summary.reason or reason,
+        fallback=desire.standby.tag.number,
+        failure=reason.partition("\n")[0],
+        halted=desire.halted,
+    )
 
 
 def _why_lost(cell_id: str, fate: Fate) -> str:

@@ -3,13 +3,10 @@
 To "desire" is Diego's word for creating one. To "apply" creates it or brings it up to date.
 """
 
-import asyncio
-from contextlib import suppress
-
 from aiohttp import web
 from msgspec.structs import replace
 
-from rep.api.changes import changes
+from rep.api.applying import Applying
 from rep.api.records import UNFINISHED, RecordRoutes, find_lrp, find_task
 from rep.api.replies import (
     APIError,
@@ -20,31 +17,21 @@ from rep.api.replies import (
     number,
     read_body,
 )
-from rep.backends.protocol import Backend, BackendError
-from rep.bbs.embedded import events
-from rep.bbs.embedded.lrps import redefinition
+from rep.api.versions import find_workload
 from rep.cluster.core import Cluster
-from rep.model.api import Applied, Change
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
-from rep.model.masking import masked, unmasked
+from rep.model.masking import masked
 from rep.model.placement import stored_rules
-from rep.model.records import ActualLRPKey, Task, TaskState
-from rep.model.rootfs import RootFSError, parse_rootfs
+from rep.model.records import ActualLRPKey, Task
 from rep.store.protocol import StoreError
-
-_IMAGE_TIMEOUT_S = 3
 
 
 class DesireRoutes:
-    def __init__(self, cluster: Cluster, records: RecordRoutes, images: Backend) -> None:
+    def __init__(self, cluster: Cluster, records: RecordRoutes, applying: Applying) -> None:
         self._cluster = cluster
         self._bbs = cluster.bbs
         self._records = records
-        self._images = images
-        self._table = cluster.store.table("applied_images", str)
-        self._image_ids = self._table.load()
-        """By LRP, the id of the image that its rootfs named when it was last applied."""
-        self._bbs.listen(self._note)
+        self._applying = applying
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -53,39 +40,31 @@ class DesireRoutes:
             web.delete("/api/tasks/{guid}", self._delete_task),
             web.post("/api/tasks/{guid}/cancel", self._cancel_task),
             web.post("/api/tasks/{guid}/remove", self._remove_finished_task),
+            web.post("/api/tasks/{guid}/restart", self._restart_task),
             web.post("/api/lrps", self._desire_lrp),
             web.put("/api/lrps/{guid}", self._apply_lrp),
             web.patch("/api/lrps/{guid}", self._update_lrp),
             web.delete("/api/lrps/{guid}", self._remove_lrp),
             web.post("/api/lrps/{guid}/restart", self._restart_lrp),
             web.delete("/api/lrps/{guid}/instances/{index}", self._stop_instance),
+            web.post("/api/versions/{guid}/rollback", self._roll_back),
         ]
 
     async def _desire_task(self, request: web.Request) -> web.Response:
         task = await read_body(request, Task)
-        self._require_store()
+        await self._applying.admit(task)
+        self._applying.require_store()
         self._bbs.desire_task(task, strict=True)
         return await self._committed(masked(self._bbs.tasks[task.task_guid]), 201)
 
     async def _apply_task(self, request: web.Request) -> web.Response:
-        task = _named(await read_body(request, Task), "task_guid", request)
-        old = self._bbs.tasks.get(task.task_guid)
-        self._bbs.check(task := unmasked(task, old))
-        found = changes(old, task) if old else ()
-        if old and not found:
-            return await self._committed(Applied("unchanged"))
-        if old and old.state in UNFINISHED:
-            raise APIError(
-                409,
-                f'task "{old.task_guid}" has another definition, and has not finished. '
-                "Wait for it, or remove it",
-            )
-        if not flag(request, "dry_run"):
-            self._require_store()
-            if old:
-                self._remove_task(old)
-            self._bbs.desire_task(task, strict=True)
-        return await self._committed(Applied("replaced" if old else "created", found))
+        return await self._apply(
+            request, _named(await read_body(request, Task), "task_guid", request)
+        )
+
+    async def _restart_task(self, request: web.Request) -> web.Response:
+        self._applying.run_again(task := self._finished_task(request))
+        return await self._committed(masked(self._bbs.tasks[task.task_guid]), 202)
 
     async def _delete_task(self, request: web.Request) -> web.Response:
         if find_task(self._bbs, request).state in UNFINISHED:
@@ -100,40 +79,19 @@ class DesireRoutes:
         return await self._committed(masked(self._bbs.tasks[task.task_guid]))
 
     async def _remove_finished_task(self, request: web.Request) -> web.Response:
-        task = find_task(self._bbs, request)
-        if task.state in UNFINISHED:
-            raise APIError(409, f'task "{task.task_guid}" has not finished. Cancel it first')
-        self._remove_task(task)
+        self._applying.remove_task(self._finished_task(request))
         return await self._committed(None, 204)
 
     async def _desire_lrp(self, request: web.Request) -> web.StreamResponse:
         lrp = await read_body(request, DesiredLRP)
-        self._require_store()
+        await self._applying.admit(lrp)
+        self._applying.require_store()
         self._bbs.desire_lrp(lrp)
         return await self._view(request, lrp.process_guid, 201)
 
     async def _apply_lrp(self, request: web.Request) -> web.Response:
         lrp = _named(await read_body(request, DesiredLRP), "process_guid", request)
-        guid = lrp.process_guid
-        self._bbs.check(lrp := unmasked(lrp, self._bbs.desired.get(guid)))
-        image_id = await self._image_id(lrp)
-        if old := self._bbs.desired.get(guid):
-            applied = self._compare(old, lrp, image_id)
-        else:
-            applied = Applied("created")
-        if flag(request, "dry_run"):
-            return json_reply(applied)
-        if applied.outcome != "unchanged":
-            self._require_store()
-        if old is None:
-            self._bbs.desire_lrp(lrp)
-        elif not self._bbs.redefine_lrp(lrp) and applied.outcome == "replaced":
-            self._bbs.restart_lrp(guid)
-        if image_id and image_id != self._image_ids.get(guid):
-            self._image_ids[guid] = image_id
-            self._table.put(guid, image_id)
-        await self._bbs.caught_up(guid)
-        return await self._committed(applied)
+        return await self._apply(request, lrp)
 
     async def _update_lrp(self, request: web.Request) -> web.StreamResponse:
         update = await read_body(request, DesiredLRPUpdate)
@@ -163,41 +121,20 @@ class DesireRoutes:
         stop(ActualLRPKey(lrp.process_guid, index, lrp.domain))
         return await self._committed(None, 202)
 
-    def _compare(self, old: DesiredLRP, lrp: DesiredLRP, image_id: str) -> Applied:
-        """Says what applying `lrp` over `old` would do. A new image of the same name counts."""
-        lrp, must_replace = redefinition(old, lrp)
-        found = changes(old, lrp)
-        was = self._image_ids.get(lrp.process_guid, image_id)
-        if image_id and was != image_id and old.rootfs == lrp.rootfs:
-            found += (Change("image_id", was, image_id),)
-            must_replace = True
-        if must_replace:
-            return Applied("replaced", found)
-        return Applied("updated" if found else "unchanged", found)
+    async def _roll_back(self, request: web.Request) -> web.Response:
+        key = find_workload(self._bbs, request)
+        return await self._committed(await self._applying.roll_back(key, number(request, "to")))
 
-    async def _image_id(self, lrp: DesiredLRP) -> str:
-        """Returns the id of the LRP's image. Empty if that is slow or fails: a cell says why."""
-        if self._cluster.config.backend == "docker":
-            with suppress(TimeoutError, BackendError, RootFSError):
-                async with asyncio.timeout(_IMAGE_TIMEOUT_S):
-                    image = await self._images.image_defaults(
-                        parse_rootfs(lrp.rootfs, default_stack=self._cluster.config.default_stack),
-                        username=lrp.image_username,
-                        password=lrp.image_password,
-                    )
-                    return image.id
-        return ""
+    async def _apply(self, request: web.Request, definition: Task | DesiredLRP) -> web.Response:
+        dry_run = flag(request, "dry_run")
+        applied = await self._applying.apply(definition, dry_run=dry_run)
+        reply = applied if flag(request, "numbered") else replace(applied, version=0)
+        return json_reply(reply) if dry_run else await self._committed(reply)
 
-    def _remove_task(self, task: Task) -> None:
-        if task.state is TaskState.COMPLETED:
-            self._bbs.resolving_task(task.task_guid)
-        self._bbs.delete_task(task.task_guid)
-        self._cluster.output.forget(task.task_guid)
-
-    def _require_store(self) -> None:
-        """Refuses new work while the store cannot be written, as when the disk is full."""
-        if problem := self._cluster.store.problem:
-            raise StoreError(problem)
+    def _finished_task(self, request: web.Request) -> Task:
+        if (task := find_task(self._bbs, request)).state in UNFINISHED:
+            raise APIError(409, f'task "{task.task_guid}" has not finished. Cancel it first')
+        return task
 
     async def _view(self, request: web.Request, guid: str, status: int = 200) -> web.StreamResponse:
         """Replies with an LRP that has just changed, once all its instances have followed."""
@@ -217,15 +154,6 @@ class DesireRoutes:
             await self._cluster.store.commit()
         except StoreError as error:
             raise StoreError(f"the change is made, but a restart would undo it: {error}") from error
-
-    def _note(self, event: events.Event) -> None:
-        """Forgets an LRP's image id when the LRP is removed or its rootfs changes."""
-        match event:
-            case events.DesiredLRPChanged(before, lrp) if before.rootfs == lrp.rootfs:
-                pass
-            case events.DesiredLRPChanged(_, lrp) | events.DesiredLRPRemoved(lrp):
-                if self._image_ids.pop(lrp.process_guid, None):
-                    self._table.delete(lrp.process_guid)
 
 
 def _named(definition: D, key: str, request: web.Request) -> D:

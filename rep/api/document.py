@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rep import __version__
-from rep.model import api, auction, definitions, explanation, profile, records
+from rep.model import api, auction, definitions, explanation, profile, records, versions
 
 _SCHEMAS = "#/components/schemas/"
 
@@ -29,6 +29,7 @@ def openapi_document() -> dict[str, Any]:
         **vars(definitions),
         **vars(records),
         **vars(explanation),
+        **vars(versions),
         **vars(api),
     }
     known["AimedFault"] = profile.AimedFault

@@ -25,6 +25,7 @@ x-shared:
   - &index {name: index, in: query, description: Which instance of an LRP., schema: {type: integer, minimum: 0}}
   - &brief {name: brief, in: query, description: Gives the light form., schema: {type: boolean}}
   - &dry_run {name: dry_run, in: query, description: Only says what would change., schema: {type: boolean}}
+  - &numbered {name: numbered, in: query, description: Adds the version's number to the reply., schema: {type: boolean}}
   - &task {application/json: {schema: {$ref: Task}}}
   - &desired {application/json: {schema: {$ref: DesiredLRP}}}
   - &lrp {application/json: {schema: {$ref: LRPView}}}
@@ -117,6 +118,21 @@ paths:
         "200": {description: The rows., content: {application/json: {schema: {type: array, items: {$ref: Workload}}}}}
         default: *error
 
+  /api/versions/{guid}:
+    parameters: [*guid]
+    get:
+      summary: The versions of an LRP, or else of a task, newest first.
+      parameters: [*limit, *offset]
+      responses:
+        "200": {description: At most ten., content: {application/json: {schema: {type: array, items: {$ref: Version}}}}}
+        default: *error
+  /api/versions/{guid}/rollback:
+    parameters: [*guid]
+    post:
+      summary: Applies an earlier version again, as a new one. An LRP keeps its number of instances.
+      parameters: [{name: to, in: query, description: The default is the last version that ran well., schema: {type: integer, minimum: 1}}]
+      responses: {"200": *applied, default: *error}
+
   /api/tasks:
     get:
       summary: Tasks, oldest first.
@@ -136,7 +152,7 @@ paths:
       responses: {"200": {description: The task., content: *task}, default: *error}
     put:
       summary: Applies a task. A changed one runs again, or gets a 409 while the old one has not finished.
-      parameters: [*dry_run]
+      parameters: [*dry_run, *numbered]
       requestBody: {required: true, content: *task}
       responses: {"200": *applied, default: *error}
     delete:
@@ -147,6 +163,11 @@ paths:
     post:
       summary: Cancels a task, and keeps its record and its output. 409 if it has finished.
       responses: {"200": {description: Cancelled., content: *task}, default: *error}
+  /api/tasks/{guid}/restart:
+    parameters: [*guid]
+    post:
+      summary: Runs a finished task again, with the image and the files of its version. 409 if it has not finished.
+      responses: {"202": {description: Pending., content: *task}, default: *error}
   /api/tasks/{guid}/remove:
     parameters: [*guid]
     post:
@@ -173,7 +194,7 @@ paths:
     put:
       summary: Applies an LRP. A changed definition or image replaces its instances with no downtime.
       description: An image that has changed under the same name is a change of the field `image_id`.
-      parameters: [*dry_run]
+      parameters: [*dry_run, *numbered]
       requestBody: {required: true, content: *desired}
       responses: {"200": *applied, default: *error}
     patch:

@@ -6,6 +6,7 @@ from pathlib import Path
 from aiohttp import web
 
 from rep.api.addresses import Addresses
+from rep.api.applying import Applying
 from rep.api.artifacts import ArtifactRoutes
 from rep.api.cells import CellAPI
 from rep.api.census import Census
@@ -19,11 +20,13 @@ from rep.api.placement import placement_routes
 from rep.api.records import RecordRoutes
 from rep.api.sessions import SessionRoutes
 from rep.api.usage import UsageMeter
+from rep.api.versions import VersionRoutes
 from rep.api.workloads import WorkloadRoutes
 from rep.backends.protocol import Backend, Capability
 from rep.cluster.blobs import BlobStore
 from rep.cluster.core import Cluster
 from rep.cluster.log_files import LogFiles
+from rep.cluster.pinning import Pinning
 from rep.cluster.routing import RoutingTable
 
 
@@ -48,6 +51,7 @@ def api_routes(
     )
     meter = UsageMeter(cluster)
     records = RecordRoutes(cluster.bbs, cluster.work, addresses.of, census.fates)
+    applying = Applying(cluster, Pinning(cluster, images, blobs))
     return [
         web.get("/api/openapi.json", _document),
         *WorkloadRoutes(
@@ -60,7 +64,8 @@ def api_routes(
         ).routes(),
         *CellAPI(cluster, logs).routes(),
         *records.routes(),
-        *DesireRoutes(cluster, records, images).routes(),
+        *DesireRoutes(cluster, records, applying).routes(),
+        *VersionRoutes(cluster).routes(),
         *history.routes(),
         *OutputRoutes(cluster.bbs, cluster.output).routes(),
         *LogRoutes(cluster.bbs, cluster.output, cluster.clock).routes(),

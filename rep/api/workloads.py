@@ -126,4 +126,8 @@ def lrp_row(lrp: DesiredLRP, summary: Summary, reach: Reach = NO_REACH) -> Workl
         since=summary.tally.since,
         deadline=summary.deadline_ns,
         last_auction=summary.wait.attempt if summary.wait else None,
+        waits_for=summary.waits_for,
+        fallback=summary.fallback,
+        failure=summary.failure,
+        halted=summary.halted,
     )

@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from rep.auctioneer.cell_states import fetch_cell_states
 from rep.auctioneer.fleet import Snapshot
 from rep.auctioneer.jobs import TASK, Demand, Job, Key, demand_of
@@ -14,6 +16,7 @@ from rep.bbs.clients import CellClient
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.lager.logger import Logger
 from rep.model.guids import new_guid
+from rep.model.placement import stored_rules
 from rep.model.placement_settings import PlacementSettings
 from rep.model.records import ActualLRPState, TaskState
 
@@ -55,18 +58,26 @@ class ClusterView:
         guid, index = key
         if index == TASK:
             task = self.bbs.tasks.get(guid)
-            return task is not None and task.state is TaskState.PENDING
+            is_pending = task is not None and task.state is TaskState.PENDING
+            return is_pending and not self.bbs.holds_task(guid)
         actuals = self.bbs.actuals.get(guid)
         actual = actuals.get(index) if actuals and guid in self.bbs.desired else None
-        return actual is not None and actual.state is ActualLRPState.UNCLAIMED
+        if actual is None or actual.state is not ActualLRPState.UNCLAIMED:
+            return False
+        return not self.bbs.holds_instance(actual)
 
     def jobs(self, keys: Iterable[Key], snapshot: Snapshot) -> list[Job]:
         """Makes jobs from the work's current definitions, and adds their rules to the snapshot."""
         demands: dict[tuple[str, bool], Demand] = {}
+        fallbacks: dict[str, Demand] = {}
         jobs = []
         for guid, index in keys:
             is_task = index == TASK
-            if (demand := demands.get((guid, is_task))) is None:
+            if not is_task and (standby := self.bbs.standby_at(guid, index)):
+                if (demand := fallbacks.get(guid)) is None:
+                    demand = fallbacks[guid] = replace(demand_of(standby.lrp), fallback=True)
+                    snapshot.rules[demand] = stored_rules(standby.lrp)
+            elif (demand := demands.get((guid, is_task))) is None:
                 definition = self.bbs.tasks[guid] if is_task else self.bbs.desired[guid]
                 demand = demands[guid, is_task] = demand_of(definition)
                 if rules := (self.rule_index.tasks if is_task else self.rule_index.lrps).get(guid):

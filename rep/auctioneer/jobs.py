@@ -32,6 +32,8 @@ class Demand(Struct, frozen=True, kw_only=True, cache_hash=True):
     memory_mb: int
     disk_mb: int
     max_pids: int
+    fallback: bool = False
+    """Whether it is for the last good version, whose rules may differ from the newest's."""
 
 
 class Job(Struct, frozen=True, gc=False):

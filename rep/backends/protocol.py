@@ -140,6 +140,8 @@ class ContainerSpec:
     egress: Egress | None = None
     """In force once `create` returns, and beyond the container's root, unless it is privileged."""
     privileged: bool = False
+    image_id: str = ""
+    """The image to use, whichever `rootfs` names by now. Empty leaves it to `rootfs`."""
     image_username: str = ""
     image_password: str = field(default="", repr=False)
     naming: Literal["", "client", "server"] = ""

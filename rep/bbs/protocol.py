@@ -6,6 +6,7 @@ from rep.lager.logger import Logger
 from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
+from rep.model.versions import Pins
 
 
 class BBS(Protocol):
@@ -43,6 +44,12 @@ class BBS(Protocol):
         """Hands back a task that could not be started, to be placed again."""
 
     async def desired_lrp(self, process_guid: str) -> DesiredLRP: ...
+
+    def fallback_lrp(self, process_guid: str, index: int) -> DesiredLRP | None:
+        """The last good version, if the instance at that index is to run it and not the newest."""
+
+    def pins(self, guid: str, index: int | None = None) -> Pins:
+        """What is pinned for a task or an instance. Call it right after fetching the definition."""
 
     async def actual_lrps_on(self, cell_id: str) -> list[ActualLRP]: ...
 

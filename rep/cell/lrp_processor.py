@@ -56,16 +56,18 @@ class LRPProcessor(Processor):
         except BBSError as error:
             logger.error("failed-to-fetch-desired", error)
             return
+        desired = self._client.fallback_lrp(item.process_guid, item.index) or desired
+        pins = self._client.pins(item.process_guid, item.index)
         try:
             container.internal_routes = internal_routes(desired)
-            request = run_request.for_lrp(desired, item)
+            request = run_request.for_lrp(pins.redirected(desired), item)
         except (DecodeError, InvalidDefinitionError) as error:  # A real BBS checks neither.
             logger.error("failed-to-construct-run-request", error)
             about = "invalid internal routes: " if isinstance(error, DecodeError) else ""
             self._fail_reservation(container, f"{about}{error}")
             return
         container.metric_tags = run_request.metric_tags(desired, item)
-        self._run(container, request, logger)
+        self._run(container, request, pins, logger)
 
     async def _report_running(self, container: Container, item: LRPItem, logger: Logger) -> None:
         """Tells the BBS that the instance runs, and stops it if the BBS does not want it."""

@@ -1,5 +1,7 @@
 """What the task and LRP processors have in common."""
 
+from dataclasses import replace
+
 from rep.backends.protocol import BackendError
 from rep.bbs.protocol import BBS
 from rep.executor.container import Container, RunRequest, State
@@ -9,6 +11,7 @@ from rep.lager.logger import Logger
 from rep.model.auction import LRPItem
 from rep.model.config import Config
 from rep.model.records import ActualLRPInstanceKey
+from rep.model.versions import Pins
 
 
 class Processor:
@@ -29,7 +32,9 @@ class Processor:
     def _instance(self, item: LRPItem) -> ActualLRPInstanceKey:
         return ActualLRPInstanceKey(item.instance_guid, self._config.cell_id)
 
-    def _run(self, container: Container, request: RunRequest, logger: Logger) -> None:
+    def _run(self, container: Container, request: RunRequest, pins: Pins, logger: Logger) -> None:
+        if pins.image_id:
+            request = replace(request, image_id=pins.image_id)
         logger.info("running-container")
         try:
             self._executor.run(container, request, logger)

@@ -69,14 +69,15 @@ class TaskProcessor(Processor):
             if isinstance(error, ResourceNotFoundError):
                 await self._delete(container, logger)
             return
+        pins = self._client.pins(container.guid)
         try:
-            request = run_request.for_task(task)
+            request = run_request.for_task(pins.redirected(task))
         except InvalidDefinitionError as error:
             logger.error("failed-to-construct-run-request", error)
             self._fail_reservation(container, str(error))
         else:
             container.metric_tags = run_request.task_tags(task)
-            self._run(container, request, logger)
+            self._run(container, request, pins, logger)
 
     async def _is_superseded(self, container: Container, logger: Logger) -> bool:
         """Whether the BBS now has a newer task with this guid.

@@ -35,6 +35,8 @@ _COMMANDS = {
         "exec": "exec",
         "scale": "manage",
         "restart": "manage",
+        "history": "versions",
+        "rollback": "versions",
         "rm": "manage",
         "events": "events",
         "blobs": "blobs",

@@ -63,6 +63,7 @@ def apply(
 
     from rep.cli.applying import Applier
     from rep.cli.building import Builder
+    from rep.cli.ordering import in_order
     from rep.cli.status import Status
     from rep.cli.table import print_json
     from rep.cli.waiting import interruptible
@@ -71,7 +72,7 @@ def apply(
 
     workloads = [each for file in (*files, *more) or (".",) for each in read_workloads(file)]
     check_workloads(workloads)
-    workloads = Builder(client, Status()).prepare(workloads, pull=pull)
+    workloads = Builder(client, Status()).prepare(in_order(client, workloads), pull=pull)
     with interruptible("What was applied goes on; see `rep ps`."), Status() as status:
         applier = Applier(client, status, dry_run=dry_run, quiet=as_json, timeout_s=timeout_s)
         for workload in workloads:

@@ -18,11 +18,12 @@ from rep.model import gojson
 from rep.model.api import BLOB_URL, Applied, Change
 from rep.model.api import Workload as Row
 from rep.model.definitions import DesiredLRP
+from rep.model.dependencies import depends_on
 from rep.model.masking import masked
 from rep.model.records import Task
 from rep.web.client import APIError, Client
 from rep.workloads.definition import definition_of
-from rep.workloads.workload import Workload
+from rep.workloads.workload import ShortLRP, Workload
 
 _CHANGES_SHOWN = 20
 _VALUE_LENGTH = 70
@@ -41,6 +42,8 @@ class Submission:
     """The id of the workload's last event before it was sent."""
     uploads: list[str] = field(default_factory=list)
     """The blobs that it uploads."""
+    port_advice: str = ""
+    """What to say if its health check does not pass, when that is only the image's idea."""
     row: Row | None = None
     """Its status, once it has been seen to run or to succeed."""
     error: str = ""
@@ -94,7 +97,13 @@ class Applier:
         after_event = waiting.last_event(self._client, name)
         try:
             applied = self._client.call(
-                "PUT", f"{kind}s", name, into=Applied, body=definition, dry_run=self._dry_run
+                "PUT",
+                f"{kind}s",
+                name,
+                into=Applied,
+                body=definition,
+                dry_run=self._dry_run,
+                numbered=True,
             )
         except APIError as error:
             raise RepError(f"{workload.origin or name}: {error}") from error
@@ -105,18 +114,40 @@ class Applier:
             applied=applied,
             after_event=after_event,
             uploads=self._resolver.upload_targets[earlier_targets:],
+            port_advice=self._port_advice(workload, definition),
         )
         self.submissions.append(submission)
         self._say(name, self._summary(submission), *_described(applied.changes))
 
     def wait(self, *, tasks_to_end: bool) -> None:
         """Waits for every workload. A failure is kept in its `error`, and the rest go on."""
+        needed = {name for each in self.submissions for name in depends_on(each.definition)}
         for submission in self.submissions:
             if submission.row is None:
                 try:
-                    self._wait_for(submission, to_end=tasks_to_end)
+                    self._wait_for(submission, to_end=tasks_to_end or submission.name in needed)
                 except waiting.NotRunningError as error:
                     submission.error = str(error)
+
+    def _port_advice(self, workload: Workload, definition: Task | DesiredLRP) -> str:
+        """Explains the check of an LRP that has its own command, and a port only from its image."""
+        short = workload.short
+        if not (isinstance(short, ShortLRP) and isinstance(definition, DesiredLRP)):
+            return ""
+        is_implied = short.ports is None and not short.check and definition.ports
+        if not (is_implied and (short.command or short.entrypoint or "action" in workload.given)):
+            return ""
+        if not definition.rootfs.startswith("docker:"):
+            return ""
+        login = definition.image_username, definition.image_password
+        if (port := definition.ports[0]) not in self._resolver.image(
+            definition.rootfs, *login
+        ).ports:
+            return ""
+        return (
+            f"Port {port} is checked because the image has EXPOSE {port}, but {workload.name} has "
+            "a command of its own. If that opens no port, write `ports: []`. "
+        )
 
     def _wait_for(self, submission: Submission, *, to_end: bool) -> None:
         client, status, timeout_s = self._client, self._status, self._timeout_s
@@ -131,6 +162,7 @@ class Applier:
                 status,
                 after_event=submission.after_event,
                 timeout_s=timeout_s,
+                port_advice=submission.port_advice,
             )
         submission.row = row
         self._say(submission.name, paint(one_line(waiting.outcome(row)), "green"))

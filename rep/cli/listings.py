@@ -52,6 +52,10 @@ def lrp(client: Client, form: Form, limit: int | None, name: str) -> None:
     rows = (_instance_row(each, view.statuses.get(each.instance_guid, "")) for each in actuals)
     print_table(_INSTANCE_HEADINGS, rows)
     note_left_out(len(actuals), len(view.actual))
+    if view.outdated or not all(actual.serving for actual in actuals):
+        for row in client.get("workloads", into=list[Workload], guid=name, kind="lrp"):
+            if row.waits_for or row.failure:
+                hint(f"{name}: {one_line(str(_workload_row(row)[-1]))}")
 
 
 def task(client: Client, form: Form, name: str) -> None:
@@ -145,6 +149,9 @@ def _workload_row(row: Workload) -> Sequence[object]:
     detail = (
         row.reason or " ".join(row.urls or row.addresses) or (row.cell_id and f"on {row.cell_id}")
     )
+    if row.fallback and (row.failure or row.waits_for):
+        why = row.reason if row.waits_for else f"the newest has failed: {row.failure}"
+        detail = f"version {row.fallback} serves; {why}"
     if row.deadline and (row.kind == "task" or row.unplaced or row.crashed):
         detail = f"an evacuation stops it in {time_left(row.deadline)}; {detail}"
     memory = size(row.memory_mb * 2**20) if row.memory_mb else ""

@@ -62,7 +62,7 @@ def scale(
     if not detach:
         if wanted < row.instances:
             _await_stopped(client, name, keep=wanted, timeout_s=timeout_s)
-        _await_running(client, row, after_event, timeout_s)
+        _await_running(client, row, after_event, timeout_s, scaled=True)
 
 
 @click.command()
@@ -85,7 +85,7 @@ def restart(
     for row, index in targets:
         after_event = last_event(client, row.guid)
         if row.kind == "task":
-            _rerun(client, row.guid)
+            _rerun(client, row)
         elif index is None:
             client.send("POST", "lrps", row.guid, "restart")
         else:
@@ -145,38 +145,36 @@ def _remove_task(client: "Client", name: str) -> None:
         client.send("DELETE", "tasks", name)
 
 
-def _rerun(client: "Client", name: str) -> None:
-    from msgspec.structs import asdict
+def _rerun(client: "Client", row: "Workload") -> None:
+    from contextlib import suppress
 
     from rep.model.attaching import wants_client
-    from rep.model.definitions import TaskDefinition
     from rep.model.records import Task
+    from rep.web.client import APIError
 
-    old = client.get("tasks", name, into=Task)
-    if wants_client(old):
-        raise RepError(f"{name} needs your stdin or terminal; start it again with `rep run`")
-    if old.image_password or old.volume_mounted_files:
-        secret = "a password" if old.image_password else "a secret file"
-        raise RepError(f"{name} has {secret}, which is not given back; `rep rm` and apply it")
-    kept = (*TaskDefinition.__struct_fields__, "task_guid", "domain")
-    _remove_task(client, name)
-    client.send("POST", "tasks", body=Task(**{k: v for k, v in asdict(old).items() if k in kept}))
+    if row.instances and not wants_client(client.get("tasks", row.guid, into=Task)):
+        with suppress(APIError):  # It has finished meanwhile.
+            client.send("POST", "tasks", row.guid, "cancel")
+    client.send("POST", "tasks", row.guid, "restart")
 
 
 def _await_running(
-    client: "Client", row: "Workload", after_event: int, timeout_s: float | None
+    client: "Client",
+    row: "Workload",
+    after_event: int,
+    timeout_s: float | None,
+    *,
+    scaled: bool = False,
 ) -> None:
     from rep.cli import waiting
     from rep.cli.status import Status
 
     name = row.guid
     with waiting.interruptible(_GOES_ON), Status() as status:
-        if row.kind == "task":
-            row = waiting.await_task(client, name, status, to_end=False, timeout_s=timeout_s)
+        if scaled and row.fallback:
+            row = waiting.await_serving(client, name, status, timeout_s=timeout_s)
         else:
-            row = waiting.await_lrp(
-                client, name, status, after_event=after_event, timeout_s=timeout_s
-            )
+            row = waiting.await_workload(client, name, row.kind, status, after_event, timeout_s)
     click.echo(f"{name}: {paint(one_line(waiting.outcome(row)), 'green')}")
 
 

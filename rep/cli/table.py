@@ -23,7 +23,7 @@ _COLORS = {
     "green": ("running", "ready", "succeeded"),
     "yellow": (
         "pending", "starting", "replacing", "evacuating", "unplaced", "leaving", "unready",
-        "stopping",
+        "stopping", "waiting",
     ),
     "red": ("crashed", "failed", "unhealthy", "away", "suspect"),
 }  # fmt: skip

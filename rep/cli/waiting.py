@@ -13,6 +13,7 @@ from rep.cli.terminal import hint
 from rep.model.api import Frame, Happening, LRPView, Workload
 from rep.model.cause import Cause, CauseKind
 from rep.model.definitions import DesiredLRP
+from rep.model.dependencies import Awaited
 from rep.web.client import APIError, Client
 
 UNPLACED_GRACE_S = 2.0
@@ -25,6 +26,7 @@ SLOW_START_S = 10.0
 """How long to wait before saying what we are waiting for."""
 
 _OUTPUT_LINES = 15
+_MAY_PASS = ("unplaced", "crashed")
 
 
 class NotRunningError(RepError):
@@ -61,8 +63,11 @@ def row_of(client: Client, name: str, kind: str) -> Workload:
 
 
 def poll(client: Client, name: str, kind: str, status: Status) -> Iterator[tuple[float, Workload]]:
-    """Yields the seconds elapsed and the workload's row. Says once if an auctioneer holds it up."""
-    told = False
+    """Yields the seconds elapsed and the workload's row. Says once if an auctioneer holds it up.
+
+    Raises `NotRunningError` if it waits for a workload that is stuck.
+    """
+    told, unstuck_at_s = False, 0.0
     for elapsed_s in ticks():
         row = row_of(client, name, kind)
         if (
@@ -74,26 +79,66 @@ def poll(client: Client, name: str, kind: str, status: Status) -> Iterator[tuple
             status.clear()
             hint(f"{name} is {one_line(row.reason)}")
             told = True
+        if not (stuck := _stuck_dependency(client, row)):
+            unstuck_at_s = elapsed_s
+        elif stuck.status not in _MAY_PASS or elapsed_s - unstuck_at_s >= UNPLACED_GRACE_S:
+            raise _blocked(client, row, stuck)
         yield elapsed_s, row
 
 
+def await_workload(
+    client: Client, name: str, kind: str, status: Status, after_event: int, timeout_s: float | None
+) -> Workload:
+    """Waits until a task, or all of an LRP's instances, run."""
+    if kind == "task":
+        return await_task(client, name, status, to_end=False, timeout_s=timeout_s)
+    return await_lrp(client, name, status, after_event=after_event, timeout_s=timeout_s)
+
+
+def await_serving(
+    client: Client, name: str, status: Status, *, timeout_s: float | None
+) -> Workload:
+    """Waits until each index of an LRP serves, in whichever version. Its newest may be failing."""
+    starting_at_s = 0.0
+    for elapsed_s in ticks():
+        row = row_of(client, name, "lrp")
+        if row.running >= row.instances:
+            return row
+        if row.starting or (row.pending and not row.waits_for):
+            starting_at_s = elapsed_s
+        elif elapsed_s - starting_at_s >= UNPLACED_GRACE_S:
+            serving = f"{row.running:,} of {count(row.instances, 'instance')}"
+            raise NotRunningError(f"only {serving} of {name} run; `rep ps {name}` says why")
+        if timeout_s and elapsed_s > timeout_s:
+            raise _timed_out(row, timeout_s)
+        status.show(f"{name}: starting", row.running, row.instances)
+    raise AssertionError
+
+
 def await_lrp(
-    client: Client, name: str, status: Status, *, after_event: int, timeout_s: float | None
+    client: Client,
+    name: str,
+    status: Status,
+    *,
+    after_event: int,
+    timeout_s: float | None,
+    port_advice: str = "",
 ) -> Workload:
     """Waits until all of an LRP's instances run.
 
     Raises `NotRunningError` for a crash after event `after_event`, no cell, or the time-out.
+    `port_advice` is said whenever it is the health check that holds an instance up.
     """
     desired = client.get("lrps", name, into=LRPView, limit=0).desired
     checked = desired.monitor or (desired.check_definition and desired.check_definition.checks)
     grace_s = 0.0 if checked else UNCHECKED_GRACE_S
     unready_at_s = placing_at_s = 0.0
-    slow_hint = _awaited_check(desired)
+    slow_hint, waited_s = f"{_awaited_check(desired)} {port_advice}".strip(), 0.0
     for elapsed_s, row in poll(client, name, "lrp", status):
         # An instance that is being replaced still counts as running.
         unready = max(row.outdated, row.starting + row.pending + row.unplaced + row.crashed)
         ready = max(0, min(row.running, row.instances - unready))
-        _raise_crash(client, row, after_event)
+        _raise_crash(client, row, after_event, port_advice)
         if ready < row.instances or row.status not in ("running", "stopping", "stopped"):
             unready_at_s = elapsed_s
         elif _steady_s(row, elapsed_s - unready_at_s) >= grace_s:
@@ -103,10 +148,14 @@ def await_lrp(
         elif elapsed_s - placing_at_s >= UNPLACED_GRACE_S:
             if row.status == "unplaced":
                 raise _unplaced(client, row)
-            raise _crashed(client, row, name, None, row.reason, row.cause)
+            raise _crashed(client, row, name, None, row.reason, row.cause, port_advice)
         if timeout_s and elapsed_s > timeout_s:
-            raise _timed_out(row, timeout_s)
-        if slow_hint and row.starting and not ready and elapsed_s > SLOW_START_S:
+            raise _timed_out(row, timeout_s, port_advice if row.starting else "")
+        if row.waits_for:
+            waited_s = elapsed_s
+            status.show(f"{name}: {row.reason}")
+            continue
+        if slow_hint and row.starting and not ready and elapsed_s - waited_s > SLOW_START_S:
             status.clear()
             hint(slow_hint)
             slow_hint = ""
@@ -149,7 +198,7 @@ def await_task(
             raise _unplaced(client, row)
         if timeout_s and elapsed_s > timeout_s:
             raise _timed_out(row, timeout_s)
-        status.show(f"{name}: {row.status}")
+        status.show(f"{name}: {row.reason if row.waits_for else row.status}")
     raise AssertionError
 
 
@@ -163,7 +212,8 @@ def outcome(row: Workload) -> str:
         return "no instances"
     places = row.urls or row.addresses
     at = f" at {' and '.join(places)}" if places else ""
-    return f"{count(row.instances, 'instance')} running{at}"
+    version = f", with version {row.fallback} standing in" if row.fallback else ""
+    return f"{count(row.instances, 'instance')} running{at}{version}"
 
 
 def _steady_s(row: Workload, watched_s: float) -> float:
@@ -183,11 +233,20 @@ def _timeline(client: Client, name: str) -> list[Happening]:
         return []
 
 
-def _raise_crash(client: Client, row: Workload, after_event: int) -> None:
+def _raise_crash(client: Client, row: Workload, after_event: int, port_advice: str) -> None:
     """Raises `NotRunningError` if an instance has crashed since event `after_event`."""
     for event in reversed(_timeline(client, row.guid)):
         if event.id > after_event and event.type == "actual_lrp_crashed":
-            raise _crashed(client, row, event.instance_guid, event.index, event.reason, event.cause)
+            row = row_of(client, row.guid, row.kind)  # It may be older than the event.
+            raise _crashed(
+                client,
+                row,
+                event.instance_guid,
+                event.index,
+                event.reason,
+                event.cause,
+                port_advice,
+            )
 
 
 def _crashed(
@@ -197,12 +256,13 @@ def _crashed(
     index: int | None,
     reason: str,
     cause: Cause | None,
+    port_advice: str,
 ) -> NotRunningError:
     name = row.guid if index is None else f"{row.guid}/{index}"
     reason, remedy = one_line(reason.strip()), ""
     match cause:
         case Cause(CauseKind.NEVER_HEALTHY):
-            remedy = "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
+            remedy = port_advice or "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
         case Cause(CauseKind.OUT_OF_MEMORY):
             remedy = f"It needs more memory than {row.memory_mb}M. "
         case Cause(CauseKind.EXITED, 0):
@@ -211,9 +271,48 @@ def _crashed(
                 f"to run it once, `rep rm {row.guid}` and give it `kind: task`. "
             )
     still = "The old instances still serve. " if row.outdated and row.running else ""
+    way_out = f"`rep {'rollback' if row.fallback else 'rm'} {row.guid}`"
+    next_step = _halted(row) or f"{still}It is retried until you apply a fix, or {way_out}."
     return NotRunningError(
-        f"{name} crashed: {reason}\n{_last_output(client, instance)}{remedy}{still}"
-        f"It is retried until you apply a fix, or `rep rm {row.guid}`."
+        f"{name} crashed: {reason}\n{_last_output(client, instance)}{remedy}{next_step}"
+    )
+
+
+def _halted(row: Workload) -> str:
+    if not row.halted:
+        return ""
+    return (
+        f"Version {row.fallback} runs again in its place. "
+        f"Apply a fix, or try it once more with `rep restart {row.guid}`."
+    )
+
+
+def _stuck_dependency(client: Client, row: Workload) -> Awaited | None:
+    """The first workload that is stuck, of those that this one waits for, directly or not."""
+    unread, seen = list(row.waits_for), set()
+    while unread:
+        if (awaited := unread.pop(0)).stuck:
+            return awaited
+        if awaited.status == "waiting" and awaited.name not in seen:
+            seen.add(awaited.name)
+            for other in client.get("workloads", into=list[Workload], guid=awaited.name)[:1]:
+                unread += other.waits_for
+    return None
+
+
+def _blocked(client: Client, row: Workload, stuck: Awaited) -> NotRunningError:
+    rows = client.get("workloads", into=list[Workload], guid=stuck.name)
+    why = f": {one_line(rows[0].reason)}" if rows and rows[0].reason else ""
+    state = {
+        None: "has been removed",
+        "unplaced": "has no cell",
+        "stopped": "is stopped",
+        "cancelled": "was cancelled",
+    }.get(stuck.status, f"has {stuck.status}")
+    still = f"Version {row.fallback} still serves. " if row.fallback and row.running else ""
+    return NotRunningError(
+        f"{row.guid} is waiting for {stuck.name}, which {state}{why}\n"
+        f"{still}It starts by itself once {stuck.name} is mended."
     )
 
 
@@ -222,18 +321,19 @@ def _unplaced(client: Client, row: Workload) -> NotRunningError:
     waits = "It starts as soon as there is room"
     if row.kind == "task":
         waits += ", but fails if there is none within 90 s"
-    what = f"{row.unplaced:,} of {count(row.instances, 'instance')} of {row.guid}"
+    what = f"{row.unplaced or 1:,} of {count(row.instances, 'instance')} of {row.guid}"
     return NotRunningError(
         f"no cell takes {what if row.instances > 1 else row.guid}: {one_line(row.reason)}\n"
         + (warning and f"{warning}\n")
-        + f"{waits}. `rep explain {row.guid}` says what would help."
+        + (_halted(row) or f"{waits}. `rep explain {row.guid}` says what would help.")
     )
 
 
-def _timed_out(row: Workload, timeout_s: float) -> NotRunningError:
+def _timed_out(row: Workload, timeout_s: float, advice: str = "") -> NotRunningError:
+    state = row.reason if row.waits_for else row.status
     return NotRunningError(
-        f"{row.guid} is still {row.status} after {timeout_s:g} s; "
-        f"see `rep ps {row.guid}` and `rep logs --verbose {row.guid}`"
+        f"{row.guid} is still {state} after {timeout_s:g} s; "
+        f"see `rep ps {row.guid}` and `rep logs --verbose {row.guid}`\n{advice}".strip()
     )
 
 

@@ -25,7 +25,7 @@ KEEP_UNUSED_NS = 3600 * 10**9
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,199}")
 _DIGEST = re.compile(r"sha256-([0-9a-f]{64})")
-_ADDRESSED = re.compile(r"(?:sha256|tree)-[0-9a-f]+")
+_ADDRESSED = re.compile(r"(?:sha256|tree|kept)-[0-9a-f]+")
 _ETAG_DIGITS = 32
 _BLOCK_BYTES = 2**20
 _SWEEP_INTERVAL_S = 300
@@ -76,7 +76,7 @@ class BlobStore:
         if not _NAME.fullmatch(name):
             raise BadBlobError("a blob's name is up to 200 letters, digits, `.`, `-` and `_`")
         self._check_room(name, size_bytes or 0, size_bytes or 0)
-        partial = self._directory / "arriving" / str(next(self._numbers))
+        partial = self._next_partial()
         try:
             digest = await self._receive(name, chunks, partial)
             if (named := _DIGEST.fullmatch(name)) and named[1] != digest:
@@ -90,6 +90,18 @@ class BlobStore:
                 return blob
         finally:
             await asyncio.to_thread(partial.unlink, missing_ok=True)
+
+    async def freeze(self, name: str, etag: str) -> Blob | None:
+        """Gives a blob's content a name that no upload overwrites. None if it has changed."""
+        copy = f"kept-{etag}"
+        async with self._lock:
+            if copy not in self.blobs and (blob := self.blobs.get(name)) and blob.etag == etag:
+                self._check_room(copy, blob.size, blob.size)
+                link, path = self._next_partial(), self._directory / f"{copy}.{etag}"
+                with _storing():
+                    await asyncio.to_thread(link.hardlink_to, self.path(blob))
+                self._note(path, await asyncio.to_thread(self._publish, link, path))
+            return self.find(copy)
 
     async def delete(self, name: str) -> None:
         async with self._lock:
@@ -146,6 +158,9 @@ class BlobStore:
             self._arriving_bytes -= size_bytes
             with suppress(OSError):
                 await asyncio.to_thread(file.close)
+
+    def _next_partial(self) -> Path:
+        return self._directory / "arriving" / str(next(self._numbers))
 
     def _check_room(self, name: str, size_bytes: int, to_come_bytes: int) -> None:
         if size_bytes > MAX_BLOB_BYTES:

@@ -24,6 +24,7 @@ from rep.bbs.embedded.callbacks import CallbackClient
 from rep.bbs.remote.auctioneer import RemoteAuctioneer
 from rep.cell.cell import Cell
 from rep.cluster.members import LocalCells, Member
+from rep.cluster.versions import Versions
 from rep.lager.logger import Level, Logger, Sink
 from rep.model.auction import AuctionAttempt
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
@@ -88,6 +89,7 @@ class Cluster:
             cells=self.cells,
             callbacks=callbacks,
         )
+        self.versions = Versions(self.bbs, store)
         if self.auctioneer:
             self.auctioneer.attach(self.bbs)
         self._plane = EmbeddedPlane(config, self.bbs, store=store, clock=clock)

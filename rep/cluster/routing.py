@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
 from rep.cluster.routes import MAX_HOST_CHARS, SUFFIX, Route, routes_of, unserved
@@ -51,6 +53,7 @@ class RoutingTable:
         for lrp in self.bbs.desired.values():
             self._add(lrp)
         self.bbs.listen(self._on_event)
+        self.bbs.watch(self._on_version)
 
     def urls(self, guid: str) -> tuple[str, ...]:
         routes = (route for route in self._routes.get(guid, ()) if not route.guarded)
@@ -99,7 +102,7 @@ class RoutingTable:
                 ports = {each.container_port: each.host_port for each in actual.ports}
                 # Amid a rolling update, an old instance may still have the old definition's port.
                 only = next(iter(ports.values())) if len(ports) == 1 else 0
-                follows = route.port == lrp.ports[0]
+                follows = route.port in lrp.ports[:1]
                 if actual.serving and (host_port := ports.get(route.port, only if follows else 0)):
                     yield Target(actual, host_port, _app_guid(lrp))
 
@@ -119,6 +122,10 @@ class RoutingTable:
             case events.DesiredLRPRemoved(lrp):
                 self._remove(lrp.process_guid)
 
+    def _on_version(self, guid: str) -> None:
+        if (desire := self.bbs.desires.get(guid)) and desire.fallback and not desire.lrp.ports:
+            self._add(desire.lrp)
+
     def _log_unserved(self, lrp: DesiredLRP) -> None:
         if problems := unserved(lrp):
             data = {"process-guid": lrp.process_guid, "problems": problems}
@@ -130,6 +137,8 @@ class RoutingTable:
 
     def _add(self, lrp: DesiredLRP) -> None:
         self._remove(lrp.process_guid)
+        if not lrp.ports and (standby := self.bbs.desires[lrp.process_guid].standby):
+            lrp = replace(lrp, ports=standby.lrp.ports)  # The last good version still serves.
         self._routes[lrp.process_guid] = routes = routes_of(lrp)
         for route in routes:
             pool = self._pools.setdefault(route.host, {}).setdefault(route.path, Pool(route.name))

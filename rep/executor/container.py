@@ -71,6 +71,8 @@ class RunRequest:
     fixed_ports: tuple[FixedPort, ...] = ()
     cpu_weight: int = 0
     privileged: bool = False
+    image_id: str = ""
+    """The image that `rootfs` named when this version was applied, if that is known."""
     image_username: str = ""
     image_password: str = field(default="", repr=False)
     log_source: str = "LOG"

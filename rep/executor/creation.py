@@ -151,6 +151,7 @@ class Creator:
             libraries=plan.libraries,
             egress=plan.egress,
             privileged=request.privileged,
+            image_id=request.image_id,
             image_username=request.image_username,
             image_password=request.image_password,
             naming=role if self._runtime.has_names else "",

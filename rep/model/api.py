@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from rep.model.auction import AuctionAttempt, CellState
 from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
+from rep.model.dependencies import Awaited
 from rep.model.gojson import OmitEmpty
 from rep.model.presence import CellCapacity, CellPresence
 from rep.model.records import ActualLRP, Task
@@ -164,6 +165,14 @@ class Workload(Struct, frozen=True, kw_only=True):
     """When an evacuation stops the task, or those instances that have not moved by then."""
     last_auction: OmitEmpty[AuctionAttempt | None] = None
     """While some of it waits for an outside auctioneer, the latest request to that."""
+    waits_for: OmitEmpty[tuple[Awaited, ...]] = ()
+    """Those in its `depends_on` that keep it from starting."""
+    fallback: OmitEmpty[int] = 0
+    """The number of the last good version, while that stands in for the newest."""
+    failure: OmitEmpty[str] = ""
+    """With a `fallback`, why the newest version has failed, if it has."""
+    halted: OmitEmpty[bool] = False
+    """Whether the failed version is tried no more, because it cannot run beside the good one."""
     app: OmitEmpty[str] = ""
     """The app of `rep push` that it belongs to."""
 
@@ -184,6 +193,9 @@ class Applied(Struct, frozen=True):
 
     outcome: Literal["created", "unchanged", "updated", "replaced"]
     changes: tuple[Change, ...] = ()
+    version: OmitEmpty[int] = 0
+    """The workload's version afterwards. A `PUT` gives it only if asked, with `numbered`."""
+    rollback_of: OmitEmpty[int] = 0
 
 
 class Happening(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from rep.model.records import ORDINARY, SUSPECT, ActualLRP, ActualLRPState, Task
 
 Status = Literal[
     "pending", "unplaced", "starting", "running", "unready", "crashed", "replacing",
-    "stopping", "stopped", "succeeded", "failed", "cancelled",
+    "stopping", "stopped", "succeeded", "failed", "cancelled", "waiting",
 ]  # fmt: skip
 """The status of a task or an LRP."""
 

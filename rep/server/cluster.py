@@ -188,9 +188,7 @@ async def _start(
     if harness:
         diego = [harness.wrap(route) for route in diego]
     else:
-        cluster.spawn_loop(
-            prepared.blobs.sweep_for_ever(lambda: [*bbs.desired.values(), *bbs.tasks.values()])
-        )
+        cluster.spawn_loop(prepared.blobs.sweep_for_ever(cluster.versions.in_use))
     history = History(cluster)
     census = Census(bbs, cluster.auctioneer.reason if cluster.auctioneer else None)
     api = api_routes(

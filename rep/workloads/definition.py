@@ -21,6 +21,7 @@ from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
 from rep.workloads import notations
 from rep.workloads.builds import recipe_of
 from rep.workloads.errors import BadKeyError, blaming
+from rep.workloads.order import set_dependencies
 from rep.workloads.resolver import OfflineResolver, Resolver
 from rep.workloads.transfers import Table, leaves, link_source, link_target
 from rep.workloads.workload import CommandCheck, ShortLRP, ShortTask, Workload, located
@@ -92,6 +93,7 @@ class _Builder:
             fields["action"] = {"run": self._run_action()}
         self._complete_transfers_and_users()
         self._set_stop_signal()
+        set_dependencies(self._workload, fields)
         if isinstance(short, ShortTask):
             self._complete_task(short)
             self._set_placement([])

@@ -60,6 +60,7 @@ class Short(Struct, frozen=True, kw_only=True):
     stop_signal: str = ""
     memory: str = ""
     disk: str = ""
+    depends_on: list[str] = []
     placement: PlacementTable = PlacementTable()
 
 

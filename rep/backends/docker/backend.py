@@ -64,6 +64,7 @@ class DockerBackend:
             timeout_s=timeout_s,
         )
         self._host.users.add(self)
+        self.kept_images = self._host.kept_images
         self._engine = self._host.engine
         self._inventory = self._host.inventory
         self._containers: dict[str, DockerContainer] = {}
@@ -136,10 +137,10 @@ class DockerBackend:
         host = self._host
         if spec.naming == "server":  # First, so that a client which starts beside it finds it.
             await host.names.provide()
-        image = await host.stacks.image(spec.rootfs, spec.image_username, spec.image_password)
+        image, has_toolbox = await host.stacks.image_for(spec)
         labels = self._inventory.labels(spec.handle)
         mounts = [await host.mounts.declare(mount, labels) for mount in spec.mounts]
-        needs_toolbox = not host.stacks.has_toolbox(spec)
+        needs_toolbox = not has_toolbox
         own_volume = config.volume(toolbox.DIRECTORY if needs_toolbox else config.DISK_DIR, labels)
         wanted = config.container_config(
             spec,

@@ -11,6 +11,7 @@ from rep.backends.docker.endpoint import Endpoint
 from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.images import Images
 from rep.backends.docker.inventory import Inventory
+from rep.backends.docker.kept import KeptImages
 from rep.backends.docker.mounts import Mounts
 from rep.backends.docker.names import Names
 from rep.backends.docker.stacks import Stacks
@@ -52,6 +53,7 @@ class Host:
         images = Images(engine, threads, logger)
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
         self.stacks = Stacks(stacks, images, self.builtin, threads, pull_policy)
+        self.kept_images = KeptImages(engine, images, owner.uuid)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
         self.names = Names(engine, owner.uuid)
         self.starts = WorkPool(_CONCURRENT_STARTS, longest_s=_LONGEST_S)

@@ -42,9 +42,20 @@ class Stacks:
         for stack in self._sources:
             await self._stack(stack)
 
-    def has_toolbox(self, spec: ContainerSpec) -> bool:
-        rootfs = spec.rootfs
-        return isinstance(rootfs, Preloaded) and self._sources.get(rootfs.stack) == BUILTIN_STACK
+    async def image_for(self, spec: ContainerSpec) -> tuple[Json, bool]:
+        """A container's image, the pinned one if there is a pin, and whether it has the toolbox.
+
+        A pinned stack that has been removed gives way to the present one. An image does not.
+        """
+        rootfs, pinned = spec.rootfs, spec.image_id
+        platform = self.platform(rootfs)
+        if pinned and isinstance(rootfs, DockerImage):
+            return await self._pinned(spec, platform), False
+        named = await self.image(rootfs, spec.image_username, spec.image_password)
+        if pinned not in ("", named["Id"]) and (older := await self._images.find(pinned, platform)):
+            return older, False  # Its own toolbox may not suit this release's supervisor.
+        is_builtin = isinstance(rootfs, Preloaded) and self._sources[rootfs.stack] == BUILTIN_STACK
+        return named, is_builtin
 
     def platform(self, rootfs: RootFS) -> str:
         """The platform to ask the engine for, if any. What rep imports itself has only one."""
@@ -85,6 +96,18 @@ class Stacks:
         if is_tar(source):
             return await self._imported(source)
         return await self._images.ensure(DockerImage(source, platform))
+
+    async def _pinned(self, spec: ContainerSpec, platform: str) -> Json:
+        """The pinned image. If it has been removed, a pull of its name may bring it back."""
+        image = await self._images.find(spec.image_id, platform) or await self.image(
+            spec.rootfs, spec.image_username, spec.image_password
+        )
+        if image["Id"] != spec.image_id:
+            raise BackendError(
+                f"this version's image, {spec.image_id[:19]}, has been removed, and its name now "
+                "stands for another; `rep apply` makes a version of that one"
+            )
+        return image
 
     async def _stack(self, stack: str) -> Json:
         if (source := self._sources.get(stack)) is None:

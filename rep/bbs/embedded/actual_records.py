@@ -1,7 +1,7 @@
 """The records of LRP instances. Every change is stored, and emitted as an event."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TypeVar
 
@@ -105,6 +105,12 @@ class ActualRecords:
             revision_of = self._revisions[presence].get(guid, {}).get
             found.update([i for i in records.get(guid, _NONE) if revision_of(i, 0) != revision])
         return found
+
+    def of_revision(self, guid: str, revision: int) -> Iterator[ActualLRP]:
+        """Yields an LRP's ordinary records of that revision."""
+        revision_of = self._revisions[ORDINARY].get(guid, {}).get
+        records = self.ordinary.get(guid, _NONE)
+        return (actual for i, actual in records.items() if revision_of(i, 0) == revision)
 
     def at(self, guid: str, index: int) -> list[ActualLRP]:
         """Returns one index's records, of every presence."""

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Self
 
+from msgspec.structs import replace
+
 from rep.base.clock import Clock, ticks
 from rep.bbs.clients import AuctioneerClient, CellClient
 from rep.bbs.embedded import lrp_rules
@@ -16,6 +18,7 @@ from rep.bbs.embedded.desired_records import DesiredRecords
 from rep.bbs.embedded.events import Hub
 from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.lrps import LRPs
+from rep.bbs.embedded.order import Order
 from rep.bbs.embedded.outbox import Outbox
 from rep.bbs.embedded.reports import Reports
 from rep.bbs.embedded.task_records import TaskRecords
@@ -31,6 +34,7 @@ from rep.model.desire_validation import in_diegos_words, validate_desire
 from rep.model.placement import rules_of
 from rep.model.records import ActualLRPInstanceKey, ActualLRPKey, Task
 from rep.model.validation import InvalidDefinitionError
+from rep.model.versions import FIRST_VERSION, NO_PINS, Pins, VersionTag
 from rep.store.null import NoStore
 from rep.store.protocol import Store
 
@@ -66,8 +70,12 @@ class EmbeddedBBS:
         self._to_cells, self._to_owners = Outbox(logger), Outbox(logger)
         self._task_records = TaskRecords(store, hub)
         desired, actuals = DesiredRecords(store, hub, clock), ActualRecords(store, hub)
+        self._order = order = Order(
+            desired, actuals, self._task_records, hub=hub, clock=clock, timers=self._timers
+        )
         self._tasks = tasks = Tasks(
             self._task_records,
+            order=order,
             clock=clock,
             logger=logger,
             auctioneer=auctioneer,
@@ -79,6 +87,7 @@ class EmbeddedBBS:
         self._instances = instances = Instances(
             desired,
             actuals,
+            order=order,
             store=store,
             hub=hub,
             clock=clock,
@@ -89,6 +98,7 @@ class EmbeddedBBS:
             cells=cells,
             to_cells=self._to_cells,
         )
+        order.release_lrp, order.release_task = instances.release, tasks.release
         updates = Updates(desired, actuals, instances.backlog, cells=cells, to_cells=self._to_cells)
         lrps = LRPs(instances, updates, check=self.check)
         self._reports = reports = Reports(instances, updates, hub)
@@ -101,6 +111,14 @@ class EmbeddedBBS:
         self.tasks = self._task_records.all
         self.tasks_by_cell = self._task_records.by_cell
         self.desired = desired.lrps
+        self.desires = desired.desires
+        self.last_good = desired.last_good
+        self.has_served = instances.trials.has_served
+        self.standby_at = instances.standby_at
+        self.awaited = order.awaited
+        self.holds_instance = order.holds
+        self.holds_task = order.holds_task
+        self.watch = desired.watch
         self.wants = desired.wants
         self.actuals = actuals.ordinary
         self.instance_counts = actuals.counts
@@ -147,6 +165,7 @@ class EmbeddedBBS:
         self.start_task = tasks.start
         self.complete_task = tasks.complete
         self.desired_lrp = lrps.get
+        self.fallback_lrp = lrps.fallback
         self.actual_lrps_on = reports.on_cell
         self.claim_actual_lrp = reports.claim
         self.start_actual_lrp = reports.start
@@ -184,7 +203,29 @@ class EmbeddedBBS:
         except InvalidDefinitionError as error:
             raise InvalidRequestError(str(error), diegos_text=in_diegos_words(error)) from error
 
-    def desire_task(self, task: Task, trace_id: str = "", *, strict: bool = False) -> None:
+    def tag(self, guid: str, *, is_task: bool) -> VersionTag:
+        """The version of a task or an LRP that exists."""
+        return (
+            self._task_records.tags.get(guid, FIRST_VERSION) if is_task else self.desires[guid].tag
+        )
+
+    def pin(self, guid: str, pins: Pins, *, is_task: bool) -> None:
+        """Changes what the present version pins, and restarts nothing."""
+        tag = replace(self.tag(guid, is_task=is_task), pins=pins)
+        if is_task:
+            self._task_records.set_tag(guid, tag)
+        else:
+            self._instances.desired.amend(replace(self.desires[guid], tag=tag))
+
+    def pins(self, guid: str, index: int | None = None) -> Pins:
+        if index is None:
+            return self.tag(guid, is_task=True).pins
+        version = self.standby_at(guid, index) or self.desires.get(guid)
+        return version.tag.pins if version else NO_PINS
+
+    def desire_task(
+        self, task: Task, trace_id: str = "", *, strict: bool = False, tag: VersionTag | None = None
+    ) -> None:
         """Adds a task, to be placed and run.
 
         Unless `strict`, a bare BBS does not validate it, and lets it replace one with its guid.
@@ -193,7 +234,7 @@ class EmbeddedBBS:
             self.check(task)
             if task.task_guid in self.tasks:
                 raise ResourceExistsError
-        self._tasks.desire(task, trace_id)
+        self._tasks.desire(task, trace_id, tag)
 
     def adopt_lrp(self, desired: DesiredLRP, placed: Mapping[int, ActualLRPInstanceKey]) -> None:
         """Adds an LRP whose indexes in `placed` have a cell already, and so get no auction."""
@@ -230,6 +271,7 @@ class EmbeddedBBS:
             self._task_records.delete(guid)
         for guid in list(self.desired):
             self._instances.rolls.end(guid)
+            self._instances.trials.forget(guid)
             self._instances.desired.forget(guid)
         for actual in self.actual_lrps():
             self._instances.gone(actual.key, actual.instance_key)

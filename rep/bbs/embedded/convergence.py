@@ -44,6 +44,7 @@ class Convergence:
         """Records a cell as present, and gives its instances back the places that they had lost."""
         self.cells[presence.cell_id] = presence
         self._has_presences = True
+        self._instances.trials.evacuating_cells.discard(presence.cell_id)
         outdated: dict[str, None] = {}
         for actual in self._actuals.on_cell(presence.cell_id):
             if actual.presence == SUSPECT or self._is_stranded(actual):
@@ -82,7 +83,7 @@ class Convergence:
             placed = self._actuals.ordinary.get(guid, {})
             if not self._instances.bare and len(placed) != desire.lrp.instances:
                 self._reconcile(guid, zip(repeat(guid), desire.indexes))
-            if desire.revision:
+            if desire.revised:
                 self._instances.begin_roll(guid)
             self._instances.note_vacancy(guid)
         self._transitions.auction()

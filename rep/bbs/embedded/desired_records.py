@@ -6,7 +6,7 @@ that any other instance in it may be stopped.
 
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -15,9 +15,27 @@ from rep.bbs.embedded.events import DesiredLRPChanged, DesiredLRPCreated, Desire
 from rep.bbs.errors import InvalidRequestError, ResourceNotFoundError
 from rep.model import retention
 from rep.model.definitions import DesiredLRP
+from rep.model.placement import stored_rules
+from rep.model.versions import FIRST_VERSION, VersionTag
 from rep.store.protocol import Store
 
 MAX_DOMAINS = 10_000
+
+
+class Fallback(Struct, frozen=True):
+    """The last version of an LRP that was healthy, kept when a newer one is applied."""
+
+    lrp: DesiredLRP
+    revision: int
+    tag: VersionTag
+    healthy_at: int
+
+
+class Failure(Struct, frozen=True):
+    """Why a version is not healthy: an instance crashed, or else found no cell."""
+
+    reason: str
+    crashed: bool
 
 
 class Desire(Struct, frozen=True):
@@ -25,13 +43,50 @@ class Desire(Struct, frozen=True):
 
     lrp: DesiredLRP
     revision: int = 0
-    """The definition's version, which rises whenever the instances must be replaced."""
+    """Changes whenever the instances must be replaced. Each instance has that of its start."""
     unplaced: int = 0
     """How many instances had no room before this roll began, and so do not hold it up."""
     posted: bool = False
     """Whether it came with a `/work` item. If so, it expires after its last instance."""
     gaps: tuple[int, ...] = ()
     """The indexes that a global LRP (one instance per cell) skips, as their cells have left."""
+    tag: VersionTag = FIRST_VERSION
+    healthy_at: int = 0
+    """When this version first passed its probation, or 0."""
+    failure: Failure | None = None
+    fallback: Fallback | None = None
+    last_revision: int = 0
+    """The highest so far. A return to the fallback takes that one's revision again."""
+
+    @property
+    def good(self) -> bool:
+        """Whether this version has shown that it works."""
+        return bool(self.healthy_at) and self.failure is None
+
+    @property
+    def standby(self) -> Fallback | None:
+        """The fallback, for as long as it has to stand in."""
+        return None if self.fallback is None or self.good else self.fallback
+
+    def standby_at(self, revision: int) -> Fallback | None:
+        """The standby, if instances of that revision are its own."""
+        standby = self.standby
+        return standby if standby and standby.revision == revision else None
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether each instance must stop before its replacement starts."""
+        return stored_rules(self.lrp).exclusive
+
+    @property
+    def halted(self) -> bool:
+        """Whether a failed version is tried no more, since each try would stop the good one."""
+        return bool(self.standby and self.failure) and self.exclusive
+
+    @property
+    def revised(self) -> bool:
+        """Whether instances of another revision can exist."""
+        return bool(self.revision or self.last_revision)
 
     @property
     def indexes(self) -> Sequence[int]:
@@ -63,6 +118,18 @@ class DesiredRecords:
         self.lrps = {guid: desire.lrp for guid, desire in self.desires.items()}
         self._removed = OrderedDict(self._removed_table.load())
         self._fresh_until_ns = self._domain_table.load()
+        self._watchers: list[Callable[[str], None]] = []
+
+    def watch(self, watcher: Callable[[str], None]) -> None:
+        """Adds a function that gets the guid of a workload whose version or waiting has changed.
+
+        It runs in the middle of the change: it may read the records, but not write them.
+        """
+        self._watchers.append(watcher)
+
+    def announce(self, guid: str) -> None:
+        for watcher in self._watchers:
+            watcher(guid)
 
     def get(self, guid: str) -> Desire:
         if guid not in self.desires:
@@ -71,6 +138,14 @@ class DesiredRecords:
 
     def revision(self, guid: str) -> int:
         return desire.revision if (desire := self.desires.get(guid)) else 0
+
+    def last_good(self, guid: str) -> DesiredLRP | None:
+        """The definition of the newest version that works. One that wants no instance does."""
+        if (desire := self.desires.get(guid)) is None:
+            return None
+        if standby := desire.standby:
+            return standby.lrp
+        return desire.lrp if desire.good or not desire.lrp.instances else None
 
     def wants(self, guid: str, index: int) -> bool:
         return (desire := self.desires.get(guid)) is not None and desire.wants(index)
@@ -86,7 +161,15 @@ class DesiredRecords:
         self._table.put(guid, desire)
         if self._removed.pop(guid, None) is not None:
             self._removed_table.delete(guid)
+        self.announce(guid)
         self._hub.emit(DesiredLRPChanged(before, lrp) if before else DesiredLRPCreated(lrp))
+
+    def amend(self, desire: Desire) -> None:
+        """Stores a change to what is kept beside a definition, for which Diego has no event."""
+        guid = desire.lrp.process_guid
+        self.desires[guid] = desire
+        self._table.put(guid, desire)
+        self.announce(guid)
 
     def remove(self, guid: str) -> None:
         """Deletes an LRP but remembers its guid, so that instances found later are stopped."""
@@ -100,7 +183,9 @@ class DesiredRecords:
         """Deletes an LRP without remembering its guid."""
         del self.desires[guid]
         self._table.delete(guid)
-        self._hub.emit(DesiredLRPRemoved(self.lrps.pop(guid)))
+        lrp = self.lrps.pop(guid)
+        self.announce(guid)
+        self._hub.emit(DesiredLRPRemoved(lrp))
 
     def upsert_domain(self, domain: str, ttl_s: int = 0) -> None:
         """Marks a domain as fresh for `ttl_s` or, with 0, for ever."""

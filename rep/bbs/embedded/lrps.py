@@ -7,13 +7,15 @@ from msgspec.structs import replace
 from rep.bbs.embedded import lrp_rules
 from rep.bbs.embedded.auctions import start_request
 from rep.bbs.embedded.backlog import Steps
-from rep.bbs.embedded.desired_records import Desire
+from rep.bbs.embedded.desired_records import Desire, Fallback
 from rep.bbs.embedded.instances import Instances
 from rep.bbs.embedded.updates import Updates
 from rep.bbs.errors import InvalidRequestError, ResourceExistsError
-from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, ModificationTag
+from rep.model.definitions import DesiredLRP, DesiredLRPUpdate, ModificationTag, Network
+from rep.model.dependencies import DEPENDS_ON_PROPERTY
 from rep.model.placement import stored_rules
 from rep.model.records import EVACUATING, ActualLRP, ActualLRPKey, ActualLRPState
+from rep.model.versions import FIRST_VERSION, VersionTag
 
 
 class LRPs:
@@ -33,7 +35,16 @@ class LRPs:
     async def get(self, process_guid: str) -> DesiredLRP:
         return self._desired.get(process_guid).lrp
 
-    def desire(self, desired: DesiredLRP, trace_id: str = "") -> None:
+    def fallback(self, process_guid: str, index: int) -> DesiredLRP | None:
+        """The last good version, if that index is to run it. Routes and tags are the newest."""
+        if standby := self._instances.standby_at(process_guid, index):
+            newest = self._desired.lrps[process_guid]
+            return replace(standby.lrp, routes=newest.routes, metric_tags=newest.metric_tags)
+        return None
+
+    def desire(
+        self, desired: DesiredLRP, trace_id: str = "", *, tag: VersionTag = FIRST_VERSION
+    ) -> None:
         self._check(desired)
         guid = desired.process_guid
         if guid in self._desired.lrps:
@@ -42,7 +53,7 @@ class LRPs:
         inherits = guid in self._backlog or any(map(self._is_stopping, self._actuals.of(guid)))
         revision = self._actuals.last_revision(guid) + 1 if inherits else 0
         tagged = replace(desired, modification_tag=self._transitions.new_tag())
-        self._desired.put(Desire(tagged, revision))
+        self._desired.put(Desire(tagged, revision, tag=tag))
         self._backlog.add(guid, self._scale(guid, range(desired.instances)))
         self._instances.begin_roll(guid)
         self._transitions.auction(trace_id)
@@ -72,28 +83,30 @@ class LRPs:
         self._change(old, replace(old, lrp=after), spare)
         self._transitions.auction(trace_id)
 
-    def redefine(self, desired: DesiredLRP) -> bool:
+    def redefine(self, desired: DesiredLRP, tag: VersionTag = FIRST_VERSION) -> bool:
         """Gives an LRP a new definition, and says whether its instances are being replaced."""
         self._check(desired)
         old = self._desired.get(desired.process_guid)
         desired, must_replace = redefinition(old.lrp, desired)
-        if must_replace:
-            self._revise(old, desired)
+        if must_replace or tag.pins.has_other_image(old.tag.pins):
+            self._revise(old, self._successor(old, desired, tag))
             return True
         if desired != old.lrp:
-            self._change(old, replace(old, lrp=desired))
+            self._change(old, replace(old, lrp=desired, tag=tag))
             self._transitions.auction()
         return False
 
     def restart(self, guid: str) -> None:
-        """Replaces every instance, a few at a time."""
+        """Replaces every instance, a few at a time. A version that has failed is tried again."""
         old = self._desired.get(guid)
         self._require_auctioneer()
-        self._revise(old, old.lrp)
+        healthy_at = old.healthy_at if old.good else 0
+        self._revise(old, replace(_next_revision(old), healthy_at=healthy_at))
 
     def remove(self, guid: str) -> None:
         self._desired.get(guid)
         self._instances.rolls.end(guid)
+        self._instances.trials.forget(guid)
         self._desired.remove(guid)
         self._backlog.add(guid, self._retire_all(guid))
 
@@ -122,21 +135,37 @@ class LRPs:
             self._transitions.set_aside(actual, EVACUATING)
         self._instances.reconcile_now(guid, index)
 
-    def _revise(self, old: Desire, lrp: DesiredLRP) -> None:
-        """Stores the definition as a new revision, and begins to replace the instances."""
-        guid, rolls = lrp.process_guid, self._instances.rolls
+    def _successor(self, old: Desire, lrp: DesiredLRP, tag: VersionTag) -> Desire:
+        """The record of a new version, with the last good one as its fallback."""
+        new, fallback = replace(_next_revision(old), lrp=lrp, tag=tag), old.standby
+        if (
+            fallback
+            and not redefinition(fallback.lrp, lrp)[1]
+            and not tag.pins.has_other_image(fallback.tag.pins)
+        ):  # Back to what still serves, whose instances can stay.
+            revision, healthy_at = fallback.revision, fallback.healthy_at
+            return replace(new, revision=revision, healthy_at=healthy_at, fallback=None)
+        if self._instances.bare or not (old.lrp.instances and lrp.instances):
+            fallback = None
+        elif self._instances.trials.has_served(lrp.process_guid):
+            healthy_at = old.healthy_at or self._instances.clock()
+            fallback = Fallback(old.lrp, old.revision, old.tag, healthy_at)
+        return replace(new, healthy_at=0, fallback=fallback)
+
+    def _revise(self, old: Desire, new: Desire) -> None:
+        """Stores another revision, and begins to replace the instances."""
+        lrp, rolls = new.lrp, self._instances.rolls
+        guid = lrp.process_guid
+        was_held = self._instances.order.holds_version(guid)
         unclaimed = list(self._actuals.unclaimed.get(guid, ()))
         records = self._actuals.ordinary.get(guid, {})
         unplaced = sum(1 for index in unclaimed if records[index].placement_error)
-        new = replace(
-            old,
-            lrp=lrp,
-            revision=old.revision + 1,
-            unplaced=old.unplaced if rolls.outdated(guid) else unplaced,
-        )
+        new = replace(new, unplaced=old.unplaced if rolls.outdated(guid) else unplaced)
         rolls.end(guid)
+        self._instances.trials.begin(new, added=range(old.lrp.instances, lrp.instances))
         self._change(old, new)
-        if self._instances.bare or start_request(lrp, ()) == start_request(old.lrp, ()):
+        same_sizes = start_request(lrp, ()) == start_request(old.lrp, ())
+        if self._instances.bare or was_held or same_sizes:
             # Whichever auction places these, the cell fetches the new definition.
             self._backlog.add(guid, self._renew_unclaimed(guid, unclaimed))
         self._instances.begin_roll(guid)
@@ -197,6 +226,11 @@ def redefinition(old: DesiredLRP, wanted: DesiredLRP) -> tuple[DesiredLRP, bool]
     return new, _what_runs(new) != _what_runs(old)
 
 
+def _next_revision(old: Desire) -> Desire:
+    revision = max(old.revision, old.last_revision) + 1
+    return replace(old, revision=revision, last_revision=revision, failure=None)
+
+
 def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
     """The indexes that a global LRP skips at this size. Growth fills the lowest first."""
     change = instances - old.lrp.instances
@@ -210,5 +244,7 @@ def _gaps(old: Desire, instances: int, spare: Iterable[int]) -> tuple[int, ...]:
 
 def _what_runs(lrp: DesiredLRP) -> DesiredLRP:
     """The definition without the fields that can change under a running instance."""
-    lrp = replace(lrp, update_strategy=0)
+    properties = dict(lrp.network.properties) if lrp.network else {}
+    properties.pop(DEPENDS_ON_PROPERTY, None)
+    lrp = replace(lrp, update_strategy=0, network=Network(properties))
     return replace(lrp, instances=0, routes={}, annotation="", metric_tags={}, env=lrp.env or None)

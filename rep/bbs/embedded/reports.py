@@ -63,6 +63,10 @@ class Reports:
         if after is not before:
             self._put(after, None if before else self._desired.revision(key.process_guid))
         self._updates.check(after)
+        # Read again, because a roll may have set it aside already.
+        if not self._instances.bare and (running := self._actuals.held_by(key, instance)):
+            self._instances.trials.note_running(running)
+            self._instances.order.note_running(running)
 
     async def crash(
         self,
@@ -81,6 +85,8 @@ class Reports:
                 after.key, instance, after.crash_count, after.crash_reason, after.since, cause
             )
         )
+        if not self._instances.bare:
+            self._instances.trials.note_crash(after)
         if self._instances.bare or after.crash_count > lrp_rules.IMMEDIATE_RESTARTS:
             self._actuals.put(after)
         else:
@@ -89,7 +95,8 @@ class Reports:
 
     def fail(self, key: ActualLRPKey, error: str) -> None:
         """Records why an instance could not be placed. The same error again changes nothing."""
-        self._put(lrp_rules.fail(self._actuals.require(key), error, self._clock()))
+        self._put(failed := lrp_rules.fail(self._actuals.require(key), error, self._clock()))
+        self._instances.trials.note_unplaced(failed)
 
     async def remove(self, key: ActualLRPKey, instance: ActualLRPInstanceKey) -> None:
         if self._instances.gone(key, instance):
@@ -119,6 +126,7 @@ class Reports:
         if self._instances.bare:  # There is nowhere to go, so it keeps its place.
             await self.start(key, instance, start)
             return True
+        self._instances.trials.evacuating_cells.add(instance.cell_id)
         held = self._actuals.held_by(key, instance)
         holder = self._actuals.get(guid, index, EVACUATING)
         ordinary = self._actuals.get(guid, index)

@@ -11,15 +11,12 @@ from rep.base.clock import Clock
 from rep.bbs.embedded.actual_records import ActualRecords
 from rep.bbs.embedded.backlog import Steps
 from rep.bbs.embedded.desired_records import DesiredRecords
+from rep.bbs.embedded.order import Order
 from rep.bbs.embedded.stops import Stops
 from rep.bbs.embedded.transitions import Transitions
-from rep.model.placement import stored_rules
+from rep.bbs.embedded.trials import PROBATION_AFTER_CRASH_NS, PROBATION_NS, Trials
 from rep.model.records import EVACUATING, ActualLRP
 from rep.model.records import ActualLRPState as State
-
-PROBATION_NS = 10**9
-"""How long a new instance must serve before the roll moves on."""
-PROBATION_AFTER_CRASH_NS = 30 * 10**9
 
 
 @dataclass(slots=True)
@@ -45,6 +42,8 @@ class Rolls:
         actuals: ActualRecords,
         *,
         transitions: Transitions,
+        trials: Trials,
+        order: Order,
         stops: Stops,
         clock: Clock,
         reconcile_at: Callable[[int, str, str, int], None],
@@ -53,6 +52,8 @@ class Rolls:
         self._desired = desired
         self._actuals = actuals
         self._transitions = transitions
+        self._trials = trials
+        self._order = order
         self._stops = stops
         self._clock = clock
         self._reconcile_at = reconcile_at
@@ -60,17 +61,17 @@ class Rolls:
 
     def outdated(self, guid: str) -> list[int]:
         """The indexes that still have an instance of an older revision."""
-        if not (revision := self._desired.revision(guid)):
+        if not ((desire := self._desired.desires.get(guid)) and desire.revised):
             return []
-        return self._desired.desires[guid].wanted(self._actuals.not_at(guid, revision))
+        return desire.wanted(self._actuals.not_at(guid, desire.revision))
 
     def begin(self, guid: str) -> Steps:
-        """Starts a roll, if the LRP has outdated instances."""
-        if not self.outdated(guid):
+        """Starts a roll, if the LRP has outdated instances, or a fallback that may start some."""
+        desire = self._desired.desires.get(guid)
+        if not (desire and (desire.standby or self.outdated(guid))):
             return
-        lrp = self._desired.lrps[guid]
-        roll = self._rolls[guid] = _Roll(stored_rules(lrp).exclusive)
-        for index in self._desired.desires[guid].indexes:
+        roll = self._rolls[guid] = _Roll(desire.exclusive)
+        for index in desire.indexes:
             self._classify(roll, guid, index)
             yield
             if self._rolls.get(guid) is not roll:
@@ -94,22 +95,27 @@ class Rolls:
         return self._actuals.revision(actual) != self._desired.revision(actual.process_guid)
 
     def _classify(self, roll: _Roll, guid: str, index: int) -> None:
-        """Files the index as waiting, as busy, or as neither if it is done."""
+        """Files the index as waiting, as busy, or as neither if it is done or has to rest."""
         actual = self._actuals.get(guid, index)
         roll.busy.discard(index)
         if actual is None or not self._desired.wants(guid, index):
             roll.waiting.pop(index, None)
             return
-        if self._is_old(actual) and not self._stops.find(actual.instance_key):
-            if actual.state is State.RUNNING and not self._actuals.get(guid, index, EVACUATING):
+        desire = self._desired.desires[guid]
+        if not self._is_old(actual) or self._stops.find(actual.instance_key):
+            busy = not actual.serving or bool(desire.standby) or not self._passed_probation(actual)
+        elif actual.state is State.RUNNING and not self._actuals.get(guid, index, EVACUATING):
+            # A failed version is tried again only beside an instance that has settled.
+            retries = desire.standby and desire.failure
+            if not retries or self._has_served(actual, PROBATION_AFTER_CRASH_NS):
                 roll.waiting[index] = None
                 return
+            busy = False
+        elif busy := not self._trials.stands_in(actual):
             self._start_over(roll, actual)
-        elif actual.serving and self._passed_probation(actual):
-            roll.waiting.pop(index, None)
-            return
         roll.waiting.pop(index, None)
-        roll.busy.add(index)
+        if busy:
+            roll.busy.add(index)
 
     def _start_over(self, roll: _Roll, actual: ActualLRP) -> None:
         """Replaces an old instance out of turn, because it serves nobody."""
@@ -123,8 +129,12 @@ class Rolls:
         # Otherwise an auction with the old sizes is under way, and its outcome comes back here.
 
     def _passed_probation(self, actual: ActualLRP) -> bool:
-        """Whether it has served for long enough. If not, sets a timer to look again."""
-        due_ns = actual.since + (PROBATION_AFTER_CRASH_NS if actual.crash_count else PROBATION_NS)
+        probation_ns = PROBATION_AFTER_CRASH_NS if actual.crash_count else PROBATION_NS
+        return self._has_served(actual, probation_ns)
+
+    def _has_served(self, actual: ActualLRP, for_ns: int) -> bool:
+        """Whether it has served for that long. If not, sets a timer to look again."""
+        due_ns = actual.since + for_ns
         if due_ns <= self._clock():
             return True
         self._reconcile_at(due_ns, "probation", actual.process_guid, actual.index)
@@ -135,9 +145,13 @@ class Rolls:
         desire = self._desired.desires[guid]
         # Each exclusive replacement is an instance down, so fewer go at once.
         at_once = max(1, desire.lrp.instances // (10 if roll.exclusive else 4))
-        if not roll.waiting and not roll.busy:
+        if not roll.waiting and not roll.busy and not desire.standby:
             self.end(guid)
         if not roll.waiting or len(roll.busy) >= at_once + desire.unplaced:
+            return False
+        if self._order.holds_version(guid) or (
+            desire.standby and desire.failure and roll.exclusive
+        ):
             return False
         index, _ = roll.waiting.popitem(last=False)
         roll.busy.add(index)

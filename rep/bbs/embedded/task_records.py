@@ -8,6 +8,7 @@ from rep.bbs.embedded.events import Hub, TaskChanged, TaskCreated, TaskRemoved
 from rep.bbs.errors import ResourceNotFoundError
 from rep.model.gojson import valid_text
 from rep.model.records import Task, TaskState
+from rep.model.versions import VersionTag
 from rep.store.protocol import Store
 
 
@@ -18,6 +19,9 @@ class TaskRecords:
         self._hub = hub
         self._table = store.table("bbs_tasks", Task)
         self.all = self._table.load()
+        self._tag_table = store.table("bbs_task_versions", VersionTag)
+        self.tags = self._tag_table.load()
+        """The version of each task that was applied."""
         self.pending: dict[str, Task] = {}
         self.by_cell: dict[str, dict[str, Task]] = {}
         self.unresolved: dict[str, Task] = {}
@@ -44,11 +48,19 @@ class TaskRecords:
         self._table.put(guid, task if result == task.result else replace(task, result=result))
         self._hub.emit(TaskChanged(before, task) if before else TaskCreated(task))
 
+    def set_tag(self, guid: str, tag: VersionTag | None) -> None:
+        if tag:
+            self.tags[guid] = tag
+            self._tag_table.put(guid, tag)
+        elif self.tags.pop(guid, None):
+            self._tag_table.delete(guid)
+
     def delete(self, guid: str) -> None:
         task = self.all.pop(guid)
         self._unindex(task)
         self.finished.pop(guid, None)
         self._table.delete(guid)
+        self.set_tag(guid, None)
         self._hub.emit(TaskRemoved(task))
 
     def _index(self, task: Task) -> None:

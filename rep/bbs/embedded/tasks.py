@@ -10,13 +10,16 @@ from rep.bbs.clients import AuctioneerClient, CellClient
 from rep.bbs.embedded import task_rules
 from rep.bbs.embedded.auctions import task_item
 from rep.bbs.embedded.callbacks import CallbackClient, deliver
+from rep.bbs.embedded.order import Order
 from rep.bbs.embedded.outbox import Outbox
 from rep.bbs.embedded.task_records import TaskRecords
 from rep.bbs.reasons import stored_reason
 from rep.lager.logger import Logger
 from rep.model.cause import Cause
+from rep.model.dependencies import depends_on
 from rep.model.records import Task, TaskState
 from rep.model.retention import take_expired
+from rep.model.versions import VersionTag
 
 PENDING_LIMIT_NS = 30 * 60 * 10**9
 KICK_NS = 30 * 10**9
@@ -30,6 +33,7 @@ class Tasks:
         self,
         records: TaskRecords,
         *,
+        order: Order,
         clock: Clock,
         logger: Logger,
         auctioneer: AuctioneerClient | None,
@@ -39,6 +43,7 @@ class Tasks:
         to_owners: Outbox,
     ) -> None:
         self._records = records
+        self._order = order
         self._clock = clock
         self._logger = logger
         self._auctioneer = auctioneer
@@ -47,13 +52,21 @@ class Tasks:
         self._callbacks = callbacks
         self._to_owners = to_owners
         self._rejected_this_round: set[str] = set()
+        self._spared: set[str] = set()
+        """Tasks that have expired, and are kept because another workload depends on them."""
 
-    def desire(self, task: Task, trace_id: str) -> None:
+    def desire(self, task: Task, trace_id: str, tag: VersionTag | None = None) -> None:
         """Adds a pending task, in place of any with its guid, and asks for an auction."""
         task = task_rules.pending(task, self._records.all.get(task.task_guid), self._clock())
         self._rejected_this_round.discard(task.task_guid)
+        self._spared.discard(task.task_guid)
+        self._records.set_tag(task.task_guid, tag)
         self._records.put(task)
         self._auction([task], trace_id)
+
+    def release(self, task: Task) -> None:
+        """Asks for the auction of a task that has been waiting for its dependencies."""
+        self._auction([task])
 
     def adopt(self, task: Task, cell_id: str) -> None:
         """Adds a task that runs on a cell already."""
@@ -130,10 +143,14 @@ class Tasks:
         now_ns = self._clock()
         self._rejected_this_round.clear()
         for task in list(self._records.pending.values()):
-            if now_ns - task.created_at > PENDING_LIMIT_NS:
+            if now_ns - task.created_at > PENDING_LIMIT_NS and not depends_on(task):
                 self.fail(task.task_guid, "not started within time limit")
         self.auction_pending()
         self._forget_old()
+        for guid in [each for each in self._spared if not self._order.is_needed(each)]:
+            self._spared.remove(guid)
+            if guid in self._records.all:
+                self._records.delete(guid)
         self.kick(unchanged_ns=KICK_NS)
 
     def kick(self, *, unchanged_ns: int) -> None:
@@ -153,10 +170,14 @@ class Tasks:
 
     def _forget_old(self) -> None:
         for guid in take_expired(self._records.finished, self._clock()):
-            self._records.delete(guid)
+            if self._order.is_needed(guid):
+                self._spared.add(guid)
+            else:
+                self._records.delete(guid)
 
     def _auction(self, tasks: Iterable[Task], trace_id: str = "") -> None:
-        if self._auctioneer and (items := [task_item(task) for task in tasks]):
+        ready = (task for task in tasks if not self._order.holds_task(task.task_guid))
+        if self._auctioneer and (items := [task_item(task) for task in ready]):
             self._auctioneer.request_task_auctions(items, trace_id)
 
     def _queue_callback(self, task: Task) -> None:

@@ -1,6 +1,7 @@
 """The changes that the BBS itself makes to an LRP's instances: create, replace and retire."""
 
 import random
+from collections.abc import Iterable
 
 from rep.base.clock import Clock
 from rep.bbs.clients import AuctioneerClient
@@ -9,7 +10,10 @@ from rep.bbs.embedded.actual_records import ActualRecords
 from rep.bbs.embedded.auctions import start_request
 from rep.bbs.embedded.backlog import Steps
 from rep.bbs.embedded.desired_records import DesiredRecords
+from rep.bbs.embedded.order import Order
 from rep.bbs.embedded.stops import Stops
+from rep.bbs.embedded.trials import Trials
+from rep.model.auction import LRPStartRequest
 from rep.model.definitions import ModificationTag
 from rep.model.guids import new_guid
 from rep.model.records import SUSPECT, ActualLRP, ActualLRPKey
@@ -27,6 +31,8 @@ class Transitions:
         actuals: ActualRecords,
         *,
         stops: Stops,
+        trials: Trials,
+        order: Order,
         auctioneer: AuctioneerClient | None,
         clock: Clock,
         rng: random.Random,
@@ -34,6 +40,8 @@ class Transitions:
         self._desired = desired
         self._actuals = actuals
         self._stops = stops
+        self._trials = trials
+        self._order = order
         self._auctioneer = auctioneer
         self._clock = clock
         self._rng = rng
@@ -54,16 +62,17 @@ class Transitions:
     def create(self, guid: str, index: int) -> None:
         """Adds an unclaimed record for the index."""
         key = ActualLRPKey(guid, index, self._desired.lrps[guid].domain)
-        self._put_up_for_auction(self.new_record(key))
+        self._put_up_for_auction(self.new_record(key), self._trials.revision_for(guid, index))
 
     def unclaim(self, actual: ActualLRP) -> None:
         """Has the index placed again. A new revision starts with no crashes to its name."""
         desire = self._desired.desires.get(actual.process_guid)
+        revision = self._trials.revision_for(actual.process_guid, actual.index)
         changes: dict[str, object] = {}
-        if desire and desire.revision != self._actuals.revision(actual):
+        if desire and revision != self._actuals.revision(actual):
             changes = {"crash_count": 0, "crash_reason": "", "crash_cause": None}
             changes["domain"] = desire.lrp.domain
-        self._put_up_for_auction(lrp_rules.unclaim(actual, self._clock(), **changes))
+        self._put_up_for_auction(lrp_rules.unclaim(actual, self._clock(), **changes), revision)
 
     def set_aside(self, actual: ActualLRP, presence: str) -> None:
         """Leaves the instance running under that presence, and asks for another."""
@@ -91,16 +100,16 @@ class Transitions:
             batch, self._to_auction = self._to_auction, {}
             self._request(batch, trace_id)
 
-    def auction_unclaimed(self) -> Steps:
-        """Has the auctioneer place every unclaimed instance."""
-        for guid in list(self._actuals.unclaimed):
+    def auction_unclaimed(self, only: str = "") -> Steps:
+        """Has the auctioneer place every unclaimed instance, or those of one LRP."""
+        for guid in [only] if only else list(self._actuals.unclaimed):
             for index in list(self._actuals.unclaimed.get(guid, ())):
                 self._to_auction.setdefault(guid, {})[index] = None
                 yield
         self.auction()
 
-    def _put_up_for_auction(self, actual: ActualLRP) -> None:
-        self._actuals.put(actual, self._desired.revision(actual.process_guid))
+    def _put_up_for_auction(self, actual: ActualLRP, revision: int) -> None:
+        self._actuals.put(actual, revision)
         self._to_auction.setdefault(actual.process_guid, {})[actual.index] = None
 
     def _request(self, batch: dict[str, dict[int, None]], trace_id: str) -> None:
@@ -110,6 +119,22 @@ class Transitions:
         for guid, indexes in batch.items():
             unclaimed = self._actuals.unclaimed.get(guid, ())
             if guid in self._desired.lrps and (wanted := [i for i in indexes if i in unclaimed]):
-                starts.append(start_request(self._desired.lrps[guid], wanted))
+                starts += self._starts(guid, wanted)
         if starts:
             self._auctioneer.request_lrp_auctions(starts, trace_id)
+
+    def _starts(self, guid: str, indexes: Iterable[int]) -> list[LRPStartRequest]:
+        """One request for each version among the indexes that need not wait."""
+        desire, records = self._desired.desires[guid], self._actuals.ordinary[guid]
+        if not (desire.standby or self._order.holds_version(guid)):
+            return [start_request(desire.lrp, indexes)]
+        newest: list[int] = []
+        fallen_back: list[int] = []
+        for actual in map(records.__getitem__, indexes):
+            if not self._order.holds(actual):
+                stands_in = desire.standby_at(self._actuals.revision(actual))
+                (fallen_back if stands_in else newest).append(actual.index)
+        starts = [start_request(desire.lrp, newest)] if newest else []
+        if desire.standby and fallen_back:
+            starts.append(start_request(desire.standby.lrp, fallen_back))
+        return starts

@@ -19,6 +19,7 @@ from rep.model.cause import Cause
 from rep.model.definitions import DesiredLRP
 from rep.model.presence import CellPresence
 from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, ActualLRPStart, Task
+from rep.model.versions import NO_PINS, Pins
 
 T = TypeVar("T")
 
@@ -84,6 +85,12 @@ class RemoteBBS:
     async def reject_task(self, guid: str, reason: str) -> None:
         request = {"task_guid": guid, "rejection_reason": _reason(reason) or NO_REASON}
         await self._call(routes.REJECT_TASK, request)
+
+    def pins(self, guid: str, index: int | None = None) -> Pins:
+        return NO_PINS  # Diego has no versions.
+
+    def fallback_lrp(self, process_guid: str, index: int) -> DesiredLRP | None:
+        return None
 
     async def desired_lrp(self, process_guid: str) -> DesiredLRP:
         reply = await self._call(routes.DESIRED_LRP, {"process_guid": process_guid})

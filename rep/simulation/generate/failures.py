@@ -91,6 +91,7 @@ class DistantBBS:
         self._network = network
         self._logger = logger
         self._trace_id = trace_id
+        self.pins, self.fallback_lrp = bbs.pins, bbs.fallback_lrp
 
     @property
     def errors(self) -> int:

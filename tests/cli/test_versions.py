@@ -1,0 +1,119 @@
+"""`rep history`, `rep rollback` and `depends_on`, on real processes and containers."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.cli.terminal import running_cluster, until
+from tests.support.engine import docker, ensure_image
+
+PROJECT = """
+- name: web
+  command: echo web {web} >> {log}; exec sleep 600
+  monitor: {{run: {{path: 'true'}}}}
+  depends_on: [db, migrate]
+- name: migrate
+  kind: task
+  command: {migrate} && echo migrated >> {log}
+  depends_on: db
+- name: db
+  command: sleep 0.3; echo db >> {log}; touch up; exec sleep 600
+  monitor: {{run: {{path: test, args: [-e, up]}}}}
+"""
+
+
+def states(rep, name):
+    return [each["state"] for each in rep.json("history", name)]
+
+
+def test_a_project_starts_in_order_through_a_failed_migration_and_down_and_up(tmp_path):
+    log, file = tmp_path / "log", tmp_path / "rep.yml"
+
+    def write(web, migrate):
+        file.write_text(PROJECT.format(web=web, migrate=migrate, log=log))
+        log.write_text("")
+
+    with running_cluster("process", tmp_path) as rep:
+        write("one", "true")
+        rep("apply", file)
+        until(lambda: log.read_text() == "db\nmigrated\nweb one\n")
+
+        write("two", "echo bad SQL && false")
+        error = rep("apply", file, status=1).stderr
+        assert "  | bad SQL\n" in error
+        assert "web is waiting for migrate, which has failed" in error
+        row = r"^web +lrp +waiting +1/1 .* version 1 serves; waiting for migrate \(failed\)$"
+        assert re.search(row, rep("ps").stdout, re.M)
+        assert states(rep, "web") == ["waiting", "serving"]
+
+    with running_cluster("process", tmp_path) as rep:
+        until(lambda: log.read_text() == "db\nweb one\n")
+        write("two", "sleep 0.1")
+        rep("apply", file)
+        assert log.read_text() == "migrated\nweb two\n"
+        assert re.search(r"^2 +current .* changed command$", rep("history", "web").stdout, re.M)
+
+
+def test_a_circle_or_an_unknown_name_starts_nothing(rep):
+    for needs, why in (("a", "circle: "), ("dbb", 'no workload "dbb"; did you mean "db"?')):
+        text = (
+            "- {name: db, command: sleep 600}\n"
+            "- {name: a, command: sleep 600, depends_on: [db, b]}\n"
+            f"- {{name: b, command: sleep 600, depends_on: {needs}}}\n"
+        )
+        assert why in rep("apply", "-", stdin=text, status=1).stderr
+    assert rep.json("ps", "--all") == []
+
+
+@pytest.mark.docker
+def test_a_version_keeps_its_image_through_a_rebuild_a_failure_and_down_and_up(tmp_path):
+    tag, file = f"rep-test/versions:{tmp_path.name.lower()}", tmp_path / "rep.yml"
+    site = f"- {{name: site, image: '{tag}', memory: 32M, max_pids: 32%s}}\n"
+    job = f"- {{name: job, kind: task, image: '{tag}', memory: 32M, command: printenv PAGE}}\n"
+
+    def rebuild(page):
+        """Leaves the image before with no name of the user's, as `docker build` does."""
+        serve = "CMD echo $PAGE > index.html; exec httpd -f -p 81"
+        built = ensure_image(f"{tag}-new", changes=(serve, f"ENV PAGE={page}", "EXPOSE 81"))
+        docker("tag", built, tag)
+        docker("rmi", built)
+
+    try:
+        with running_cluster("docker", tmp_path) as rep:
+            file.write_text(site % "" + job)
+            rebuild("one")
+            rep("apply", "--wait", file)
+            first = rep.json("history", "site")[0]["image_id"]
+            rebuild("two")
+            assert "rep-version:" in names_of(first)  # So it is not dangling, and is not pruned.
+            rep("restart", "job")
+            until(lambda: rep("logs", "job").stdout == "one\n")
+
+            file.write_text(site % ", command: sleep 600, start_timeout: 1s" + job)
+            error = rep("apply", "--wait", file, status=1).stderr
+            assert "the image has EXPOSE 81" in error
+            assert "`ports: []`" in error
+            assert rep("logs", "job").stdout == "two\n"
+            assert states(rep, "site") == ["failed", "serving"]
+
+        with running_cluster("docker", tmp_path) as rep:
+            assert "with version 1 standing in" in rep("scale", "site", "2").stdout
+            assert {until(lambda: page(rep)) for _ in range(2)} == {"one\n"}
+            assert rep.json("rollback", "site")["rollback_of"] == 1
+            assert rep.page("site") == "one\n"
+            assert states(rep, "site") == ["current", "failed", "good"]
+    finally:
+        ours = names_of(tag).split() + (names_of(first).split() if "first" in locals() else [])
+        subprocess.run(["docker", "rmi", *ours], capture_output=True)
+
+
+def names_of(image):
+    return docker("inspect", '--format={{join .RepoTags " "}}', image)
+
+
+def page(rep):
+    try:
+        return rep.page("site")
+    except OSError:
+        return None
