@@ -17,6 +17,9 @@ from rep.cell.cell import Cell
 from rep.cell.startup import prepare_runtime
 from rep.executor.executor import Executor
 from rep.executor.extensions.mounted_files import remove_strays
+from rep.executor.extensions.volumes import Volumes
+from rep.executor.volumes.claims import VolumeClaims
+from rep.executor.volumes.mounts import DriverMounts
 from rep.lager.logger import Logger
 from rep.model.auction import Resources
 from rep.model.config import Config
@@ -39,7 +42,13 @@ class ControlPlane:
 
 @asynccontextmanager
 async def open_cell(
-    config: Config, world: World, plane: ControlPlane, *, rep_url: str, logger: Logger
+    config: Config,
+    world: World,
+    plane: ControlPlane,
+    *,
+    rep_url: str,
+    logger: Logger,
+    volume_claims: VolumeClaims | None = None,
 ) -> AsyncIterator[Cell]:
     """Gives a started cell, which has taken up the containers of its last run.
 
@@ -70,12 +79,14 @@ async def open_cell(
         egress = await open_egress(config, world.backend, logger)
         opening = world.open_transfers(logger.session("URLUploader"))
         transfers = await stack.enter_async_context(opening)
+        drivers = DriverMounts(world.registry, logger)
         executor = Executor(
             config,
             total,
             backend=world.backend,
             transfers=transfers,
             files_dir=world.files_dir,
+            volumes=Volumes(config, drivers, volume_claims, on_disk=world.files_dir is not None),
             registry=world.registry,
             optional=[each for each in (egress, identity, proxy) if each],
             wants_names=world.wants_names,

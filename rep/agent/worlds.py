@@ -18,11 +18,12 @@ from rep.backends.sim import SimBackend, SimWorld
 from rep.base.clock import Clock
 from rep.base.pacing import Turnstile
 from rep.base.shared import SharedWork
-from rep.cell.drivers import FindDrivers, drivers_on_disk, no_drivers
+from rep.cell.drivers import drivers_on_disk, no_drivers
 from rep.executor.registry import Registry
 from rep.executor.transfers.http import HTTPTransfers
 from rep.executor.transfers.protocol import Transfers
 from rep.executor.transfers.sim import SimTransfers
+from rep.executor.volumes.protocol import FindDrivers
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.store.null import NoStore

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rep.api.changes import changes
 from rep.api.records import UNFINISHED
 from rep.api.replies import APIError
+from rep.api.volumes import require_mountable
 from rep.bbs.embedded.lrps import redefinition
 from rep.cluster.core import Cluster
 from rep.cluster.pinning import Pinning
@@ -92,6 +93,7 @@ class Applying:
         A dry run creates nothing, so in one a dependency need not exist.
         """
         self._bbs.check(definition)
+        await require_mountable(self._cluster, definition)
         if names := depends_on(definition):
             wanted = {name: self._dependencies_of(name) or () for name in names} if dry_run else {}
             check_dependencies(wanted | {Key.of(definition).guid: names}, self._dependencies_of)

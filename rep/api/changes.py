@@ -9,6 +9,7 @@ import msgspec
 from rep.model.api import Change
 from rep.model.definitions import DesiredLRP, TaskDefinition
 from rep.model.masking import REDACTED
+from rep.model.mounted_files import secret_name
 from rep.model.records import Task
 
 _MAX_CHANGES = 100
@@ -23,8 +24,12 @@ def changes(before: Task | DesiredLRP, after: Task | DesiredLRP) -> tuple[Change
 def _fields(definition: Task | DesiredLRP) -> dict[str, Any]:
     """Returns the fields that a user sets, as plain values."""
     fields: dict[str, Any] = msgspec.to_builtins(definition)
+    files = definition.volume_mounted_files
+    fields["secrets"] = {name: file.content for file in files if (name := secret_name(file))}
+    fields["volume_mounted_files"] = msgspec.to_builtins([f for f in files if not secret_name(f)])
     if isinstance(definition, Task):
-        return {key: fields[key] for key in ("domain", *TaskDefinition.__struct_encode_fields__)}
+        keys = ("domain", "secrets", *TaskDefinition.__struct_encode_fields__)
+        return {key: fields[key] for key in keys}
     return fields | {"modification_tag": None, "env": fields["env"] or ()}
 
 
@@ -76,4 +81,5 @@ def _hidden(value: Any, path: str) -> Any:
     if _is_list(value):
         return [_hidden(item, path) for item in value]
     is_content = "volume_mounted_files" in path and path.endswith(".content")
-    return REDACTED if value and (is_content or path == "image_password") else value
+    is_secret = is_content or path == "image_password" or path.startswith("secrets.")
+    return REDACTED if value and is_secret else value

@@ -7,6 +7,7 @@ import msgspec
 
 from rep import __version__
 from rep.model import api, auction, definitions, explanation, profile, records, versions
+from rep.model.volumes import Volume
 
 _SCHEMAS = "#/components/schemas/"
 
@@ -32,6 +33,7 @@ def openapi_document() -> dict[str, Any]:
         **vars(versions),
         **vars(api),
     }
+    known["Volume"] = Volume
     known["AimedFault"] = profile.AimedFault
     _, schemas = msgspec.json.schema_components(
         [known[name] for name in names],

@@ -337,6 +337,17 @@ paths:
       summary: Removes a blob.
       responses: {"204": {description: Removed.}, default: *error}
 
+  /api/volumes:
+    get:
+      summary: The named volumes, by name.
+      parameters: [*limit, *offset]
+      responses: {"200": {description: The volumes., content: {application/json: {schema: {type: array, items: {$ref: Volume}}}}}, default: *error}
+  /api/volumes/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+    delete:
+      summary: Removes a volume and its data. 409 if an LRP, an unfinished task or a container has it.
+      responses: {"204": {description: Removed.}, default: *error}
+
   /api/images:
     post:
       summary: An image's defaults. Pulls it if it is not there.

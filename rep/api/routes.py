@@ -21,6 +21,7 @@ from rep.api.records import RecordRoutes
 from rep.api.sessions import SessionRoutes
 from rep.api.usage import UsageMeter
 from rep.api.versions import VersionRoutes
+from rep.api.volumes import VolumeRoutes
 from rep.api.workloads import WorkloadRoutes
 from rep.backends.protocol import Backend, Capability
 from rep.cluster.blobs import BlobStore
@@ -71,6 +72,7 @@ def api_routes(
         *LogRoutes(cluster.bbs, cluster.output, cluster.clock).routes(),
         *SessionRoutes(cluster).routes(),
         *ArtifactRoutes(blobs, images, default_stack=cluster.config.default_stack).routes(),
+        *VolumeRoutes(cluster, images).routes(),
         *placement_routes(cluster),
         *meter.routes(),
         *dashboard_routes(cluster, history, census, meter, addresses),

@@ -16,6 +16,7 @@ from typing import Literal, Protocol
 from rep.model.attachments import EgressRule
 from rep.model.cause import CausedError
 from rep.model.rootfs import RootFS
+from rep.model.volumes import Volume
 
 
 class BackendError(CausedError):
@@ -41,6 +42,7 @@ class Capability(StrEnum):
     PROXY = "container proxy"
     EGRESS_RULES = "egress rules"
     NAMES = "names"
+    VOLUMES = "volumes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,17 @@ class Capacity:
 
 
 @dataclass(frozen=True, slots=True)
+class NamedVolume:
+    """Storage that outlives containers. It is made at its first use, from the image's files."""
+
+    name: str
+    user: str
+    """Who must be able to write it, if it is mounted for writing."""
+    shared: bool = False
+    """Whether other users write it too."""
+
+
+@dataclass(frozen=True, slots=True)
 class Mount:
     """A directory on the agent's machine that the container can read."""
 
@@ -69,6 +82,10 @@ class Mount:
     """The container's changes reach `source`. Needs `Capability.WRITABLE_MOUNTS`."""
     live_for: str = ""
     """The feature, if any, that changes `source` while the container runs. A copy will not do."""
+    exact: bool = False
+    """It must be this very file or directory, whose path has no links. Needs `VOLUMES`."""
+    volume: NamedVolume | None = None
+    """Takes the place of `source`. Needs `Capability.VOLUMES`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -414,6 +431,12 @@ class Backend(Protocol):
 
         An unknown handle is fine, and so is a second call while the first is under way.
         """
+
+    async def volumes(self) -> list[Volume]:
+        """The named volumes, which all owners with one uuid share."""
+
+    async def remove_volume(self, name: str) -> None:
+        """Removes a named volume, which no container may have."""
 
     async def usage(
         self, handles: Collection[str] | None = None, *, disk: bool = True

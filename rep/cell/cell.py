@@ -16,7 +16,7 @@ from rep.cell.admission import Admission
 from rep.cell.allocation import Allocator
 from rep.cell.bulker import Bulker
 from rep.cell.cleanup import Cleanup
-from rep.cell.drivers import FindDrivers, VolumeDrivers
+from rep.cell.drivers import VolumeDrivers
 from rep.cell.evacuator import Evacuator
 from rep.cell.events import EventConsumer
 from rep.cell.operation_queue import OperationQueue
@@ -29,6 +29,7 @@ from rep.executor.executor import Executor
 from rep.executor.health import HealthCheck, UnhealthyError
 from rep.executor.metrics import MetricsReporter, report_capacity
 from rep.executor.reapers import prune_reservations, reap_containers
+from rep.executor.volumes.protocol import FindDrivers
 from rep.lager.logger import Logger
 from rep.lager.vocabulary import Trait
 from rep.model.auction import CellState, TaskItem, Work
@@ -96,7 +97,7 @@ class Cell:
             executor, config, rng=rng, shared=shared_checks, logger=session("garden-healthcheck")
         )
         session("maintainer")  # Only takes its number.
-        self._drivers = VolumeDrivers(find_drivers, config, session("sync-drivers"))
+        self._drivers = VolumeDrivers(find_drivers, executor, config, session("sync-drivers"))
         self._purge_logger = session("purge-mounts")
         self._capacity_logger = session("metrics-reporter")
         self._metrics_logger = session("container-metrics-reporter")
@@ -120,9 +121,10 @@ class Cell:
     async def start(self) -> None:
         """Passes a first health check, and then carries on with any restored containers."""
         config, executor = self.config, self.executor
+        await self._drivers.prepare()
         self.spawn_loop(self._drivers.run())
         await self._let_start()
-        self._drivers.purge_mounts(self._purge_logger)
+        await self._drivers.purge_mounts(self._purge_logger)
         if not (later := config.first_healthcheck_in_background):
             await self.health.pass_first()
         self._cleanup.start()

@@ -16,7 +16,7 @@ from rep.model.attaching import wants_client
 from rep.model.attachments import certificate_properties, egress_rules, volume_mounts
 from rep.model.auction import LRPItem
 from rep.model.definitions import CheckDefinition, Definition, DesiredLRP
-from rep.model.mounted_files import SERVICE_BINDINGS
+from rep.model.mounted_files import by_directory
 from rep.model.placement import host_ports
 from rep.model.records import Task
 from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
@@ -118,7 +118,7 @@ def _request(
         setup=setup,
         env=(env or {}) | {each.name: each.value for each in definition.env or ()} | secrets,
         cached_dependencies=layers.dependencies(definition),
-        mounted_files={SERVICE_BINDINGS: files} if files else {},
+        mounted_files=by_directory(files),
         certificates_path=definition.trusted_system_certificates_path,
         certificate_properties=certificate_properties(definition),
         egress_rules=egress_rules(definition),

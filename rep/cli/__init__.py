@@ -40,6 +40,7 @@ _COMMANDS = {
         "rm": "manage",
         "events": "events",
         "blobs": "blobs",
+        "volumes": "volumes",
     },
     "Cells and placement": {
         "cells": "cells",
@@ -78,6 +79,7 @@ _IN_OTHER_TOOLS = {
     "stats": "`rep top` shows what containers use",
     "status": "`rep ps` lists workloads, and `rep cells` the cells",
     "stop": "`rep scale NAME 0` stops an LRP, `rep rm NAME` removes it, and `rep down` stops all",
+    "volume": "`rep volumes` lists and removes volumes",
 }
 
 

@@ -27,7 +27,7 @@ from rep.workloads.workload import ShortLRP, Workload
 
 _CHANGES_SHOWN = 20
 _VALUE_LENGTH = 70
-_MAY_BE_SECRET = {"env", "image_password", "volume_mounted_files"}
+_MAY_BE_SECRET = {"env", "image_password", "secrets", "volume_mounted_files"}
 
 
 @dataclass(slots=True, kw_only=True)

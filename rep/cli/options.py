@@ -110,6 +110,7 @@ complete_workloads = _completer("workloads", "guid", limit=2000)
 complete_lrps = _completer("workloads", "guid", kind="lrp", limit=2000)
 complete_cells = _completer("cells", "cell_id", brief=True)
 complete_blobs = _completer("blobs", "name")
+complete_volumes = _completer("volumes", "name")
 
 
 def split_instance(name: str) -> tuple[str, int | None]:

@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,7 +14,6 @@ from rep.cli.terminal import OwnFailureError
 if TYPE_CHECKING:
     from rep.web.client import Client
 
-_Command = TypeVar("_Command", bound=Callable[..., None])
 
 _PLACEMENT = ("require", "prefer", "labels", "global")
 _NOBODY_TO_ATTACH = (
@@ -23,16 +21,6 @@ _NOBODY_TO_ATTACH = (
     "For a container to come back to:\n"
     "  rep run --name box --instances 1 -- sleep inf && rep exec box"
 )
-
-
-def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
-    """A hidden option for a flag of `docker run` that rep lacks. Using it fails with `why`."""
-
-    def refuse(_ctx: click.Context, _param: click.Parameter, given: bool) -> None:
-        if given:
-            raise click.UsageError(why)
-
-    return click.option(*flags, is_flag=True, hidden=True, expose_value=False, callback=refuse)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -56,6 +44,22 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
 @click.option("--memory", "-m", metavar="SIZE", help="The memory limit.  [default: 256M]")
 @click.option("--disk", metavar="SIZE", help="The disk limit.  [default: none]")
 @env_option
+@click.option("--env-file", multiple=True, metavar="FILE", help="Set the variables in this file.")
+@click.option(
+    "--secret",
+    "secrets",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="Put this file in the container as /run/secrets/NAME.",
+)
+@click.option(
+    "--volume",
+    "-v",
+    "volumes",
+    multiple=True,
+    metavar="SOURCE:PATH[:ro]",
+    help="Mount a named volume, as in data:/db, or a host path, as in ./src:/app.",
+)
 @click.option("--name", metavar="NAME", help="The workload's name.  [default: a random one]")
 @click.option(
     "--user", "-u", metavar="USER", help="Run as this user.  [default: the image's, or vcap]"
@@ -122,7 +126,6 @@ def _refused(*flags: str, why: str) -> Callable[[_Command], _Command]:
 @click.option("--global", is_flag=True, help="Run an LRP with an instance on every cell.")
 # `docker run` needs --rm. Here the container is always removed, so it is accepted and ignored.
 @click.option("--rm", is_flag=True, hidden=True, expose_value=False)
-@_refused("--volume", "-v", why="there are no volumes: --dir copies files in, and --upload out")
 @api_option
 def run(
     client: "Client", detach: bool, queue: bool, interactive: bool, tty: bool, **flags: Any
@@ -178,10 +181,10 @@ def _document(flags: dict[str, Any]) -> dict[str, Any]:
         fields["env"] = variables(fields["env"])
     if "labels" in fields:
         fields["labels"] = dict(map(_label, fields["labels"]))
-    if "uploads" in fields:
-        fields["uploads"] = dict(map(_upload, fields["uploads"]))
-        if len(fields["uploads"]) < len(given["uploads"]):
-            raise click.UsageError("--upload: two files have one name; write NAME=PATH")
+    for key in fields.keys() & {"uploads", "secrets"}:
+        fields[key] = dict(map(_named_file, fields[key]))
+        if len(fields[key]) < len(given[key]):
+            raise click.UsageError(f"--{key[:-1]}: two files have one name; write NAME=PATH")
     placement = {key: fields.pop(key) for key in _PLACEMENT if key in fields}
     return {**fields, "kind": "lrp" if is_lrp else "task", "placement": placement}
 
@@ -207,7 +210,7 @@ def _label(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _upload(text: str) -> tuple[str, str]:
+def _named_file(text: str) -> tuple[str, str]:
     name, equals, path = text.partition("=")
     return (name, path) if equals else (text.rpartition("/")[2], text)
 

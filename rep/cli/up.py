@@ -63,6 +63,15 @@ from rep.cli.terminal import BadUsageError, hint, notice
     help="Give each container a certificate and a key, from a CA of the cluster's own.",
 )
 @click.option(
+    "--allow-host-path",
+    "allowed_host_paths",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(exists=True, readable=False),
+    callback=lambda _ctx, _param, paths: list(paths) or None,
+    help="Let workloads mount this directory, and what is in it. May be repeated.",
+)
+@click.option(
     "--log-level",
     metavar="LEVEL",
     help="debug, info, error or fatal.  [default: info, or error with more than 20 cells]",

@@ -25,7 +25,9 @@ from rep.bbs.remote.auctioneer import RemoteAuctioneer
 from rep.cell.cell import Cell
 from rep.cluster.members import LocalCells, Member
 from rep.cluster.versions import Versions
+from rep.executor.volumes.claims import VolumeClaims
 from rep.lager.logger import Level, Logger, Sink
+from rep.lager.render import silent_logger
 from rep.model.auction import AuctionAttempt
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import Config
@@ -55,6 +57,7 @@ class Cluster:
         self.config, self.store, self.clock, self.logger = config, store, clock, logger
         self.members = {member.config.cell_id: member for member in members}
         self.cells = LocalCells(self.members)
+        self.volume_claims = VolumeClaims(self._stop_container)
         self.ended = asyncio.Event()
         """Set when a part that the cluster cannot do without has failed."""
         self.failure: BaseException | None = None
@@ -141,6 +144,7 @@ class Cluster:
                 member.fate, member.deadline_ns = "suspect", 0
                 await self._detach(member)
                 cell.executor.forget_all()
+                self.volume_claims.release_cell(cell_id)
                 cell.metrics.samples.clear()
 
     def drop_presence(self, cell_id: str) -> None:
@@ -191,6 +195,7 @@ class Cluster:
         if self.auctioneer:
             await self.auctioneer.load_plugins()
         await for_all(self.members.values(), self._attach)
+        self.volume_claims.complete.set()
         self._plane.start(self.spawn_loop, self.present())
         if auctioneer := self.auctioneer or self._remote:
             self.spawn_loop(auctioneer.run())
@@ -223,7 +228,14 @@ class Cluster:
         config = member.config
         plane = self._plane.for_cell(config.cell_id, partial(self._register, member))
         await member.stack.enter_async_context(
-            open_cell(config, member.world, plane, rep_url=member.rep_url, logger=member.logger)
+            open_cell(
+                config,
+                member.world,
+                plane,
+                rep_url=member.rep_url,
+                logger=member.logger,
+                volume_claims=self.volume_claims,
+            )
         )
 
     def _register(self, member: Member, cell: Cell) -> None:
@@ -279,6 +291,10 @@ class Cluster:
             member.deadline_ns = 0
             await self._detach(member)
             self.drop_presence(member.config.cell_id)
+
+    def _stop_container(self, cell_id: str, guid: str) -> None:
+        if (cell := self.members[cell_id].cell) and cell.executor.find(guid):
+            cell.executor.stop(guid, silent_logger())  # Its lines belong under a request.
 
     def _announce(self, member: Member) -> None:
         self._room_appeared()

@@ -1,9 +1,12 @@
 """Reads the configuration: a JSON or TOML file, then `REP_*` variables, then flags."""
 
 import json
+import os
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+
+from msgspec.structs import replace
 
 from rep.base.errors import did_you_mean
 from rep.config.definitions import Defaults
@@ -85,7 +88,15 @@ def load_settings(
         raise ConfigError(f"{prefix}{error}{_choices(error.key)}") from error
     if "sim_profile" in fields and config.backend != "sim":
         warn("sim_profile has no effect: the backend is not sim")
+    if config.allowed_host_paths:
+        config = _with_resolved_host_paths(config, origins["allowed_host_paths"].base)
     return with_extra_stacks(config), origins
+
+
+def _with_resolved_host_paths(config: C, base: Path) -> C:
+    """Resolves links once, so that a workload cannot widen what is allowed by making one."""
+    paths = (base / os.path.expanduser(each) for each in config.allowed_host_paths)  # noqa: PTH111
+    return replace(config, allowed_host_paths=tuple(map(os.path.realpath, paths)))
 
 
 def _known(fields: Mapping[str, object], keys: Collection[str]) -> dict[str, object]:

@@ -35,7 +35,7 @@ class Tap:
         self.traps: list[Callable[[str, list[Job] | None], None]] = []
         """Each is called just before a cell answers, with its id and, for `/work`, the jobs."""
         self.drivers: dict[str, tuple[str, ...]] = {}
-        """The volume drivers that each cell claims in its state. No cell of rep really has one."""
+        """The volume drivers that each cell claims in its state. The cell has none of them."""
 
     def wrap(self, route: web.RouteDef) -> web.RouteDef:
         watchers: dict[str, _Watcher] = {

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rep.base.errors import describe
 from rep.config.settings import ConfigError, load_config
-from rep.doctor import certificates, engine, helpers, identity, loggregator, machine, peers
+from rep.doctor import certificates, engine, helpers, identity, loggregator, machine, peers, volumes
 from rep.doctor.finding import CheckFailedError, Finding
 from rep.model.config import Config
 from rep.model.years import YEARS
@@ -35,6 +35,7 @@ CHECKS: Mapping[str, Check] = {
     "identity": identity.check_identity,
     "proxy": helpers.check_proxy,
     "egress": helpers.check_egress,
+    "volumes": volumes.check_volumes,
     "rep-url": peers.check_rep_url,
     "bbs": peers.check_bbs,
     "locket": peers.check_locket,

@@ -63,6 +63,8 @@ class Creator:
 
         Their notes and variables go into `record`. With `may_exist`, a leftover is destroyed first.
         """
+        for extension in self._extensions:
+            await extension.wait_turn(record, request, app_log)
         async with self._pool:
             logger.info("creating-container")
             with logger.session("containerstore-create").span() as store:

@@ -11,6 +11,10 @@ class CreateError(RepError):
     """A container could not be created. Another cell might do better, so a task is rejected."""
 
 
+class FinalCreateError(CreateError):
+    """No other cell would do better, so a task fails at once."""
+
+
 class UnknownContainerError(ExecutorError):
     def __init__(self) -> None:
         super().__init__("container not found")

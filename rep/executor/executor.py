@@ -17,6 +17,7 @@ from rep.executor.creation import Creator
 from rep.executor.errors import ExecutorError, GuidNotAvailableError, UnknownContainerError
 from rep.executor.extensions import cell_extensions
 from rep.executor.extensions.extension import Extension
+from rep.executor.extensions.volumes import Volumes
 from rep.executor.ledger import Ledger
 from rep.executor.node import Node
 from rep.executor.registry import Registry
@@ -44,6 +45,7 @@ class Executor:
         backend: Backend,
         transfers: Transfers,
         files_dir: Path | None,
+        volumes: Volumes,
         registry: Registry,
         output: OutputSink,
         clock: Clock,
@@ -55,11 +57,12 @@ class Executor:
     ) -> None:
         """`clock` stamps the output. `optional` are the extensions that keys have switched on."""
         self.ledger = Ledger(total)
+        self.volumes = volumes
         self.runtime = runtime = Runtime(backend, config, wants_names=wants_names, meter=meter)
         self.revision = 0
         """Grows whenever a container's record changes, comes or goes."""
         downloads = asyncio.Semaphore(config.max_concurrent_downloads)
-        extensions = cell_extensions(config, transfers, downloads, files_dir, optional)
+        extensions = cell_extensions(config, transfers, downloads, files_dir, volumes, optional)
         self._extensions = extensions
         self._new_app_log = partial(AppLog, output, clock, meter)
         self._new_node = partial(
@@ -100,6 +103,7 @@ class Executor:
     async def detach(self) -> None:
         """Stops looking after the containers, and leaves them running."""
         await self._nursery.close()
+        await self.volumes.drivers.close()
 
     def resume(self, logger: Logger) -> None:
         """Runs the steps of the restored containers again, from where each had got to."""

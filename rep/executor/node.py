@@ -10,7 +10,12 @@ from rep.base.nursery import Nursery
 from rep.executor.app_log import AppLog
 from rep.executor.container import Container, RunRequest, State, shorten_reason
 from rep.executor.creation import Creator
-from rep.executor.errors import CreateError, InvalidTransitionError, UnknownContainerError
+from rep.executor.errors import (
+    CreateError,
+    FinalCreateError,
+    InvalidTransitionError,
+    UnknownContainerError,
+)
 from rep.executor.log_rate import LogRate
 from rep.executor.naming import Naming
 from rep.executor.registry import Registry
@@ -218,7 +223,7 @@ class Node:
         except StoppedError:
             self._complete(_STOPPED_EARLY)
         except CreateError as error:
-            self._complete(str(error), retryable=True)
+            self._complete(str(error), retryable=not isinstance(error, FinalCreateError))
         except backends.ContainerNotFoundError:
             self._conclude(LostContainerError())
         except Exception as error:

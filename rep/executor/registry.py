@@ -99,6 +99,12 @@ class Registry:
             rows.request = record.request
             self._requests.put(guid, record.request)
 
+    def save_notes(self, record: Container) -> None:
+        """Stores a container's notes, and leaves the rest of its stored record as it is."""
+        if rows := self._rows.get(record.guid):
+            rows.saved = msgspec.structs.replace(rows.saved, notes=dict(record.notes))
+            self._containers.put(record.guid, rows.saved)
+
     def erase(self, guid: str) -> None:
         """Deletes a container's record, request and journal."""
         for address in self._rows.pop(guid).marks:

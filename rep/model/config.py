@@ -16,6 +16,8 @@ from rep.model.profile import Profile
 from rep.model.rootfs import BUILTIN_STACK, DEFAULT_TOOLBOX
 from rep.model.years import YEARS, Year
 
+DRIVER_PATHS = "/var/vcap/data/voldrivers"
+
 BackendName = Literal["docker", "process", "sim"]
 PullPolicy = Literal["missing", "always"]
 Positive = Annotated[int, Meta(gt=0, le=2**31 - 1)]
@@ -91,6 +93,7 @@ class Config(Struct, frozen=True, kw_only=True):
     egress_default: Literal["allow", "deny"] = "allow"
     egress_helper_image: str = ""
     allowed_hosts: tuple[str, ...] = ()
+    allowed_host_paths: tuple[str, ...] = ()
     sim_profile: Profile = Profile()
     log_vocabulary: str | int = "2016"
 
@@ -203,7 +206,7 @@ class Config(Struct, frozen=True, kw_only=True):
     loggregator: LoggregatorSettings = LoggregatorSettings()
     enable_healthcheck_metrics: bool = False
     garden_healthcheck_emission_interval: Seconds = Seconds(30)
-    volman_driver_paths: str = "/var/vcap/data/voldrivers"
+    volman_driver_paths: str = DRIVER_PATHS
 
     def __post_init__(self) -> None:
         check_cell_id("cell_id", self.cell_id)
@@ -228,6 +231,8 @@ class Config(Struct, frozen=True, kw_only=True):
         for entry in self.preloaded_root_fs:
             valid = all(part.strip() for part in entry.partition(":"))
             _check("preloaded_root_fs", valid, f'"{entry}" is not "STACK:IMAGE" or "STACK:TAR"')
+        for path in self.allowed_host_paths:
+            _check("allowed_host_paths", bool(path) and "\0" not in path, "each must be a path")
         for pattern in self.redact_patterns:
             try:
                 re.compile(pattern)

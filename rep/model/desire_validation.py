@@ -12,6 +12,7 @@ from rep.model.guids import GUID_RULE, is_guid
 from rep.model.mounted_files import file_problems
 from rep.model.records import Task
 from rep.model.validation import MAX_PROBLEMS_SHOWN, InvalidDefinitionError, Problem, problems
+from rep.model.volumes import ONE_WRITER, own_mounts, target_of, why_invalid, writes_alone
 
 MAX_INSTANCES = 250_000
 MAX_ROUTES_BYTES = 128 * 1024
@@ -81,6 +82,7 @@ def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
     for i, rule in enumerate(egress_rules(work)):
         yield from egress_problems(rule, f"egress_rules[{i}]")
     yield from file_problems(work.volume_mounted_files)
+    yield from _own_mount_problems(work)
     if isinstance(work, DesiredLRP):
         yield from _lrp_problems(work)
         yield from _volume_problems(work)
@@ -89,6 +91,8 @@ def _problems(work: Task | DesiredLRP) -> Iterator[Problem]:
 def _lrp_problems(lrp: DesiredLRP) -> Iterator[Problem]:
     if lrp.instances < 0:
         yield _invalid("instances", "must not be negative")
+    if lrp.instances > 1 and writes_alone(lrp):
+        yield Problem("instances", ONE_WRITER)
     if lrp.instances > MAX_INSTANCES:
         yield Problem("instances", f"at most {MAX_INSTANCES}")
     if sum(len(gojson.encode(route)) for route in lrp.routes.values()) > MAX_ROUTES_BYTES:
@@ -101,6 +105,17 @@ def _lrp_problems(lrp: DesiredLRP) -> Iterator[Problem]:
     elif lrp.metrics_guid not in ("", source and source.static):
         differs = "Invalid field: source_id should match metrics_guid"
         yield Problem("metric_tags.source_id", "its static value must match metrics_guid", differs)
+
+
+def _own_mount_problems(work: Task | DesiredLRP) -> Iterator[Problem]:
+    """The problems of its named volumes and host paths."""
+    targets = set()
+    for mount in own_mounts(work):
+        if why := why_invalid(mount):
+            yield Problem("volume_mounts", why)
+        elif (target := target_of(mount)) in targets:
+            yield Problem("volume_mounts", f"two volumes are mounted at {target[:300]}")
+        targets.add(target_of(mount))
 
 
 def _volume_problems(lrp: DesiredLRP) -> Iterator[Problem]:

@@ -14,6 +14,7 @@ from rep.base.errors import did_you_mean
 from rep.model.definitions import Definition, DesiredLRP
 from rep.model.guids import GUID_RULE, is_guid
 from rep.model.validation import InvalidDefinitionError, Problem
+from rep.model.volumes import ONE_WRITER, writes_alone
 
 PREFIX = "placement."
 PREFIXES = (PREFIX, "io.rancher.scheduler.")
@@ -99,9 +100,12 @@ NO_RULES = Rules()
 
 def rules_of(definition: Definition) -> Rules:
     """Parses a definition's rules. Raises `InvalidDefinitionError`, which names the key."""
-    if definition.network is None:
-        return NO_RULES
-    rules = parse_rules(definition.network.properties, definition)
+    network = definition.network
+    rules = parse_rules(network.properties, definition) if network else NO_RULES
+    if isinstance(definition, DesiredLRP) and writes_alone(definition):
+        if rules.is_global:
+            raise InvalidDefinitionError.of(Problem("placement.global", ONE_WRITER))
+        return replace(rules, exclusive=True)
     if rules is NO_RULES or not isinstance(definition, DesiredLRP):
         return rules
     guid = definition.process_guid

@@ -1,6 +1,7 @@
 """Coerces what a person wrote to the model's types, such as "2" to 2, or says what is wrong."""
 
 import datetime
+import os
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -119,7 +120,12 @@ def _items(value: object, item: types.Type, path: str) -> list[Any]:
     """Makes a value a list. One item needs no brackets; `env` may be a table or `NAME=value`."""
     is_env = isinstance(item, types.StructType) and item.cls is EnvironmentVariable
     if is_env and isinstance(value, dict):
-        return [{"name": k, "value": _text(v, f"{path}.{k}")} for k, v in value.items()]
+        return [
+            _callers(_text(k, path), f"{path}.{k}")
+            if v is None
+            else {"name": k, "value": _text(v, f"{path}.{k}")}
+            for k, v in value.items()
+        ]
     items = value if isinstance(value, list) else [value]
     if is_env:
         return [_variable(each, f"{path}[{i}]") for i, each in enumerate(items)]
@@ -130,9 +136,15 @@ def _variable(value: object, path: str) -> object:
     if not isinstance(value, str):
         return value
     name, equals, text = value.partition("=")
-    if not equals:
-        raise _wrong_value(value, "NAME=value", path)
-    return {"name": name, "value": text}
+    return {"name": name, "value": text} if equals else _callers(name, path)
+
+
+def _callers(name: str, path: str) -> dict[str, str]:
+    """The variable that a bare name in `env` stands for: that of whoever runs the command."""
+    if (value := os.environ.get(name.strip())) is None:
+        why = f'has no value, and you have no variable "{name[:100]}"; set it, or write a value'
+        raise BadKeyError(path, why)
+    return {"name": name.strip(), "value": value}
 
 
 def _refuse_joined_args(args: object, path: str) -> None:

@@ -23,7 +23,9 @@ from rep.workloads.builds import recipe_of
 from rep.workloads.errors import BadKeyError, blaming
 from rep.workloads.order import set_dependencies
 from rep.workloads.resolver import OfflineResolver, Resolver
+from rep.workloads.settings import add_settings
 from rep.workloads.transfers import Table, leaves, link_source, link_target
+from rep.workloads.volumes import add_volumes
 from rep.workloads.workload import CommandCheck, ShortLRP, ShortTask, Workload, located
 
 DOMAIN = "default"
@@ -88,6 +90,8 @@ class _Builder:
         fields, short = self._fields, self._short
         self._set_name()
         self._set_sizes()
+        add_volumes(fields, self._workload)
+        add_settings(fields, self._workload)
         self._check_copies()
         if "action" not in fields:
             fields["action"] = {"run": self._run_action()}

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -62,6 +62,9 @@ class Short(Struct, frozen=True, kw_only=True):
     disk: str = ""
     depends_on: list[str] = []
     placement: PlacementTable = PlacementTable()
+    volumes: list[str] = []
+    env_file: list[Any] = []
+    secrets: dict[str, str] = {}
 
 
 class ShortTask(Short, frozen=True):
@@ -97,6 +100,16 @@ _EXCLUSIVE_KEYS = (
     ("start_timeout", "start_timeout_ms"),
     ("check", "check_definition"),
 )
+_FLAGS = {
+    "command": "command",
+    "env_file": "--env-file",
+    "labels": "--label",
+    "secrets": "--secret",
+    "uploads": "--upload",
+    "volume_mounts": "--volume",
+    "volumes": "--volume",
+}
+"""What `rep run` calls a key, where that is not the key with two hyphens before it."""
 _OTHER_TOOLS = {
     "aliases": "write internal_routes",
     "args": "put the arguments in command",
@@ -107,7 +120,6 @@ _OTHER_TOOLS = {
     "path": "write dir",
     "replicas": "write instances",
     "services": "list them under workloads, each with a name",
-    "volumes": "there are no volumes; dir copies a directory in",
     "workingdir": "write workdir",
 }
 
@@ -126,6 +138,8 @@ class Workload:
     """The directory that local paths are relative to."""
     file: Path | None = None
     """The workload file, which is not copied into the container."""
+    contents: dict[str, bytes] = field(default_factory=dict, repr=False, compare=False)
+    """The env files and secrets that have been read so far, by their paths as written."""
 
     @classmethod
     def of(
@@ -178,7 +192,7 @@ def _blamed(origin: str, key: str, why: str) -> str:
     """One line of an error: the file and the key, or else the flag, and then why."""
     if key and not origin:
         word = re.split(r"[.\[]", key.removeprefix("placement."))[0]
-        key = {"labels": "--label", "uploads": "--upload", "command": word}.get(word, f"--{word}")
+        key = _FLAGS.get(word, f"--{word}")
     return ": ".join(filter(None, (origin, key, why)))
 
 

@@ -14,6 +14,7 @@ from tests.chaos.workloads import random_lrp, random_task
 from tests.support.engine import leftovers
 from tests.support.engine_proxy import EngineProxy
 from tests.support.loggregator import open_receiver
+from tests.support.volume_driver import open_driver
 from tests.support.waiting import eventually
 from tests.support.witness import open_witness
 
@@ -27,6 +28,7 @@ async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
         open_witness("docker") as witness,
         EngineProxy() as engine,
         open_receiver(directory) as metron,
+        open_driver(directory) as driver,
         aiohttp.ClientSession() as http,
         asyncio.TaskGroup() as group,
     ):
@@ -53,6 +55,8 @@ async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
         damage["lines that Loggregator lacks"] = await _unsent(jobs, metron)
         damage["leaked containers"] = await asyncio.to_thread(leftovers, cell_id)
         damage["leaked credentials"] = [path.name for path in directory.glob("credentials/*/*/*")]
+        damage["volumes left mounted"] = list(driver.counts)
+        damage["volumes unmounted twice"] = driver.unmatched
         supervising.cancel()
     lines = agent.log.read_text().splitlines()
     damage["internal errors"] = [line for line in lines if "internal-error" in line]

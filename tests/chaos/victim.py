@@ -30,6 +30,7 @@ class Victim:
             "toolbox_image": TOOLBOX,
             "memory_mb": "4096",
             "max_containers": 60,
+            "volman_driver_paths": str(directory / "drivers"),
             "healthy_monitoring_interval": "3s",
             "instance_identity_validity_period": "1m",
             "loggregator": loggregator,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tests.support.volume_driver import share
 from tests.support.work import codependent, lrp, parallel, serial, sh, task, timeout, try_
 
 _SMALL = {"MemoryMB": 32, "DiskMB": 32}
@@ -49,6 +50,7 @@ def random_task(guid, rng, witness):
         item=_SMALL,
         result_file="/tmp/result",
         volume_mounted_files=files,
+        volume_mounts=[share(guid)] if failure else [],
         log_guid=guid,
     )
     return Workload(guid, item, steps, failure, "" if failure else guid)
@@ -65,5 +67,7 @@ def random_lrp(guid, rng, witness):
     action = rng.choice([lambda: serve, lambda: codependent(serve, step("exec sleep 86400"))])()
     probe = {"checks": [{"tcp_check": {"port": 8080, "interval_ms": 2000}}]}
     checks = rng.choice([{}, {"monitor": sh("pidof httpd")}, {"check_definition": probe}])
-    item = lrp(guid, action, item=_SMALL, setup=setup, ports=[8080], **checks)
+    item = lrp(
+        guid, action, item=_SMALL, setup=setup, ports=[8080], volume_mounts=[share(guid)], **checks
+    )
     return Workload(guid, item, steps)

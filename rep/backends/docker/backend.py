@@ -29,6 +29,7 @@ from rep.backends.protocol import (
 from rep.lager.logger import Logger
 from rep.model.config import PullPolicy
 from rep.model.rootfs import RootFS
+from rep.model.volumes import Volume
 
 _PORT_TAKEN = re.compile("already allocated|already in use")
 
@@ -85,7 +86,7 @@ class DockerBackend:
         # Podman publishes ports on each of a container's networks, which a rename would disturb.
         names = () if self._engine.is_podman else (Capability.NAMES,)
         always = Capability.WRITABLE_MOUNTS, Capability.PROXY, Capability.EGRESS_RULES
-        return frozenset({*always, *names})
+        return frozenset({*always, Capability.VOLUMES, *names})
 
     @property
     def errors(self) -> int:
@@ -165,7 +166,9 @@ class DockerBackend:
         if spec.egress:  # Only the supervisor runs so far.
             cluster = await host.names.subnet() if spec.naming else None
             await host.helpers.confine(container, spec.handle, spec.egress, cluster)
-        return await self.lookup(spec.handle)
+        started = await self.lookup(spec.handle)
+        await host.mounts.settle(started.id, started.link, spec.mounts)
+        return started
 
     async def lookup(self, handle: str) -> DockerContainer:
         inspected = await self._inventory.inspect(handle)
@@ -191,6 +194,12 @@ class DockerBackend:
         async with self._host.removals.slot():
             await self._inventory.remove(handle)
         await self._let_go(handle)  # It may have been looked up meanwhile.
+
+    async def volumes(self) -> list[Volume]:
+        return await self._host.mounts.volumes.list()
+
+    async def remove_volume(self, name: str) -> None:
+        await self._host.mounts.volumes.remove(name)
 
     async def usage(
         self, handles: Collection[str] | None = None, *, disk: bool = True

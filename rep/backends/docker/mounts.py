@@ -4,15 +4,18 @@ import posixpath
 import secrets
 import tarfile
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from rep.backends.docker import config
 from rep.backends.docker.builtin import BuiltinStack
 from rep.backends.docker.engine import Engine, EngineError, Json
+from rep.backends.docker.exact_mounts import require_exact
 from rep.backends.docker.inventory import Inventory
+from rep.backends.docker.link import Link
 from rep.backends.docker.threads import Threads
+from rep.backends.docker.volumes import NamedVolumes
 from rep.backends.protocol import BackendError, Mount
 from rep.base.shared import SharedWork
 
@@ -26,6 +29,7 @@ class Mounts:
         builtin: BuiltinStack,
         work_dir: Path,
     ) -> None:
+        self.volumes = NamedVolumes(engine, inventory.owner.uuid)
         self._engine = engine
         self._threads = threads
         self._inventory = inventory
@@ -35,12 +39,16 @@ class Mounts:
         self._visible: dict[int | Path, bool] = {}
 
     async def declare(self, mount: Mount, labels: Mapping[str, str]) -> Json:
-        """The engine's form of a mount: a bind, or an empty volume that `fill` must fill."""
+        """The engine's form of a mount: a bind, a named volume, or one that `fill` must fill."""
+        target = posixpath.normpath("/" + mount.target.lstrip("/"))
+        if mount.volume:
+            return await self.volumes.declare(mount.volume, target, writable=mount.writable)
+        if mount.exact:  # `settle` finds out whether the engine sees it.
+            return config.bind(str(mount.source), target, writable=mount.writable)
         source = await self._threads.disk(lambda: mount.source.resolve(strict=True))
         place = source if mount.foreign else (await self._threads.disk(source.stat)).st_dev
         if place not in self._visible:
             await self._probes.join(place, lambda: self._probe(place, source, mount.foreign))
-        target = posixpath.normpath("/" + mount.target.lstrip("/"))
         if self._visible[place]:
             return config.bind(str(source), target, writable=mount.writable)
         if mount.writable:
@@ -53,7 +61,7 @@ class Mounts:
         return config.volume(target, labels)
 
     async def fill(self, container: str, mount: Mount, declared: Json) -> None:
-        if declared["Type"] == "bind":
+        if declared["Type"] == "bind" or mount.volume:
             return
         # Through a file, because a transfer that stalls locks its container.
         spool = await self._threads.disk(lambda: tempfile.TemporaryFile(dir=self._work_dir))  # noqa: SIM115
@@ -63,6 +71,13 @@ class Mounts:
             await self._engine.upload("PUT", path, params, self._threads.chunks(spool))
         finally:
             await self._threads.disk(spool.close)
+
+    async def settle(self, container: str, link: Link, mounts: Sequence[Mount]) -> None:
+        """Checks and completes the mounts of a container that has started, and has run nothing."""
+        for mount in mounts:
+            if mount.exact:
+                await require_exact(self._engine, self._threads, container, mount)
+        await self.volumes.make_writable(container, link, mounts)
 
     async def _probe(self, place: int | Path, source: Path, foreign: bool) -> None:
         info = await self._engine.get("/info")

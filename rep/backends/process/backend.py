@@ -32,6 +32,7 @@ from rep.backends.protocol import (
 )
 from rep.base.nursery import Nursery
 from rep.model.rootfs import DockerImage, OtherRootFS, Preloaded, RootFS
+from rep.model.volumes import Volume
 
 T = TypeVar("T")
 
@@ -113,6 +114,12 @@ class ProcessBackend:
     async def destroy(self, handle: str) -> None:
         async with self._destroying.setdefault(handle, asyncio.Lock()), self._turns:
             await self._call(f'destroy container "{handle}"', lambda: self._destroy(handle))
+
+    async def volumes(self) -> list[Volume]:
+        return []
+
+    async def remove_volume(self, name: str) -> None:
+        raise BackendError("a volume needs the docker backend")
 
     async def usage(
         self, handles: Collection[str] | None = None, *, disk: bool = True

@@ -1,6 +1,7 @@
 """The `Backend` protocol, on a simulated machine."""
 
 import re
+import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from rep.backends.protocol import (
 from rep.backends.sim.container import SimContainer
 from rep.backends.sim.world import SimWorld
 from rep.model.rootfs import OtherRootFS, Preloaded, RootFS
+from rep.model.volumes import Volume
 
 _CAPACITY = Capacity(memory_bytes=16384 * 2**20, disk_bytes=131072 * 2**20)
 _RUNTIME_CHECK = re.compile("check-[0-9a-f-]{36}")
@@ -98,6 +100,9 @@ class SimBackend:
             raise BackendError("simulated failure")
         if spec.handle in self._containers:
             raise BackendError(f'container "{spec.handle}" already exists')
+        for mount in spec.mounts:
+            if mount.volume:
+                world.volumes.setdefault(mount.volume.name, time.time_ns())
         container = self._containers[spec.handle] = SimContainer(world, spec, world.connect(spec))
         world.require_available()  # An outage that began meanwhile loses only the reply.
         return container
@@ -118,6 +123,12 @@ class SimBackend:
         if container := self._containers.pop(handle, None):
             container.vanish()
         self.world.require_available()
+
+    async def volumes(self) -> list[Volume]:
+        return [Volume(name=name, created_at=at) for name, at in self.world.volumes.items()]
+
+    async def remove_volume(self, name: str) -> None:
+        self.world.volumes.pop(name, None)
 
     async def usage(
         self, handles: Collection[str] | None = None, *, disk: bool = True

@@ -12,6 +12,8 @@ class SimWorld(SimMachine):
     """All the state of a `SimBackend`. It outlives the backend, as a real engine would."""
 
     containers: dict[Owner, dict[str, SimContainer]] = field(default_factory=dict)
+    volumes: dict[str, int] = field(default_factory=dict)
+    """When each named volume was made. They hold nothing."""
 
     def reboot(self) -> None:
         """Kills every container. Each keeps its result and the statuses that it had."""

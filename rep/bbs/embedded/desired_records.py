@@ -17,6 +17,7 @@ from rep.model import retention
 from rep.model.definitions import DesiredLRP
 from rep.model.placement import stored_rules
 from rep.model.versions import FIRST_VERSION, VersionTag
+from rep.model.volumes import writes_alone
 from rep.store.protocol import Store
 
 MAX_DOMAINS = 10_000
@@ -76,6 +77,8 @@ class Desire(Struct, frozen=True):
     @property
     def exclusive(self) -> bool:
         """Whether each instance must stop before its replacement starts."""
+        if (standby := self.standby) and self.lrp.volume_mounts and writes_alone(standby.lrp):
+            return True  # The new version may share the volume, but the standby does not.
         return stored_rules(self.lrp).exclusive
 
     @property

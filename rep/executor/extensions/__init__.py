@@ -22,12 +22,13 @@ def cell_extensions(
     transfers: Transfers,
     downloads: asyncio.Semaphore,
     files_dir: Path | None,
+    volumes: Volumes,
     optional: Sequence[Extension] = (),
 ) -> list[Extension]:
     """In the order in which they prepare a container. They release it in reverse."""
     return [
         CachedDependencies(transfers, downloads),
-        Volumes(),
+        volumes,
         *optional,
         MountedFiles(files_dir),
         TrustedCertificates(config.trusted_system_certificates_path),

@@ -53,6 +53,9 @@ class Extension:
     One object serves all of a cell's containers, and gets every hook for each of them.
     """
 
+    async def wait_turn(self, record: Container, request: RunRequest, app_log: AppLog) -> None:
+        """Waits for what another container still has. Unlike `prepare`, it holds up no others."""
+
     async def prepare(self, plan: Plan) -> None:
         """Adds to a container before it is created. Raises `CreateError` to refuse it.
 

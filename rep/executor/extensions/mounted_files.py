@@ -13,7 +13,7 @@ from rep.executor.transfers import disk
 from rep.executor.transfers.protocol import TransferError
 from rep.lager.logger import Logger
 from rep.model.actions import File
-from rep.model.mounted_files import file_problems, relative_path
+from rep.model.mounted_files import content_of, file_problems, relative_path
 
 _FAILED = "failed to create volume mounted files"
 
@@ -32,9 +32,11 @@ class MountedFiles(Extension):
             source = (self._root or Path()) / plan.record.guid / str(number)
             if self._root:
                 try:
-                    await disk.run_stoppable(partial(_write, files, source, self._root))
+                    await disk.run_stoppable(partial(_write, files, target, source, self._root))
                 except TransferError as error:
                     raise CreateError(f"{_FAILED}: {error}") from error
+                except ValueError:
+                    raise CreateError(f"{_FAILED}: a secret's content is not base64") from None
             plan.mounts.append(Mount(source, target))
 
     async def release(self, record: Container, logger: Logger) -> None:
@@ -50,7 +52,9 @@ def remove_strays(root: Path, keep: Collection[str]) -> None:
                 disk.remove(directory)
 
 
-def _write(files: Sequence[File], into: Path, root: Path, checkpoint: disk.Checkpoint) -> None:
+def _write(
+    files: Sequence[File], target: str, into: Path, root: Path, checkpoint: disk.Checkpoint
+) -> None:
     # Any of the container's users may read the files, so `root` is what keeps the host's out.
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     disk.remove(into)
@@ -58,7 +62,7 @@ def _write(files: Sequence[File], into: Path, root: Path, checkpoint: disk.Check
         checkpoint()
         relative = relative_path(file)
         (path := into / relative).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(file.content.encode())
+        path.write_bytes(content_of(file, target))
         path.chmod(0o644)  # Whatever the umask.
         for directory in relative.parents:
             (into / directory).chmod(0o755)

@@ -35,6 +35,7 @@ from rep.cell.routes import CellRoutes
 from rep.executor.identity.sim import SimCredentials
 from rep.executor.registry import Registry
 from rep.executor.transfers.sim import SimTransfers
+from rep.executor.volumes.sim import SimDriver
 from rep.lager.logger import MUTED, Logger, Sink
 from rep.model import gojson
 from rep.model.auction import Resources
@@ -99,6 +100,7 @@ class JoinedStage:
         self.fit: Fit = lambda world, _: nullcontext(world)
         """Changes parts of the machine for each run of the agent, given that run's log."""
         self.credentials = SimCredentials(clock.peek, config.instance_identity_validity_period)
+        self.driver = SimDriver("nfsv3driver", installed=False)
         self._world = self._new_world()
         Witness(self.truth, self.bbs, lambda _: self.cell, clock.peek)
         self._tasks.spawn(self.bbs.run())
@@ -224,6 +226,7 @@ class JoinedStage:
             world,
             backend=cast(Backend, Unreliable(world.backend, self.failing)),
             open_credentials=self._open_credentials,
+            find_drivers=self.driver.find,
             open_transfers=lambda log: nullcontext(SimTransfers(log, self.machine, in_full=True)),
         )
 

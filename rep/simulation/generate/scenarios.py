@@ -19,6 +19,7 @@ from rep.simulation.generate import (
     proxy_scripts,
     scripts,
     stage,
+    volume_scripts,
 )
 from rep.simulation.generate import incident_scripts as incidents
 from rep.simulation.generate import workload_scripts as workloads
@@ -68,6 +69,7 @@ _JOINED: tuple[Script, ...] = (
     proxy_scripts.proxy,
     proxy_scripts.proxy_errors,
     proxy_scripts.egress_errors,
+    volume_scripts.volume_errors,
 )
 
 
