@@ -54,8 +54,9 @@ def apply(
 
     `build: DIR` builds the image from the Dockerfile there.
 
-    Other keys are stack, platform, entrypoint, workdir, user, disk, route and start_timeout, and
-    for a task timeout and uploads. Diego's own keys work too, as its client cfdot prints them.
+    Other keys are volumes, env_file, secrets, stack, platform, entrypoint, workdir, user, disk,
+    route and start_timeout, and for a task timeout and uploads. Diego's own keys work too, as its
+    client cfdot prints them.
 
     A change replaces instances with no downtime. Exits 1 if a workload does not run.
     """

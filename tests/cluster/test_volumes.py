@@ -1,6 +1,7 @@
 """One writer for each named volume, however a second comes about. In virtual time."""
 
 import asyncio
+import dataclasses
 import random
 from contextlib import asynccontextmanager
 
@@ -12,6 +13,7 @@ from rep.backends.sim import SimBackend
 from rep.cluster.core import open_cluster
 from rep.cluster.faults import start_faults
 from rep.config.files import typed
+from rep.executor.volumes.sim import SimDriver
 from rep.model import gojson
 from rep.model.cluster_config import ClusterConfig
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
@@ -23,6 +25,7 @@ from tests.support.cluster import desired_lrp, desired_task, running_cluster
 from tests.support.logs import CapturedLog
 from tests.support.placing import virtual
 from tests.support.simulated import loop_clock
+from tests.support.volume_driver import share
 from tests.support.work import sim
 
 SLOW_TO_GO = {"durations": {"create": "1s", "destroy": "5s"}}
@@ -61,12 +64,19 @@ def writers(monkeypatch):
 
 
 @asynccontextmanager
-async def fleet(**settings):
+async def fleet(drivers=None, **settings):
+    """`drivers` has the volume driver of each cell that has one."""
     config = typed({"backend": "sim", "sim_profile": SLOW_TO_GO, **settings}, ClusterConfig)
     rng, log = random.Random(1), CapturedLog()
+
+    def world_for(cell):
+        world = simulated_world(cell, clock=loop_clock, rng=rng)
+        driver = (drivers or {}).get(cell.cell_id)
+        return dataclasses.replace(world, find_drivers=driver.find) if driver else world
+
     async with open_cluster(
         config,
-        lambda cell: simulated_world(cell, clock=loop_clock, rng=rng),
+        world_for,
         sink_for=lambda _: log,
         store=NoStore(),
         clock=loop_clock,
@@ -173,6 +183,22 @@ async def test_a_shared_volume_has_many_writers_and_rolls_without_a_gap(writers)
         cluster.bbs.update_lrp("web", DesiredLRPUpdate(instances=2))
         await asyncio.sleep(10)
     assert writers == [1, 2, 2]
+
+
+@virtual
+async def test_work_waits_for_a_cell_to_find_its_driver_and_goes_only_there():
+    driver = SimDriver("dirs", installed=False)
+    async with fleet({"cell-1": driver}) as cluster:
+        web = desired_lrp("web", 3, volume_mounts=[share("v")])
+        cluster.bbs.desire_lrp(gojson.convert(web, DesiredLRP))
+        await asyncio.sleep(10)
+        assert all("volume drivers" in a.placement_error for a in cluster.bbs.actual_lrps())
+        driver.installed = True
+        await asyncio.sleep(90)
+        assert [(a.cell_id, a.state) for a in cluster.bbs.actual_lrps()] == [
+            ("cell-1", "RUNNING")
+        ] * 3
+        assert driver.counts == {"v": 3}
 
 
 async def test_the_api_lists_volumes_and_refuses_what_would_harm_them(tmp_path):

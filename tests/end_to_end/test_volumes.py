@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import os
-import socket
 import subprocess
 
 import pytest
@@ -13,8 +12,7 @@ from tests.cli.terminal import Terminal
 from tests.support.agent import REP, agent_process, running_agent
 from tests.support.cluster import cluster_process, running_cluster
 from tests.support.engine import TOOLBOX, docker
-from tests.support.volume_driver import open_driver, share
-from tests.support.waiting import eventually
+from tests.support.volume_driver import needs_localdriver, open_driver, running_localdriver, share
 from tests.support.work import lrp, sh, task
 
 PROJECT = """
@@ -136,44 +134,20 @@ async def test_an_adopted_container_keeps_its_drivers_mount(tmp_path):
     assert (driver.counts, driver.unmatched) == ({}, [])
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @pytest.mark.docker
 @pytest.mark.local_engine
-@pytest.mark.skipif(
-    not os.access(f"{os.environ.get('DIEGO_BIN')}/localdriver", os.X_OK),
-    reason="DIEGO_BIN has no localdriver",
-)
-@pytest.mark.parametrize("unique", ["false", "true"])
+@needs_localdriver
+@pytest.mark.parametrize("unique", [False, True])
 async def test_diegos_localdriver(tmp_path, unique):
-    (paths := tmp_path / "drivers").mkdir()
-    flags = {
-        "listenAddr": f"127.0.0.1:{free_port()}",
-        "transport": "tcp-json" if unique == "true" else "tcp",
-        "driversPath": paths,
-        "mountDir": tmp_path / "local",
-        "uniqueVolumeIds": unique,
-    }
-    program = await asyncio.create_subprocess_exec(
-        f"{os.environ['DIEGO_BIN']}/localdriver",
-        *(f"-{name}={value}" for name, value in flags.items()),
-        stdout=subprocess.PIPE,
-    )
-    try:
-        while b"started" not in (line := await program.stdout.readline()):
-            assert line
-        async with running_agent("docker", tmp_path, volman_driver_paths=str(paths)) as agent:
-            assert (await agent.get("/state"))["VolumeDrivers"] == ["localdriver"]
-            for guid, mode, script in (("a", "rw", "echo 1 >f"), ("b", "r", "cat f && ! touch g")):
-                mounts = [share("my_volume", mode=mode, driver="localdriver")]
-                done = await agent.run(task(guid, sh(script, dir="/data"), volume_mounts=mounts))
-                assert (done["failure_reason"], done["rejection_reason"]) == ("", "")
-            assert (await agent.output("b")).startswith("1\n")
-            await agent.empty()
-            await eventually(lambda: not list((tmp_path / "local/_mounts").iterdir()))
-    finally:
-        program.terminate()
-        await program.communicate()
+    async with (
+        running_localdriver(tmp_path, unique=unique) as settings,
+        running_agent("docker", tmp_path, **settings) as agent,
+    ):
+        assert (await agent.get("/state"))["VolumeDrivers"] == ["localdriver"]
+        for guid, mode, script in (("a", "rw", "echo 1 >f"), ("b", "r", "cat f && ! touch g")):
+            mounts = [share("my_volume", mode=mode, driver="localdriver")]
+            done = await agent.run(task(guid, sh(script, dir="/data"), volume_mounts=mounts))
+            assert (done["failure_reason"], done["rejection_reason"]) == ("", "")
+        assert (await agent.output("b")).startswith("1\n")
+        await agent.empty()
+        assert not list((tmp_path / "local/_mounts").iterdir())

@@ -1,10 +1,21 @@
-"""A volume driver of the tests' own, whose volumes are directories."""
+"""Volume drivers whose volumes are directories: one of the tests' own, and Diego's sample."""
 
+import asyncio
 import json
+import os
+import socket as sockets
 from collections import Counter
 from contextlib import asynccontextmanager
 
+import pytest
 from aiohttp import web
+
+from tests.support.waiting import eventually
+
+_LOCALDRIVER = f"{os.environ.get('DIEGO_BIN')}/localdriver"
+needs_localdriver = pytest.mark.skipif(
+    not os.access(_LOCALDRIVER, os.X_OK), reason="DIEGO_BIN has no localdriver"
+)
 
 
 def share(volume, target="/data", mode="rw", *, driver="dirs", config=""):
@@ -71,3 +82,27 @@ async def open_driver(directory, *, tls=None, socket=None, **spec):
         yield driver
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def running_localdriver(directory, *, unique=False):
+    """Runs Diego's `localdriver`, and gives the settings of a cell that finds it."""
+    (paths := directory / "drivers").mkdir()
+    with sockets.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    flags = {
+        "listenAddr": f"127.0.0.1:{port}",
+        "transport": "tcp-json" if unique else "tcp",
+        "driversPath": paths,
+        "mountDir": directory / "local",
+        "uniqueVolumeIds": str(unique).lower(),
+    }
+    with (log := directory / "localdriver.log").open("wb") as out:
+        arguments = (f"-{name}={value}" for name, value in flags.items())
+        program = await asyncio.create_subprocess_exec(_LOCALDRIVER, *arguments, stdout=out)
+    try:
+        await eventually(lambda: "started" in log.read_text())
+        yield {"volman_driver_paths": str(paths)}
+    finally:
+        program.terminate()
+        await program.wait()
