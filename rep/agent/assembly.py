@@ -79,7 +79,7 @@ async def open_cell(
         egress = await open_egress(config, world.backend, logger)
         opening = world.open_transfers(logger.session("URLUploader"))
         transfers = await stack.enter_async_context(opening)
-        drivers = DriverMounts(world.registry, logger)
+        drivers = DriverMounts(world.registry, logger, meter)
         executor = Executor(
             config,
             total,

@@ -10,6 +10,7 @@ import pytest
 from rep.agent.loggregator import Loggregator
 from rep.backends.protocol import BackendError, Usage
 from rep.base.clock import monotonic_s
+from rep.executor.volumes.sim import SimDriver
 from rep.model.auction import LRPUpdate
 from rep.output.loggregator.ingress import IngressError
 from rep.output.loggregator.wire import Envelope
@@ -228,6 +229,18 @@ async def test_a_restart_keeps_a_containers_age_and_makes_up_no_burst_of_cpu():
         assert [sample.cpu_fraction for sample in cell.cell.metrics.samples.values()] == [0]
     assert metron.values("cpu") == [0]
     assert metron.values("container_age") == [pytest.approx(1015e9, abs=1e9)]
+
+
+async def test_calls_to_a_volume_driver_are_timed_and_their_failures_counted(monkeypatch):
+    driver = SimDriver("nfs", failing={"unmount"})
+    monkeypatch.setattr("rep.agent.worlds.no_drivers", driver.find)
+    mount = {"driver": "nfs", "container_dir": "/d", "mode": "r", "shared": {"volume_id": "v"}}
+    async with sending() as (cell, metron):
+        await cell.run(task("t", sim(), volume_mounts=[mount]))
+        await cell.empty()
+    for name in ("MountDuration", "MountDurationFornfs", "UnmountDuration"):
+        assert len(metron.gauges(f"Volman{name}")) == 1
+    assert [len(metron.counters(f"Volman{verb}Errors")) for verb in ("Mount", "Unmount")] == [0, 1]
 
 
 async def test_an_evacuation_that_runs_out_of_time_says_so_to_the_app():

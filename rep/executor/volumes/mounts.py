@@ -5,15 +5,18 @@ container. A mount is therefore stored once it is made, and erased before it is 
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery
 from rep.executor.container import Container
 from rep.executor.registry import Registry
 from rep.executor.volumes.protocol import Driver, DriverError
 from rep.lager.logger import Logger
+from rep.output.meter import NO_METER, Meter
 
 NOTE = "volume-mounts"
 """The key of the note that lists a container's mounts, each as DRIVER/VOLUME."""
@@ -22,12 +25,13 @@ NOTE = "volume-mounts"
 class DriverMounts:
     """What outside drivers have mounted for one cell's containers."""
 
-    def __init__(self, registry: Registry, logger: Logger) -> None:
+    def __init__(self, registry: Registry, logger: Logger, meter: Meter = NO_METER) -> None:
         self.active: Mapping[str, Driver] = {}
         """The drivers that answered at the last look."""
         self._seen: dict[str, Driver] = {}
         """Also those that answered earlier, which are still asked to unmount."""
         self._registry = registry
+        self._meter = meter
         self._restored: set[str] = set()
         self._calls = Nursery(on_error=logger.internal_error)
         self._mounting: dict[str, asyncio.Task[None]] = {}
@@ -47,6 +51,7 @@ class DriverMounts:
     ) -> Path:
         """Mounts a volume, and adds it to the record's notes. Raises `DriverError`."""
         if (driver := self.active.get(driver_name)) is None:
+            self._meter.count("VolmanMountErrors")
             why = f"Plugin '{driver_name}' not found in list of known plugins"
             raise DriverError(why, safe=why)
         if driver.unique_volume_ids:
@@ -56,7 +61,8 @@ class DriverMounts:
         async def call() -> None:
             nonlocal outcome
             try:
-                outcome = await driver.mount(volume, options)
+                with self._metered("Mount", driver_name):
+                    outcome = await driver.mount(volume, options)
             except DriverError as error:
                 outcome = error
             else:
@@ -77,9 +83,11 @@ class DriverMounts:
             await self._note(record, mounts[:-1])
             driver_name, _, volume = mounts[-1].partition("/")
             try:
-                if driver_name not in self._seen:
-                    raise DriverError(f"Plugin '{driver_name}' not found in list of known plugins")
-                await self._seen[driver_name].unmount(volume)
+                with self._metered("Unmount", driver_name):
+                    if driver_name not in self._seen:
+                        why = f"Plugin '{driver_name}' not found in list of known plugins"
+                        raise DriverError(why)
+                    await self._seen[driver_name].unmount(volume)
             except DriverError as error:
                 logger.error("failed-to-unmount-volume", error)
 
@@ -97,6 +105,19 @@ class DriverMounts:
                         await driver.unmount(volume)
                 except DriverError as error:
                     logger.error("failed-to-unmount-volume", error, {"volume": volume})
+
+    @contextmanager
+    def _metered(self, verb: str, driver_name: str) -> Iterator[None]:
+        """Reports how long a call to a driver takes, and counts it if it fails."""
+        started_s = monotonic_s()
+        try:
+            yield
+        except DriverError:
+            self._meter.count(f"Volman{verb}Errors")
+            raise
+        finally:
+            for name in (f"Volman{verb}Duration", f"Volman{verb}DurationFor{driver_name}"):
+                self._meter.duration(name, monotonic_s() - started_s)
 
     async def _note(self, record: Container, mounts: tuple[str, ...]) -> None:
         record.notes = {**record.notes, NOTE: mounts}
