@@ -1,5 +1,6 @@
 """The catalogue as plain data, for other programs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -44,5 +45,5 @@ def _message(message: Message) -> dict[str, Any]:
     }
 
 
-def _keys(keys: dict[str, Key]) -> dict[str, Any]:
+def _keys(keys: Mapping[str, Key]) -> dict[str, Any]:
     return {name: key._asdict() for name, key in keys.items()}
