@@ -65,6 +65,14 @@ def test_a_lost_client_stops_a_command_that_is_not_reading(rep):
     assert rep("logs", "t").stdout == "up\nstopped\n"
 
 
+def test_a_lost_client_hangs_the_terminal_up(rep):
+    script = "trap '' TERM; trap 'echo hung up; exit' HUP; echo on; while :; do sleep 0.1; done"
+    with Screen(rep, "run", "-it", "--name", "t", script) as screen:
+        screen.shows(b"on")
+    assert failure(rep, "t") == "its client went away"
+    assert "hung up" in rep("logs", "t").stdout
+
+
 def test_ctrl_c_without_a_terminal_cancels(rep):
     with rep.spawn("run", "-i", "--name", "t", "echo up; cat") as run:
         assert run.stdout.readline() == b"up\n"

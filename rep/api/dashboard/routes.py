@@ -44,6 +44,7 @@ def dashboard_routes(
     return [
         web.get("/", files.serve),
         web.get("/ui/static/{name:.+}", files.serve),
+        route("cluster", lambda _: {}),
         route("overview", lambda _: {"cells": cells.overview(), "workloads": workloads.overview()}),
         route("cells", cells.listing),
         route("cell", cells.one),

@@ -21,9 +21,11 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
 from rep.cluster.routes import routes_of
 from rep.model.actions import RunAction
+from rep.model.mounted_files import secret_names
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
 from rep.model.status import crash_reason
+from rep.model.volumes import written
 
 _Key = tuple[str, str]
 """A workload's kind and guid."""
@@ -83,6 +85,8 @@ class WorkloadViews:
             "disk_mb": work.disk_mb,
             "commands": [_command_line(run) for run in runs[:_MAX_SHOWN]],
             "command_count": len(runs),
+            "volumes": written(work),
+            "secrets": secret_names(work),
         }
         if isinstance(work, Task):
             return view | {

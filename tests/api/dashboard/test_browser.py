@@ -335,3 +335,20 @@ def test_many_cells_are_a_map_and_pages(own, tab):
     )
     tab.goto(f"{own.url}/#/lrps/huge/placement")
     expect(tab.locator(".pager")).to_contain_text("1\u201350 of 130")
+
+
+def test_a_failed_version_leads_to_its_rollback_and_sim_has_no_usage(up, tab):
+    up.lrp("web")
+    good = up.until("/api/lrps/web", lambda lrp: lrp["actual"][0]["state"] == "RUNNING")["desired"]
+    up.until("/api/versions/web", lambda versions: versions[0]["state"] == "current")
+    up.call("PUT", "/api/lrps/web", good | {"setup": sim(3)})
+    tab.goto(f"{up.url}/#/lrps/web/usage")
+    expect(tab.get_by_text("The sim backend runs nothing")).to_be_visible()
+    expect(tab.locator(".callout")).to_contain_text("failed, so version 1 stays")
+
+    tab.get_by_role("link", name="See the versions").click()
+    expect(rows(tab, "Versions").locator(".pill")).to_have_text(["Failed", "Serving"])
+    press(tab, "Roll back")
+
+    expect(rows(tab, "Versions").locator(".pill")).to_have_text(["Current", "Failed", "Good"])
+    expect(tab.locator(".callout")).to_have_count(0)

@@ -43,11 +43,12 @@ export const view = (name, query = {}) => read(`/ui/${name}${search(query)}`);
 export const apiPath = (...parts) => `/api/${parts.map(encodeURIComponent).join("/")}`;
 
 /** Sends a change to /api. `parts` are the segments of its path. */
-export function change(method, parts, body) {
+export function change(method, parts, body, query) {
   const json = body && {
     body: JSON.stringify(body),
     headers: { "Content-Type": "application/json" },
   };
   // Without the limit, the reply about an LRP would list every instance.
-  return call(`${apiPath(...parts)}?limit=0`, CHANGE_TIMEOUT_MS, { method, ...json });
+  const path = apiPath(...parts) + search({ ...query, limit: 0 });
+  return call(path, CHANGE_TIMEOUT_MS, { method, ...json });
 }

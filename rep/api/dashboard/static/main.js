@@ -11,6 +11,7 @@ import * as cells from "./pages/cells.js";
 import * as events from "./pages/events.js";
 import * as overview from "./pages/overview.js";
 import * as usage from "./pages/usage.js";
+import * as volumes from "./pages/volumes.js";
 import * as workload from "./pages/workload.js";
 import * as workloads from "./pages/workloads.js";
 import { empty } from "./parts/basics.js";
@@ -20,6 +21,7 @@ function pageAt({ section, name }) {
   if (section === "cells") return name ? cell : cells;
   if (section === "events") return events;
   if (section === "usage") return usage;
+  if (section === "volumes") return volumes;
   if (section === "lrps" || section === "tasks") return name ? workload : workloads;
   return section === "workloads" ? workloads : overview;
 }

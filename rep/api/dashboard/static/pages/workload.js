@@ -14,8 +14,8 @@ export const [title, section, parent] = ["Workload", "workloads", "#/workloads"]
 
 const MAX_LINES = 8;
 const TABS_OF = {
-  lrp: ["instances", "timeline", "output", "usage", "placement"],
-  task: ["output", "timeline", "usage", "placement"],
+  lrp: ["instances", "timeline", "output", "usage", "versions", "placement"],
+  task: ["output", "timeline", "usage", "versions", "placement"],
 };
 
 export async function load({ section, name: guid, tab: named, query }) {
@@ -59,10 +59,13 @@ export function draw(work, { query }) {
 }
 
 function reason(work) {
-  const [tab, text] =
-    work.status === "unplaced" ? ["placement", "See why"] : ["timeline", "See the timeline"];
+  let [tab, text] = ["timeline", "See the timeline"];
+  if (work.failure) [tab, text] = ["versions", "See the versions"];
+  if (work.status === "unplaced") [tab, text] = ["placement", "See why"];
   const more = work.tab !== tab && h("a", { href: workloadLink(work, tab) }, text);
-  return callout(tone(work.status), h("span", work.reason), more);
+  const standIn = work.failure && ` The newest version failed, so version ${work.fallback} stays.`;
+  const said = h("span", standIn ? [sentence(work.reason), standIn] : work.reason);
+  return callout(work.failure ? "bad" : tone(work.status), said, more);
 }
 
 function deadline(work) {
@@ -98,6 +101,8 @@ function definition(work, nowMs) {
     ["Memory", limit(work.memory_mb)],
     ["Disk", limit(work.disk_mb)],
     ["Ports", work.ports?.join(", ")],
+    ["Volumes", codeLines(work.volumes)],
+    ["Secrets", codeLines(work.secrets)],
     ["Root filesystem", work.rootfs],
     ["Domain", work.domain],
     ["Command", someOf(work.command_count, work.commands, (command) => h("pre", command))],

@@ -1,7 +1,7 @@
 // The tabs of a workload's page: what each one loads, and how it is drawn.
 
 import { changed, refine, search, workloadLink } from "../address.js";
-import { apiPath, view } from "../api.js";
+import { apiPath, read, view } from "../api.js";
 import { h } from "../dom.js";
 import { duration, number } from "../format.js";
 import { ago, cellName, nothing, pill } from "../parts/basics.js";
@@ -11,6 +11,7 @@ import "../parts/output.js";
 import { placement } from "../parts/placement.js";
 import { timeline } from "../parts/timeline.js";
 import { usageTable } from "../parts/usage.js";
+import { versionTable } from "../parts/versions.js";
 
 const MAX_MERGED = 100;
 const SOURCES = [
@@ -133,6 +134,7 @@ export const TABS = {
     load: ({ guid }, query) => view("usage", { ...query, guid }),
     draw: (list, _, query) => usageTable(list, query),
   },
+  versions: { load: ({ guid }) => read(apiPath("versions", guid)), draw: versionTable },
   placement: {
     load: ({ guid }, query) => view("placement", { ...query, guid }),
     draw: (found, work, query) => [

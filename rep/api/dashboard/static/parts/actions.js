@@ -11,7 +11,12 @@ const MAX_INT32 = 2 ** 31 - 1;
 const button = (question) =>
   h(
     "button.button",
-    { key: question.verb, class: question.danger && "wary", onclick: () => confirm(question) },
+    {
+      key: question.verb,
+      class: question.danger && "wary",
+      "aria-label": question.label,
+      onclick: () => confirm(question),
+    },
     question.verb,
   );
 
@@ -83,6 +88,36 @@ const removal = (guid, text, remove) =>
       if (location.hash === asked) location.assign("#/workloads");
       return `Removed ${guid}`;
     },
+  });
+
+export const rollback = ({ guid, kind }, { number, state }) =>
+  button({
+    verb: "Roll back",
+    label: `Roll back to version ${number}`,
+    title: `Roll ${guid} back to version ${number}?`,
+    danger: state === "failed",
+    text:
+      (state === "failed" ? "That version failed. " : "") +
+      (kind === "lrp"
+        ? "Its definition, image and files become a new version, with today's number of instances. Data in volumes stays as it is."
+        : "The task runs again, with that version's definition, image and files."),
+    act: async () => {
+      const reply = await change("POST", ["versions", guid, "rollback"], undefined, { to: number });
+      return JSON.parse(reply).outcome === "unchanged"
+        ? `${guid} is the same as version ${number} already`
+        : `Rolling ${guid} back to version ${number}`;
+    },
+  });
+
+export const volumeRemoval = ({ name, used_by: users }) =>
+  !users?.length &&
+  button({
+    verb: "Remove",
+    label: `Remove ${name}`,
+    danger: true,
+    title: `Remove the volume ${name}?`,
+    text: "This deletes its data for good.",
+    act: () => change("DELETE", ["volumes", name]).then(() => `Removed ${name}`),
   });
 
 export function cellActions({ cell_id: id, status }) {

@@ -8,7 +8,7 @@ import { capital, duration } from "../format.js";
 const TONES = {
   good: ["running", "ready", "succeeded", "chosen"],
   busy: ["starting", "replacing", "eligible"],
-  warn: ["unplaced", "unready", "evacuating", "leaving", "suspect"],
+  warn: ["waiting", "unplaced", "unready", "evacuating", "leaving", "suspect"],
   bad: ["crashed", "failed", "unhealthy", "away", "rejected"],
   idle: ["pending", "stopping", "stopped", "cancelled", "excluded"],
 };

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { capital, clock } from "../format.js";
 import { switchTheme } from "../theme.js";
 
-const SECTIONS = ["overview", "workloads", "usage", "cells", "events"];
+const SECTIONS = ["overview", "workloads", "usage", "volumes", "cells", "events"];
 const BACKENDS = { docker: "Docker", process: "Host processes, no isolation", sim: "Simulated" };
 const TONES = { live: "good", waiting: "warn", stopping: "warn", offline: "bad" };
 
