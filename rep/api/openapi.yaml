@@ -350,7 +350,7 @@ paths:
 
   /api/images:
     post:
-      summary: An image's defaults. Pulls it if it is not there.
+      summary: An image's defaults. Pulls it if it is not there, or to refresh it.
       requestBody: {required: true, content: {application/json: {schema: {$ref: ImageRequest}}}}
       responses:
         "200": {description: Lines of progress and then the outcome., content: {application/x-ndjson: {schema: {$ref: ImageLine}}}}

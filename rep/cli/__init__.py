@@ -29,6 +29,7 @@ _COMMANDS = {
     "Workloads": {
         "run": "run",
         "apply": "apply",
+        "import": "importing",
         "ps": "ps",
         "logs": "logs",
         "top": "top",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.option(
     "--pull", is_flag=True, help="Pull each image again, also those that builds start from."
 )
+@click.option("--watch", is_flag=True, help="Apply again whenever a file changes, until Ctrl-C.")
 @detach_option
 @timeout_option
 @json_option
@@ -30,6 +31,7 @@ def apply(
     dry_run: bool,
     wait: bool,
     pull: bool,
+    watch: bool,
     detach: bool,
     timeout_s: float | None,
     as_json: bool,
@@ -54,9 +56,9 @@ def apply(
 
     `build: DIR` builds the image from the Dockerfile there.
 
-    Other keys are volumes, env_file, secrets, stack, platform, entrypoint, workdir, user, disk,
-    route and start_timeout, and for a task timeout and uploads. Diego's own keys work too, as its
-    client cfdot prints them.
+    Other keys are stack, platform, entrypoint, workdir, user, disk, route, start_timeout,
+    volumes, env_file, secrets, depends_on and internal_routes, and for a task timeout and uploads.
+    Diego's own keys work too, as its client cfdot prints them.
 
     A change replaces instances with no downtime. Exits 1 if a workload does not run.
     """
@@ -69,18 +71,30 @@ def apply(
     from rep.cli.table import print_json
     from rep.cli.waiting import interruptible
     from rep.workloads.definition import check_workloads
-    from rep.workloads.workload import read_workloads
+    from rep.workloads.workload import Workload, read_workloads
 
-    workloads = [each for file in (*files, *more) or (".",) for each in read_workloads(file)]
-    check_workloads(workloads)
-    workloads = Builder(client, Status()).prepare(in_order(client, workloads), pull=pull)
-    with interruptible("What was applied goes on; see `rep ps`."), Status() as status:
+    def submit(workloads: list[Workload], status: Status) -> None:
         applier = Applier(client, status, dry_run=dry_run, quiet=as_json, timeout_s=timeout_s)
         for workload in workloads:
             applier.submit(workload)
         if not (detach or dry_run):
             applier.wait(tasks_to_end=wait)
-    if as_json:
-        print_json(msgspec.json.encode([each.document() for each in applier.submissions]))
-    if errors := [each.error for each in applier.submissions if each.error]:
-        raise RepError("\n\n".join(errors))
+        if as_json:
+            print_json(msgspec.json.encode([each.document() for each in applier.submissions]))
+        if errors := [each.error for each in applier.submissions if each.error]:
+            raise RepError("\n\n".join(errors))
+
+    arguments = (*files, *more) or (".",)
+    goes_on = "What was applied goes on; see `rep ps`."
+    if watch:
+        from rep.cli import watching
+
+        if "-" in arguments:
+            raise click.UsageError("--watch needs files, and cannot read stdin")
+        with interruptible(goes_on):
+            watching.watch(arguments, client, submit, pull=pull)
+    workloads = [each for file in arguments for each in read_workloads(file)]
+    check_workloads(workloads)
+    workloads = Builder(client, Status()).prepare(in_order(client, workloads), pull=pull)
+    with interruptible(goes_on), Status() as status:
+        submit(workloads, status)

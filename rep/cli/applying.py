@@ -130,10 +130,15 @@ class Applier:
                     submission.error = str(error)
 
     def _port_advice(self, workload: Workload, definition: Task | DesiredLRP) -> str:
-        """Explains the check of an LRP that has its own command, and a port only from its image."""
+        """Explains a check that is a command, or whose port only the image's own command opens."""
         short = workload.short
         if not (isinstance(short, ShortLRP) and isinstance(definition, DesiredLRP)):
             return ""
+        if not isinstance(short.check, str):
+            return (
+                f"{workload.name} counts as running once its check's command exits with 0; "
+                f"`rep logs --verbose {workload.name}` shows what that prints. "
+            )
         is_implied = short.ports is None and not short.check and definition.ports
         if not (is_implied and (short.command or short.entrypoint or "action" in workload.given)):
             return ""

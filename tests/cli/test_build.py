@@ -1,4 +1,4 @@
-"""`build` and `--pull`, on a real engine."""
+"""`build`, `--pull` and a command as the `check`, on real clusters."""
 
 import asyncio
 import os
@@ -98,6 +98,15 @@ async def test_pull_refreshes_an_image_and_the_base_of_a_build(rep):
         assert await seen() == ["pulled\n"] * 2
         assert await seen("--pull") == ["newer\n"] * 2
     assert f"cannot pull {registry.host}/app:v1" in rep("apply", "--pull", status=1).stderr
+
+
+def test_a_command_that_never_passes_as_the_check_is_named_as_the_cause(rep):
+    Path("w.yml").write_text(
+        "command: sleep 600\ncheck: {command: echo not yet; false}\nstart_timeout: 0.3s"
+    )
+    said = rep("apply", "w.yml", status=1).stderr
+    assert "not yet" in said
+    assert "once its check's command exits with 0" in said
 
 
 @pytest.fixture
