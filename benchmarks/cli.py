@@ -37,7 +37,7 @@ def _figures() -> Iterator[Figure]:
     yield Figure("`rep --help`, CPU time", ours, "ms", at_most=150)
     yield Figure("The same", ours, "ms", "an empty click command", theirs)
 
-    with _cluster("--backend", "sim", "--cells", "1000") as api:
+    with cluster("--backend", "sim", "--cells", "1000") as api:
         listing = (*_REP, "cells", "--api", api)
         ours, theirs = _medians_ms(_cpu_ms, listing, (*listing, "--limit", "1", "--json"))
         yield Figure("`rep cells`, 1,000 rows, CPU time", ours, "ms", "one row", theirs, at_most=2)
@@ -47,7 +47,7 @@ def _figures() -> Iterator[Figure]:
         or subprocess.run(["docker", "ps"], capture_output=True).returncode
     ):
         raise UnavailableError("`rep run` needs a Docker engine")
-    with _cluster("--backend", "docker") as api:
+    with cluster("--backend", "docker") as api:
         images = ("docker", "images", "--quiet", "--filter", "reference=rep-stack:builtin-*")
         stack = subprocess.check_output(images, text=True).split()[0]
         limits = ("--memory", "256m", "--pids-limit", "4096")
@@ -81,7 +81,7 @@ def _wall_ms(command: _Command) -> float:
 
 
 @contextmanager
-def _cluster(*flags: str) -> Iterator[str]:
+def cluster(*flags: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
         ready, state = Path(directory, "ready.json"), ("--state-dir", f"{directory}/state")
         up = (*_REP, "up", "-d", "--listen", "127.0.0.1:0", "--ready-file", str(ready), *state)

@@ -37,6 +37,7 @@ from rep.model import retention
 from rep.model.scenario import Scenario
 from rep.web import listeners
 from rep.workloads import archives, workload
+from rep.workloads.push import package, services
 from tests.support import placing, work
 from tests.support.agent import ALL_ACCEPTED, running_agent
 from tests.support.cluster import cluster_config, desired_lrp, desired_task, running_cluster
@@ -314,6 +315,8 @@ def test_the_manual_states_the_limits_that_tests_lower():
         "Finished tasks": [f"{retention.MAX_FINISHED:,}"],
         "Log lines that wait for stdout's reader": [f"{MAX_PENDING_BYTES >> 20} MiB"],
         "A workload file": [f"{workload.MAX_WORKLOADS:,} workloads"],
+        "A pushed zip": [f"{package.MAX_UNPACKED_BYTES >> 30} GiB"],
+        "Services' credentials": [f"{services.MAX_VARIABLE_BYTES >> 10} KiB"],
         "A local directory": [f"{archives.MAX_ENTRIES:,} entries"],
         "A file of certificates or a key": [f"{tls.MAX_PEM_BYTES >> 20} MiB"],
     }

@@ -30,6 +30,7 @@ _PLAIN_NAMES = (
     (re.compile(r"action\..*\b(path|args(\[\d+\])?)"), "command"),
     (re.compile(r".*\.(cache_key|from)"), "files"),
     (re.compile(r".*\brep\.depends_on"), "depends_on"),
+    (re.compile(r".*\b(rep\.release|VCAP_APPLICATION\b.*)"), "release"),
 )
 """The words of a workload file, for the fields of a definition that they turn into."""
 
@@ -43,15 +44,20 @@ class Applying:
         self._versions = cluster.versions
         self._pinning = pinning
 
-    async def apply(self, definition: Task | DesiredLRP, *, dry_run: bool = False) -> Applied:
-        """Creates a workload or brings it up to date. Masked secrets stand for the present ones."""
+    async def apply(
+        self, definition: Task | DesiredLRP, *, dry_run: bool = False, image_id: str = ""
+    ) -> Applied:
+        """Creates a workload or brings it up to date. Masked secrets stand for the present ones.
+
+        It pins `image_id`, or else the image that its rootfs names now.
+        """
         key = Key.of(definition)
         if isinstance(definition, Task):
             definition = unmasked(definition, self._bbs.tasks.get(key.guid))
         else:
             definition = unmasked(definition, self._bbs.desired.get(key.guid))
         await self.admit(definition, dry_run=dry_run)
-        image_id = await self._pinning.image_id(definition)
+        image_id = image_id or await self._pinning.image_id(definition)
         old = self._versions.newest(key)
         if old and not image_id and old.definition.rootfs == definition.rootfs:
             image_id = old.tag.pins.image_id

@@ -7,6 +7,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from rep.api.applying import Applying
+from rep.api.apps import on_its_app
 from rep.api.records import UNFINISHED, RecordRoutes, find_lrp, find_task
 from rep.api.replies import (
     APIError,
@@ -19,6 +20,7 @@ from rep.api.replies import (
 )
 from rep.api.versions import find_workload
 from rep.cluster.core import Cluster
+from rep.model.apps import app_of
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
 from rep.model.masking import masked
 from rep.model.placement import stored_rules
@@ -51,10 +53,10 @@ class DesireRoutes:
         ]
 
     async def _desire_task(self, request: web.Request) -> web.Response:
-        task = await read_body(request, Task)
+        task, tag = on_its_app(await read_body(request, Task), self._bbs)
         await self._applying.admit(task)
         self._applying.require_store()
-        self._bbs.desire_task(task, strict=True)
+        self._bbs.desire_task(task, strict=True, tag=tag)
         return await self._committed(masked(self._bbs.tasks[task.task_guid]), 201)
 
     async def _apply_task(self, request: web.Request) -> web.Response:
@@ -123,6 +125,10 @@ class DesireRoutes:
 
     async def _roll_back(self, request: web.Request) -> web.Response:
         key = find_workload(self._bbs, request)
+        if key.kind == "lrp" and (app := app_of(self._bbs.desired[key.guid])) not in ("", key.guid):
+            raise APIError(
+                409, f'"{key.guid}" follows its app; `rep rollback {app}` takes it along'
+            )
         return await self._committed(await self._applying.roll_back(key, number(request, "to")))
 
     async def _apply(self, request: web.Request, definition: Task | DesiredLRP) -> web.Response:

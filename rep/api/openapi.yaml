@@ -132,6 +132,14 @@ paths:
       summary: Applies an earlier version again, as a new one. An LRP keeps its number of instances.
       parameters: [{name: to, in: query, description: The default is the last version that ran well., schema: {type: integer, minimum: 1}}]
       responses: {"200": *applied, default: *error}
+  /api/apps/{guid}/processes:
+    parameters: [*guid]
+    post:
+      summary: Waits until the newest version of a pushed app's web LRP is healthy, and its other LRPs have been applied. 409 if that version fails.
+      parameters: [{name: scale, in: query, description: Also gives them the numbers of instances in the manifest., schema: {type: boolean}}]
+      responses:
+        "200": {description: The guids of those LRPs., content: {application/json: {schema: {type: array, items: {type: string}}}}}
+        default: *error
 
   /api/tasks:
     get:

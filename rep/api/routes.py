@@ -7,6 +7,7 @@ from aiohttp import web
 
 from rep.api.addresses import Addresses
 from rep.api.applying import Applying
+from rep.api.apps import Apps
 from rep.api.artifacts import ArtifactRoutes
 from rep.api.cells import CellAPI
 from rep.api.census import Census
@@ -67,6 +68,7 @@ def api_routes(
         *records.routes(),
         *DesireRoutes(cluster, records, applying).routes(),
         *VersionRoutes(cluster).routes(),
+        *Apps(cluster, applying, blobs).routes(),
         *history.routes(),
         *OutputRoutes(cluster.bbs, cluster.output).routes(),
         *LogRoutes(cluster.bbs, cluster.output, cluster.clock).routes(),

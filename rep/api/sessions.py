@@ -21,6 +21,7 @@ from rep.executor.environment import network_env
 from rep.executor.proxied import port_mappings
 from rep.model.actions import RunAction
 from rep.model.api import ExecRequest
+from rep.model.apps import LAUNCHER
 
 MAX_SESSIONS = 64
 _OPENING_S = 30
@@ -90,11 +91,15 @@ def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
         raise RepError("the container has not started yet")
     run = next(run_actions(request.action), RunAction())
     env = {**request.env, **{each.name: each.value for each in run.env}}
+    path, args, directory = wanted.path, wanted.args, wanted.dir
+    if run.path == LAUNCHER:  # An app's environment is complete only after its profile scripts.
+        place = ("--dir", directory) if directory else ()
+        path, args, directory = LAUNCHER, (*place, path, *args), ""
     return ProcessSpec(
         id=f"exec-{secrets.token_hex(8)}",
-        path=wanted.path,
-        args=wanted.args,
+        path=path,
+        args=args,
         user=wanted.user or run.user or "root",
-        dir=wanted.dir or run.dir,
+        dir=directory or run.dir,
         env={**env, **network_env(network, port_mappings(container, network)), **wanted.env},
     )

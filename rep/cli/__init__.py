@@ -43,6 +43,10 @@ _COMMANDS = {
         "blobs": "blobs",
         "volumes": "volumes",
     },
+    "Cloud Foundry apps": {
+        "push": "push",
+        "buildpacks": "push",
+    },
     "Cells and placement": {
         "cells": "cells",
         "evacuate": "cells",
@@ -74,7 +78,6 @@ _IN_OTHER_TOOLS = {
     "kill": "`rep rm NAME` stops a workload",
     "list": "`rep ps` lists workloads",
     "ls": "`rep ps` lists workloads",
-    "push": "`rep apply` starts the workloads in a file",
     "ssh": "`rep exec NAME` opens a shell",
     "start": "`rep up` starts the cluster, and `rep scale NAME 1` a stopped LRP",
     "stats": "`rep top` shows what containers use",

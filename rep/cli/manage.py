@@ -128,6 +128,10 @@ def rm(
             kind = "task" if each.is_task else "lrp"
             found = client.get("workloads", into=list[Workload], guid=each.name or " ", kind=kind)
             rows += [row for row in found if row.guid not in names]
+    for app in [row.guid for row in rows if row.guid == row.app]:
+        rows += client.get("workloads", into=list[Workload], app=app, kind="lrp")
+    # An app goes last, since the cluster then removes what is left of it.
+    rows = sorted({(x.kind, x.guid): x for x in rows}.values(), key=lambda x: x.guid == x.app)
     for row in rows:
         if row.kind == "task":
             _remove_task(client, row.guid)

@@ -31,6 +31,11 @@ _NOBODY_TO_ATTACH = (
     help="The image to run, as in python:3.13.  [default: the cluster's first stack]",
 )
 @click.option(
+    "--app",
+    metavar="NAME",
+    help="Run on this app of `rep push`, with its droplet and variables, and 1G of memory.",
+)
+@click.option(
     "--platform",
     metavar="OS/ARCH",
     help="The image's platform, as in linux/amd64.  "
@@ -154,7 +159,12 @@ def run(
         streams = Streams(stdin=interactive, tty=tty) if interactive or tty else None
         if streams:
             _add_client(document, stdin=interactive, tty=tty, detach=detach)
-        workload = Workload.of(document, origin="", base=Path(), name=_new_name(flags))
+        name = _new_name(flags)
+        if app := document.pop("app", ""):
+            from rep.cli.push.tasks import task_on
+
+            document = task_on(client, app, document, name)
+        workload = Workload.of(document, origin="", base=Path(), name=name)
         check_workloads([workload])
         if workload.is_task:
             status = run_task(client, workload, detach=detach, queue=queue, streams=streams)

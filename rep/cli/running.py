@@ -53,30 +53,20 @@ def run_task(
     with Status() as status:
         resolver = ClusterResolver(client, status)
         definition = definition_of(workload, resolver)
-        try:
-            with _stopping_on_signals():
-                if detach:
-                    client.send("POST", "tasks", body=definition)
-                    click.echo(name)
-                    return 0
-                if streams:
-                    client.send("POST", "tasks", body=definition)
-                    _await_cell(client, name, status, queue=queue)
-                    status.clear()
-                    _attach(client, name, streams)
-                    complete = True  # A slow reader holds an attached command back.
-                else:
-                    complete = _start_and_follow(client, name, definition, status, queue=queue)
-                with client.stream("GET", "tasks", name, wait=True) as reply:
-                    task = client.decode(b"".join(reply.chunks()), Task)
-        except OSError:  # Nobody can read its output.
-            _cancel(client, name)
-            raise
-        except _Signalled as stop:
-            status.clear()
-            _cancel(client, name)
-            notice(f"cancelled {name}")
-            return 128 + stop.number
+        with _cancelling_if_stopped(client, name, status):
+            if detach:
+                client.send("POST", "tasks", body=definition)
+                click.echo(name)
+                return 0
+            if streams:
+                client.send("POST", "tasks", body=definition)
+                _await_cell(client, name, status, queue=queue)
+                status.clear()
+                _attach(client, name, streams)
+                complete = True  # A slow reader holds an attached command back.
+            else:
+                complete = _start_and_follow(client, name, definition, status, queue=queue)
+            task = _final_record(client, name)
     if not (streams and streams.stdin) and _stdin_has_data():
         notice("your stdin was not read; -i gives it to the task")
     if task.failed:
@@ -89,6 +79,14 @@ def run_task(
     for blob in resolver.upload_targets:
         hint(f"Uploaded {blob}; `rep blobs get {blob}` fetches it.")
     return 0
+
+
+def follow_task(client: Client, task: Task, status: Status) -> Task:
+    """Runs a task for another command, copies its output, and returns its final record."""
+    name = task.task_guid
+    with _cancelling_if_stopped(client, name, status):
+        _start_and_follow(client, name, task, status, queue=None)
+        return _final_record(client, name)
 
 
 def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
@@ -107,13 +105,34 @@ def run_lrp(client: Client, workload: Workload, *, detach: bool) -> None:
         raise RepError(error)
 
 
+@contextmanager
+def _cancelling_if_stopped(client: Client, name: str, status: Status) -> Iterator[None]:
+    """Cancels the task at a signal, and exits with 128 and that signal's number."""
+    try:
+        with _stopping_on_signals():
+            yield
+    except OSError:  # Nobody can read its output.
+        _cancel(client, name)
+        raise
+    except _Signalled as stop:
+        status.clear()
+        _cancel(client, name)
+        notice(f"cancelled {name}")
+        raise click.exceptions.Exit(128 + stop.number) from None
+
+
+def _final_record(client: Client, name: str) -> Task:
+    with client.stream("GET", "tasks", name, wait=True) as reply:
+        return client.decode(b"".join(reply.chunks()), Task)
+
+
 def _require_free(client: Client, name: str) -> None:
     if client.get("workloads", into=list[Row], guid=name):
         raise RepError(f'the name "{name}" is taken; pick another, or `rep rm {name}`')
 
 
 def _start_and_follow(
-    client: Client, name: str, definition: object, status: Status, *, queue: bool
+    client: Client, name: str, definition: object, status: Status, *, queue: bool | None
 ) -> bool:
     """Starts a task and copies its output. Returns whether none of that was lost.
 
@@ -151,8 +170,11 @@ def _attach(client: Client, name: str, streams: Streams) -> None:
         raise _Signalled(number)
 
 
-def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> None:
-    """Waits until a cell takes the task. Without `queue`, cancels it if none will."""
+def _await_cell(client: Client, name: str, status: Status, *, queue: bool | None) -> None:
+    """Waits until a cell takes the task. Without `queue`, cancels it if none will.
+
+    `queue` is None for a command that has no such flag.
+    """
     placing_at_s, told = 0.0, ""
     for elapsed_s, row in waiting.poll(client, name, "task", status):
         if row.status not in ("pending", "unplaced"):
@@ -165,9 +187,8 @@ def _await_cell(client: Client, name: str, status: Status, *, queue: bool) -> No
         elif not queue and elapsed_s - placing_at_s >= waiting.UNPLACED_GRACE_S:
             remedy = _remedy(client, name)
             _cancel(client, name)
-            raise RepError(
-                f"no cell takes it: {one_line(row.reason)}\n{remedy}--queue waits until one does."
-            )
+            remedy += "" if queue is None else "--queue waits until one does."
+            raise RepError(f"no cell takes it: {one_line(row.reason)}\n{remedy}".rstrip())
         if elapsed_s > _QUIET_START_S:
             status.show(f"{name}: {row.status}")
 

@@ -84,7 +84,12 @@ def rollback(
     from rep.cli.table import print_json
     from rep.model.api import Applied
 
-    kind, after_event = client.workload(name).kind, waiting.last_event(client, name)
+    before, after_event = client.workload(name), waiting.last_event(client, name)
+    kind, others = before.kind, None
+    if before.app == name:
+        from rep.cli.push.processes import OtherProcesses
+
+        others = OtherProcesses(client, name)
     applied = client.call("POST", "versions", name, "rollback", into=Applied, to=version)
     if not as_json and applied.outcome == "unchanged":
         click.echo(f"{name}: unchanged; it has the definition of version {applied.rollback_of}")
@@ -95,6 +100,8 @@ def rollback(
         with waiting.interruptible("It goes on; see `rep ps`."), Status() as status:
             try:
                 row = waiting.await_workload(client, name, kind, status, after_event, timeout_s)
+                if others:
+                    others.wait(status, timeout_s)
             except waiting.NotRunningError as failure:
                 error = str(failure)
     if as_json:

@@ -261,6 +261,10 @@ def _crashed(
     name = row.guid if index is None else f"{row.guid}/{index}"
     reason, remedy = one_line(reason.strip()), ""
     match cause:
+        case Cause(CauseKind.NEVER_HEALTHY) if row.app:
+            remedy = "It must listen on 0.0.0.0:$PORT, or have `health-check-type: process`. "
+        case Cause(CauseKind.EXITED, 0) if row.app:
+            remedy = "Its command must stay in the foreground. "
         case Cause(CauseKind.NEVER_HEALTHY):
             remedy = port_advice or "It must listen on 0.0.0.0:$PORT, or have `check: none`. "
         case Cause(CauseKind.OUT_OF_MEMORY):
@@ -271,8 +275,9 @@ def _crashed(
                 f"to run it once, `rep rm {row.guid}` and give it `kind: task`. "
             )
     still = "The old instances still serve. " if row.outdated and row.running else ""
-    way_out = f"`rep {'rollback' if row.fallback else 'rm'} {row.guid}`"
-    next_step = _halted(row) or f"{still}It is retried until you apply a fix, or {way_out}."
+    way_out = f"`rep {'rollback' if row.fallback else 'rm'} {row.app or row.guid}`"
+    fix = "push a fix" if row.app else "apply a fix"
+    next_step = _halted(row) or f"{still}It is retried until you {fix}, or {way_out}."
     return NotRunningError(
         f"{name} crashed: {reason}\n{_last_output(client, instance)}{remedy}{next_step}"
     )

@@ -3,22 +3,48 @@
 import json
 from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rep.model.actions import Action, EnvironmentVariable, File
-from rep.model.definitions import Definition
+from rep.model.definitions import Definition, DesiredLRP
 
 APP_PROPERTY = "rep.app"
 """In `network.properties`: the app's name, which is also the guid of its `web` LRP."""
-LAUNCHER = "/tmp/lifecycle/launcher"
+RELEASE_PROPERTY = "rep.release"
+"""Beside it, in an LRP: the blob that describes the push which the LRP is from."""
+LIFECYCLE_DIR = "/tmp/rep-lifecycle"
+"""Not Cloud Foundry's /tmp/lifecycle, whose launcher takes other arguments."""
+LAUNCHER = f"{LIFECYCLE_DIR}/launcher"
 """Runs its arguments as a command in a droplet, after the droplet's profile scripts."""
 
 _SECRET_VARIABLES = ".env/"
 
 
+class Release(Struct, frozen=True, kw_only=True):
+    """All that one push makes of an app, kept as a blob that its `web` LRP names.
+
+    So that one LRP's history is the app's. It has no secret: the others get theirs from `web`.
+    """
+
+    others: tuple[DesiredLRP, ...] = ()
+    """The LRPs of the process types other than `web`."""
+    counted: tuple[str, ...] = ()
+    """The guids of those whose instances the manifest gives. The rest keep what they have."""
+
+
+def cache_prefix(app: str) -> str:
+    """An app has a buildpack cache for each stack. Its blob's name is this and the stack's."""
+    return f"buildpack-cache.{app}."
+
+
 def app_of(definition: Definition) -> str:
     """The name of the app that a definition belongs to, or ""."""
     return definition.network.properties.get(APP_PROPERTY, "") if definition.network else ""
+
+
+def release_of(definition: Definition) -> str:
+    return definition.network.properties.get(RELEASE_PROPERTY, "") if definition.network else ""
 
 
 def secret_variable(name: str, value: str) -> File:

@@ -27,7 +27,7 @@ def with_masked_files(definition: D) -> D:
     return _change_files(definition, lambda file: File(file.path, file.content and REDACTED))
 
 
-def unmasked(definition: D, old: D | None) -> D:
+def unmasked(definition: D, old: Task | DesiredLRP | None) -> D:
     """Puts the secrets of `old` back, so that a masked definition can be sent again."""
     if old is None:
         return definition

@@ -1,0 +1,292 @@
+"""`rep push` and `rep buildpacks`, against real clusters."""
+
+import hashlib
+import io
+import json
+import shutil
+import signal
+import subprocess
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from rep.web.client import Client
+from rep.workloads.push.buildpacks import OFFICIAL
+from tests.cli.terminal import on_docker, until
+from tests.support.engine import TOOLBOX
+from tests.support.reference import ROOT
+from tests.support.stack import stack_image
+
+EXAMPLE = ROOT / "config/cf-app"
+STOPPED = ("-i", 0, "-m", "32M")
+"""Flags for an app that is only staged, to look at it with `rep run --app`."""
+
+
+@pytest.fixture(autouse=True)
+def mirror(rep, tmp_path_factory, monkeypatch):
+    """Serves its `directory` in place of the official releases, and lists what is `asked` of it."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            server.asked.append(self.path)
+
+        def log_error(self, *_):
+            pass
+
+    directory = tmp_path_factory.mktemp("mirror")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=directory)) as server:
+        server.directory, server.asked = directory, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("REP_BUILDPACK_BASE_URL", server.url)
+        monkeypatch.setenv("REP_STACK_IMAGE", TOOLBOX)  # So that no test can pull the real one.
+        monkeypatch.setenv("no_proxy", "*")
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+    if kept := {each["name"] for each in rep.json("buildpacks")}:
+        rep("buildpacks", "rm", *kept)
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def buildpack(directory, **scripts):
+    for name, text in scripts.items():
+        write({f"{directory}/bin/{name}": f"#!/bin/bash\nset -eu\n{text}\n"})
+        Path(directory, "bin", name).chmod(0o755)
+    return f"./{directory}"
+
+
+def release(mirror, name, directory):
+    """Puts a directory on the mirror as an official buildpack's release, and returns the zip."""
+    path = Path(OFFICIAL[name].url(str(mirror.directory), "cflinuxfs4"))
+    return Path(shutil.make_archive(path.with_suffix(""), "zip", directory))
+
+
+def environment(text):
+    return dict(each.split("=", 1) for each in text.split("\0") if each)
+
+
+def app_rows(rep, app):
+    return {row["guid"]: row for row in rep.json("ps", "--all") if row.get("app") == app}
+
+
+@on_docker
+@pytest.mark.stack
+def test_the_example_from_its_first_push_to_its_removal(rep, monkeypatch):
+    shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
+    monkeypatch.setenv("REP_STACK_IMAGE", stack_image())
+    said = rep("push").stdout
+    assert "-----> Installing the web server\n-----> Building the page\n" in said
+    assert "notes: staged with notes 1.0\n" in said
+    assert "notes: 2 instances running at http://notes.localhost:" in said
+    assert "notes--worker: 1 instance running\n" in said
+    page = "<p>The first note.</p>\n<address>Hello from instance {}</address>\n"
+    assert {rep.page("notes") for _ in range(2)} == {page.format(0), page.format(1)}
+    assert rep("push").stdout.startswith("notes: nothing to stage\nnotes: unchanged\n")
+
+    env = environment(rep("exec", "notes/1", "env", "-0").stdout)
+    assert (env["HOME"], env["PWD"], env["USER"]) == ("/home/vcap/app", "/home/vcap/app", "vcap")
+    assert (env["SIGNATURE"], env["MEMORY_LIMIT"]) == ("Hello from instance 1", "64m")
+    assert env["DATABASE_URL"] == "postgres://notes:example-password@db/notes"
+    assert json.loads(env["VCAP_SERVICES"])["user-provided"][0]["name"] == "notes-db"
+    application = json.loads(env["VCAP_APPLICATION"])
+    assert (application["instance_index"], application["uris"]) == (1, ["notes.localhost"])
+    assert application["instance_id"] == env["CF_INSTANCE_GUID"]
+
+    write({"app/index.txt": "The second.\n", "services.yml": "notes-db: {uri: new-password}"})
+    said += (second := rep("push").stdout)
+    assert "-----> Using the cached web server" in second
+    assert "The second." in rep.page("notes")
+    probe = 'cat index.txt; echo "$VCAP_SERVICES" | grep -o "[a-z]*-password"'
+    assert rep("exec", "notes--worker", "sh", "-c", probe).stdout == "The second.\nnew-password\n"
+
+    buildpack("buildpack", finalize="echo It broke. >&2; exit 3")
+    failed = rep("push", status=1).stderr
+    assert "It broke.\n" in failed
+    assert f"bin/finalize of {Path.cwd()}/buildpack exited with status 3" in failed
+    assert "The second." in rep.page("notes")
+
+    assert "`rep rollback notes`" in rep("rollback", "notes--worker", status=1).stderr
+    rep("rollback", "notes")
+    assert "The first note." in rep.page("notes")
+    first = "The first note.\nexample-password\n"
+    assert rep("exec", "notes--worker", "sh", "-c", probe).stdout == first
+    assert rep("run", "--app", "notes", "--", probe).stdout == first
+
+    client = Client(rep.url)
+    shown = [client.send("GET", each).decode() for each in ("lrps", "tasks", "workloads")]
+    shown += (rep(*each).output for each in (["events", "--json"], ["history", "notes", "--json"]))
+    logs = Path(json.loads(client.send("GET", "info"))["state_dir"], "logs")
+    shown += (log.read_text() for log in logs.iterdir())
+    assert [text for text in (said, *shown) if "example-password" in text] == []
+
+    rep("rm", "notes")
+    until(lambda: not app_rows(rep, "notes"))
+    until(lambda: "buildpack-cache.notes" not in rep("blobs").stdout)
+
+
+@on_docker
+@pytest.mark.stack
+def test_an_official_buildpack_is_fetched_once_and_needs_a_real_stack(rep, mirror, monkeypatch):
+    write({"app/requirements.txt": ""})
+    push = ("push", "py", "-p", "app", *STOPPED)
+    offline = rep(*push, status=1).stderr
+    name = OFFICIAL["python_buildpack"].url("", "cflinuxfs4").rpartition("/")[2]
+    assert f"{name}: status 404" in offline
+    assert f"rep buildpacks add python_buildpack {name}\n" in offline
+    read_only = '! touch "$(dirname "$0")/x" 2>/dev/null || exit 9'
+    buildpack("python", detect="echo python", compile=f"{read_only}; echo $CF_STACK", release="")
+    zipped = release(mirror, "python_buildpack", "python")
+    assert "unable to find user vcap" in rep(*push, status=1).stderr
+    monkeypatch.delenv("REP_STACK_IMAGE")
+    said = rep(*push, "--stack-image", stack_image()).stdout
+    assert "cflinuxfs4\npy: staged with python\n" in said
+    assert len(mirror.asked) == 2
+    (kept,) = rep.json("buildpacks")
+    assert kept["digest"] == hashlib.sha256(zipped.read_bytes()).hexdigest()
+
+
+@on_docker
+def test_a_docker_app_and_its_sidecar(rep):
+    manifest = f"""applications:
+- name: boxed
+  docker: {{image: "{TOOLBOX}"}}
+  memory: 32M
+  command: echo $MEMORY_LIMIT $VCAP_APPLICATION > /tmp/index.html; exec httpd -f -p $PORT -h /tmp
+  sidecars:
+  - {{name: s, process_types: [web], memory: 8M, command: "mkfifo /end; cat /end; sleep 1"}}
+"""
+    write({"manifest.yml": manifest})
+    rep("push")
+    memory, application = rep.page("boxed").split(maxsplit=1)
+    assert (memory, json.loads(application)["instance_index"]) == ("24m", 0)
+    task = rep(
+        "run", "--app", "boxed", "-m", "16M", "echo ${PORT-none} $MEMORY_LIMIT $VCAP_SERVICES"
+    )
+    assert task.stdout == "none 16m {}\n"
+    rep("exec", "boxed", "sh", "-c", "echo > /end")
+    until(lambda: "Codependent step exited" in rep("events", "boxed").stdout)
+
+
+def test_several_buildpacks_make_one_droplet(rep, mirror):
+    launch = "processes: [{type: cron, command: tick}, {type: web, command: early}]"
+    supply = (
+        f'echo "$4 $(ls "$2")" > "$3/$4/seen"; touch "$2/kept"; echo "{launch}" > $3/$4/launch.yml'
+    )
+    buildpack("repo", supply=supply)
+    git = "git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a; git tag v1"
+    subprocess.run(git, shell=True, cwd="repo", check=True)
+    buildpack(
+        "zip/top",
+        detect="exit 1",
+        supply='echo "config: {entrypoint_prefix: env PREFIXED=1 bash -c}" > "$3/$4/config.yml"',
+        finalize="""echo 'echo noise; export ORDER=buildpack' > "$5/a.sh" """,
+        release="echo 'default_process_types: {web: late}'",
+    )
+    shutil.make_archive(mirror.directory / "last", "zip", "zip")
+    write({"app/.profile.d/b.sh": "ORDER+=,app", "app/.profile": "ORDER+=,profile"})
+    push = ("push", "many", "-p", "app", "-b", f"file://{Path.cwd()}/repo#v1")
+    push += ("-b", f"{mirror.url}/last.zip", *STOPPED)
+    assert "many--cron: no instances" in rep(*push).stdout
+    write({"app/Procfile": "worker: work"})
+    rep(*push)
+    assert {"many--cron", "many--worker"} < app_rows(rep, "many").keys()
+    probe = "echo $ORDER $PREFIXED; cat $DEPS_DIR/0/seen; exit 7"
+    assert (
+        rep("run", "--app", "many", probe, status=7).stdout == "buildpack,app,profile 1\n0 kept\n"
+    )
+    setup = json.loads(Client(rep.url).send("GET", "lrps", "many"))["desired"]["setup"]
+    data = rep("blobs", "get", setup["download"]["cache_key"], "-o", "-").stdout_bytes
+    with tarfile.open(fileobj=io.BytesIO(data)) as droplet:
+        top = {Path(name).parts[:1] for name in droplet.getnames()} - {()}
+        info = json.load(droplet.extractfile("./staging_info.yml"))
+    assert {name for (name,) in top} == {
+        "app",
+        "deps",
+        "logs",
+        "profile.d",
+        "tmp",
+        "staging_info.yml",
+    }
+    prefix = {"entrypoint_prefix": "env PREFIXED=1 bash -c"}
+    assert info == {"detected_buildpack": "", "start_command": "late", "config": prefix}
+    rep("rollback", "--detach", "many", 1)
+    until(lambda: "many--worker" not in app_rows(rep, "many"))
+
+
+def test_detection_takes_the_first_that_claims_the_app(rep, mirror):
+    write({"app/package.json": "{}"})
+    push = ("push", "found", "-p", "app", *STOPPED)
+    for name, status in (("no", 1), ("yes", 0), ("later", 0)):
+        detect = f"echo {name}; exit {status}"
+        rep("buildpacks", "add", name, buildpack(name, detect=detect, compile="", release=""))
+    assert [each["name"] for each in rep.json("buildpacks")] == ["no", "yes", "later"]
+    assert "staged with yes\n" in rep(*push).stdout
+    assert "nothing to stage" in rep(*push, "-c", "other").stdout
+    assert "staged with yes\n" in rep(*push, "--restage").stdout
+    assert mirror.asked == []
+    rep("buildpacks", "rm", "yes", "later")
+    release(mirror, "nodejs_buildpack", "no")
+    rep("buildpacks", "add", "nodejs_buildpack")
+    assert "bin/detect of no, nodejs_buildpack said no" in rep(*push, status=1).stderr
+    assert 'did you mean "ruby_buildpack"' in rep(*push, "-b", "rubybuildpack", status=1).stderr
+    assert "has no bin/detect" in rep("buildpacks", "add", "x", "app", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "error", "status"),
+    [
+        ({"supply": "exit 4"}, {"compile": ""}, "bin/supply of {}/a exited with status 4", 225),
+        ({"compile": ""}, {"compile": ""}, "{}/a has no bin/supply", 225),
+        ({"supply": ""}, {"compile": "exit 5"}, "bin/compile of {}/b exited with status 5", 223),
+        ({"supply": ""}, {"finalize": ""}, "{}/b has no bin/release", 224),
+    ],
+)
+def test_a_failure_names_its_script(rep, first, last, error, status):
+    write({"app/x": ""})
+    buildpacks = ("-b", buildpack("a", **first), "-b", buildpack("b", **last))
+    assert error.format(Path.cwd()) in rep("push", "bad", "-p", "app", *buildpacks, status=1).stderr
+    (row,) = app_rows(rep, "bad").values()
+    assert row["cause"]["exit_status"] == status
+
+
+def test_staging_is_live_and_ends_with_ctrl_c(rep):
+    write({"app/x": ""})
+    slow = buildpack("slow", compile="echo Compiling; sleep 600")
+    with rep.spawn("push", "slow", "-p", "app", "-b", slow) as push:
+        assert b"Compiling\n" in push.stdout
+        push.send_signal(signal.SIGINT)
+        assert push.wait() == 130
+    assert [row["status"] for row in app_rows(rep, "slow").values()] == ["cancelled"]
+
+
+def test_other_processes_wait_for_a_healthy_web_and_keep_their_scale(rep):
+    plain = buildpack("plain", compile="", release="")
+    manifest = f"applications: [{{name: two, path: app, buildpack: {plain}, memory: 32M}}]"
+    write({"manifest.yml": manifest, "app/Procfile": "web: sleep 600\nworker: sleep 601"})
+    rep("push", "--detach", "-u", "process")
+    until(lambda: "two--worker" in app_rows(rep, "two"))
+    rep("scale", "--detach", "two--worker", 1)
+    write({"app/Procfile": "web: exit 1\nworker: sleep 602"})
+    crashed = rep("push", status=1).stderr
+    assert "two/0 crashed" in crashed
+    assert "push a fix" in crashed
+    worker = json.loads(Client(rep.url).send("GET", "lrps", "two--worker"))["desired"]
+    assert (worker["action"]["run"]["args"][-1], worker["instances"]) == ("sleep 601", 1)
+    write({"app/Procfile": "worker: sleep 603"})
+    assert "two--worker: 1 instance running" in rep("push", "-i", 0).stdout
+
+
+def test_a_name_that_another_workload_has_is_refused(rep):
+    rep("run", "--detach", "--name", "taken", "--instances", 0, "sleep", 1)
+    write({"x": ""})
+    assert 'another workload is called "taken"' in rep("push", "taken", status=1).stderr
+    assert "was not pushed" in rep("run", "--app", "taken", "true", status=125).stderr
