@@ -127,7 +127,7 @@ class Builder:
         if not seen or seen.removeprefix("sha256:") != made.removeprefix("sha256:"):
             raise ValueError(
                 f"the cluster does not use the {tag} that was built. DOCKER_HOST must lead to its "
-                f"engine, {self._resolver.info.engine}, and its image_pull_policy must be missing."
+                f"engine, {self._resolver.info.engine}, and its image_pull_policy cannot be always."
             )
 
     @cached_property

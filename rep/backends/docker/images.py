@@ -165,7 +165,7 @@ class Images:
         if reference.startswith(f"{BUILT_IMAGES}:"):
             raise BackendError(
                 f"{reference} is in no registry: `rep apply` builds it, "
-                "for a cluster whose image_pull_policy is missing"
+                "for a cluster whose image_pull_policy is not always"
             )
         self._logger.debug("pulling-image", {"image": reference})
         exact = _exact(reference)
