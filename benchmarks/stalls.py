@@ -18,7 +18,7 @@ import psutil
 from benchmarks.support.figure import Figure
 from tests.support.cluster import desired_lrp
 from tests.support.waiting import eventually
-from tests.support.work import parallel, sh, task, work
+from tests.support.work import parallel, sh, sim, task, work
 
 INSTANCES = 250_000
 RUNNING = 10_000
@@ -86,6 +86,11 @@ async def _unplaced() -> list[Figure]:
                 ("GET", "/ui/instances?guid=big&state=unplaced"),
                 ("POST", "/v1/actual_lrp_groups/list"),
                 ("GET", "/api/explain/big"),
+            ),
+            await cluster.figure(
+                "Applying a version that crashes, and rolling it back",
+                ("PUT", _LRP, big | {"action": sim(1, after="10ms")}),
+                ("POST", "/api/versions/big/rollback"),
             ),
             await cluster.figure("Restarting them", ("POST", f"{_LRP}/restart?limit=0")),
             await cluster.figure("Removing them", ("DELETE", _LRP)),

@@ -8,7 +8,7 @@ from rep.auctioneer.jobs import Demand, demand_of
 from rep.bbs.errors import RefusedError
 from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRPUpdate
-from rep.model.placement import Rules
+from rep.model.placement import Rules, stored_rules
 from rep.model.records import ActualLRP
 
 
@@ -26,6 +26,12 @@ def rescale(view: ClusterView, snapshot: Snapshot, guids: list[str], logger: Log
     for guid in guids:
         lrp = view.bbs.desired[guid]
         cell_ids = cells_for(fleet, demand_of(lrp), view.rule_index.lrps[guid])
+        desire = view.bbs.desires[guid]
+        if (standby := desire.standby) and (desire.failure or not cell_ids):
+            # The last good version runs in its place, so it is that one's cells that count.
+            if not (rules := stored_rules(standby.lrp)).is_global:
+                continue
+            cell_ids = cells_for(fleet, demand_of(standby.lrp), rules)
         wanted = len(cell_ids)
         # A cell that missed one call, or has yet to come back after a restart, still counts.
         sure = snapshot.cell_states.complete and bool(snapshot.cell_states.by_id)

@@ -52,7 +52,8 @@ async def explain(view: ClusterView, history: History, guid: str, index: int | N
     else:
         raise ResourceNotFoundError
     outcome = history.waiting.get((guid, index)) or history.placement((guid, index))
-    if outcome and cell_id in ("", outcome.cell_id):
+    awaited = () if cell_id else bbs.awaited(guid, is_task=index == TASK)
+    if outcome and not awaited and cell_id in ("", outcome.cell_id):
         found = _explain(
             outcome,
             history.snapshots.get(outcome.auction),
@@ -62,13 +63,16 @@ async def explain(view: ClusterView, history: History, guid: str, index: int | N
         )
     else:
         where = f"is on {cell_id}" if cell_id else f"is {state}"
+        why = "No auction of it is on record."
+        if awaited:
+            why = f"It gets no auction while it waits for {', '.join(awaited)}."
         found = Explanation(
             guid=guid,
             index=None if index == TASK else index,
             placed=bool(cell_id),
             cell_id=cell_id,
             unplaced=len(waiting),
-            summary=(f"{name_of(guid, index)} {where}. No auction of it is on record.",),
+            summary=(f"{name_of(guid, index)} {where}. {why}",),
         )
     return replace(found, instances=dict(sorted(spread.items())))
 

@@ -126,13 +126,13 @@ class Pinning:
             await asyncio.sleep(_SWEEP_DELAY_S)
             self._may_have_spare.clear()
             with suppress(BackendError):
-                if await self.sweep(keeper):
+                if await self._sweep(keeper):
                     continue
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._may_have_spare.wait(), _RETRY_S)
             self._may_have_spare.set()
 
-    async def sweep(self, keeper: ImageKeeper) -> bool:
+    async def _sweep(self, keeper: ImageKeeper) -> bool:
         """Keeps the images that versions pin, and no others. Gives whether none is left over."""
         async with self._lock:
             kept, wanted = await keeper.ids(), self._wanted()

@@ -2,6 +2,8 @@
 
 import json
 
+from rep.auctioneer import commit
+from rep.bbs.embedded import trials
 from rep.cluster import blobs
 from rep.cluster.versions import MAX_VERSIONS
 from rep.model.api import BLOB_URL
@@ -140,6 +142,20 @@ async def test_a_waiting_task_says_so_and_can_be_changed(api):
     (row,) = await api.get("/api/workloads?status=waiting")
     assert row["reason"] == "waiting for db (stopped)"
     assert row["waits_for"] == [{"name": "db", "status": "stopped", "stuck": True}]
+    assert "waits for db" in (await api.get("/api/explain/t"))["summary"][0]
     await api.call("PATCH", "/api/lrps/db", {"instances": 1})
     assert not (await api.get("/api/tasks/t?wait=1"))["failed"]
     assert await api.get("/api/output/t") == "two"
+
+
+async def test_a_global_service_whose_new_version_fits_no_cell_keeps_the_old(api, monkeypatch):
+    monkeypatch.setattr(trials, "_UNPLACED_GRACE_NS", 0)
+    monkeypatch.setattr(commit, "_HANDOVER_NS", 0)
+    agent = desired_lrp("agent", network={"properties": {"placement.global": "true"}})
+    await put(api, agent)
+    await api.until("/api/info", lambda info: info["instances"] == {"RUNNING": 3})
+    await put(api, agent | {"placement_tags": ["nowhere"]})
+    (row,) = await api.until(
+        "/api/workloads", lambda rows: "halted" in rows[0] and rows[0]["running"] == 3
+    )
+    assert (row["status"], row["fallback"]) == ("unplaced", 1)

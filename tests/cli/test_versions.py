@@ -1,7 +1,6 @@
 """`rep history`, `rep rollback` and `depends_on`, on real processes and containers."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -69,13 +68,16 @@ def test_a_circle_or_an_unknown_name_starts_nothing(rep):
 @pytest.mark.docker
 def test_a_version_keeps_its_image_through_a_rebuild_a_failure_and_down_and_up(tmp_path):
     tag, file = f"rep-test/versions:{tmp_path.name.lower()}", tmp_path / "rep.yml"
+    label = f"rep-test={tmp_path}"
     site = f"- {{name: site, image: '{tag}', memory: 32M, max_pids: 32%s}}\n"
     job = f"- {{name: job, kind: task, image: '{tag}', memory: 32M, command: printenv PAGE}}\n"
 
     def rebuild(page):
         """Leaves the image before with no name of the user's, as `docker build` does."""
         serve = "CMD echo $PAGE > index.html; exec httpd -f -p 81"
-        built = ensure_image(f"{tag}-new", changes=(serve, f"ENV PAGE={page}", "EXPOSE 81"))
+        built = ensure_image(
+            f"{tag}-new", changes=(serve, f"ENV PAGE={page}", "EXPOSE 81", f"LABEL {label}")
+        )
         docker("tag", built, tag)
         docker("rmi", built)
 
@@ -84,9 +86,10 @@ def test_a_version_keeps_its_image_through_a_rebuild_a_failure_and_down_and_up(t
             file.write_text(site % "" + job)
             rebuild("one")
             rep("apply", "--wait", file)
-            first = rep.json("history", "site")[0]["image_id"]
             rebuild("two")
-            assert "rep-version:" in names_of(first)  # So it is not dangling, and is not pruned.
+            rep("scale", "site", "0")
+            docker("image", "prune", "--force", f"--filter=label={label}")
+            rep("scale", "site", "1")
             rep("restart", "job")
             until(lambda: rep("logs", "job").stdout == "one\n")
 
@@ -104,12 +107,7 @@ def test_a_version_keeps_its_image_through_a_rebuild_a_failure_and_down_and_up(t
             assert rep.page("site") == "one\n"
             assert states(rep, "site") == ["current", "failed", "good"]
     finally:
-        ours = names_of(tag).split() + (names_of(first).split() if "first" in locals() else [])
-        subprocess.run(["docker", "rmi", *ours], capture_output=True)
-
-
-def names_of(image):
-    return docker("inspect", '--format={{join .RepoTags " "}}', image)
+        docker("image", "prune", "--all", "--force", f"--filter=label={label}")
 
 
 def page(rep):

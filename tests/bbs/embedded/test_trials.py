@@ -1,10 +1,14 @@
 """The last good version serves until a newer one is healthy."""
 
+from contextlib import suppress
+
 import pytest
 
+from rep.bbs.errors import RefusedError
 from rep.model.definitions import DesiredLRPUpdate
 from rep.model.versions import Pins, VersionTag
-from tests.bbs.embedded.harness import START, key, lrp
+from tests.bbs.embedded.harness import START, key, lrp, presence
+from tests.bbs.embedded.test_histories import History
 from tests.support.work import sh
 
 CHECKED = {"monitor": sh("true")}
@@ -173,3 +177,68 @@ async def test_a_stopped_version_is_not_started_to_stand_in(stage, bbs):
     bbs.redefine_lrp(version("new", 0))
     bbs.update_lrp("web", DesiredLRPUpdate(instances=1))
     assert await runs(stage, 0) == "new"
+
+
+class BadReleases(History):
+    """A history in which only the first version ever comes to serve."""
+
+    def __init__(self, seed, fields):
+        super().__init__(seed)
+        self.fields, self.bad = fields, set()
+
+    async def step(self):
+        rng, bbs = self.rng, self.bbs
+        count, cell_id = rng.randrange(1, 5), rng.choice("ab")
+        match rng.randrange(14):
+            case 0:
+                bbs.update_lrp("web", DesiredLRPUpdate(instances=count))
+            case 1:
+                bbs.redefine_lrp(version(f"bad {rng.random()}", count, **self.fields))
+            case 2:
+                bbs.restart_lrp("web") if count == 1 else bbs.retire_actual_lrp(key(count - 2))
+            case 3:
+                bbs.remove_cell(cell_id) if count < 2 else bbs.add_cell(presence(cell_id))
+            case 4 | 5:
+                await self.stage.after(rng.choice([0.5, 2, 31]))
+            case 6 | 7 | 8 if self.stage.auctions:
+                await self.place(self.stage.auctions.pop(0)[1], cell_id)
+            case 9:
+                await self.obey_stops()
+            case _ if self.containers and (good := sorted(self.good(), key=str)):
+                await self.report(rng.choice(good))
+
+    def good(self):
+        return self.containers.keys() - self.bad
+
+    async def place(self, index, cell_id):
+        command = await runs(self.stage, index)
+        self.containers[instance := await self.stage.claim(index, cell_id)] = index
+        if command != "good":
+            self.bad.add(instance)
+
+    async def start(self, instance):
+        if instance not in self.bad:
+            await super().start(instance)
+            return
+        with suppress(RefusedError):
+            await self.bbs.crash_actual_lrp(key(self.containers.pop(instance)), instance, "boom")
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_whatever_happens_to_bad_versions_calm_brings_the_good_one_at_every_index(seed):
+    history = BadReleases(seed, FIXED_PORT if seed % 3 == 0 else {})
+    async with history.stage.running():
+        started = await deploy(history.stage, **history.fields)
+        history.containers = {instance: index for index, instance in enumerate(started)}
+    for _ in range(3):
+        history.stage = history.stage.restarted()
+        async with history.stage.running():
+            for _ in range(50):
+                with suppress(RefusedError):
+                    await history.step()
+    history.stage = history.stage.restarted()
+    async with history.stage.running():
+        for _ in range(8):
+            await history.calm_round()
+    serving = {actual.index for actual in history.bbs.actual_lrps() if actual.serving}
+    assert serving == set(range(history.bbs.desired["web"].instances))

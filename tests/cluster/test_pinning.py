@@ -1,0 +1,69 @@
+"""Images are kept while a version pins them, and no longer."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from rep.cluster import pinning
+from rep.cluster.versions import Versions
+from rep.model.versions import Pins, VersionTag
+from tests.bbs.embedded.harness import Stage, lrp
+from tests.support.waiting import eventually
+
+
+class Engine:
+    def __init__(self, images, kept=()):
+        self.images, self.kept, self.in_use = set(images), set(kept), set()
+
+    async def keep(self, image_id):
+        self.kept |= self.images & {image_id}
+        return image_id in self.images
+
+    async def release(self, image_id):
+        self.kept -= {image_id} - self.in_use
+
+    async def ids(self):
+        return set(self.kept)
+
+
+@pytest.fixture
+async def start(monkeypatch):
+    monkeypatch.setattr(pinning, "_SWEEP_DELAY_S", 0)
+    monkeypatch.setattr(pinning, "_RETRY_S", 0.01)
+    loops = []
+
+    def start(stage, engine):
+        cluster = SimpleNamespace(
+            bbs=stage.bbs,
+            versions=Versions(stage.bbs, stage.store),
+            spawn_loop=lambda loop: loops.append(asyncio.create_task(loop)),
+        )
+        pinning.Pinning(cluster, SimpleNamespace(kept_images=engine), None)
+
+    yield start
+    for loop in loops:
+        loop.cancel()
+    await asyncio.wait(loops)
+
+
+async def test_an_image_is_let_go_with_its_last_version_once_no_container_has_it(start):
+    stage, engine = Stage(), Engine(["a", "stale"], kept=["stale"])
+    stage.bbs.desire_lrp(lrp(), tag=VersionTag(pins=Pins("a")))
+    start(stage, engine)
+    await eventually(lambda: engine.kept == {"a"})
+    engine.in_use.add("a")
+    stage.bbs.remove_lrp("web")
+    await stage.idle()
+    engine.in_use.clear()
+    await eventually(lambda: not engine.kept)
+
+
+async def test_an_image_that_an_older_release_noted_is_pinned_unless_it_has_gone(start):
+    stage, engine = Stage(), Engine(["a"])
+    for guid in ("a", "pruned"):
+        stage.bbs.desire_lrp(lrp(guid))
+        stage.store.table("applied_images", str).put(guid, guid)
+    start(stage, engine)
+    await eventually(lambda: engine.kept == {"a"} and not stage.bbs.pins("pruned", 0).image_id)
+    assert stage.restarted().bbs.pins("a", 0).image_id == "a"
