@@ -88,8 +88,8 @@ async def _unplaced() -> list[Figure]:
                 ("GET", "/api/explain/big"),
             ),
             await cluster.figure(
-                "Applying a version that crashes, and rolling it back",
-                ("PUT", _LRP, big | {"action": sim(1, after="10ms")}),
+                "Applying a version that finds no room, and rolling it back",
+                ("PUT", _LRP, big | {"action": sim(says="new")}),
                 ("POST", "/api/versions/big/rollback"),
             ),
             await cluster.figure("Restarting them", ("POST", f"{_LRP}/restart?limit=0")),

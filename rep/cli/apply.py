@@ -60,7 +60,8 @@ def apply(
     volumes, env_file, secrets, depends_on and internal_routes, and for a task timeout and uploads.
     Diego's own keys work too, as its client cfdot prints them.
 
-    A change replaces instances with no downtime. Exits 1 if a workload does not run.
+    A change replaces instances with no downtime, and `rep rollback` takes it back. Exits 1 if a
+    workload does not run.
     """
     import msgspec
 

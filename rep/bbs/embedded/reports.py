@@ -53,15 +53,14 @@ class Reports:
             if self._stops.is_due(stop):
                 raise ActualLRPTransitionError("start")  # The refusal makes the cell stop it.
             return
-        before = self._actuals.held_by(key, instance) or self._actuals.get(
-            key.process_guid, key.index
-        )
+        held = self._actuals.held_by(key, instance)
+        before = held or self._actuals.get(key.process_guid, key.index)
         if before and before.presence == SUSPECT:
             return
         record = before or self._transitions.new_record(key)
         after = lrp_rules.start(record, instance, start, self._clock())
         if after is not before:
-            self._put(after, None if before else self._desired.revision(key.process_guid))
+            self._put(after, None if held else self._revision_of_stranger(key, before))
         self._updates.check(after)
         # Read again, because a roll may have set it aside already.
         if not self._instances.bare and (running := self._actuals.held_by(key, instance)):
@@ -144,7 +143,7 @@ class Reports:
         if held and held.presence != EVACUATING:
             self._actuals.move(held, evacuating)
         else:
-            self._actuals.put(evacuating, None if held else self._desired.revision(guid))
+            self._actuals.put(evacuating, None if held else self._revision_of_stranger(key, None))
         self._instances.reconcile_now(guid, index)
         return True
 
@@ -167,6 +166,16 @@ class Reports:
                 return True
         await self.evacuate_claimed(key, instance)
         return False
+
+    def _revision_of_stranger(self, key: ActualLRPKey, replaced: ActualLRP | None) -> int | None:
+        """The revision for an instance that runs with no claim on record, or None for `replaced`'s.
+
+        It may be an old one that was given up, so it must not vouch for a version on trial.
+        """
+        desire = self._desired.desires.get(key.process_guid)
+        if desire and desire.standby:
+            return desire.standby.revision
+        return None if replaced else self._desired.revision(key.process_guid)
 
     def _put(self, actual: ActualLRP, revision: int | None = None) -> None:
         self._actuals.put(actual, revision)

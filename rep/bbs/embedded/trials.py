@@ -140,7 +140,7 @@ class Trials:
         desire = self._desired.desires.get(crashed.process_guid)
         if desire is None or not self._is_newest(crashed):
             return
-        backs_off = crashed.crash_count > IMMEDIATE_RESTARTS
+        backs_off = desire.fallback and crashed.crash_count > IMMEDIATE_RESTARTS
         if not desire.good or (backs_off and self._clock() - desire.healthy_at < WATCH_NS):
             self._fail(desire, Failure(crash_reason(crashed), crashed=True))
 

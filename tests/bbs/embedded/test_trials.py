@@ -224,7 +224,7 @@ class BadReleases(History):
             await self.bbs.crash_actual_lrp(key(self.containers.pop(instance)), instance, "boom")
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(15), 89, 129, 166, 178, 316])
 async def test_whatever_happens_to_bad_versions_calm_brings_the_good_one_at_every_index(seed):
     history = BadReleases(seed, FIXED_PORT if seed % 3 == 0 else {})
     async with history.stage.running():
