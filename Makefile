@@ -26,15 +26,15 @@ envoy: $(VENV)/.envoy
 test: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
-# Needs DIEGO_BIN, PostgreSQL and an engine. The tests mostly wait, so many run at once.
-test-diego: $(VENV)/.test
+# Needs DIEGO_BIN, STACK_TAR, PostgreSQL and an engine. The tests mostly wait, so many run at once.
+test-diego: $(VENV)/.test $(VENV)/.envoy
 	$(BIN)/pytest tests/diego --numprocesses 4 --maxschedchunk 1 --timeout 400 $(ARGS)
 
 # Needs qemu, and hours. `ENGINES=podman` picks one of docker, rootless and podman.
 test-engines: $(VENV)/.test
 	$(BIN)/python -m tests.engines $(ENGINES) -- $(ARGS)
 
-chaos: $(VENV)/.test
+chaos: $(VENV)/.test $(VENV)/.envoy
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(VENV)/.lint

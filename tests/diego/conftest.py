@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("tests.diego.harness")
 
 from tests.diego.harness.cell import running_cell  # noqa: E402
 from tests.diego.harness.certificates import Certificates  # noqa: E402
+from tests.diego.harness.cloud_controller import DEFINITIONS, LIFECYCLE_PROGRAMS  # noqa: E402
 from tests.diego.harness.control_plane import running_control_plane  # noqa: E402
 from tests.diego.harness.postgres import find_postgres, running_postgres  # noqa: E402
 from tests.diego.harness.programs import diego_program  # noqa: E402
@@ -19,8 +20,9 @@ from tests.diego.harness.scenario import Scenario  # noqa: E402
 from tests.support.blobstore import Blobstore  # noqa: E402
 from tests.support.engine import busybox_rootfs, engine_problem  # noqa: E402
 from tests.support.reference import CAPTURES  # noqa: E402
+from tests.support.stack import STACK_TAR  # noqa: E402
 
-PROGRAMS = ("locket", "bbs", "auctioneer", "cfdot")
+PROGRAMS = ("locket", "bbs", "auctioneer", "cfdot", "localdriver", *LIFECYCLE_PROGRAMS)
 
 
 def pytest_configure():
@@ -39,6 +41,10 @@ def _missing():
         yield "install the PostgreSQL server, or put its initdb on the PATH"
     if not CAPTURES.is_dir():
         yield f"the recordings of the stock cell are not in {CAPTURES}"
+    if not DEFINITIONS.is_dir():
+        yield f"Cloud Controller's definitions are not in {DEFINITIONS}"
+    if not STACK_TAR:
+        yield "set STACK_TAR to a tar that .ci/stack has built"
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,7 @@
 """The container proxy, with real Envoy in real containers."""
 
 import asyncio
-import http.client
 import json
-import socket
-import ssl
 import subprocess
 from contextlib import suppress
 
@@ -22,8 +19,7 @@ from rep.model.config import Config
 from tests.support.agent import agent_process, running_agent
 from tests.support.engine import TOOLBOX, busybox_rootfs, ensure_image, leftovers
 from tests.support.identity import identity_settings
-from tests.support.proxy import envoy_directory, proxy_settings
-from tests.support.waiting import eventually
+from tests.support.proxy import Router, envoy_directory, proxy_settings
 from tests.support.work import lrp, task
 
 # It outlives its TERM, so that a refusal can only be Envoy's.
@@ -38,42 +34,6 @@ def shell(script):
 def doctor(**settings):
     ((_, finding),) = run_checks({"proxy": check_proxy}, Config(**settings), timeout_s=60)
     return f"{finding.status}: {finding.detail}"
-
-
-class Router:
-    """A TLS client that checks the instance's name, as Gorouter does."""
-
-    def __init__(self, ca_file, address, client=None):
-        self.address = address
-        self.tls = ssl.create_default_context(cafile=ca_file)
-        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self.tls.set_alpn_protocols(["http/1.1"])
-        if client:
-            client.configure_cert(self.tls)
-
-    def connect(self, name):
-        return self.tls.wrap_socket(
-            socket.create_connection(self.address, timeout=30), server_hostname=name
-        )
-
-    def get(self, name, connection=None):
-        """The page and the server's certificate, or else the error's text and None."""
-        try:
-            with connection or self.connect(name) as peer:
-                certificate = peer.getpeercert() | {"alpn": peer.selected_alpn_protocol()}
-                peer.sendall(b"GET / HTTP/1.0\r\n\r\n")
-                with http.client.HTTPResponse(peer) as reply:
-                    reply.begin()
-                    return reply.read().decode(), certificate
-        except OSError as error:
-            return str(error), None
-
-    async def until(self, name, done):
-        async def probe():
-            page, certificate = await asyncio.to_thread(self.get, name)
-            return done(page, certificate) and (page, certificate)
-
-        return await eventually(probe, interval_s=0.1)
 
 
 @pytest.mark.docker

@@ -1,6 +1,10 @@
-"""The settings of a cell with the container proxy, or with egress rules enforced."""
+"""The settings of a cell with the container proxy or with egress rules, and the proxy's client."""
 
+import asyncio
+import http.client
 import os
+import socket
+import ssl
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +12,7 @@ import pytest
 
 from tests.support.identity import identity_settings
 from tests.support.stack import stack_image
+from tests.support.waiting import eventually
 
 
 def envoy_directory():
@@ -31,3 +36,39 @@ def proxy_settings(directory):
 
 def egress_settings():
     return {"egress_default": "deny", "egress_helper_image": stack_image()}
+
+
+class Router:
+    """A TLS client that checks the instance's name, as Gorouter does."""
+
+    def __init__(self, ca_file, address, client=None):
+        self.address = address
+        self.tls = ssl.create_default_context(cafile=ca_file)
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self.tls.set_alpn_protocols(["http/1.1"])
+        if client:
+            client.configure_cert(self.tls)
+
+    def connect(self, name):
+        return self.tls.wrap_socket(
+            socket.create_connection(self.address, timeout=30), server_hostname=name
+        )
+
+    def get(self, name, connection=None, *, path="/"):
+        """The page and the server's certificate, or else the error's text and None."""
+        try:
+            with connection or self.connect(name) as peer:
+                certificate = peer.getpeercert() | {"alpn": peer.selected_alpn_protocol()}
+                peer.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+                with http.client.HTTPResponse(peer) as reply:
+                    reply.begin()
+                    return reply.read().decode(), certificate
+        except OSError as error:
+            return str(error), None
+
+    async def until(self, name, done):
+        async def probe():
+            page, certificate = await asyncio.to_thread(self.get, name)
+            return done(page, certificate) and (page, certificate)
+
+        return await eventually(probe, interval_s=0.1)

@@ -14,7 +14,13 @@ class Witness:
     def __init__(self):
         self.visits = Counter()
         self.client = ""
+        self.host, self.port = "", 0
         self._gates = {}
+
+    @property
+    def egress_rule(self):
+        """One that lets a container reach it."""
+        return {"protocol": "tcp", "destinations": [self.host], "ports": [self.port]}
 
     def visit(self, name):
         """A shell command, which returns once `name` is not held."""
@@ -44,7 +50,8 @@ async def open_witness(backend):
         subnet = await asyncio.to_thread(docker, *query)
         host = str(next(ipaddress.ip_network(subnet).hosts()))
     server = await asyncio.start_server(witness.receive, host, 0, backlog=1024)
-    url = f"http://{host}:{server.sockets[0].getsockname()[1]}/%s"
+    witness.host, witness.port = host, server.sockets[0].getsockname()[1]
+    url = f"http://{host}:{witness.port}/%s"
     if backend == "docker":
         witness.client = f"wget -q -O /dev/null {url}"
     else:
