@@ -5,83 +5,84 @@ import os
 import random
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 
-from rep.testing import assert_conforms
-from tests.chaos.victim import Victim
-from tests.chaos.workloads import random_lrp, random_task
-from tests.support.engine import leftovers
+from tests.chaos.damage import Survey, containers_of
+from tests.chaos.victim import Cluster, LoneCell
+from tests.chaos.workloads import Surroundings, layered_rootfs, random_lrp, random_task
+from tests.support.blobstore import Blobstore
 from tests.support.engine_proxy import EngineProxy
+from tests.support.identity import identity_settings
 from tests.support.loggregator import open_receiver
+from tests.support.proxy import egress_settings, proxy_settings
 from tests.support.volume_driver import open_driver
 from tests.support.waiting import eventually
 from tests.support.witness import open_witness
 
-_SETTLE_S = 150
 
+async def run_chaos(
+    directory, *, seed, tasks, lrps, kills, cluster=False, stack=False, say=lambda _: None
+):
+    """Gives how often each fault struck, and the victims of each kind of damage.
 
-async def run_chaos(directory, *, seed, tasks, lrps, kills, say=lambda _: None):
-    """Gives how often each fault struck, and the victims of each kind of damage."""
-    rng, cell_id, faults = random.Random(seed), f"chaos-{os.urandom(4).hex()}", Counter()
+    With `cluster` the victim is `rep up`. With `stack`, the proxy and egress rules are on.
+    """
+    rng, faults = random.Random(seed), Counter()
+    settings = (
+        proxy_settings(directory) | egress_settings() if stack else identity_settings(directory)
+    )
     async with (
         open_witness("docker") as witness,
+        open_witness("docker") as outsider,
         EngineProxy() as engine,
         open_receiver(directory) as metron,
         open_driver(directory) as driver,
+        Blobstore() as blobs,
         aiohttp.ClientSession() as http,
         asyncio.TaskGroup() as group,
     ):
-        jobs = [random_task(f"task-{n}", rng, witness) for n in range(tasks)]
-        apps = [random_lrp(f"lrp-{n}", rng, witness) for n in range(lrps)]
-        agent = Victim(
-            directory, http, cell_id=cell_id, docker_host=engine.url, loggregator=metron.settings
+        agent = (Cluster if cluster else partial(LoneCell, driver=driver))(
+            directory,
+            http,
+            name=f"chaos-{os.urandom(4).hex()}",
+            docker_host=engine.url,
+            settings=settings | {"loggregator": metron.settings},
         )
+        around = Surroundings(witness, outsider, agent.volume, layered_rootfs(blobs))
+        jobs = [random_task(f"task-{n}", rng, around) for n in range(tasks)]
+        apps = [random_lrp(f"lrp-{n}", rng, around) for n in range(lrps)]
         supervising = group.create_task(agent.supervise())
         await agent.url()
         meddling = group.create_task(_meddle(engine, random.Random(rng.random()), faults))
         queue = rng.sample(jobs + apps, tasks + lrps)
-        posting = group.create_task(_post(agent, queue, kills, random.Random(rng.random())))
+        feeding = [_post(agent, queue, kills, random.Random(rng.random()))]
+        if cluster and apps:
+            feeding.append(_rename(agent, apps, kills, random.Random(rng.random()), faults))
+        feeders = [group.create_task(each) for each in feeding]
         while agent.kills < kills:
             await _catch_up(witness, queue[: max(0, agent.kills - 2) * len(queue) // kills])
             if rng.random() < 0.85:  # The rest land in its start-up.
                 await agent.url()
             await asyncio.sleep(rng.uniform(0, rng.choice([0.3, 2, 5])))
             await agent.kill()
+            faults.update(await _interrupted(agent))
             say(f"{agent.kills} kills, {len(witness.visits)} steps started")
-        await posting
+        await asyncio.wait(feeders)
         meddling.cancel()
-        damage = await _count_damage(agent, jobs, apps, witness)
-        damage["lines that Loggregator lacks"] = await _unsent(jobs, metron)
-        damage["leaked containers"] = await asyncio.to_thread(leftovers, cell_id)
-        damage["leaked credentials"] = [path.name for path in directory.glob("credentials/*/*/*")]
-        damage["volumes left mounted"] = list(driver.counts)
-        damage["volumes unmounted twice"] = driver.unmatched
-        supervising.cancel()
-    lines = agent.log.read_text().splitlines()
-    damage["internal errors"] = [line for line in lines if "internal-error" in line]
-    damage["log errors"] = _log_errors(agent.log)
-    return {"kills": agent.kills, **faults}, damage
-
-
-async def _unsent(jobs, metron):
-    def missing():
-        printed = (
-            (job, f"{step}{end}") for job in jobs for step in job.steps for end in ("", " done")
+        survey = Survey(
+            agent=agent,
+            jobs=jobs,
+            apps=apps,
+            around=around,
+            metron=metron,
+            driver=driver,
+            has_stack=stack,
         )
-        return [line for job, line in printed if line not in metron.lines(job.guid)]
-
-    with suppress(TimeoutError):
-        await eventually(lambda: not missing(), timeout_s=20, interval_s=0.5)
-    return missing()
-
-
-def _log_errors(path):
-    try:
-        assert_conforms(path)
-    except AssertionError as error:
-        return str(error).splitlines()[1:]
-    return []
+        damage = await survey.while_running()
+        supervising.cancel()
+    return {"kills": agent.kills, **faults}, damage | survey.after_exit()
 
 
 async def _post(agent, queue, kills, rng):
@@ -90,7 +91,31 @@ async def _post(agent, queue, kills, rng):
         while agent.kills < n * kills // len(queue):
             await asyncio.sleep(0.02)
         await asyncio.sleep(rng.uniform(0, 0.2))
-        await agent.post(workload)
+        await agent.post(workload.item)
+
+
+async def _rename(agent, apps, kills, rng, faults):
+    """An instance is paused while its names change, so a kill may leave it so."""
+    while agent.kills < kills:
+        app = rng.choice(apps)
+        if await agent.rename(app, alias := f"{app.guid}-alias-{len(app.aliases)}"):
+            app.aliases.append(alias)
+            faults["renames"] += 1
+            await asyncio.sleep(rng.uniform(0, 2))
+        else:
+            await asyncio.sleep(0.1)
+
+
+async def _interrupted(agent):
+    """What a kill has caught half way."""
+    handles, paused = await asyncio.gather(
+        containers_of(agent), containers_of(agent, "status=paused")
+    )
+    caught = {
+        "kills that left a helper": any(handle.startswith("scratch-") for handle in handles),
+        "kills that left a container paused": paused,
+    }
+    return [kind for kind, found in caught.items() if found]
 
 
 async def _catch_up(witness, earlier):
@@ -119,49 +144,3 @@ async def _meddle(engine, rng, faults):
             if fault:
                 fault.lift()
         await asyncio.sleep(rng.uniform(2, 10))
-
-
-async def _count_damage(agent, jobs, apps, witness):
-    async def settled():
-        state = await agent.get("/state")
-        return not state["Tasks"] and all(lrp["state"] == "RUNNING" for lrp in state["LRPs"])
-
-    async def empty():
-        state = await agent.get("/state")
-        return state["AvailableResources"] == state["TotalResources"]
-
-    with suppress(TimeoutError):
-        await eventually(settled, timeout_s=_SETTLE_S, interval_s=0.5)
-    lost, restarted, garbled = [], [], []
-    for job in jobs:
-        record = await agent.get(job.path) or {"state": "forgotten"}
-        failure = record.get("failure_reason", "").rpartition(": ")[2]
-        if (record["state"], failure, record.get("result")) != (
-            "Completed",
-            job.failure,
-            job.result,
-        ):
-            lost.append((job.guid, record["state"], record.get("failure_reason")))
-        lines = (await agent.text(f"/api/output/{job.guid}") or "").splitlines()
-        if sorted(lines) != sorted(job.steps + [f"{step} done" for step in job.steps]):
-            garbled.append((job.guid, lines))
-    for app in apps:
-        actuals = (await agent.get(app.path) or {}).get("actual", [])
-        if [(each["state"], each["crash_count"]) for each in actuals] != [("RUNNING", 0)] or any(
-            witness.visits[step] > 1 for step in app.steps
-        ):
-            restarted.append((app.guid, actuals))
-        for actual in actuals:
-            path = f"/v1/lrps/{app.guid}/instances/{actual['instance_guid']}/stop"
-            await agent.request("POST", path)
-    with suppress(TimeoutError):
-        await eventually(empty, timeout_s=60, interval_s=0.2)
-    steps = {step for workload in jobs + apps for step in workload.steps}
-    return {
-        "lost results": lost,
-        "steps run twice": [step for step, count in witness.visits.items() if count > 1],
-        "steps skipped or run in error": sorted(steps ^ set(witness.visits)),
-        "outputs with a gap or a repeat": garbled,
-        "LRPs restarted": restarted,
-        "capacity still taken": [] if await empty() else [await agent.get("/state")],
-    }
