@@ -13,7 +13,7 @@ from rep.base.text import one_line
 from rep.cli import waiting
 from rep.cli.cluster_resolver import ClusterResolver
 from rep.cli.status import Status
-from rep.cli.terminal import paint
+from rep.cli.terminal import notice, paint
 from rep.model import gojson
 from rep.model.api import BLOB_URL, Applied, Change
 from rep.model.api import Workload as Row
@@ -21,6 +21,7 @@ from rep.model.definitions import DesiredLRP
 from rep.model.dependencies import depends_on
 from rep.model.masking import masked
 from rep.model.records import Task
+from rep.model.routes import unserved
 from rep.web.client import APIError, Client
 from rep.workloads.definition import definition_of
 from rep.workloads.workload import ShortLRP, Workload
@@ -118,6 +119,8 @@ class Applier:
         )
         self.submissions.append(submission)
         self._say(name, self._summary(submission), *_described(applied.changes))
+        for problem in unserved(definition) if isinstance(definition, DesiredLRP) else ():
+            notice(one_line(f"{name}: {problem}"))
 
     def wait(self, *, tasks_to_end: bool) -> None:
         """Waits for every workload. A failure is kept in its `error`, and the rest go on."""

@@ -10,10 +10,10 @@ from rep.base.clock import Clock, monotonic_s
 from rep.base.nursery import Nursery
 from rep.cluster.headers import Forwarding
 from rep.cluster.proxy import Exchange, UpstreamError
-from rep.cluster.routes import SUFFIX
 from rep.cluster.routing import Pool, RoutingTable, Target
 from rep.cluster.upstreams import Upstreams
 from rep.lager.logger import Logger
+from rep.model.routes import SUFFIX
 from rep.web.listeners import as_address, host_of
 from rep.web.messages import MessageError, Request, refusal
 from rep.web.switch import Client

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
-from rep.cluster.routes import MAX_HOST_CHARS, SUFFIX, Route, routes_of, unserved
 from rep.lager.logger import Logger
 from rep.model.definitions import DesiredLRP
 from rep.model.records import ActualLRP
+from rep.model.routes import MAX_HOST_CHARS, SUFFIX, Route, routes_of, unserved
 
 
 class Target(NamedTuple):

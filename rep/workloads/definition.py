@@ -17,6 +17,7 @@ from rep.model.placement import PREFIX, HostPort, parse_host_ports, rules_of
 from rep.model.placement_table import to_properties
 from rep.model.records import Task
 from rep.model.rootfs import BUILT_IMAGES, parse_platform
+from rep.model.routes import parse_route
 from rep.model.signals import STOP_SIGNAL_PROPERTY, TERM, signal_number
 from rep.workloads import notations
 from rep.workloads.builds import recipe_of
@@ -35,7 +36,7 @@ START_TIMEOUT_MS = 60_000
 APP_DIR = "/app"
 
 _OFF = ("none", "false", "no", "off")
-_HOSTNAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+
 _USES_PORT = re.compile(r"\$\{?PORT\b")
 
 
@@ -358,10 +359,12 @@ class _Builder:
             raise BadKeyError("route", "only adds host names: an LRP with a port always has one")
         if not port:
             raise BadKeyError("route", "needs a TCP port; add one to ports")
-        hostnames = [f"{name.lower().removesuffix('.localhost')}.localhost" for name in names]
-        if bad := next((name for name in hostnames if not _HOSTNAME.fullmatch(name)), None):
-            why = f'"{bad[:100]}" is not a host name; write one such as shop'
-            raise BadKeyError("route", why)
+        hostnames = []
+        for name in names:
+            if (route := parse_route(name, port)) is None:
+                why = f'"{name[:100]}" is not a host name; write one such as shop, or shop/cart'
+                raise BadKeyError("route", why)
+            hostnames.append(route.name)
         routes = self._fields.setdefault("routes", {})
         if "cf-router" in routes:
             raise BadKeyError("route", "cannot be given with routes.cf-router; keep one")

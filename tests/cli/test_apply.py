@@ -157,3 +157,13 @@ def test_an_apps_own_lines_are_shown_even_if_they_look_like_the_cells(rep):
     said = rep("apply", "w.yml", status=1).stderr
     assert "  | Downloading models...\n  | Exit status 7\n" in said
     assert "creating container" not in said
+
+
+def test_a_route_that_is_not_served_is_named(rep):
+    Path("a.yml").write_text("command: sleep 600\ncheck: none\nroute: ['*.shop', shop/Cart]")
+    (applied,) = rep.json("apply", "--dry-run", "a.yml")
+    (route,) = applied["definition"]["routes"]["cf-router"]
+    assert route["hostnames"] == ["*.shop.localhost", "shop.localhost/cart"]
+    route["route_service_url"] = "https://auth.example.com"
+    said = rep("apply", "--dry-run", "-", stdin=json.dumps(applied["definition"])).stderr
+    assert "a: shop.localhost/cart: is refused with 501" in said

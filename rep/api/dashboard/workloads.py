@@ -19,11 +19,11 @@ from rep.api.workloads import lrp_row
 from rep.base.pacing import paced
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.embedded.lrp_rules import restart_due_ns
-from rep.cluster.routes import routes_of
 from rep.model.actions import RunAction
 from rep.model.mounted_files import secret_names
 from rep.model.placement import stored_rules
 from rep.model.records import ActualLRP, Task
+from rep.model.routes import routes_of
 from rep.model.status import crash_reason
 from rep.model.volumes import written
 

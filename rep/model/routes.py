@@ -74,7 +74,7 @@ def _read(lrp: DesiredLRP) -> Iterator[Route | str]:
     for entry in entries:
         port = entry.port or next(iter(lrp.ports), 0)
         for name in entry.hostnames or ():
-            if (route := _route(name, port, guarded=bool(entry.route_service_url))) is None:
+            if (route := parse_route(name, port, guarded=bool(entry.route_service_url))) is None:
                 yield f"{name[:100]}: is not served, since it is not HOST or HOST/PATH"
             elif port not in lrp.ports:
                 yield f"{name[:100]}: is not served, since its port is not among the LRP's ports"
@@ -83,7 +83,8 @@ def _read(lrp: DesiredLRP) -> Iterator[Route | str]:
                 yield from (f"{name[:100]}: {problem}" for problem in _shortfalls(entry))
 
 
-def _route(name: str, port: int, *, guarded: bool) -> Route | None:
+def parse_route(name: str, port: int, *, guarded: bool = False) -> Route | None:
+    """Reads `HOST` or `HOST/PATH`. None if it is neither."""
     host, slash, path = name.lower().partition("/")
     host = host.removesuffix(".").removesuffix(SUFFIX) + SUFFIX
     path = (slash + path).rstrip("/")

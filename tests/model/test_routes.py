@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from rep.cluster.routes import routes_of, unserved
 from rep.model.definitions import DesiredLRP, Network
+from rep.model.routes import routes_of, unserved
 
 
 def lrp(routes):
