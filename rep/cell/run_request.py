@@ -52,6 +52,7 @@ def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
         monitor=desired.monitor,
         checks=desired.check_definition and _valid_checks(desired.check_definition),
         sidecars=tuple(sidecar.action for sidecar in desired.sidecars if sidecar.action),
+        eager_checks=bool(app_of(desired)),
         start_timeout_s=desired.start_timeout_ms / 1000,
         ports=tuple(dict.fromkeys(desired.ports)),
         fixed_ports=tuple(FixedPort(p.host, p.container, p.protocol) for p in host_ports(desired)),

@@ -81,6 +81,7 @@ class Checks:
                 tick_s=tick_s,
                 timeout_s=timeout_s,
                 spent_s=spent_s,
+                eager=self._request.eager_checks,
             )
             for probe, _ in self._probes(checks)
         ]

@@ -54,6 +54,8 @@ class RunRequest:
     """Takes the monitor's place, even when it is empty."""
     sidecars: tuple[Action, ...] = ()
     start_timeout_s: float = 0
+    eager_checks: bool = False
+    """Whether a check that has yet to pass runs more often at first, since somebody waits."""
     stop_signal: int = TERM
     """What asks the action's processes to stop. All others get TERM."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -42,7 +42,7 @@ def test_a_pushed_app_shows_its_sources(rep):
     until(lambda: "oops" in rep("logs", "blog").stdout)
     lines = rep("logs", "blog").stdout.splitlines()
     assert lines.index("[STG/0] OUT staged") < lines.index("[APP/PROC/WEB/0] ERR oops")
-    assert re.match(r"\[CELL/0] OUT Cell cell-\d creating container", lines[0])
+    assert re.match(r"\[STG/0] OUT Cell cell-\d creating container", lines[0])
     assert "staged" not in rep("logs", "blog/0").stdout
     assert "blog | [APP/PROC/WEB/0] ERR oops\n" in rep("logs").stdout
 

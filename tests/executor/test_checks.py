@@ -105,6 +105,16 @@ async def test_the_start_timeout_is_a_hard_deadline(answer, timeout_ms, probed, 
         assert (reason, ages(cell)) == (timed_out("5s", len(probed), cause), probed)
 
 
+async def test_a_pushed_app_is_probed_often_at_first():
+    async with probed_cell(lambda _, age_s: age_s > 20) as cell:
+        await cell.post(checked(tcp(), network={"properties": {"rep.app": "web"}}))
+        await cell.lrp_is("web", "RUNNING")
+        probed = ages(cell)
+        assert probed[:4] == [0, 0.05, 0.11, 0.19]
+        assert probed[-2] - probed[-3] == pytest.approx(2, abs=0.02)
+        assert len(probed) < 30
+
+
 async def test_every_check_must_pass_once_and_any_may_fail():
     async with probed_cell(lambda port, age_s: port == LIVE or 5 < age_s < 20) as cell:
         await cell.post(checked(tcp(), tcp(9090)))

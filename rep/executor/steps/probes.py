@@ -23,6 +23,8 @@ from rep.model.duration import format_duration
 from rep.output.meter import NO_METER, Meter
 
 _RETRY_S = 1.0
+_EAGER_TICK_S = 0.05
+_EAGER_GROWTH = 1.25
 
 
 class FailedCheckError(StepError):
@@ -69,11 +71,14 @@ class UntilPassStep:
     """0 means no limit. Only probes and pauses use it up, not the wait for a slot in the pool."""
     spent_s: float = 0
     """What earlier runs used of the time-out. One whole probe is always left."""
+    eager: bool = False
+    """Whether to start with short ticks, which grow to `tick_s`."""
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
         left_s, attempts, cause = self.timeout_s or math.inf, 0, ""
         if self.spent_s:
             left_s = max(left_s - self.spent_s, self.probe.timeout_s)
+        tick_s = min(_EAGER_TICK_S, self.tick_s) if self.eager else self.tick_s
         async with stop.interrupts():
             while left_s > 0:
                 attempts += 1
@@ -83,8 +88,9 @@ class UntilPassStep:
                     return
                 if took_s < left_s or not cause:  # One that the deadline cut short says little.
                     cause = failure
-                await asyncio.sleep(min(self.tick_s, left_s) - took_s)
-                left_s = round(left_s - max(self.tick_s, took_s), 6)
+                await asyncio.sleep(min(tick_s, left_s) - took_s)
+                left_s = round(left_s - max(tick_s, took_s), 6)
+                tick_s = min(tick_s * _EAGER_GROWTH, self.tick_s)
         raise FailedCheckError(
             f"Timed out after {format_duration(self.timeout_s)} ({attempts} attempts) "
             f"waiting for startup check to succeed: {cause}",
