@@ -69,7 +69,7 @@ async def open_cell(
         )
         meter = forwarding.meter if forwarding else NO_METER
         has_identity, identity = await open_identity(
-            config, world.open_credentials, restored, clock=world.clock, logger=logger, meter=meter
+            config, world, restored, logger=logger, meter=meter
         )
         if config.instance_identity_cred_dir and not has_identity:
             config = replace(config, instance_identity_cred_dir="")

@@ -30,21 +30,27 @@ async def open_proxy(
     from rep.executor.identity.extension import FormerIdentity, InstanceIdentity
     from rep.executor.proxy.extension import ContainerProxy
     from rep.executor.proxy.opening import find_installation, open_files
+    from rep.executor.proxy.settings import FEATURE, loss_without
+
+    def complain(error: RepError) -> None:
+        if isinstance(error, BackendUnavailableError):
+            raise error
+        logger.error("failed-to-enable-container-proxy", error, {"effect": loss_without(config)})
 
     installation = None
     try:
         if config.enable_container_proxy:
             simulated = world.uuid is None
             installation = await find_installation(config, world.backend, simulated=simulated)
-    except BackendUnavailableError:
-        raise
     except RepError as error:
-        logger.error("failed-to-enable-container-proxy", error)
+        complain(error)
     if isinstance(identity, InstanceIdentity) and (installation or adopted):
         try:
             files = await open_files(config, world.uuid, adopted)
+            if installation:
+                await world.backend.check_live_mounts(files.root, FEATURE)
         except RepError as error:
-            logger.error("failed-to-enable-container-proxy", error)
+            complain(error)
         else:
             return installation is not None, ContainerProxy(config, identity, files, installation)
     return False, FormerIdentity(DIRECTORY_NOTE) if adopted else None

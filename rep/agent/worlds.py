@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rep.agent.identity import OpenCredentials, real_credentials, simulated_credentials
+from rep.agent.credentials import OpenCredentials, real_credentials, simulated_credentials
 from rep.agent.loggregator import Loggregator
 from rep.agent.state_dir import StateDir
 from rep.backends.protocol import Backend, Owner

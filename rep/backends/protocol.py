@@ -417,6 +417,9 @@ class Backend(Protocol):
     async def check_firewall(self, helper_image: str) -> None:
         """Fails unless this image can set egress rules. Needs `Capability.EGRESS_RULES`."""
 
+    async def check_live_mounts(self, directory: Path, feature: str) -> None:
+        """Fails, naming the feature, unless mounts from below `directory` can have `live_for`."""
+
     async def create(self, spec: ContainerSpec) -> Container:
         """Creates and starts a container. After a failure, `destroy` removes what was made."""
 

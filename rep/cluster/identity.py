@@ -37,7 +37,13 @@ def with_identity(config: ClusterConfig, state_dir: Path) -> ClusterConfig:
         if not _is_good(directory):
             _write_authority(directory)
     Authority.load(config)
-    return config
+    shared = Path(config.instance_identity_cred_dir).expanduser().absolute()
+    try:
+        shared.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        detail = f"instance_identity_cred_dir: cannot write in {shared}: {error.strerror}"
+        raise IdentityError(detail) from error
+    return replace(config, instance_identity_cred_dir=str(shared))
 
 
 def _is_good(directory: Path) -> bool:

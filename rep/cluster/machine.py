@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ from rep.lager.logger import Logger
 from rep.model.api import BLOB_URL
 from rep.model.cluster_config import ClusterConfig
 from rep.model.config import Config
+from rep.model.identity import FEATURE
 from rep.store.protocol import Store
 
 _SCRATCH = "cluster"
@@ -94,6 +96,8 @@ async def open_machine(
         await backend.prepare()
         for handle in await backend.handles():
             await backend.destroy(handle)
+        if config.identity:  # Whoever asks for it by its flag does not want to go without.
+            await backend.check_live_mounts(Path(config.instance_identity_cred_dir), FEATURE)
         cells = list(config.cell_configs())
         wanted = {cell.cell_id for cell in cells}
         for cell_id in stored_cells(store):

@@ -1,8 +1,7 @@
 """`rep doctor`: checks whether a configuration can run on this machine, and leaves no trace.
 
 Start at `examine`, which runs the `CHECKS`. A check is a blocking generator of `Finding`s about a
-`Config`. They are in `engine`, `machine`, `certificates`, `identity`, `helpers` and `peers`;
-`dial` and `x509` help them.
+`Config`. Each subject has a module; `dial`, `trials` and `x509` help them.
 """
 
 import threading
@@ -12,7 +11,17 @@ from pathlib import Path
 
 from rep.base.errors import describe
 from rep.config.settings import ConfigError, load_config
-from rep.doctor import certificates, engine, helpers, identity, loggregator, machine, peers, volumes
+from rep.doctor import (
+    certificates,
+    egress,
+    engine,
+    identity,
+    loggregator,
+    machine,
+    peers,
+    proxy,
+    volumes,
+)
 from rep.doctor.finding import CheckFailedError, Finding
 from rep.model.config import Config
 from rep.model.years import YEARS
@@ -20,7 +29,7 @@ from rep.model.years import YEARS
 Check = Callable[[Config], Iterator[Finding]]
 
 TIMEOUT_S = 10.0
-_TIMEOUT_FACTORS = {"toolbox": 12, "proxy": 30, "egress": 30}
+_TIMEOUT_FACTORS = {"toolbox": 12, "identity": 12, "proxy": 30, "egress": 30}
 """The checks that get a multiple of the time-out. They must remove the containers they run."""
 CHECKS: Mapping[str, Check] = {
     "engine": engine.check_engine,
@@ -33,8 +42,8 @@ CHECKS: Mapping[str, Check] = {
     "locket-cert": certificates.check_locket,
     "download-cert": certificates.check_downloads,
     "identity": identity.check_identity,
-    "proxy": helpers.check_proxy,
-    "egress": helpers.check_egress,
+    "proxy": proxy.check_proxy,
+    "egress": egress.check_egress,
     "volumes": volumes.check_volumes,
     "rep-url": peers.check_rep_url,
     "bbs": peers.check_bbs,

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _PING_TIMEOUT_S = 5
 _CONTROLLERS = {"MemoryLimit": "memory", "PidsLimit": "pids", "CPUShares": "cpu"}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_NO_ENGINE = Finding("skip", "needs the engine")
+NO_ENGINE = Finding("skip", "needs the engine")
 
 
 def check_engine(config: Config) -> Iterator[Finding]:
@@ -56,7 +56,7 @@ def check_toolbox(config: Config) -> Iterator[Finding]:
     try:
         tested = with_engine(lambda engine, threads: _self_test(engine, threads, image))
     except BackendUnavailableError:
-        yield _NO_ENGINE
+        yield NO_ENGINE
         return
     except UnusableToolboxError as error:
         if not error.candidate.stands_in:
@@ -125,7 +125,7 @@ def _image_stack(stack: str, image: str) -> Finding:
         if _has_image(image):
             return Finding("ok", f"{stack} is the image {image}")
     except BackendUnavailableError:
-        return Finding("skip", f"{stack} {_NO_ENGINE.detail}")
+        return Finding("skip", f"{stack} {NO_ENGINE.detail}")
     except BackendError as error:
         return Finding("fail", f"{stack}: {error}", "Correct it in preloaded_root_fs.")
     return Finding(

@@ -1,19 +1,21 @@
 """Checks that a cell can issue instance identity certificates."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from cryptography.x509 import BasicConstraints
 
 from rep.doctor import x509
 from rep.doctor.finding import CheckFailedError, Finding
+from rep.doctor.trials import try_directory
 from rep.executor.identity.authority import Authority
 from rep.executor.identity.protocol import IdentityError
 from rep.model.config import Config
 from rep.model.duration import format_duration
+from rep.model.identity import FEATURE
 
 _CA = "instance_identity_ca_path"
+_DIRECTORY = "instance_identity_cred_dir"
+_UNTIL_THEN = "Until then the cell starts, but its containers get no certificates."
 
 
 def check_identity(config: Config) -> Iterator[Finding]:
@@ -24,18 +26,14 @@ def check_identity(config: Config) -> Iterator[Finding]:
     try:
         certificate = Authority.load(config).certificate
     except IdentityError as error:
-        fix = "Correct that. Until then the cell starts, but its containers get no certificates."
-        raise CheckFailedError(str(error), fix) from error
+        raise CheckFailedError(str(error), f"Correct that. {_UNTIL_THEN}") from error
     problems = list(x509.dates(_CA, certificate))
     extensions = (extension.value for extension in certificate.extensions)
     if not any(isinstance(each, BasicConstraints) and each.ca for each in extensions):
         detail = f"{_CA} is not a CA's certificate, so no peer would trust what it signs"
         problems.append(Finding("fail", detail, "Issue it again with basicConstraints = CA:TRUE."))
-    directory = Path(config.instance_identity_cred_dir).expanduser().absolute()
-    nearest = next(each for each in (directory, *directory.parents) if os.access(each, os.F_OK))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        detail = f"instance_identity_cred_dir: cannot write in {nearest}"
-        problems.append(Finding("fail", detail, "Name a directory that the cell's user owns."))
+    if found := try_directory(config, _DIRECTORY, feature=FEATURE, until_then=_UNTIL_THEN):
+        problems.append(found)
     period = format_duration(config.instance_identity_validity_period)
     issuer = certificate.subject.rfc4514_string()
     yield from problems or [Finding("ok", f"certificates for {period}, from {issuer}")]

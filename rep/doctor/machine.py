@@ -29,7 +29,7 @@ def check_directories(config: Config) -> Iterator[Finding]:
             f"Make it a directory that the cell's user owns, or change {key}.",
         )
         for key, path in paths.items()
-        if path and not _can_write(Path(path).expanduser().absolute())
+        if path and not can_write(nearest_existing(path))
     ]
     if (trusted := config.trusted_system_certificates_path) and not _can_list(Path(trusted)):
         problems.append(
@@ -47,10 +47,14 @@ def check_directories(config: Config) -> Iterator[Finding]:
     yield from problems or [Finding("ok", f"state is kept in {paths['state_dir']}")]
 
 
-def _can_write(path: Path) -> bool:
-    """Whether the directory can be written, or else made: the cell makes those that are missing."""
-    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
-    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+def nearest_existing(directory: str) -> Path:
+    """A directory that a key names, or else the one in which the cell would make it."""
+    path = Path(directory).expanduser().absolute()
+    return next(each for each in (path, *path.parents) if os.path.lexists(each))
+
+
+def can_write(directory: Path) -> bool:
+    return directory.is_dir() and os.access(directory, os.W_OK | os.X_OK)
 
 
 def _can_list(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Where a container finds its instance identity."""
 
+FEATURE = "instance identity"
 MOUNT = "/etc/cf-instance-credentials"
 CERTIFICATE_FILE = "instance.crt"
 KEY_FILE = "instance.key"

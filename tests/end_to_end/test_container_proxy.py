@@ -10,7 +10,7 @@ import trustme
 
 from rep.agent.clean import clean
 from rep.doctor import run_checks
-from rep.doctor.helpers import check_proxy
+from rep.doctor.proxy import check_proxy
 from rep.executor.errors import CreateError
 from rep.executor.extensions.trusted_certificates import TrustedCertificates
 from rep.executor.proxy import envoy
@@ -162,13 +162,28 @@ _CLIENTS = {"container_proxy_require_and_verify_client_certs": True}
 async def test_the_cell_starts_without_it_and_the_doctor_names_the_key(
     tmp_path, settings, change, said
 ):
-    found = await asyncio.to_thread(doctor, **settings | change)
+    found = await asyncio.to_thread(doctor, backend="process", **settings | change)
     assert found.startswith("fail")
     assert said in found
     flags = json.loads(json.dumps(settings | change))
     async with running_agent("process", tmp_path, **flags) as agent:
         (line,) = agent.log.find("failed-to-enable-container-proxy")
         assert said in line["data"]["error"]
+
+
+async def test_a_stock_cell_hears_of_every_missing_file_and_that_it_has_no_ports(
+    tmp_path, settings
+):
+    settings["enable_unproxied_port_mappings"] = False
+    for name in ("envoy", "identity.key"):
+        (tmp_path / name).unlink()
+    no_envoy, no_identity = check_proxy(Config(backend="process", **settings))
+    assert "there is no program" in no_envoy.detail
+    assert "needs instance identity" in no_identity.detail
+    assert "no ports at all" in no_envoy.fix
+    async with running_agent("process", tmp_path, **settings) as agent:
+        (line,) = agent.log.find("failed-to-enable-container-proxy")
+        assert "no ports at all" in line["data"]["effect"]
 
 
 async def test_process_refuses_it_by_name_and_nothing_is_left(tmp_path, settings, monkeypatch):

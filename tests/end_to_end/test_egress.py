@@ -11,7 +11,7 @@ import pytest
 
 from rep.agent.clean import clean
 from rep.doctor import run_checks
-from rep.doctor.helpers import check_egress
+from rep.doctor.egress import check_egress
 from rep.lager.logger import MUTED
 from rep.model.config import Config
 from tests.support.agent import agent_process, running_agent

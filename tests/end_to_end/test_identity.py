@@ -1,6 +1,8 @@
 """Instance identity with real keys, real containers and real processes."""
 
+import asyncio
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,12 +11,17 @@ import pytest
 from cryptography import x509
 
 from rep.agent.clean import clean
-from rep.backends.docker.mounts import Mounts
+from rep.backends.protocol import BackendError
+from rep.doctor import run_checks
+from rep.doctor.identity import check_identity
 from rep.executor.errors import CreateError
 from rep.executor.extensions.trusted_certificates import TrustedCertificates
 from rep.lager.logger import MUTED
+from rep.model.config import Config
+from tests.backends.docker.proxy import RemoteProxy
 from tests.support.agent import agent_process, running_agent
-from tests.support.cluster import cluster_process, desired_lrp, desired_task
+from tests.support.cluster import cluster_process, desired_lrp, desired_task, running_cluster
+from tests.support.engine import USERS, busybox_rootfs, ensure_image
 from tests.support.identity import identity_settings
 from tests.support.waiting import eventually
 from tests.support.work import lrp, task
@@ -44,6 +51,7 @@ anonymous = ssl.create_default_context(cafile=os.environ["CF_INSTANCE_CERT"])
 call(anonymous, sys.argv[2])
 call(context(ssl.PROTOCOL_TLS_CLIENT), "another")
 call(context(ssl.PROTOCOL_TLS_CLIENT), sys.argv[2])
+call(context(ssl.PROTOCOL_TLS_CLIENT), "server.apps.internal")
 print("done")
 """
 WATCH = """while :; do
@@ -58,6 +66,15 @@ def program(path, *args):
 
 def python(code, *args):
     return program(sys.executable, "-c", CONTEXT + code, *args)
+
+
+def openssl_image():
+    """A busybox image with this machine's `openssl`, and the libraries that it loads."""
+    openssl = shutil.which("openssl")
+    libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", openssl], text=True))
+    files = {path.lstrip("/"): Path(path).read_bytes() for path in libraries}
+    files |= {"bin/openssl": Path(openssl).read_bytes(), **USERS}
+    return ensure_image("rep-test-openssl:1", rootfs=busybox_rootfs(files=files))
 
 
 def directories(tmp_path):
@@ -81,7 +98,7 @@ async def test_two_apps_of_rep_up_authenticate_each_other(tmp_path):
         said = (await printed("client", "done")).string
         assert "Hostname mismatch" in said
         assert (
-            said.count("('organizationalUnitName', 'app:client'),), (('commonName', 'client')") == 1
+            said.count("('organizationalUnitName', 'app:client'),), (('commonName', 'client')") == 2
         )
         assert "not supported" not in said
         await printed("server", "refused.*did not return a certificate")
@@ -139,16 +156,56 @@ async def test_nothing_is_left_when_a_later_extension_fails(tmp_path, monkeypatc
 
 
 @pytest.mark.docker
-async def test_an_engine_that_cannot_see_the_files_is_refused_by_name(tmp_path, monkeypatch):
-    async def blind(self, directory):
-        return False
+async def test_it_is_off_on_an_engine_that_cannot_see_the_files(tmp_path, monkeypatch):
+    settings, said = identity_settings(tmp_path), "needs an engine that sees the agent's files"
+    async with RemoteProxy() as remote:
+        monkeypatch.setenv("DOCKER_HOST", remote.url)
+        checking = run_checks({"identity": check_identity}, Config(**settings), timeout_s=60)
+        ((_, finding),) = await asyncio.to_thread(list, checking)
+        assert (finding.status, said in finding.detail) == ("fail", True)
+        assert remote.requests[-1].startswith("DELETE /images/rep-stack:trial-")
 
-    monkeypatch.setattr(Mounts, "_sees_new_file", blind)
-    async with running_agent("docker", tmp_path, **identity_settings(tmp_path)) as agent:
-        record = await agent.run(task("t", program("true")))
-        assert "instance identity needs an engine that sees the agent's files" in str(record)
-        await agent.empty()
-        assert not directories(tmp_path)
+        async with running_agent("docker", tmp_path, **settings) as agent:
+            (line,) = agent.log.find("failed-to-enable-instance-identity")
+            assert said in line["data"]["error"]
+            action = program("/bin/sh", "-c", 'test -z "$CF_INSTANCE_CERT"')
+            record = await agent.run(task("t", action))
+            assert (record["failure_reason"], record["rejection_reason"]) == ("", "")
+
+        with pytest.raises(BackendError, match=said):
+            async with running_cluster("docker", identity=True, state_dir=str(tmp_path / "up")):
+                pass
+    assert not directories(tmp_path)
+
+
+@pytest.mark.docker
+@pytest.mark.local_engine
+@pytest.mark.skipif(not (shutil.which("ldd") and shutil.which("openssl")), reason="needs openssl")
+async def test_apps_on_docker_reach_and_authenticate_each_other_by_name(tmp_path):
+    own = "-cert $CF_INSTANCE_CERT -key $CF_INSTANCE_KEY"
+    trust = "-CAfile $CF_INSTANCE_CERT -verify_return_error"
+    serve = f"exec openssl s_server -accept 8080 -www -Verify 1 {own} {trust}"
+    call = f"""
+    ask() {{ printf 'GET / HTTP/1.0\\r\\n\\r\\n' | openssl s_client -quiet {trust} \\
+        -connect server.apps.internal:8080 -verify_hostname "$@" 2>&1; }}
+    ask server.apps.internal {own} | grep Subject:
+    ask other.apps.internal {own} | grep -o 'hostname mismatch'
+    ask server.apps.internal | grep -o 'certificate required'"""
+    rootfs = f"docker:///{openssl_image().replace(':', '#')}"
+    state = str(tmp_path / "state")
+    async with running_cluster("docker", identity=True, cells=2, state_dir=state) as api:
+        checks = {"checks": [{"tcp_check": {"port": 8080}}]}
+        server = desired_lrp("server", 1, program("sh", "-c", serve), check_definition=checks)
+        await api.apply(server | {"rootfs": rootfs, "ports": [8080]})
+        units = {"organizational_unit": ["app:client"]}
+        client = desired_task("client", program("sh", "-c", call), certificate_properties=units)
+        await api.run(client | {"rootfs": rootfs})
+        said = await api.get("/api/output/client")
+    assert [line.strip() for line in said.replace(" = ", "=").splitlines()] == [
+        "Subject: OU=app:client, CN=client",
+        "hostname mismatch",
+        "certificate required",
+    ]
 
 
 async def test_a_cell_whose_authority_is_missing_runs_work_without_credentials(tmp_path):

@@ -25,7 +25,7 @@ from tests.support.logs import CapturedLog
 
 @pytest.fixture
 def config(tmp_path):
-    return Config(**identity_settings(tmp_path))
+    return Config(backend="process", **identity_settings(tmp_path))
 
 
 async def issued(config, subject):

@@ -134,6 +134,9 @@ class DockerBackend:
     async def check_firewall(self, helper_image: str) -> None:
         await self._host.helpers.check_firewall(helper_image)
 
+    async def check_live_mounts(self, directory: Path, feature: str) -> None:
+        await self._host.mounts.require_shared(directory, feature)
+
     async def create(self, spec: ContainerSpec) -> DockerContainer:
         host = self._host
         if spec.naming == "server":  # First, so that a client which starts beside it finds it.

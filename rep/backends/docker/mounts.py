@@ -1,7 +1,6 @@
 """Mounts directories: bound if the engine sees the agent's files, and else copied in."""
 
 import posixpath
-import secrets
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -10,10 +9,11 @@ from typing import BinaryIO
 
 from rep.backends.docker import config
 from rep.backends.docker.builtin import BuiltinStack
-from rep.backends.docker.engine import Engine, EngineError, Json
+from rep.backends.docker.engine import Engine, Json
 from rep.backends.docker.exact_mounts import require_exact
 from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.link import Link
+from rep.backends.docker.sharing import Sharing
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.volumes import NamedVolumes
 from rep.backends.protocol import BackendError, Mount
@@ -32,11 +32,12 @@ class Mounts:
         self.volumes = NamedVolumes(engine, inventory.owner.uuid)
         self._engine = engine
         self._threads = threads
-        self._inventory = inventory
+        self._sharing = Sharing(engine, threads, inventory)
         self._builtin = builtin
         self._work_dir = work_dir
         self._probes = SharedWork()
         self._visible: dict[int | Path, bool] = {}
+        self._shared: set[Path] = set()
 
     async def declare(self, mount: Mount, labels: Mapping[str, str]) -> Json:
         """The engine's form of a mount: a bind, a named volume, or one that `fill` must fill."""
@@ -46,6 +47,9 @@ class Mounts:
         if mount.exact:  # `settle` finds out whether the engine sees it.
             return config.bind(str(mount.source), target, writable=mount.writable)
         source = await self._threads.disk(lambda: mount.source.resolve(strict=True))
+        if mount.live_for:
+            await self.require_shared(source.parent, mount.live_for)
+            return config.bind(str(source), target, writable=mount.writable)
         place = source if mount.foreign else (await self._threads.disk(source.stat)).st_dev
         if place not in self._visible:
             await self._probes.join(place, lambda: self._probe(place, source, mount.foreign))
@@ -53,11 +57,6 @@ class Mounts:
             return config.bind(str(source), target, writable=mount.writable)
         if mount.writable:
             raise BackendError(f"cannot mount {source} for writing: the engine does not share it")
-        if mount.live_for:
-            raise BackendError(
-                f"{mount.live_for} needs an engine that sees the agent's files, "
-                f"and this one cannot mount {source}"
-            )
         return config.volume(target, labels)
 
     async def fill(self, container: str, mount: Mount, declared: Json) -> None:
@@ -79,48 +78,26 @@ class Mounts:
                 await require_exact(self._engine, self._threads, container, mount)
         await self.volumes.make_writable(container, link, mounts)
 
+    async def require_shared(self, directory: Path, feature: str) -> None:
+        """Raises `BackendError` unless containers can follow the changes below a directory."""
+        directory = await self._threads.disk(directory.resolve)
+
+        async def probe() -> None:
+            image = await self._builtin.image()
+            await self._sharing.require(directory, image["Id"], feature=feature)
+
+        if self._shared.isdisjoint((directory, *directory.parents)):
+            await self._probes.join((directory, feature), probe)
+            self._shared.add(directory)
+
     async def _probe(self, place: int | Path, source: Path, foreign: bool) -> None:
-        info = await self._engine.get("/info")
-        if "name=selinux" in (info.get("SecurityOptions") or ()):
-            self._visible[place] = False  # Containers could see the files, but not read them.
+        sharing, image = self._sharing, (await self._builtin.image())["Id"]
+        if await sharing.has_selinux():
+            self._visible[place] = False
         elif foreign:
-            self._visible[place] = await self._sees_same_inode(source)
+            self._visible[place] = await sharing.sees_same_inode(source, image)
         else:
-            self._visible[place] = await self._sees_new_file(source.parent)
-
-    async def _sees_same_inode(self, directory: Path) -> bool:
-        """Whether the engine sees this very directory, and not a namesake. Writes nothing."""
-        image = (await self._builtin.image())["Id"]
-        ours = await self._threads.disk(directory.stat)
-        try:
-            theirs = await self._inventory.output_of(
-                image, "$0 stat -c '%d %i %Z' /probe", [config.bind(str(directory), "/probe")]
-            )
-        except EngineError:
-            return False
-        return theirs.strip() == f"{ours.st_dev} {ours.st_ino} {int(ours.st_ctime)}"
-
-    async def _sees_new_file(self, directory: Path) -> bool:
-        """Whether the engine sees a new file with a random name in this directory."""
-        image = (await self._builtin.image())["Id"]
-        token = directory / f".rep-probe-{secrets.token_hex(8)}"
-        scratch = config.scratch_config(image, "", [config.bind(str(token), "/probe/token")])
-        try:
-            await self._threads.run(token.touch)
-        except OSError:
-            return False
-        try:
-            async with (
-                self._inventory.scratch(scratch) as container,
-                self._engine.stream(
-                    "HEAD", f"/containers/{container}/archive", {"path": "/probe/token"}
-                ),
-            ):
-                return True
-        except EngineError:
-            return False
-        finally:
-            await self._threads.disk(lambda: token.unlink(missing_ok=True))
+            self._visible[place] = await sharing.sees_new_file(source.parent, image)
 
 
 def _pack(source: Path, into: BinaryIO) -> None:

@@ -92,6 +92,9 @@ class ProcessBackend:
     async def check_firewall(self, helper_image: str) -> None:
         raise BackendError(f"the process backend has no {Capability.EGRESS_RULES}")
 
+    async def check_live_mounts(self, directory: Path, feature: str) -> None:
+        pass
+
     async def create(self, spec: ContainerSpec) -> HostContainer:
         match spec.rootfs:
             case DockerImage(reference):

@@ -84,6 +84,9 @@ class SimBackend:
     async def check_firewall(self, helper_image: str) -> None:
         self.world.require_available()
 
+    async def check_live_mounts(self, directory: Path, feature: str) -> None:
+        pass
+
     async def create(self, spec: ContainerSpec) -> SimContainer:
         match spec.rootfs:
             case OtherRootFS(scheme):

@@ -17,12 +17,12 @@ class ContainerDirectories:
     """Makes and removes containers' directories below one cell's `root`. Raises `IdentityError`."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
         # A write goes on after its caller is cancelled, and must not cross a removal.
         self._lock = threading.Lock()
 
     async def make_directory(self, guid: str) -> Path:
-        directory = self._root / guid
+        directory = self.root / guid
 
         def make() -> None:
             _remove(directory)
@@ -45,11 +45,11 @@ class ContainerDirectories:
         await self._on_disk(write)
 
     async def remove(self, guid: str, directory: Path | None = None) -> None:
-        await self._on_disk(lambda: _remove(directory or self._root / guid))
+        await self._on_disk(lambda: _remove(directory or self.root / guid))
 
     async def sweep(self, keep: Collection[str]) -> None:
         def remove_others() -> None:
-            for path in self._root.iterdir():
+            for path in self.root.iterdir():
                 if not path.is_dir():  # The backend's test of the engine, cut short by a kill.
                     path.unlink()
                 elif path.name not in keep:
@@ -65,7 +65,7 @@ class ContainerDirectories:
         try:
             return await asyncio.to_thread(locked)
         except OSError as error:
-            raise IdentityError(f"{error.filename or self._root}: {error.strerror}") from error
+            raise IdentityError(f"{error.filename or self.root}: {error.strerror}") from error
 
 
 def make_root(key: str, shared: str, private: str, cell_id: str) -> Path:

@@ -15,6 +15,8 @@ from rep.executor.identity.rotation import RotationStep
 from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
 from rep.model import identity
+from rep.model.auction import LRPItem
+from rep.model.names import names_of
 from rep.output.meter import NO_METER, Meter
 
 
@@ -33,12 +35,21 @@ class FormerIdentity(Extension):
 class InstanceIdentity(Extension):
     """Gives each container a directory with credentials, and keeps them valid."""
 
-    def __init__(self, credentials: Credentials, clock: Clock, meter: Meter = NO_METER) -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        clock: Clock,
+        meter: Meter = NO_METER,
+        *,
+        with_names: bool = False,
+    ) -> None:
+        """`with_names` also certifies the names by which a cluster's containers reach an LRP."""
         self.credentials = credentials
         self.on_renewal: Callable[[Container], None] = lambda _: None
         """Called once a container's pair has been replaced."""
         self._clock = clock
         self._meter = meter
+        self._with_names = with_names
 
     async def prepare(self, plan: Plan) -> None:
         # It stays empty until the container exists, because the certificate names its address.
@@ -47,7 +58,7 @@ class InstanceIdentity(Extension):
         except IdentityError as error:
             plan.logger.error("failed-to-create-credentials-directory", error)
             raise CreateError(f"failed to create credentials directory: {error}") from error
-        plan.mounts.append(backends.Mount(directory, identity.MOUNT, live_for="instance identity"))
+        plan.mounts.append(backends.Mount(directory, identity.MOUNT, live_for=identity.FEATURE))
         plan.variables |= identity.VARIABLES
         plan.notes[identity.NOTE] = (str(directory),)
 
@@ -60,7 +71,7 @@ class InstanceIdentity(Extension):
             tree=tree,
             credentials=self.credentials,
             directory=Path(*record.notes[identity.NOTE]),
-            subject=subject_of(record, container),
+            subject=self.subject_of(record, container),
             on_renewal=lambda: self.on_renewal(record),
             clock=self._clock,
             meter=self._meter,
@@ -74,13 +85,16 @@ class InstanceIdentity(Extension):
         except IdentityError as error:  # The next start sweeps it up.
             logger.error("failed-to-remove-credentials-directory", error)
 
-
-def subject_of(record: Container, container: backends.Container) -> Subject:
-    """Whom a container's certificate is for."""
-    network = record.network or container.network
-    properties = record.request and record.request.certificate_properties
-    return Subject(
-        record.guid,
-        network.container_address or network.host_address,
-        properties.organizational_unit if properties else (),
-    )
+    def subject_of(self, record: Container, container: backends.Container) -> Subject:
+        """Whom a container's certificate is for."""
+        network, item = record.network or container.network, record.item
+        properties = record.request and record.request.certificate_properties
+        names: tuple[str, ...] = ()
+        if self._with_names and isinstance(item, LRPItem):
+            names = names_of(item.process_guid, ())  # Any LRP may claim an internal route.
+        return Subject(
+            record.guid,
+            network.container_address or network.host_address,
+            properties.organizational_unit if properties else (),
+            names,
+        )

@@ -52,6 +52,9 @@ class Credential:
 class Credentials(Protocol):
     """The credentials of one cell's containers, a directory for each. Raises `IdentityError`."""
 
+    root: Path
+    """Holds the directories."""
+
     async def make_directory(self, guid: str) -> Path:
         """Makes a container's directory, with nothing in it."""
 

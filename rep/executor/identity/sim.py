@@ -10,6 +10,8 @@ from rep.executor.identity.protocol import Credential, IdentityError, Subject, V
 class SimCredentials:
     """The `Credentials` protocol, in memory. It outlives a simulated agent, as files would."""
 
+    root = Path("/simulated")
+
     def __init__(self, clock: Clock, validity_s: float) -> None:
         self.validities: dict[str, Validity] = {}
         """Of each container's certificate, by guid."""
@@ -20,7 +22,7 @@ class SimCredentials:
 
     async def make_directory(self, guid: str) -> Path:
         await self.remove(guid)
-        return Path("/simulated", guid)
+        return self.root / guid
 
     async def held(self, directory: Path) -> Validity | None:
         return self.validities.get(directory.name)

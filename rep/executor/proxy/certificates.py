@@ -68,7 +68,7 @@ class Certificates:
         await self._write(replace(self.subject, guid=_NOBODY), {})
 
     async def _write(self, subject: Subject, more: Mapping[str, bytes]) -> None:
-        hostnames = tuple(route.hostname for route in self.record.internal_routes)
+        hostnames = (*subject.hostnames, *(route.hostname for route in self.record.internal_routes))
         certify = self.credentials.certify
         try:
             own = await self.credentials.read(Path(*self.record.notes[identity.NOTE]))

@@ -10,12 +10,13 @@ from rep.backends import protocol as backends
 from rep.executor.container import Container
 from rep.executor.errors import CreateError
 from rep.executor.extensions.extension import Extension, Plan, Site
-from rep.executor.identity.extension import InstanceIdentity, subject_of
+from rep.executor.identity.extension import InstanceIdentity
 from rep.executor.identity.protocol import IdentityError, Validity
 from rep.executor.proxy import envoy
 from rep.executor.proxy.certificates import Certificates
 from rep.executor.proxy.checks import proxy_checks
 from rep.executor.proxy.files import ProxyFiles
+from rep.executor.proxy.settings import FEATURE
 from rep.executor.proxy.step import SOURCE, ProxyStep
 from rep.executor.steps.codependent import CodependentStep
 from rep.executor.steps.journaled import JournaledStep
@@ -54,7 +55,7 @@ class ContainerProxy(Extension):
     ) -> None:
         """With no `installation`, it only looks after the proxies of adopted containers."""
         self._config = config
-        self._credentials = identity.credentials
+        self._identity = identity
         self._files = files
         self._installation = installation
         self._certificates: dict[Container, Certificates] = {}
@@ -73,7 +74,7 @@ class ContainerProxy(Extension):
         plan.libraries = libraries = self._installation.libraries
         plan.mounts += [
             backends.Mount(self._installation.directory, proxy.PROGRAM_MOUNT, foreign=True),
-            backends.Mount(directory, proxy.CONFIG_MOUNT, live_for="the container proxy"),
+            backends.Mount(directory, proxy.CONFIG_MOUNT, live_for=FEATURE),
         ]
         plan.ports += [port for _, port in proxy.listeners(ports) if port != proxy.C2C_PORT]
         loader = libraries.loader if libraries else ()
@@ -88,12 +89,12 @@ class ContainerProxy(Extension):
         if request.checks.checks if request.checks else request.monitor:
             checks = proxy_checks(site, config, logger)
             action = CodependentStep([action, checks], exit_is_failure=False)
-        subject = subject_of(record, site.container)
+        subject = self._identity.subject_of(record, site.container)
         life = Validity(0, config.instance_identity_validity_period)
         self._certificates[record] = certificates = Certificates(
             record=record,
             subject=subject,
-            credentials=self._credentials,
+            credentials=self._identity.credentials,
             files=self._files,
             directory=Path(*record.notes[proxy.DIRECTORY_NOTE]),
             trust=self._installation.trust if self._installation else {},

@@ -8,6 +8,8 @@ from typing import Protocol
 class ProxyFiles(Protocol):
     """A directory for each container. `ContainerDirectories` is the real one."""
 
+    root: Path
+
     async def make_directory(self, guid: str) -> Path: ...
 
     async def write(self, directory: Path, files: Mapping[str, bytes]) -> None: ...
@@ -20,13 +22,15 @@ class ProxyFiles(Protocol):
 class SimProxyFiles:
     """The `ProxyFiles` protocol, in memory."""
 
+    root = Path("/simulated/proxy")
+
     def __init__(self) -> None:
         self.files: dict[str, dict[str, bytes]] = {}
         """Each container's, by its guid and then by name."""
 
     async def make_directory(self, guid: str) -> Path:
         self.files[guid] = {}
-        return Path("/simulated/proxy", guid)
+        return self.root / guid
 
     async def write(self, directory: Path, files: Mapping[str, bytes]) -> None:
         self.files.setdefault(directory.name, {}).update(files)

@@ -8,9 +8,18 @@ from rep.base.errors import RepError
 from rep.model import proxy
 from rep.model.config import Address, Config
 
+FEATURE = "the container proxy"
+
 
 class ProxyError(RepError):
     """The proxy cannot be switched on."""
+
+
+def loss_without(config: Config) -> str:
+    """What it costs if the proxy cannot be switched on."""
+    if config.enable_unproxied_port_mappings:
+        return "its instances get no TLS ports"
+    return "its instances get no ports at all, as enable_unproxied_port_mappings is off"
 
 
 def program_directory(config: Config) -> Path:
