@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import ssl
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import trustme
 
 from rep.agent import worlds
 from rep.cell.drivers import drivers_on_disk
+from rep.executor.volumes import client
 from rep.executor.volumes.protocol import DriverError
 from rep.executor.volumes.sim import SimDriver
 from tests.support.restarts import restartable
@@ -77,6 +80,26 @@ async def test_only_an_error_that_the_driver_calls_safe_is_for_users(tmp_path):
             with pytest.raises(DriverError) as raised:
                 await driver.mount("v", None)
             assert raised.value.safe == safe
+
+
+async def test_a_share_that_hangs_is_given_up_and_unmounted(tmp_path, monkeypatch):
+    async with open_driver(tmp_path) as served:
+        driver = (await drivers_on_disk([str(served.paths)])).drivers["dirs"]
+        is_back, realpath = threading.Event(), os.path.realpath
+
+        def hanging(path, **options):
+            if path == str(served.root / "v"):
+                is_back.wait(60)
+            return realpath(path, **options)
+
+        monkeypatch.setattr(os.path, "realpath", hanging)
+        monkeypatch.setattr(client, "LOOK_TIMEOUT_S", 0.05)
+        try:
+            with pytest.raises(DriverError, match="does not answer"):
+                await driver.mount("v", None)
+        finally:
+            is_back.set()
+        assert (served.options, served.counts, served.unmatched) == ({"v": None}, {}, [])
 
 
 @pytest.fixture

@@ -23,6 +23,8 @@ _FAILED = "failed to mount volume"
 
 
 class Volumes(Extension):
+    """Mounts each container's volumes before it is created, and lets them go with it."""
+
     def __init__(
         self, config: Config, drivers: DriverMounts, claims: VolumeClaims | None, *, on_disk: bool
     ) -> None:

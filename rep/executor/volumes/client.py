@@ -1,6 +1,7 @@
 """Calls a volume driver, which speaks Docker's protocol for volume plug-ins: JSON over HTTP."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ ACTIVATE_TIMEOUT_S = 3
 QUERY_TIMEOUT_S = 5
 MOUNT_TIMEOUT_S = 300
 """Longer than the three minutes after which mounting an NFS share gives up."""
+LOOK_TIMEOUT_S = 60
 MAX_REPLY_BYTES = 8 * 2**20
 
 _UNIX = "unix://"
@@ -63,11 +65,11 @@ class HTTPDriver:
     async def mount(self, name: str, options: Mapping[str, Any] | None) -> Path:
         await self._call("VolumeDriver.Create", {"Name": name, "Opts": options}, MOUNT_TIMEOUT_S)
         reply = await self._call("VolumeDriver.Mount", {"Name": name}, MOUNT_TIMEOUT_S)
-        if not reply.mountpoint.startswith("/") or "\0" in reply.mountpoint:
+        try:
+            return await _resolved(reply.mountpoint)
+        except DriverError:
             await self.unmount(name)
-            why = "the driver gave no path for the mount"
-            raise DriverError(why, safe=why)
-        return await asyncio.to_thread(Path(reply.mountpoint).resolve)
+            raise
 
     async def unmount(self, name: str) -> None:
         await self._call("VolumeDriver.Unmount", {"Name": name}, MOUNT_TIMEOUT_S)
@@ -109,3 +111,16 @@ class HTTPDriver:
                 if len(data) > MAX_REPLY_BYTES:
                     raise ValueError(f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB")
         return bytes(data)
+
+
+async def _resolved(mountpoint: str) -> Path:
+    """A mount point's path without links. Looking at a share hangs if its server has gone."""
+    if not mountpoint.startswith("/") or "\0" in mountpoint:
+        why = "the driver gave no path for the mount"
+        raise DriverError(why, safe=why)
+    try:
+        async with asyncio.timeout(LOOK_TIMEOUT_S):
+            return Path(await asyncio.to_thread(os.path.realpath, mountpoint))
+    except TimeoutError:
+        why = "the volume was mounted, but does not answer"
+        raise DriverError(why, safe=why) from None
