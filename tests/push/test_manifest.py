@@ -88,6 +88,12 @@ def test_variables_keep_their_type_and_a_flag_beats_a_file():
         read("applications: [name: " + "((x))" * 20 + "]", variables={"x": "x" * 2**20})
 
 
+def test_a_deeply_nested_manifest_is_refused():
+    (path := Path("deep.json")).write_text('{"applications": ' + "[" * 1500 + "]" * 1500 + "}")
+    with pytest.raises(WorkloadError, match="nested"):
+        read_apps(path, name="", flags=Flags(), variables={})
+
+
 def test_what_means_nothing_here_is_named_once():
     entry = "metadata: {labels: {a: b}}, memroy: 1G, services: [{name: db, parameters: {a: b}}]"
     web = "instances: 3, processes: [{type: web}]"

@@ -55,8 +55,10 @@ def _size(_ctx: click.Context, _param: click.Parameter, text: str | None) -> str
     help="A name, a path, a zip's URL or a git URL. Repeat it for several.  [default: detect]",
 )
 @click.option("--docker-image", "-o", default="", metavar="IMAGE", help="Run this image instead.")
-@click.option("--start-command", "-c", "command", metavar="COMMAND", help="The web command.")
-@click.option("--instances", "-i", type=click.IntRange(0), metavar="N", help="How many web runs.")
+@click.option(
+    "--start-command", "-c", "command", metavar="COMMAND", help="The web process's command."
+)
+@click.option("--instances", "-i", type=click.IntRange(0), metavar="N", help="Its instances.")
 @click.option("--memory", "-m", metavar="SIZE", callback=_size, help="Its memory.  [default: 1G]")
 @click.option(
     "--disk", "-k", "disk_quota", metavar="SIZE", callback=_size, help="Its disk.  [default: 1G]"

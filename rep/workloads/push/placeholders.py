@@ -32,7 +32,10 @@ def read_variables(files: Sequence[Path], assignments: Sequence[str]) -> dict[st
 def filled_in(document: object, variables: Mapping[str, object], shown: str) -> object:
     """Copies a document with its placeholders replaced. The error lists all that have no value."""
     filler = _Filler(variables, shown)
-    filled = filler.fill(document)
+    try:
+        filled = filler.fill(document)
+    except RecursionError:
+        raise WorkloadError(f"{shown}: is nested too deeply") from None
     if filler.missing:
         names = ", ".join(f"(({name[:100]}))" for name in list(filler.missing)[:20])
         raise WorkloadError(f"{shown}: no value for {names}; give --var NAME=VALUE or --vars-file")

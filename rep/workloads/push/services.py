@@ -11,6 +11,7 @@ from rep.base.errors import did_you_mean
 from rep.config.documents import DocumentError, Syntax, parse_documents, read_text
 from rep.model.actions import File
 from rep.model.apps import compact_json, secret_variable
+from rep.model.gojson import valid_text
 from rep.workloads.errors import WorkloadError
 from rep.workloads.push.app import App, Binding, guid_for
 
@@ -44,7 +45,7 @@ class Services:
         by_label: dict[str, list[Service]] = {}
         for each in bindings:
             by_label.setdefault(str(each["label"]), []).append(each)
-        text = compact_json(by_label)
+        text = valid_text(compact_json(by_label))
         if len(text.encode()) > MAX_VARIABLE_BYTES:
             limit = f"the limit of {MAX_VARIABLE_BYTES // 2**10} KiB"
             raise WorkloadError(f"{self._path}: the services of {app.name} are over {limit}")
