@@ -102,7 +102,7 @@ def test_the_example_from_its_first_push_to_its_removal(rep, monkeypatch):
     assert application["instance_id"] == env["CF_INSTANCE_GUID"]
 
     write({"app/index.txt": "The second.\n", "services.yml": "notes-db: {uri: new-password}"})
-    said += (second := rep("push").stdout)
+    said += (second := rep("push", "-i", 1).stdout)
     assert "-----> Using the cached web server" in second
     assert "The second." in rep.page("notes")
     probe = 'cat index.txt; echo "$VCAP_SERVICES" | grep -o "[a-z]*-password"'

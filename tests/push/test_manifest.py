@@ -115,6 +115,9 @@ def test_flags_win_and_a_name_picks_or_renames():
     assert (app.path, app.buildpacks) == (Path("src"), (Path("src"),))
     assert (app.processes["web"].memory_mb, app.processes["web"].instances) == (64, 0)
     assert app_with("no-route: yes", name="other").name == "other"
+    shop, blog = (app_with("", name=name).name for name in ("магазин", "блог"))
+    assert shop != blog
+    assert shop.startswith("app-")
     assert app_with("no-route: yes").routes == ()
     assert app_with("random-route: true").routes[0].startswith("hello-")
     with pytest.raises(WorkloadError, match="several applications"):

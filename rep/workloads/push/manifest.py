@@ -28,6 +28,7 @@ from rep.workloads.push.app import (
     Docker,
     Process,
     Sidecar,
+    guid_for,
 )
 from rep.workloads.push.attributes import (
     AppKeys,
@@ -263,9 +264,11 @@ def _name(title: str) -> str:
     """An app's name in the alphabet of guids: `My café.v2` is `My-cafe-v2`."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", title) if not unicodedata.combining(c))
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", plain).strip("-")
-    if not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise BadKeyError("name", f"must have 1 to {MAX_NAME_LENGTH} Latin letters or digits")
-    return name
+    if len(name) > MAX_NAME_LENGTH:
+        raise BadKeyError("name", f"must have at most {MAX_NAME_LENGTH} characters")
+    if any(c.isalnum() and not c.isascii() for c in plain):  # Such names must not all be alike.
+        return f"{name[:50] or 'app'}-{guid_for('name', valid_text(title))[:6]}"
+    return required(name, "name")
 
 
 def _env(written: Mapping[str, object]) -> dict[str, str]:
