@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 from rep.executor.transfers.archive import entry, read_zip, vet
 from rep.executor.transfers.archive.convert import to_directory, to_tar
+from rep.executor.transfers.archive.tar_header import gnu_header, parse_header
 from rep.executor.transfers.protocol import TransferError
 from tests.support.blobstore import make_tar, make_tgz, make_zip
 
@@ -496,3 +497,32 @@ def test_any_bytes_give_a_vetted_tar_or_a_clean_error(data):
             assert info.mode <= 0o777
             assert (root / info.name).parent.resolve() == (root / info.name).parent
             assert not {"", ".", ".."} & set(info.name.split("/"))
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    name=st.text("aé/\udce9", min_size=1, max_size=130).map("x{}x".format),
+    link=st.text("bé", max_size=130),
+    size=st.sampled_from([0, 1, 8**11 - 1, 8**11, 2**36]),
+    mtime=st.sampled_from([0, 2**32 - 1]),
+)
+def test_a_header_is_written_as_tarfile_writes_it(name, link, size, mtime):
+    fields = {"mode": 0o640, "mtime": mtime, "size": size}
+    info, _ = member(name, linkname=link, **fields)
+    written = gnu_header(entry.Entry(name=name, kind=entry.Kind.FILE, link=link, **fields))
+    assert written == info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+
+
+@pytest.mark.parametrize(("size", "mtime"), [(0, 0), (8**11 - 1, -1), (2**36, 2**40)])
+def test_a_headers_numbers_may_be_binary(size, mtime):
+    header = parse_header(member("a", size=size, mtime=mtime)[0].tobuf(tarfile.GNU_FORMAT))
+    assert (header.size, header.mtime) == (size, mtime)
+
+
+def test_a_header_may_have_a_signed_checksum_and_spaces_in_its_numbers():
+    block = bytearray(member("é")[0].tobuf(tarfile.USTAR_FORMAT, "utf-8"))
+    block[100:108], block[124:136], block[148:156] = b"   755 \0", b" " * 12, b" " * 8
+    block[148:155] = b"%6o\0" % sum(struct.unpack("512b", block))
+    header = parse_header(bytes(block))
+    assert (header.name, header.mode, header.size) == ("é", 0o755, 0)
+    assert parse_header(bytes(block[:-1])) is None

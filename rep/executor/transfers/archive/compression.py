@@ -91,7 +91,7 @@ def one_stream(decompressor: Decompressor, file: IO[bytes], data: bytes = b"") -
 
 def as_file(chunks: Iterator[bytes]) -> IO[bytes]:
     """A file that reads the chunks, and cannot seek."""
-    return io.BufferedReader(_Chunks(chunks))
+    return io.BufferedReader(_Chunks(chunks), CHUNK_BYTES)
 
 
 class _Chunks(io.RawIOBase):

@@ -1,36 +1,25 @@
 """Writes an archive out again, vetted. Blocks, and after an error leaves `into` half made."""
 
 import errno
-import io
 import os
-import tarfile
 from contextlib import closing
 from pathlib import Path
+from typing import IO
 
 from rep.executor.transfers.archive.entry import Entry, Kind, refused
 from rep.executor.transfers.archive.formats import read_entries
-from rep.executor.transfers.archive.read_tar import ZERO_BLOCK, padding
+from rep.executor.transfers.archive.read_tar import ZERO_BLOCK
+from rep.executor.transfers.archive.tar_header import gnu_header, padding
 from rep.executor.transfers.archive.vet import vet
-from rep.executor.transfers.disk import Checkpoint
-
-_TAR_TYPES = {
-    Kind.FILE: tarfile.REGTYPE,
-    Kind.DIRECTORY: tarfile.DIRTYPE,
-    Kind.SYMLINK: tarfile.SYMTYPE,
-    Kind.HARD_LINK: tarfile.LNKTYPE,
-}
+from rep.executor.transfers.disk import CHUNK_BYTES, Checkpoint
 
 
 def to_tar(archive: Path, into: Path, checkpoint: Checkpoint) -> None:
     """Writes an archive as a GNU tar, which busybox reads in full. 0:0 owns every entry."""
-    with closing(read_entries(archive, checkpoint)) as entries, into.open("wb") as tar:
+    with closing(read_entries(archive, checkpoint)) as entries, into.open("wb", CHUNK_BYTES) as tar:
         for entry in vet(entries):
             checkpoint()
-            header = tarfile.TarInfo(entry.name)
-            header.type, header.linkname = _TAR_TYPES[entry.kind], entry.link
-            header.mode, header.mtime = entry.mode, entry.mtime
-            header.size = entry.size if entry.kind is Kind.FILE else 0
-            tar.write(header.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape"))
+            tar.write(gnu_header(entry))
             if entry.kind is Kind.FILE:
                 _copy(entry, tar, checkpoint)
                 tar.write(bytes(padding(entry.size)))
@@ -80,7 +69,7 @@ def _make_directory(path: Path) -> None:
         path.chmod(0o755)  # Whatever the umask.
 
 
-def _copy(entry: Entry, file: io.BufferedIOBase, checkpoint: Checkpoint) -> None:
+def _copy(entry: Entry, file: IO[bytes], checkpoint: Checkpoint) -> None:
     for chunk in entry.content:
         checkpoint()
         file.write(chunk)

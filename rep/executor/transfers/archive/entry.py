@@ -1,9 +1,10 @@
 """An archive's entry, whatever the format, and the limits on an archive."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import IO
+
+import msgspec
 
 from rep.executor.transfers.disk import CHUNK_BYTES
 from rep.executor.transfers.protocol import TransferError
@@ -38,8 +39,7 @@ class Kind(Enum):
     SPECIAL = auto()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
     mode: int
@@ -94,5 +94,8 @@ def read_exactly(stream: IO[bytes], size: int) -> bytes:
 
 
 def read_chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
-    for offset in range(0, size, CHUNK_BYTES):
-        yield read_exactly(stream, min(CHUNK_BYTES, size - offset))
+    while size > CHUNK_BYTES:
+        yield read_exactly(stream, CHUNK_BYTES)
+        size -= CHUNK_BYTES
+    if size:
+        yield read_exactly(stream, size)

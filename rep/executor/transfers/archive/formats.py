@@ -38,9 +38,7 @@ def read_entries(archive: Path, checkpoint: Checkpoint) -> Generator[Entry, None
         for _ in range(_MAX_COMPRESSIONS):
             # Tar first: it has a checksum, and its first name may look like any magic number.
             if not is_tar(head) and is_compressed(head):
-                stream = as_file(_bounded(decompressed(stream), size_bytes, checkpoint))
-                head = stream.read(BLOCK_BYTES)
-                stream = as_file(chain([head], _chunks(stream)))
+                head, stream = _peeked(_bounded(decompressed(stream), size_bytes, checkpoint))
         if is_tar(head):
             yield from read_tar(stream, size_bytes)
         elif stream is file:
@@ -73,6 +71,14 @@ def _bounded(
         checkpoint()
         check_unpacked(size_bytes := size_bytes + len(chunk), archive_bytes)
         yield chunk
+
+
+def _peeked(chunks: Iterator[bytes]) -> tuple[bytes, IO[bytes]]:
+    """The first block of the chunks, and a file that reads them all."""
+    start = b""
+    while len(start) < BLOCK_BYTES and (chunk := next(chunks, None)) is not None:
+        start += chunk
+    return start[:BLOCK_BYTES], as_file(chain([start], chunks))
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:

@@ -20,11 +20,11 @@ from rep.executor.transfers.archive.entry import (
     too_large,
 )
 from rep.executor.transfers.archive.sparse import Sparse, gnu_sparse, pax_sparse
+from rep.executor.transfers.archive.tar_header import Header, padding, parse_header
 from rep.executor.transfers.disk import CHUNK_BYTES
 
 ZERO_BLOCK = bytes(BLOCK_BYTES)
 
-_GNU_MAGIC = b"ustar  \0"
 _LISTED_DIRECTORY, _LABEL = b"D", b"V"  # From `tar --listed-incremental` and `tar --label`.
 _KINDS = {
     tarfile.REGTYPE: Kind.FILE,
@@ -48,11 +48,7 @@ _PAX_NUMBER = re.compile(r"(-?[0-9]{1,20})(\.[0-9]*)?")
 
 
 def is_tar(head: bytes) -> bool:
-    return head == ZERO_BLOCK or _parse_header(head) is not None
-
-
-def padding(size: int) -> int:
-    return -size % BLOCK_BYTES
+    return head == ZERO_BLOCK or parse_header(head) is not None
 
 
 def read_tar(stream: IO[bytes], archive_bytes: int) -> Iterator[Entry]:
@@ -69,25 +65,12 @@ def read_tar(stream: IO[bytes], archive_bytes: int) -> Iterator[Entry]:
     _read_to_end(stream)
 
 
-def _parse_header(block: bytes) -> tarfile.TarInfo | None:
-    try:
-        header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-    except tarfile.HeaderError:
-        return None
-    # `tarfile` guesses the type from a name that may have been cut, and takes the times in a GNU
-    # header for the start of the name.
-    name, prefix = (decode(field.partition(b"\0")[0]) for field in (block[:100], block[345:500]))
-    header.name = f"{prefix}/{name}" if prefix and block[257:265] != _GNU_MAGIC else name
-    header.type = block[156:157]
-    return header
-
-
 def _next_entry(stream: IO[bytes]) -> tuple[Entry, int] | None:
     """The next entry, and how many bytes of the stream its content takes."""
     extended: dict[str, str] = {}
     header_bytes = 0
     while (block := read_exactly(stream, BLOCK_BYTES)) != ZERO_BLOCK:
-        header = _parse_header(block)
+        header = parse_header(block)
         if header is None or header.size < 0:
             raise corrupt("bad tar header")
         if header.type not in _EXTENSIONS:
@@ -104,7 +87,7 @@ def _next_entry(stream: IO[bytes]) -> tuple[Entry, int] | None:
 
 
 def _entry(
-    header: tarfile.TarInfo, block: bytes, extended: dict[str, str], stream: IO[bytes]
+    header: Header, block: bytes, extended: dict[str, str], stream: IO[bytes]
 ) -> tuple[Entry, int]:
     name = extended.get("GNU.sparse.name") or extended.get("path") or header.name
     if header.type not in _KINDS:
@@ -125,8 +108,8 @@ def _entry(
         name=name,
         kind=kind,
         mode=header.mode,
-        mtime=_pax_number(extended.get("mtime"), int(header.mtime)),
-        link=extended.get("linkpath") or header.linkname,
+        mtime=_pax_number(extended.get("mtime"), header.mtime),
+        link=extended.get("linkpath") or header.link,
         size=sparse.size if sparse else size,
         content=sparse.content(stream) if sparse else read_chunks(stream, size),
     )

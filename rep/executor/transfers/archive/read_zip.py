@@ -10,8 +10,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import IO
+
+from msgspec.structs import replace
 
 from rep.executor.transfers.archive.entry import (
     MAX_ENTRIES,

@@ -6,7 +6,9 @@ written through one.
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from rep.executor.transfers.archive.entry import (
     MAX_DEPTH,
@@ -45,7 +47,7 @@ def _normalise(entry: Entry) -> Entry:
         raise refused(
             entry.name, f"has a path or link that is too long: over {MAX_PATH_BYTES} bytes"
         )
-    if any(len(part) > MAX_NAME_BYTES for part in written.split(b"/")):
+    if len(written) > MAX_NAME_BYTES and max(map(len, written.split(b"/"))) > MAX_NAME_BYTES:
         raise refused(entry.name, f"has a name that is too long: over {MAX_NAME_BYTES} bytes")
     if name.count("/") >= MAX_DEPTH:
         raise refused(entry.name, f"is more than {MAX_DEPTH} directories deep")
@@ -89,6 +91,8 @@ class _Tree:
 
     def __init__(self) -> None:
         self._root = _Directory()
+        self._last_parent = "", self._root
+        """Most entries are in the same directory as the one before."""
         self._nodes = 0
         self._index_bytes = 0
 
@@ -98,8 +102,10 @@ class _Tree:
             if entry.kind is not Kind.DIRECTORY:
                 raise refused(entry.name, "would replace the target")
             return None  # The target's own mode is not the archive's business.
-        *parents, base = entry.name.split("/")
-        parent = self._make_parents(entry.name, parents)
+        folder, _, base = entry.name.rpartition("/")
+        if folder != self._last_parent[0]:
+            self._last_parent = folder, self._make_parents(entry.name)
+        parent = self._last_parent[1]
         file = _File()
         if entry.kind is Kind.HARD_LINK:
             match self._find(entry.link):
@@ -132,9 +138,9 @@ class _Tree:
                 raise refused(entry.name, "conflicts with an earlier entry")
         return entry
 
-    def _make_parents(self, name: str, parts: list[str]) -> _Directory:
+    def _make_parents(self, name: str) -> _Directory:
         directory = self._root
-        for part in parts:
+        for part in name.split("/")[:-1]:
             if part not in directory.children:
                 self._insert(directory, part, _Directory())
             match directory.children[part]:
