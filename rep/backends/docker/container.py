@@ -1,16 +1,13 @@
 """A running container: its processes and its files."""
 
 import asyncio
-import hashlib
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from rep.backends.docker import reports
 from rep.backends.docker.engine import Engine, EngineError, Json
-from rep.backends.docker.execs import INPUT_CUT, execute
+from rep.backends.docker.execs import execute
 from rep.backends.docker.launch import launch_script, resolve
 from rep.backends.docker.link import Link
 from rep.backends.docker.logged import LoggedProcess
@@ -20,6 +17,7 @@ from rep.backends.docker.remains import Remains
 from rep.backends.docker.session import DockerSession, open_session
 from rep.backends.docker.spool import SpooledProcess
 from rep.backends.docker.threads import Threads
+from rep.backends.docker.unpacking import Unpacker
 from rep.backends.docker.users import User, find_user
 from rep.backends.protocol import (
     BackendError,
@@ -38,35 +36,6 @@ _OOM_COUNTERS = "/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_c
 _CONCURRENT_STARTS = 8
 _DRAIN_S = 1.25
 """A client that dialled during a change of names tries again after a second."""
-_BLOCK_BYTES = 64 * 1024
-
-# An earlier attempt at the same archive may still be writing, fed by a connection that lags, so
-# it is killed first. It is known by the key in the first line of its command. One that starts
-# late kills nothing, since it never gets its first line of input.
-#
-# As in Garden, root makes the missing directories and gives them to the user. Then tar gets
-# exactly $4 blocks. On failure they are read all the same, or the engine would drop the message.
-_UNPACK = f"""
-read -r _ || exit {INPUT_CUT}
-for other in /proc/[0-9]*; do
-    read -r -n 200 line <"$other/cmdline" && [ "$other" != "/proc/$$" ] || continue
-    case $line in *"$5"*) kill -KILL "-${{other#/proc/}}" ;; esac
-done 2>/dev/null
-make() {{
-    [ -d "$1/" ] || {{ make "${{1%/*}}" && {{ [ -d "$1" ] || own "$1"; }}; }}
-}}
-own() {{ $0 mkdir -p "$1" && $0 chown -h "$owner" "$1"; }}
-owner=$2:$3
-$0 dd bs={_BLOCK_BYTES} count="$4" iflag=fullblock 2>/dev/null | {{
-    make "$1" && $6 tar -xof - -C "$1"
-    status=$?
-    $0 cat >/dev/null
-    exit $status
-}}
-status=$?
-read -r _ || exit {INPUT_CUT}
-exit $status
-"""
 
 _COPY_OUT = """
 [ ! -d "$1" ] || exit 0
@@ -91,7 +60,7 @@ class DockerContainer:
         self._network = reports.network(inspected)
         self._image_env = reports.image_env(inspected)
         self._remains = Remains(engine, self.id)
-        self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._unpacker = Unpacker(engine, threads, self.id)
         # Each start holds a copy of the whole environment.
         self._starts = WorkPool(_CONCURRENT_STARTS, longest_s=engine.timeout_s)
         self._users: dict[str, User] = {}
@@ -147,25 +116,8 @@ class DockerContainer:
 
     async def stream_in(self, tar: Path, *, to: str, user: str) -> None:
         owner = await self._user(user)
-        async with self._threads.open(tar, "rb") as file:
-            size = await self._threads.disk(lambda: os.fstat(file.fileno()).st_size)
-            padding = -size % _BLOCK_BYTES
-
-            async def blocks() -> AsyncIterator[bytes]:
-                yield b"\n"
-                async for chunk in self._threads.chunks(file):
-                    yield chunk
-                yield bytes(padding) + b"\n"
-
-            count = (size + padding) // _BLOCK_BYTES
-            args = [resolve(to, owner), str(owner.uid), str(owner.gid), str(count)]
-            key = hashlib.sha256(ascii((args, size)).encode()).hexdigest()[:16]
-            script = f": {key}{_UNPACK}"
-            with _explained(f"cannot unpack into {to}"):
-                async with self._unpacking.setdefault(key, asyncio.Lock()):
-                    await execute(
-                        self._engine, self.id, script, [*args, key, owner.become], stdin=blocks()
-                    )
+        with _explained(f"cannot unpack into {to}"):
+            await self._unpacker.unpack(tar, resolve(to, owner), owner)
 
     async def stream_out(self, path: str, *, user: str, into: Path) -> None:
         reader = await self._user(user)
