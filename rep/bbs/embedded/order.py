@@ -1,11 +1,12 @@
 """Holds work back from its auction until what it `depends_on` is ready.
 
 A new version waits for its tasks to succeed, and for its LRPs to run their newest versions.
-One that has been healthy waits only when the BBS starts, and only for its LRPs to serve.
+One that has been healthy waits only when the BBS starts or it crashes, and only for its LRPs to
+serve. Those include the LRPs of its tasks: an app that names its migration needs the database too.
 Nothing here is stored: a start closes every gate, and the records open them again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal
 
@@ -90,6 +91,16 @@ class Order:
                 self._open(gate)  # It passed before the restart, and its container lived on.
             self._note_dependency(guid)
 
+    def holds_after_crash(self, crashed: ActualLRP) -> bool:
+        """Closes the instance's gate if an LRP that it needs is down, and returns whether so."""
+        if (gate := self._gate_of(crashed)) not in self._names:
+            return False
+        lrps = (name for name in self._needs(gate) if name in self._desired.desires)
+        if all(any(each.serving for each in self._actuals.of(name)) for name in lrps):
+            return False
+        self._close(gate)
+        return True
+
     def _load(self) -> None:
         for guid in self._desired.desires:
             self._register_lrp(guid)
@@ -169,9 +180,16 @@ class Order:
             self.release_lrp(guid)
 
     def _note_dependency(self, name: str) -> None:
-        for gate in self._dependents.get(name, ()):
-            instances = len(self._actuals.ordinary.get(name, ()))
-            self._look_again(gate, instances * _PAUSE_PER_INSTANCE_NS)
+        if name not in self._dependents:
+            return
+        pause_ns = len(self._actuals.ordinary.get(name, ())) * _PAUSE_PER_INSTANCE_NS
+        unread, seen = [name], {name}
+        while unread:
+            for kind, guid in self._dependents.get(unread.pop(), ()):
+                self._look_again((kind, guid), pause_ns)
+                if kind == "task" and guid not in seen:
+                    seen.add(guid)
+                    unread.append(guid)
 
     def _look_again(self, gate: _Gate, after_ns: int = 0) -> None:
         """Sets a timer, because this is called amid a change."""
@@ -198,8 +216,20 @@ class Order:
     def _unmet(self, gate: _Gate) -> tuple[str, ...]:
         if gate not in self._names:
             return ()
-        is_met = self._is_up_to_date if self._is_new(gate) else self._is_available
-        return tuple(name for name in self._names[gate] if not is_met(name))
+        named = self._names[gate] if self._is_new(gate) else ()
+        if behind := tuple(name for name in named if not self._is_up_to_date(name)):
+            return behind
+        return tuple(name for name in self._needs(gate) if not self._is_available(name))
+
+    def _needs(self, gate: _Gate) -> Iterator[str]:
+        """The names that a gate depends on, itself or through tasks."""
+        names = list(self._names[gate])
+        seen = set(names)
+        for name in names:
+            yield name
+            more = [each for each in self._names.get(("task", name), ()) if each not in seen]
+            seen.update(more)
+            names.extend(more)  # The loop goes on to these.
 
     def _is_available(self, name: str) -> bool:
         return name not in self._desired.desires or any(map(self._serves, self._actuals.of(name)))

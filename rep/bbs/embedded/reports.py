@@ -84,12 +84,17 @@ class Reports:
                 after.key, instance, after.crash_count, after.crash_reason, after.since, cause
             )
         )
-        if not self._instances.bare:
-            self._instances.trials.note_crash(after)
-        if self._instances.bare or after.crash_count > lrp_rules.IMMEDIATE_RESTARTS:
+        if self._instances.bare:
             self._actuals.put(after)
-        else:
+        elif self._instances.order.holds_after_crash(after):
+            # Its version is not to blame, and the wait takes the place of a back-off.
             self._transitions.unclaim(after)
+        else:
+            self._instances.trials.note_crash(after)
+            if after.crash_count > lrp_rules.IMMEDIATE_RESTARTS:
+                self._actuals.put(after)
+            else:
+                self._transitions.unclaim(after)
         self._instances.reconcile_now(key.process_guid, key.index)
 
     def fail(self, key: ActualLRPKey, error: str) -> None:

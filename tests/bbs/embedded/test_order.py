@@ -109,3 +109,58 @@ async def test_dropping_a_dependency_ends_the_wait_and_replaces_nothing(stage, b
     assert not bbs.redefine_lrp(lrp())
     await stage.idle()
     assert stage.auctions == [("web", 0)]
+
+
+async def behind_a_migration(stage):
+    """Starts a web app that names only its migration, as is usual in Compose."""
+    bbs = stage.bbs
+    bbs.desire_lrp(lrp("db"))
+    bbs.desire_task(task("migrate", **needing("db")))
+    bbs.desire_lrp(lrp("web", **needing("migrate")))
+    db = await db_starts(stage)
+    await finish(stage)
+    web = await stage.start()
+    await stage.after(1)
+    stage.auctions.clear()
+    return db, web
+
+
+async def db_starts(stage):
+    db = await stage.start(guid="db")
+    stage.auctions.clear()
+    await stage.after(1)
+    await stage.after(0.01)
+    return db
+
+
+async def test_after_down_and_up_an_lrp_waits_for_what_its_task_needed(stage):
+    db, web = await behind_a_migration(stage)
+    await stage.bbs.remove_actual_lrp(key(), web)
+    await stage.bbs.remove_actual_lrp(key(guid="db"), db)
+    async with stage.restarted().running() as stage:
+        await stage.after(5)
+        assert set(stage.auctions) == {("db", 0)}
+        assert stage.bbs.awaited("web", is_task=False) == ("db",)
+        await db_starts(stage)
+        assert set(stage.auctions) == {("web", 0)}
+
+
+async def test_an_outage_of_a_dependency_fails_no_version_and_brings_no_back_off(stage, bbs):
+    db, _ = await behind_a_migration(stage)
+    bbs.redefine_lrp(lrp(action=sh("new"), **needing("migrate")))
+    web = await stage.start()
+    await stage.after(2)
+    for _ in range(4):
+        await bbs.remove_actual_lrp(key(guid="db"), db)
+        stage.auctions.clear()
+        await bbs.crash_actual_lrp(key(), web, "connection refused")
+        await stage.after(5)
+        assert set(stage.auctions) == {("db", 0)}
+        assert bbs.awaited("web", is_task=False) == ("db",)
+        db = await db_starts(stage)
+        assert set(stage.auctions) == {("web", 0)}
+        assert bbs.desires["web"].good
+        web = await stage.start()
+
+    await bbs.crash_actual_lrp(key(), web, "a bug of its own")
+    assert not bbs.desires["web"].good
