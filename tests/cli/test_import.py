@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from rep.workloads import notations
+from rep.workloads.compose.checks import over_tcp
 from rep.workloads.compose.reading import read_project
 from rep.workloads.definition import check_workloads
 from rep.workloads.errors import WorkloadError
@@ -62,7 +63,7 @@ name: db
 image: postgres:17
 memory: 0
 ports: ["5432:5432"]
-check: {command: pg_isready -U $PGUSER, timeout: 5s}
+check: {command: pg_isready -h 127.0.0.1 -U $PGUSER, timeout: 5s}
 start_timeout: 150s
 internal_routes: [store]
 secrets: {password: ./password.txt}
@@ -146,6 +147,7 @@ def test_a_project_carries_over_without_secrets_and_the_rest_is_listed(tmp_path,
         "web.app.volumes[/t]",
         'export URL="pg://me:${FROM_DOTENV}@db"',
         "db.image",
+        "a fixed host port gives each rollout downtime",
         "debug\n      left out; to import it, name its profile",
     ):
         assert listed in imported.stderr
@@ -169,6 +171,24 @@ def test_commands_print_what_they_print_under_compose(monkeypatch):
         env = {name: os.environ[name] for name in ("PATH", *ours.get("env", ()))}
         printed = subprocess.check_output(notations.words(ours["command"]), env=env)
         assert printed == subprocess.check_output(theirs[ours["name"]]["command"]), ours
+
+
+@pytest.mark.parametrize(
+    ("written", "mended", "notes"),
+    [
+        ("pg_isready", "pg_isready -h 127.0.0.1", 1),
+        ("/bin/pg_isready -q || exit 1", "/bin/pg_isready -h 127.0.0.1 -q || exit 1", 1),
+        (["pg_isready", "-d", "a b"], ["pg_isready", "-h", "127.0.0.1", "-d", "a b"], 1),
+        (["bash", "-c", "pg_isready -q"], ["bash", "-c", "pg_isready -h 127.0.0.1 -q"], 1),
+        ("pg_isready --host=db", None, 0),
+        ("./pg_isready.sh", None, 0),
+        ("mysqladmin ping -h localhost", None, 1),
+        ("mysqladmin ping -h 127.0.0.1", None, 0),
+    ],
+)
+def test_a_check_that_a_databases_temporary_server_would_pass(written, mended, notes):
+    noted = []
+    assert (over_tcp(written, {}, noted.append), len(noted)) == (mended or written, notes)
 
 
 def test_a_directory_has_its_override_and_mistakes_are_named(monkeypatch):

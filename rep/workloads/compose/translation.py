@@ -4,11 +4,13 @@ import math
 import os
 import re
 from copy import deepcopy
+from functools import partial
 from graphlib import TopologicalSorter
 
 from rep.model.rootfs import parse_platform
 from rep.workloads import notations
 from rep.workloads.builds import is_remote
+from rep.workloads.compose.checks import over_tcp
 from rep.workloads.compose.mounts import Mounts, portable, replicas
 from rep.workloads.compose.notes import Notes
 from rep.workloads.compose.reading import Project
@@ -29,6 +31,7 @@ _NEEDLESS = ("expose", "profiles", "links")
 _ONLY_FOR_LRPS = ("ports", "healthcheck", "scale", "container_name", "hostname")
 # A variable in any other key is no secret, and is replaced by its value.
 _KEEP_VARIABLES = ("environment", "command", "entrypoint", "args", "test")
+_FIXED_PORT = "a fixed host port gives each rollout downtime; without one, use NAME.localhost"
 
 
 def translate(project: Project) -> tuple[str, Notes]:
@@ -198,6 +201,7 @@ class _Service:
                     self._note("ports", "any free host port is used, in place of the range")
             elif protocol in ("tcp", "udp") and published.isdigit() and published != "0":
                 ports.append(f"{published}:{target}{'/udp' if protocol == 'udp' else ''}")
+                self._note("ports", _FIXED_PORT)
             else:
                 self._note(
                     f"ports[{target}/{protocol}]", "not published; use a fixed TCP or UDP port"
@@ -217,8 +221,9 @@ class _Service:
         written = self._written["healthcheck"]["test"]
         written = ["CMD-SHELL", written] if isinstance(written, str) else written
         shell = [*notations.SHELL] if test[0] == "CMD-SHELL" else []
+        command = self._translated("healthcheck", shell + written[1:], shell + test[1:])
         check = {
-            "command": self._translated("healthcheck", shell + written[1:], shell + test[1:]),
+            "command": over_tcp(command, self._env, partial(self._note, "healthcheck")),
             **({"timeout": health.pop("timeout")} if "timeout" in health else {}),
         }
         for key in sorted(health.keys() & {"interval", "retries", "start_interval"}):
