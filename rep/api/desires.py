@@ -19,6 +19,7 @@ from rep.api.replies import (
     read_body,
 )
 from rep.api.versions import find_workload
+from rep.api.volumes import require_mountable
 from rep.cluster.core import Cluster
 from rep.model.apps import app_of
 from rep.model.definitions import DesiredLRP, DesiredLRPUpdate
@@ -109,11 +110,14 @@ class DesireRoutes:
         return await self._committed(None, 204)
 
     async def _restart_lrp(self, request: web.Request) -> web.StreamResponse:
+        await require_mountable(self._cluster, find_lrp(self._bbs, request))
         guid = find_lrp(self._bbs, request).process_guid
         self._bbs.restart_lrp(guid)
         return await self._view(request, guid, 202)
 
     async def _stop_instance(self, request: web.Request) -> web.Response:
+        if flag(request, "replace"):
+            await require_mountable(self._cluster, find_lrp(self._bbs, request))
         lrp, index = find_lrp(self._bbs, request), number(request, "index") or 0
         if index not in self._bbs.actuals.get(lrp.process_guid, ()):
             raise APIError(404, f'"{lrp.process_guid}" has no instance {index}')

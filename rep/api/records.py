@@ -67,6 +67,7 @@ class RecordRoutes:
             actual=shown,
             statuses={each.instance_guid: self._fates[each.cell_id] for each in fated},
             outdated=tuple(self._bbs.outdated(guid)),
+            stopping=self._bbs.stop_counts[guid],
             urls=reach.urls,
             addresses=reach.addresses,
             names=reach.names,

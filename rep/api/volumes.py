@@ -7,7 +7,7 @@ from rep.api.records import UNFINISHED
 from rep.api.replies import APIError, list_reply, not_found
 from rep.backends.protocol import Backend, BackendError, BackendUnavailableError, Capability
 from rep.cluster.core import Cluster
-from rep.executor.volumes.host_paths import allowed_path
+from rep.executor.volumes.host_paths import HostPathError, allowed_path
 from rep.model.definitions import Definition
 from rep.model.volumes import HOST, NAMED, Volume, own_mounts, source_of
 
@@ -91,3 +91,14 @@ async def require_mountable(cluster: Cluster, definition: Definition) -> None:
         if mount.driver == HOST:
             on_disk = config.backend != "sim"
             await allowed_path(source_of(mount), config.allowed_host_paths, on_disk=on_disk)
+
+
+async def unmountable(cluster: Cluster) -> dict[str, str]:
+    """Says why, for each stored LRP whose volumes the cells would now refuse."""
+    reasons = {}
+    for lrp in [each for each in cluster.bbs.desired.values() if each.volume_mounts]:
+        try:
+            await require_mountable(cluster, lrp)
+        except (APIError, HostPathError) as error:
+            reasons[lrp.process_guid] = str(error)
+    return reasons

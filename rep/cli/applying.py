@@ -20,8 +20,10 @@ from rep.model.api import Workload as Row
 from rep.model.definitions import DesiredLRP
 from rep.model.dependencies import depends_on
 from rep.model.masking import masked
+from rep.model.placement import stored_rules
 from rep.model.records import Task
 from rep.model.routes import unserved
+from rep.model.volumes import writes_alone
 from rep.web.client import APIError, Client
 from rep.workloads.definition import definition_of
 from rep.workloads.workload import ShortLRP, Workload
@@ -118,7 +120,11 @@ class Applier:
             port_advice=self._port_advice(workload, definition),
         )
         self.submissions.append(submission)
-        self._say(name, self._summary(submission), *_described(applied.changes))
+        summary = self._summary(submission)
+        has_failed = "task" in rows and rows["task"].status in ("failed", "cancelled")
+        if has_failed and applied.outcome == "unchanged":
+            summary += ", so it is not run again"
+        self._say(name, summary, *_described(applied.changes))
         for problem in unserved(definition) if isinstance(definition, DesiredLRP) else ():
             notice(one_line(f"{name}: {problem}"))
 
@@ -193,7 +199,7 @@ class Applier:
                 return "changed, and would run again" if self._dry_run else "changed; running again"
             case "replaced", _:
                 doing = "would replace" if self._dry_run else "replacing"
-                return f"changed; {doing} its instances"
+                return f"changed; {doing} its instances{_downtime(submission.definition)}"
             case outcome, _:
                 return f"would be {outcome}" if self._dry_run else outcome
 
@@ -201,6 +207,15 @@ class Applier:
         self._status.clear()
         if not self._quiet:
             click.echo("\n  ".join((f"{name}: {text}", *details)))
+
+
+def _downtime(definition: Task | DesiredLRP) -> str:
+    """Says why an LRP's old instances stop before the new ones start, if they do."""
+    if writes_alone(definition):
+        return ", with downtime, as it writes a volume"
+    if stored_rules(definition).host_ports:
+        return ", with downtime, as it has a fixed host port"
+    return ""
 
 
 def _described(changes: tuple[Change, ...]) -> list[str]:

@@ -83,7 +83,8 @@ class Builder:
         tags = set(map(_reference, users))
         if tags <= self.done.get(recipe, set()):
             return
-        names = " and ".join(each.name for each in users)
+        *others, last = (each.name for each in users)
+        names = f"{', '.join(others)} and {last}" if others else last
         match self._resolver.info.backend:
             case "process":
                 raise ValueError(

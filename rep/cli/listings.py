@@ -151,7 +151,7 @@ def _workload_row(row: Workload) -> Sequence[object]:
     )
     if row.fallback and (row.failure or row.waits_for):
         why = row.reason if row.waits_for else f"the newest has failed: {row.failure}"
-        detail = f"version {row.fallback} serves; {why}"
+        detail = f"version {row.fallback} {'serves' if row.running else 'stands in'}; {why}"
     if row.deadline and (row.kind == "task" or row.unplaced or row.crashed):
         detail = f"an evacuation stops it in {time_left(row.deadline)}; {detail}"
     memory = size(row.memory_mb * 2**20) if row.memory_mb else ""

@@ -10,6 +10,7 @@ import click
 
 from rep.agent.shutdown import Shutdown
 from rep.agent.state_dir import holder_of, state_path
+from rep.api.volumes import unmountable
 from rep.backends.protocol import BackendUnavailableError
 from rep.base.collector import infrequent_gc
 from rep.base.errors import RepError
@@ -78,6 +79,10 @@ async def _run(
         async with opening as served:
             banner = _banner(served, detached=background is not None)
             await asyncio.to_thread(_say, banner)
+            for name, why in (await unmountable(served.cluster)).items():
+                await asyncio.to_thread(
+                    notice, printable(f"no instance of {name} can start: {why}")
+                )
             await asyncio.to_thread(write_ready_file, ready_file, _ready(served))
             if background:
                 await asyncio.to_thread(

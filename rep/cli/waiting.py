@@ -139,9 +139,10 @@ def await_lrp(
         unready = max(row.outdated, row.starting + row.pending + row.unplaced + row.crashed)
         ready = max(0, min(row.running, row.instances - unready))
         _raise_crash(client, row, after_event, port_advice)
+        is_steady = _steady_s(row, elapsed_s - unready_at_s) >= grace_s
         if ready < row.instances or row.status not in ("running", "stopping", "stopped"):
             unready_at_s = elapsed_s
-        elif _steady_s(row, elapsed_s - unready_at_s) >= grace_s:
+        elif is_steady and not _has_old_worker(client, desired):
             return row
         if row.starting or row.status not in ("unplaced", "crashed"):
             placing_at_s = elapsed_s
@@ -162,6 +163,13 @@ def await_lrp(
         verb = "replacing" if row.outdated else "starting"
         status.show(f"{name}: {verb}", ready, row.instances, f"{ready:,} of {row.instances:,}")
     raise AssertionError
+
+
+def _has_old_worker(client: Client, lrp: DesiredLRP) -> bool:
+    """Whether a replaced instance may still take jobs. One with a port has lost its routes."""
+    if lrp.ports:
+        return False
+    return client.get("lrps", lrp.process_guid, into=LRPView, limit=0).stopping > 0
 
 
 def _awaited_check(lrp: DesiredLRP) -> str:

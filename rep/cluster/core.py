@@ -31,6 +31,7 @@ from rep.lager.render import silent_logger
 from rep.model.auction import AuctionAttempt
 from rep.model.cluster_config import BUILT_IN, NO_AUCTIONEER, ClusterConfig
 from rep.model.config import Config
+from rep.model.records import ActualLRPState
 from rep.store.protocol import Store
 
 CLUSTER_LOG = "cluster"
@@ -190,6 +191,11 @@ class Cluster:
 
         self._moves.spawn(pass_hurry_on())
         await for_all(self.members.values(), shut_down)
+        if not (self.failure or self.bbs.bare or self.config.keep_containers_on_exit):
+            # Like those that ran, crashed instances start afresh with the cluster.
+            for actual in self.bbs.actual_lrps():
+                if actual.state is ActualLRPState.CRASHED:
+                    self.bbs.retire_actual_lrp(actual.key)
 
     async def _start(self) -> None:
         if self.auctioneer:

@@ -127,6 +127,8 @@ class LRPView(Struct, frozen=True, kw_only=True):
     """By guid, each instance whose cell has died or is stopping it, whatever its record says."""
     outdated: OmitEmpty[tuple[int, ...]] = ()
     """The indexes that still have an instance of an older definition."""
+    stopping: OmitEmpty[int] = 0
+    """How many instances are to stop, and have yet to. A replaced one has no record by then."""
     urls: OmitEmpty[tuple[str, ...]] = ()
     addresses: OmitEmpty[tuple[str, ...]] = ()
     names: OmitEmpty[tuple[str, ...]] = ()

@@ -6,9 +6,8 @@ import shutil
 from pathlib import Path
 
 from rep.cli import waiting
-from tests.cli.terminal import on_both_backends, on_docker, until
+from tests.cli.terminal import on_both_backends, until
 from tests.support.cfdot_records import FILES, LRP
-from tests.support.engine import docker, ensure_image
 from tests.support.reference import ROOT
 
 
@@ -80,6 +79,15 @@ def test_what_changed_is_said_and_a_bad_change_keeps_the_old_instances(rep):
     assert guids(rep, "w") == set()
 
 
+def test_an_old_worker_has_ended_when_apply_returns(rep):
+    log = Path("log").absolute()
+    script = f"trap 'sleep 0.5; echo ended >>{log}; exit' TERM; while sleep 0.1; do :; done"
+    for version in (1, 2):
+        worker = {"name": "w", "command": f"{script} # {version}", "check": {"command": "true"}}
+        rep("apply", "-", stdin=json.dumps(worker))
+    assert log.read_text() == "ended\n"
+
+
 def test_each_workload_that_does_not_run_says_why(rep):
     Path("all.yml").write_text(
         "- {name: big, command: sleep 600, memory: 100T}\n"
@@ -91,6 +99,8 @@ def test_each_workload_that_does_not_run_says_why(rep):
     assert "An LRP must stay in the foreground" in error
     assert "fails failed: TASK: Exited with status 9\n  | why\n" in error
     assert re.search(r"^big +lrp +unplaced +0/1 +100T .* insufficient", rep("ps").stdout, re.M)
+    again = rep("apply", "-", stdin=Path("all.yml").read_text().splitlines()[2], status=1)
+    assert again.stdout == "fails: unchanged, so it is not run again\n"
     first_run = rep.json("ps", "fails")["created_at"]
     rep("restart", "--detach", "fails")
     assert rep.json("ps", "fails")["created_at"] > first_run
@@ -123,22 +133,6 @@ def test_one_bad_file_keeps_all_from_being_applied(rep):
     assert error == 'Error: bad.toml: comand: unknown key; did you mean "command"?\n'
     assert rep.json("ps") == []
     assert "there is no rep.yml in" in rep("apply", status=1).stderr
-
-
-@on_docker
-def test_a_new_image_under_the_same_tag_replaces_the_instances(rep):
-    tag = f"rep-test/{Path.cwd().name.lower()}:{rep.url.rpartition(':')[2]}"
-    Path("site.yml").write_text(f"image: {tag}\nmemory: 32M")
-    try:
-        for page in ("one", "two"):
-            serve = f"CMD echo {page} > index.html; exec httpd -f -p 81"
-            built = ensure_image(f"rep-test/site:{page}", changes=(serve, "EXPOSE 81"))
-            docker("tag", built, tag)
-            (applied,) = rep.json("apply", "site.yml")
-            assert rep.page("site") == f"{page}\n"
-    finally:
-        docker("rmi", tag)
-    assert applied["outcome"] == "replaced"
 
 
 def test_the_manuals_files(rep):

@@ -115,3 +115,20 @@ def page(rep):
         return rep.page("site")
     except OSError:
         return None
+
+
+def test_a_forgotten_host_path_is_named_at_the_start_and_forgiven_at_the_next(tmp_path, capfd):
+    text = f"{{name: db, command: x, volumes: ['data:/data', '{tmp_path}:/init:ro']}}"
+    allow = ("--allow-host-path", tmp_path)
+    with running_cluster("sim", tmp_path, *allow) as rep:
+        rep("apply", "--detach", "-", stdin=text)
+        said = rep("apply", "--dry-run", "-", stdin=text.replace("x,", "y,")).stdout
+        assert "would replace its instances, with downtime, as it writes a volume" in said
+    with running_cluster("sim", tmp_path) as rep:
+        assert "no instance of db can start: host path" in capfd.readouterr().err
+        for target in ("db", "db/0"):
+            refused = rep("restart", target, status=1)
+            assert ("--allow-host-path" in refused.stderr, refused.stdout) == (True, "")
+        until(lambda: rep.json("ps")[0]["status"] == "crashed")
+    with running_cluster("sim", tmp_path, *allow) as rep:
+        until(lambda: rep.json("ps")[0]["status"] == "running", timeout_s=20)  # No back-off.

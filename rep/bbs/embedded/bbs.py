@@ -122,6 +122,7 @@ class EmbeddedBBS:
         self.wants = desired.wants
         self.actuals = actuals.ordinary
         self.instance_counts = actuals.counts
+        self.stop_counts = instances.stops.counts
         self.cells = self._convergence.cells
         self.actual_lrps = actuals.find
         self.outdated = instances.rolls.outdated

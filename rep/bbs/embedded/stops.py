@@ -1,5 +1,6 @@
 """Tells cells to stop instances."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -51,6 +52,8 @@ class Stops:
         self._is_busy: Callable[[str], bool] = lambda _: False
         self._table = store.table("bbs_stops", Stop)
         self.by_cell: dict[str, dict[str, Stop]] = {}
+        self.counts = Counter[str]()
+        """By process guid, with no zeros."""
         for stop in self._table.load().values():
             self._track(stop)
 
@@ -75,8 +78,11 @@ class Stops:
 
     def forget(self, instance: ActualLRPInstanceKey) -> bool:
         """Drops the instance's order, and returns whether there was one."""
-        if not self.find(instance):
+        if not (stop := self.find(instance)):
             return False
+        self.counts[guid := stop.key.process_guid] -= 1
+        if not self.counts[guid]:
+            del self.counts[guid]
         on_cell = self.by_cell[instance.cell_id]
         del on_cell[instance.instance_guid]
         if not on_cell:
@@ -85,6 +91,7 @@ class Stops:
         return True
 
     def _track(self, stop: Stop) -> None:
+        self.counts[stop.key.process_guid] += 1
         self.by_cell.setdefault(stop.instance.cell_id, {})[stop.instance.instance_guid] = stop
         self._send_at(stop.due_ns, stop, _FIRST_PAUSE_NS)
 
