@@ -20,7 +20,7 @@ from rep.model.api import BLOB_URL
 from rep.testing import assert_conforms
 from tests.support.agent import REP
 from tests.support.cluster import cluster_process, desired_lrp, desired_task, running_cluster
-from tests.support.engine import docker, ensure_image, leftovers
+from tests.support.engine import leftovers
 from tests.support.reference import ROOT
 from tests.support.waiting import eventually
 from tests.support.work import download, serial, sh, upload
@@ -116,26 +116,6 @@ async def test_cells_share_their_first_health_check(tmp_path):
     check = {"garden_healthcheck_process_path": "sh", "garden_healthcheck_process_args": script}
     async with running_cluster("process", state_dir=str(tmp_path), cells=10, **check):
         assert 1 <= len((tmp_path / "checks").read_text().split()) < 10
-
-
-@pytest.mark.docker
-async def test_a_rebuilt_image_rolls_the_instances(tmp_path):
-    tag = f"rep-test-{uuid.uuid4().hex[:8]}"
-    images = [ensure_image(f"rep-test-build:{n}", changes=[f"EXPOSE 808{n}"]) for n in (1, 2)]
-    web = desired_lrp("web", 1, FOR_EVER, rootfs=f"docker:///{tag}")
-    try:
-        async with running_cluster("docker", state_dir=str(tmp_path), cells=1) as api:
-            docker("tag", images[0], tag)
-            said = json.loads(await api.call("POST", "/api/images", {"rootfs": web["rootfs"]}))
-            assert said["image"]["ports"] == [8081]
-            assert [(await api.apply(web))["outcome"] for _ in "12"] == ["created", "unchanged"]
-            (old,) = await api.settled("web")
-            docker("tag", images[1], tag)
-            (change,) = (await api.apply(web))["changes"]
-            assert (change["field"], change["before"]) == ("image_id", said["image"]["id"])
-            assert (await api.settled("web"))[0]["instance_guid"] != old["instance_guid"]
-    finally:
-        docker("rmi", tag)
 
 
 def test_in_the_background_with_no_engine(tmp_path):

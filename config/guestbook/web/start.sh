@@ -1,0 +1,3 @@
+#!/bin/sh
+# Answers / with cgi-bin/index.cgi.
+exec httpd -f -p "$PORT"
