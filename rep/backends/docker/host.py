@@ -14,6 +14,7 @@ from rep.backends.docker.inventory import Inventory
 from rep.backends.docker.kept import KeptImages
 from rep.backends.docker.mounts import Mounts
 from rep.backends.docker.names import Names
+from rep.backends.docker.rescuers import Rescuers
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
 from rep.backends.docker.watch import Watch
@@ -55,7 +56,8 @@ class Host:
         self.stacks = Stacks(stacks, images, self.builtin, threads, pull_policy)
         self.kept_images = KeptImages(engine, images, owner.uuid)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
-        self.names = Names(engine, owner.uuid)
+        lasting_dir = work_dir.parent  # Each start makes `work_dir` anew.
+        self.names = Names(engine, owner.uuid, Rescuers(threads, lasting_dir))
         self.starts = WorkPool(_CONCURRENT_STARTS, longest_s=_LONGEST_S)
         self.removals = WorkPool(_CONCURRENT_REMOVALS, longest_s=_LONGEST_S)
         self.users: set[object] = set()

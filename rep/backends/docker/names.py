@@ -5,12 +5,14 @@ A container's aliases change only when it is reconnected. So that nobody notices
 - its default route and its published ports are on another network, the engine's default bridge;
 - it comes back with the same address, so the kernel keeps its connections;
 - it is paused meanwhile, so that none of its own lookups or connections starts in the gap.
+
+If the agent is killed in that gap, a process of `rescuers` finishes the change.
 """
 
 import asyncio
 import json
 from collections.abc import Callable, Collection, Coroutine
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from ipaddress import IPv4Network
 from itertools import chain
@@ -20,6 +22,7 @@ from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.execs import require_running
 from rep.backends.docker.inventory import HANDLE_LABEL
 from rep.backends.docker.network import ClusterNetwork
+from rep.backends.docker.rescuers import Rescuers
 from rep.backends.protocol import BackendError, ContainerNotFoundError
 from rep.base.nursery import for_all
 
@@ -35,8 +38,9 @@ _CLOSE_S = 5.0
 class Names:
     """The names of all the containers of one state directory, whichever their cell."""
 
-    def __init__(self, engine: Engine, uuid: str) -> None:
+    def __init__(self, engine: Engine, uuid: str, rescuers: Rescuers | None = None) -> None:
         self._engine = engine
+        self._rescuers = rescuers
         self._uuid = uuid
         self._network = ClusterNetwork(engine, uuid)
         self._all_joined = False
@@ -49,6 +53,8 @@ class Names:
     async def restore(self) -> None:
         """Finds an earlier run's network, and mends any container that it left half way."""
         if await self._network.find():
+            if self._rescuers:
+                await self._rescuers.wait()
             await self.subnet()
 
     async def subnet(self) -> IPv4Network:
@@ -68,7 +74,7 @@ class Names:
         if not self._network.subnet:
             return
         try:
-            await self._change(handle, partial(self._connect_if_absent, container))
+            await self._change(handle, partial(self._connect_if_absent, container, (), {}))
         except EngineError:
             if await self._network.find():
                 raise
@@ -79,6 +85,14 @@ class Names:
         if names or self._network.subnet:
             await self.subnet()
             await self._change(handle, partial(self._reconnect, container, names))
+
+    async def finish_swap(self, container: str, names: Collection[str], former: Json) -> None:
+        """Connects and resumes a container, wherever a dead agent's change of it had got to."""
+        try:
+            await self._network.find()
+            await self._connect_if_absent(container, names, former)
+        finally:
+            await self._resume(container)
 
     async def settle(self, handle: str) -> None:
         """Waits until no change to a container is under way."""
@@ -128,9 +142,11 @@ class Names:
             with suppress(ContainerNotFoundError, EngineError):  # The others must not wait for it.
                 await self._change(handle, partial(self._reconnect, listed["Id"], None))
 
-    async def _connect_if_absent(self, container: str) -> None:
+    async def _connect_if_absent(
+        self, container: str, names: Collection[str], former: Json
+    ) -> None:
         if not self._endpoint(await self._engine.get(f"/containers/{container}/json")):
-            await self._connect(container, (), {})
+            await self._connect(container, names, former)
 
     async def _reconnect(self, container: str, names: Collection[str] | None) -> None:
         """Leaves a container unpaused and connected, with these names or else with its own."""
@@ -149,7 +165,7 @@ class Names:
 
     async def _swap(self, container: str, names: Collection[str], endpoint: Json) -> None:
         path, address = f"/containers/{container}", endpoint.get("IPAddress", "")
-        async with self._pauses:
+        async with self._pauses, self._rescuer(container, names, endpoint):
             self._kept.add(address)
             try:
                 with suppress(EngineError):  # A rootless engine without cgroups cannot pause.
@@ -159,8 +175,19 @@ class Names:
                 await self._connect(container, names, endpoint)
             finally:
                 self._kept.discard(address)
-                with suppress(EngineError):
-                    await self._engine.command("POST", f"{path}/unpause")
+                await self._resume(container)
+
+    def _rescuer(
+        self, container: str, names: Collection[str], endpoint: Json
+    ) -> AbstractAsyncContextManager[None]:
+        if self._rescuers is None:
+            return nullcontext()
+        former = {key: endpoint[key] for key in ("IPAddress", "MacAddress")} if endpoint else {}
+        return self._rescuers.standing_by(self._uuid, container, json.dumps([[*names], former]))
+
+    async def _resume(self, container: str) -> None:
+        with suppress(EngineError):  # It is not paused, or has gone.
+            await self._engine.command("POST", f"/containers/{container}/unpause")
 
     async def _connect(self, container: str, names: Collection[str], former: Json) -> None:
         """Connects a container at its former address, or else at one that is free."""

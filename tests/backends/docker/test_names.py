@@ -1,6 +1,7 @@
 """Names on a real engine: who sees them, what a change leaves alone, and what a restart mends."""
 
 import asyncio
+import sys
 import time
 import uuid
 from unittest import mock
@@ -8,6 +9,8 @@ from unittest import mock
 import pytest
 
 from rep.backends.docker.engine import Engine, EngineError
+from rep.backends.docker.rescuers import Rescuers
+from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, Owner
 from tests.backends.docker.released import create_as_released
 from tests.backends.workloads import Captured, box, finish, script
@@ -18,6 +21,24 @@ pytestmark = pytest.mark.docker
 ECHO = "exec nc -ll -p 7000 -e cat"
 # One connection, which prints `line N` for as long as both ends keep it.
 CHAT = "while echo line $((n += 1)); do sleep 0.02; done | nc {} 7000"
+# An agent that dies once it has paused and disconnected a container.
+DOOMED = """
+import asyncio, os, sys
+from pathlib import Path
+from rep.backends.docker.engine import Engine
+from rep.backends.docker.names import Names
+from rep.backends.docker.rescuers import Rescuers
+from rep.backends.docker.threads import Threads
+
+async def main(uuid, container, directory):
+    engine = Engine(None, threads := Threads())
+    await engine.ping()
+    names = Names(engine, uuid, Rescuers(threads, Path(directory)))
+    names._connect = lambda *_: os.kill(os.getpid(), 9)
+    await names.assign("db", container, ["new"])
+
+asyncio.run(main(*sys.argv[1:]))
+"""
 
 
 async def addresses(client, name):
@@ -85,6 +106,17 @@ async def test_names_change_under_open_connections(connect, owner, remote, tmp_p
     assert networks_of(owner.uuid) == [network]
     await successor.close()
     assert networks_of(owner.uuid) == []
+
+
+async def test_a_change_is_finished_though_its_agent_is_killed(backend, owner, tmp_path):
+    db = await backend.create(box("db", naming="server"))
+    await db.set_names(["old"])
+    before = await addresses(db, "old")
+    command = sys.executable, "-c", DOOMED, owner.uuid, db.id, tmp_path
+    assert await (await asyncio.create_subprocess_exec(*command)).wait() == -9
+    await Rescuers(Threads(), tmp_path).wait()
+    assert status_of(db) == "running"
+    assert await addresses(db, "new") == before != set()
 
 
 async def test_an_engine_with_no_subnet_left_still_runs_the_container(backend):
