@@ -39,6 +39,7 @@ def api_routes(
     state_dir: Path,
     logs: LogFiles,
     blobs: BlobStore,
+    pinning: Pinning,
     images: Backend,
     table: RoutingTable,
     history: History,
@@ -53,7 +54,7 @@ def api_routes(
     )
     meter = UsageMeter(cluster)
     records = RecordRoutes(cluster.bbs, cluster.work, addresses.of, census.fates)
-    applying = Applying(cluster, Pinning(cluster, images, blobs))
+    applying = Applying(cluster, pinning)
     return [
         web.get("/api/openapi.json", _document),
         *WorkloadRoutes(

@@ -23,6 +23,7 @@ _IMAGE_TIMEOUT_S = 10
 _SWEEP_DELAY_S = 15
 """Lets replaced containers go first, since the engine keeps an image that one of them uses."""
 _RETRY_S = 300
+_LAST_SWEEP_S = 5
 _ETAG_AT_END = re.compile(r"-([0-9a-f]{32})\Z")
 
 
@@ -48,8 +49,10 @@ class Pinning:
         self._arriving = Counter[str]()
         """The images of versions that are being applied."""
         self._may_have_spare = asyncio.Event()
-        self._has_kept = False
+        self._kept: set[str] = set()
+        """The images that may have a tag of ours."""
         if self._keeper:
+            self._kept = self._wanted()
             cluster.bbs.listen(self._note)
             cluster.spawn_loop(self._sweep_for_ever(self._keeper))
 
@@ -87,7 +90,7 @@ class Pinning:
             yield True
             return
         self._arriving[image_id] += 1
-        self._has_kept = True
+        self._kept.add(image_id)
         try:
             is_there = True
             with suppress(BackendError):  # The sweep tags it once the engine answers.
@@ -97,6 +100,13 @@ class Pinning:
         finally:
             self._arriving -= Counter([image_id])
             self._may_have_spare.set()
+
+    async def close(self) -> None:
+        """Sweeps once more if an image has become spare, as the cluster may never run again."""
+        if self._keeper and self._kept - self._wanted():
+            with suppress(BackendError, TimeoutError):
+                async with asyncio.timeout(_LAST_SWEEP_S):
+                    await self._sweep(self._keeper)
 
     def missing_blob(self, definition: Task | DesiredLRP, pins: Pins) -> str:
         """The name of a blob that the version downloads and the cluster lacks, if there is one."""
@@ -111,7 +121,7 @@ class Pinning:
         return isinstance(parse_rootfs(definition.rootfs, default_stack=""), DockerImage)
 
     def _note(self, event: events.Event) -> None:
-        if isinstance(event, events.DesiredLRPRemoved | events.TaskRemoved) and self._has_kept:
+        if isinstance(event, events.DesiredLRPRemoved | events.TaskRemoved) and self._kept:
             self._may_have_spare.set()
 
     def _wanted(self) -> set[str]:
@@ -136,7 +146,7 @@ class Pinning:
         """Keeps the images that versions pin, and no others. Gives whether none is left over."""
         async with self._lock:
             kept, wanted = await keeper.ids(), self._wanted()
-            self._has_kept = bool(kept or wanted)
+            self._kept = kept | wanted
             for image_id in wanted - kept:
                 await keeper.keep(image_id)
             for image_id in kept - wanted:

@@ -34,6 +34,7 @@ from rep.cluster.core import CLUSTER_LOG, Cluster, open_cluster
 from rep.cluster.faults import start_faults, zones_of
 from rep.cluster.log_files import LogFiles
 from rep.cluster.machine import open_machine
+from rep.cluster.pinning import Pinning
 from rep.cluster.router import Router
 from rep.cluster.routing import RoutingTable
 from rep.cluster.snapshot.fleet import SnapshotConfig
@@ -191,12 +192,15 @@ async def _start(
         cluster.spawn_loop(prepared.blobs.sweep_for_ever(cluster.versions.in_use))
     history = History(cluster)
     census = Census(bbs, cluster.auctioneer.reason if cluster.auctioneer else None)
+    pinning = Pinning(cluster, machine.backend, prepared.blobs)
+    stack.push_async_callback(pinning.close)
     api = api_routes(
         cluster,
         url=url,
         state_dir=prepared.state.path,
         logs=prepared.logs,
         blobs=prepared.blobs,
+        pinning=pinning,
         images=machine.backend,
         table=table,
         history=history,

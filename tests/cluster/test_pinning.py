@@ -39,7 +39,7 @@ async def start(monkeypatch):
             versions=Versions(stage.bbs, stage.store),
             spawn_loop=lambda loop: loops.append(asyncio.create_task(loop)),
         )
-        pinning.Pinning(cluster, SimpleNamespace(kept_images=engine), None)
+        return pinning.Pinning(cluster, SimpleNamespace(kept_images=engine), None)
 
     yield start
     for loop in loops:
@@ -67,3 +67,14 @@ async def test_an_image_that_an_older_release_noted_is_pinned_unless_it_has_gone
     start(stage, engine)
     await eventually(lambda: engine.kept == {"a"} and not stage.bbs.pins("pruned", 0).image_id)
     assert stage.restarted().bbs.pins("a", 0).image_id == "a"
+
+
+async def test_an_image_is_let_go_at_a_shutdown_that_comes_before_the_sweep(start, monkeypatch):
+    monkeypatch.setattr(pinning, "_SWEEP_DELAY_S", 600)
+    stage, engine = Stage(), Engine("ab", kept="ab")
+    for guid in "ab":
+        stage.bbs.desire_lrp(lrp(guid), tag=VersionTag(pins=Pins(guid)))
+    pins = start(stage, engine)
+    stage.bbs.remove_lrp("a")
+    await pins.close()
+    assert engine.kept == {"b"}
