@@ -13,7 +13,7 @@ from rep.executor.container import State
 from rep.executor.registry import Registry, stored_cells
 from rep.lager.logger import Logger
 from rep.model import identity as instance_identity
-from rep.model import proxy
+from rep.model import mounted_files, proxy
 from rep.model.config import Config
 from rep.store.disk import open_store
 from rep.store.file import read_identity
@@ -52,7 +52,7 @@ async def clean_cell(backend: Backend, store: Store, cell_id: str) -> list[str]:
         await backend.close()
     registry = Registry(store, cell_id=cell_id, clock=lambda: 0)
     for record in registry.load():
-        for note in (instance_identity.NOTE, proxy.DIRECTORY_NOTE):
+        for note in (instance_identity.NOTE, proxy.DIRECTORY_NOTE, mounted_files.NOTE):
             for directory in record.notes.get(note, ()):
                 await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
         if record.state is not State.RESERVED and not record.owes_outcome:

@@ -12,6 +12,8 @@ SERVICE_BINDINGS = "/etc/cf-service-bindings"
 SECRETS = "/run/secrets"
 _SECRET = ".rep-secrets/"
 """Starts the path of a file that belongs in `SECRETS`. Its content is in base64."""
+NOTE = "mounted-files"
+"""The note that has the directory in which the cell keeps a container's files."""
 
 _MAX_PATH_BYTES = 1024
 _MAX_NAME_BYTES = 255

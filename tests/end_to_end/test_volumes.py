@@ -8,10 +8,13 @@ import subprocess
 
 import pytest
 
+from rep.agent.clean import clean
+from rep.model.volumes import HOST, mount_table
 from tests.cli.terminal import Terminal
 from tests.support.agent import REP, agent_process, running_agent
 from tests.support.cluster import cluster_process, running_cluster
 from tests.support.engine import TOOLBOX, docker
+from tests.support.logs import CapturedLog
 from tests.support.volume_driver import needs_localdriver, open_driver, running_localdriver, share
 from tests.support.work import lrp, sh, task
 
@@ -76,6 +79,45 @@ async def test_data_outlives_a_kill_a_rollout_rm_and_down(tmp_path, monkeypatch)
         assert log == "start 1\nstop\nstart 2\nstop\n"
         assert await rep("volumes", "rm", "data") == "data: removed\n"
     assert volume["engine_name"] not in await asyncio.to_thread(docker, "volume", "ls")
+
+
+@pytest.mark.docker
+@pytest.mark.local_engine
+async def test_a_container_is_not_adopted_with_a_host_path_that_is_no_longer_allowed(tmp_path):
+    def mounting(name):
+        (tmp_path / name).mkdir()
+        mounts = [mount_table(HOST, str(tmp_path / name), "/host", writable=False)]
+        return task(name, sh("echo up; exec sleep 3600"), volume_mounts=mounts)
+
+    def cell(allowed):
+        settings = {"cell_id": cell_id, "allowed_host_paths": [str(allowed)]}
+        return agent_process("docker", tmp_path, check_log=False, **settings)
+
+    cell_id = f"test-{os.urandom(4).hex()}"
+    async with cell(tmp_path) as agent:
+        await agent.post(mounting("inside"), mounting("outside"))
+        for name in ("inside", "outside"):
+            await agent.printed(name, "up")
+        agent.process.kill()
+        await agent.process.wait()
+    async with cell(tmp_path / "inside") as agent:
+        assert "outside allowed_host_paths" in (await agent.finished("outside"))["failure_reason"]
+        await agent.run(task("later", sh("true")))
+        assert "inside" in [each["TaskGuid"] for each in (await agent.get("/state"))["Tasks"]]
+
+
+async def test_clean_removes_secret_files_that_are_outside_the_state_dir(tmp_path):
+    files = [{"path": "key", "content": "hunter2"}]
+    async with agent_process(
+        "process", tmp_path, volume_mounted_files=str(tmp_path / "f")
+    ) as agent:
+        await agent.post(task("t", sh("echo up; exec sleep 3600"), volume_mounted_files=files))
+        await agent.printed("t", "up")
+        agent.process.kill()
+        await agent.process.wait()
+    (kept,) = tmp_path.glob("f/**/key")
+    await clean(tmp_path / "state", CapturedLog().logger)
+    assert not kept.exists()
 
 
 async def test_a_secret_reaches_its_container_and_is_shown_nowhere(backend, tmp_path):

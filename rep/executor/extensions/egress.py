@@ -1,15 +1,12 @@
 """Holds each container to its egress rules, on a cell whose `egress_default` is `deny`."""
 
-from dataclasses import dataclass
-
 from rep.backends import protocol as backends
 from rep.base.pacing import paced
 from rep.executor.container import Container, RunRequest
 from rep.executor.errors import CreateError
 from rep.executor.extensions.extension import Extension, Plan
-from rep.executor.steps.errors import StepError
-from rep.executor.steps.step import Ready, Step, ignore_ready, outcome
-from rep.executor.steps.stop import Stop
+from rep.executor.steps.forbidden import ForbiddenStep
+from rep.executor.steps.step import Step
 from rep.lager.logger import Logger
 from rep.model.egress import egress_problems
 
@@ -36,7 +33,9 @@ class EgressRules(Extension):
     def around(
         self, tree: Step, record: Container, container: backends.Container, logger: Logger
     ) -> Step:
-        return tree if _NOTE in record.notes else _UnconfinedStep(tree)
+        """Stops an adopted container with no firewall. Its open connections rule out adding one."""
+        why = 'it was created with no egress rules, and egress_default is now "deny"'
+        return tree if _NOTE in record.notes else ForbiddenStep(tree, why)
 
 
 async def _problem(request: RunRequest) -> str:
@@ -51,19 +50,3 @@ async def _problem(request: RunRequest) -> str:
         if problem := next(egress_problems(rule, f"egress_rules[{i}]"), None):
             return f"{problem.path}: {problem.why}"
     return ""
-
-
-@dataclass(frozen=True, slots=True)
-class _UnconfinedStep:
-    """Stops an adopted container that has no firewall. Its open connections rule out adding one."""
-
-    tree: Step
-
-    async def perform(self, stop: Stop, ready: Ready) -> None:
-        with stop.child() as at_once:
-            at_once.request()
-            error = await outcome(self.tree, at_once, ignore_ready)
-        if at_once.obeyed:
-            raise StepError('it was created with no egress rules, and egress_default is now "deny"')
-        if error:  # It had ended by itself.
-            raise error

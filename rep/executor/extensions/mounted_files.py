@@ -13,7 +13,7 @@ from rep.executor.transfers import disk
 from rep.executor.transfers.protocol import TransferError
 from rep.lager.logger import Logger
 from rep.model.actions import File
-from rep.model.mounted_files import content_of, file_problems, relative_path
+from rep.model.mounted_files import NOTE, content_of, file_problems, relative_path
 
 _FAILED = "failed to create volume mounted files"
 
@@ -37,6 +37,7 @@ class MountedFiles(Extension):
                     raise CreateError(f"{_FAILED}: {error}") from error
                 except ValueError:
                     raise CreateError(f"{_FAILED}: a secret's content is not base64") from None
+                plan.notes[NOTE] = (str(source.parent),)
             plan.mounts.append(Mount(source, target))
 
     async def release(self, record: Container, logger: Logger) -> None:

@@ -2,14 +2,17 @@
 
 from pathlib import Path
 
+from rep.backends import protocol as backends
 from rep.backends.protocol import Capability, Mount, NamedVolume
 from rep.base.errors import RepError
 from rep.executor.app_log import AppLog
 from rep.executor.container import Container, RunRequest
 from rep.executor.errors import CreateError, FinalCreateError
 from rep.executor.extensions.extension import Extension, Plan
+from rep.executor.steps.forbidden import ForbiddenStep
+from rep.executor.steps.step import Step
 from rep.executor.volumes.claims import Claim, VolumeClaims
-from rep.executor.volumes.host_paths import allowed_path
+from rep.executor.volumes.host_paths import HostPathError, allowed_path, require_inside
 from rep.executor.volumes.mounts import NOTE, DriverMounts
 from rep.executor.volumes.protocol import DriverError
 from rep.lager.logger import Logger
@@ -20,6 +23,8 @@ from rep.model.config import Config
 from rep.model.volumes import HOST, NAMED, Access
 
 _FAILED = "failed to mount volume"
+_HOST_PATHS = "host-paths"
+"""The note that lists a container's host paths, with their links resolved."""
 
 
 class Volumes(Extension):
@@ -59,7 +64,9 @@ class Volumes(Extension):
             if self._claims and (claim := self._claim(record, request)):
                 self._claims.take(claim)
             for mount in request.volume_mounts:
-                plan.mounts.append(await self._mount(mount, record, request))
+                plan.mounts.append(made := await self._mount(mount, record, request))
+                if mount.driver == HOST:
+                    plan.notes[_HOST_PATHS] = (*plan.notes.get(_HOST_PATHS, ()), str(made.source))
         except RepError as error:
             plan.logger.error("failed-to-mount-volume", error)
             if isinstance(error, DriverError):
@@ -70,6 +77,17 @@ class Volumes(Extension):
             raise kind(f"{_FAILED}, errors: {error}") from error
         if NOTE in record.notes:
             plan.notes[NOTE] = record.notes[NOTE]
+
+    def around(
+        self, tree: Step, record: Container, container: backends.Container, logger: Logger
+    ) -> Step:
+        """Stops an adopted container whose host path is no longer allowed."""
+        try:
+            for path in record.notes.get(_HOST_PATHS, ()):
+                require_inside(Path(path), path, self._config.allowed_host_paths)
+        except HostPathError as error:
+            return ForbiddenStep(tree, str(error))
+        return tree
 
     async def restore(self, record: Container) -> None:
         self.drivers.restore(record)

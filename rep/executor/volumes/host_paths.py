@@ -22,7 +22,7 @@ async def allowed_path(written: str, allowed: Sequence[str], *, on_disk: bool) -
     A simulated machine has no disk, and so no links. Without `on_disk` only the text counts.
     """
     if not on_disk:
-        return _require_inside(Path(posixpath.normpath(written)), written, allowed)
+        return require_inside(Path(posixpath.normpath(written)), written, allowed)
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             return await asyncio.to_thread(_on_disk, written, allowed)
@@ -32,7 +32,7 @@ async def allowed_path(written: str, allowed: Sequence[str], *, on_disk: bool) -
 
 def _on_disk(written: str, allowed: Sequence[str]) -> Path:
     # First the refusal, which must not tell whether a forbidden path exists.
-    path = _require_inside(Path(os.path.realpath(written)), written, allowed)
+    path = require_inside(Path(os.path.realpath(written)), written, allowed)
     try:
         path.stat()
     except OSError as error:
@@ -40,7 +40,8 @@ def _on_disk(written: str, allowed: Sequence[str]) -> Path:
     return path
 
 
-def _require_inside(path: Path, written: str, allowed: Sequence[str]) -> Path:
+def require_inside(path: Path, written: str, allowed: Sequence[str]) -> Path:
+    """Gives back a path that has no links in it, or raises `HostPathError`."""
     if any(path.is_relative_to(each) for each in allowed):
         return path
     leads = "" if path == Path(written) else f", which leads to {path},"
