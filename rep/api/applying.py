@@ -56,7 +56,7 @@ class Applying:
             definition = unmasked(definition, self._bbs.tasks.get(key.guid))
         else:
             definition = unmasked(definition, self._bbs.desired.get(key.guid))
-        await self.admit(definition, dry_run=dry_run)
+        await self.admit(definition, may_lack_dependencies=dry_run)
         image_id = image_id or await self._pinning.image_id(definition)
         old = self._versions.newest(key)
         if old and not image_id and old.definition.rootfs == definition.rootfs:
@@ -73,7 +73,8 @@ class Applying:
         """Applies an earlier version again. The default is the last good one that differs."""
         entry = self._earlier_version(key, number)
         definition, pins, number = entry.definition, entry.tag.pins, entry.tag.number
-        await self.admit(definition)
+        # An LRP that is rolled back waits only for what still exists.
+        await self.admit(definition, may_lack_dependencies=key.kind == "lrp")
         lacks = f'version {number} of "{key.guid}" cannot run:'
         if name := self._pinning.missing_blob(definition, pins):
             raise APIError(409, f'{lacks} the blob "{name}" has been removed')
@@ -81,7 +82,8 @@ class Applying:
             if not is_there and self._pinning.needs_exact_image(definition):
                 raise APIError(409, f"{lacks} its image, {pins.image_id[:19]}, has been removed")
             self._earlier_version(key, number)  # It may have been removed meanwhile.
-            applied = self._make_version(self._at_present_size(definition), pins, number)
+            self._bbs.check(definition := self._at_present_size(definition))
+            applied = self._make_version(definition, pins, number)
         await self._bbs.caught_up(key.guid)
         return applied
 
@@ -93,15 +95,15 @@ class Applying:
         self.require_store()
         self._replace_task(task, self._bbs.tag(task.task_guid, is_task=True))
 
-    async def admit(self, definition: Task | DesiredLRP, *, dry_run: bool = False) -> None:
-        """Raises if the cluster cannot take the definition.
-
-        A dry run creates nothing, so in one a dependency need not exist.
-        """
+    async def admit(
+        self, definition: Task | DesiredLRP, *, may_lack_dependencies: bool = False
+    ) -> None:
+        """Raises if the cluster cannot take the definition."""
         self._bbs.check(definition)
         await require_mountable(self._cluster, definition)
         if names := depends_on(definition):
-            wanted = {name: self._dependencies_of(name) or () for name in names} if dry_run else {}
+            optional = names if may_lack_dependencies else ()
+            wanted = {name: self._dependencies_of(name) or () for name in optional}
             check_dependencies(wanted | {Key.of(definition).guid: names}, self._dependencies_of)
         for name in names:
             if (task := self._bbs.tasks.get(name)) and task.completion_callback_url:
@@ -208,9 +210,7 @@ class Applying:
         if isinstance(definition, DesiredLRP):
             present = self._bbs.desired[definition.process_guid]
             if not stored_rules(present).is_global:
-                resized = replace(definition, instances=present.instances)
-                self._bbs.check(resized)
-                return resized
+                return replace(definition, instances=present.instances)
         return definition
 
 

@@ -60,10 +60,11 @@ class VolumeRoutes:
             raise APIError(503, f"cannot list the volumes: {error}") from error
 
     def _wanted(self) -> dict[str, set[str]]:
-        """The LRPs and the unfinished tasks that name each volume."""
+        """The LRPs, with their stand-ins, and the unfinished tasks that name each volume."""
         bbs = self._cluster.bbs
         work: list[tuple[str, Definition]] = [
             *((guid, lrp) for guid, lrp in bbs.desired.items() if lrp.volume_mounts),
+            *((guid, each.standby.lrp) for guid, each in bbs.desires.items() if each.standby),
             *((g, t) for g, t in bbs.tasks.items() if t.volume_mounts and t.state in UNFINISHED),
         ]
         wanted: dict[str, set[str]] = {}

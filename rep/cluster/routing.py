@@ -95,15 +95,16 @@ class RoutingTable:
 
     def _find(self, pool: Pool) -> Iterator[Target]:
         for guid, route in pool.routes.items():
-            lrp = self.bbs.desired[guid]
+            lrp, fallback = self.bbs.desired[guid], self.bbs.desires[guid].fallback
+            first_port = fallback.lrp.ports[0] if fallback and fallback.lrp.ports else 0
             for actual in self.bbs.actual_lrps(process_guid=guid):
                 if not actual.ports:
                     continue
                 ports = {each.container_port: each.host_port for each in actual.ports}
                 # Amid a rolling update, an old instance may still have the old definition's port.
-                only = next(iter(ports.values())) if len(ports) == 1 else 0
+                old = next(iter(ports.values())) if len(ports) == 1 else ports.get(first_port, 0)
                 follows = route.port in lrp.ports[:1]
-                if actual.serving and (host_port := ports.get(route.port, only if follows else 0)):
+                if actual.serving and (host_port := ports.get(route.port, old if follows else 0)):
                     yield Target(actual, host_port, _app_guid(lrp))
 
     def _on_event(self, event: events.Event) -> None:

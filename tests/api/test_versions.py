@@ -7,7 +7,9 @@ from rep.bbs.embedded import trials
 from rep.cluster import blobs
 from rep.cluster.versions import MAX_VERSIONS
 from rep.model.api import BLOB_URL
+from rep.model.volumes import NAMED, mount_table
 from tests.support.cluster import desired_lrp, desired_task, running_cluster
+from tests.support.waiting import eventually
 from tests.support.work import env, sim
 
 
@@ -159,3 +161,30 @@ async def test_a_global_service_whose_new_version_fits_no_cell_keeps_the_old(api
         "/api/workloads", lambda rows: "halted" in rows[0] and rows[0]["running"] == 3
     )
     assert (row["status"], row["fallback"]) == ("unplaced", 1)
+
+
+async def test_a_rollback_does_not_need_a_dependency_that_has_been_removed(api):
+    await api.run(desired_task("migrate"))
+    await api.apply(desired_lrp("web", **needing("migrate")))
+    await api.apply(desired_lrp("web", env=env(N=2)))
+    await api.call("DELETE", "/api/tasks/migrate")
+    assert (await api.call("POST", "/api/versions/web/rollback?to=1"))["outcome"] == "replaced"
+    await api.settled("web")
+
+
+async def test_the_good_versions_volume_is_kept_and_a_skipped_one_does_not_bar_the_way(api):
+    def writing(name, instances, *, shared, **fields):
+        mounts = [mount_table(NAMED, name, "/data", writable=True, shared=shared)]
+        return desired_lrp("db", instances, volume_mounts=mounts, **fields)
+
+    await api.apply(writing("data", 1, shared=True))
+    await put(api, writing("other", 1, shared=False, placement_tags=["nowhere"]))
+    await eventually(lambda: not api.cluster.volume_claims.holders("data"))
+    status, why = await refusal(api, "DELETE", "/api/volumes/data")
+    assert (status, "in use by db" in why) == (409, True)
+
+    await api.apply(writing("data", 2, shared=True, env=env(N=3)))
+    await eventually(lambda: api.cluster.bbs.desires["db"].good)
+    status, why = await refusal(api, "POST", "/api/versions/db/rollback?to=2")
+    assert (status, "only one instance may write" in why) == (400, True)
+    assert (await api.call("POST", "/api/versions/db/rollback"))["rollback_of"] == 1

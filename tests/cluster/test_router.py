@@ -204,6 +204,14 @@ async def test_an_instance_is_stopped_only_after_its_requests(api):
     await api.settled("slow")
 
 
+async def test_the_last_good_version_answers_on_its_own_first_port(api):
+    await api.apply(app("moved", ports=[8080, 9000], env=env(VERSION=1)))
+    moved = app("moved", ports=[8081, 9000], placement_tags=["nowhere"], check_definition=None)
+    await api.call("PUT", "/api/lrps/moved", moved)
+    assert (await echo(api, "moved"))["version"] == "1"
+    await api.call("DELETE", "/api/lrps/moved")
+
+
 async def test_scaling_rolling_and_evacuation_lose_no_request(api):
     await api.apply(app("busy", env=env(VERSION=1)))
     versions, running = [], True

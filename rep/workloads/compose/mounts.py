@@ -1,5 +1,6 @@
 """Translates a service's `volumes`, `configs` and `secrets`."""
 
+import os
 import posixpath
 import re
 from collections import Counter
@@ -83,7 +84,7 @@ class Mounts:
     def _host_path(self, key: str, source: str, rest: str) -> str:
         path = portable(source, self._project)
         self._notes.add(key, "a host path, which needs `rep up --allow-host-path DIR`")
-        if not (self._project.directory / Path(path).expanduser()).exists():
+        if not (self._project.directory / os.path.expanduser(path)).exists():  # noqa: PTH111
             self._notes.add(key, "its host path is not there, and rep does not create it")
         return f"{path}:{rest}"
 
