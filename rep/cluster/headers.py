@@ -1,6 +1,6 @@
 """The headers that the router reads and adds. They are those of Cloud Foundry's router."""
 
-import os
+import random
 import re
 import time
 
@@ -14,9 +14,7 @@ _REPLACED = (
     rb"|x-cf-(?:applicationid|instanceid|instanceindex|app-instance)"
 )
 _REPLACED_FIELD = re.compile(rb"^(%s):(.*)\n" % _REPLACED, re.IGNORECASE | re.MULTILINE)
-_NOTED_FIELD = re.compile(
-    rb"\n(%s|x-request-start|b3|x-b3-traceid|cookie):([^\n]*)" % _REPLACED, re.IGNORECASE
-)
+_NOTED_FIELD = re.compile(rb"\n(%s|x-request-start|b3|x-b3-traceid|cookie):(.*)" % _REPLACED)
 _APP_INSTANCE = re.compile(rb"([!-~]+):(\d{1,9})")
 _SESSION = rb"(?:__Host-)?JSESSIONID="
 _SESSION_COOKIE = re.compile(rb"(?:^|;) *%s" % _SESSION)
@@ -36,14 +34,15 @@ class Forwarding:
             raw, target = raw.replace(origin[0], b"/", 1), b"/" + target[origin.end() :]
         self.path = target.partition(b"?")[0].lower().decode("latin-1")
         given: dict[bytes, list[bytes]] = {}
-        for name, value in _NOTED_FIELD.findall(raw):
-            given.setdefault(name.lower(), []).append(value.strip())
+        for field in _NOTED_FIELD.finditer(request.lower):
+            value = request.raw[field.start(2) : field.end(2)]
+            given.setdefault(field[1], []).append(value.strip())
         self.asked_for = _asked_for(given.get(b"x-cf-app-instance"))
         """The app's guid and the index of the only instance that may answer, if one is named."""
         self.session = _session(given.get(b"cookie"))
         """The guid of the instance that has the client's session, if any has."""
 
-        ids = os.urandom(24).hex().encode()
+        ids = random.randbytes(24).hex().encode()
         trace, span = ids[:32], ids[32:]
         self._request_id = b"X-Vcap-Request-Id: %s-%s-%s-%s-%s\r\n" % (
             (ids[:8], ids[8:12], ids[12:16], ids[16:20], ids[20:32])
@@ -72,9 +71,9 @@ class Forwarding:
         actual = target.actual
         answered = f"X-Rep-Instance: {actual.process_guid}/{actual.index} on {actual.cell_id}\r\n"
         fields = answered.encode()
-        if b"\nx-vcap-request-id:" not in response.raw.lower():
+        if b"\nx-vcap-request-id:" not in response.lower:
             fields += self._request_id
-        begun = _SETS_SESSION.search(response.raw)
+        begun = _SETS_SESSION.search(response.raw) if b"jsessionid" in response.lower else None
         if begun or self.session not in ("", actual.instance_guid):
             attributes = begun[1] if begun else b"; Path=/; HttpOnly"
             cookie = actual.instance_guid.encode() + attributes

@@ -1,11 +1,13 @@
 """Passes one request to an instance and its response back, byte for byte and both ways at once."""
 
 import asyncio
+import math
 from contextlib import suppress
 from functools import partial
 
 from rep.base.errors import RepError
 from rep.base.nursery import cancel
+from rep.base.watchdog import Watchdog
 from rep.cluster.headers import Forwarding
 from rep.cluster.routing import Target
 from rep.cluster.upstreams import Upstream, Upstreams
@@ -39,7 +41,12 @@ class Exchange:
     """
 
     def __init__(
-        self, request: Request, headers: Forwarding, client: Client, upstreams: Upstreams
+        self,
+        request: Request,
+        headers: Forwarding,
+        client: Client,
+        upstreams: Upstreams,
+        watchdog: Watchdog,
     ) -> None:
         self._request = request
         self._client = client
@@ -49,7 +56,8 @@ class Exchange:
         self._copy = bytearray() if request.method in _IDEMPOTENT else None
         """The body as far as it has been read. None once the request cannot be repeated."""
         self._malformed: MessageError | None = None
-        self._silence: asyncio.Timeout | None = None
+        self._watchdog = watchdog
+        self._silence_s: float = SILENCE_S
         self._reply: Body | None = None
         """The response's body, once its head has gone to the client."""
 
@@ -61,7 +69,7 @@ class Exchange:
             raise UpstreamError("is not listening on its port", heard=False) from error
         goes_on = False
         try:
-            async with asyncio.timeout(SILENCE_S) as self._silence:
+            with self._watchdog.allow(SILENCE_S):
                 goes_on = await self._relay(app, target)
         except (OSError, MessageError) as error:
             if self._reply is None:
@@ -97,7 +105,8 @@ class Exchange:
                     await upload
                 await self._tunnel(app)
                 return False
-            await self._download(app, body)
+            if not body.done:
+                await self._download(app, body)
             goes_on = body.done and response.keeps_alive and self._request.keeps_alive
             if not goes_on:
                 self._client.finish()
@@ -116,7 +125,7 @@ class Exchange:
     async def _final_response(self, app: Upstream) -> Response:
         """Passes interim responses on, and returns the head of the one that follows them."""
         while True:
-            if raw := app.inbox.head():
+            if app.inbox.data and (raw := app.inbox.head()):
                 app.inbox.drop(response := Response(raw))
                 if not response.is_interim:
                     return response
@@ -187,9 +196,8 @@ class Exchange:
             app.finish()
 
         self._client.on_end(None)
-        if self._silence:
-            self._silence.reschedule(None)
-            self._silence = None
+        self._silence_s = math.inf
+        self._note_progress()
         sending = asyncio.create_task(to_app())
         try:
             await self._download(app, Endless())
@@ -199,5 +207,4 @@ class Exchange:
             await cancel(sending)
 
     def _note_progress(self) -> None:
-        if self._silence and not self._silence.expired():
-            self._silence.reschedule(asyncio.get_running_loop().time() + SILENCE_S)
+        self._watchdog.allow(self._silence_s)

@@ -1,21 +1,22 @@
 """Serves the apps' routes: picks an instance, and another if it is safe to try again."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import closing
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from rep.base.clock import Clock, monotonic_s
 from rep.base.nursery import Nursery
+from rep.base.watchdog import Watchdog
 from rep.cluster.headers import Forwarding
 from rep.cluster.proxy import Exchange, UpstreamError
 from rep.cluster.routing import Pool, RoutingTable, Target
 from rep.cluster.upstreams import Upstreams
 from rep.lager.logger import Logger
-from rep.model.routes import SUFFIX
+from rep.model.routes import MAX_HOST_CHARS, SUFFIX
 from rep.web.listeners import as_address, host_of
-from rep.web.messages import MessageError, Request, refusal
+from rep.web.messages import MessageError, refusal
 from rep.web.switch import Client
 
 INSTANCE_WAIT_S = 3.0
@@ -46,7 +47,7 @@ class Router:
         self._own_names = own_names
         self._clock = clock
         self._simulated = simulated
-        self._in_flight: Counter[str] = Counter()
+        self._in_flight: dict[str, int] = {}
         self._clients = Nursery(on_error=logger.internal_error)
         self.spawn = self._clients.spawn
 
@@ -66,21 +67,19 @@ class Router:
         return is_routed and host not in self._own_names and not as_address(host)
 
     async def serve(self, client: Client) -> None:
-        with closing(Upstreams()) as upstreams:
-            while request := await client.next_request():
+        with closing(Upstreams()) as upstreams, closing(Watchdog()) as watchdog:
+            while request := await client.next_request(watchdog):
                 try:
-                    refused = await self._route(request, client, upstreams)
+                    headers = Forwarding(request, client.address)
+                    exchange = Exchange(request, headers, client, upstreams, watchdog)
+                    refused = await self._route(_host(request.authority), headers, exchange)
                 except MessageError as error:
                     refused = _Refusal(400, str(error))
                 if refused:
                     client.finish(refusal(*refused, method=request.method))
 
-    async def _route(
-        self, request: Request, client: Client, upstreams: Upstreams
-    ) -> _Refusal | None:
+    async def _route(self, host: str, headers: Forwarding, exchange: Exchange) -> _Refusal | None:
         """Has an instance answer the request, or says why none did."""
-        host, headers = _host(request.authority), Forwarding(request, client.address)
-        exchange = Exchange(request, headers, client, upstreams)
         give_up_s = monotonic_s() + INSTANCE_WAIT_S
         refused, last_try = None, False
         while pool := self._table.pool(host, headers.path):
@@ -123,7 +122,7 @@ class Router:
 
     async def _send(self, exchange: Exchange, target: Target) -> None:
         guid = target.actual.instance_guid
-        self._in_flight[guid] += 1
+        self._in_flight[guid] = self._in_flight.get(guid, 0) + 1
         try:
             await exchange.send(target)
         finally:
@@ -133,4 +132,10 @@ class Router:
 
 
 def _host(authority: str) -> str:
+    # No route has a host as long as this, and its end is what matters.
+    return _host_of_short(authority[-2 * MAX_HOST_CHARS :])
+
+
+@lru_cache(maxsize=256)
+def _host_of_short(authority: str) -> str:
     return host_of(authority).removesuffix(".")

@@ -32,10 +32,8 @@ class Pool:
     targets: list[Target] | None = None
     """None until they are needed, and again after any change."""
     turn: int = -1
-
-    @property
-    def guarded(self) -> bool:
-        return any(route.guarded for route in self.routes.values())
+    guarded: set[str] = field(default_factory=set)
+    """The process guids of the routes that are guarded."""
 
 
 class RoutingTable:
@@ -64,6 +62,8 @@ class RoutingTable:
 
     def pool(self, host: str, path: str) -> Pool | None:
         """Finds the route with the longest path, under the most exact host that has one."""
+        if (pools := self._pools.get(host)) and len(pools) == 1 and "" in pools:
+            return pools[""]  # As nearly always.
         for pattern in _patterns(host):
             pools = self._pools.get(pattern, {})
             fitting = [each for each in pools if not each or f"{path}/".startswith(f"{each}/")]
@@ -144,6 +144,8 @@ class RoutingTable:
         for route in routes:
             pool = self._pools.setdefault(route.host, {}).setdefault(route.path, Pool(route.name))
             pool.routes[lrp.process_guid] = route
+            if route.guarded:
+                pool.guarded.add(lrp.process_guid)
         self._forget_targets(lrp.process_guid)
 
     def _remove(self, guid: str) -> None:
@@ -151,6 +153,7 @@ class RoutingTable:
         for route in self._routes.pop(guid, ()):
             pools = self._pools[route.host]
             del pools[route.path].routes[guid]
+            pools[route.path].guarded.discard(guid)
             if not pools[route.path].routes:
                 del pools[route.path]
             if not pools:

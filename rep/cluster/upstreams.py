@@ -55,9 +55,10 @@ class Upstream:
 
     def write_some(self, data: bytes) -> bytes:
         """Sends as much as goes at once, and returns the rest. `write` would raise any error."""
-        with suppress(OSError):
+        try:
             return data[self._sock.send(data) :]
-        return data
+        except OSError:
+            return data
 
     async def write(self, data: bytes) -> None:
         await self._loop.sock_sendall(self._sock, data)
@@ -67,9 +68,10 @@ class Upstream:
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
 
-    def is_quiet(self) -> bool:
-        """Whether it is still open, and nothing has come since the last response."""
-        self._receive()
+    def is_quiet(self, *, just_now: bool) -> bool:
+        """Whether it is open and has been silent since the last response, now or a turn ago."""
+        if just_now or not self._reading:
+            self._receive()
         return not (self._has_ended or self.inbox.data)
 
     def close(self) -> None:
@@ -109,7 +111,8 @@ class Upstreams:
         """Returns a connection, for the caller to `keep` or close. Raises `OSError`."""
         if kept := self._kept.pop(_key(target), None):
             # An app may be closing an older one just now, and only some requests can be repeated.
-            if (repeatable or monotonic_s() - kept.kept_at_s < FRESH_S) and kept.is_quiet():
+            is_safe = repeatable or monotonic_s() - kept.kept_at_s < FRESH_S
+            if is_safe and kept.is_quiet(just_now=not repeatable):
                 return kept
             kept.close()  # An app may serve only one connection at a time.
         with ExitStack() as on_failure:

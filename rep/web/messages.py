@@ -17,9 +17,7 @@ MAX_HEAD_BYTES = 2**20
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _REQUEST_LINE = re.compile(rb"(\S++) ++([^\r\n]+) HTTP/(1\.\d)\r?\n")
 _STATUS_LINE = re.compile(rb"HTTP/(1\.\d) +(\d{3})\b")
-_FRAMING_FIELDS = re.compile(
-    rb"\n(host|connection|content-length|transfer-encoding|upgrade):([^\n]*)", re.IGNORECASE
-)
+_FRAMING_FIELDS = re.compile(rb"\n(host|connection|content-length|transfer-encoding|upgrade):(.*)")
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;|$)")
 _MAX_LENGTH_DIGITS = 19
 
@@ -106,31 +104,34 @@ class Head:
 
     def __init__(self, raw: bytes, version: bytes) -> None:
         self.raw = raw
+        self.lower = raw.lower()
+        """For finding headers: a pattern that ignores case is several times as slow."""
         self._version = version
         self._fields: dict[bytes, list[bytes]] = {}
-        for name, value in _FRAMING_FIELDS.findall(raw):
-            self._fields.setdefault(name.lower(), []).append(value.strip())
+        """Each field's comma-separated tokens, in lower case."""
+        for name, value in _FRAMING_FIELDS.findall(self.lower):
+            self._fields.setdefault(name, []).extend(map(bytes.strip, value.split(b",")))
 
     @property
     def keeps_alive(self) -> bool:
         """Whether the connection may carry another message after this one."""
-        options = self._tokens(b"connection")
+        options = self._fields.get(b"connection", ())
         ambiguous = b"transfer-encoding" in self._fields and b"content-length" in self._fields
         if ambiguous or b"close" in options:
             return False
         return self._version != b"1.0" or b"keep-alive" in options
 
-    def _tokens(self, name: bytes) -> list[bytes]:
-        values = self._fields.get(name, ())
-        return [token.strip() for value in values for token in value.lower().split(b",")]
-
     def _declared_body(self) -> Body | None:
-        if codings := self._tokens(b"transfer-encoding"):
+        if codings := self._fields.get(b"transfer-encoding"):
             return Chunked() if codings[-1] == b"chunked" else Endless()
-        if not (lengths := set(self._tokens(b"content-length"))):
+        if not (lengths := self._fields.get(b"content-length")):
             return None
-        length = lengths.pop()
-        if lengths or not length.isdigit() or len(length) > _MAX_LENGTH_DIGITS:
+        length = lengths[0]
+        if (
+            lengths.count(length) < len(lengths)
+            or not length.isdigit()
+            or len(length) > _MAX_LENGTH_DIGITS
+        ):
             raise MessageError("Content-Length is not one number")
         return Sized(int(length))
 
@@ -141,16 +142,13 @@ class Request(Head):
             raise MessageError("the request is not HTTP/1")
         super().__init__(raw, line[3])
         self.method, self.target = line[1], line[2]
-
-    @property
-    def authority(self) -> str:
-        """The `Host` header. Empty unless there is exactly one."""
-        hosts = self._fields.get(b"host", [])
-        return hosts[0].decode("latin-1") if len(hosts) == 1 else ""
+        hosts = self._fields.get(b"host", ())
+        self.authority = hosts[0].decode("latin-1") if len(hosts) == 1 else ""
+        """The `Host` header, in lower case. Empty unless there is exactly one."""
 
     @property
     def wants_websocket(self) -> bool:
-        return b"websocket" in self._tokens(b"upgrade")
+        return b"websocket" in self._fields.get(b"upgrade", ())
 
     def body(self) -> Body:
         body = self._declared_body() or Sized(0)

@@ -15,6 +15,7 @@ from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
 from aiohttp.typedefs import Handler, Middleware
 
+from rep.base.watchdog import Watchdog
 from rep.web import connections
 from rep.web.http import error_reply
 from rep.web.messages import (
@@ -61,10 +62,10 @@ class Client:
         self._claims = claims
         self._on_end: Callable[[], None] | None = None
 
-    async def next_request(self) -> Request | None:
+    async def next_request(self, watchdog: Watchdog) -> Request | None:
         """Takes the head of the next request. None if there is none, or it is not for an app."""
         try:
-            async with asyncio.timeout(connections.IDLE_S):
+            with watchdog.allow(connections.IDLE_S):
                 while not self.is_finished:
                     if request := peek_request(self.inbox):
                         if not self._claims(request.authority):
@@ -101,7 +102,8 @@ class Client:
     async def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(data)
-        await self.writable.wait()
+        if not self.writable.is_set():
+            await self.writable.wait()
 
     def finish(self, last: bytes = b"") -> None:
         """Sends `last` and closes our side, unless that is closed already."""
@@ -269,6 +271,8 @@ def app_guard(apps: Apps) -> Middleware:
 
 def peek_request(inbox: Inbox) -> Request | None:
     """Parses the next request's head, once it is whole. Raises `MessageError`."""
+    if not inbox.data:
+        return None
     if raw := inbox.head():
         return Request(raw)
     if inbox.data and not inbox.data[:1].isalpha():  # Such as TLS, whose client would only wait.
