@@ -16,6 +16,7 @@ from rep.backends.sim import SimWorld
 from rep.base.clock import monotonic_s
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.bbs.errors import BBSError
+from rep.model.versions import NO_PINS
 from rep.store.null import NoStore
 from rep.store.protocol import StoreError
 from tests.support.logs import CapturedLog
@@ -91,6 +92,12 @@ class DistantBBS:
 
     def caller(self, logger, trace_id=""):
         return self
+
+    def pins(self, guid, index=None):
+        return NO_PINS
+
+    def fallback_lrp(self, process_guid, index):
+        return None
 
     def __getattr__(self, name):
         async def call(*args, **kwargs):
