@@ -1,6 +1,7 @@
 """Breaks up long loops, so that they do not block the event loop."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
@@ -10,6 +11,7 @@ T = TypeVar("T")
 TURN_S = 0.02
 _BATCH = 2000
 _WAVE = 100
+_PLACES = 50
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -30,21 +32,37 @@ def paced_batches(items: Iterable[T]) -> AsyncIterator[list[T]]:
 
 
 class Turnstile:
-    """Lets only so many tasks go on in one turn of the loop, first come, first served."""
+    """Lets only so many small jobs go on in one turn of the loop, first come, first served."""
 
     def __init__(self) -> None:
-        self._room = asyncio.Semaphore(_WAVE // 2)
-        self._crowds = asyncio.Lock()
+        self._room = _PLACES
+        self._line: deque[tuple[asyncio.Future[None], int]] = deque()
+        self.crowds = asyncio.Lock()
+        """Held by one who brings a crowd of jobs that could as well come later."""
 
-    async def enter(self) -> None:
-        await self._room.acquire()
-        asyncio.get_running_loop().call_soon(self._room.release)
+    async def enter(self, places: int = 1) -> int:
+        """Waits for that many places, or for all of one turn's. Returns how many it got."""
+        places = min(places, _PLACES)
+        if self._line or places > self._room:
+            admitted = asyncio.get_running_loop().create_future()
+            self._line.append((admitted, places))
+            await admitted
+        else:
+            self._take(places)
+        return places
 
-    async def wait_for_lull(self) -> None:
-        """For one who is about to bring a crowd: waits its turn, and for the last crowd to pass."""
-        async with self._crowds:
-            await self.enter()
-            await asyncio.sleep(0)
+    def _take(self, places: int) -> None:
+        if self._room == _PLACES:
+            asyncio.get_running_loop().call_soon(self._begin_turn)
+        self._room -= places
+
+    def _begin_turn(self) -> None:
+        self._room = _PLACES
+        while self._line and self._line[0][1] <= self._room:
+            admitted, places = self._line.popleft()
+            if not admitted.cancelled():
+                admitted.set_result(None)
+                self._take(places)
 
 
 async def in_waves(items: Iterable[T]) -> AsyncIterator[T]:

@@ -1,7 +1,7 @@
 """The bulk sync, which repairs whatever an event or a BBS call failed to do."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery, cancel
@@ -62,13 +62,12 @@ class Bulker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._interval_s):
                     await self._due.wait()
-            if not self._due.is_set():
-                await self._queue.wait_for_lull()
-            self._due.clear()
-            with self._logger.session("sync").span(last="finished") as logger:
-                started_s = monotonic_s()
-                await self._sync(logger)
-                self._meter.duration("RepBulkSyncDuration", monotonic_s() - started_s)
+            async with nullcontext() if self._due.is_set() else self._queue.crowd():
+                self._due.clear()
+                with self._logger.session("sync").span(last="finished") as logger:
+                    started_s = monotonic_s()
+                    await self._sync(logger)
+                    self._meter.duration("RepBulkSyncDuration", monotonic_s() - started_s)
 
     async def _sync(self, logger: Logger) -> None:
         try:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from rep.backends.protocol import BackendError
+from rep.base.clock import ticks
 from rep.base.nursery import Nursery
 from rep.base.pacing import Turnstile
 from rep.base.shared import SharedWork
@@ -73,6 +74,7 @@ class Cell:
         self.signalled: signal.Signals | None = None
         """The signal that is shutting the cell down, once there is one."""
         self._admission = admission
+        self._turnstile = turnstile
         self._loops = Nursery(on_error=self.abort)
         self._runners = Nursery(on_error=self.abort)
         """The loops that `shut_down` stops one by one."""
@@ -128,13 +130,16 @@ class Cell:
         if not (later := config.first_healthcheck_in_background):
             await self.health.pass_first()
         self._cleanup.start()
+        every, expiry_s = partial(ticks, turnstile=self._turnstile), config.reserved_expiration_time
         for loop in (
             self._watch_health_from_first() if later else self.health.run(),
             executor.runtime.watch(self.health.recheck, self.logger),
-            self.metrics.run(config.container_metrics_report_interval),
-            report_capacity(executor, self.metrics, config.report_interval, self._capacity_logger),
-            prune_reservations(executor, config.reserved_expiration_time, self._pruner_logger),
-            reap_containers(executor, config.container_reap_interval, self._reaper_logger),
+            self.metrics.run(every(config.container_metrics_report_interval)),
+            report_capacity(
+                executor, self.metrics, every(config.report_interval), self._capacity_logger
+            ),
+            prune_reservations(executor, expiry_s, every(expiry_s / 2), self._pruner_logger),
+            reap_containers(executor, every(config.container_reap_interval), self._reaper_logger),
         ):
             self.spawn_loop(loop)
         self.bulker.start(self._runners)

@@ -1,10 +1,10 @@
 """Samples the containers' usage, and holds them to their disk quotas."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from dataclasses import dataclass
 
 from rep.backends.protocol import BackendError, Usage
-from rep.base.clock import monotonic_s, ticks
+from rep.base.clock import monotonic_s
 from rep.executor.app_log import byte_size
 from rep.executor.container import Container, State
 from rep.executor.executor import Executor
@@ -35,9 +35,9 @@ class MetricsReporter:
         self._backend = executor.runtime.backend
         self._logger = logger
 
-    async def run(self, interval_s: float) -> None:
+    async def run(self, rounds: AsyncIterable[None]) -> None:
         self._adopted = {each for each in self._executor.containers() if each.state in _SAMPLED}
-        async for _ in ticks(interval_s):
+        async for _ in rounds:
             await self._sample(self._logger.session("tick"))
             self._adopted.difference_update(self.samples)
 
@@ -89,10 +89,10 @@ class MetricsReporter:
 
 
 async def report_capacity(
-    executor: Executor, metrics: MetricsReporter, interval_s: float, logger: Logger
+    executor: Executor, metrics: MetricsReporter, rounds: AsyncIterable[None], logger: Logger
 ) -> None:
     """Logs the free resources at debug level."""
-    async for _ in ticks(interval_s):
+    async for _ in rounds:
         data: dict[str, object] = {"remaining": executor.ledger.available}
         if logger.has(Trait.USAGE_WITH_CAPACITY):
             data["remaining"] = executor.remaining_resources(logger)

@@ -1,10 +1,10 @@
 """The loops that keep the cell's records and the runtime's containers in agreement."""
 
-from collections.abc import Collection
+from collections.abc import AsyncIterable, Collection
 from itertools import filterfalse
 
 from rep.backends.protocol import Backend, BackendError, BackendUnavailableError
-from rep.base.clock import monotonic_s, ticks
+from rep.base.clock import monotonic_s
 from rep.base.nursery import for_all
 from rep.executor.container import State
 from rep.executor.executor import Executor
@@ -14,9 +14,11 @@ from rep.lager.logger import Logger
 _EXISTING = (State.CREATED, State.RUNNING)
 
 
-async def prune_reservations(executor: Executor, expiry_s: float, logger: Logger) -> None:
+async def prune_reservations(
+    executor: Executor, expiry_s: float, rounds: AsyncIterable[None], logger: Logger
+) -> None:
     """Fails each reservation that has had no definition for `expiry_s`."""
-    async for _ in ticks(expiry_s / 2):
+    async for _ in rounds:
         for container in executor.containers():
             if container.state is not State.RESERVED or container.tentative:
                 continue
@@ -25,9 +27,9 @@ async def prune_reservations(executor: Executor, expiry_s: float, logger: Logger
                 executor.fail(container, "expired container")
 
 
-async def reap_containers(executor: Executor, interval_s: float, logger: Logger) -> None:
+async def reap_containers(executor: Executor, rounds: AsyncIterable[None], logger: Logger) -> None:
     """Fails records whose container has gone, and destroys containers that have no record."""
-    async for _ in ticks(interval_s):
+    async for _ in rounds:
         with logger.span():
             await _reap(executor, executor.runtime.backend, logger)
 
