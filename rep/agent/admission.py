@@ -32,6 +32,7 @@ from rep.output.store import OutputStore
 MAX_VERDICTS = 1000
 _MAX_TEXT = 300
 _DESTROY_ALLOWANCE_S = 5
+_CREATIONS = events.TaskCreated | events.DesiredLRPCreated
 
 _Key = tuple[str, int | None]
 """A task's guid and None, or an LRP's process guid and an index."""
@@ -85,7 +86,7 @@ class EmbeddedAdmission(Admission):
         self._longest_wait_s = config.graceful_shutdown_interval + _DESTROY_ALLOWANCE_S
         self._reserved: dict[_Key, _Reservation] = {}
         """Under a bare BBS, the cell of each item whose record does not name it yet."""
-        bbs.listen(self._on_event)
+        bbs.listen(self._on_event, events.Event if bbs.bare else _CREATIONS)
 
     def for_cell(self, cell_id: str) -> Self:
         """This admission for one cell, sharing its state. A process's only cell has an empty id."""

@@ -63,7 +63,7 @@ class Addresses:
         self.has_names = has_names
         self._has_ports = has_ports
         self._answers: dict[str, _Answer] = {}
-        bbs.listen(self._forget_removed)
+        bbs.listen(self._forget_removed, events.DesiredLRPRemoved)
 
     def of(self, lrp: DesiredLRP) -> Reach:
         names = names_of(lrp.process_guid, _routes(lrp)) if self.has_names else ()

@@ -5,6 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from operator import attrgetter
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -28,6 +29,8 @@ MAX_TIMELINE_BYTES = 64 * 2**20
 _BATCH = 200
 _HEARTBEAT_S = 15
 _MAX_TEXT = 1000
+_TEXTS = ("guid", "instance_guid", "cell_id", "message", "detail")
+_texts = attrgetter(*_TEXTS)
 
 
 class History:
@@ -70,9 +73,10 @@ class History:
         happening = _shortened(describe(event, self._next_id, self._clock()))
         self._add(happening, event)
         timelines, guid = self._timelines, happening.guid
-        if isinstance(event, events.TaskCreated | events.DesiredLRPCreated):
+        if type(event) in (events.TaskCreated, events.DesiredLRPCreated):
             self._drop_timeline(guid)
-        timeline = timelines.setdefault(guid, deque())
+        if (timeline := timelines.get(guid)) is None:
+            timeline = timelines[guid] = deque()
         timelines.move_to_end(guid)
         timeline.append(happening)
         self._timeline_bytes += _size_bytes(happening)
@@ -164,10 +168,12 @@ class History:
 
 def _shortened(happening: Happening) -> Happening:
     """Truncates the fields that a client can make as long as it likes."""
-    for key in ("guid", "instance_guid", "cell_id", "message", "detail"):
-        if len(text := getattr(happening, key)) > _MAX_TEXT:
-            happening = replace(happening, **{key: text[:_MAX_TEXT]})
-    return happening
+    texts = _texts(happening)
+    if max(map(len, texts)) <= _MAX_TEXT:
+        return happening
+    return replace(
+        happening, **{k: text[:_MAX_TEXT] for k, text in zip(_TEXTS, texts, strict=True)}
+    )
 
 
 def _size_bytes(happening: Happening) -> int:

@@ -51,7 +51,7 @@ class LogRoutes:
         self._clock = clock
         self._reused_at_ns: dict[str, int] = {}
         """When an LRP took the name of an earlier one, whose output is still kept."""
-        bbs.listen(self._note)
+        bbs.listen(self._note, events.DesiredLRPEvent)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/api/logs", self._read, allow_head=False)]

@@ -58,7 +58,7 @@ class Versions:
             self._earlier.setdefault(Key.of(entry.definition), []).append(entry)
         self.inherited = self._pin_applied_images(store)
         """The LRPs whose image was noted before there were versions, and so may have gone."""
-        bbs.listen(self._note)
+        bbs.listen(self._note, events.DesiredLRPRemoved | events.TaskRemoved)
 
     def newest(self, key: Key) -> Entry | None:
         """The version that the workload has now, or None if there is no such workload."""

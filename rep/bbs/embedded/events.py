@@ -4,7 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import ClassVar, Self
+from types import UnionType
+from typing import ClassVar, Self, get_args
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +21,7 @@ from rep.model.records import ActualLRP, ActualLRPInstanceKey, ActualLRPKey, Tas
 MAX_BEHIND = 1024
 MAX_BYTES_BEHIND = 64 * 2**20
 _PLAIN_INSTANCE_BYTES = 600
+_TAG_BYTES = 6
 
 
 class TaskCreated(Struct, frozen=True):
@@ -101,8 +103,11 @@ def size_bytes(event: Event) -> int:
     # A fleet makes these by the hundred thousand, and encoding each would be slow.
     if isinstance(event, InstanceEvent):
         actual = event.after if isinstance(event, ActualLRPInstanceChanged) else event.actual_lrp
-        if not (actual.metric_tags or actual.actual_lrp_internal_routes or actual.crash_reason):
-            return _PLAIN_INSTANCE_BYTES + len(actual.domain) + len(actual.placement_error)
+        if not (actual.actual_lrp_internal_routes or actual.crash_reason):
+            size = _PLAIN_INSTANCE_BYTES + len(actual.domain) + len(actual.placement_error)
+            for name, value in actual.metric_tags.items():
+                size += _TAG_BYTES + len(name) + len(value)
+            return size
     try:
         return len(msgspec.json.encode(event))
     except UnicodeError:  # A lone surrogate, which only the slower encoder mends.
@@ -163,19 +168,21 @@ class Hub:
 
     def __init__(self, logger: Logger) -> None:
         self._logger = logger
-        self._listeners: tuple[Listener, ...] = ()
+        self._listeners: dict[type, tuple[Listener, ...]] = dict.fromkeys(get_args(Event), ())
         self._subscriptions: list[Subscription] = []
         self.trace_id = ""
 
-    def listen(self, listener: Listener) -> Callable[[], None]:
-        """Adds a listener, and returns a function that removes it.
+    def listen(self, listener: Listener, kinds: type | UnionType = Event) -> Callable[[], None]:
+        """Adds a listener for those kinds of event, and returns a function that removes it.
 
         A listener runs in the middle of a change: it may read the records, but not write them.
         """
-        self._listeners += (listener,)
+        for kind in get_args(kinds) or (kinds,):
+            self._listeners[kind] += (listener,)
 
         def stop() -> None:
-            self._listeners = tuple(each for each in self._listeners if each is not listener)
+            for kind, listeners in self._listeners.items():
+                self._listeners[kind] = tuple(each for each in listeners if each is not listener)
 
         return stop
 
@@ -209,7 +216,7 @@ class Hub:
             event = replace(event, trace_id=self.trace_id)
         for subscription in self._subscriptions:
             subscription.offer(event)
-        for listener in self._listeners:
+        for listener in self._listeners[type(event)]:
             try:
                 listener(event)
             except Exception as error:  # It must not leave the change half made.

@@ -58,7 +58,7 @@ class Order:
         """Instances of an earlier run that no cell has reported since. They may be gone."""
         self._load()
         desired.watch(self._note_lrp)
-        hub.listen(self._note)
+        hub.listen(self._note, events.TaskEvent | events.ActualLRPInstanceRemoved)
 
     def holds(self, actual: ActualLRP) -> bool:
         """Whether the instance must not be placed yet."""
