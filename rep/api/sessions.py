@@ -17,8 +17,7 @@ from rep.base.errors import RepError
 from rep.cell.cell import Cell
 from rep.cluster.core import Cluster
 from rep.executor.container import Container, State
-from rep.executor.environment import network_env
-from rep.executor.proxied import port_mappings
+from rep.executor.environment import Environment
 from rep.model.actions import RunAction
 from rep.model.api import ExecRequest
 from rep.model.apps import LAUNCHER
@@ -90,7 +89,6 @@ def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
     if not (request and network):
         raise RepError("the container has not started yet")
     run = next(run_actions(request.action), RunAction())
-    env = {**request.env, **{each.name: each.value for each in run.env}}
     path, args, directory = wanted.path, wanted.args, wanted.dir
     if run.path == LAUNCHER:  # An app's environment is complete only after its profile scripts.
         place = ("--dir", directory) if directory else ()
@@ -101,5 +99,5 @@ def _spec(wanted: ExecRequest, container: Container) -> ProcessSpec:
         args=args,
         user=wanted.user or run.user or "root",
         dir=directory or run.dir,
-        env={**env, **network_env(network, port_mappings(container, network)), **wanted.env},
+        env={**Environment(container, network, run), **wanted.env},
     )

@@ -271,8 +271,8 @@ class Process(Protocol):
         if the container dies or vanishes first.
         """
 
-    async def until_ended(self) -> object:
-        """Like `wait`, but may return while output is still to be delivered."""
+    def until_ended(self) -> Awaitable[object]:
+        """Like `wait`, but may return while output is still to be delivered, and need not raise."""
 
     async def signal(self, signal: int) -> None:
         """Signals the process's group, by Linux's number. Harmless once the process has ended.

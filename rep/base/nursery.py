@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import Context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,12 +15,14 @@ class Nursery:
         self._on_error = on_error
         self._tasks: dict[asyncio.Task[None], None] = {}  # Ordered, so that runs repeat.
         self._closed = False
+        self._on_done = self._reap  # These two serve all tasks, which may be very many.
+        self._context = Context()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Starts `work` as a task. After `close`, the task is cancelled at once."""
-        task = asyncio.create_task(work)
+        task = asyncio.get_running_loop().create_task(work, name="nursed")  # Saves a string each.
         self._tasks[task] = None
-        task.add_done_callback(self._reap)
+        task.add_done_callback(self._on_done, context=self._context)
         if self._closed:
             task.cancel()
         return task

@@ -1,12 +1,12 @@
 """Turns the BBS's definitions into the executor's run requests."""
 
+import dataclasses
 from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
-from msgspec.structs import replace
-
 from rep.backends.protocol import FixedPort
+from rep.base.memo import once_per_object
 from rep.executor.container import RunRequest
 from rep.executor.log_rate import UNLIMITED
 from rep.model import layers
@@ -35,19 +35,21 @@ def for_task(task: Task) -> RunRequest:
 
 
 def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
-    """The run request of an instance.
+    """The run request of an instance. Only an app's differs from one instance to the next.
 
     Raises `InvalidDefinitionError`: a real BBS stores host ports without reading them.
     """
-    identity = {"INSTANCE_GUID": item.instance_guid, "INSTANCE_INDEX": str(item.index)}
-    identity |= {f"CF_{name}": value for name, value in identity.items()}
     if desired.action and app_of(desired):
         action = for_instance(desired.action, guid=item.instance_guid, index=item.index)
-        desired = replace(desired, action=action)
+        return dataclasses.replace(_for_every_instance(desired), action=action)
+    return _for_every_instance(desired)
+
+
+@once_per_object
+def _for_every_instance(desired: DesiredLRP) -> RunRequest:
     return _request(
         desired,
         setup=desired.setup,
-        env=identity,
         long_running=True,
         monitor=desired.monitor,
         checks=desired.check_definition and _valid_checks(desired.check_definition),
@@ -61,8 +63,20 @@ def for_lrp(desired: DesiredLRP, item: LRPItem) -> RunRequest:
 
 
 def metric_tags(desired: DesiredLRP, item: LRPItem) -> dict[str, str]:
+    """An instance's metric tags. Instances may share the result, so it must not be altered."""
+    if (shared := _tags_for_every_instance(desired)) is not None:
+        return shared
     dynamic = {"INDEX": str(item.index), "INSTANCE_GUID": item.instance_guid}
     return {name: dynamic.get(tag.dynamic, tag.static) for name, tag in desired.metric_tags.items()}
+
+
+@once_per_object
+def _tags_for_every_instance(desired: DesiredLRP) -> dict[str, str] | None:
+    """An LRP's metric tags, unless one is dynamic."""
+    tags = desired.metric_tags
+    if any(tag.dynamic for tag in tags.values()):
+        return None
+    return {name: tag.static for name, tag in tags.items()}
 
 
 def task_tags(task: Task) -> dict[str, str]:
@@ -106,7 +120,6 @@ def _request(
     definition: Definition,
     *,
     setup: Action | None,
-    env: dict[str, str] | None = None,
     least_cpu_weight: int = 0,
     **more: Any,
 ) -> RunRequest:
@@ -117,7 +130,7 @@ def _request(
         rootfs=definition.rootfs,
         action=definition.action or Action(),
         setup=setup,
-        env=(env or {}) | {each.name: each.value for each in definition.env or ()} | secrets,
+        env={each.name: each.value for each in definition.env or ()} | secrets,
         cached_dependencies=layers.dependencies(definition),
         mounted_files=by_directory(files),
         certificates_path=definition.trusted_system_certificates_path,

@@ -71,16 +71,16 @@ class Creator:
                 plan = Plan(record, request, app_log, store.session("node-create"))
                 started_s = monotonic_s()
                 try:
-                    with self._runtime.timings["create"].timing():
-                        for extension in self._extensions:
-                            await extension.prepare(plan)
-                        container = await self._create(plan, may_exist=may_exist)
+                    for extension in self._extensions:
+                        await extension.prepare(plan)
+                    container = await self._create(plan, may_exist=may_exist)
                 except CreateError as error:
                     took = {"duration": elapsed_ns(started_s)}
                     plan.logger.error("container-setup-failed", error, took)
                     app_log.meter.duration(SETUP_FAILED, monotonic_s() - started_s)
                     store.error("failed-to-create-container", error)
                     raise
+                self._runtime.timings["create"].observe(monotonic_s() - started_s)
         if plan.notes:
             record.notes = plan.notes
         if plan.variables:

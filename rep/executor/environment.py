@@ -1,10 +1,68 @@
-"""The `CF_INSTANCE_*` variables that tell a process where it can be reached."""
+"""A process's variables: the definition's, and those that tell it what and where it is."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from rep.backends.protocol import Network
+from rep.executor.container import Container
+from rep.executor.proxied import port_mappings
+from rep.model.actions import RunAction
+from rep.model.auction import Item, LRPItem
 from rep.model.records import PortMapping
+
+_NONE: Mapping[str, str] = MappingProxyType({})
+_CELLS_PREFIXES = ("CF_INSTANCE_", "INSTANCE_")
+"""Every variable that the cell adds begins with one of these."""
+
+
+class Environment(Mapping[str, str]):
+    """The variables of a run action in one container.
+
+    It is a view, and works out the cell's own variables as they are read: a process reads them
+    once and may then run for years, and copies could take far more memory than the definition.
+    """
+
+    __slots__ = ("_network", "_own", "_record", "_shared")
+
+    def __init__(self, record: Container, network: Network, action: RunAction) -> None:
+        self._record = record
+        self._network = network
+        self._shared = record.request.env if record.request else _NONE
+        self._own = {each.name: each.value for each in action.env} if action.env else _NONE
+
+    def get(self, name: str, default: Any = None) -> Any:
+        is_plain = not name.startswith(_CELLS_PREFIXES)
+        for layer in (self._own, self._shared) if is_plain else self._layers():
+            if name in layer:
+                return layer[name]
+        return default
+
+    def __getitem__(self, name: str) -> str:
+        value: str | None = self.get(name)
+        if value is None:
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({name: None for layer in reversed(self._layers()) for name in layer})
+
+    def __len__(self) -> int:
+        return len(set().union(*self._layers()))
+
+    def _layers(self) -> tuple[Mapping[str, str], ...]:
+        """An earlier one wins."""
+        record, network = self._record, self._network
+        place = network_env(network, port_mappings(record, network))
+        return place, self._own, self._shared, _identity_env(record.item)
+
+
+def _identity_env(item: Item) -> Mapping[str, str]:
+    if not isinstance(item, LRPItem):
+        return _NONE
+    identity = {"INSTANCE_GUID": item.instance_guid, "INSTANCE_INDEX": str(item.index)}
+    return identity | {f"CF_{name}": value for name, value in identity.items()}
 
 
 def network_env(network: Network, ports: Sequence[PortMapping]) -> dict[str, str]:

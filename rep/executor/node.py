@@ -22,7 +22,7 @@ from rep.executor.registry import Registry
 from rep.executor.runtime import Runtime
 from rep.executor.steps.errors import LostContainerError, StepError, StoppedError
 from rep.executor.steps.readiness import Routing
-from rep.executor.steps.step import Step, ignore_ready, outcome
+from rep.executor.steps.step import Step, ignore_ready
 from rep.executor.steps.stop import Stop
 from rep.executor.transformer import Transformer
 from rep.lager.logger import Logger
@@ -206,20 +206,20 @@ class Node:
 
     async def _create_and_run(self, request: RunRequest, nursery: Nursery, logger: Logger) -> None:
         """Creates the container if need be, runs its steps, and records how they ended."""
-        lines_per_second = self._config.max_log_lines_per_second
-        self._app_log.rate = LogRate.of(request.log_bytes_per_second, lines_per_second)
-        began_s = monotonic_s()
         try:
-            if self.record.state is State.INITIALIZING:
-                await self._create(request, logger)
-            container = await self.container()
-            self._begin_naming(container, nursery)
-            step = self._compile(container, began_s, logger)
-            del logger  # Frees it: an instance may run for years, beside 250,000 others.
-            if not request.long_running:
-                self._become_running()
+            step = await self._prepare(request, nursery, logger)
             ready = self._on_ready if request.long_running else ignore_ready
-            self._conclude(await outcome(step, self._stop, ready))
+            try:
+                performing = step.perform(self._stop, ready)
+                del (
+                    logger,
+                    step,
+                )  # Frees them: an instance may run for years, beside 250,000 others.
+                await performing
+            except StepError as error:
+                self._conclude(error)
+            else:
+                self._conclude(None)
         except StoppedError:
             self._complete(_STOPPED_EARLY)
         except CreateError as error:
@@ -230,6 +230,20 @@ class Node:
             # A fault of ours must not leave the container holding its resources for ever.
             self._complete(f"internal error: {describe(error)}")
             raise
+
+    async def _prepare(self, request: RunRequest, nursery: Nursery, logger: Logger) -> Step:
+        """Creates the container if need be, and gives the tree of steps to run in it."""
+        lines_per_second = self._config.max_log_lines_per_second
+        self._app_log.rate = LogRate.of(request.log_bytes_per_second, lines_per_second)
+        began_s = monotonic_s()
+        if self.record.state is State.INITIALIZING:
+            await self._create(request, logger)
+        container = await self.container()
+        self._begin_naming(container, nursery)
+        step = self._compile(container, began_s, logger)
+        if not request.long_running:
+            self._become_running()
+        return step
 
     async def _create(self, request: RunRequest, logger: Logger) -> None:
         record = self.record
@@ -284,7 +298,7 @@ class Node:
                 app_log=self._app_log,
                 routing=self._naming.routing if self._naming else routing,
                 setup_since_s=setup_since_s,
-                logger=logger,
+                logger=logger.flattened(),
             )
 
         if self._started_at_s is None:  # An earlier run created it.

@@ -91,7 +91,9 @@ class Registry:
     def save(self, record: Container) -> None:
         item, guid = record.item, record.guid
         lrp, task = (item, None) if isinstance(item, LRPItem) else (None, item)
-        saved = _Saved(lrp, task, dict(record.notes) or None, (), *_values(record))
+        saved = _Saved(
+            lrp, task, dict(record.notes) if record.notes else None, (), *_values(record)
+        )
         rows = self._rows[guid] = self._rows.get(guid) or _Rows(saved)
         rows.saved = saved
         self._containers.put(guid, saved)

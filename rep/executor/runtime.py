@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from rep.backends.protocol import Backend, BackendUnavailableError, Capability, Container
-from rep.base.retry import backoff, retry
+from rep.base.retry import backoff
 from rep.executor.timings import PHASES, Histogram
 from rep.lager.logger import Logger
 from rep.model.config import Config
@@ -68,15 +68,13 @@ class Runtime:
 
     async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeats a call until the backend has answered it."""
-
-        async def attempt() -> T:
+        pauses = backoff(0.1, 2)
+        while True:
             try:
                 return await call()
             except BackendUnavailableError:
                 self.outages += 1
-                raise
-
-        return await retry(attempt, on=BackendUnavailableError, pauses=backoff(0.1, 2))
+            await asyncio.sleep(next(pauses))
 
     async def lookup(self, guid: str) -> Container:
         return await self.retry(lambda: self.backend.lookup(guid))

@@ -9,19 +9,20 @@ import hashlib
 import itertools
 import random
 import shlex
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from rep.backends import protocol as backends
 from rep.base.pool import WorkPool
 from rep.executor.app_log import AppLog, discard, without_source
 from rep.executor.checks import Checks
 from rep.executor.container import Container, RunRequest
-from rep.executor.environment import network_env
+from rep.executor.environment import Environment
 from rep.executor.extensions.extension import Extension, Site
-from rep.executor.proxied import port_mappings
 from rep.executor.runtime import Runtime
 from rep.executor.steps.attached import AttachedStep
 from rep.executor.steps.captured import Capture, CapturedStep
@@ -89,16 +90,14 @@ class Transformer:
     ) -> Step:
         """`setup_since_s` is when the creation began, or None if an earlier run saw to that."""
         assert record.request
-        network = network_env(container.network, port_mappings(record, container.network))
-        tree = _TreeBuilder(self, record, record.request, container, network, journal, app_log)
+        tree = _TreeBuilder(self, record, record.request, container, journal, app_log)
         root = tree.root(routing, setup_since_s, logger)
         for extension in self.extensions:
             root = extension.around(root, record, container, logger)
         return root
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Position:
+class _Position(Struct, frozen=True, kw_only=True):
     """Where in the tree a step stands, and what it inherits there."""
 
     address: str
@@ -111,15 +110,8 @@ class _Position:
     """The stopwatches of the time-outs around the step."""
 
     def child(self, index: int, *, log_source: str = "") -> "_Position":
-        return _Position(  # Not `replace`, which takes half of the time to compile a step.
-            address=f"{self.address}.{index}",
-            logger=self.logger,
-            log_source=log_source or self.log_source,
-            output=self.output,
-            long_running=self.long_running,
-            in_monitor=self.in_monitor,
-            stopwatches=self.stopwatches,
-        )
+        address = f"{self.address}.{index}"
+        return replace(self, address=address, log_source=log_source or self.log_source)
 
 
 @dataclass(slots=True)
@@ -130,7 +122,6 @@ class _TreeBuilder:
     _record: Container
     _request: RunRequest
     _container: backends.Container
-    _network_env: dict[str, str]
     _journal: Journal
     _app_log: AppLog
 
@@ -164,9 +155,10 @@ class _TreeBuilder:
             setup = SerialStep(list(steps.values()))
             timed = TimedSetupStep(setup, setup_since_s, meter, logger if is_logged else MUTED)
             return SerialStep([timed, main])
-        begun = self._begun(list(steps))
-        if any(self._journal.had_begun(address) for address, _, _ in parts):
-            begun = len(steps) + 1
+        begun = 0
+        if self._journal.restored:
+            reached_main = any(self._journal.had_begun(address) for address, _, _ in parts)
+            begun = len(steps) + 1 if reached_main else self._begun(list(steps))
         return SerialStep([*steps.values(), main], begun)
 
     @property
@@ -349,7 +341,7 @@ class _TreeBuilder:
             args=action.args,
             dir=action.dir,
             user=action.user,
-            env=self._env(action),
+            env=Environment(self._record, self._container.network, action),
             nofile=action.resource_limits.nofile if action.resource_limits else None,
             long_running=position.long_running,
             is_check=position.in_monitor,
@@ -371,16 +363,11 @@ class _TreeBuilder:
             stopwatches=position.stopwatches,
             stop_signal=self._request.stop_signal if is_action else backends.Signal.TERM,
             grace_s=self._shared.config.graceful_shutdown_interval,
-            logger=position.logger.session("run-step"),
+            logger=position.logger.session("run-step").flattened(),
         )
         if is_action and self._request.attached:
             return AttachedStep(step, self._container, self._record)
         return step
-
-    def _env(self, action: actions.RunAction) -> Mapping[str, str]:
-        """A process's variables, as a view: copies could take far more than the definition."""
-        own = {variable.name: variable.value for variable in action.env}
-        return ChainMap(self._network_env, own, self._request.env)  # type: ignore[arg-type]
 
 
 def _process_id(address: str) -> str:

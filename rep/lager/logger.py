@@ -1,10 +1,13 @@
 """The logger that all of rep calls, modelled on lager, Diego's logging library."""
 
+import sys
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
+
+from msgspec import Struct
 
 from rep.base.errors import describe
 from rep.lager.vocabulary import Rule, Trait, Vocabulary
@@ -34,7 +37,7 @@ class Sink(Protocol):
 class BoundLogger(Protocol):
     """A session's structlog logger. It is in `render`, so that short commands need not load it."""
 
-    def child(self, task: str, number: int, data: Data | None) -> "BoundLogger":
+    def child(self, task: str, number: int | str, data: Data | None) -> "BoundLogger":
         """Returns the logger of a child session, or with `number` 0, this one with more data."""
 
     def log(self, level: Level, action: str, data: Data | None) -> None: ...
@@ -51,7 +54,7 @@ class _Settings:
     vocabulary: Vocabulary
 
 
-class Logger:
+class Logger(Struct, eq=False):
     """Writes the log lines of one session, and opens child sessions. `new_logger` makes the root.
 
     A session is a piece of work with a dotted name, a dotted id such as `7.2`, and data that
@@ -61,32 +64,24 @@ class Logger:
     The log's vocabulary may rename a session or a line, or leave it out.
     """
 
-    __slots__ = ("_bound", "_children", "_data", "_number", "_parent", "_settings", "_task")
+    # A struct, because that is several times quicker to make.
+    _settings: _Settings
+    _task: str = ""
+    _data: Data | None = None
+    _parent: "Logger | None" = None
+    _number: int | str = 0
+    _children: int = 0
+    _bound: BoundLogger | None = None
 
-    muted = False
+    muted: ClassVar[bool] = False
     """Whether the vocabulary lacks this session, so that nothing in it is ever written."""
-
-    def __init__(
-        self,
-        settings: _Settings,
-        task: str = "",
-        data: Data | None = None,
-        parent: "Logger | None" = None,
-        number: int = 0,
-    ) -> None:
-        self._settings = settings
-        self._task = task
-        self._data = data
-        self._parent = parent
-        self._number = number
-        self._children = 0
-        self._bound: BoundLogger | None = None
 
     @classmethod
     def root(cls, bound: BoundLogger, level: Level, vocabulary: Vocabulary) -> Self:
-        logger = cls(_Settings(level, vocabulary))
-        logger._bound = bound
-        return logger
+        return cls(_Settings(level, vocabulary), _bound=bound)
+
+    def __repr__(self) -> str:
+        return f"<Logger {self._task}>"  # Not its data, which is scrubbed only as it is written.
 
     @property
     def level(self) -> Level:
@@ -116,6 +111,24 @@ class Logger:
     def with_data(self, data: Data) -> "Logger":
         """Returns this session with more data. As in lager, its children count from 1 again."""
         return Logger(self._settings, self._task, data, self)
+
+    def flattened(self) -> "Logger":
+        """Returns a stand-in for this session that does not keep the sessions above it alive.
+
+        It is for a session that lasts long, and may never log. Use only the stand-in afterwards.
+        """
+        names, numbers, data, above = [], [], None, self
+        while above._parent:
+            if above._number:
+                names.append(above._name())
+                numbers.append(str(above._number))
+            if above._data:
+                data = {**above._data, **data} if data else above._data
+            above = above._parent
+        if not names:
+            return self
+        name, number = sys.intern(".".join(reversed(names))), ".".join(reversed(numbers))
+        return _Flat(self._settings, self._task, data, above, number, self._children, None, name)
 
     def debug(self, action: str, data: Data | None = None) -> None:
         if self._settings.level <= _DEBUG:
@@ -168,23 +181,34 @@ class Logger:
             action, data = rule.name, _without(rule.hidden_key, data)
         (self._bound or self._bind()).log(level, action, data)
 
+    def _name(self) -> str:
+        rules, task = self._settings.vocabulary.sessions, self._task
+        return rules[task].name if task in rules else task
+
     def _bind(self) -> BoundLogger:
         """Makes this session's structlog logger from its parent's."""
         parent = self._parent
         assert parent is not None  # The root is bound from the start.
-        rules, task = self._settings.vocabulary.sessions, self._task
-        name = rules[task].name if task in rules else task
-        self._bound = (parent._bound or parent._bind()).child(name, self._number, self._data)
+        self._bound = (parent._bound or parent._bind()).child(
+            self._name(), self._number, self._data
+        )
         self._parent = self._data = None
         return self._bound
+
+
+class _Flat(Logger):
+    """A session whose parent is several levels above it. Its number has one part for each."""
+
+    _dotted_name: str = ""
+
+    def _name(self) -> str:
+        return self._dotted_name
 
 
 class _Muted(Logger):
     """Stands in for every session that a vocabulary lacks, and for all that is nested in one."""
 
-    __slots__ = ()
-
-    muted = True
+    muted: ClassVar[bool] = True
 
     def session(self, task: str, data: Data | None = None) -> Logger:
         return self
@@ -200,13 +224,10 @@ def _without(key: str, data: Data | None) -> Data | None:
     return {name: item for name, item in data.items() if name != key} if key and data else data
 
 
-class _Span:
-    __slots__ = ("_first", "_last", "_logger")
-
-    def __init__(self, logger: Logger, first: str, last: str) -> None:
-        self._logger = logger
-        self._first = first
-        self._last = last
+class _Span(Struct):
+    _logger: Logger
+    _first: str
+    _last: str
 
     def __enter__(self) -> Logger:
         self._logger.info(self._first)

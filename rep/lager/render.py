@@ -107,7 +107,7 @@ class _SessionLogger(structlog.BoundLoggerBase):
         self._name = name
         self._id = id_
 
-    def child(self, task: str, number: int, data: Data | None) -> "_SessionLogger":
+    def child(self, task: str, number: int | str, data: Data | None) -> "_SessionLogger":
         context, name, id_ = self._context, self._name, self._id
         if data:
             context = {**context, **self._logger.prepare(data)}

@@ -140,7 +140,7 @@ class TaskDefinition(Struct, frozen=True, kw_only=True):
     volume_mounted_files: OmitEmpty[tuple[File, ...]] = ()
 
 
-class DesiredLRP(Struct, frozen=True, kw_only=True):
+class DesiredLRP(Struct, frozen=True, kw_only=True, weakref=True):
     """A long-running process: what it runs, and how many instances to keep running."""
 
     process_guid: str = ""

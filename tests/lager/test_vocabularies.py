@@ -41,6 +41,26 @@ def written(year, log, level=Level.INFO):
     return [(each["message"], each["log_level"], each["data"]) for each in records]
 
 
+@pytest.mark.parametrize("year", YEARS)
+@pytest.mark.parametrize("level", [Level.INFO, Level.ERROR])
+def test_a_flattened_session_writes_the_same_lines(year, level):
+    def log(flatten, root):
+        root.session("earlier")
+        outer = root.session("operation", {"a": 1, "b": 1})
+        outer.info("starting")
+        middle = outer.with_data({"b": 2, "c": 2}).session("monitor-step", {"c": 3})
+        middle.session("earlier")
+        middle = flatten(middle)
+        inner = flatten(middle.session("run-step"))
+        inner.with_data({"d": 4}).error("run-step-failed-with-nonzero-status-code")
+        inner.session("child").error("failed")
+        flatten(middle.session("proxy")).error("failed")
+
+    lines = written(year, lambda root: log(lambda each: each, root), level)
+    assert written(year, lambda root: log(lambda each: each.flattened(), root), level) == lines
+    assert {"a": 1, "b": 2, "c": 3, "session": "2.1.2.1"} in [data for _, _, data in lines]
+
+
 def test_a_session_that_a_year_lacks_takes_no_number_and_writes_nothing():
     def log(root):
         root.session("downloader").session("download").error("download-failed")

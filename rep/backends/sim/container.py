@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from rep.backends import probing
@@ -173,7 +174,7 @@ class SimProcess:
         self._id = spec.id
         self._ended = False
         self._status: int | None = None
-        self._waiters: list[asyncio.Future[None]] = []  # A tenth of an Event's size.
+        self._waiters: tuple[asyncio.Future[int | None], ...] = ()
         self._timer: asyncio.TimerHandle | None = None
         if duration_s is not None:
             self._timer = asyncio.get_running_loop().call_later(
@@ -185,20 +186,17 @@ class SimProcess:
         return self._status is not None
 
     async def wait(self) -> int:
-        if not self._ended:
-            waiter = asyncio.get_running_loop().create_future()
-            self._waiters.append(waiter)
-            try:
-                await waiter
-            finally:
-                self._waiters.remove(waiter)
-        while self._container.world.outage:
-            await self._container.world.changed.wait()
-        if self._status is None:
+        if (status := await self.until_ended()) is None:
             raise ContainerNotFoundError("the container is gone")
-        return self._status
+        return status
 
-    until_ended = wait
+    def until_ended(self) -> asyncio.Future[int | None]:
+        """A future, because an instance waits for life, and a coroutine would be larger."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters = (*filterfalse(asyncio.Future.done, self._waiters), waiter)
+        if self._ended:
+            self._wake()
+        return waiter
 
     async def signal(self, signal: int) -> None:
         world = self._container.world
@@ -230,9 +228,15 @@ class SimProcess:
             self._timer.cancel()
         if self.long_running and (listener := self._container.world.on_action_exit):
             listener(self._container.spec.handle)
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        self._wake()
+
+    def _wake(self) -> None:
+        """Lets the waiters go on, as soon as the runtime is available."""
+        if self._container.world.outage:
+            self._container.world.after_outage[self._wake] = None
+            return
+        for waiter in filterfalse(asyncio.Future.done, self._waiters):
+            waiter.set_result(self._status)
 
 
 def _duration_and_status(spec: ProcessSpec, container: SimContainer) -> tuple[float | None, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
@@ -70,12 +71,18 @@ class SimMachine:
     errors: int = 0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set, and then replaced, when an outage begins or ends."""
+    after_outage: dict[Callable[[], None], None] = field(default_factory=dict)
+    """What to call, in order, when the present outage ends."""
 
     def set_outage(self, problem: str) -> None:
         """Begins an outage, or ends it with "". Calls fail and waits are held; processes go on."""
         self.outage = problem
         self.changed.set()
         self.changed = asyncio.Event()
+        if not problem:
+            held, self.after_outage = self.after_outage, {}
+            for release in held:
+                release()
 
     async def spend(self, spread: Spread) -> None:
         """Sleeps for a time drawn from `spread`."""
@@ -125,7 +132,8 @@ class SimMachine:
             if lent or key in wanted or key in self.fixed_ports:
                 raise port.taken()
             wanted.add(key)
-        if len(spec.dynamic_ports) + len(wanted) > self.host_ports.free:
+        dynamic = spec.dynamic_ports
+        if len(dynamic) + len(wanted) > self.host_ports.free:
             raise BackendError("no free host port")
         self.fixed_ports |= wanted
         for port in spec.fixed_ports:
@@ -133,8 +141,8 @@ class SimMachine:
                 self.host_ports.claim(port.host)
         return Network(
             host_address="127.0.0.1",
-            container_address=str(IPv4Address(self.addresses.take())),
-            host_ports=spec.host_ports({p: self.host_ports.take() for p in spec.dynamic_ports}),
+            container_address=socket.inet_ntoa(self.addresses.take().to_bytes(4)),
+            host_ports=spec.host_ports({p: self.host_ports.take() for p in dynamic}),
         )
 
     def disconnect(self, spec: ContainerSpec, network: Network) -> None:

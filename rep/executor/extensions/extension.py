@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from rep.backends import protocol as backends
 from rep.executor.app_log import AppLog
 from rep.executor.container import Container, RunRequest
@@ -34,8 +36,7 @@ class Plan:
     """Stored as the record's `notes` once the container exists. Each extension has its own key."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Site:
+class Site(Struct, frozen=True, kw_only=True):
     """A container whose steps are being built, with what a step needs to run and probe in it."""
 
     record: Container

@@ -5,6 +5,8 @@ from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from rep.backends import protocol as backends
 from rep.executor.attachment import Attachment, Client
 from rep.executor.container import Container
@@ -36,7 +38,7 @@ class AttachedStep:
                 raise StepError(f"no client attached to it in {ATTACH_TIMEOUT_S} s") from None
             async with AsyncExitStack() as stack:
                 runner: ProcessRunner = _Runner(self.container, attachment, client, stack)
-                await replace(self.step, container=runner).perform(stop, ready)
+                await structs.replace(self.step, container=runner).perform(stop, ready)
         finally:
             attachment.client.cancel()
             attachment.settled.set()

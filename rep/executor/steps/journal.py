@@ -39,6 +39,11 @@ class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 _BLANK = Mark()
+_SHARED = {
+    mark: mark
+    for mark in (Mark(begun=True, ready=True), Mark(begun=True, ready=True, ending="succeeded"))
+}
+"""The marks that most steps keep for long."""
 
 
 class Journal:
@@ -121,7 +126,8 @@ class Entry:
 
     def note(self, **changes: Any) -> None:
         """Changes fields of the mark. `commit` makes that durable."""
-        self.mark = replace(self.mark, **changes)
+        mark = replace(self.mark, **changes)
+        self.mark = _SHARED.get(mark, mark)
         if self._address:
             self._journal.write(self._address, self.mark)
 

@@ -1,6 +1,7 @@
 """Records how a step ended, and after a restart gives that ending without running it again."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from rep.executor.steps.errors import EmittableError, LostContainerError, StepError, StoppedError
 from rep.executor.steps.journal import Ending, Entry
@@ -25,18 +26,16 @@ class JournaledStep:
         if self.entry.mark.ending:
             self._replay(stop, ready)
             return
-
-        def note_ready() -> None:
-            self.entry.note(ready=True)
-            ready()
-
         try:
-            await self.step.perform(stop, note_ready)
+            await self.step.perform(stop, partial(self._note_ready, ready))
         except StepError as error:
-            ending = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
-            self.entry.note(ending=ending, error=str(error), cause=error.cause)
+            self.entry.note(ending=_ending_of(error), error=str(error), cause=error.cause)
             raise
         self.entry.note(ending="succeeded")
+
+    def _note_ready(self, ready: Ready) -> None:
+        self.entry.note(ready=True)
+        ready()
 
     def _replay(self, stop: Stop, ready: Ready) -> None:
         mark = self.entry.mark
@@ -46,3 +45,7 @@ class JournaledStep:
             stop.obey()
         if kind := _ERRORS.get(mark.ending):
             raise kind(mark.error, mark.cause)
+
+
+def _ending_of(error: StepError) -> Ending:
+    return next(name for name, kind in _ERRORS.items() if isinstance(error, kind))

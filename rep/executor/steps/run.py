@@ -1,10 +1,11 @@
 """Runs one process. A stop is a signal, usually TERM, a grace period, then KILL."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Protocol
+
+from msgspec import Struct
 
 from rep.backends.protocol import (
     BackendError,
@@ -45,8 +46,7 @@ class ProcessRunner(Protocol):
     async def out_of_memory(self) -> bool: ...
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunStep:
+class RunStep(Struct, frozen=True, kw_only=True):
     container: ProcessRunner
     runtime: Runtime
     entry: Entry
@@ -63,11 +63,32 @@ class RunStep:
     logger: Logger
 
     async def perform(self, stop: Stop, ready: Ready) -> None:
+        attaching = self.entry.mark.begun
+        process = await self._begin(stop)
+        ready()
+        del ready  # An instance spends its life in this frame, which therefore holds little.
+        ended, stopping = attaching and process.ended, bool(self.entry.mark.kill_at_ns)
+        try:
+            if not (ended or stopping):
+                try:
+                    async with stop.interrupts():
+                        await process.until_ended()
+                except StoppedError:
+                    stopping = True
+            signal = await self._stop(process, stop, ended=ended) if stopping else None
+            with _paused(self.stopwatches):  # The cell may be behind with its output.
+                status = await process.wait()
+        except BackendError as error:
+            self._process_logger().error("running-error", error)
+            raise _failure(error) from error
+        await self._conclude(process, status, signal)
+
+    async def _begin(self, stop: Stop) -> Process:
         self.logger.info("running")
         attaching, started_s = self.entry.mark.begun, monotonic_s()
         try:
             await (self.entry.resume() if attaching else self.entry.begin(stop))
-            process = await self._start()
+            return await self._start()
         except StoppedError:
             self.logger.info("cancelled-before-creating-process")
             stop.obey()
@@ -76,20 +97,6 @@ class RunStep:
             self.logger.error("failed-creating-process", error, {"duration": elapsed_ns(started_s)})
             self._remark(f"failed-creating-process: {error}", Stream.STDERR)
             raise _failure(error) from error
-        ready()
-        try:
-            signal = await self._wait(process, stop, ended=attaching and process.ended)
-            with _paused(self.stopwatches):  # The cell may be behind with its output.
-                status = await process.wait()
-        except BackendError as error:
-            self._process_logger().error("running-error", error)
-            raise _failure(error) from error
-        data = {"exitStatus": status, "cancelled": signal is not None}
-        self._process_logger().info("process-exit", data)
-        if self.spec.is_check:
-            with suppress(BackendError):
-                await process.forget()
-        await self._conclude(status, signal)
 
     async def _start(self) -> Process:
         """Starts the process, or attaches to it. Not interruptible: a stop needs a process."""
@@ -103,18 +110,11 @@ class RunStep:
         with _paused(self.stopwatches if self.spec.is_check else ()):
             return await self.runtime.retry(lambda: self.container.run(self.spec, output, cursor))
 
-    async def _wait(self, process: Process, stop: Stop, *, ended: bool) -> Signal | None:
-        """Waits until the process ends, and signals it on a stop. Gives how it was stopped.
+    async def _stop(self, process: Process, stop: Stop, *, ended: bool) -> Signal:
+        """Signals the process until it ends, and gives how it was stopped.
 
         `ended` says that it had ended before this run attached to it.
         """
-        if not self.entry.mark.kill_at_ns:
-            if ended:
-                return None
-            with suppress(StoppedError):
-                async with stop.interrupts():
-                    await process.until_ended()
-                    return None
         stop.obey()
         grace_s = self.entry.grace_left_s(self.grace_s)
         if ended:
@@ -152,8 +152,13 @@ class RunStep:
             return False
         return True
 
-    async def _conclude(self, status: int, signal: Signal | None) -> None:
+    async def _conclude(self, process: Process, status: int, signal: Signal | None) -> None:
         """Remarks on the exit status, and raises unless the process succeeded by itself."""
+        data: dict[str, object] = {"exitStatus": status, "cancelled": signal is not None}
+        self._process_logger().info("process-exit", data)
+        if self.spec.is_check:
+            with suppress(BackendError):
+                await process.forget()
         killed = ""
         if signal is Signal.KILL:
             killed = f" (exceeded {format_duration(self.grace_s)} graceful shutdown interval)"
@@ -185,12 +190,13 @@ class RunStep:
             self.app_log.under(self.log_source).remark(line, stream)
 
 
-@contextmanager
-def _paused(stopwatches: Sequence[Stopwatch]) -> Iterator[None]:
-    with ExitStack() as pauses:
-        for stopwatch in stopwatches:
-            pauses.enter_context(stopwatch.paused())
-        yield
+def _paused(stopwatches: Sequence[Stopwatch]) -> AbstractContextManager[object]:
+    if not stopwatches:
+        return nullcontext()
+    pauses = ExitStack()
+    for stopwatch in stopwatches:
+        pauses.enter_context(stopwatch.paused())
+    return pauses
 
 
 def _failure(error: BackendError) -> StepError:

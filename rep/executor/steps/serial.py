@@ -1,7 +1,8 @@
 """Runs steps in order. The first error ends them."""
 
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rep.executor.steps.step import Ready, Step, ignore_ready
 from rep.executor.steps.stop import Stop
@@ -13,7 +14,15 @@ class SerialStep:
     begun: int = 0
     """How many an earlier run began. A stop cannot skip those: one may still have a process."""
 
-    async def perform(self, stop: Stop, ready: Ready) -> None:
+    def perform(self, stop: Stop, ready: Ready) -> Coroutine[Any, Any, None]:
+        if len(self.steps) != 1:
+            return self._perform_each(stop, ready)
+        # A lone step needs no coroutine around it, which an instance would hold for life.
+        if not self.begun:
+            stop.check()
+        return self.steps[0].perform(stop, ready)
+
+    async def _perform_each(self, stop: Stop, ready: Ready) -> None:
         for i, step in enumerate(self.steps):
             if i >= self.begun:
                 stop.check()

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import TracebackType
 
 from rep.executor.steps.errors import StoppedError
 
@@ -50,36 +49,41 @@ class Stop:
 
     def interrupts(self) -> "_Interruption":
         """A context that abandons its body with `StoppedError` once the stop is requested."""
-        return _Interruption(self, self._listeners)
+        return _Interruption(self)
 
 
 class _Interruption:
-    """The context of `Stop.interrupts`. Smaller than a generator, and each instance holds one."""
+    """The context of `Stop.interrupts`: `asyncio.timeout`, with the stop in place of the clock.
 
-    __slots__ = ("_listeners", "_scope", "_stop")
+    Each instance holds one for life, and this is a third of the size of one built on that.
+    """
 
-    def __init__(self, stop: Stop, listeners: list[Callable[[], None]]) -> None:
+    __slots__ = ("_cancelling", "_stop", "_struck", "_task")
+
+    def __init__(self, stop: Stop) -> None:
         self._stop = stop
-        self._listeners = listeners
-        self._scope = asyncio.timeout(None)
+        self._struck = False
 
     def __call__(self) -> None:
-        self._scope.reschedule(0)
+        asyncio.get_running_loop().call_soon(self._strike)
+
+    def _strike(self) -> None:
+        if self._task:
+            self._struck = True
+            self._task.cancel()
 
     async def __aenter__(self) -> None:
         self._stop.check()
-        await self._scope.__aenter__()
-        self._listeners.append(self)
+        self._task = task = asyncio.current_task()
+        assert task
+        self._cancelling = task.cancelling()
+        self._stop._listeners.append(self)
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._listeners.remove(self)
-        try:
-            await self._scope.__aexit__(kind, error, traceback)
-        except TimeoutError:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        task, self._task = self._task, None
+        assert task
+        self._stop._listeners.remove(self)
+        only_struck = self._struck and task.uncancel() <= self._cancelling
+        if only_struck and kind is asyncio.CancelledError:
             self._stop.obey()
             raise StoppedError from None
