@@ -1,4 +1,7 @@
-"""1,000 simulated cells under `rep up`, and a day under `rep simulate`."""
+"""Up to 10,000 simulated cells under `rep up`, and a day under `rep simulate`.
+
+`python -m benchmarks.fleet SIZE...` runs only those sizes.
+"""
 
 import asyncio
 import json
@@ -8,19 +11,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import aiohttp
+import click
 import psutil
 
-from benchmarks.support.figure import Figure
+from benchmarks.support.figure import HEADER, Figure
 
-SMALL, LARGE = 100, 1000
 SLOTS = 300
-INSTANCES_PER_CELL = 250
 INSTANCES_PER_APP = 100
 CONNECTIONS = 50
 IDLE_S = 60
@@ -29,6 +33,27 @@ OPEN_FILES = 256
 _POLL_S = 0.1
 _PATIENCE_S = 1800
 _REP = [sys.executable, "-m", "rep"]
+
+
+@dataclass(frozen=True)
+class Size:
+    """A fleet, and its targets. `growth` bounds its cost over that of the size before it."""
+
+    cells: int
+    instances: int
+    wall_s: float | None = None
+    peak_gb: float | None = None
+    growth: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.instances:,} instances on {self.cells:,} cells"
+
+
+SIZES = {
+    "small": Size(100, 25_000),
+    "large": Size(1000, 250_000, wall_s=87, peak_gb=2, growth=12),
+    "largest": Size(10_000, 500_000, growth=2.4),
+}
 
 
 @dataclass(frozen=True)
@@ -45,28 +70,36 @@ class Idle:
 
 
 def figures() -> Iterator[Figure]:
-    with fleet(SMALL) as (url, process):
-        small = asyncio.run(fill(url, process, SMALL))
-    with fleet(LARGE) as (url, process):
-        large = asyncio.run(fill(url, process, LARGE))
-        idle = asyncio.run(rest(url, process))
-    work = f"{LARGE * INSTANCES_PER_CELL:,} instances on {LARGE:,} cells, desired to running"
-    baseline = f"{SMALL * INSTANCES_PER_CELL:,} on {SMALL}"
-    yield Figure(work, large.wall_s, "s", baseline, small.wall_s, at_most=12)
-    yield Figure("The same, in CPU time", large.cpu_s, "s", baseline, small.cpu_s, at_most=12)
-    yield Figure("The same, against two minutes", large.wall_s, "s", at_most=120)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    yield Figure(
-        "Peak RSS", peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024), "GB", at_most=4
-    )
-    yield Figure("Slowest `/api/info` while they start", large.longest_reply_s, "s")
-    yield Figure("Idle CPU afterwards", 100 * idle.cpu_share, "% of a core")
-    replies_s = sorted(idle.replies_s)
-    yield Figure("`/api/info` when idle: median", 1000 * replies_s[len(replies_s) // 2], "ms")
-    yield Figure("`/api/info` when idle: slowest", 1000 * replies_s[-1], "ms")
+    yield from _fleets(SIZES)
     started_s = time.monotonic()
     subprocess.run([*_REP, "simulate", "day"], check=True, stdout=subprocess.DEVNULL)
     yield Figure("`rep simulate day`", time.monotonic() - started_s, "s", at_most=60)
+
+
+def _fleets(names: Iterable[str]) -> Iterator[Figure]:
+    """Measures each size. They must come smallest first, as the peak RSS is that of all so far."""
+    earlier: dict[Size, tuple[Fill, float]] = {}
+    before = {larger: smaller for smaller, larger in pairwise(SIZES.values())}
+    for size in map(SIZES.__getitem__, names):
+        with fleet(size.cells) as (url, process):
+            filled = asyncio.run(fill(url, process, size))
+            idle = asyncio.run(rest(url, process)) if size in before else None
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        peak_gb = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+        earlier[size] = filled, peak_gb
+        yield Figure(f"{size}, desired to running", filled.wall_s, "s", at_most=size.wall_s)
+        yield Figure("Peak RSS", peak_gb, "GB", at_most=size.peak_gb)
+        if (smaller := before.get(size)) and smaller in earlier:
+            (theirs, their_gb), name = earlier[smaller], str(smaller)
+            yield Figure("CPU time", filled.cpu_s, "s", name, theirs.cpu_s, at_most=size.growth)
+            yield Figure("Peak RSS", peak_gb, "GB", name, their_gb, at_most=size.growth)
+        else:
+            yield Figure("CPU time", filled.cpu_s, "s")
+        if idle:
+            yield Figure("Slowest `/api/info` while they start", filled.longest_reply_s, "s")
+            yield Figure("Idle CPU afterwards", 100 * idle.cpu_share, "% of a core")
+            yield Figure("`/api/info` when idle: median", 1000 * median(idle.replies_s), "ms")
+            yield Figure("`/api/info` when idle: slowest", 1000 * max(idle.replies_s), "ms")
 
 
 @contextmanager
@@ -97,8 +130,8 @@ def fleet(cells: int, rep: list[str] = _REP) -> Iterator[tuple[str, psutil.Proce
                 child.kill()
 
 
-async def fill(url: str, process: psutil.Process, cells: int) -> Fill:
-    wanted = cells * INSTANCES_PER_CELL
+async def fill(url: str, process: psutil.Process, size: Size) -> Fill:
+    wanted = size.instances
     apps = iter(range(wanted // INSTANCES_PER_APP))
     async with aiohttp.ClientSession(url, raise_for_status=True) as http:
 
@@ -112,7 +145,7 @@ async def fill(url: str, process: psutil.Process, cells: int) -> Fill:
             for _ in range(CONNECTIONS):
                 group.create_task(desire())
             while running < wanted:
-                await asyncio.sleep(cells / 2000)  # So that each size is asked as many times.
+                await asyncio.sleep(wanted / 500_000)  # So that each size is asked as many times.
                 running, took_s = await _count_running(http)
                 longest_s = max(longest_s, took_s)
         return Fill(time.monotonic() - started_s, _cpu_s(process) - cpu_s, longest_s)
@@ -149,3 +182,16 @@ def _app(guid: str) -> dict[str, object]:
         "action": {"run": {"path": "server", "user": "vcap"}},
         "metric_tags": {"source_id": {"static": guid}},
     }
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, type=click.Choice(list(SIZES)))
+def main(names: tuple[str, ...]) -> None:
+    """Measure only these sizes of fleet."""
+    click.echo(HEADER)
+    for figure in _fleets(name for name in SIZES if name in names):
+        click.echo(figure.row())
+
+
+if __name__ == "__main__":
+    main()
