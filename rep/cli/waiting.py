@@ -286,6 +286,8 @@ def _crashed(
     way_out = f"`rep {'rollback' if row.fallback else 'rm'} {row.app or row.guid}`"
     fix = "push a fix" if row.app else "apply a fix"
     next_step = _halted(row) or f"{still}It is retried until you {fix}, or {way_out}."
+    if row.waits_for:
+        next_step = f"{still}It is {row.reason}, and then starts again."
     return NotRunningError(
         f"{name} crashed: {reason}\n{_last_output(client, instance)}{remedy}{next_step}"
     )

@@ -10,7 +10,7 @@ from rep.agent.state_dir import STORE_NAME
 from rep.cluster.snapshot.fleet import load_snapshot
 from rep.config.settings import ConfigError, Origin, load_settings
 from rep.model.cluster_config import BUILT_IN, ClusterConfig
-from rep.model.config import Address, BackendName
+from rep.model.config import Address, BackendName, Seconds
 from rep.store.file import read_identity
 
 QUIET_ABOVE_CELLS = 20
@@ -60,6 +60,9 @@ def load_cluster_config(
         config = replace(config, backend=_stored_backend(config) or best_backend())
     if "log_level" not in given and config.cell_count > QUIET_ABOVE_CELLS:
         config = replace(config, log_level="error")
+    if "unhealthy_monitoring_interval" not in given and config.backend != "sim":
+        # Somebody is waiting, and each link of a `depends_on` chain would add Diego's 2 s.
+        config = replace(config, unhealthy_monitoring_interval=Seconds(0.5))
     if "listen_tls" not in given:
         host, port = Address.parse(config.listen)
         config = replace(config, listen_tls=str(Address(host, port and (port + 1) % 2**16)))

@@ -1,6 +1,7 @@
 """`rep history`, `rep rollback` and `depends_on`, on real processes and containers."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +133,15 @@ def test_a_forgotten_host_path_is_named_at_the_start_and_forgiven_at_the_next(tm
         until(lambda: rep.json("ps")[0]["status"] == "crashed")
     with running_cluster("sim", tmp_path, *allow) as rep:
         until(lambda: rep.json("ps")[0]["status"] == "running", timeout_s=20)  # No back-off.
+
+
+def test_a_crash_while_a_dependency_is_down_names_that(rep):
+    text = (
+        "- {name: db, command: sleep 600}\n"
+        "- {name: w, command: 'test ! -e %s && exec sleep 600', depends_on: db}\n"
+    )
+    rep("apply", "-", stdin=text % (gone := Path("gone").absolute()))
+    rep("scale", "db", "0")
+    gone.touch()
+    assert "waiting for db" in rep("restart", "w", status=1).stderr
+    assert states(rep, "w") == ["current"]

@@ -34,6 +34,10 @@ def test_defaults_that_depend_on_other_settings(tmp_path):
     assert cluster_config(cells=20).log_level == "info"
     assert cluster_config(cells=21).log_level == "error"
     assert cluster_config(cells=21, log_level="info").log_level == "info"
+    assert cluster_config(backend="sim").unhealthy_monitoring_interval == 2
+    assert cluster_config(backend="process").unhealthy_monitoring_interval == 0.5
+    slow = cluster_config(backend="process", unhealthy_monitoring_interval="2s")
+    assert slow.unhealthy_monitoring_interval == 2
     assert cluster_config(listen="127.0.0.1:7000").listen_tls == "127.0.0.1:7001"
     assert cluster_config(listen="127.0.0.1:0").listen_tls == "127.0.0.1:0"
     (file := tmp_path / "up.toml").write_text('[placement]\nplugin_dir = "plugins"\n')

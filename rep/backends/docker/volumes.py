@@ -1,6 +1,7 @@
 """Named volumes. They are the engine's own, so they work wherever the engine is."""
 
 import json
+import time
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
@@ -13,6 +14,8 @@ from rep.backends.protocol import BackendError, Mount, NamedVolume
 from rep.model.volumes import Volume
 
 _NAME_LABEL = "rep.volume"
+# In Unix nanoseconds. The `CreatedAt` of Docker 20.10 moves whenever the top directory changes.
+_CREATED_LABEL = "rep.created"
 
 # $1 is the directory, $2 runs an applet as the user, and $3 is the user's uid and gid.
 _UNLESS_WRITABLE = """$2 sh -c '[ -w "$0" ] && [ -x "$0" ]' "$1" && exit; """
@@ -40,9 +43,8 @@ class NamedVolumes:
             if error.status != 404:
                 raise
             self._unwritten.add(volume.name)
-            await self._engine.call(
-                "POST", "/volumes/create", body={"Name": name, "Labels": labels}
-            )
+            body = {"Name": name, "Labels": labels | {_CREATED_LABEL: str(time.time_ns())}}
+            await self._engine.call("POST", "/volumes/create", body=body)
         return {
             "Type": "volume",
             "Source": name,
@@ -69,7 +71,7 @@ class NamedVolumes:
         return [
             Volume(
                 name=each["Labels"][_NAME_LABEL],
-                created_at=int(datetime.fromisoformat(each["CreatedAt"]).timestamp()) * 10**9,
+                created_at=_created_at(each),
                 engine_name=each["Name"],
             )
             for each in listed
@@ -95,3 +97,9 @@ class NamedVolumes:
 
     def _engine_name(self, name: str) -> str:
         return f"rep-{self._uuid.replace('-', '')[:12]}-{name}"
+
+
+def _created_at(volume: Json) -> int:
+    if (labelled := volume["Labels"].get(_CREATED_LABEL, "")).isdecimal():
+        return int(labelled)
+    return int(datetime.fromisoformat(volume["CreatedAt"]).timestamp()) * 10**9

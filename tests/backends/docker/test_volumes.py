@@ -89,9 +89,11 @@ async def test_a_volume_starts_as_the_image_has_it_and_each_user_can_write_it(tm
             named("new", "/b", "vcap", shared=True),
             named("db", "/c", "vcap", writable=False),
         )
+        before = await backend.volumes()
         script = "cat /a/seed /b/seed; touch /a/x /b/x; stat -c '%u %a' /a /a/seed /b /c"
         assert await run(backend, script, *mounts) == "1\n1\n2000 755\n999 644\n999 777\n999 700\n"
         assert sorted(each.name for each in await backend.volumes()) == ["db", "new", "srv"]
+        assert set(before) == set(await backend.volumes())  # Writing changes no `created_at`.
         assert (await other_cluster.volumes(), await backend.handles()) == ([], set())
 
 
