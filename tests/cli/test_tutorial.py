@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from rep.model.config import Config
-from tests.support.engine import ensure_image
+from tests.support.engine import docker, ensure_image
 from tests.support.reference import ROOT
 
 STEP = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
@@ -45,6 +45,8 @@ def clone(directory):
 @pytest.mark.docker
 @pytest.mark.timeout(400)
 def test_the_tutorial(tmp_path):
+    if "Podman" in docker("version"):
+        pytest.skip("Podman has no names")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     page = (ROOT / "docs/tutorial.md").read_text().replace(":8889", f":{port}")
