@@ -35,6 +35,13 @@ async def clean(path: Path, logger: Logger) -> list[str]:
         opening = open_state_dir(config, cluster=not identity.cell_id)
         state = await asyncio.to_thread(stack.enter_context, opening)
         store = await stack.enter_async_context(open_store(state.file, logger))
+        if not identity.cell_id:  # Helpers belong to the whole cluster, and to none of its cells.
+            owner = Owner(config.cell_id, identity.uuid)
+            backend = await asyncio.to_thread(make_backend, config, state, owner, logger=logger)
+            try:
+                await _remove_containers(backend)
+            finally:
+                await backend.close()
         for cell_id in stored_cells(store):
             owner = Owner(cell_id, identity.uuid)
             backend = await asyncio.to_thread(make_backend, config, state, owner, logger=logger)
