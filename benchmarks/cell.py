@@ -35,6 +35,9 @@ ROUNDS = 3
 REQUESTS = 2000
 ITEMS = 100
 POSTS = 21
+CHANGES = 200
+SETTLE_S = 0.02
+"""Time for a cell to ask the BBS about a task, and to drop it."""
 IDLE_S = 65
 """Two bulk syncs."""
 
@@ -65,14 +68,18 @@ async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], 
     yield f"{work}, 1 connection", "/s", [each.per_second for each in one], {"at_least": 2}
     yield f"{work}, 16 connections", "/s", [each.per_second for each in many], {"at_least": 1.5}
     yield f"{work}, 16 connections, p99", "ms", [each.p99_ms for each in many], {"at_most": 1}
+    if contest.theirs.is_cell:
+        await contest.shrink(SLOTS - 1)
+        rates = await asyncio.to_thread(_churned_state, cells)
+        yield f"{work}, while one comes and goes", "/s", rates, {"at_least": 2}
     await contest.shrink(SLOTS - ITEMS)
-    yield f"`/work`, {ITEMS} items", "ms", await _work_ms(cells), {"at_most": 2}
+    yield f"`/work`, {ITEMS} items", "ms", await _work_ms(cells), {"at_most": 1}
     yield f"RSS, {SLOTS} containers, idle", "MiB", idle_mib, {"at_most": 1}
     yield "The same, as soon as all run", "MiB", fresh_mib, {}
     if contest.fill_on_docker and not await asyncio.to_thread(engine_problem):
         [fresh], [idle] = await _footprints(await contest.fill_on_docker())
-        yield "RSS with ours on Docker, idle", "MiB", [idle, idle_mib[1]], {"at_most": 1}
-        yield "The same, as soon as all run", "MiB", [fresh, fresh_mib[1]], {}
+        yield "RSS with ours on Docker, idle", "MiB", [idle, idle_mib[1]], {"at_most": 0.9}
+        yield "The same, as soon as all run", "MiB", [fresh, fresh_mib[1]], {"at_most": 0.9}
 
 
 async def _footprints(*cells: Contender) -> tuple[list[float], list[float]]:
@@ -96,12 +103,36 @@ async def _state(contest: Contest, connections: int) -> list[Load]:
     return [Load(*map(median, zip(*loads, strict=True))) for loads in runs.values()]
 
 
+def _churned_state(cells: tuple[Contender, Contender]) -> list[float]:
+    """How many `/state` requests each cell answers in a second, if each follows a change."""
+    times: dict[Contender, list[tuple[float, float]]] = {cell: [] for cell in cells}
+    with closing(cells[0].connect()) as ours, closing(cells[1].connect()) as theirs:
+        for n in range(CHANGES):
+            for cell, connection in zip(cells, (ours, theirs), strict=True):
+                if pair := _come_and_go(connection, f"passing-{n}"):
+                    times[cell].append(pair)
+    if min(map(len, times.values())) < CHANGES / 2:
+        raise SystemExit("most replies to /state showed no change: is the machine busy?")
+    return [2 / sum(map(median, zip(*pairs, strict=True))) for pairs in times.values()]
+
+
+def _come_and_go(connection: HTTPSConnection, name: str) -> tuple[float, float] | None:
+    """Times `/state` as a task arrives and once it has gone. None unless both show that."""
+    exchange(connection, "/work", _tasks(name, 1))
+    come_s, with_task = _timed(connection, "/state")
+    time.sleep(SETTLE_S)
+    gone_s, without = _timed(connection, "/state")
+    changed = name.encode() in with_task and name.encode() not in without
+    return (come_s, gone_s) if changed else None
+
+
 async def _work_ms(cells: tuple[Contender, Contender]) -> list[float]:
     times: dict[Contender, list[float]] = {cell: [] for cell in cells}
     for n in range(POSTS):
         for cell in cells:
             with closing(cell.connect()) as connection:
-                times[cell].append(await asyncio.to_thread(_post, connection, _tasks(n)))
+                body = _tasks(f"task-{n}", ITEMS)
+                times[cell].append(await asyncio.to_thread(_post, connection, body))
             if cell.is_cell:
                 await cell.holds(SLOTS - ITEMS)
     return [1000 * median(each) for each in times.values()]
@@ -109,17 +140,23 @@ async def _work_ms(cells: tuple[Contender, Contender]) -> list[float]:
 
 def _post(connection: HTTPSConnection, body: bytes) -> float:
     exchange(connection, "/state")  # As an auctioneer does first. It also warms the connection.
-    started = time.perf_counter()
-    reply = exchange(connection, "/work", body)
-    seconds = time.perf_counter() - started
+    seconds, reply = _timed(connection, "/work", body)
     if json.loads(reply) != {"LRPs": None, "Tasks": None}:
         raise SystemExit(f"work was refused: {reply[:200]!r}")
     return seconds
 
 
-def _tasks(batch: int) -> bytes:
+def _timed(
+    connection: HTTPSConnection, path: str, body: bytes | None = None
+) -> tuple[float, bytes]:
+    started = time.perf_counter()
+    reply = exchange(connection, path, body)
+    return time.perf_counter() - started, reply
+
+
+def _tasks(name: str, count: int) -> bytes:
     """As the auctioneer writes them. A real BBS does not know them, so they are dropped later."""
     item = {"Domain": "tests", "PlacementTags": None, "VolumeDrivers": [], "RootFs": ROOTFS}
     item |= {"MemoryMB": 1, "DiskMB": 1, "MaxPids": 0, "state": "Invalid", "failed": False}
-    tasks = [{"TaskGuid": f"task-{batch}-{n}", **item} for n in range(ITEMS)]
+    tasks = [{"TaskGuid": f"{name}-{n}", **item} for n in range(count)]
     return json.dumps({"LRPs": None, "Tasks": tasks}, separators=(",", ":")).encode()
