@@ -13,12 +13,20 @@ from rep.executor.metrics import Sample
 from rep.executor.proxied import memory_of
 from rep.lager.logger import Logger
 from rep.model import gojson
-from rep.model.auction import CellMetrics, CellState, ContainerMetrics, LRPItem, Resources, TaskItem
+from rep.model.auction import (
+    CellMetrics,
+    CellState,
+    ContainerMetrics,
+    Item,
+    LRPItem,
+    Resources,
+    TaskItem,
+)
 from rep.model.config import Config
 from rep.model.records import TaskState
 from rep.model.rootfs import PRELOADED_SCHEMES
 
-_STARTING = (State.RESERVED, State.INITIALIZING, State.CREATED)
+_STARTING = frozenset({State.RESERVED, State.INITIALIZING, State.CREATED})
 
 
 class StateReporter:
@@ -69,6 +77,7 @@ class StateReporter:
         evacuating: bool,
     ) -> CellState:
         config = self._config
+        items = [each.listed or _list(each) for each in held]
         return CellState(
             rep_url=self._rep_url,
             cell_id=config.cell_id,
@@ -76,8 +85,8 @@ class StateReporter:
             rootfs_providers=self._providers,
             available_resources=available,
             total_resources=self._executor.ledger.total,
-            lrps=[_lrp(each, each.item) for each in held if isinstance(each.item, LRPItem)],
-            tasks=[_task(each, each.item) for each in held if isinstance(each.item, TaskItem)],
+            lrps=[item for item in items if type(item) is LRPItem],
+            tasks=[item for item in items if type(item) is TaskItem],
             starting_container_count=sum(1 for each in held if each.state in _STARTING),
             zone=config.zone,
             evacuating=evacuating,
@@ -106,6 +115,15 @@ def _providers(config: Config) -> dict[str, dict[str, Any]]:
     stacks = {"set": {stack: {} for stack in sorted(config.stacks)}, "type": "fixed_set"}
     providers |= dict.fromkeys(PRELOADED_SCHEMES, stacks)
     return dict(sorted(providers.items()))
+
+
+def _list(container: Container) -> Item:
+    """Works out a container's entry, and keeps it for the next state."""
+    item = container.item
+    container.listed = (
+        _lrp(container, item) if isinstance(item, LRPItem) else _task(container, item)
+    )
+    return container.listed
 
 
 def _rootfs(container: Container) -> str:

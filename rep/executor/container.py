@@ -140,6 +140,8 @@ class Container:
     """Whether its deletion has begun. The BBS is told nothing more of it."""
     unlisted: bool = False
     """Whether a sync found that the BBS does not list it on this cell."""
+    listed: Item | None = None
+    """Its entry in `/state`, which is kept until the record next changes."""
     told_of_replacement: bool = False
     """Whether its output says that an evacuation has asked for its replacement."""
     tentative: bool = False

@@ -83,7 +83,9 @@ class Executor:
         )
         self._registry = registry
         self._nursery = Nursery(on_error=logger.internal_error)
+        self._records: dict[str, Container] = {}
         self._nodes: dict[str, Node] = {}
+        """A record gets its node when that is first needed, so that `/work` does not wait."""
         self._restored_any = False
         self._borrowed: set[str] = set()
         self._subscriber: Callable[[Container], None] | None = None
@@ -98,7 +100,8 @@ class Executor:
             item = record.item
             self.ledger.take(item.guid, memory_mb=item.memory_mb, disk_mb=item.disk_mb)
             self._restored_any = True
-            await self._add(record).restore()
+            self._add(record)
+            await self._node(record).restore()
 
     async def detach(self) -> None:
         """Stops looking after the containers, and leaves them running."""
@@ -107,10 +110,10 @@ class Executor:
 
     def resume(self, logger: Logger) -> None:
         """Runs the steps of the restored containers again, from where each had got to."""
-        for node in self._nodes.values():
-            node.resume(self._nursery, logger)
+        for record in self._records.values():
+            self._node(record).resume(self._nursery, logger)
             if self._subscriber:
-                self._subscriber(node.record)
+                self._subscriber(record)
 
     def confirm(self, container: Container) -> None:
         """Lets a restored container start new steps: the BBS says that it is still wanted."""
@@ -124,8 +127,9 @@ class Executor:
 
     def forget_all(self) -> None:
         """Erases every record, for a machine that has lost its containers. Call `detach` first."""
-        for node in self._nodes.values():
-            node.discard()
+        for record in self._records.values():
+            self._node(record).discard()
+        self._records.clear()
         self._nodes.clear()
 
     def save(self, container: Container) -> None:
@@ -144,19 +148,18 @@ class Executor:
     def containers(self, logger: Logger | None = None) -> list[Container]:
         """Every container's record. With a `logger`, the listing is logged as in Diego."""
         with logger.session("containerstore-list").span() if logger else nullcontext():
-            return [node.record for node in self._nodes.values()]
+            return list(self._records.values())
 
     def remaining_resources(self, logger: Logger) -> Resources:
         logger.session("remaining-resources")  # As in Diego, it takes a number and logs nothing.
         return self.ledger.available
 
     def find(self, guid: str) -> Container | None:
-        node = self._nodes.get(guid)
-        return node.record if node else None
+        return self._records.get(guid)
 
     def knows(self, handle: str) -> bool:
         """Whether a container of the backend has a record, or is borrowed."""
-        return handle in self._nodes or handle in self._borrowed
+        return handle in self._records or handle in self._borrowed
 
     @contextmanager
     def borrow(self, handle: str) -> Iterator[None]:
@@ -261,7 +264,7 @@ class Executor:
                 raise
 
     async def wait_gone(self, guid: str) -> None:
-        if guid in self._nodes:
+        if guid in self._records:
             await self._gone.setdefault(guid, asyncio.Event()).wait()
 
     async def _destroy(self, container: Container, logger: Logger) -> None:
@@ -279,13 +282,12 @@ class Executor:
                 raise
             self._release(container.guid)
 
-    def _add(self, record: Container) -> Node:
-        node = self._nodes[record.guid] = self._new_node(record, app_log=self._new_app_log(record))
+    def _add(self, record: Container) -> None:
+        self._records[record.guid] = record
         self.revision += 1
-        return node
 
     def _release(self, guid: str) -> None:
-        del self._nodes[guid]
+        del self._records[guid], self._nodes[guid]
         self.revision += 1
         self.ledger.release(guid)
         self._delete_locks.pop(guid, None)
@@ -317,11 +319,16 @@ class Executor:
 
     def _current_node(self, container: Container) -> Node | None:
         """The record's node. None if it was deleted, even if its guid is in use again."""
-        node = self._nodes.get(container.guid)
-        return node if node and node.record is container else None
+        guid = container.guid
+        if self._records.get(guid) is not container:
+            return None
+        if guid not in self._nodes:
+            self._nodes[guid] = self._new_node(container, app_log=self._new_app_log(container))
+        return self._nodes[guid]
 
     def _changed(self, container: Container, announce: bool) -> None:
         self.revision += 1
+        container.listed = None
         # Whoever deletes a container has already settled its fate with the BBS.
         if announce and self._subscriber and not (container.deleting or container.tentative):
             self._subscriber(container)

@@ -14,10 +14,17 @@ class Ledger:
 
     def __init__(self, total: Resources) -> None:
         self.total = total
-        self.available = total
-        """What is free. Never negative, though a cell that restarts smaller may be overfull."""
+        self._available: Resources | None = total
         self._free = (total.memory_mb, total.disk_mb, total.containers)
         self._held: dict[str, tuple[int, int]] = {}
+
+    @property
+    def available(self) -> Resources:
+        """What is free. Never negative, though a cell that restarts smaller may be overfull."""
+        if self._available is None:
+            memory_mb, disk_mb, slots = self._free
+            self._available = Resources(max(0, memory_mb), max(0, disk_mb), max(0, slots))
+        return self._available
 
     def reserve(self, guid: str, *, memory_mb: int, disk_mb: int) -> None:
         """Takes resources if they are free. Raises an `ExecutorError` that says why not."""
@@ -25,12 +32,12 @@ class Ledger:
             raise ExecutorError("sizes must not be negative")
         if guid in self._held:
             raise GuidNotAvailableError
-        free = self.available
-        if memory_mb > free.memory_mb:
-            raise InsufficientResourcesError(shortfall("memory", memory_mb, free.memory_mb))
-        if disk_mb > free.disk_mb:
-            raise InsufficientResourcesError(shortfall("disk", disk_mb, free.disk_mb))
-        if not free.containers:
+        free_memory_mb, free_disk_mb, free_slots = self._free
+        if memory_mb and memory_mb > free_memory_mb:
+            raise InsufficientResourcesError(shortfall("memory", memory_mb, max(0, free_memory_mb)))
+        if disk_mb and disk_mb > free_disk_mb:
+            raise InsufficientResourcesError(shortfall("disk", disk_mb, max(0, free_disk_mb)))
+        if free_slots <= 0:
             raise InsufficientResourcesError(f"all {self.total.containers} slots are taken")
         self.take(guid, memory_mb=memory_mb, disk_mb=disk_mb)
 
@@ -44,8 +51,8 @@ class Ledger:
 
     def _add(self, memory_mb: int, disk_mb: int, slots: int) -> None:
         free = self._free
-        self._free = free = (free[0] + memory_mb, free[1] + disk_mb, free[2] + slots)
-        self.available = Resources(max(0, free[0]), max(0, free[1]), max(0, free[2]))
+        self._free = (free[0] + memory_mb, free[1] + disk_mb, free[2] + slots)
+        self._available = None
 
 
 def shortfall(resource: str, wanted_mb: int, free_mb: int) -> str:
