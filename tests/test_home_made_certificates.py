@@ -17,6 +17,7 @@ from rep.backends.docker.engine import Engine
 from rep.backends.docker.threads import Threads
 from rep.base.tls import system_context
 from rep.bbs.embedded.http_callbacks import HTTPCallbacks
+from rep.executor.volumes.client import HTTPDriver
 from rep.web.client import Client
 
 PEM = serialization.Encoding.PEM
@@ -78,3 +79,7 @@ async def test_the_commands_take_it(server):
 
 async def test_a_tasks_callback_takes_it(server):
     assert await HTTPCallbacks().post(f"https://127.0.0.1:{server.port}/done", b"{}") == 200
+
+
+async def test_a_volume_driver_with_no_tls_settings_takes_it(server):
+    assert await HTTPDriver(f"https://127.0.0.1:{server.port}").mounted() == []

@@ -15,7 +15,6 @@ import click
 from rep.base.errors import RepError
 from rep.base.text import printable
 from rep.cli.lager_generate import VOCABULARIES, VOCABULARY_HELP
-from rep.cli.lager_options import wants_color
 from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
@@ -88,8 +87,8 @@ def serve(
     from rep.agent.state_dir import holder_of, state_path
     from rep.config.settings import ConfigError, load_config
     from rep.config.tls import TLSError, load_all
-    from rep.lager.pretty import PrettySink
     from rep.lager.sink import FileSink
+    from rep.server.footprint import import_lightly
 
     given = {key: value for key, value in flags.items() if value is not None}
     try:
@@ -109,9 +108,10 @@ def serve(
     write_ready_file(ready_file, None)
     raise_open_file_limit()
     shrink_tls_buffers()
+    import_lightly()
     try:
         with FileSink(sys.stdout.fileno(), on_loss=notice) as stdout:
-            sink = PrettySink(stdout, color=wants_color()) if pretty else stdout
+            sink = _prettified(stdout) if pretty else stdout
             asyncio.run(_serve(config, sink, ready_file, insecure=insecure))
     finally:
         with suppress(RepError):
@@ -139,6 +139,13 @@ async def _serve(
                 await shutdown.wait(server.cell.ended)
     except BackendUnavailableError as error:
         raise no_engine(error) from error
+
+
+def _prettified(sink: "Sink") -> "Sink":
+    from rep.cli.lager_options import wants_color
+    from rep.lager.pretty import PrettySink
+
+    return PrettySink(sink, color=wants_color())
 
 
 def no_engine(error: RepError) -> RepError:

@@ -11,18 +11,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from rep.agent.loggregator import Loggregator
 from rep.agent.logs import root_logger
 from rep.agent.shutdown import Shutdown
-from rep.agent.standalone import open_standalone
 from rep.agent.state_dir import StateDir, open_state_dir
 from rep.agent.worlds import World, make_backend, real_world, simulated_world
 from rep.api.replies import api_errors
-from rep.api.single_cell import single_cell_routes
 from rep.base.errors import RepError, describe
-from rep.bbs.embedded.http_callbacks import HTTPCallbacks
 from rep.cell.cell import Cell
 from rep.cell.routes import CellRoutes
 from rep.config.tls import callback_context, server_context, transfer_context
@@ -110,13 +108,9 @@ async def _start(
         admin_routes, cell_routes = routes.admin(), routes.securable()
     else:
         world = await _world(config, state, store, logger)
-        url = url_of(securable, scheme)
-        callbacks = HTTPCallbacks(partial(callback_context, config))
-        standalone = await stack.enter_async_context(
-            open_standalone(config, world, rep_url=url, callbacks=callbacks, logger=logger)
+        cell, admin_routes, cell_routes = await _stand_alone(
+            stack, config, world, rep_url=url_of(securable, scheme), logger=logger
         )
-        cell = standalone.cell
-        admin_routes, cell_routes = single_cell_routes(standalone), standalone.cell_routes()
     metrics = Metrics(lambda: [cell])
     cell.spawn_loop(metrics.watch_loop())
     admin_routes.append(metrics.route())
@@ -125,6 +119,24 @@ async def _start(
         listening(securable, cell_routes, guard=guard, errors=api_errors)
     )
     return Server(cell, api_url=url_of(admin, scheme), rep_url=url_of(securable, scheme))
+
+
+async def _stand_alone(
+    stack: AsyncExitStack, config: Config, world: World, *, rep_url: str, logger: Logger
+) -> tuple[Cell, list[web.RouteDef], list[web.RouteDef]]:
+    """Starts a cell with a BBS of its own. Also gives the routes of its two listeners."""
+    # Only a cell by itself pays for the embedded BBS and `/api`.
+    for module in ("rep.api.single_cell", "rep.bbs.embedded.http_callbacks"):
+        await asyncio.to_thread(importlib.import_module, module)
+    from rep.agent.standalone import open_standalone
+    from rep.api.single_cell import single_cell_routes
+    from rep.bbs.embedded.http_callbacks import HTTPCallbacks
+
+    callbacks = HTTPCallbacks(partial(callback_context, config))
+    standalone = await stack.enter_async_context(
+        open_standalone(config, world, rep_url=rep_url, callbacks=callbacks, logger=logger)
+    )
+    return standalone.cell, single_cell_routes(standalone), standalone.cell_routes()
 
 
 async def _join(

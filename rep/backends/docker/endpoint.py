@@ -1,13 +1,11 @@
 """Finds the engine as the `docker` command does."""
 
+import json
 import os
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
-
-from docker.context import ContextAPI
-from docker.context.config import get_current_context_name, get_meta_file
 
 from rep.backends.protocol import BackendUnavailableError
 from rep.base.tls import client_context
@@ -75,7 +73,7 @@ def find_endpoint() -> Endpoint:
     environ = os.environ
     url = environ.get("DOCKER_HOST")
     if not url:
-        context = environ.get("DOCKER_CONTEXT") or get_current_context_name() or "default"
+        context = environ.get("DOCKER_CONTEXT") or _current_context() or "default"
         if context != "default":
             return _from_context(context)
         url = DEFAULT_URL
@@ -88,7 +86,28 @@ def find_endpoint() -> Endpoint:
     return Endpoint(url)
 
 
+def settings_file() -> Path | None:
+    """The file with the `docker` command's logins and context, if there is one. Blocks."""
+    given = os.environ.get("DOCKER_CONFIG")
+    names = (given and f"{given}/config.json", "~/.docker/config.json", "~/.dockercfg")
+    paths = (os.path.expanduser(name) for name in names if name)  # noqa: PTH111 - Path's can raise.
+    return next(map(Path, filter(os.path.exists, paths)), None)
+
+
+def _current_context() -> str | None:
+    """What `docker context use` has chosen, if anything."""
+    try:
+        settings = json.loads(path.read_bytes()) if (path := settings_file()) else None
+    except (OSError, ValueError):
+        return None
+    return settings.get("currentContext") if isinstance(settings, dict) else None
+
+
 def _from_context(name: str) -> Endpoint:
+    # The SDK takes 6 MiB, which a cell on the default context is spared.
+    from docker.context import ContextAPI
+    from docker.context.config import get_meta_file
+
     try:
         context = ContextAPI.get_context(name)
         if context is None:

@@ -1,7 +1,7 @@
 """The engine's HTTP API, with one set of errors.
 
 Requests go through aiohttp, because the Docker SDK's client needs a thread for each, and loses
-output that arrives together with a reply's headers. The SDK reads names, logins and contexts.
+output that arrives together with a reply's headers. The SDK reads logins and contexts.
 """
 
 import asyncio

@@ -10,10 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import docker.auth
-import docker.errors
-from docker.utils import parse_repository_tag
-
+from rep.backends.docker.endpoint import settings_file
 from rep.backends.docker.engine import Engine, EngineError, Json
 from rep.backends.docker.threads import Threads
 from rep.backends.protocol import BackendError, BackendUnavailableError, Progress
@@ -25,6 +22,7 @@ from rep.model.rootfs import BUILT_IMAGES, DockerImage
 
 # Enough to keep a name inside its URL. The engine checks the rest.
 _REFERENCE = re.compile(r"(?!.*(\.\.|//))[\w\[][\w.:/@\[\]-]{0,500}", re.ASCII)
+_TAG = re.compile(r"[:@][^:/]+$")  # Or a digest. A registry's port has a slash after it.
 _NO_SUCH_PLATFORM = re.compile("no matching manifest|no match for platform|no image found in")
 _ECR = re.compile(r"[\w-]+\.dkr\.ecr(-fips)?\.[\w-]+\.amazonaws\.com(\.cn)?[:/]")
 _INSPECTS_BY_PLATFORM = (1, 49)
@@ -170,7 +168,7 @@ class Images:
         self._logger.debug("pulling-image", {"image": reference})
         exact = _exact(reference)
         # With no tag, the engine would pull them all.
-        params = {"fromImage": exact if parse_repository_tag(exact)[1] else f"{exact}:latest"}
+        params = {"fromImage": exact if _TAG.search(exact) else f"{exact}:latest"}
         if image.platform:
             params["platform"] = image.platform
         heard_s = monotonic_s()
@@ -237,8 +235,8 @@ def _exact(reference: str) -> str:
         raise BackendError(f"{json.dumps(reference)} is not a valid image name")
     if "@" not in reference:
         return reference
-    name, digest = parse_repository_tag(reference)
-    return f"{parse_repository_tag(name)[0]}@{digest}"
+    name, _, digest = reference.rpartition("@")
+    return f"{_TAG.sub('', name)}@{digest}"
 
 
 def _pull_error(reference: str, why: str, login: Login | None = None) -> BackendError:
@@ -279,17 +277,31 @@ def _progress(line: bytes) -> Json:
 
 def _auth_headers(reference: str, login: Login | None) -> dict[str, str]:
     """A pull's credentials: `login`, or else what `docker login` stored. That one blocks."""
-    found: dict[str, Any] | None = None
     if login is None:
-        # A broken credential helper must not stand in the way of a public image.
-        with suppress(docker.errors.DockerException, RuntimeError, OSError, ValueError):
-            registry, _ = docker.auth.resolve_repository_name(reference)
-            found = docker.auth.load_config().resolve_authconfig(registry)
+        found = _stored_login(reference)
     elif login.username or login.password:
         found = {"username": login.username, "password": login.password}
     else:
         found = {}  # With no header at all, Podman would use its own user's login.
-    return {} if found is None else {"X-Registry-Auth": docker.auth.encode_header(found).decode()}
+    if found is None:
+        return {}
+    return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(found).encode()).decode()}
+
+
+def _stored_login(reference: str) -> dict[str, Any] | None:
+    """What `docker login` stored for an image's registry. Blocks."""
+    if not settings_file():
+        return None
+    # The SDK takes 6 MiB, which a machine with no logins is spared.
+    import docker.auth
+    import docker.errors
+
+    try:
+        registry, _ = docker.auth.resolve_repository_name(reference)
+        found: dict[str, Any] | None = docker.auth.load_config().resolve_authconfig(registry)
+    except (docker.errors.DockerException, RuntimeError, OSError, ValueError):
+        return None  # A broken credential helper must not stand in the way of a public image.
+    return found
 
 
 def _redacted(text: str, login: Login | None) -> str:

@@ -9,8 +9,6 @@ from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
-import psutil
-
 from rep.backends.docker.engine import Json
 from rep.backends.docker.reports import own_networks
 
@@ -27,6 +25,8 @@ def own_address(facts: list[str], reported: Collection[str] = ()) -> str | None:
 
 def is_next_door(inspected: Json, address: str, facts: list[str]) -> bool:
     """Whether the agent can dial the container's address. Reads `/proc`, and in doubt says no."""
+    import psutil  # Only a cell that probes its containers pays for it.
+
     try:
         pid = inspected["State"]["Pid"]
         (network,) = own_networks(inspected)

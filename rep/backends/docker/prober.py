@@ -3,6 +3,7 @@
 Never through a published port, where the engine's proxy accepts with nothing listening.
 """
 
+import json
 from collections.abc import Awaitable, Callable
 
 from rep.backends import probing
@@ -54,7 +55,8 @@ class Prober:
         threads: Threads,
         run: Callable[[ProcessSpec, Output], Awaitable[Process]],
     ) -> None:
-        self._inspected = {key: inspected[key] for key in ("Id", "State", "NetworkSettings")}
+        # As text it takes a quarter of the room, and it is read once at most.
+        self._inspected = json.dumps({k: inspected[k] for k in ("Id", "State", "NetworkSettings")})
         self._link = link
         self._threads = threads
         self._run = run
@@ -70,12 +72,11 @@ class Prober:
 
     async def _find_way(self) -> tuple[probing.Exchange, str] | None:
         facts = (await self._link.ask(f"show {locality.FACTS}")).lines
-        reported = [each.get("IPAddress", "") for each in reports.own_networks(self._inspected)]
+        inspected = json.loads(self._inspected)
+        reported = [each.get("IPAddress", "") for each in reports.own_networks(inspected)]
         if not (address := locality.own_address(facts, reported)):
             return None
-        near = await self._threads.run(
-            lambda: locality.is_next_door(self._inspected, address, facts)
-        )
+        near = await self._threads.run(lambda: locality.is_next_door(inspected, address, facts))
         return probing.from_agent if near else self.from_inside, address
 
     async def from_inside(self, address: str, port: int, request: str, timeout_s: float) -> str:

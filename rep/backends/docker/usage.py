@@ -14,6 +14,8 @@ from rep.base.clock import monotonic_s
 from rep.lager.logger import Logger
 
 _CONCURRENT_DISK_WALKS = 4
+_CONCURRENT_SAMPLES = 50
+"""Many, as older engines answer only on a one-second tick. Not all, as each holds a connection."""
 
 # du fails when a file vanishes under it, and still gives the total.
 _MEASURE = '$0 du -skxc "$@" 2>/dev/null; true'
@@ -22,8 +24,9 @@ _MEASURE = '$0 du -skxc "$@" 2>/dev/null; true'
 async def sample(
     engine: Engine, listed: Mapping[str, Json], logger: Logger, *, disk: bool = True
 ) -> dict[str, Usage]:
-    """Samples all containers at once, as older engines answer only on a one-second tick."""
+    """Samples the containers that run. One that the engine does not report on is left out."""
     walks = asyncio.Semaphore(_CONCURRENT_DISK_WALKS)
+    running = {handle: each for handle, each in listed.items() if each["State"] == "running"}
     samples: dict[str, Usage] = {}
 
     async def sample_one(handle: str, container: Json) -> None:
@@ -38,10 +41,13 @@ async def sample(
             if usage := reports.usage(stats, disk_bytes=disk_bytes):
                 samples[handle] = replace(usage, at_s=monotonic_s())
 
+    async def take_turns() -> None:
+        while running:
+            await sample_one(*running.popitem())
+
     async with asyncio.TaskGroup() as group:
-        for handle, container in listed.items():
-            if container["State"] == "running":
-                group.create_task(sample_one(handle, container))
+        for _ in range(min(len(running), _CONCURRENT_SAMPLES)):
+            group.create_task(take_turns())
     return samples
 
 

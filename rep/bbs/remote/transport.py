@@ -18,7 +18,8 @@ from rep.model.tracing import TRACE_HEADER, sendable
 
 ATTEMPTS = 3
 RETRY_PAUSE_S = 0.5
-MAX_CONNECTIONS = 32
+MAX_CONNECTIONS = 8
+"""Enough to keep the event loop busy. Each costs a TLS handshake, and over 100 KiB."""
 MAX_REPLY_BYTES = 128 * 2**20
 """The limit on what is kept of a reply. A list of tasks is kept without the tasks' files."""
 

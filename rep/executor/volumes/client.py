@@ -13,6 +13,7 @@ import aiohttp
 from msgspec import Struct
 
 from rep.base.errors import describe
+from rep.base.tls import system_context
 from rep.executor.volumes.protocol import DriverError
 from rep.model import gojson
 
@@ -99,7 +100,8 @@ class HTTPDriver:
         if self.address.startswith(_UNIX):
             url, connector = "http://localhost", aiohttp.UnixConnector(self.address[len(_UNIX) :])
         else:
-            url, connector = self.address.rstrip("/"), aiohttp.TCPConnector(ssl=self.tls or True)
+            tls = self.tls or await asyncio.to_thread(system_context)
+            url, connector = self.address.rstrip("/"), aiohttp.TCPConnector(ssl=tls)
         timeout = aiohttp.ClientTimeout(connect=QUERY_TIMEOUT_S)
         data = bytearray()
         async with (
