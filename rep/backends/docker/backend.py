@@ -144,12 +144,13 @@ class DockerBackend:
         image, has_toolbox = await host.stacks.image_for(spec)
         labels = self._inventory.labels(spec.handle)
         mounts = [await host.mounts.declare(mount, labels) for mount in spec.mounts]
-        needs_toolbox = not has_toolbox
-        own_volume = config.volume(toolbox.DIRECTORY if needs_toolbox else config.DISK_DIR, labels)
+        own_mounts = [config.volume(config.DISK_DIR, labels)]
+        if not has_toolbox:
+            own_mounts.append(await host.toolbox.declare())
         wanted = config.container_config(
             spec,
             image=image,
-            mounts=[*mounts, own_volume],
+            mounts=[*mounts, *own_mounts],
             labels=labels,
             publish_address=self._publish_address,
             podman=self._engine.is_podman,
@@ -157,8 +158,6 @@ class DockerBackend:
         platform = host.stacks.platform(spec.rootfs)
         async with host.starts.slot():
             container = await self._inventory.create(spec.handle, wanted, platform)
-            if needs_toolbox:
-                await host.builtin.put_toolbox(container)
             if spec.libraries:
                 await host.helpers.put_libraries(container, spec.libraries)
             for mount, declared in zip(spec.mounts, mounts, strict=True):

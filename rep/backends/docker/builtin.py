@@ -64,7 +64,6 @@ class BuiltinStack:
         self._source = source
         self._work = SharedWork()
         self._tag = ""
-        self._toolbox_tar = b""
 
     async def image(self) -> Json:
         """The stack's image, which is built first if the engine lacks it."""
@@ -72,12 +71,6 @@ class BuiltinStack:
             return image
         await self._work.join("image", self._provide)
         return await self._images.get(self._tag)
-
-    async def put_toolbox(self, container: str) -> None:
-        if not self._toolbox_tar:
-            await self._work.join("toolbox", self._load_toolbox)
-        path = f"/containers/{container}/archive"
-        await self._engine.upload("PUT", path, {"path": "/"}, _whole(self._toolbox_tar))
 
     async def examine(self) -> Candidate | None:
         """Self-tests the toolbox that needs no pull, and says which it is. Keeps nothing.
@@ -89,10 +82,6 @@ class BuiltinStack:
             return None
         await self._try(candidate)
         return candidate
-
-    async def _load_toolbox(self) -> None:
-        busybox = await self._extract((await self.image())["Id"], toolbox.BUSYBOX)
-        self._toolbox_tar = await self._threads.run(lambda: toolbox.toolbox_tar(busybox))
 
     async def _provide(self) -> None:
         candidate = await self._in_engine(self._source) or await self._pulled_or_stand_in()

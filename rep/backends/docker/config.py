@@ -33,11 +33,11 @@ LEAST_SPOOL_MIB, MOST_SPOOL_MIB = 64, 1024
 _MAX_PIDS = 2**22
 _CPU_SHARES = (2, 2**18)
 
-DISK_DIR = f"{toolbox.DIRECTORY}/disk"
+DISK_DIR = toolbox.DISK_DIR
 """The supervisor's files on disk. It is in a volume, so it is no part of the container's size."""
 
 # The script travels in a variable and runs from a file, which keeps it out of `ps`.
-_RUN_DIR = f"{toolbox.DIRECTORY}/run"
+_RUN_DIR = toolbox.RUN_DIR
 COMMAND_PIPE = f"{_RUN_DIR}/commands"
 """The supervisor's stdin under Podman, which closes the real one when its first writer leaves."""
 _BOOT_ON_PIPE = f"$0 mkfifo {COMMAND_PIPE} && exec <>{COMMAND_PIPE}; "

@@ -1,5 +1,6 @@
 """What the cells of one process share: the engine, its images, and the bounds on its work."""
 
+import asyncio
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,6 +18,7 @@ from rep.backends.docker.names import Names
 from rep.backends.docker.rescuers import Rescuers
 from rep.backends.docker.stacks import Stacks
 from rep.backends.docker.threads import Threads
+from rep.backends.docker.toolbox_volume import ToolboxVolume
 from rep.backends.docker.watch import Watch
 from rep.backends.protocol import BackendError, Capacity, Owner
 from rep.base.pool import WorkPool
@@ -53,6 +55,7 @@ class Host:
         self.inventory = inventory = Inventory(engine, owner, logger)
         images = Images(engine, threads, logger)
         self.builtin = BuiltinStack(engine, threads, images, inventory, toolbox_image)
+        self.toolbox = ToolboxVolume(engine, inventory, self.builtin)
         self.stacks = Stacks(stacks, images, self.builtin, threads, pull_policy)
         self.kept_images = KeptImages(engine, images, owner.uuid)
         self.mounts = Mounts(engine, threads, inventory, self.builtin, work_dir)
@@ -83,7 +86,7 @@ class Host:
     async def leave(self, user: object) -> None:
         self.users.discard(user)
         if not self.users:
-            await self.names.close()
+            await asyncio.gather(self.names.close(), self.toolbox.close())
             await self.inventory.close()
             await self.threads.close()
 
@@ -91,6 +94,7 @@ class Host:
         await self.engine.ping()
         await self.stacks.prepare()
         await self.names.restore()
+        await self.toolbox.sweep()
         self._prepared = True
 
     async def _measure(self) -> None:

@@ -57,8 +57,8 @@ pause() { read -r -t "$1" _ <&1; }
 # read, so that a relay still sees their end. $1 is the number of segments that a spool may hold.
 init() {
     # A container that somebody restarts has lost its processes, and must not run them again.
-    [ ! -e /.rep/booted ] || exit
-    true >/.rep/booted
+    [ ! -e /.rep/disk/booted ] || exit
+    true >/.rep/disk/booted
     echo "$1" >"$run/kept-segments"
     $busybox mkdir -p -m 700 "$spool"
     $busybox mkfifo -m 666 "$run/console.stdout" "$run/console.stderr" || exit

@@ -1,4 +1,4 @@
-"""The static busybox that every container gets, and the archives that carry it."""
+"""The static busybox that every container gets, and the archive that carries it."""
 
 import io
 import struct
@@ -10,6 +10,8 @@ DIRECTORY = "/.rep"
 BUSYBOX = f"{DIRECTORY}/busybox"
 APPLETS_DIR = f"{DIRECTORY}/bin"
 SHELL = f"{APPLETS_DIR}/sh"
+RUN_DIR = f"{DIRECTORY}/run"
+DISK_DIR = f"{DIRECTORY}/disk"
 
 NEEDED_APPLETS = frozenset(
     """cat chown dd du env head mkdir mkfifo nc nsenter rm setsid sh sleep start-stop-daemon stat
@@ -71,11 +73,6 @@ def find_on_host(search_path: Iterable[str], architecture: str) -> bytes | None:
     return None
 
 
-def toolbox_tar(busybox: bytes) -> bytes:
-    """What is put into an image that lacks the toolbox."""
-    return _tar(_toolbox_entries(busybox))
-
-
 def stack_tar(busybox: bytes, applets: Iterable[str]) -> bytes:
     """The root filesystem of the builtin stack."""
     directories = ("bin", "etc", "home", "usr", "usr/bin", "var")
@@ -101,6 +98,9 @@ def _toolbox_entries(busybox: bytes) -> list[_Entry]:
     return [
         _entry(DIRECTORY, tarfile.DIRTYPE),
         _entry(BUSYBOX, content=busybox),
+        # Mount points, which the engine could not make where the toolbox is read-only.
+        _entry(RUN_DIR, tarfile.DIRTYPE, mode=0o700),
+        _entry(DISK_DIR, tarfile.DIRTYPE),
         _entry(APPLETS_DIR, tarfile.DIRTYPE),
         *(_entry(f"{APPLETS_DIR}/{name}", tarfile.SYMTYPE) for name in sorted(_SHELL_APPLETS)),
     ]

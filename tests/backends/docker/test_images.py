@@ -76,9 +76,8 @@ class TestLocalImages:
     async def test_volumes_count_as_disk_and_never_stay(self, backend, new_tag, owner):
         rootfs = DockerImage(ensure_image(new_tag(), changes=["VOLUME /data"]))
         one, two = [await backend.create(box(name, rootfs=rootfs)) for name in ("one", "two")]
-        volumes = docker(
-            "inspect", "--format", "{{range .Mounts}}{{.Name}} {{end}}", one.id, two.id
-        )
+        own = '{{range .Mounts}}{{if ne .Destination "/.rep"}}{{.Name}} {{end}}{{end}}'
+        volumes = docker("inspect", "--format", own, one.id, two.id)
         await stdout_of(one, script("head -c 2097152 /dev/zero > /data/f", user="root"))
         usage = await backend.usage()
         assert usage["two"].disk_bytes < MIB < 2 * MIB <= usage["one"].disk_bytes < 3 * MIB
