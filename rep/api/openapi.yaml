@@ -271,6 +271,7 @@ paths:
         - {name: index, in: query, description: Like `all` but for one index., schema: {type: integer, minimum: 0}}
         - {name: tail, in: query, description: Only this many of each container's past lines., schema: {type: integer, minimum: 0}}
         - {name: expect, in: query, description: With `follow` it also waits for a task that is yet to be desired., schema: {type: boolean}}
+        - {name: until_result, in: query, description: With `follow` it ends once a task has succeeded or has failed with a cause., schema: {type: boolean}}
         - {name: verbose, in: query, description: Adds health checks and the cell's remarks., schema: {type: boolean}}
         - {name: frames, in: query, description: Gives a line of JSON for each piece., schema: {type: boolean}}
       responses:

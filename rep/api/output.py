@@ -1,14 +1,14 @@
 """`/api/output`: one container's output, or that of all an LRP's instances together."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 
 import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from rep.api.records import missing, next_change
+from rep.api.records import UNFINISHED, missing, next_change
 from rep.api.replies import APIError, flag, number, stream
 from rep.backends.protocol import Stream
 from rep.bbs.embedded import events
@@ -37,7 +37,7 @@ class OutputRoutes:
         expected = follow and flag(request, "expect") and guid not in bbs.desired
         if not (expected or self._output.find(guid) or guid in bbs.tasks or guid in bbs.desired):
             raise missing(bbs, "task or instance", guid)
-        frames = flag(request, "frames")
+        frames, until_result = flag(request, "frames"), flag(request, "until_result")
         response = stream("application/x-ndjson" if frames else "text/plain; charset=utf-8")
         verbose, tail = flag(request, "verbose"), number(request, "tail")
         writer = _Writer(response.write, frames=frames, verbose=verbose, tail=tail)
@@ -48,21 +48,47 @@ class OutputRoutes:
             if merged:
                 await self._merge(guid, index, writer, follow=follow)
             elif guid in bbs.tasks:
-                await self._copy_task(guid, writer, follow=follow)
+                with self._result(guid) if until_result else nullcontext(_never) as until:
+                    await self._copy_task(guid, writer, follow=follow, until=until)
             else:
                 if follow and not self._output.find(guid):
                     await self._next_event(lambda event: _changes_instances(event, guid))
                 await writer.copy(self._output.find(guid), guid, None, follow=follow)
         return response
 
-    async def _copy_task(self, guid: str, writer: "_Writer", *, follow: bool) -> None:
+    @contextmanager
+    def _result(self, guid: str) -> Iterator[Callable[[], bool]]:
+        """Yields a test of whether the task's steps have ended, and wakes its output's readers.
+
+        A task that fails with no cause may have been cancelled, and then still be printing.
+        """
+
+        def is_known() -> bool:
+            if (task := self._bbs.tasks.get(guid)) is None or task.state in UNFINISHED:
+                return False
+            return not task.failed or task.failure_cause is not None
+
+        def wake(event: events.Event) -> None:
+            is_its = isinstance(event, events.TaskChanged) and event.after.task_guid == guid
+            if is_its and (output := self._output.find(guid)):
+                output.wake()
+
+        stop = self._bbs.listen(wake)
+        try:
+            yield is_known
+        finally:
+            stop()
+
+    async def _copy_task(
+        self, guid: str, writer: "_Writer", *, follow: bool, until: Callable[[], bool]
+    ) -> None:
         """Writes a task's output. If a cell hands the task back, the next attempt's follows."""
         task, copied = self._bbs.tasks.get(guid), None
         with suppress(APIError):  # It was removed meanwhile.
             while task:
                 waiting = follow and task.state is TaskState.PENDING
                 if (output := self._output.find(guid)) is not copied and (output or not waiting):
-                    await writer.copy(copied := output, guid, None, follow=follow)
+                    await writer.copy(copied := output, guid, None, follow=follow, until=until)
                     task = self._bbs.tasks.get(guid)
                 elif waiting and not (self._bbs.bare and copied):
                     task = await next_change(self._bbs, guid)
@@ -131,6 +157,10 @@ class OutputRoutes:
         return found
 
 
+def _never() -> bool:
+    return False
+
+
 def _creates(event: events.Event, guid: str) -> bool:
     return isinstance(event, events.TaskCreated) and event.task.task_guid == guid
 
@@ -167,13 +197,20 @@ class _Writer:
         """The guid of the instance that is in the middle of a line, if any."""
 
     async def copy(
-        self, output: Output | None, guid: str, index: int | None, *, follow: bool
+        self,
+        output: Output | None,
+        guid: str,
+        index: int | None,
+        *,
+        follow: bool,
+        until: Callable[[], bool] = _never,
     ) -> None:
         """Writes one container's output. With an `index`, each line of text starts with it."""
         if output is None:
             return
         skip_bytes = await self._before_tail(output)
-        async with aclosing(output.envelopes(verbose=self._verbose, follow=follow)) as envelopes:
+        envelopes = output.envelopes(verbose=self._verbose, follow=follow, until=until)
+        async with aclosing(envelopes):
             async for each in envelopes:
                 data, skip_bytes = each.data[skip_bytes:], max(0, skip_bytes - len(each.data))
                 if data:

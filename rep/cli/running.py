@@ -136,9 +136,11 @@ def _start_and_follow(
 ) -> bool:
     """Starts a task and copies its output. Returns whether none of that was lost.
 
-    The output is requested before the task exists, so that its start cannot be missed.
+    The output is requested before the task exists, so that its start cannot be missed. It ends with
+    the task's result, and the cell removes the container afterwards.
     """
-    with client.stream("GET", "output", name, follow=True, frames=True, expect=True) as reply:
+    flags = {"follow": True, "frames": True, "expect": True, "until_result": True}
+    with client.stream("GET", "output", name, **flags) as reply:
         reply.response()
         with spooled(reply) as chunks:
             client.send("POST", "tasks", body=definition)

@@ -3,7 +3,7 @@
 import asyncio
 import struct
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 
 from msgspec import Struct
@@ -136,10 +136,13 @@ class Output:
         """How many envelopes are gone, and so the number of the oldest that is kept."""
         return self.head.sealed - len(self.sealed or ())
 
-    async def envelopes(self, *, verbose: bool, follow: bool) -> AsyncGenerator[Envelope, None]:
+    async def envelopes(
+        self, *, verbose: bool, follow: bool, until: Callable[[], bool] = lambda: False
+    ) -> AsyncGenerator[Envelope, None]:
         """Gives the envelopes, from the oldest that is kept.
 
-        `verbose` adds the cell's and the health checks'. `follow` goes on until the output ends.
+        `verbose` adds the cell's and the health checks'. `follow` goes on until the output ends,
+        or until `until` holds, which is asked at each `wake`.
         """
         reader = _Reader(verbose=verbose, missed=self.dropped > 0)
         for kept in (*(self.sealed or ()), self.head.last):
@@ -151,7 +154,7 @@ class Output:
                 reader.changed.clear()
                 while envelope := reader.take():
                     yield envelope
-                if not follow or self.ended:
+                if not follow or self.ended or until():
                     return
                 await reader.changed.wait()
         finally:
@@ -178,5 +181,9 @@ class Output:
 
     def end(self, now_ns: int) -> None:
         self.head = replace(self.head, ended_at_ns=max(now_ns, 1))
+        self.wake()
+
+    def wake(self) -> None:
+        """Has the followers look again at whether to go on."""
         for follower in self.followers:
             follower.changed.set()
