@@ -5,9 +5,12 @@ Start at `_COMMANDS`, which names the module of each command. `options`, `termin
 to keep `--help` quick.
 """
 
+import atexit
+import gc
 import io
 import re
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -139,7 +142,8 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rep")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Run containers as Cloud Foundry's Diego does, on Docker.
 
     A cell is a machine that runs containers, and rep is its agent. rep can also run a whole
@@ -152,5 +156,10 @@ def main() -> None:
     To join a real Diego, start it like Diego's own agent:
       rep -config FILE [-zone ZONE]
     """
+    # Searching for garbage would take a tenth of a short command's imports, and most of its exit.
+    atexit.register(gc.freeze)
+    if ctx.invoked_subcommand == "run":
+        ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the encoding.

@@ -1,14 +1,16 @@
 """Reads the definitions of tasks and LRPs that are sent inline or set in the configuration."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from rep.model import gojson
-from rep.model.config import Config
 from rep.model.definitions import DesiredLRP
 from rep.model.placement import rules_of
 from rep.model.records import Task
 from rep.model.validation import InvalidDefinitionError, validate
+
+if TYPE_CHECKING:
+    from rep.model.config import Config
 
 T = TypeVar("T", Task, DesiredLRP)
 
@@ -74,7 +76,7 @@ class Defaults:
     lrp: DesiredLRP
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: "Config") -> Self:
         task = _shell("sleep 0.2") if config.default_task is None else config.default_task
         forever = _shell("while :; do sleep 3600; done")
         lrp = forever if config.default_lrp is None else config.default_lrp

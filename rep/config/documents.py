@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rep.base.errors import RepError
-from rep.config.toml_documents import toml_document
 
 Syntax = Literal["JSON", "TOML", "YAML"]
 
@@ -54,6 +53,8 @@ def parse_documents(
         if syntax == "JSON":
             return _json_values(text, fraction)
         if syntax == "TOML":
+            from rep.config.toml_documents import toml_document
+
             return [toml_document(text, fraction)]
         from rep.config.yaml_documents import yaml_documents
 

@@ -16,6 +16,7 @@ from msgspec import inspect as types
 from msgspec.structs import astuple
 
 from rep.base.errors import RepError, did_you_mean
+from rep.model.introspection import type_info
 
 T = TypeVar("T")
 
@@ -176,7 +177,7 @@ _ZERO: dict[type, object] = {types.StrType: "", types.IntType: 0}
 
 @cache
 def _shape_of(cls: type) -> _Shape:
-    return _shape(types.type_info(cls))
+    return _shape(type_info(cls))
 
 
 def _shape(info: types.Type) -> _Shape:
@@ -197,7 +198,7 @@ def _shape(info: types.Type) -> _Shape:
 @cache
 def _fields(cls: type) -> dict[str, _FieldInfo]:
     """A struct's fields, in their order, by lower-case key."""
-    info = types.type_info(cls)
+    info = type_info(cls)
     assert isinstance(info, types.StructType)
     found = {}
     for field in info.fields:

@@ -13,6 +13,7 @@ from msgspec import inspect as types
 from rep.base.errors import did_you_mean
 from rep.model.actions import EnvironmentVariable, RunAction
 from rep.model.gojson import MAX_DEPTH, valid_text
+from rep.model.introspection import type_info
 from rep.workloads.errors import BadKeyError
 
 Fields = Mapping[str, types.Type]
@@ -34,7 +35,7 @@ def _folded(key: str) -> str:
 @cache
 def fields_of(cls: type) -> Fields:
     """The keys of a struct, each with its type."""
-    info = types.type_info(cls)
+    info = type_info(cls)
     assert isinstance(info, types.StructType)
     return _fields(info)
 

@@ -85,10 +85,8 @@ class ShortLRP(Short, frozen=True):
 
 
 _KINDS = {"task": "task", "lrp": "lrp", "app": "lrp", "service": "lrp"}
-_STATE_KEYS = {folded(key) for key in fields_of(Task).keys() - fields_of(TaskDefinition).keys()} - {
-    "taskguid",
-    "domain",
-}
+_TASK_ONLY_KEYS = set(Task.__struct_fields__) - set(TaskDefinition.__struct_fields__)
+_STATE_KEYS = set(map(folded, _TASK_ONLY_KEYS)) - {"taskguid", "domain"}
 _EXCLUSIVE_KEYS = (
     ("name", "task_guid", "process_guid"),
     ("image", "stack", "rootfs"),
@@ -248,13 +246,12 @@ def _split(document: object) -> tuple[ShortTask | ShortLRP, dict[str, Any]]:
     written = {folded(key): key for key in document}
     is_task = _is_task(written, document)
     short_type: type[ShortTask | ShortLRP] = ShortTask if is_task else ShortLRP
-    task_keys, lrp_keys = _keys(Task, ShortTask), _keys(DesiredLRP, ShortLRP)
-    keys, other = (task_keys, lrp_keys) if is_task else (lrp_keys, task_keys)
+    keys = _keys(is_task=is_task)
     if "taskguid" in written:  # cfdot prints a task's state too, which is not in a definition.
         document = {key: value for key, value in document.items() if folded(key) not in _STATE_KEYS}
     if "port" in written and "ports" not in written and not is_task:
         document = {"ports" if folded(key) == "port" else key: v for key, v in document.items()}
-    _refuse_misplaced(document, keys, other, is_task=is_task)
+    _refuse_misplaced(document, is_task=is_task)
     fields = coerce_table(document, keys)
     for group in _EXCLUSIVE_KEYS:
         if len(both := [key for key in group if key in fields]) > 1:
@@ -272,17 +269,18 @@ def _is_task(written: Mapping[str, Any], document: Mapping[Any, object]) -> bool
 
 
 @cache
-def _keys(diego: type, short: type) -> Fields:
+def _keys(*, is_task: bool) -> Fields:
+    diego, short = (Task, ShortTask) if is_task else (DesiredLRP, ShortLRP)
     keys = {**fields_of(diego), **fields_of(short)}
     return {key: info for key, info in keys.items() if folded(key) not in _STATE_KEYS}
 
 
-def _refuse_misplaced(
-    document: Mapping[Any, object], keys: Fields, other: Fields, *, is_task: bool
-) -> None:
+def _refuse_misplaced(document: Mapping[Any, object], *, is_task: bool) -> None:
     """Refuses a key that belongs to the other kind of workload, or to another tool."""
-    known, elsewhere = set(map(folded, keys)), set(map(folded, other))
-    for key in (key for key in document if folded(key) not in known):
+    known = set(map(folded, _keys(is_task=is_task)))
+    unknown = [key for key in document if folded(key) not in known]
+    elsewhere = set(map(folded, _keys(is_task=not is_task))) if unknown else set()
+    for key in unknown:
         if folded(key) in elsewhere and is_task:
             raise BadKeyError(key, "only an LRP has this, and this is a task; remove it")
         if folded(key) in elsewhere:

@@ -43,7 +43,7 @@ def test_lost_output_is_no_success(monkeypatch):
 
 
 def test_habits_from_docker_are_answered(rep):
-    assert "--dir copies" in rep("run", "-v", ".:/app", "ls", status=2).stderr
+    assert "--backend docker" in rep("run", "-v", ".:/app", "ls", status=125).stderr
     assert "--image" in rep("run", "--rm", "alpine", "id", status=127).stderr
     with rep.spawn("run", "cat") as run:
         out, err = run.communicate(b"piped")
