@@ -3,66 +3,96 @@
 import json
 import os
 import resource
-import shutil
+import secrets
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.support.figure import Figure, UnavailableError
+from rep.web.client import Client
+from tests.support.engine import docker, engine_problem
 
 ROUNDS = 11
 
 _Command = tuple[str, ...]
-_REP = (sys.executable, "-m", "rep")
+REP = (sys.executable, "-m", "rep")
 _BARE_CLICK = (sys.executable, "-c", "import click; click.Command('x').main(['--help'])")
 
 
 def figures() -> Iterator[Figure]:
-    # An installed package has its bytecode, even where a checkout may not write any.
+    with as_installed():
+        yield from _listings()
+        yield from _tasks()
+
+
+@contextmanager
+def as_installed() -> Iterator[None]:
+    """An installed package has its bytecode, even where a checkout may not write any."""
     with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as cache, patch.dict(os.environ):
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ.pop("REP_API", None)
         os.environ["PYTHONPYCACHEPREFIX"] = cache
-        yield from _figures()
+        if toolbox := os.environ.get("TOOLBOX"):
+            os.environ["REP_TOOLBOX_IMAGE"] = toolbox
+        yield
 
 
-def _figures() -> Iterator[Figure]:
-    ours, theirs = _medians_ms(_cpu_ms, (*_REP, "--help"), _BARE_CLICK)
+def _listings() -> Iterator[Figure]:
+    ours, theirs = _cpu_medians_ms((*REP, "--help"), _BARE_CLICK)
     yield Figure("`rep --help`, CPU time", ours, "ms", at_most=150)
     yield Figure("The same", ours, "ms", "an empty click command", theirs)
 
     with cluster("--backend", "sim", "--cells", "1000") as api:
-        listing = (*_REP, "cells", "--api", api)
-        ours, theirs = _medians_ms(_cpu_ms, listing, (*listing, "--limit", "1", "--json"))
+        listing = (*REP, "cells", "--api", api)
+        ours, theirs = _cpu_medians_ms(listing, (*listing, "--limit", "1", "--json"))
         yield Figure("`rep cells`, 1,000 rows, CPU time", ours, "ms", "one row", theirs, at_most=2)
 
-    if (
-        not shutil.which("docker")
-        or subprocess.run(["docker", "ps"], capture_output=True).returncode
-    ):
-        raise UnavailableError("`rep run` needs a Docker engine")
+
+def _tasks() -> Iterator[Figure]:
+    if problem := engine_problem():
+        raise UnavailableError(problem)
     with cluster("--backend", "docker") as api:
-        images = ("docker", "images", "--quiet", "--filter", "reference=rep-stack:builtin-*")
-        stack = subprocess.check_output(images, text=True).split()[0]
-        limits = ("--memory", "256m", "--pids-limit", "4096")
-        ours, theirs = _medians_ms(
-            _wall_ms,
-            (*_REP, "run", "--api", api, "--", "true"),
-            ("docker", "run", "--rm", *limits, stack, "true"),
-        )
-        yield Figure("`rep run -- true` on Docker, wall time", ours, "ms", at_most=1500)
-        yield Figure("The same", ours, "ms", "`docker run --rm`", theirs)
+        ours, removed, theirs = _task_medians_ms(api)
+        baseline = "`docker run --rm`"
+        yield Figure("`rep run -- true` on Docker", ours, "ms", baseline, theirs, at_most=1)
+        yield Figure("The same, until its container is removed", removed, "ms", baseline, theirs)
+
+        _wall_ms((*REP, "run", "--api", api, "--instances", "1", "--", "sleep", "3600"))
+        network = docker("network", "create", f"rep-benchmark-{secrets.token_hex(4)}")
+        try:
+            ours, _, theirs = _task_medians_ms(api, "--network", network)
+        finally:
+            docker("network", "rm", network)
+        work = "`rep run -- true` in a cluster that has an LRP"
+        yield Figure(work, ours, "ms", "`docker run --rm --network`", theirs, at_most=1)
 
 
-def _medians_ms(measure: Callable[[_Command], float], *commands: _Command) -> list[float]:
+def _task_medians_ms(api: str, *docker_flags: str) -> list[float]:
+    """The times until `rep run` exits, until its container is gone, and of `docker run`."""
+    stack = docker("images", "--quiet", "--filter", "reference=rep-stack:builtin-*").split()[0]
+    limits = ("--memory", "256m", "--pids-limit", "4096")
+
+    def one_round() -> tuple[float, float, float]:
+        name, start = f"true-{secrets.token_hex(4)}", time.perf_counter()
+        ours = _wall_ms((*REP, "run", "--api", api, "--name", name, "--", "true"))
+        Client(api).send("GET", "output", name, follow=True)  # The baseline gets an idle engine.
+        removed = (time.perf_counter() - start) * 1000
+        theirs = _wall_ms(("docker", "run", "--rm", *limits, *docker_flags, stack, "true"))
+        return ours, removed, theirs
+
+    rounds = [one_round() for _ in range(ROUNDS + 1)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def _cpu_medians_ms(*commands: _Command) -> list[float]:
     """In turns, so that a busy moment hits both. The first round only warms the caches."""
-    rounds = [[measure(command) for command in commands] for _ in range(ROUNDS + 1)]
+    rounds = [[_cpu_ms(command) for command in commands] for _ in range(ROUNDS + 1)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
@@ -84,9 +114,9 @@ def _wall_ms(command: _Command) -> float:
 def cluster(*flags: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="rep-benchmark-") as directory:
         ready, state = Path(directory, "ready.json"), ("--state-dir", f"{directory}/state")
-        up = (*_REP, "up", "-d", "--listen", "127.0.0.1:0", "--ready-file", str(ready), *state)
+        up = (*REP, "up", "-d", "--listen", "127.0.0.1:0", "--ready-file", str(ready), *state)
         subprocess.run((*up, *flags), check=True, stdout=subprocess.DEVNULL)
         try:
             yield json.loads(ready.read_text())["api_url"]
         finally:
-            subprocess.run((*_REP, "down", *state), stdout=subprocess.DEVNULL)
+            subprocess.run((*REP, "down", *state), stdout=subprocess.DEVNULL)

@@ -8,6 +8,7 @@ import asyncio
 import statistics
 import tempfile
 import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -19,9 +20,9 @@ from docker.utils import kwargs_from_env
 
 from benchmarks.support.figure import Figure, UnavailableError
 from tests.support.agent import ALL_ACCEPTED, Agent, agent_process
-from tests.support.engine import containers_of, docker, engine_problem, leftovers
+from tests.support.engine import containers_of, docker, engine_problem, ensure_image, leftovers
 from tests.support.waiting import eventually
-from tests.support.work import lrp, sh, task
+from tests.support.work import ROOTFS, lrp, sh, task
 
 SINGLES = 21
 TASKS = 200
@@ -44,26 +45,27 @@ def figures() -> Iterator[Figure]:
 
 
 async def one_task(directory: Path) -> list[Figure]:
-    async def run(agent: Agent, guid: str) -> None:
-        async def completed() -> bool:
-            record = await agent.get(f"/api/tasks/{guid}")
-            assert not record["failed"], record
-            return bool(record["state"] == "Completed")
+    async def run(agent: Agent, guid: str, rootfs: str) -> None:
+        assert await agent.post(task(guid, _TRUE, item={"RootFs": rootfs})) == ALL_ACCEPTED
+        record = await agent.get(f"/api/tasks/{guid}?wait=1")
+        assert not record["failed"], record
 
-        assert await agent.post(task(guid, _TRUE)) == ALL_ACCEPTED
-        await eventually(completed, interval_s=0.01)
-
-    ours_s, theirs_s = [], []
-    async with _agent(directory) as agent:
-        limits = f"--memory={_MEMORY}", f"--pids-limit={_PIDS}"
-        command = ("run", "--rm", *limits, await _image(agent), "true")
-        for n in range(SINGLES):
-            ours_s.append(await _seconds(run(agent, f"task-{n}")))
+    async def row(agent: Agent, work: str, rootfs: str, image: str) -> Figure:
+        ours_s, theirs_s = [], []
+        command = ("run", "--rm", f"--memory={_MEMORY}", f"--pids-limit={_PIDS}", image, "true")
+        for _ in range(SINGLES):
+            ours_s.append(await _seconds(run(agent, str(uuid.uuid4()), rootfs)))
             await agent.empty()
             theirs_s.append(await _seconds(asyncio.to_thread(docker, *command)))
-    ours, theirs = (1000 * statistics.median(each) for each in (ours_s, theirs_s))
-    work = "No-op task, `/work` to result"
-    return [Figure(work, ours, "ms", "`docker run --rm IMAGE true`", theirs, at_most=1)]
+        ours, theirs = (1000 * statistics.median(each) for each in (ours_s, theirs_s))
+        return Figure(work, ours, "ms", "`docker run --rm IMAGE true`", theirs, at_most=0.7)
+
+    image = await asyncio.to_thread(ensure_image, "rep-test/plain:v1")
+    async with _agent(directory) as agent:
+        return [
+            await row(agent, "No-op task, `/work` to result", ROOTFS, await _image(agent)),
+            await row(agent, "The same, on another image", "docker:///rep-test/plain#v1", image),
+        ]
 
 
 async def many_tasks(directory: Path) -> list[Figure]:
