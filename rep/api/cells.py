@@ -18,7 +18,7 @@ from rep.cluster.members import Member
 from rep.lager.logger import Level
 from rep.lager.render import silent_logger
 from rep.model.api import CellView, LogLevel
-from rep.model.auction import TaskItem
+from rep.model.auction import Resources, TaskItem
 from rep.model.presence import CellCapacity
 
 _LIFT_TIMEOUT_S = 1
@@ -167,17 +167,24 @@ def available(member: Member) -> CellCapacity:
 
 
 def totals(members: Sequence[Member]) -> Totals:
-    here = [member for member in members if member.takes_work]
+    statuses = [member.status for member in members]
+    ledgers = [
+        member.cell.executor.ledger
+        for member, status in zip(members, statuses, strict=True)
+        # A ready cell takes work, and asking each of thousands again would double the time.
+        if member.cell and (status == "ready" or member.takes_work)
+    ]
     return Totals(
-        statuses=dict(Counter[str](member.status for member in members)),
-        capacity=_sum([member.presence.capacity for member in here]),
-        available=_sum([available(member) for member in here]),
+        statuses=dict(Counter[str](statuses)),
+        capacity=_sum([ledger.total for ledger in ledgers]),
+        available=_sum([ledger.available for ledger in ledgers]),
     )
 
 
-def _sum(sizes: list[CellCapacity]) -> CellCapacity:
-    return CellCapacity(
-        sum(each.memory_mb for each in sizes),
-        sum(each.disk_mb for each in sizes),
-        sum(each.containers for each in sizes),
-    )
+def _sum(sizes: list[Resources]) -> CellCapacity:
+    memory_mb = disk_mb = containers = 0
+    for each in sizes:
+        memory_mb += each.memory_mb
+        disk_mb += each.disk_mb
+        containers += each.containers
+    return CellCapacity(memory_mb, disk_mb, containers)

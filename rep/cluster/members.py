@@ -85,11 +85,14 @@ class Member:
     @property
     def problem(self) -> str:
         """All that is wrong with it, in words, or an empty string."""
+        cell, faults = self.cell, self.faults
+        if cell and cell.health.healthy and not (faults or self.timed_out or cell.store.problem):
+            return ""  # As nearly always, and `/api/info` asks every cell.
         problems = ["its evacuation timed out, and work was stopped"] if self.timed_out else []
-        if cell := self.cell:
+        if cell:
             problems += cell.health.problem, cell.store.problem
         # Once the cell is back, a fault that took it away is about to be lifted.
-        if kinds := [kind for kind in self.faults if not (cell and kind in ABSENCES)]:
+        if kinds := [kind for kind in faults if not (cell and kind in ABSENCES)]:
             problems.append(f"injected fault: {', '.join(kinds)}")
         return "; ".join(filter(None, problems))
 
