@@ -3,9 +3,9 @@
 import asyncio
 import secrets
 from contextlib import AsyncExitStack
-from dataclasses import replace
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from rep.api.actions import run_actions
 from rep.api.attach import AttachRoutes

@@ -13,6 +13,8 @@ from enum import Enum, IntEnum, StrEnum
 from pathlib import Path
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from rep.model.attachments import EgressRule
 from rep.model.cause import CausedError
 from rep.model.rootfs import RootFS
@@ -136,8 +138,7 @@ Progress = Callable[[int, int], None]
 """Takes a pull's bytes done and its bytes in all, which grow as layers are announced."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ContainerSpec:
+class ContainerSpec(Struct, frozen=True, kw_only=True, gc=False):
     handle: str
     """Matches `[A-Za-z0-9_-]{1,255}`."""
     rootfs: RootFS
@@ -160,9 +161,12 @@ class ContainerSpec:
     image_id: str = ""
     """The image to use, whichever `rootfs` names by now. Empty leaves it to `rootfs`."""
     image_username: str = ""
-    image_password: str = field(default="", repr=False)
+    image_password: str = ""
     naming: Literal["", "client", "server"] = ""
     """A client can look up names, and a server can also have some. Needs `Capability.NAMES`."""
+
+    def __repr__(self) -> str:
+        return f"<ContainerSpec {self.handle}>"  # Not the password.
 
     @property
     def dynamic_ports(self) -> list[int]:
@@ -187,8 +191,7 @@ class Network:
     container_ipv6_address: str = ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ProcessSpec:
+class ProcessSpec(Struct, frozen=True, kw_only=True):
     id: str
     """The step's address, unique in its container. Matches `[a-z0-9.-]{1,200}`."""
     path: str
@@ -196,7 +199,7 @@ class ProcessSpec:
     args: tuple[str, ...] = ()
     dir: str = ""
     """Empty means the user's home, and a relative one starts there."""
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = {}
     """Wins over the image's variables and the backend's `HOME`, `USER` and `PATH`."""
     nofile: int | None = None
     long_running: bool = False
@@ -207,6 +210,9 @@ class ProcessSpec:
     """The rows and columns with which a session's terminal starts."""
     is_auxiliary: bool = False
     """The cell's own, such as the proxy. It is expected to last as long as the container."""
+
+    def __repr__(self) -> str:
+        return f"<ProcessSpec {self.id}: {self.path}>"  # Not the variables, which may be secret.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

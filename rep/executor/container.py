@@ -148,10 +148,10 @@ class Container:
     """True until its reservation is durable. Until then, nothing acts on it."""
     attachment: Attachment | None = None
     """Set once an attached task's command is ready for its client. It is not stored."""
+    guid: str = field(init=False)
 
-    @property
-    def guid(self) -> str:
-        return self.item.guid
+    def __post_init__(self) -> None:
+        self.guid = self.item.guid
 
     @property
     def log_guid(self) -> str:

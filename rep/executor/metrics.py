@@ -1,7 +1,8 @@
 """Samples the containers' usage, and holds them to their disk quotas."""
 
 from collections.abc import AsyncIterable, Callable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from rep.backends.protocol import BackendError, Usage
 from rep.base.clock import monotonic_s
@@ -15,8 +16,7 @@ from rep.lager.vocabulary import Trait
 _SAMPLED = (State.CREATED, State.RUNNING)
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(Struct, frozen=True, gc=False):
     usage: Usage
     cpu_fraction: float
     """The share of one core that it has used since the sample before."""
@@ -85,7 +85,7 @@ class MetricsReporter:
             return Sample(usage, 0.0)
         since_s = self._sampled_at_s if before else container.reserved_at_s
         spent_s = max(0, usage.cpu_ns - (before.usage.cpu_ns if before else 0)) / 1e9
-        return Sample(usage, spent_s / (now_s - since_s) if now_s > since_s else 0.0)
+        return Sample(usage, spent_s / (now_s - since_s) if spent_s and now_s > since_s else 0.0)
 
 
 async def report_capacity(

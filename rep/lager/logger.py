@@ -117,17 +117,16 @@ class Logger(Struct, eq=False):
 
         It is for a session that lasts long, and may never log. Use only the stand-in afterwards.
         """
-        names, numbers, data, above = [], [], None, self
+        if not (self._parent and self._number):
+            return self
+        name, number, data, above = self._name(), self._number, self._data, self._parent
         while above._parent:
             if above._number:
-                names.append(above._name())
-                numbers.append(str(above._number))
+                name, number = f"{above._name()}.{name}", f"{above._number}.{number}"
             if above._data:
                 data = {**above._data, **data} if data else above._data
             above = above._parent
-        if not names:
-            return self
-        name, number = sys.intern(".".join(reversed(names))), ".".join(reversed(numbers))
+        name = sys.intern(name)
         return _Flat(self._settings, self._task, data, above, number, self._children, None, name)
 
     def debug(self, action: str, data: Data | None = None) -> None:

@@ -6,8 +6,9 @@ import secrets
 import shutil
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from rep.backends import probing
 from rep.backends.process.directory import ContainerDir, Record

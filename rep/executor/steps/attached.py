@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from rep.backends import protocol as backends
 from rep.executor.attachment import Attachment, Client
@@ -38,7 +38,7 @@ class AttachedStep:
                 raise StepError(f"no client attached to it in {ATTACH_TIMEOUT_S} s") from None
             async with AsyncExitStack() as stack:
                 runner: ProcessRunner = _Runner(self.container, attachment, client, stack)
-                await structs.replace(self.step, container=runner).perform(stop, ready)
+                await replace(self.step, container=runner).perform(stop, ready)
         finally:
             attachment.client.cancel()
             attachment.settled.set()
