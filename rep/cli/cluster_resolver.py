@@ -66,10 +66,10 @@ class ClusterResolver:
                 "or start Docker and then `rep up --backend docker`"
             )
 
-    def send_files(self, path: Path, *, without: Path | None) -> Source:
-        from rep.workloads.archives import IGNORE_FILE, Archive
+    def send_files(self, path: Path, *, without: frozenset[Path]) -> Source:
+        from rep.workloads.archives import IGNORE_FILE, Archive, Rules
 
-        archive = Archive.of(path, without=without)
+        archive = Archive.of(path, rules=Rules(without=without))
         if other := archive.foreign_ignore_file:
             hint(f"{path / other} has no effect: list what to leave out in {IGNORE_FILE}.")
         if archive.size_bytes >= WORTH_A_BAR_BYTES:

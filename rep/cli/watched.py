@@ -14,11 +14,10 @@ from functools import partial
 from pathlib import Path
 
 from rep.base.errors import RepError
-from rep.workloads.archives import IGNORE_FILE, Archive
+from rep.workloads.archives import IGNORE_FILE, Archive, Rules
 from rep.workloads.builds import Recipe, recipe_of
 from rep.workloads.definition import check_workloads, definition_of
 from rep.workloads.resolver import OfflineResolver, Source
-from rep.workloads.settings import settings_files
 from rep.workloads.workload import DEFAULT_FILES, Workload, read_workloads
 
 State = dict[Path, object]
@@ -37,7 +36,7 @@ class Watched:
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = arguments
         self._files = [Path(each, name) for each in arguments for name in ("", *DEFAULT_FILES)]
-        self._trees: dict[tuple[Path, Path | None], Callable[[], Iterable[Path]]] = {}
+        self._trees: dict[tuple[Path, object], Callable[[], Iterable[Path]]] = {}
         self._own_output = {_identity(os.fstat(fd)) for fd in (1, 2)}  # As after `> log`.
         # A file's state is taken before it is read, so that no edit falls between the two.
         before = self._states(self._files)
@@ -46,7 +45,9 @@ class Watched:
         """Why the files cannot be applied, if they cannot."""
         try:
             self.workloads = self._read()
-            self._files += [path for each in self.workloads for path in settings_files(each)]
+            self._files += [
+                path for each in self.workloads for path in each.short.settings_files(each.base)
+            ]
             before = self._states(self._files) | before
             check_workloads(self.workloads)
             for workload in self.workloads:
@@ -76,9 +77,9 @@ class Watched:
     def _add_trees(self, workload: Workload) -> None:
         sent = _Recorder()
         definition_of(workload, sent)
-        for path in sent.paths:
+        for path, without in sent.trees:
             self._files.append(path / IGNORE_FILE)
-            self._trees[path, None] = partial(_packed, path)
+            self._trees[path, without] = partial(_packed, path, without)
         if recipe := recipe_of(workload):
             from rep.backends.docker.context import context_paths, ignore_files
 
@@ -122,15 +123,15 @@ class _Recorder(OfflineResolver):
     """Notes the local paths that a definition would send."""
 
     def __init__(self) -> None:
-        self.paths: list[Path] = []
+        self.trees: list[tuple[Path, frozenset[Path]]] = []
 
-    def send_files(self, path: Path, *, without: Path | None) -> Source:
-        self.paths.append(path)
+    def send_files(self, path: Path, *, without: frozenset[Path]) -> Source:
+        self.trees.append((path, without))
         return super().send_files(path, without=without)
 
 
-def _packed(path: Path) -> Iterator[Path]:
-    return (entry.path for entry in Archive.of(path).entries)
+def _packed(path: Path, without: frozenset[Path]) -> Iterator[Path]:
+    return (entry.path for entry in Archive.of(path, rules=Rules(without=without)).entries)
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

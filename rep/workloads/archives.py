@@ -9,7 +9,7 @@ import tarfile
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
@@ -84,10 +84,8 @@ class Archive:
     ignore_file: str = IGNORE_FILE
 
     @classmethod
-    def of(cls, path: Path, *, without: Path | None = None, rules: Rules = _DEFAULT_RULES) -> Self:
-        """Lists `path`, leaving out the file `without` and whatever the ignore file names."""
-        if without:
-            rules = replace(rules, without=rules.without | {without})
+    def of(cls, path: Path, *, rules: Rules = _DEFAULT_RULES) -> Self:
+        """Lists `path`, leaving out what the rules and the ignore file name."""
         with _reading(path):
             path = path.resolve()
             if path.is_dir():

@@ -23,10 +23,10 @@ from rep.workloads import notations
 from rep.workloads.builds import recipe_of
 from rep.workloads.errors import BadKeyError, blaming
 from rep.workloads.order import set_dependencies
-from rep.workloads.resolver import OfflineResolver, Resolver
+from rep.workloads.resolver import UNKNOWN_IMAGE, OfflineResolver, Resolver
 from rep.workloads.settings import add_settings
 from rep.workloads.transfers import Table, leaves, link_source, link_target
-from rep.workloads.volumes import add_volumes
+from rep.workloads.volumes import add_volumes, mounted_below
 from rep.workloads.workload import CommandCheck, ShortLRP, ShortTask, Workload, located
 
 DOMAIN = "default"
@@ -243,10 +243,13 @@ class _Builder:
         """The action that copies `dir` into the container, in a list that is empty without one."""
         if not self._short.dir:
             return []
-        # Like a Dockerfile's COPY: the image's user often cannot write to its WORKDIR.
-        user = "root" if self._workdir == self._image.workdir else self._user
+        is_known = self._short.workdir or self._image is not UNKNOWN_IMAGE
+        covered = list(mounted_below(self._workdir, self._workload)) if is_known else []
+        # Like a Dockerfile's COPY: the image's user often cannot write to its WORKDIR, and never
+        # to the directories that the engine makes above a volume.
+        user = "root" if covered or self._workdir == self._image.workdir else self._user
         download = {"artifact": "dir", "from": self._short.dir, "to": self._workdir, "user": user}
-        link_source(download, "from", "dir", self._workload, self._resolver)
+        link_source(download, "from", "dir", self._workload, self._resolver, except_for=covered)
         return [{"download": download}]
 
     def _complete_task(self, short: ShortTask) -> None:

@@ -27,6 +27,19 @@ def advice_on_name(path: Path | None) -> str:
     return _use_push(path) if path and path.name in _MANIFEST_FILES else ""
 
 
+def advice_on_long_form(key: str, value: object) -> str:
+    """Says how to write a value that has one of Compose's long forms. Empty if it has not."""
+    items = value if isinstance(value, list) else [value]
+    if key == "volumes" and any(isinstance(item, dict) for item in items):
+        return "write each as SOURCE:PATH, with no space, as in [data:/db, ./src:/app/src:ro]"
+    if key == "dependson" and any(isinstance(item, dict) for item in items):
+        return "write only the names, as in [db, migrate]; an LRP must be ready, and a task succeed"
+    is_nested = isinstance(value, dict) and any(isinstance(each, dict) for each in value.values())
+    if key == "secrets" and (is_nested or isinstance(value, list)):
+        return "write each name with its file, as in {db_password: ./db_password.txt}"
+    return ""
+
+
 def advice_on_directory(directory: Path) -> str:
     """Says what to do in a directory that has only another tool's file. Empty if it has none."""
     for name in (*COMPOSE_FILES, *_MANIFEST_FILES):

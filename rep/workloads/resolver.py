@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol
 
 from rep.model.api import BLOB_URL, Image
 
+UNKNOWN_IMAGE = Image(cmd=("unknown",))
+"""What is assumed of an image while there is no cluster to ask."""
+
 
 class Source(NamedTuple):
     """Where a container downloads a blob from."""
@@ -29,8 +32,8 @@ class Resolver(Protocol):
     def require_names(self) -> None:
         """Raises unless the cluster's containers can reach LRPs by name."""
 
-    def send_files(self, path: Path, *, without: Path | None) -> Source:
-        """Stores local files as a blob, leaving out the file `without`."""
+    def send_files(self, path: Path, *, without: frozenset[Path]) -> Source:
+        """Stores local files as a blob, leaving out the paths in `without`."""
 
     def find_blob(self, name: str) -> Source:
         """Finds a blob that is stored already."""
@@ -45,12 +48,12 @@ class OfflineResolver:
     default_rootfs = "preloaded:default"
 
     def image(self, rootfs: str, username: str, password: str) -> Image:
-        return Image(cmd=("unknown",))
+        return UNKNOWN_IMAGE
 
     def require_names(self) -> None:
         pass
 
-    def send_files(self, path: Path, *, without: Path | None) -> Source:
+    def send_files(self, path: Path, *, without: frozenset[Path]) -> Source:
         return self.find_blob(path.name)
 
     def find_blob(self, name: str) -> Source:

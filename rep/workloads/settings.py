@@ -1,30 +1,18 @@
 """Puts the variables of `env_file`, and the files of `secrets`, into a definition."""
 
 import os
-from pathlib import Path
-from typing import Any
-
-from msgspec import Struct
 
 from rep.config.documents import decode_text
 from rep.model.desire_validation import MAX_FILES_BYTES
 from rep.model.gojson import valid_text
 from rep.model.mounted_files import secret_file
 from rep.model.volumes import NAME_RULE, is_name
-from rep.workloads.coercion import coerce_table, fields_of
 from rep.workloads.env_files import parse_env
 from rep.workloads.errors import BadKeyError, blaming
 from rep.workloads.transfers import Table
-from rep.workloads.workload import Workload
+from rep.workloads.workload import Workload, expanded
 
 MAX_FILE_BYTES = 2**20
-
-
-class _EnvFile(Struct, frozen=True):
-    """An item of `env_file`, in full."""
-
-    path: str = ""
-    required: bool = True
 
 
 def add_settings(fields: Table, workload: Workload) -> None:
@@ -37,28 +25,13 @@ def add_settings(fields: Table, workload: Workload) -> None:
         fields["volume_mounted_files"] = fields.get("volume_mounted_files", []) + _secrets(workload)
 
 
-def settings_files(workload: Workload) -> list[Path]:
-    """A workload's env files and secret files, whether they exist or not."""
-    names = [*(each.path for _, each in _env_files(workload)), *workload.short.secrets.values()]
-    return [_path(workload, name) for name in names]
-
-
-def _env_files(workload: Workload) -> list[tuple[str, _EnvFile]]:
-    """Each item of `env_file`, with what errors call it."""
-    files = []
-    for i, item in enumerate(workload.short.env_file):
-        key = f"env_file[{i}]"
-        table: dict[str, Any] = item if isinstance(item, dict) else {"path": item}
-        files.append((key, file := _EnvFile(**coerce_table(table, fields_of(_EnvFile), key))))
-        if not file.path:
-            raise BadKeyError(key, "must name a file, such as .env")
-    return files
-
-
 def _variables(workload: Workload) -> dict[str, str]:
     """What the env files set. A later one wins, and may refer to an earlier one's variables."""
     variables: dict[str, str] = {}
-    for key, file in _env_files(workload):
+    for i, file in enumerate(workload.short.env_files):
+        key = f"env_file[{i}]"
+        if not file.path:
+            raise BadKeyError(key, "must name a file, such as .env")
         try:
             data = _read(workload, file.path)
             if len(data) > MAX_FILE_BYTES:
@@ -90,14 +63,10 @@ def _secrets(workload: Workload) -> list[Table]:
     return [{"path": file.path, "content": file.content} for file in files]
 
 
-def _path(workload: Workload, written: str) -> Path:
-    return workload.base / os.path.expanduser(written)  # noqa: PTH111 - that one may raise.
-
-
 def _read(workload: Workload, written: str) -> bytes:
     """A file's bytes, up to one past the limit. It is read only once, as it may be a pipe."""
     if written not in workload.contents:
-        with _path(workload, written).open("rb") as file:
+        with expanded(written, workload.base).open("rb") as file:
             workload.contents[written] = file.read(MAX_FILE_BYTES + 1)
     return workload.contents[written]
 

@@ -1,7 +1,7 @@
 """Turns the local paths and blob names in a definition into URLs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,19 @@ def leaves(action: Table, path: str) -> Iterator[tuple[str, Table, str]]:
                 yield from leaves(child, f"{path}.{kind}.actions[{i}]")
 
 
-def link_source(table: Table, field: str, key: str, workload: Workload, resolver: Resolver) -> None:
-    """Replaces the local path or `blob:NAME` in `table[field]` with a URL. Errors name `key`."""
+def link_source(
+    table: Table,
+    field: str,
+    key: str,
+    workload: Workload,
+    resolver: Resolver,
+    *,
+    except_for: Sequence[str] = (),
+) -> None:
+    """Replaces the local path or `blob:NAME` in `table[field]` with a URL. Errors name `key`.
+
+    A directory is sent without the relative paths in `except_for`.
+    """
     source = table.get(field)
     if not source or _URL.match(source):
         return
@@ -36,7 +47,10 @@ def link_source(table: Table, field: str, key: str, workload: Workload, resolver
         if source.startswith("blob:"):
             blob = resolver.find_blob(_blob_name(source))
         else:
-            blob = resolver.send_files(local_path(source, workload.base), without=workload.file)
+            path, without = local_path(source, workload.base), workload.own_files
+            if except_for:
+                without |= {path.resolve() / each for each in except_for}
+            blob = resolver.send_files(path, without=without)
     table[field] = blob.url
     if field == "from" and blob.version:  # New content must change the definition.
         table["cache_key"] = "-".join(filter(None, (table.get("cache_key"), blob.version)))

@@ -1,12 +1,14 @@
 """Turns the items of `volumes`, such as `data:/var/lib/db`, into Diego's `volume_mounts`."""
 
-from pathlib import Path
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 from rep.base.errors import did_you_mean
 from rep.model import gojson
 from rep.model.attachments import VolumeMount
 from rep.model.volumes import HOST, NAMED, mount_table, why_invalid
-from rep.workloads.errors import blaming
+from rep.workloads.errors import BadKeyError, blaming
 from rep.workloads.transfers import Table, local_path
 from rep.workloads.workload import Workload
 
@@ -17,6 +19,18 @@ def add_volumes(fields: Table, workload: Workload) -> None:
     for i, text in enumerate(workload.short.volumes):
         with blaming(f"volumes[{i}]"):
             fields.setdefault("volume_mounts", []).append(_mount(text, workload.base))
+
+
+def mounted_below(workdir: str, workload: Workload) -> Iterator[str]:
+    """The paths, from `workdir`, that volumes cover. A copy of `dir` would overwrite their data."""
+    top = PurePosixPath(posixpath.normpath(workdir))
+    for i, text in enumerate(workload.short.volumes):
+        target = PurePosixPath(posixpath.normpath(_mount(text, workload.base)["container_dir"]))
+        if top.is_relative_to(target):
+            why = f"covers {top}, so `dir` would overwrite what is in it; keep one, or set workdir"
+            raise BadKeyError(f"volumes[{i}]", why)
+        if target.is_relative_to(top):
+            yield str(target.relative_to(top))
 
 
 def _mount(text: str, base: Path) -> Table:

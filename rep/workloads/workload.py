@@ -1,10 +1,11 @@
 """Reads a workload as it is written: in Diego's own keys, our short keys, or a mix of both."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +20,12 @@ from rep.model.validation import InvalidDefinitionError
 from rep.workloads.coercion import Fields, coerce_table, fields_of, folded
 from rep.workloads.errors import BadKeyError, WorkloadError
 from rep.workloads.files import read_documents
-from rep.workloads.other_tools import advice_on_directory, advice_on_document, advice_on_name
+from rep.workloads.other_tools import (
+    advice_on_directory,
+    advice_on_document,
+    advice_on_long_form,
+    advice_on_name,
+)
 
 DEFAULT_FILES = ("rep.yml", "rep.yaml")
 MAX_WORKLOADS = 10_000
@@ -43,6 +49,13 @@ class CommandCheck(Struct, frozen=True, kw_only=True):
     timeout: str = "30s"
 
 
+class EnvFile(Struct, frozen=True, kw_only=True):
+    """An item of `env_file`, in full."""
+
+    path: str = ""
+    required: bool = True
+
+
 class Short(Struct, frozen=True, kw_only=True):
     """The short keys that tasks and LRPs share. `definition` translates them into Diego's."""
 
@@ -63,8 +76,17 @@ class Short(Struct, frozen=True, kw_only=True):
     depends_on: list[str] = []
     placement: PlacementTable = PlacementTable()
     volumes: list[str] = []
-    env_file: list[Any] = []
+    env_file: list[str | EnvFile] = []
     secrets: dict[str, str] = {}
+
+    @property
+    def env_files(self) -> list[EnvFile]:
+        return [EnvFile(path=each) if isinstance(each, str) else each for each in self.env_file]
+
+    def settings_files(self, base: Path) -> list[Path]:
+        """The env files and the secret files, whether they exist or not."""
+        names = *(each.path for each in self.env_files), *self.secrets.values()
+        return [expanded(name, base) for name in names]
 
 
 class ShortTask(Short, frozen=True):
@@ -134,20 +156,19 @@ class Workload:
     """What errors call the file. Empty if the workload came from flags."""
     base: Path
     """The directory that local paths are relative to."""
-    file: Path | None = None
-    """The workload file, which is not copied into the container."""
+    own_files: frozenset[Path] = frozenset()
+    """The workload file, with all its env files and secrets. No container gets a copy."""
     contents: dict[str, bytes] = field(default_factory=dict, repr=False, compare=False)
     """The env files and secrets that have been read so far, by their paths as written."""
 
     @classmethod
-    def of(
-        cls, document: object, *, origin: str, base: Path, name: str = "", file: Path | None = None
-    ) -> Self:
+    def of(cls, document: object, *, origin: str, base: Path, name: str = "") -> Self:
         """Reads a parsed document. `name` is used if the document gives none."""
         with located(origin):
             short, given = _split(document)
         name = short.name or given.get("task_guid") or given.get("process_guid") or name
-        return cls(short=short, given=given, name=name, origin=origin, base=base, file=file)
+        own = _real_paths(short.settings_files(base))
+        return cls(short=short, given=given, name=name, origin=origin, base=base, own_files=own)
 
     @property
     def is_task(self) -> bool:
@@ -167,11 +188,28 @@ def read_workloads(argument: str) -> list[Workload]:
     base = path.parent if path and file else Path()
     if len(documents) == 1:
         name = _name_after(path) if path and file else ""
-        return [Workload.of(documents[0], origin=shown, base=base, name=name, file=file)]
-    return [
-        Workload.of(document, origin=f"{shown}, workload {n}", base=base, file=file)
-        for n, document in enumerate(documents, 1)
-    ]
+        workloads = [Workload.of(documents[0], origin=shown, base=base, name=name)]
+    else:
+        workloads = [
+            Workload.of(document, origin=f"{shown}, workload {n}", base=base)
+            for n, document in enumerate(documents, 1)
+        ]
+    own = frozenset([file] if file else []).union(*(each.own_files for each in workloads))
+    return [replace(each, own_files=own) for each in workloads]
+
+
+def expanded(written: str, base: Path) -> Path:
+    """The path that an env file or a secret is written as."""
+    return base / os.path.expanduser(written)  # noqa: PTH111 - that one may raise.
+
+
+def _real_paths(paths: Iterable[Path]) -> frozenset[Path]:
+    """Where a walk through a directory meets these files. For a link, that is two places."""
+    found = set()
+    for path in paths:
+        with suppress(OSError, ValueError, RuntimeError):  # Reading the file says what is wrong.
+            found |= {path.parent.resolve() / path.name, path.resolve()}
+    return frozenset(found)
 
 
 @contextmanager
@@ -252,6 +290,9 @@ def _split(document: object) -> tuple[ShortTask | ShortLRP, dict[str, Any]]:
     if "port" in written and "ports" not in written and not is_task:
         document = {"ports" if folded(key) == "port" else key: v for key, v in document.items()}
     _refuse_misplaced(document, is_task=is_task)
+    for key, value in document.items():
+        if advice := advice_on_long_form(folded(key), value):
+            raise BadKeyError(key, advice)
     fields = coerce_table(document, keys)
     for group in _EXCLUSIVE_KEYS:
         if len(both := [key for key in group if key in fields]) > 1:

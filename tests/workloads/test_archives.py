@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from rep.workloads import archives
-from rep.workloads.archives import Archive
+from rep.workloads.archives import Archive, Rules
 
 
 def make(root, files):
@@ -70,7 +70,7 @@ def test_the_ignore_file(tmp_path, encoding):
     ]
     make(tmp_path, {".repignore": rules, **dict.fromkeys(names, "")})
     os.mkfifo(tmp_path / "fifo")
-    kept = members(tmp_path, without=tmp_path / "rep.yml")
+    kept = members(tmp_path, rules=Rules(without=frozenset([tmp_path / "rep.yml"])))
     assert list(kept) == ["keep.log", "src", "src/build", "src/build/x"]
 
 

@@ -6,12 +6,13 @@ import re
 import pytest
 
 from rep.model import volumes
+from rep.model.api import Image
 from rep.model.mounted_files import SECRETS, by_directory, content_of
+from rep.workloads.archives import Archive, Rules
 from rep.workloads.definition import check_workloads, definition_of
 from rep.workloads.env_files import parse_env
 from rep.workloads.errors import WorkloadError
-from rep.workloads.resolver import OfflineResolver
-from rep.workloads.settings import settings_files
+from rep.workloads.resolver import UNKNOWN_IMAGE, OfflineResolver
 from rep.workloads.workload import read_workloads
 
 KNOWN = {"SET": "yes", "EMPTY": ""}
@@ -102,7 +103,56 @@ def test_later_files_win_and_env_wins_over_all(load, tmp_path, monkeypatch):
     for env in ("[TOKEN]", "{TOKEN: }"):
         definition = load(f"env_file: [a, {{path: none, required: false}}, b]\nenv: {env}")
         assert env_of(definition) == {"A": "1", "B": "12", "C": "mine12", "TOKEN": "mine"}
-    assert settings_files(load.workload) == [tmp_path / name for name in ("a", "none", "b")]
+    files = load.workload.short.settings_files(tmp_path)
+    assert files == [tmp_path / name for name in ("a", "none", "b")]
+
+
+def copied(directory, text, image=UNKNOWN_IMAGE):
+    """The names of the files that the first workload's `dir` sends."""
+    names = []
+
+    class Packing(OfflineResolver):
+        def image(self, *_):
+            return image
+
+        def send_files(self, path, *, without):
+            entries = Archive.of(path, rules=Rules(without=without)).entries
+            names.extend(entry.name for entry in entries)
+            return super().send_files(path, without=without)
+
+    (directory / "rep.yml").write_text(text)
+    check_workloads(workloads := read_workloads(str(directory)))
+    definition_of(workloads[0], Packing())
+    return names
+
+
+def test_dir_leaves_out_the_secrets_and_env_files_of_every_workload_in_the_file(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    for path in (*map(project.joinpath, ("app", ".env", "key", "real")), tmp_path / "far"):
+        path.write_text("A=1")
+    (project / "near").symlink_to("real")
+    (project / "out").symlink_to("../far")
+    (tmp_path / "link").symlink_to(project)
+    text = """
+    - {name: web, command: x, dir: ., env_file: .env}
+    - {name: db, command: x, secrets: {a: ./key, b: near, c: out}}
+    """
+    assert copied(tmp_path / "link", text) == ["app"]
+
+
+def test_dir_is_not_copied_over_what_a_volume_holds(tmp_path):
+    for name in ("app", "data/db", "lib/src/a", "lib/b"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    text = "command: x\nimage: i\ndir: .\nvolumes: [./lib/src:/srv/lib/src/, d:/srv/data, e:/app]"
+    assert copied(tmp_path, text, Image(workdir="/srv")) == ["app", "lib", "lib/b"]
+    with pytest.raises(WorkloadError, match=r"volumes\[2\]: covers /app, so `dir` would overwrite"):
+        copied(tmp_path, text, Image())
+
+
+def test_root_copies_dir_in_beside_a_volume(load):
+    texts = "dir: .", "dir: .\nvolumes: d:/app/lib/data"
+    assert [load(text).setup.download.user for text in texts] == ["vcap", "root"]
 
 
 def test_a_secret_keeps_every_byte_even_from_a_pipe(load):
@@ -144,6 +194,12 @@ def test_volumes_become_diegos_volume_mounts(load, tmp_path):
         ("volumes: [a:/a, b:/a/]", "two volumes are mounted at /a"),
         ("volumes: a:/a\ninstances: 2", "instances: only one instance may write"),
         ("volumes: a:/a\nplacement: {global: true}", "only one instance may write"),
+        ("volumes: [data: /db]", "volumes: write each as SOURCE:PATH, with no space"),
+        ("volumes: [{type: bind, source: ., target: /a}]", "volumes: write each as SOURCE:PATH"),
+        ("depends_on: {db: {condition: service_healthy}}", "depends_on: write only the names"),
+        ("secrets: [key]", "secrets: write each name with its file"),
+        ("secrets: {key: {file: key}}", "secrets: write each name with its file"),
+        ('secrets: {a: "\\0"}', "secrets.a: embedded null"),
         ("env: [NO_SUCH_VARIABLE]", 'env[0]: has no value, and you have no variable "NO_SUCH_VA'),
         ("env_file: none", 'env_file[0]: cannot read "none": No such file'),
         ("env_file: /dev/zero", "/dev/zero: is over the limit of 1 MiB"),
