@@ -10,7 +10,9 @@ import yaml
 
 from rep.workloads import notations
 from rep.workloads.compose.checks import over_tcp
-from rep.workloads.compose.reading import read_project
+from rep.workloads.compose.mounts import Mounts
+from rep.workloads.compose.notes import Notes
+from rep.workloads.compose.reading import Project, read_project
 from rep.workloads.definition import check_workloads
 from rep.workloads.errors import WorkloadError
 from rep.workloads.workload import read_workloads
@@ -246,3 +248,10 @@ def test_an_imported_project_runs(rep, monkeypatch):
     write({"rep.yml": rep("import").stdout})
     rep("apply")
     assert rep("logs", "fetch").stdout == "hello caller\n"
+
+
+def test_a_host_path_in_the_home_of_nobody_is_noted(tmp_path):
+    project, notes = Project(directory=tmp_path, resolved={"services": {}}, written={}), Notes()
+    mount = {"type": "bind", "source": "~no-such-user/a", "target": "/a"}
+    assert Mounts(project, notes).take("web", {"volumes": [mount]})[0] == ["~no-such-user/a:/a"]
+    assert any("is not there" in remark for remark in notes.keys_by_remark)
