@@ -50,21 +50,25 @@ async def one_task(directory: Path) -> list[Figure]:
         record = await agent.get(f"/api/tasks/{guid}?wait=1")
         assert not record["failed"], record
 
-    async def row(agent: Agent, work: str, rootfs: str, image: str) -> Figure:
-        ours_s, theirs_s = [], []
+    async def rows(agent: Agent, work: str, rootfs: str, image: str) -> list[Figure]:
         command = ("run", "--rm", f"--memory={_MEMORY}", f"--pids-limit={_PIDS}", image, "true")
+        rounds = []
         for _ in range(SINGLES):
-            ours_s.append(await _seconds(run(agent, str(uuid.uuid4()), rootfs)))
+            ours_s = await _seconds(run(agent, str(uuid.uuid4()), rootfs))
             await agent.empty()
-            theirs_s.append(await _seconds(asyncio.to_thread(docker, *command)))
-        ours, theirs = (1000 * statistics.median(each) for each in (ours_s, theirs_s))
-        return Figure(work, ours, "ms", "`docker run --rm IMAGE true`", theirs, at_most=0.7)
+            theirs_s = await _seconds(asyncio.to_thread(docker, *command))
+            rounds.append((ours_s, theirs_s, await asyncio.to_thread(_bare_start_s, image)))
+        ours, theirs, bare = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
+        return [
+            Figure(work, ours, "ms", "`docker run --rm IMAGE true`", theirs, at_most=0.7),
+            Figure("The same", ours, "ms", "the engine's create and start alone", bare),
+        ]
 
     image = await asyncio.to_thread(ensure_image, "rep-test/plain:v1")
     async with _agent(directory) as agent:
         return [
-            await row(agent, "No-op task, `/work` to result", ROOTFS, await _image(agent)),
-            await row(agent, "The same, on another image", "docker:///rep-test/plain#v1", image),
+            *await rows(agent, "No-op task, `/work` to result", ROOTFS, await _image(agent)),
+            *await rows(agent, "On another image", "docker:///rep-test/plain#v1", image),
         ]
 
 
@@ -136,19 +140,28 @@ async def _image(agent: Agent) -> str:
 
 
 async def _cycles(image: str, count: int, concurrency: int) -> None:
-    def cycle(_: int) -> None:
-        limits = client.create_host_config(mem_limit=_MEMORY, pids_limit=_PIDS)
-        container = client.create_container(image, ["true"], host_config=limits)
-        try:
-            client.start(container)
-        finally:
-            client.remove_container(container, force=True)
-
     with (
         APIClient(**kwargs_from_env(), max_pool_size=concurrency) as client,
         ThreadPoolExecutor(concurrency) as pool,
     ):
-        await asyncio.to_thread(list, pool.map(cycle, range(count)))
+        await asyncio.to_thread(list, pool.map(lambda _: _cycle(client, image), range(count)))
+
+
+def _bare_start_s(image: str) -> float:
+    with APIClient(**kwargs_from_env()) as client:
+        return _cycle(client, image)
+
+
+def _cycle(client: APIClient, image: str) -> float:
+    """Creates, starts and removes a container. Gives the seconds until it had started."""
+    started_s = time.monotonic()
+    limits = client.create_host_config(mem_limit=_MEMORY, pids_limit=_PIDS)
+    container = client.create_container(image, ["true"], host_config=limits)
+    try:
+        client.start(container)
+        return time.monotonic() - started_s
+    finally:
+        client.remove_container(container, force=True)
 
 
 async def _seconds(work: Awaitable[object]) -> float:
