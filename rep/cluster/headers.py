@@ -10,11 +10,12 @@ from rep.web.messages import MessageError, Request, Response, with_fields
 
 _ORIGIN = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _REPLACED = (
-    rb"x-forwarded-(?:for|proto)|x-vcap-request-id"
+    rb"x-forwarded-for|x-vcap-request-id"
     rb"|x-cf-(?:applicationid|instanceid|instanceindex|app-instance)"
 )
 _REPLACED_FIELD = re.compile(rb"^(%s):(.*)\n" % _REPLACED, re.IGNORECASE | re.MULTILINE)
-_NOTED_FIELD = re.compile(rb"\n(%s|x-request-start|b3|x-b3-traceid|cookie):(.*)" % _REPLACED)
+_PASSED_ON = rb"x-forwarded-proto|x-request-start|b3|x-b3-traceid|cookie"
+_NOTED_FIELD = re.compile(rb"\n(%s|%s):(.*)" % (_REPLACED, _PASSED_ON))
 _APP_INSTANCE = re.compile(rb"([!-~]+):(\d{1,9})")
 _SESSION = rb"(?:__Host-)?JSESSIONID="
 _SESSION_COOKIE = re.compile(rb"(?:^|;) *%s" % _SESSION)
@@ -48,8 +49,9 @@ class Forwarding:
             (ids[:8], ids[8:12], ids[12:16], ids[16:20], ids[20:32])
         )
         hops = b", ".join([*given.get(b"x-forwarded-for", ()), address.encode()])
-        self._added = b"X-Forwarded-Proto: http\r\nX-Forwarded-For: %s\r\n" % hops
-        self._added += self._request_id
+        # A proxy in front of us may have ended the client's TLS, and said so.
+        self._added = b"" if b"x-forwarded-proto" in given else b"X-Forwarded-Proto: http\r\n"
+        self._added += b"X-Forwarded-For: %s\r\n" % hops + self._request_id
         if b"x-request-start" not in given:
             self._added += b"X-Request-Start: %d\r\n" % (time.time_ns() // 10**6)
         if b"b3" not in given and b"x-b3-traceid" not in given:

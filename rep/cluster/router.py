@@ -59,12 +59,12 @@ class Router:
         await self._clients.close()
 
     def claims(self, authority: str) -> bool:
-        """Claims every `*.localhost` host, even one with no app, so none has the API's origin."""
-        host = _host(authority)
+        """Claims a `*.localhost` host even if it has no app, so none has the API's origin."""
+        if (host := _host(authority)) in self._own_names:
+            return False
         if host.endswith(SUFFIX):
             return True
-        is_routed = "." in host and self._table.has_host(host)
-        return is_routed and host not in self._own_names and not as_address(host)
+        return "." in host and self._table.has_host(host) and not as_address(host)
 
     async def serve(self, client: Client) -> None:
         with closing(Upstreams()) as upstreams, closing(Watchdog()) as watchdog:

@@ -45,12 +45,14 @@ def routes_of(lrp: DesiredLRP) -> list[Route]:
     """Returns an LRP's `cf-router` routes, and then, but for a pushed app, its own name."""
     if not lrp.ports:
         return []
-    routes = {each.name: each for each in _read(lrp) if isinstance(each, Route)}
+    routes: dict[str, Route] = {}
+    for each in _read(lrp):
+        if isinstance(each, Route) and not (each.name in routes and routes[each.name].guarded):
+            routes[each.name] = each
     if app_of(lrp):  # Its manifest says where it answers, which may be nowhere.
         return list(routes.values())
     # Or the guid would be a way around the route service.
-    guarded = any(each.guarded and each.port == lrp.ports[0] for each in routes.values())
-    own = Route(lrp.process_guid.lower() + SUFFIX, "", lrp.ports[0], guarded)
+    own = Route(lrp.process_guid.lower() + SUFFIX, "", lrp.ports[0], _guards_first_port(lrp))
     routes.setdefault(own.name, own)
     return list(routes.values())
 
@@ -58,6 +60,16 @@ def routes_of(lrp: DesiredLRP) -> list[Route]:
 def unserved(lrp: DesiredLRP) -> tuple[str, ...]:
     """Says what in an LRP's routes the router does not serve, in a sentence each."""
     return tuple(each for each in _read(lrp) if isinstance(each, str))
+
+
+def _guards_first_port(lrp: DesiredLRP) -> bool:
+    """Whether a route service is meant for it, even in a route too malformed to be served."""
+    given = lrp.routes.get("cf-router")
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        fields = {key.lower(): v for key, v in entry.items()} if isinstance(entry, dict) else {}
+        if fields.get("route_service_url") and fields.get("port") not in lrp.ports[1:]:
+            return True
+    return False
 
 
 def _read(lrp: DesiredLRP) -> Iterator[Route | str]:

@@ -250,9 +250,10 @@ async def test_each_side_hears_what_it_would_on_the_apps_own_port(stage, name):
 async def test_a_proxys_headers_are_extended_and_its_url_shortened(stage):
     fields = (b"X-Forwarded-For: a", b"x-forwarded-proto: https", b"X-Forwarded-For: b")
     await stage.connect(request(b"GET http://app.localhost:1/x?y HTTP/1.1", *fields))
-    await (await stage.accepted.get()).hears(
-        request(b"GET /x?y HTTP/1.1"), FORWARDED.replace(b"For: ", b"For: a, b, ")
+    added = FORWARDED.replace(b"For: ", b"For: a, b, ").replace(
+        rb"X-Forwarded-Proto: http\r\n", b""
     )
+    await (await stage.accepted.get()).hears(request(b"GET /x?y HTTP/1.1", fields[1]), added)
 
 
 @pytest.mark.parametrize("pipelined", [False, True])

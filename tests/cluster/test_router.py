@@ -29,7 +29,7 @@ def app(guid, instances=1, **fields):
 async def api(tmp_path_factory):
     state_dir = str(tmp_path_factory.mktemp("state"))
     brisk = {"unhealthy_monitoring_interval": "50ms", "memory_mb": 4096}
-    brisk["allowed_hosts"] = ["api.example.com"]
+    brisk["allowed_hosts"] = ["api.example.com", "api.localhost"]
     async with running_cluster("process", state_dir=state_dir, **brisk) as api:
         await api.apply(app("Web", 2, routes={"cf-router": [{"hostnames": ["www"]}]}))
         yield api
@@ -56,7 +56,9 @@ async def test_hosts_paths_and_wildcards_pick_the_most_exact_route(api):
     def routes(*names, **more):
         return {"hostnames": names, **more}
 
-    wide = routes("*.example.com", "shop.example.com/Cart/", "127.0.0.1", "*.0.1", "only/here")
+    wide = routes(
+        "*.example.com", "shop.example.com/Cart/", "127.0.0.1", "*.0.1", "only/here", "api"
+    )
     guarded = routes("shop.example.com/admin", route_service_url="https://auth.example.com")
     await api.apply(app("wide", routes={"cf-router": [wide]}))
     await api.apply(app("shop", routes={"cf-router": [routes("Shop.example.com"), guarded]}))
@@ -73,6 +75,7 @@ async def test_hosts_paths_and_wildcards_pick_the_most_exact_route(api):
         ("shop.localhost", "/admin/users"): 501,
         ("example.com", "/"): 403,
         ("api.example.com", "/api/info"): 200,
+        ("api.localhost", "/api/info"): 200,
         ("127.0.0.1", "/api/info"): 200,
     }
     assert {key: await answerer(api, *key) for key in expected} == expected

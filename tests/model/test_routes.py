@@ -42,6 +42,19 @@ def test_cloud_controllers_usual_route_is_served_whole():
     ]
 
 
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [{"hostnames": ["a"], "route_service_url": "https://b"}, {"hostnames": ["A"]}],
+        [{"hostnames": ["a:443"], "route_service_url": "https://b"}],
+        [{"hostnames": "a", "port": "8080", "Route_Service_URL": "https://b"}],
+        {"hostnames": ["a"], "route_service_url": "https://b"},
+    ],
+)
+def test_no_mistake_in_a_route_opens_a_way_around_its_route_service(entries):
+    assert {each.guarded for each in routes_of(lrp({"cf-router": entries}))} == {True}
+
+
 def test_a_pushed_app_answers_only_at_its_routes():
     app = replace(lrp(route("shop")), network=Network(properties={"rep.app": "web"}))
     assert [each.name for each in routes_of(app)] == ["shop.localhost"]
