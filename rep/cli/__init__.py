@@ -74,6 +74,7 @@ _COMMANDS = {
 _MODULES = {name: module for group in _COMMANDS.values() for name, module in group.items()}
 # Commands that people know from other tools, and what to use here.
 _IN_OTHER_TOOLS = {
+    "apps": "`rep ps` lists apps and other workloads",
     "create": "`rep apply` starts the workloads in a file",
     "delete": "`rep rm NAME` removes a workload",
     "deploy": "`rep apply` starts the workloads in a file",
@@ -81,6 +82,8 @@ _IN_OTHER_TOOLS = {
     "kill": "`rep rm NAME` stops a workload",
     "list": "`rep ps` lists workloads",
     "ls": "`rep ps` lists workloads",
+    "restage": "`rep push --restage` stages an app again",
+    "run-task": "`rep run --app NAME -- COMMAND` runs a task on an app's droplet",
     "ssh": "`rep exec NAME` opens a shell",
     "start": "`rep up` starts the cluster, and `rep scale NAME 1` a stopped LRP",
     "stats": "`rep top` shows what containers use",

@@ -115,12 +115,15 @@ def rm(
     detach: bool,
     timeout_s: float | None,
 ) -> None:
-    """Stop workloads, and remove their records and output."""
+    """Stop workloads, and remove their records and output.
+
+    The name of a pushed app stands for all its processes and tasks.
+    """
     from rep.model.api import Workload
 
     if not (names or files):
         raise click.UsageError("name what to remove; `rep ps --all` lists it")
-    rows = [client.workload(name) for name in dict.fromkeys(names)]
+    rows = [row for name in dict.fromkeys(names) for row in _called(client, name)]
     for file in files:
         from rep.workloads.workload import read_workloads
 
@@ -129,7 +132,8 @@ def rm(
             found = client.get("workloads", into=list[Workload], guid=each.name or " ", kind=kind)
             rows += [row for row in found if row.guid not in names]
     for app in [row.guid for row in rows if row.guid == row.app]:
-        rows += client.get("workloads", into=list[Workload], app=app, kind="lrp")
+        found = client.get("workloads", into=list[Workload], app=app)
+        rows += [row for row in found if row.kind == "lrp" or row.instances]
     # An app goes last, since the cluster then removes what is left of it.
     rows = sorted({(x.kind, x.guid): x for x in rows}.values(), key=lambda x: x.guid == x.app)
     for row in rows:
@@ -137,10 +141,35 @@ def rm(
             _remove_task(client, row.guid)
         else:
             client.send("DELETE", "lrps", row.guid)
+    for app in {row.app for row in rows}.intersection(names) - {row.guid for row in rows}:
+        _remove_caches(client, app)
     for row in rows:
         if row.kind == "lrp" and not detach:
             _await_stopped(client, row.guid, keep=0, timeout_s=timeout_s)
         click.echo(f"{row.guid}: removed")
+
+
+def _called(client: "Client", name: str) -> "list[Workload]":
+    """The workload of that name, or else the tasks of an app whose first push did not finish."""
+    from rep.model.api import Workload
+    from rep.web.client import APIError
+
+    try:
+        return [client.workload(name)]
+    except APIError:
+        if name and (rows := client.get("workloads", into=list[Workload], app=name)):
+            return rows
+        raise
+
+
+def _remove_caches(client: "Client", app: str) -> None:
+    """For an app that never ran. The cluster removes the buildpack caches of any other."""
+    from rep.model.api import Blob
+    from rep.model.apps import cache_prefix
+
+    for blob in client.get("blobs", into=list[Blob]):
+        if blob.name.startswith(cache_prefix(app)):
+            client.send("DELETE", "blobs", blob.name)
 
 
 def _remove_task(client: "Client", name: str) -> None:

@@ -136,7 +136,7 @@ def test_the_example_from_its_first_push_to_its_removal(rep, monkeypatch):
 @on_docker
 @pytest.mark.stack
 def test_an_official_buildpack_is_fetched_once_and_needs_a_real_stack(rep, mirror, monkeypatch):
-    write({"app/requirements.txt": ""})
+    write({"app/requirements.txt": "", "app/old.php": ""})  # So PHP's would be tried next.
     push = ("push", "py", "-p", "app", *STOPPED)
     offline = rep(*push, status=1).stderr
     name = OFFICIAL["python_buildpack"].url("", "cflinuxfs4").rpartition("/")[2]
@@ -231,6 +231,9 @@ def test_detection_takes_the_first_that_claims_the_app(rep, mirror):
     assert [each["name"] for each in rep.json("buildpacks")] == ["no", "yes", "later"]
     assert "staged with yes\n" in rep(*push).stdout
     assert "nothing to stage" in rep(*push, "-c", "other").stdout
+    again = rep("push", "found", "-p", "app")
+    assert "found keeps -c other -m 32M from an earlier push" in again.stderr
+    assert "found: unchanged" in again.stdout
     assert "staged with yes\n" in rep(*push, "--restage").stdout
     assert mirror.asked == []
     rep("buildpacks", "rm", "yes", "later")
@@ -256,6 +259,8 @@ def test_a_failure_names_its_script(rep, first, last, error, status):
     assert error.format(Path.cwd()) in rep("push", "bad", "-p", "app", *buildpacks, status=1).stderr
     (row,) = app_rows(rep, "bad").values()
     assert row["cause"]["exit_status"] == status
+    rep("rm", "bad")
+    assert app_rows(rep, "bad") == {}
 
 
 def test_staging_is_live_and_ends_with_ctrl_c(rep):
@@ -266,6 +271,22 @@ def test_staging_is_live_and_ends_with_ctrl_c(rep):
         push.send_signal(signal.SIGINT)
         assert push.wait() == 130
     assert [row["status"] for row in app_rows(rep, "slow").values()] == ["cancelled"]
+
+
+def test_a_later_push_cancels_the_staging_of_an_earlier_one(rep):
+    write({"app/x": ""})
+    slow = buildpack("slow", compile="echo Compiling; sleep 600")
+    quick = buildpack("quick", compile="", release="")
+    with rep.spawn("push", "twice", "-p", "app", "-b", slow) as earlier:
+        assert b"Compiling\n" in earlier.stdout
+        later = rep("push", "twice", "-p", "app", "-b", quick, status=1).stderr
+        assert "Cancelled twice--staging-" in later
+        assert "web has no start command" in later
+        assert earlier.wait() == 1
+        assert b"it was cancelled, as by a later push" in earlier.stderr.read()
+    assert "buildpack-cache.twice" in rep("blobs").stdout
+    rep("rm", "twice")
+    assert "buildpack-cache.twice" not in rep("blobs").stdout
 
 
 def test_other_processes_wait_for_a_healthy_web_and_keep_their_scale(rep):
@@ -283,6 +304,9 @@ def test_other_processes_wait_for_a_healthy_web_and_keep_their_scale(rep):
     assert (worker["action"]["run"]["args"][-1], worker["instances"]) == ("sleep 601", 1)
     write({"app/Procfile": "worker: sleep 603"})
     assert "two--worker: 1 instance running" in rep("push", "-i", 0).stdout
+    rep("run", "--detach", "--app", "two", "-m", "32M", "sleep 600")
+    rep("rm", "two")
+    until(lambda: not app_rows(rep, "two"))
 
 
 def test_a_name_that_another_workload_has_is_refused(rep):

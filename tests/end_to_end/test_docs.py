@@ -67,7 +67,7 @@ def test_the_readmes_cluster(backend, tmp_path):
 
 @needs_curl
 def test_the_readmes_cell(backend, tmp_path):
-    serve, session, reading = blocks("README.md", "sh")[2:]
+    serve, session, reading = blocks("README.md", "sh")[-3:]
     any_port = "127.0.0.1:0"
     ports = {"REP_LISTEN_ADDR": any_port, "REP_LISTEN_ADDR_SECURABLE": any_port}
     environ = with_rep(REP_BACKEND=backend, **ports)

@@ -1,6 +1,7 @@
 """An app becomes the definitions that Cloud Controller would send."""
 
 import base64
+import ipaddress
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from rep.api.actions import run_actions
 from rep.model import gojson
 from rep.model.api import Image, Info
+from rep.model.attachments import egress_rules
 from rep.model.presence import CellCapacity
 from rep.workloads.errors import BadKeyError, WorkloadError
 from rep.workloads.push.buildpacks import OFFICIAL
@@ -18,6 +20,7 @@ from rep.workloads.push.manifest import Flags, read_apps
 from rep.workloads.push.processes import define_processes
 from rep.workloads.push.stacks import choose_stack
 from rep.workloads.push.staging import Blobs, Buildpack, staging_task
+from rep.workloads.push.tasks import on_app
 from tests.support.reference import ROOT
 
 SETTING = Setting(api_url="http://api", rootfs="preloaded:cflinuxfs4", secrets=())
@@ -155,7 +158,7 @@ def test_a_later_process_type_replaces_its_namesake():
 - {type: agent, command: spy, limits: {memory: 10}, platforms: {cloudfoundry: {sidecar_for: [web]}}}
 """,
         release="---\naddons: []\nconfig_vars:\ndefault_process_types: {web: two, worker: two}",
-        procfile="\ufeff# A comment\r\nworker: true\r\n\r\n",
+        procfile="\ufeff# A comment\r\nworker:\ttrue\t\r\n\r\n",
     )
     assert droplet.commands == {"web": "two", "cron": "one", "worker": "true"}
     assert [(x.name, x.process_types, x.memory_mb) for x in droplet.sidecars] == [
@@ -192,6 +195,36 @@ def test_official_names_lead_to_their_releases():
     url = OFFICIAL["dotnet_core_buildpack"]._replace(version="2.4.1").url("http://m/", "cflinuxfs4")
     release = "http://m/dotnet-core-buildpack/releases/download/v2.4.1"
     assert url == f"{release}/dotnet-core-buildpack-cflinuxfs4-v2.4.1.zip"
-    files = ["Gemfile", "package.json", "docs/requirements.txt"]
-    claiming = [name for name, each in OFFICIAL.items() if each.may_claim(files)]
-    assert claiming == ["ruby_buildpack", "nodejs_buildpack"]
+
+
+@pytest.mark.parametrize(
+    ("files", "languages"),
+    [
+        ("Gemfile package.json docs/requirements.txt", "ruby nodejs"),
+        ("Pipfile tools/a.jar tools/a.go plot.R", "python"),
+        ("pom.xml", "java"),
+        ("shop.war", "java"),
+        ("shop-1.0/bin/shop shop-1.0/lib/shop.jar", "java"),
+        ("src/Shop/Shop.csproj www/index.php", "dotnet-core php"),
+        ("pyproject.toml gems.rb", ""),
+    ],
+)
+def test_a_buildpack_is_fetched_for_the_files_that_it_detects(files, languages):
+    claiming = [each.language for each in OFFICIAL.values() if each.may_claim(files.split())]
+    assert claiming == languages.split()
+
+
+def test_an_app_may_reach_public_addresses_and_name_servers(app_with):
+    app = app_with("")
+    web, worker = define_processes(app, SETTING, DROPLET)
+    staging = staging_task("t", app, SETTING, [], Blobs("p", "d", "c", False))
+    task = on_app({"kind": "task", "command": "x"}, web, "t")
+    assert web.egress_rules == worker.egress_rules == staging.egress_rules
+    assert task["egress_rules"] == as_json(web)["egress_rules"]
+    public, *dns = egress_rules(web)
+    assert [(each.protocol, each.ports) for each in dns] == [("tcp", (53,)), ("udp", (53,))]
+    ranges = (map(ipaddress.ip_address, each.split("-")) for each in public.destinations)
+    reached = [net for ends in ranges for net in ipaddress.summarize_address_range(*ends)]
+    private = ("10.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16")
+    assert sum(net.num_addresses for net in reached) == 2**32 - 2**24 - 2**16 - 2**20 - 2**16
+    assert not any(a.overlaps(ipaddress.ip_network(b)) for a in reached for b in private)

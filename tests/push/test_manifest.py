@@ -12,6 +12,7 @@ from rep.model.apps import split_secrets
 from rep.model.definitions import DesiredLRP, Network
 from rep.workloads.errors import WorkloadError
 from rep.workloads.push.app import Check, Process
+from rep.workloads.push.kept_flags import with_earlier_flags
 from rep.workloads.push.manifest import Flags, read_apps
 from rep.workloads.push.package import Package
 from rep.workloads.push.placeholders import read_variables
@@ -76,16 +77,24 @@ def test_variables_keep_their_type_and_a_flag_beats_a_file():
   buildpacks: ((bps))
   command: ((cmd)) $((1 + 2))
   memory: ((db.size))G
-  routes: [route: ((host)).example.com/cart/]
+  routes: [route: ((host)).example.com/café/]
 """
     (app,) = read(text, variables=variables).apps
     web = app.processes["web"]
     assert (web.instances, web.memory_mb, web.command) == (3, 2048, "a=b $((1 + 2))")
-    assert (app.buildpacks, app.routes) == (("a", "b"), ("shop.example.com/cart",))
+    assert (app.buildpacks, app.routes) == (("a", "b"), ("shop.example.com/caf%C3%A9",))
     with pytest.raises(WorkloadError, match=r"no value for \(\(n\)\), \(\(bps\)\), .*--var"):
         read(text)
     with pytest.raises(WorkloadError, match="limit of 16 MiB"):
         read("applications: [name: " + "((x))" * 20 + "]", variables={"x": "x" * 2**20})
+
+
+def test_a_mistake_in_a_file_of_variables_is_not_quoted():
+    Path("vars.yml").write_text("password: *hunter2")
+    with pytest.raises(
+        WorkloadError, match=r"^vars\.yml: invalid YAML at line 1, column 11; check"
+    ):
+        read_variables([Path("vars.yml")], [])
 
 
 def test_a_deeply_nested_manifest_is_refused():
@@ -105,6 +114,38 @@ def test_what_means_nothing_here_is_named_once():
         "instances is ignored: move it into the web entry of processes",
     ]
     assert manifest.apps[1].processes["web"].instances is None
+    assert read("memory: 1G\napplications: [name: a]").ignored == [
+        "memory is ignored: move it into each of the applications"
+    ]
+
+
+def test_flags_are_kept_until_a_flag_or_the_manifest_says_otherwise():
+    Path("mine").mkdir()
+    web = {"memory": "64M", "disk_quota": "2G", "command": "a b", "health_check_type": "http"}
+    first = app_with("", web=web | {"instances": 2}, buildpacks=("./mine", "go"), stack="other")
+    app, typed = with_earlier_flags(app_with("instances: 2"), first.flags)
+    assert (app.processes, app.flags) == (first.processes, first.flags)
+    assert (app.buildpacks, app.stack) == ((Path("mine").resolve(), "go"), "other")
+    assert "-m 64M -k 2G -c 'a b' -u http" in typed
+    for later in (
+        app_with("command: null, buildpack: null, memory: 1G"),
+        app_with("buildpacks: [], processes: [{type: web, command: null, memory: 1G}]"),
+        app_with("memory: 2G", web={"command": "null", "memory": "1G"}, buildpacks=("default",)),
+    ):
+        app, _ = with_earlier_flags(later, first.flags)
+        process = app.processes["web"]
+        assert (process.command, process.memory_mb, app.buildpacks) == ("", 1024, ())
+        assert list(app.flags) == ["disk_quota", "health_check_type", "stack"]
+    Path("mine").rmdir()
+    with pytest.raises(WorkloadError, match="mine, which is gone; give -b again"):
+        with_earlier_flags(app_with(""), first.flags)
+
+
+def test_a_buildpacks_password_is_not_kept():
+    kept = app_with("", buildpacks=("https://me:hunter2@git.test/a",)).flags
+    assert "hunter2" not in str(kept)
+    with pytest.raises(WorkloadError, match="credentials are not kept; give -b again"):
+        with_earlier_flags(app_with(""), kept)
 
 
 def test_flags_win_and_a_name_picks_or_renames():
@@ -137,6 +178,7 @@ def test_flags_win_and_a_name_picks_or_renames():
         ("lifecycle: cnb", "lifecycle: cnb, for Cloud Native Buildpacks, is not supported"),
         ("routes: [route: 'tcp.example.com:1024']", '"tcp.example.com:1024" is a TCP route'),
         ("routes: [{route: a.example.com, protocol: http2}]", "only http1 to an app, not http2"),
+        (f"routes: [route: {'.'.join(['a' * 60] * 5)}]", "over 253 characters"),
         ("routes: [route: a b]", '"a b" is not a route'),
         ("routes: [route: a.apps.internal/x]", "can have no path"),
         ("docker: {image: a}, path: .", "docker: cannot be given with path"),
@@ -179,6 +221,8 @@ unused: {key: k}
     assert (queue["plan"], queue["tags"], queue["binding_name"]) == ("small", ["amqp"], None)
     copied = json.dumps({"VCAP_SERVICES": services})
     assert variables_of(copied, "[queue, {name: db, binding_name: main}]", "env.json") == found
+    unlabelled = variables_of("db: {label: , credentials: {}}", "[db]")
+    assert list(json.loads(unlabelled["VCAP_SERVICES"])) == ["user-provided"]
     assert variables_of(text, "[]") == {"VCAP_SERVICES": "{}"}
 
 
@@ -230,10 +274,21 @@ def test_a_jar_is_unpacked_even_behind_a_script():
     with Path("app.jar").open("wb") as file:
         file.write(b"#!/bin/sh\nexec java -jar $0\n")
         with zipfile.ZipFile(file, "w") as jar:
-            for name in ("META-INF/MANIFEST.MF", "lib\\a.class", "manifest.yml", "a.log"):
+            for name in ("/", "./META-INF/MANIFEST.MF", "/lib\\a.class", "manifest.yml", "a.log"):
                 jar.writestr(name, "x")
             jar.writestr(".cfignore", "*.log")
     assert packed(Path("app.jar")) == {"META-INF/MANIFEST.MF": 0o744, "lib/a.class": 0o744}
     Path("app.txt").write_text("text")
     with pytest.raises(ValueError, match="not a directory, nor a zip, jar or war"):
         packed(Path("app.txt"))
+
+
+@pytest.mark.parametrize("name", ["../x", "a\\..\\..\\x", "link/x"])
+def test_a_zip_that_leads_outside_the_app_is_refused(name):
+    with zipfile.ZipFile("app.zip", "w") as archive:
+        link = zipfile.ZipInfo("link")
+        link.external_attr = 0o120777 << 16
+        archive.writestr(link, "..")
+        archive.writestr(name, "x")
+    with pytest.raises(ValueError, match=r'app\.zip holds ".*x", which leads through'):
+        packed(Path("app.zip"))

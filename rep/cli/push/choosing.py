@@ -33,14 +33,15 @@ class Choice:
     def rounds(self) -> Iterator[list[Buildpack]]:
         """Yields the buildpacks to stage with, and then others if none of those claims the app.
 
-        So an app that a user's own buildpack claims never waits for an official one to be fetched.
+        So an official one is fetched only once all that come before it have said no.
         """
-        first_absent = next((i for i, x in enumerate(self._sources) if self._is_absent(x)), 0)
-        if not self._app.buildpacks and first_absent:
-            yield [self._sent(each) for each in self._sources[:first_absent]]
-            yield [self._sent(each) for each in self._sources[first_absent:]]
-        else:
-            yield [self._sent(each) for each in self._sources]
+        ready: list[Buildpack] = []
+        for source in self._sources:
+            if ready and not self._app.buildpacks and self._is_absent(source):
+                yield ready
+                ready = []
+            ready.append(self._sent(source))
+        yield ready
 
     def _candidates(self, files: Collection[str]) -> tuple[str, ...]:
         stack = self._app.stack

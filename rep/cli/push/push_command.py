@@ -82,7 +82,11 @@ def _size(_ctx: click.Context, _param: click.Parameter, text: str | None) -> str
     "[default: $REP_STACK_IMAGE or cloudfoundry/STACK]",
 )
 @base_url_option
-@click.option("--restage", is_flag=True, help="Stage the app even if it has not changed.")
+@click.option(
+    "--restage",
+    is_flag=True,
+    help="Stage the app even if it has not changed, or pull its image again.",
+)
 @detach_option
 @timeout_option
 @api_option
@@ -90,7 +94,8 @@ def push(client: "Client", name: str, **given: Any) -> None:
     """Stage a Cloud Foundry app with buildpacks, and run it.
 
     Like `cf push`, it pushes the applications in ./manifest.yml, or only NAME. With no manifest it
-    pushes this directory as NAME. Flags win over the manifest.
+    pushes this directory as NAME. Flags win over the manifest. The app keeps -b, -c, -k, -m, -s and
+    -u for its next push; `-b default` and `-c default` undo those two.
 
     \b
       rep push

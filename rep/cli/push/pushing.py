@@ -16,7 +16,7 @@ from rep.cli.cluster_resolver import ClusterResolver
 from rep.cli.push.choosing import Choice
 from rep.cli.push.processes import OtherProcesses, print_outcome
 from rep.cli.push.sending import blob_size, send_file, send_packed
-from rep.cli.push.staging import stage
+from rep.cli.push.staging import cancel_stagings, stage
 from rep.cli.status import Status
 from rep.cli.terminal import hint
 from rep.model import gojson
@@ -32,6 +32,7 @@ from rep.workloads.errors import blaming
 from rep.workloads.push.app import WEB, App
 from rep.workloads.push.common import Setting
 from rep.workloads.push.droplet import Droplet, StagedRelease, StagingError
+from rep.workloads.push.kept_flags import with_earlier_flags
 from rep.workloads.push.package import Lifecycle, Package
 from rep.workloads.push.processes import define_processes
 from rep.workloads.push.stacks import choose_stack
@@ -66,33 +67,46 @@ class Pusher:
             self._package = None if app.docker else Package(app.path, without=options.unpacked)
 
     def push(self) -> None:
-        app = self._app
         if self._resolver.info.backend == "sim":
             raise RepError("nothing really runs on simulated cells, so nothing can be pushed")
-        running = self._running(app.name)
+        running = self._running(self._app.name)
+        earlier = self._release(running)
+        self._keep_flags(earlier)
+        app = self._app
+        cancel_stagings(self._client, app)
         source: Droplet | Image
         if app.docker:
             setting, release = self._setting(app.docker.rootfs), StagedRelease()
             with located(app.origin), blaming("docker.image"):
                 login = app.docker.username, app.docker.password
-                source = self._resolver.image(app.docker.rootfs, *login)
+                refresh = self._options.restage
+                source = self._resolver.image(app.docker.rootfs, *login, refresh=refresh)
         else:
-            setting, release, source = self._staged(running)
+            setting, release, source = self._staged(running, earlier)
         with located(app.origin or app.name):
             web, *others = lrps = define_processes(app, setting, source)
             for lrp in lrps:
                 validate_desire(lrp)
         for lrp in others:
             self._running(lrp.process_guid)
+        running = self._running(app.name)  # It may have been scaled during staging.
         if running and app.processes[WEB].instances is None:  # Must not undo `rep scale`.
             web = replace(web, instances=running.instances)
         counted = (name for name, each in app.processes.items() if each.instances is not None)
         release = replace(
             release,
+            flags=app.flags,
             others=tuple(map(masked, others)),
             counted=tuple(app.workload_name(name) for name in counted if name != WEB),
         )
         self._apply(web, release)
+
+    def _keep_flags(self, earlier: StagedRelease) -> None:
+        """A Docker app's flags do not suit a buildpack app of that name, nor the other way."""
+        is_alike = bool(earlier.droplet) != bool(self._app.docker)
+        self._app, typed = with_earlier_flags(self._app, earlier.flags if is_alike else {})
+        if typed:
+            hint(one_line(f"{self._app.name} keeps {typed} from an earlier push."))
 
     def _running(self, guid: str) -> DesiredLRP | None:
         """The app's LRP of that guid. Refuses to go on if the guid is another workload's."""
@@ -110,11 +124,12 @@ class Pusher:
             api_url=url, rootfs=rootfs, secrets=self._secrets, lifecycle_blob=lifecycle_blob
         )
 
-    def _staged(self, running: DesiredLRP | None) -> tuple[Setting, StagedRelease, Droplet]:
+    def _staged(
+        self, running: DesiredLRP | None, earlier: StagedRelease
+    ) -> tuple[Setting, StagedRelease, Droplet]:
         """Stages the app, unless the droplet that it has would come out again."""
         client, status, app, package = self._client, self._status, self._app, self._package
         assert package
-        earlier = self._release(running)
         on_docker = self._resolver.info.backend == "docker"
         base_url = self._options.base_url if on_docker else ""
         choice = Choice(client, status, app, package.files, base_url=base_url)

@@ -88,6 +88,10 @@ class App:
     processes: dict[str, Process] = field(default_factory=dict)
     """Those that the manifest describes, by type. It always has `web`."""
     sidecars: tuple[Sidecar, ...] = ()
+    given: frozenset[str] = frozenset()
+    """Of the attributes in `kept_flags.LETTERS`, those that the manifest or a flag has given."""
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The values of those that only a flag has given, to keep for the next push."""
 
     @property
     def guid(self) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from fnmatch import translate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +15,8 @@ class Official(NamedTuple):
 
     language: str
     version: str
-    signs: tuple[str, ...]
-    """Patterns for the files of an app that it may claim, and so is worth fetching for."""
+    signs: str
+    """A pattern for the paths that its `bin/detect` looks for, which make it worth fetching."""
 
     @property
     def name(self) -> str:
@@ -29,29 +28,32 @@ class Official(NamedTuple):
         return f"{release}/{project}-{stack}-{tag}.zip"
 
     def may_claim(self, files: Collection[str]) -> bool:
-        signs = re.compile("|".join(map(translate, self.signs)))
-        return bool(self.signs) and any(map(signs.match, files))
+        return any(map(re.compile(self.signs).fullmatch, files))
 
+
+_JAVA = (
+    r"META-INF/MANIFEST\.MF|(BOOT|WEB)-INF/.+|pom\.xml|build\.gradle(\.kts)?"
+    r"|[^/]+\.(jar|war|groovy)|([^/]+/)?lib/[^/]+\.jar|([^/]+/){0,2}[^/]+\.class"
+    r"|(application-root/|staged-app/)?start"
+)
+_GO = r"go\.mod|glide\.yaml|Gopkg\.toml|Godeps/.+|vendor/vendor\.json|(src/.+|[^/]+)\.go"
+_DOTNET = r"[^/]+\.runtimeconfig\.json|.+\.(cs|fs|vb)proj"
 
 # The versions and the order of detection are those of cf-deployment 58.
 OFFICIAL = {
     each.name: each
     for each in (
-        Official("staticfile", "1.6.38", ("Staticfile",)),
-        Official("java", "5.0.4", ("META-INF/*", "WEB-INF/*", "*.class", "*.jar", "*.groovy")),
-        Official("ruby", "1.11.1", ("Gemfile", "gems.rb")),
-        Official("dotnet-core", "2.4.51", ("*.[cf]sproj", "*.vbproj", "*.runtimeconfig.json")),
-        Official("nodejs", "1.9.2", ("package.json",)),
-        Official("go", "1.10.47", ("go.mod", "*.go")),
-        Official(
-            "python",
-            "1.9.1",
-            ("requirements.txt", "setup.py", "pyproject.toml", "Pipfile", "environment.yml"),
-        ),
-        Official("php", "5.0.6", ("composer.json", "*.php")),
-        Official("nginx", "1.2.38", ("nginx.conf",)),
-        Official("r", "1.2.28", ("r.yml", "*.[rR]")),
-        Official("binary", "2.0.0", ()),
+        Official("staticfile", "1.6.38", "Staticfile"),
+        Official("java", "5.0.4", _JAVA),
+        Official("ruby", "1.11.1", "Gemfile"),
+        Official("dotnet-core", "2.4.51", _DOTNET),
+        Official("nodejs", "1.9.2", r"package\.json"),
+        Official("go", "1.10.47", _GO),
+        Official("python", "1.9.1", r"requirements\.txt|setup\.py|Pipfile|environment\.yml"),
+        Official("php", "5.0.6", r"composer\.json|.+\.php"),
+        Official("nginx", "1.2.38", r"nginx\.conf"),
+        Official("r", "1.2.28", r"r\.yml"),
+        Official("binary", "2.0.0", ""),
     )
 }
 

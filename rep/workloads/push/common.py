@@ -16,6 +16,13 @@ OPEN_FILES = 16_384
 
 _MAX_PIDS = 1024
 _ORGANIZATION = _SPACE = "local"
+_PUBLIC_NETWORKS = (
+    "0.0.0.0-9.255.255.255",
+    "11.0.0.0-169.253.255.255",
+    "169.255.0.0-172.15.255.255",
+    "172.32.0.0-192.167.255.255",
+    "192.169.0.0-255.255.255.255",
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +50,7 @@ def shared_fields(app: App, setting: Setting) -> dict[str, Any]:
         "volume_mounted_files": setting.secrets,
         "cached_dependencies": (mounted(lifecycle, LIFECYCLE_DIR),) if lifecycle else (),
         "max_pids": _MAX_PIDS,
+        "egress_rules": _security_groups(),
         "log_guid": app.guid,
         "metric_tags": {name: MetricTagValue(static=value) for name, value in tags.items()},
         "network": Network({APP_PROPERTY: app.name}),
@@ -85,6 +93,16 @@ def download(blob: str, to: str, *, artifact: str, cached: bool = False) -> Acti
         download=DownloadAction(
             artifact=artifact, from_=BLOB_URL + blob, to=to, cache_key=key, user=USER
         )
+    )
+
+
+def _security_groups() -> tuple[dict[str, Any], ...]:
+    """The rules of cf-deployment's default groups, `public_networks` and `dns`."""
+    dns = {"destinations": ["0.0.0.0/0"], "ports": [53]}
+    return (
+        {"protocol": "all", "destinations": list(_PUBLIC_NETWORKS)},
+        {"protocol": "tcp", **dns},
+        {"protocol": "udp", **dns},
     )
 
 

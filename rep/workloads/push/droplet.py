@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import tarfile
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ T = TypeVar("T")
 DETECTION_FAILED = 222
 """The builder's exit status if no buildpack claims the app."""
 
+# Cloud Foundry's YAML parser takes a tab after a key or at a line's end, and ours does not.
+_TABS = re.compile(rb"(^[\w-]+:)[ \t]+|(?<![ \t])[ \t]+(?=\r?$)", re.MULTILINE)
 _STATUS_HINTS = {
     "126": "; it must be executable",
     "127": "; it, or a command in it, was not found. Are its line ends those of Windows?",
@@ -60,6 +63,8 @@ class StagedRelease(Release, frozen=True, kw_only=True):
     stack: str = ""
     stack_image: str = ""
     """What `--stack-image` gave for `stack`."""
+    flags: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
+    """The app's `flags`."""
 
 
 class _Entrypoint(Struct, omit_defaults=True):
@@ -108,6 +113,8 @@ class Report:
             self._files = {name: base64.b64decode(value) for name, _, value in lines}
         except ValueError:
             raise StagingError("a buildpack has overwritten /tmp/result") from None
+        if procfile := self._files.get("procfile"):
+            self._files["procfile"] = _TABS.sub(rb"\1 ", procfile)
         self._names = {each.key: each.name for each in buildpacks}
         self._used = [self._names.get(key, key) for key in self._text("keys").split()]
 

@@ -1,5 +1,6 @@
 """Reads `manifest.yml`, and lets the flags of `rep push` override it."""
 
+import dataclasses
 import os
 import re
 import unicodedata
@@ -45,6 +46,7 @@ from rep.workloads.push.attributes import (
     required,
 )
 from rep.workloads.push.buildpacks import reference
+from rep.workloads.push.kept_flags import LETTERS, kept_form
 from rep.workloads.push.placeholders import filled_in
 from rep.workloads.workload import located
 
@@ -131,6 +133,9 @@ def _entries(path: Path, variables: Mapping[str, object], attributes: Attributes
         if len(documents) > 1:
             raise BadKeyError("", "holds several YAML documents; list the apps under applications")
         document = filled_in(documents[0], variables, str(path)) if documents else {}
+        for key in document if isinstance(document, dict) else ():
+            if folded(key) in map(folded, fields_of(AppKeys)):
+                attributes.ignore("", key, ": move it into each of the applications")
         keys = attributes.read(document, ManifestKeys)
         if keys.version != 1:
             raise BadKeyError("version", "must be 1")
@@ -153,7 +158,7 @@ class _AppReader:
         name = _name(title := required(title, "name"))
         if not STACK_NAME.fullmatch(stack := flags.stack or keys.stack or DEFAULT_STACK):
             raise BadKeyError("stack", f"must be a name such as {DEFAULT_STACK}")
-        return App(
+        app = App(
             title=title,
             name=name,
             origin=origin,
@@ -167,6 +172,31 @@ class _AppReader:
             processes=self._processes(written),
             sidecars=self._sidecars(),
         )
+        return self._noting_flags(app, written)
+
+    def _noting_flags(self, app: App, written: Mapping[str, object]) -> App:
+        """Tells an app which flags to keep, and which of those that it kept no longer count."""
+        flags = self._flags
+        flagged: dict[str, tuple[str, ...]] = {
+            key: (value,) for key, value in flags.web.items() if key in LETTERS
+        }
+        if flags.web.get("command") in _UNSET:
+            flagged["command"] = ()
+        if flags.stack:
+            flagged["stack"] = (flags.stack,)
+        if flags.buildpacks:
+            flagged["buildpacks"] = tuple(map(kept_form, app.buildpacks))
+        described = self._described(written)
+        kept = {key: values for key, values in flagged.items() if values and key not in described}
+        return dataclasses.replace(app, given=frozenset((*described, *flagged)), flags=kept)
+
+    def _described(self, written: Mapping[str, object]) -> set[str]:
+        """Of the attributes whose flags are kept, those that the manifest has, even as null."""
+        web = next((each for each in self._keys.processes if each.get("type") == WEB), written)
+        keys = set(map(folded, web)) | ({"buildpacks", "stack"} & set(map(folded, written)))
+        if "buildpack" in map(folded, written):
+            keys.add("buildpacks")
+        return {key for key in LETTERS if folded(key) in keys}
 
     def _buildpacks(self) -> tuple[str | Path, ...]:
         keys = self._keys

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import re
 import stat
 import tarfile
 import time
@@ -12,9 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Protocol
 
+from rep.base.text import one_line
 from rep.config.documents import decode_text
 from rep.workloads.archives import MAX_ENTRIES, MAX_IGNORE_BYTES, Archive, Rules
 
@@ -29,6 +31,7 @@ _RULES = Rules(
     ),
     verbatim=True,
 )
+_LEADING = re.compile(r"\A(\.?/)+")
 _MAX_LINK_BYTES = 4096
 _LIFECYCLE = ("builder", "launcher")
 
@@ -85,13 +88,23 @@ class _Zip:
             if _RULES.ignore_file in archive.namelist():
                 with archive.open(_RULES.ignore_file) as file:
                     text = decode_text(file.read(MAX_IGNORE_BYTES))
-        for each in members:  # As some tools on Windows write them.
-            each.filename = each.filename.replace("\\", "/")
+        for each in members:  # As some tools write them: `lib\a`, `./lib/a` or `/lib/a`.
+            each.filename = _LEADING.sub("", each.filename.replace("\\", "/"))
         ignored = _RULES.ignorer(text)
-        self.members = [each for each in members if not ignored(each.filename)]
+        self.members = [each for each in members if each.filename and not ignored(each.filename)]
+        self._require_inside()
         self._size_bytes = sum(each.file_size for each in self.members)
         if self._size_bytes > MAX_UNPACKED_BYTES:
             raise ValueError(f"{path} unpacks to over {MAX_UNPACKED_BYTES // 2**30} GiB")
+
+    def _require_inside(self) -> None:
+        """The cell would refuse such a member too, but only once staging has begun."""
+        links = {PurePosixPath(each.filename) for each in self.members if _is_link(each)}
+        for each in self.members:
+            path = PurePosixPath(each.filename)
+            if ".." in path.parts or (links and not links.isdisjoint(path.parents)):
+                why = 'which leads through ".." or a link, and so may be outside the app'
+                raise ValueError(f'{self._path} holds "{one_line(each.filename[:200])}", {why}')
 
     def digest(self) -> str:
         with self._opened(), self._path.open("rb") as file:
@@ -110,7 +123,7 @@ class _Zip:
                 with archive.open(member) as file:
                     if member.is_dir():
                         info.type, info.mode = tarfile.DIRTYPE, 0o755
-                    elif stat.S_ISLNK(member.external_attr >> 16):
+                    elif _is_link(member):
                         info.type = tarfile.SYMTYPE
                         info.linkname = file.read(_MAX_LINK_BYTES).decode(errors="surrogateescape")
                     else:
@@ -128,3 +141,7 @@ class _Zip:
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             why = f"is not a directory, nor a zip, jar or war that can be read ({error})"
             raise ValueError(f"{self._path} {why}") from None
+
+
+def _is_link(member: zipfile.ZipInfo) -> bool:
+    return stat.S_ISLNK(member.external_attr >> 16)

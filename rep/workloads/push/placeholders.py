@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from rep.workloads.errors import WorkloadError
-from rep.workloads.files import read_documents
+from rep.workloads.files import MAX_FILE_BYTES
+from rep.workloads.push.secret_files import read_secret_file
 
 MAX_FILLED_CHARS = 16 * 2**20
 
@@ -17,7 +19,7 @@ def read_variables(files: Sequence[Path], assignments: Sequence[str]) -> dict[st
     """Merges the files in order, and then each `NAME=VALUE`."""
     variables: dict[str, object] = {}
     for path in files:
-        for document in read_documents(path, str(path)):
+        for document in read_secret_file(path, limit_bytes=MAX_FILE_BYTES, fraction=Decimal):
             if not isinstance(document, dict):
                 raise WorkloadError(f'{path}: must hold names and values, such as "instances: 2"')
             variables |= document

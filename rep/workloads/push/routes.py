@@ -1,8 +1,11 @@
 """Reads an app's routes, and writes them as Cloud Controller does for the routers."""
 
 import re
+import string
 from typing import Any
+from urllib.parse import quote
 
+from rep.model.routes import parse_route
 from rep.workloads.push.app import App, guid_for
 
 DOMAIN = ".localhost"
@@ -29,7 +32,11 @@ def parse(text: str, *, protocol: str) -> str:
         raise ValueError(f"the router speaks only http1 to an app, not {protocol[:100]}")
     if host.endswith(INTERNAL_DOMAIN) and (path or host.startswith("*")):
         raise ValueError(f'"{match[0]}" is an internal route, which can have no path or wildcard')
-    return (host if "." in host else host + DOMAIN) + path
+    # A browser sends `/café` as `/caf%C3%A9`.
+    route = (host if "." in host else host + DOMAIN) + quote(path, safe=string.punctuation)
+    if not parse_route(route, 0):
+        raise ValueError(f'"{text[:100]}" has a host of over 253 characters')
+    return route
 
 
 def default(name: str, *, random: bool = False) -> str:
@@ -40,12 +47,16 @@ def default(name: str, *, random: bool = False) -> str:
 
 def for_routers(app: App, port: int) -> dict[str, Any]:
     """The `routes` of the app's `web` LRP."""
-    internal = [route for route in app.routes if route.endswith(INTERNAL_DOMAIN)]
+    internal = [route for route in app.routes if _host(route).endswith(INTERNAL_DOMAIN)]
     public = [route for route in app.routes if route not in internal]
     # A manifest's real domains do not resolve to a laptop, so add a name that does.
-    if public and not any(route.partition("/")[0].endswith(DOMAIN) for route in public):
+    if public and not any(_host(route).endswith(DOMAIN) for route in public):
         public.insert(0, default(app.name))
     return {
         "cf-router": [{"hostnames": [each], "port": port, "protocol": "http1"} for each in public],
         "internal-router": [{"hostname": each} for each in internal],
     }
+
+
+def _host(route: str) -> str:
+    return route.partition("/")[0]

@@ -1,6 +1,5 @@
 """Binds services from a file of credentials, as `VCAP_SERVICES` and `DATABASE_URL`."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 import msgspec
 
 from rep.base.errors import did_you_mean
-from rep.config.documents import DocumentError, Syntax, parse_documents, read_text
 from rep.model.actions import File
 from rep.model.apps import compact_json, secret_variable
 from rep.model.gojson import valid_text
 from rep.workloads.errors import WorkloadError
 from rep.workloads.push.app import App, Binding, guid_for
+from rep.workloads.push.secret_files import read_secret_file
 
 DEFAULT_FILE = "services.yml"
 MAX_FILE_BYTES = 2**20
@@ -63,13 +62,13 @@ class Services:
             hint = did_you_mean(binding.name, self._services)
             raise WorkloadError(f"{start} in {self._path}{hint}")
         return {
-            "label": "user-provided",
             "tags": [],
             "instance_guid": guid_for("service", binding.name),
             "binding_guid": guid_for("binding", app.name, binding.name),
             "syslog_drain_url": None,
             "volume_mounts": [],
             **service,
+            "label": service.get("label") or "user-provided",
             "name": binding.binding_name or binding.name,
             "instance_name": binding.name,
             "binding_name": binding.binding_name or None,
@@ -77,19 +76,7 @@ class Services:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        text = read_text(path, str(path), limit_bytes=MAX_FILE_BYTES)
-    except DocumentError as error:
-        raise WorkloadError(str(error)) from error
-    syntax: Syntax = "JSON" if path.suffix.lower() == ".json" else "YAML"
-    try:
-        documents = parse_documents(text, syntax, "")
-    except DocumentError as error:  # Its text may quote a password.
-        place = re.search(r"line \d+(, column \d+)?", str(error))
-        raise WorkloadError(
-            f"{path}: invalid {syntax}{f' at {place[0]}' if place else ''}; check the indentation, "
-            "and quote a value that holds a colon or starts with a sign"
-        ) from None
+    documents = read_secret_file(path, limit_bytes=MAX_FILE_BYTES)
     if len(documents) > 1 or not all(isinstance(each, dict) for each in documents):
         raise WorkloadError(f"{path}: must map names to credentials, as in {_EXAMPLE}")
     document: dict[str, Any] = msgspec.to_builtins(documents[0]) if documents else {}

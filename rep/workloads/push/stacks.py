@@ -35,5 +35,5 @@ def choose_stack(name: str, image: str, cluster: Info) -> Stack:
         # The official buildpacks fetch binaries for x86-64.
         f"docker:///cloudfoundry/{name}?platform=linux/amd64",
         f"{busybox}Apps get the real stack, the image cloudfoundry/{name}. "
-        "It is pulled once, and takes about 1 GB of disk. --stack-image names another.",
+        "It is pulled once: about 450 MB, and 1 GB on disk. --stack-image names another.",
     )

@@ -19,6 +19,7 @@ _DEFAULT_SIZE = "1G"
 _INHERITED = (
     *("rootfs", "image_username", "image_password", "cached_dependencies", "volume_mounted_files"),
     *("max_pids", "log_guid", "certificate_properties", "trusted_system_certificates_path"),
+    "egress_rules",
 )
 _NOT_WITH_AN_APP = ("image", "stack", "platform", "entrypoint", "dir", "ports", "instances")
 _OF_A_PROCESS = ("process_id", "process_type", "process_instance_id", "instance_id", "port")
