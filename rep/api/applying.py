@@ -57,10 +57,13 @@ class Applying:
         else:
             definition = unmasked(definition, self._bbs.desired.get(key.guid))
         await self.admit(definition, may_lack_dependencies=dry_run)
-        image_id = image_id or await self._pinning.image_id(definition)
-        old = self._versions.newest(key)
-        if old and not image_id and old.definition.rootfs == definition.rootfs:
+        found = image_id or await self._pinning.image_id(definition)
+        image_id, old = found or "", self._versions.newest(key)
+        if old and not found and old.definition.rootfs == definition.rootfs:
             image_id = old.tag.pins.image_id
+            if image_id and found is None:  # It may have been rebuilt.
+                why = "the engine has not said whether its image is new; try again"
+                raise APIError(503, f'"{key.guid}" is left as it was: {why}')
         if dry_run:
             return self._compare(old, definition, Pins(image_id))
         pins = Pins(image_id, await self._pinning.copy_blobs(definition))

@@ -72,9 +72,14 @@ def apply(
     from rep.cli.table import print_json
     from rep.cli.waiting import interruptible
     from rep.workloads.definition import check_workloads
+    from rep.workloads.volumes import has_host_path
     from rep.workloads.workload import Workload, read_workloads
 
     def submit(workloads: list[Workload], status: Status) -> None:
+        if len(workloads) > 1 and not dry_run:  # Only the cluster knows which paths it allows.
+            trial = Applier(client, status, dry_run=True, quiet=True)
+            for workload in filter(has_host_path, workloads):
+                trial.submit(workload)
         applier = Applier(client, status, dry_run=dry_run, quiet=as_json, timeout_s=timeout_s)
         for workload in workloads:
             applier.submit(workload)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import msgspec
 
-from rep.backends.protocol import Backend, BackendError
+from rep.backends.protocol import Backend, BackendError, BackendUnavailableError
 from rep.bbs.embedded import events
 from rep.cluster.blobs import BlobStore
 from rep.cluster.core import Cluster
@@ -56,12 +56,12 @@ class Pinning:
             cluster.bbs.listen(self._note)
             cluster.spawn_loop(self._sweep_for_ever(self._keeper))
 
-    async def image_id(self, definition: Task | DesiredLRP) -> str:
-        """The id of the definition's image. Empty if that fails or is slow: a cell says why."""
+    async def image_id(self, definition: Task | DesiredLRP) -> str | None:
+        """The id of the definition's image. Empty if there is none, and None if nobody can say."""
         if self._keeper is None:
             return ""
         config = self._cluster.config
-        with suppress(TimeoutError, BackendError, RootFSError):
+        try:
             rootfs = parse_rootfs(definition.rootfs, default_stack=config.default_stack)
             async with asyncio.timeout(_IMAGE_TIMEOUT_S):
                 image = await self._backend.image_defaults(
@@ -69,8 +69,11 @@ class Pinning:
                     username=definition.image_username,
                     password=definition.image_password,
                 )
-                return image.id
-        return ""
+        except (TimeoutError, BackendUnavailableError):
+            return None
+        except (BackendError, RootFSError):  # A cell will say why.
+            return ""
+        return image.id
 
     async def copy_blobs(self, definition: Task | DesiredLRP) -> dict[str, str]:
         """Copies each blob that the definition downloads in one exact state. Maps their URLs."""

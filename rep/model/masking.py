@@ -1,4 +1,4 @@
-"""Hides a definition's secrets: its image's password, and the content of its files."""
+"""Hides a definition's secrets: its image's password, its files, and its volumes' options."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from rep.model.actions import Action, ActionList, AnyAction, File, RunAction, WrapperAction
-from rep.model.definitions import DesiredLRP
+from rep.model.definitions import DesiredLRP, Opaque
 from rep.model.records import Task
+from rep.model.volumes import HOST, NAMED
 
 D = TypeVar("D", bound=Task | DesiredLRP)
 
@@ -20,7 +21,7 @@ def masked(definition: D) -> D:
     """Returns the definition with its secrets hidden."""
     if definition.image_password:
         definition = replace(definition, image_password=REDACTED)
-    return with_masked_files(definition)
+    return with_masked_files(_change_mount_configs(definition, lambda _, config: REDACTED))
 
 
 def with_masked_files(definition: D) -> D:
@@ -33,12 +34,32 @@ def unmasked(definition: D, old: Task | DesiredLRP | None) -> D:
         return definition
     if definition.image_password == REDACTED:
         definition = replace(definition, image_password=old.image_password)
+    configs: dict[str, str] = {}
+    _change_mount_configs(old, configs.setdefault)
+    definition = _change_mount_configs(
+        definition, lambda key, config: configs.get(key, config) if config == REDACTED else config
+    )
     known: dict[str, File] = {}
     _change_files(old, lambda file: known.setdefault(file.path, file))
     known |= {file.path: file for file in old.volume_mounted_files}
     return _change_files(
         definition, lambda file: known.get(file.path, file) if file.content == REDACTED else file
     )
+
+
+def _change_mount_configs(definition: D, change: Callable[[str, str], str]) -> D:
+    """Changes the options of each volume of an outside driver, given a key for that volume."""
+
+    def changed(mount: Opaque) -> Opaque:
+        driver, shared = mount.get("driver"), mount.get("shared")
+        if driver in (HOST, NAMED) or not (isinstance(shared, dict) and shared.get("mount_config")):
+            return mount
+        config = change(f"{driver} {shared.get('volume_id')}", shared["mount_config"])
+        return mount | {"shared": shared | {"mount_config": config}}
+
+    if not definition.volume_mounts:
+        return definition
+    return replace(definition, volume_mounts=tuple(map(changed, definition.volume_mounts)))
 
 
 def _change_files(definition: D, change: _Change) -> D:

@@ -21,6 +21,10 @@ def add_volumes(fields: Table, workload: Workload) -> None:
             fields.setdefault("volume_mounts", []).append(_mount(text, workload.base))
 
 
+def has_host_path(workload: Workload) -> bool:
+    return any(_mount(text, workload.base)["driver"] == HOST for text in workload.short.volumes)
+
+
 def mounted_below(workdir: str, workload: Workload) -> Iterator[str]:
     """The paths, from `workdir`, that volumes cover. A copy of `dir` would overwrite their data."""
     top = PurePosixPath(posixpath.normpath(workdir))

@@ -88,3 +88,16 @@ async def test_a_bad_path_is_refused(api, paths, why):
     assert status == 400
     assert f"volume_mounted_files[{len(paths) - 1}].path" in reply["error"]
     assert why in reply["error"]
+
+
+async def test_a_volumes_options_are_hidden_and_survive_a_round_trip():
+    def with_password(password):
+        shared = {"volume_id": "v", "mount_config": json.dumps({"password": password})}
+        mount = {"driver": "smb", "container_dir": "/v", "mode": "r", "shared": shared}
+        return desired_lrp("web", 0, volume_mounts=[mount])
+
+    async with running_cluster(cells=1) as api:
+        shown = [await api.apply(with_password(each)) for each in ("hunter1", "hunter2")]
+        listed = (await api.get("/api/lrps/web"))["desired"]
+        assert SECRET not in repr([shown, listed])
+        assert (await api.apply(listed))["outcome"] == "unchanged"

@@ -127,6 +127,8 @@ def test_a_forgotten_host_path_is_named_at_the_start_and_forgiven_at_the_next(tm
         assert "would replace its instances, with downtime, as it writes a volume" in said
     with running_cluster("sim", tmp_path) as rep:
         assert "no instance of db can start: host path" in capfd.readouterr().err
+        refused = rep("apply", "-", stdin=f"[{{name: first, command: x}}, {text}]", status=1)
+        assert ("--allow-host-path" in refused.stderr, refused.stdout) == (True, "")
         for target in ("db", "db/0"):
             refused = rep("restart", target, status=1)
             assert ("--allow-host-path" in refused.stderr, refused.stdout) == (True, "")

@@ -9,6 +9,7 @@ from rep.cluster import pinning
 from rep.cluster.versions import Versions
 from rep.model.versions import Pins, VersionTag
 from tests.bbs.embedded.harness import Stage, lrp
+from tests.support.cluster import desired_lrp, running_cluster
 from tests.support.waiting import eventually
 
 
@@ -78,3 +79,16 @@ async def test_an_image_is_let_go_at_a_shutdown_that_comes_before_the_sweep(star
     stage.bbs.remove_lrp("a")
     await pins.close()
     assert engine.kept == {"b"}
+
+
+async def test_an_image_is_not_called_unchanged_while_the_engine_is_silent(monkeypatch):
+    answers = ["sha256:a", None]
+
+    async def image_id(self, definition):
+        return answers.pop(0)
+
+    monkeypatch.setattr(pinning.Pinning, "image_id", image_id)
+    async with running_cluster(cells=1) as api:
+        await api.apply(desired_lrp("web"))
+        status, reply = await api.request("PUT", "/api/lrps/web", desired_lrp("web"))
+    assert (status, "try again" in reply["error"]) == (503, True)
