@@ -39,6 +39,7 @@ class Turnstile:
         self._line: deque[tuple[asyncio.Future[None], int]] = deque()
         self.crowds = asyncio.Lock()
         """Held by one who brings a crowd of jobs that could as well come later."""
+        self._suppliers = asyncio.Lock()
 
     async def enter(self, places: int = 1) -> int:
         """Waits for that many places, or for all of one turn's. Returns how many it got."""
@@ -50,6 +51,15 @@ class Turnstile:
         else:
             self._take(places)
         return places
+
+    async def hold_back(self, jobs: int) -> None:
+        """Delays one who is about to bring that many jobs, for longer the more there are in line.
+
+        Jobs then come no faster than they pass, and none waits long once it has come.
+        """
+        async with self._suppliers:
+            while jobs > 0:
+                jobs -= await self.enter(jobs)
 
     def _take(self, places: int) -> None:
         if self._room == _PLACES:

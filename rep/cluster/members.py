@@ -137,6 +137,9 @@ class LocalCells:
         return state
 
     async def perform(self, cell_id: str, work: Work, trace_id: str = "") -> Work:
+        # Else a large auction's reservations would expire in line, and be auctioned again.
+        if (member := self._members.get(cell_id)) and (turnstile := member.world.turnstile):
+            await turnstile.hold_back(len(work.lrps or ()) + len(work.tasks or ()))
         if machine := self.machines.get(cell_id):
             await _await_answer(machine.answers_work(), WORK_TIMEOUT_S)
         cell, logger = self._request(cell_id, "POST", "/work", trace_id)
