@@ -121,7 +121,9 @@ _EXCLUSIVE_KEYS = (
     ("check", "check_definition"),
 )
 _FLAGS = {
+    "buildpacks": "--buildpack",
     "command": "command",
+    "docker": "--docker-image",
     "env_file": "--env-file",
     "labels": "--label",
     "secrets": "--secret",

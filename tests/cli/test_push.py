@@ -17,7 +17,7 @@ import pytest
 from rep.web.client import Client
 from rep.workloads.push.buildpacks import OFFICIAL
 from tests.cli.terminal import on_docker, until
-from tests.support.engine import TOOLBOX
+from tests.support.engine import busybox_rootfs, docker, ensure_image
 from tests.support.reference import ROOT
 from tests.support.stack import stack_image
 
@@ -42,7 +42,8 @@ def mirror(rep, tmp_path_factory, monkeypatch):
         server.directory, server.asked = directory, []
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("REP_BUILDPACK_BASE_URL", server.url)
-        monkeypatch.setenv("REP_STACK_IMAGE", TOOLBOX)  # So that no test can pull the real one.
+        # So that no test can pull the real stack.
+        monkeypatch.setenv("REP_STACK_IMAGE", f"127.0.0.1:{server.server_port}/stack")
         monkeypatch.setenv("no_proxy", "*")
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
@@ -138,6 +139,8 @@ def test_the_example_from_its_first_push_to_its_removal(rep, monkeypatch):
 def test_an_official_buildpack_is_fetched_once_and_needs_a_real_stack(rep, mirror, monkeypatch):
     write({"app/requirements.txt": "", "app/old.php": ""})  # So PHP's would be tried next.
     push = ("push", "py", "-p", "app", *STOPPED)
+    only_root = busybox_rootfs(files={"etc/passwd": b"root:x:0:0::/root:/bin/sh\n"})
+    monkeypatch.setenv("REP_STACK_IMAGE", ensure_image("rep-test-only-root:1", rootfs=only_root))
     offline = rep(*push, status=1).stderr
     name = OFFICIAL["python_buildpack"].url("", "cflinuxfs4").rpartition("/")[2]
     assert f"{name}: status 404" in offline
@@ -155,10 +158,13 @@ def test_an_official_buildpack_is_fetched_once_and_needs_a_real_stack(rep, mirro
 
 
 @on_docker
-def test_a_docker_app_and_its_sidecar(rep):
+def test_a_docker_app_and_its_sidecar(rep, mirror, request):
+    image = f"127.0.0.1:{mirror.server_port}/boxed:1"
+    docker("tag", ensure_image("rep-test-boxed-app:1"), image)
+    request.addfinalizer(lambda: docker("rmi", image))
     manifest = f"""applications:
 - name: boxed
-  docker: {{image: "{TOOLBOX}"}}
+  docker: {{image: "{image}"}}
   memory: 32M
   command: echo $MEMORY_LIMIT $VCAP_APPLICATION > /tmp/index.html; exec httpd -f -p $PORT -h /tmp
   sidecars:
@@ -174,6 +180,8 @@ def test_a_docker_app_and_its_sidecar(rep):
     assert task.stdout == "none 16m {}\n"
     rep("exec", "boxed", "sh", "-c", "echo > /end")
     until(lambda: "Codependent step exited" in rep("events", "boxed").stdout)
+    again = rep("push", "boxed", "--no-manifest", "-o", image, "--restage", status=1).stderr
+    assert f"--docker-image: cannot pull {image}" in again
 
 
 def test_several_buildpacks_make_one_droplet(rep, mirror):
