@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import sys
 
@@ -30,6 +31,10 @@ def pytest_collection_modifyitems(config, items):
     if not REFERENCE.is_dir():
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("reference")])
         items[:] = [item for item in items if not item.get_closest_marker("reference")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would scan all the modules and tests again.
 
 
 def pytest_runtest_setup(item):

@@ -8,6 +8,7 @@ import inspect
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from datetime import UTC, datetime
 from itertools import groupby
 
@@ -163,8 +164,13 @@ class Survey:
             return names
         live = [name for name, answer in wanted.items() if answer]
         fetch = "echo $name $(wget -T 20 -qO- http://$name.apps.internal:8080/)"
-        found = await self.agent.ask("ask-names", f"for name in {' '.join(live)}; do {fetch}; done")
-        return [(name, found.get(name)) for name in live if found.get(name) != wanted[name]]
+        script, tries = f"for name in {' '.join(live)}; do {fetch}; done", count()
+
+        async def unanswered():
+            found = await self.agent.ask(f"ask-names-{next(tries)}", script)
+            return [(name, found.get(name)) for name in live if found.get(name) != wanted[name]]
+
+        return await _lasting(unanswered, timeout_s=60)
 
     def _aliases(self):
         template = "{{range .NetworkSettings.Networks}}{{range .Aliases}}{{.}} {{end}}{{end}}"

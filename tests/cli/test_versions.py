@@ -71,7 +71,7 @@ def test_a_version_keeps_its_image_through_a_rebuild_a_failure_and_down_and_up(t
     tag, file = f"rep-test/versions:{tmp_path.name.lower()}", tmp_path / "rep.yml"
     label = f"rep-test={tmp_path}"
     site = f"- {{name: site, image: '{tag}', memory: 32M, max_pids: 32%s}}\n"
-    job = f"- {{name: job, kind: task, image: '{tag}', memory: 32M, command: printenv PAGE}}\n"
+    job = f"- {{name: job, kind: task, image: '{tag}', memory: 32M, command: echo $PAGE}}\n"
 
     def rebuild(page):
         """Leaves the image before with no name of the user's, as `docker build` does."""

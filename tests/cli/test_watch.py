@@ -28,7 +28,8 @@ def watching(rep):
         until(lambda: text in log.read_text()[read:] or process.poll() is not None)
         read = log.read_text().index(text, read) + len(text)
 
-    with log.open("w") as out, rep.spawn("apply", "--watch", stdout=out, stderr=out) as process:
+    command = ("apply", "--watch", "--wait")
+    with log.open("w") as out, rep.spawn(*command, stdout=out, stderr=out) as process:
         yield expect
         expect("Watching for changes")
         process.send_signal(signal.SIGINT)

@@ -1,6 +1,7 @@
 """What users see of their workloads' output and stops, with `rep up` as a process."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -76,8 +77,11 @@ async def test_a_crashed_apps_output_outlives_the_cluster(tmp_path):
     async with cluster_process(tmp_path, *config_file(tmp_path, "process", 1)) as api:
         await api.call("PUT", "/api/lrps/web", desired_lrp("web", 1, sh("echo oops; exit 1")))
         await api.until("/api/lrps/web", is_resting)
+        last = (await api.get("/api/output/web?all=1&frames=1")).splitlines()[0]
+    # It starts afresh with the cluster, so only its guid tells its output from the next one's.
     async with cluster_process(tmp_path, *config_file(tmp_path, "process", 1)) as api:
-        assert (await api.get("/api/output/web?all=1")).startswith("[0] oops\n")
+        assert (await api.get(f"/api/output/{json.loads(last)['guid']}")).startswith("oops\n")
+        await api.until("/api/output/web?all=1", lambda text: text.startswith("[0] oops\n"))
 
 
 @pytest.mark.docker

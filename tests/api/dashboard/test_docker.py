@@ -13,7 +13,7 @@ pytestmark = pytest.mark.docker
 
 DATABASE = """
 name: db
-command: head -c 2097152 /dev/zero >own; echo {says}; exec nc -lk -p 5432 -e true
+command: head -c 2097152 /dev/zero >own; echo {says}; exec httpd -f -p 5432
 ports: [5432]
 memory: 32M
 disk: 20M

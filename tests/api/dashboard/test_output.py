@@ -97,6 +97,9 @@ def test_a_hidden_tab_catches_up_on_the_instances_that_came_and_went(real, tab, 
     for number in (2, 3):
         real.call("DELETE", "/api/lrps/web/instances/0")
         real.printed("web", f"hello {number}")
+    real.until(
+        "/ui/departed?guid=web&since_ms=0", lambda view: all(row["ended"] for row in view["rows"])
+    )
     assert lines(tab) == ["[0] hello 1"]
     set_hidden(tab, False)
 
