@@ -22,7 +22,9 @@ ROUNDS = 5
 
 _IMAGE = "rep-test/plain:v1"
 _DEPENDS_ON = {"db": [], "cache": [], "api": ["db", "cache"], "worker": ["db"], "web": ["api"]}
-_SERVE = "trap exit TERM; env | grep ^PAGE= | cut -c6- >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait"
+_SERVE = (
+    "trap exit TERM; env | grep ^PAGE= | cut -c6- >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait"
+)
 _CHECK = ["wget", "-q", "-O", "/dev/null", "http://127.0.0.1:8080/"]
 _PAGES = ("first", "changed")
 

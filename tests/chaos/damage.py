@@ -8,9 +8,8 @@ import inspect
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import count, groupby
 
 from cryptography import x509
 

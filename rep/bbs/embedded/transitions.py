@@ -18,6 +18,8 @@ from rep.model.definitions import ModificationTag
 from rep.model.guids import new_guid
 from rep.model.records import SUSPECT, ActualLRP, ActualLRPKey
 
+_LARGEST_REQUEST = 10_000
+
 
 class Transitions:
     """Changes one instance's record, and orders the stop or the auction that this needs.
@@ -103,8 +105,10 @@ class Transitions:
     def auction_unclaimed(self, only: str = "") -> Steps:
         """Has the auctioneer place every unclaimed instance, or those of one LRP."""
         for guid in [only] if only else list(self._actuals.unclaimed):
-            for index in list(self._actuals.unclaimed.get(guid, ())):
+            for n, index in enumerate(list(self._actuals.unclaimed.get(guid, ())), 1):
                 self._to_auction.setdefault(guid, {})[index] = None
+                if n % _LARGEST_REQUEST == 0:  # Asking is the slow part, and must be paced too.
+                    self.auction()
                 yield
         self.auction()
 

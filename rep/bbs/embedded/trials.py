@@ -20,7 +20,7 @@ from rep.bbs.embedded.order import Order
 from rep.bbs.embedded.stops import Stops
 from rep.bbs.embedded.timers import Timers
 from rep.model.definitions import DesiredLRP
-from rep.model.records import EVACUATING, ActualLRP
+from rep.model.records import EVACUATING, ORDINARY, ActualLRP
 from rep.model.status import crash_reason
 
 PROBATION_NS = 10**9
@@ -211,13 +211,15 @@ class Trials:
         if (guid := reported.process_guid) not in self._unplaced:
             return
         self._unplaced.remove(guid)
-        desire, reason = self._desired.desires[guid], ""
-        for actual in self._newest(desire):
-            if actual.placed:
-                return
-            if not reason and not self._is_covered(guid, actual.index):
-                reason = actual.placement_error
-        placed = (each for each in self._actuals.of(guid) if each.cell_id)
+        desire = self._desired.desires[guid]
+        placed = [each for each in self._actuals.of(guid) if each.cell_id]
+        if any(
+            each.placed and each.presence == ORDINARY and self._is_newest(each) for each in placed
+        ):
+            return
+        refused = (each for each in self._newest(desire) if each.placement_error)
+        first = next((each for each in refused if not self._is_covered(guid, each.index)), None)
+        reason = first.placement_error if first else ""
         if reason and any(self._stops.find(each.instance_key) for each in placed):
             self.note_unplaced(reported)  # Its room may be about to come free.
         elif reason and not desire.failure:
