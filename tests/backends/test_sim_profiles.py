@@ -3,10 +3,10 @@
 import asyncio
 import random
 from collections import Counter
-from dataclasses import replace
 from statistics import fmean
 
 import pytest
+from msgspec.structs import replace
 
 from rep.backends.protocol import BackendError, Probe, Signal
 from rep.backends.sim import SimBackend, SimWorld

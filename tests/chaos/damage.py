@@ -162,7 +162,7 @@ class Survey:
         if names := await _lasting(wrong):
             return names
         live = [name for name, answer in wanted.items() if answer]
-        fetch = "echo $name $(wget -T 20 -qO- http://$name.apps.internal:8080/)"
+        fetch = "echo $name $(timeout 20 wget -qO- http://$name.apps.internal:8080/)"
         script, tries = f"for name in {' '.join(live)}; do {fetch}; done", count()
 
         async def unanswered():
