@@ -11,7 +11,7 @@ from tests.end_to_end.conftest import BRISK
 from tests.end_to_end.test_up import config_file
 from tests.support.agent import REP
 from tests.support.cluster import cluster_process, desired_lrp, desired_task, running_cluster
-from tests.support.engine import docker, networks_of
+from tests.support.engine import docker, docker_exec, networks_of
 from tests.support.stack import stack_image
 from tests.support.waiting import eventually
 from tests.support.work import env, sh
@@ -76,7 +76,7 @@ async def test_a_name_through_readiness_a_rollout_scaling_and_a_kill(tmp_path, m
     flags, rootfs = config_file(tmp_path, "docker", 2), db(1)["rootfs"]
 
     async def inside(container, script):
-        return await asyncio.to_thread(docker, "exec", container, "bash", "-c", script)
+        return await asyncio.to_thread(docker_exec, container, "bash", "-c", script)
 
     async def leads_to(name, count):
         async def does():

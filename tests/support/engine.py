@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,18 @@ def docker(*args, stdin=None):
     done = subprocess.run(["docker", *args], input=stdin, capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode().strip()
+
+
+def docker_exec(container, *command):
+    """Like `docker("exec", ...)`, but waits out the pause in which a container's names change."""
+    for _ in range(100):
+        try:
+            return docker("exec", container, *command)
+        except AssertionError as error:
+            if "paused" not in str(error):
+                raise
+        time.sleep(0.1)
+    raise AssertionError(f"{container} stays paused")
 
 
 @functools.cache
