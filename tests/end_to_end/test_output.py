@@ -51,7 +51,10 @@ async def test_rep_run_loses_nothing_while_the_cluster_is_frozen(tmp_path):
             await asyncio.to_thread(docker, "exec", container, "sh", "-c", wait)
         finally:
             api.process.send_signal(signal.SIGCONT)
-        assert (await run.stderr.read(), await run.wait()) == (b"", 0)
+        # On a slow machine the freeze lasts long enough to be remarked on.
+        said = (await run.stderr.read()).splitlines()
+        assert [line for line in said if not line.startswith(b"rep: the cluster ")] == []
+        assert await run.wait() == 0
     assert (tmp_path / "out").stat().st_size == size_bytes
 
 
