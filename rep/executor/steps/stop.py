@@ -17,7 +17,8 @@ class Stop:
         self.obeyed = False
         """Whether it cut a step short, or kept one from starting."""
         self._parent = parent
-        self._listeners: list[Callable[[], None]] = []
+        self._listeners: dict[Callable[[], None], None] = {}
+        """In order. Not a list, from which thousands of parallel steps would be slow to leave."""
 
     def request(self) -> None:
         if not self.requested:
@@ -41,11 +42,11 @@ class Stop:
     def child(self) -> Iterator["Stop"]:
         """A stop that follows this one, and can also be requested alone."""
         child = Stop(self)
-        self._listeners.append(child.request)
+        self._listeners[child.request] = None
         try:
             yield child
         finally:
-            self._listeners.remove(child.request)
+            del self._listeners[child.request]
 
     def interrupts(self) -> "_Interruption":
         """A context that abandons its body with `StoppedError` once the stop is requested."""
@@ -77,12 +78,12 @@ class _Interruption:
         self._task = task = asyncio.current_task()
         assert task
         self._cancelling = task.cancelling()
-        self._stop._listeners.append(self)
+        self._stop._listeners[self] = None
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task, self._task = self._task, None
         assert task
-        self._stop._listeners.remove(self)
+        del self._stop._listeners[self]
         only_struck = self._struck and task.uncancel() <= self._cancelling
         if only_struck and kind is asyncio.CancelledError:
             self._stop.obey()
