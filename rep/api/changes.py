@@ -81,6 +81,6 @@ def _hidden(value: Any, path: str) -> Any:
     if _is_list(value):
         return [_hidden(item, path) for item in value]
     is_content = "volume_mounted_files" in path and path.endswith(".content")
-    is_secret = is_content or path.endswith(".mount_config")
-    is_secret = is_secret or path == "image_password" or path.startswith("secrets.")
+    is_login = path == "image_password" or path.endswith(".mount_config")
+    is_secret = is_content or is_login or path.startswith("secrets.")
     return REDACTED if value and is_secret else value

@@ -127,6 +127,22 @@ class Front:
         writer.close()
 
 
+class GRPCFront(Front):
+    """A `Front` for a gRPC service, which is the subclass itself."""
+
+    @asynccontextmanager
+    async def serving(self, context):
+        context.set_alpn_protocols(["h2"])
+        server = grpclib.server.Server([self])
+        await server.start(HOST, 0, ssl=context)
+        try:
+            async with self.relaying(server._server.sockets[0].getsockname()[1]):
+                yield self
+        finally:
+            server.close()
+            await server.wait_closed()
+
+
 class Call(NamedTuple):
     name: str
     """The BBS's path, or Locket's method."""
@@ -258,7 +274,7 @@ def start_report(body):
     return gojson.convert(report, ActualLRPStart)
 
 
-class FakeLocket(Front):
+class FakeLocket(GRPCFront):
     def __init__(self):
         super().__init__()
         self.calls = []
@@ -287,18 +303,6 @@ class FakeLocket(Front):
 
     def expire(self, key):
         self._leases.pop(key, None)
-
-    @asynccontextmanager
-    async def serving(self, context):
-        context.set_alpn_protocols(["h2"])
-        server = grpclib.server.Server([self])
-        await server.start(HOST, 0, ssl=context)
-        try:
-            async with self.relaying(server._server.sockets[0].getsockname()[1]):
-                yield self
-        finally:
-            server.close()
-            await server.wait_closed()
 
     def __mapping__(self):
         return {

@@ -8,13 +8,12 @@ import asyncio
 import ssl
 from contextlib import asynccontextmanager
 
-import grpclib.server
 import trustme
 from grpclib import GRPCError, Status
 from grpclib.const import Cardinality, Handler
 
 from rep.output.loggregator.wire import EmptyResponse, EnvelopeBatch
-from tests.support.fake_diego import HOST, Front
+from tests.support.fake_diego import GRPCFront
 
 
 class Envelopes:
@@ -46,12 +45,12 @@ class Envelopes:
         return [each for each in self.of("counter") if each.counter.name == name]
 
 
-class Receiver(Envelopes, Front):
+class Receiver(Envelopes, GRPCFront):
     """Like the real agent, it ends each stream with an error. Unlike it, it serves no `Send`."""
 
     def __init__(self, files):
         Envelopes.__init__(self)
-        Front.__init__(self)
+        GRPCFront.__init__(self)
         self.reading = asyncio.Event()
         """Clear it, and the receiver stops reading its streams."""
         self.reading.set()
@@ -91,13 +90,5 @@ async def open_receiver(directory, name="metron"):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ca)
     context.load_cert_chain(cert, key)
     context.verify_mode = ssl.CERT_REQUIRED
-    context.set_alpn_protocols(["h2"])
-    receiver = Receiver(files)
-    server = grpclib.server.Server([receiver])
-    await server.start(HOST, 0, ssl=context)
-    try:
-        async with receiver.relaying(server._server.sockets[0].getsockname()[1]):
-            yield receiver
-    finally:
-        server.close()
-        await server.wait_closed()
+    async with Receiver(files).serving(context) as receiver:
+        yield receiver

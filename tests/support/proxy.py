@@ -2,7 +2,6 @@
 
 import asyncio
 import http.client
-import os
 import socket
 import ssl
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import in_ci
 from tests.support.identity import identity_settings
 from tests.support.stack import stack_image
 from tests.support.waiting import eventually
@@ -18,8 +18,7 @@ from tests.support.waiting import eventually
 def envoy_directory():
     """Where the extra `envoy` has put the program. Else the test is skipped, or fails in CI."""
     if not (package := find_spec("envoy")):
-        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-        (pytest.fail if in_ci else pytest.skip)("needs Envoy: `make envoy` installs it")
+        (pytest.fail if in_ci() else pytest.skip)("needs Envoy: `make envoy` installs it")
     return Path(package.submodule_search_locations[0], "_bin")
 
 

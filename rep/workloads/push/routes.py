@@ -5,11 +5,11 @@ import string
 from typing import Any
 from urllib.parse import quote
 
-from rep.model.routes import parse_route
+from rep.model import names
+from rep.model.routes import SUFFIX, parse_route
 from rep.workloads.push.app import App, guid_for
 
-DOMAIN = ".localhost"
-INTERNAL_DOMAIN = ".apps.internal"
+INTERNAL_DOMAIN = f".{names.DOMAIN}"
 
 _ROUTE = re.compile(
     r"(?:https?://)?((?:\*\.)?[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63}){0,20})\.?"
@@ -33,7 +33,7 @@ def parse(text: str, *, protocol: str) -> str:
     if host.endswith(INTERNAL_DOMAIN) and (path or host.startswith("*")):
         raise ValueError(f'"{match[0]}" is an internal route, which can have no path or wildcard')
     # A browser sends `/café` as `/caf%C3%A9`.
-    route = (host if "." in host else host + DOMAIN) + quote(path, safe=string.punctuation)
+    route = (host if "." in host else host + SUFFIX) + quote(path, safe=string.punctuation)
     if not parse_route(route, 0):
         raise ValueError(f'"{text[:100]}" has a host of over 253 characters')
     return route
@@ -42,7 +42,7 @@ def parse(text: str, *, protocol: str) -> str:
 def default(name: str, *, random: bool = False) -> str:
     """The route of an app that names none. A random one stays the same from push to push."""
     suffix = f"-{guid_for('route', name)[:6]}" if random else ""
-    return f"{name.lower()[: 63 - len(suffix)]}{suffix}{DOMAIN}"
+    return f"{name.lower()[: 63 - len(suffix)]}{suffix}{SUFFIX}"
 
 
 def for_routers(app: App, port: int) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def for_routers(app: App, port: int) -> dict[str, Any]:
     internal = [route for route in app.routes if _host(route).endswith(INTERNAL_DOMAIN)]
     public = [route for route in app.routes if route not in internal]
     # A manifest's real domains do not resolve to a laptop, so add a name that does.
-    if public and not any(_host(route).endswith(DOMAIN) for route in public):
+    if public and not any(_host(route).endswith(SUFFIX) for route in public):
         public.insert(0, default(app.name))
     return {
         "cf-router": [{"hostnames": [each], "port": port, "protocol": "http1"} for each in public],
