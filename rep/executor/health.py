@@ -5,7 +5,7 @@ import random
 from contextlib import suppress
 from itertools import count
 
-from rep.backends.protocol import BackendError, ContainerSpec, ProcessSpec
+from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerSpec, ProcessSpec
 from rep.base.errors import RepError
 from rep.base.shared import SharedWork
 from rep.executor.app_log import discard
@@ -47,6 +47,8 @@ class HealthCheck:
         self._config = config
         self._rng = rng
         self._shared = shared
+        self._unremoved = ""
+        """The handle of a check's container whose removal the backend did not answer."""
         self._state_logger = logger
         self._logger = logger.session("garden-health")
 
@@ -151,6 +153,9 @@ class HealthCheck:
                 await asyncio.sleep(self._config.garden_healthcheck_command_retry_pause)
 
     async def _attempt(self) -> None:
+        if handle := self._unremoved:
+            self._unremoved = ""
+            await self._remove(handle)
         if self._shared:
             await self._shared.join(self._config.default_stack, self._try_container)
         else:
@@ -170,9 +175,16 @@ class HealthCheck:
                 container = await backend.create(spec)
                 status = await (await container.run(command, discard)).wait()
             finally:
-                await backend.destroy(spec.handle)
+                await self._remove(spec.handle)
         if status:
             raise UnhealthyError(f"{command.path} exited with status {status}")
+
+    async def _remove(self, handle: str) -> None:
+        try:
+            await self._runtime.backend.destroy(handle)
+        except (BackendUnavailableError, asyncio.CancelledError):
+            self._unremoved = handle  # The reaper would come too late for a prompt `rep down`.
+            raise
 
     def _command(self) -> ProcessSpec:
         config = self._config

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 import pytest
 from msgspec.structs import replace
 
-from rep.backends.protocol import BackendError, ContainerSpec, Usage
+from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerSpec, Usage
 from rep.base.clock import monotonic_s
 from rep.bbs.errors import BBSError
 from rep.cell.cleanup import CleanupError
@@ -205,6 +205,15 @@ async def test_health_fails_after_three_tries_and_returns_by_itself():
         heal()
         await asyncio.sleep(15)
         assert cell.cell.health.healthy
+
+
+@pytest.mark.parametrize("times", [1, 2, 5])
+async def test_a_check_that_passes_has_removed_the_containers_of_those_that_failed(times):
+    async with simulated_cell(container_reap_interval="1h") as cell:
+        failing(cell.backend, "destroy", BackendUnavailableError("cut"), times=times)
+        await asyncio.sleep(630)
+        assert cell.cell.health.healthy
+        assert await cell.backend.handles() == set()
 
 
 @pytest.mark.parametrize(

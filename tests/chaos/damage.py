@@ -199,7 +199,8 @@ class Survey:
             return [each for each in states if each["AvailableResources"] != each["TotalResources"]]
 
         damage = {"capacity still taken": await _lasting(taken, timeout_s=60)}
-        damage["leaked containers and helpers"] = await _lasting(self._listed)
+        # A killed agent's create can arrive after its successor has looked. That takes the reaper.
+        damage["leaked containers and helpers"] = await _lasting(self._listed, timeout_s=90)
         damage |= {f"leaked {kind}": sorted(held) for kind, held in self._directories().items()}
         if isinstance(self.agent, Cluster):
             for volume in await self.agent.get("/api/volumes"):
