@@ -262,13 +262,20 @@ def _handled_signals() -> list[signal.Signals]:
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
+    received: list[int] = []
+
     def stop(number: int, _frame: object) -> None:
+        received.append(number)
         raise _Signalled(number)
 
     handled = _handled_signals()
     earlier = [signal.signal(each, stop) for each in handled]
     try:
         yield
+    except Exception:
+        if received:  # What it interrupted, such as a thread's start, has failed in its turn.
+            raise _Signalled(received[0]) from None
+        raise
     finally:
         for each, handler in zip(handled, earlier, strict=True):
             signal.signal(each, handler)

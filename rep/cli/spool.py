@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 
 from rep.web.client import Reply
 
@@ -32,11 +33,17 @@ def spooled(reply: Reply) -> Iterator[Iterator[bytes]]:
 
 
 class _Spool:
-    """A queue of bytes in a file. One thread calls `fill`, and another `drain`."""
+    """A queue of bytes in a file. One thread calls `fill`, and another `drain`.
+
+    A signal's handler may raise anywhere in `drain`. That would leave a `threading.Condition`,
+    which is written in Python, with its lock in the wrong state.
+    """
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._filled: SimpleQueue[None] = SimpleQueue()
+        self._emptied: SimpleQueue[None] = SimpleQueue()
         self._read = self._written = 0
         self._ended = False
         self._error: Exception | None = None
@@ -44,14 +51,15 @@ class _Spool:
     def fill(self, chunks: Iterable[bytes]) -> None:
         try:
             for chunk in chunks:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._written < MAX_BYTES or self._ended)
+                while self._written >= MAX_BYTES and not self._ended:
+                    self._emptied.get()
+                with self._lock:
                     if self._ended:
                         return
                     while chunk:
                         count = os.pwrite(self._fd, chunk, self._written)
                         self._written, chunk = self._written + count, chunk[count:]
-                    self._changed.notify_all()
+                _wake(self._filled)
         except Exception as error:  # `drain` raises it, after all that came before.
             self._error = error
         finally:
@@ -64,16 +72,23 @@ class _Spool:
             raise self._error
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._ended = True
-            self._changed.notify_all()
+        _wake(self._filled)
+        _wake(self._emptied)
 
     def _take(self) -> bytes:
-        with self._changed:
-            self._changed.wait_for(lambda: self._read < self._written or self._ended)
+        while self._read == self._written and not self._ended:
+            self._filled.get()
+        with self._lock:
             data = os.pread(self._fd, min(self._written - self._read, _BLOCK_BYTES), self._read)
             self._read += len(data)
             if self._read == self._written:  # So the file stays small while its reader keeps up.
                 self._read = self._written = 0
-                self._changed.notify_all()
+                _wake(self._emptied)
             return data
+
+
+def _wake(waiter: SimpleQueue[None]) -> None:
+    if waiter.empty():
+        waiter.put(None)

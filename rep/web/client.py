@@ -3,11 +3,11 @@
 It is built on `http.client`, and blocks, because aiohttp is slow to import.
 """
 
+import _thread
 import http.client
 import socket
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
@@ -181,44 +181,35 @@ class Client:
         except http.client.HTTPException as error:
             raise self.wrong_server_error() from error
 
-    @contextmanager
-    def warning_if_slow(self) -> Iterator[None]:
+    def warning_if_slow(self) -> AbstractContextManager[None]:
         """Calls `warn` if the block takes long."""
-        timer = threading.Timer(_SLOW_S, self._warn_of_slowness)
-        timer.daemon = True
-        if self._warn:
-            timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
+        return _alongside(self._time) if self._warn else nullcontext()
 
-    @contextmanager
-    def watching(self, on_hang: Callable[[bool], None] = lambda _hung: None) -> Iterator[None]:
+    def watching(
+        self, on_hang: Callable[[bool], None] = lambda _hung: None
+    ) -> AbstractContextManager[None]:
         """Calls `warn` and `on_hang` if the cluster hangs during the block, and when it recovers.
 
         A quiet stream looks the same as a hung one, so a thread asks a small question meanwhile.
         """
-        done = threading.Event()
-        if self._warn:
-            threading.Thread(target=self._watch, args=(done, on_hang), daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+        return _alongside(partial(self._watch, on_hang)) if self._warn else nullcontext()
 
-    def _watch(self, done: threading.Event, on_hang: Callable[[bool], None]) -> None:
+    def _time(self, block: _thread.LockType) -> None:
+        if not block.acquire(timeout=_SLOW_S):
+            self._warn_of_slowness()
+
+    def _watch(self, on_hang: Callable[[bool], None], block: _thread.LockType) -> None:
         asker, hung = Client(self.url, timeout_s=_SLOW_S), False
-        while not done.wait(_WATCH_S):
+        while not block.acquire(timeout=_WATCH_S):
             try:
                 with suppress(APIError):  # That too is an answer.
                     asker.send("GET", "workloads", guid="")
             except UnreachableError as error:  # The block's own read sees any other failure.
-                if isinstance(error.__cause__, TimeoutError) and not (hung or done.is_set()):
+                if isinstance(error.__cause__, TimeoutError) and not hung and block.locked():
                     on_hang(hung := True)
                     self._warn_of_slowness()
             else:
-                if hung and self._warn and not done.is_set():
+                if hung and self._warn and block.locked():
                     self._warn("the cluster answers again")
                     self._has_warned = False
                     on_hang(hung := False)
@@ -298,6 +289,18 @@ class Reply:
         """Ends a read that another thread is waiting in."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def _alongside(watch: Callable[[_thread.LockType], None]) -> Iterator[None]:
+    """Runs `watch` in a daemon thread, with a lock that is held until the block ends.
+
+    A Ctrl-C inside `threading.Thread.start` can come out as a `RuntimeError`, and a command that
+    polls would often be there.
+    """
+    with (block := _thread.allocate_lock()):
+        _thread.start_new_thread(watch, (block,))
+        yield
 
 
 def lines_of(chunks: Iterable[bytes]) -> Iterator[bytes]:

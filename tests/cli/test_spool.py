@@ -1,5 +1,7 @@
 """The spool, which buffers output so that `rep run | less` loses nothing."""
 
+import itertools
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -46,3 +48,31 @@ def test_leaving_ends_a_read_that_waits():
     with spool.spooled(reply_of(chunks(), aborted.set)) as spooled:
         assert next(spooled) == b"first"
     assert aborted.is_set()
+
+
+def interrupt_call(number):
+    """A profiler that raises where a signal's handler can: as a call begins, or a built-in ends."""
+    events = itertools.count()
+
+    def profile(_frame, event, _argument):
+        if event in ("call", "c_return") and next(events) == number:
+            raise KeyboardInterrupt
+
+    return profile
+
+
+@pytest.mark.parametrize("number", range(12))
+def test_a_signal_anywhere_in_a_read_comes_out_as_it_is(number):
+    aborted = threading.Event()
+
+    def chunks():
+        while not aborted.wait(0.002):
+            yield b"line"
+
+    def read():
+        with spool.spooled(reply_of(chunks(), aborted.set)) as spooled:
+            sys.setprofile(interrupt_call(number))
+            all(spooled)
+
+    with pytest.raises(KeyboardInterrupt):
+        read()
