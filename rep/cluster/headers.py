@@ -4,7 +4,6 @@ import random
 import re
 import time
 
-from rep.base.text import one_line
 from rep.cluster.routing import Target
 from rep.web.messages import MessageError, Request, Response, with_fields
 
@@ -14,8 +13,8 @@ _REPLACED = (
     rb"|x-cf-(?:applicationid|instanceid|instanceindex|app-instance)"
 )
 _REPLACED_FIELD = re.compile(rb"^(%s):(.*)\n" % _REPLACED, re.IGNORECASE | re.MULTILINE)
-_PASSED_ON = rb"x-forwarded-proto|x-request-start|b3|x-b3-traceid|cookie"
-_NOTED_FIELD = re.compile(rb"\n(%s|%s):(.*)" % (_REPLACED, _PASSED_ON))
+_PASSED_ON = {b"x-forwarded-proto", b"x-request-start", b"b3", b"x-b3-traceid", b"cookie"}
+_NOTED_FIELD = re.compile(rb"\n(%s|%s):(.*)" % (_REPLACED, b"|".join(_PASSED_ON)))
 _APP_INSTANCE = re.compile(rb"([!-~]+):(\d{1,9})")
 _SESSION = rb"(?:__Host-)?JSESSIONID="
 _SESSION_COOKIE = re.compile(rb"(?:^|;) *%s" % _SESSION)
@@ -31,7 +30,8 @@ class Forwarding:
 
     def __init__(self, request: Request, address: str) -> None:
         raw, target = request.raw, request.target
-        if origin := _ORIGIN.match(target):  # From a client that has us as its HTTP proxy.
+        # A client that has us as its HTTP proxy names the origin too.
+        if not target.startswith(b"/") and (origin := _ORIGIN.match(target)):
             raw, target = raw.replace(origin[0], b"/", 1), b"/" + target[origin.end() :]
         self.path = target.partition(b"?")[0].lower().decode("latin-1")
         given: dict[bytes, list[bytes]] = {}
@@ -43,38 +43,31 @@ class Forwarding:
         self.session = _session(given.get(b"cookie"))
         """The guid of the instance that has the client's session, if any has."""
 
-        ids = random.randbytes(24).hex().encode()
+        ids = random.getrandbits(192).to_bytes(24).hex()
         trace, span = ids[:32], ids[32:]
-        self._request_id = b"X-Vcap-Request-Id: %s-%s-%s-%s-%s\r\n" % (
-            (ids[:8], ids[8:12], ids[12:16], ids[16:20], ids[20:32])
-        )
-        hops = b", ".join([*given.get(b"x-forwarded-for", ()), address.encode()])
+        request_id = f"{ids[:8]}-{ids[8:12]}-{ids[12:16]}-{ids[16:20]}-{ids[20:32]}"
+        self._request_id = f"X-Vcap-Request-Id: {request_id}\r\n"
+        if hops := given.get(b"x-forwarded-for"):
+            address = f"{b', '.join(hops).decode('latin-1')}, {address}"
         # A proxy in front of us may have ended the client's TLS, and said so.
-        self._added = b"" if b"x-forwarded-proto" in given else b"X-Forwarded-Proto: http\r\n"
-        self._added += b"X-Forwarded-For: %s\r\n" % hops + self._request_id
+        added = "" if b"x-forwarded-proto" in given else "X-Forwarded-Proto: http\r\n"
+        added += f"X-Forwarded-For: {address}\r\n{self._request_id}"
         if b"x-request-start" not in given:
-            self._added += b"X-Request-Start: %d\r\n" % (time.time_ns() // 10**6)
+            added += f"X-Request-Start: {time.time_ns() // 10**6}\r\n"
         if b"b3" not in given and b"x-b3-traceid" not in given:
-            self._added += b"X-B3-TraceId: %s\r\nX-B3-SpanId: %s\r\n" % (trace, span)
-            self._added += b"B3: %s-%s\r\n" % (trace, span)
-        self._raw = _REPLACED_FIELD.sub(b"", raw) if given.keys() - {b"cookie"} else raw
+            added += f"X-B3-TraceId: {trace}\r\nX-B3-SpanId: {span}\r\nB3: {trace}-{span}\r\n"
+        self._added = added.encode("latin-1")
+        self._raw = raw if _PASSED_ON.issuperset(given) else _REPLACED_FIELD.sub(b"", raw)
 
     def request_head(self, target: Target) -> bytes:
         """Returns the request's head as an instance gets it."""
-        fields = (
-            f"X-CF-ApplicationID: {one_line(target.app_guid)}\r\n"
-            f"X-CF-InstanceID: {target.actual.instance_guid}\r\n"
-            f"X-CF-InstanceIndex: {target.actual.index}\r\n"
-        )
-        return with_fields(self._raw, self._added + fields.encode())
+        return with_fields(self._raw, self._added + target.request_fields)
 
     def response_head(self, response: Response, target: Target) -> bytes:
         """Returns an instance's response head as the client gets it."""
-        actual = target.actual
-        answered = f"X-Rep-Instance: {actual.process_guid}/{actual.index} on {actual.cell_id}\r\n"
-        fields = answered.encode()
+        actual, fields = target.actual, target.response_fields
         if b"\nx-vcap-request-id:" not in response.lower:
-            fields += self._request_id
+            fields += self._request_id.encode()
         begun = _SETS_SESSION.search(response.raw) if b"jsessionid" in response.lower else None
         if begun or self.session not in ("", actual.instance_guid):
             attributes = begun[1] if begun else b"; Path=/; HttpOnly"

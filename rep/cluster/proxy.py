@@ -1,4 +1,8 @@
-"""Passes one request to an instance and its response back, byte for byte and both ways at once."""
+"""Passes one request to an instance and its response back, byte for byte and both ways at once.
+
+Writes wait for the loop's next turn. Under load, all requests are then parsed together and sent
+together, which is quicker than taking turns with the kernel for each.
+"""
 
 import asyncio
 import math
@@ -58,6 +62,7 @@ class Exchange:
         self._malformed: MessageError | None = None
         self._watchdog = watchdog
         self._silence_s: float = SILENCE_S
+        self._uploading: asyncio.Task[bool] | None = None
         self._reply: Body | None = None
         """The response's body, once its head has gone to the client."""
 
@@ -93,7 +98,9 @@ class Exchange:
 
     async def _relay(self, app: Upstream, target: Target) -> bool:
         """Runs both directions to their ends. Returns whether another request may follow."""
-        upload = self._begin_upload(app, target)
+        self._uploading = None
+        head = self._headers.request_head(target)
+        beginning = app.loop.call_soon(self._begin_upload, app, head)
         try:
             response = await self._final_response(app)
             body = response.body(self._request)
@@ -101,8 +108,8 @@ class Exchange:
             self._reply = body
             await self._client.write(first)
             if response.opens_tunnel(self._request):
-                if upload:
-                    await upload
+                if self._uploading:
+                    await self._uploading
                 await self._tunnel(app)
                 return False
             if not body.done:
@@ -111,10 +118,11 @@ class Exchange:
             if not goes_on:
                 self._client.finish()
             # An app may go on reading after it has answered.
-            return (not upload or await upload) and goes_on
+            return (not self._uploading or await self._uploading) and goes_on
         finally:
-            if upload:
-                await cancel(upload)
+            beginning.cancel()
+            if self._uploading:
+                await cancel(self._uploading)
             self._client.on_end(None)
 
     async def _download(self, app: Upstream, body: Body) -> None:
@@ -137,15 +145,15 @@ class Exchange:
             else:
                 raise ConnectionResetError
 
-    def _begin_upload(self, app: Upstream, target: Target) -> asyncio.Task[bool] | None:
-        """Sends as much of the request as it can. Returns the task that sends the rest, if any."""
-        begun = self._headers.request_head(target) + (self._copy or b"")
+    def _begin_upload(self, app: Upstream, head: bytes) -> None:
+        """Sends as much of the request as it can, and leaves the rest to a task."""
+        begun = head + (self._copy or b"")
         if not self._body.done:
             begun += self._take_part()
         if (unsent := app.write_some(begun)) or not self._body.done:
-            return asyncio.create_task(self._upload(app, unsent))
-        self._client.on_end(partial(self._pass_on_end, app))
-        return None
+            self._uploading = asyncio.create_task(self._upload(app, unsent))
+        else:
+            self._client.on_end(partial(self._pass_on_end, app))
 
     async def _upload(self, app: Upstream, unsent: bytes) -> bool:
         """Sends the rest of the request, and returns whether all of it went."""

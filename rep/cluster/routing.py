@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rep.base.text import one_line
 from rep.bbs.embedded import events
 from rep.cluster.core import Cluster
 from rep.lager.logger import Logger
@@ -14,12 +14,22 @@ from rep.model.records import ActualLRP
 from rep.model.routes import MAX_HOST_CHARS, SUFFIX, Route, routes_of, unserved
 
 
-class Target(NamedTuple):
+class Target:
     """An instance that can take a request, and its port on this machine."""
 
-    actual: ActualLRP
-    host_port: int
-    app_guid: str
+    def __init__(self, actual: ActualLRP, host_port: int, app_guid: str) -> None:
+        self.actual = actual
+        self.host_port = host_port
+        self.app_guid = app_guid
+        self.key = actual.instance_guid, host_port
+        self.request_fields = (
+            f"X-CF-ApplicationID: {one_line(app_guid)}\r\n"
+            f"X-CF-InstanceID: {actual.instance_guid}\r\n"
+            f"X-CF-InstanceIndex: {actual.index}\r\n"
+        ).encode()
+        self.response_fields = (
+            f"X-Rep-Instance: {actual.process_guid}/{actual.index} on {actual.cell_id}\r\n"
+        ).encode()
 
 
 @dataclass(slots=True)

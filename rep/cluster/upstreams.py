@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import ExitStack, suppress
 
-from rep.base.clock import monotonic_s
+from rep.base.wakeup import Wakeup
 from rep.cluster.routing import Target
 from rep.web.messages import Body, Inbox
 
@@ -29,8 +29,8 @@ class Upstream:
         self.inbox = Inbox()
         self.kept_at_s = 0.0
         self._sock = sock
-        self._loop = asyncio.get_running_loop()
-        self._arrived = asyncio.Event()
+        self.loop = asyncio.get_running_loop()
+        self._arrived = Wakeup()
         self._reading = self._has_ended = False
         self._error: OSError | None = None
 
@@ -42,8 +42,7 @@ class Upstream:
             return False
         if not self._reading:  # It stays on between requests, which saves two system calls each.
             self._reading = True
-            self._loop.add_reader(self._sock, self._receive)
-        self._arrived.clear()
+            self.loop.add_reader(self._sock, self._receive)
         await self._arrived.wait()
         return True
 
@@ -61,7 +60,7 @@ class Upstream:
             return data
 
     async def write(self, data: bytes) -> None:
-        await self._loop.sock_sendall(self._sock, data)
+        await self.loop.sock_sendall(self._sock, data)
 
     def finish(self) -> None:
         """Closes our side, and leaves the instance's open."""
@@ -89,12 +88,12 @@ class Upstream:
         self._has_ended = not data
         if self._has_ended or len(self.inbox.data) > _READ_AHEAD_BYTES:
             self._stop_reading()
-        self._arrived.set()
+        self._arrived.wake()
 
     def _stop_reading(self) -> None:
         if self._reading:
             self._reading = False
-            self._loop.remove_reader(self._sock)
+            self.loop.remove_reader(self._sock)
 
 
 class Upstreams:
@@ -105,13 +104,14 @@ class Upstreams:
     """
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._kept: dict[tuple[str, int], Upstream] = {}
 
     async def open(self, target: Target, *, repeatable: bool) -> Upstream:
         """Returns a connection, for the caller to `keep` or close. Raises `OSError`."""
-        if kept := self._kept.pop(_key(target), None):
+        if kept := self._kept.pop(target.key, None):
             # An app may be closing an older one just now, and only some requests can be repeated.
-            is_safe = repeatable or monotonic_s() - kept.kept_at_s < FRESH_S
+            is_safe = repeatable or self._loop.time() - kept.kept_at_s < FRESH_S
             if is_safe and kept.is_quiet(just_now=not repeatable):
                 return kept
             kept.close()  # An app may serve only one connection at a time.
@@ -120,20 +120,16 @@ class Upstreams:
             sock.setblocking(False)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             async with asyncio.timeout(CONNECT_S):
-                await asyncio.get_running_loop().sock_connect(sock, (_HOST, target.host_port))
+                await self._loop.sock_connect(sock, (_HOST, target.host_port))
             on_failure.pop_all()
         return Upstream(sock)
 
     def keep(self, target: Target, upstream: Upstream) -> None:
-        upstream.kept_at_s = monotonic_s()
-        self._kept[_key(target)] = upstream
+        upstream.kept_at_s = self._loop.time()
+        self._kept[target.key] = upstream
         if len(self._kept) > _MAX_KEPT:
             self._kept.pop(next(iter(self._kept))).close()
 
     def close(self) -> None:
         while self._kept:
             self._kept.popitem()[1].close()
-
-
-def _key(target: Target) -> tuple[str, int]:
-    return target.actual.instance_guid, target.host_port

@@ -106,32 +106,36 @@ class Head:
         self.raw = raw
         self.lower = raw.lower()
         """For finding headers: a pattern that ignores case is several times as slow."""
+        found = _FRAMING_FIELDS.findall(self.lower)
+        self._fields: dict[bytes, bytes] = dict(found)
+        """In lower case. The values of a repeated field are joined by commas."""
+        if len(self._fields) < len(found):
+            for name in self._fields:
+                self._fields[name] = b",".join(value for its, value in found if its == name)
         self._version = version
-        self._fields: dict[bytes, list[bytes]] = {}
-        """Each field's comma-separated tokens, in lower case."""
-        for name, value in _FRAMING_FIELDS.findall(self.lower):
-            self._fields.setdefault(name, []).extend(map(bytes.strip, value.split(b",")))
 
     @property
     def keeps_alive(self) -> bool:
         """Whether the connection may carry another message after this one."""
-        options = self._fields.get(b"connection", ())
-        ambiguous = b"transfer-encoding" in self._fields and b"content-length" in self._fields
-        if ambiguous or b"close" in options:
+        fields = self._fields
+        if b"transfer-encoding" in fields and b"content-length" in fields:
             return False
-        return self._version != b"1.0" or b"keep-alive" in options
+        if self._lists(b"connection", b"close"):
+            return False
+        return self._version != b"1.0" or self._lists(b"connection", b"keep-alive")
+
+    def _lists(self, name: bytes, token: bytes) -> bool:
+        value = self._fields.get(name, b"")
+        return token in value and token in _tokens(value)
 
     def _declared_body(self) -> Body | None:
-        if codings := self._fields.get(b"transfer-encoding"):
-            return Chunked() if codings[-1] == b"chunked" else Endless()
-        if not (lengths := self._fields.get(b"content-length")):
+        if (codings := self._fields.get(b"transfer-encoding")) is not None:
+            return Chunked() if _tokens(codings)[-1] == b"chunked" else Endless()
+        if (length := self._fields.get(b"content-length")) is None:
             return None
-        length = lengths[0]
-        if (
-            lengths.count(length) < len(lengths)
-            or not length.isdigit()
-            or len(length) > _MAX_LENGTH_DIGITS
-        ):
+        if b"," in length and len(lengths := set(_tokens(length))) == 1:
+            (length,) = lengths
+        if not (length := length.strip()).isdigit() or len(length) > _MAX_LENGTH_DIGITS:
             raise MessageError("Content-Length is not one number")
         return Sized(int(length))
 
@@ -142,13 +146,13 @@ class Request(Head):
             raise MessageError("the request is not HTTP/1")
         super().__init__(raw, line[3])
         self.method, self.target = line[1], line[2]
-        hosts = self._fields.get(b"host", ())
-        self.authority = hosts[0].decode("latin-1") if len(hosts) == 1 else ""
+        host = self._fields.get(b"host", b"").strip().decode("latin-1")
+        self.authority = "" if "," in host else host
         """The `Host` header, in lower case. Empty unless there is exactly one."""
 
     @property
     def wants_websocket(self) -> bool:
-        return b"websocket" in self._fields.get(b"upgrade", ())
+        return self._lists(b"upgrade", b"websocket")
 
     def body(self) -> Body:
         body = self._declared_body() or Sized(0)
@@ -211,10 +215,14 @@ class Inbox:
         return taken
 
 
+def _tokens(value: bytes) -> list[bytes]:
+    return [each.strip() for each in value.split(b",")]
+
+
 def with_fields(raw: bytes, fields: bytes) -> bytes:
     """Returns a head with more header lines at its end. Each of them must end in CRLF."""
-    blank = b"\r\n" if raw.endswith(b"\r\n") else b"\n"
-    return raw.removesuffix(blank) + fields + blank
+    blank = -2 if raw.endswith(b"\r\n") else -1
+    return raw[:blank] + fields + raw[blank:]
 
 
 def refusal(status: int, why: str, *, method: bytes = b"GET") -> bytes:

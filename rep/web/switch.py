@@ -15,6 +15,7 @@ from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
 from aiohttp.typedefs import Handler, Middleware
 
+from rep.base.wakeup import Wakeup
 from rep.base.watchdog import Watchdog
 from rep.web import connections
 from rep.web.http import error_reply
@@ -56,9 +57,11 @@ class Client:
         """Whether the client has closed its side. It may still be reading."""
         self.is_finished = False
         """Whether we have closed ours."""
-        self.arrived, self.writable = asyncio.Event(), asyncio.Event()
+        self.arrived, self.writable = Wakeup(), asyncio.Event()
         self.writable.set()
         self._transport = transport
+        self._loop = asyncio.get_running_loop()
+        self._unsent = b""
         self._claims = claims
         self._on_end: Callable[[], None] | None = None
 
@@ -67,7 +70,7 @@ class Client:
         try:
             with watchdog.allow(connections.IDLE_S):
                 while not self.is_finished:
-                    if request := peek_request(self.inbox):
+                    if self.inbox.data and (request := peek_request(self.inbox)):
                         if not self._claims(request.authority):
                             return None
                         self.inbox.drop(request)
@@ -96,17 +99,26 @@ class Client:
 
     def note_end(self) -> None:
         self.has_ended = True
-        self.arrived.set()
+        self.arrived.wake()
         self.on_end(self._on_end)
 
     async def write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
+        """Sends `data` in the loop's next turn, or with the end of the connection."""
         if not self.writable.is_set():
             await self.writable.wait()
+        if self._unsent:
+            self.flush()
+        self._unsent = data
+        self._loop.call_soon(self.flush)
+
+    def flush(self) -> None:
+        data, self._unsent = self._unsent, b""
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
 
     def finish(self, last: bytes = b"") -> None:
         """Sends `last` and closes our side, unless that is closed already."""
+        self.flush()
         if not (self.is_finished or self._transport.is_closing()):
             self._transport.write(last)
             with suppress(OSError):
@@ -115,6 +127,7 @@ class Client:
 
     def reset(self) -> None:
         """Ends the connection with an error, where a clean end would pass a part off as a whole."""
+        self.flush()
         self.is_finished = True
         with suppress(OSError):
             sock = self._transport.get_extra_info("socket")
@@ -132,7 +145,6 @@ class Client:
         """Waits for more bytes, or for their end. False if none can come."""
         if self.has_ended:
             return False
-        self.arrived.clear()
         self._transport.resume_reading()
         await self.arrived.wait()
         return True
@@ -164,7 +176,7 @@ class Switch(asyncio.Protocol):
         if not self._routing:
             self._dispatch()
             return
-        self._client.arrived.set()
+        self._client.arrived.wake()
         if len(inbox.data) > _READ_AHEAD_BYTES:
             self._transport.pause_reading()
 
@@ -227,6 +239,7 @@ class Switch(asyncio.Protocol):
                 await self._own_answered.wait()
             self._own.keep_alive(False)  # Or aiohttp would take the connection for idle.
             await self._apps.serve(client)
+            client.flush()
             if client.is_finished:
                 await client.linger()
         except BaseException:
@@ -271,8 +284,6 @@ def app_guard(apps: Apps) -> Middleware:
 
 def peek_request(inbox: Inbox) -> Request | None:
     """Parses the next request's head, once it is whole. Raises `MessageError`."""
-    if not inbox.data:
-        return None
     if raw := inbox.head():
         return Request(raw)
     if inbox.data and not inbox.data[:1].isalpha():  # Such as TLS, whose client would only wait.
