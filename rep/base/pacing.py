@@ -12,6 +12,7 @@ TURN_S = 0.02
 _BATCH = 2000
 _WAVE = 100
 _PLACES = 50
+_PATIENCE = 10
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -60,6 +61,13 @@ class Turnstile:
         async with self._suppliers:
             while jobs > 0:
                 jobs -= await self.enter(jobs)
+
+    async def give_way(self) -> None:
+        """Goes to the end of the line again while there is one, but only so many times."""
+        for _ in range(_PATIENCE):
+            await self.enter()
+            if not self._line:
+                return
 
     def _take(self, places: int) -> None:
         if self._room == _PLACES:

@@ -41,12 +41,15 @@ class OperationQueue:
 
     @asynccontextmanager
     async def crowd(self) -> AsyncIterator[None]:
-        """A block that pushes many operations. The next cell's waits until these have started."""
+        """A block that pushes many operations, none of them urgent.
+
+        It gives way to other jobs, and the next cell's waits until these have started.
+        """
         if self._turnstile is None:
             yield
             return
         async with self._turnstile.crowds:
-            await self._turnstile.enter()
+            await self._turnstile.give_way()
             yield
             if self._ready:
                 await self._starts.setdefault(self._ready[-1], asyncio.Event()).wait()

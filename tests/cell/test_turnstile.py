@@ -113,3 +113,19 @@ async def test_rounds_that_fall_due_together_take_turns():
         await asyncio.sleep(0)
         turn += 1
     assert max(Counter(rounds).values()) <= 20
+
+
+@pytest.mark.parametrize(("jobs", "first"), [(0, 0), (200, 200), (10_000, 1000)])
+async def test_a_sync_gives_way_to_other_jobs_but_not_for_ever(jobs, first):
+    turnstile, left, done = Turnstile(), iter(range(jobs)), []
+
+    async def work():
+        for job in left:
+            await turnstile.enter()
+            done.append(job)
+
+    workers = asyncio.gather(*(work() for _ in range(100)))
+    await asyncio.sleep(0)
+    async with OperationQueue(Nursery(on_error=pytest.fail), turnstile).crowd():
+        assert len(done) == pytest.approx(first, rel=0.25)
+    await workers
