@@ -9,8 +9,8 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import closing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, closing
 from http.client import HTTPSConnection
 from pathlib import Path
 from statistics import median
@@ -68,10 +68,15 @@ async def _rows(contest: Contest) -> AsyncIterator[tuple[str, str, list[float], 
     yield f"{work}, 1 connection", "/s", [each.per_second for each in one], {"at_least": 2}
     yield f"{work}, 16 connections", "/s", [each.per_second for each in many], {"at_least": 1.5}
     yield f"{work}, 16 connections, p99", "ms", [each.p99_ms for each in many], {"at_most": 1}
-    if contest.theirs.is_cell:
+    if contest.start_bare:
         await contest.shrink(SLOTS - 1)
-        rates = await asyncio.to_thread(_churned_state, cells)
-        yield f"{work}, while one comes and goes", "/s", rates, {"at_least": 2}
+        rates = [each.per_second for each in await _state(contest, 1, churning=True)]
+        yield f"{work}, while {1 / SETTLE_S:.0f} a second come and go", "/s", rates, {"at_least": 2}
+        ours, theirs, bare = await asyncio.to_thread(
+            _state_after_changes, *cells, await contest.start_bare()
+        )
+        yield "The same, asked only once after each change", "/s", [ours, theirs], {"at_least": 2}
+        yield "The same, from a bare aiohttp handler", "/s", [bare, theirs], {}
     await contest.shrink(SLOTS - ITEMS)
     yield f"`/work`, {ITEMS} items", "ms", await _work_ms(cells), {"at_most": 1}
     yield f"RSS, {SLOTS} containers, idle", "MiB", idle_mib, {"at_most": 1}
@@ -92,38 +97,55 @@ def _rss_mib(cell: Contender) -> float:
     return psutil.Process(cell.program.pid).memory_info().rss / 2**20
 
 
-async def _state(contest: Contest, connections: int) -> list[Load]:
+async def _state(contest: Contest, connections: int, *, churning: bool = False) -> list[Load]:
     runs: dict[Contender, list[Load]] = {contest.ours: [], contest.theirs: []}
     for _ in range(ROUNDS):
         for cell, loads in runs.items():
             url, identity = f"https://127.0.0.1:{cell.port}/state", contest.certificates
-            loads.append(
-                await load(url, connections=connections, requests=REQUESTS, identity=identity)
+            loading = asyncio.create_task(
+                load(url, connections=connections, requests=REQUESTS, identity=identity)
             )
+            if churning:
+                await asyncio.to_thread(_churn, cell, loading.done)
+            loads.append(await loading)
     return [Load(*map(median, zip(*loads, strict=True))) for loads in runs.values()]
 
 
-def _churned_state(cells: tuple[Contender, Contender]) -> list[float]:
+def _churn(cell: Contender, is_over: Callable[[], bool]) -> None:
+    """Posts a task every `SETTLE_S`."""
+    posted, refused, began_s = 0, 0, time.monotonic()
+    with closing(cell.connect()) as connection:
+        while not is_over():
+            name = f"passing-{time.time_ns()}"
+            refused += name.encode() in exchange(connection, "/work", _tasks(name, 1))
+            posted += 1
+            time.sleep(max(0, began_s + posted * SETTLE_S - time.monotonic()))
+    if refused > posted / 10:
+        raise SystemExit(f"{cell.name} refused {refused} of {posted} tasks: is the machine busy?")
+
+
+def _state_after_changes(*cells: Contender) -> list[float]:
     """How many `/state` requests each cell answers in a second, if each follows a change."""
     times: dict[Contender, list[tuple[float, float]]] = {cell: [] for cell in cells}
-    with closing(cells[0].connect()) as ours, closing(cells[1].connect()) as theirs:
+    with ExitStack() as stack:
+        connections = {cell: stack.enter_context(closing(cell.connect())) for cell in cells}
         for n in range(CHANGES):
-            for cell, connection in zip(cells, (ours, theirs), strict=True):
-                if pair := _come_and_go(connection, f"passing-{n}"):
+            for cell, connection in connections.items():
+                pair, changed = _come_and_go(connection, f"passing-{n}")
+                if changed or not cell.is_cell:
                     times[cell].append(pair)
     if min(map(len, times.values())) < CHANGES / 2:
         raise SystemExit("most replies to /state showed no change: is the machine busy?")
     return [2 / sum(map(median, zip(*pairs, strict=True))) for pairs in times.values()]
 
 
-def _come_and_go(connection: HTTPSConnection, name: str) -> tuple[float, float] | None:
-    """Times `/state` as a task arrives and once it has gone. None unless both show that."""
+def _come_and_go(connection: HTTPSConnection, name: str) -> tuple[tuple[float, float], bool]:
+    """Times `/state` as a task arrives and once it has gone, and says whether both show that."""
     exchange(connection, "/work", _tasks(name, 1))
     come_s, with_task = _timed(connection, "/state")
     time.sleep(SETTLE_S)
     gone_s, without = _timed(connection, "/state")
-    changed = name.encode() in with_task and name.encode() not in without
-    return (come_s, gone_s) if changed else None
+    return (come_s, gone_s), name.encode() in with_task and name.encode() not in without
 
 
 async def _work_ms(cells: tuple[Contender, Contender]) -> list[float]:

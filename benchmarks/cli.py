@@ -23,6 +23,7 @@ ROUNDS = 11
 _Command = tuple[str, ...]
 REP = (sys.executable, "-m", "rep")
 _BARE_CLICK = (sys.executable, "-c", "import click; click.Command('x').main(['--help'])")
+_LIBRARIES = (sys.executable, "-c", "import click, http.client, msgspec, os; os._exit(0)")
 
 
 def figures() -> Iterator[Figure]:
@@ -58,15 +59,17 @@ def _tasks() -> Iterator[Figure]:
     if problem := engine_problem():
         raise UnavailableError(problem)
     with cluster("--backend", "docker") as api:
-        ours, removed, theirs = _task_medians_ms(api)
+        ours, removed, theirs, libraries = _task_medians_ms(api)
         baseline = "`docker run --rm`"
         yield Figure("`rep run -- true` on Docker", ours, "ms", baseline, theirs, at_most=1)
         yield Figure("The same, until its container is removed", removed, "ms", baseline, theirs)
+        work = "Python, importing only click, msgspec and `http.client`"
+        yield Figure(work, libraries, "ms", baseline, theirs)
 
         _wall_ms((*REP, "run", "--api", api, "--instances", "1", "--", "sleep", "3600"))
         network = docker("network", "create", f"rep-benchmark-{secrets.token_hex(4)}")
         try:
-            ours, _, theirs = _task_medians_ms(api, "--network", network)
+            ours, _, theirs, _ = _task_medians_ms(api, "--network", network)
         finally:
             docker("network", "rm", network)
         work = "`rep run -- true` in a cluster that has an LRP"
@@ -74,17 +77,17 @@ def _tasks() -> Iterator[Figure]:
 
 
 def _task_medians_ms(api: str, *docker_flags: str) -> list[float]:
-    """The times until `rep run` exits, until its container is gone, and of `docker run`."""
+    """Times `rep run` to its exit and to its container's end, `docker run`, and `_LIBRARIES`."""
     stack = docker("images", "--quiet", "--filter", "reference=rep-stack:builtin-*").split()[0]
     limits = ("--memory", "256m", "--pids-limit", "4096")
 
-    def one_round() -> tuple[float, float, float]:
+    def one_round() -> tuple[float, ...]:
         name, start = f"true-{secrets.token_hex(4)}", time.perf_counter()
         ours = _wall_ms((*REP, "run", "--api", api, "--name", name, "--", "true"))
         Client(api).send("GET", "output", name, follow=True)  # The baseline gets an idle engine.
         removed = (time.perf_counter() - start) * 1000
         theirs = _wall_ms(("docker", "run", "--rm", *limits, *docker_flags, stack, "true"))
-        return ours, removed, theirs
+        return ours, removed, theirs, _wall_ms(_LIBRARIES)
 
     rounds = [one_round() for _ in range(ROUNDS + 1)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]

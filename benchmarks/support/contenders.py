@@ -61,6 +61,8 @@ class Contest(NamedTuple):
     certificates: Certificates
     shrink: Callable[[int], Awaitable[None]]
     """Both start full. This leaves them so many instances."""
+    start_bare: Callable[[], Awaitable[Contender]] | None = None
+    """Starts a server that only returns our present `/state`."""
     fill_on_docker: Callable[[], Awaitable[Contender]] | None = None
     """Starts one more of ours, with real containers."""
 
@@ -122,7 +124,8 @@ async def against_stock(directory: Path) -> AsyncIterator[Contest]:
 
         await fill("ours", ours)
         await fill("stock", stock)
-        yield Contest(ours, stock, certificates, shrink, fill_on_docker)
+        start_bare = partial(_start_bare, stack, directory, certificates, ours)
+        yield Contest(ours, stock, certificates, shrink, start_bare, fill_on_docker)
 
 
 @asynccontextmanager
@@ -137,17 +140,24 @@ async def against_bare(directory: Path) -> AsyncIterator[Contest]:
         items = [lrp("ours", index=index, item=sizes) for index in range(SLOTS)]
         ours.call("/work", json.dumps(work(*items)).encode())
         await ours.holds(SLOTS)
-        (directory / "state.json").write_bytes(state := ours.call("/state"))
-        port = stack.enter_context(reserved_port())
-        command = [sys.executable, "-m", "benchmarks.support.bare", str(directory), str(port)]
-        bare = await _start(stack, directory, certificates, "bare aiohttp", command, port)
+        bare = await _start_bare(stack, directory, certificates, ours)
 
         async def shrink(instances: int) -> None:
-            for each in json.loads(state)["LRPs"][instances:]:
+            for each in json.loads(ours.call("/state"))["LRPs"][instances:]:
                 ours.call(f"/v1/lrps/ours/instances/{each['instance_guid']}/stop", b"")
             await ours.holds(instances)
 
-        yield Contest(ours, replace(bare, is_cell=False), certificates, shrink)
+        yield Contest(ours, bare, certificates, shrink)
+
+
+async def _start_bare(
+    stack: AsyncExitStack, directory: Path, certificates: Certificates, ours: Contender
+) -> Contender:
+    (directory / "state.json").write_bytes(ours.call("/state"))
+    port = stack.enter_context(reserved_port())
+    command = [sys.executable, "-m", "benchmarks.support.bare", str(directory), str(port)]
+    bare = await _start(stack, directory, certificates, "bare aiohttp", command, port)
+    return replace(bare, is_cell=False)
 
 
 async def _start_cell(
