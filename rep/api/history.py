@@ -30,6 +30,7 @@ _BATCH = 200
 _HEARTBEAT_S = 15
 _MAX_TEXT = 1000
 _TEXTS = ("guid", "instance_guid", "cell_id", "message", "detail")
+_BEGINNINGS = (events.TaskCreated, events.DesiredLRPCreated)
 _texts = attrgetter(*_TEXTS)
 
 
@@ -73,7 +74,7 @@ class History:
         happening = _shortened(describe(event, self._next_id, self._clock()))
         self._add(happening, event)
         timelines, guid = self._timelines, happening.guid
-        if type(event) in (events.TaskCreated, events.DesiredLRPCreated):
+        if type(event) in _BEGINNINGS:
             self._drop_timeline(guid)
         if (timeline := timelines.get(guid)) is None:
             timeline = timelines[guid] = deque()
@@ -169,7 +170,7 @@ class History:
 def _shortened(happening: Happening) -> Happening:
     """Truncates the fields that a client can make as long as it likes."""
     texts = _texts(happening)
-    if max(map(len, texts)) <= _MAX_TEXT:
+    if len("".join(texts)) <= _MAX_TEXT:
         return happening
     return replace(
         happening, **{k: text[:_MAX_TEXT] for k, text in zip(_TEXTS, texts, strict=True)}

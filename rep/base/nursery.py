@@ -20,7 +20,8 @@ class Nursery:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Starts `work` as a task. After `close`, the task is cancelled at once."""
-        task = asyncio.get_running_loop().create_task(work, name="nursed")  # Saves a string each.
+        loop = asyncio.get_running_loop()
+        task = loop.create_task(work, name="nursed", context=self._context)  # Saves a string each.
         self._tasks[task] = None
         task.add_done_callback(self._on_done, context=self._context)
         if self._closed:

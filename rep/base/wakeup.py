@@ -11,8 +11,8 @@ class Wakeup:
         self._waiter: asyncio.Future[None] | None = None
 
     def wait(self) -> asyncio.Future[None]:
-        self._waiter = waiter = asyncio.Future(loop=self._loop)
-        return waiter
+        self._waiter = asyncio.Future(loop=self._loop)
+        return self._waiter
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():

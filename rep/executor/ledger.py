@@ -1,5 +1,7 @@
 """Who holds the cell's memory, disk and slots. Actual usage plays no part."""
 
+from functools import lru_cache
+
 from rep.backends.protocol import Capacity
 from rep.executor.errors import ExecutorError, GuidNotAvailableError, InsufficientResourcesError
 from rep.model.auction import Resources
@@ -43,7 +45,7 @@ class Ledger:
 
     def take(self, guid: str, *, memory_mb: int, disk_mb: int) -> None:
         """Takes resources whether or not they are free, as for a restored container."""
-        self._held[guid] = (memory_mb, disk_mb)
+        self._held[guid] = _sizes(memory_mb, disk_mb)
         self._add(-memory_mb, -disk_mb, -1)
 
     def release(self, guid: str) -> None:
@@ -53,6 +55,12 @@ class Ledger:
         free = self._free
         self._free = (free[0] + memory_mb, free[1] + disk_mb, free[2] + slots)
         self._available = None
+
+
+@lru_cache(maxsize=64)
+def _sizes(memory_mb: int, disk_mb: int) -> tuple[int, int]:
+    """One pair for all the containers of a size."""
+    return memory_mb, disk_mb
 
 
 def shortfall(resource: str, wanted_mb: int, free_mb: int) -> str:

@@ -211,10 +211,7 @@ class Node:
             ready = self._on_ready if request.long_running else ignore_ready
             try:
                 performing = step.perform(self._stop, ready)
-                del (
-                    logger,
-                    step,
-                )  # Frees them: an instance may run for years, beside 250,000 others.
+                del logger, step  # An instance may run for years, beside 250,000 others.
                 await performing
             except StepError as error:
                 self._conclude(error)

@@ -68,12 +68,13 @@ class Runtime:
 
     async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeats a call until the backend has answered it."""
-        pauses = backoff(0.1, 2)
+        pauses = None  # Nearly every call is answered at once.
         while True:
             try:
                 return await call()
             except BackendUnavailableError:
                 self.outages += 1
+            pauses = pauses or backoff(0.1, 2)
             await asyncio.sleep(next(pauses))
 
     async def lookup(self, guid: str) -> Container:

@@ -33,6 +33,7 @@ _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPES = [(char.encode(), f"\\u{ord(char):04x}".encode()) for char in "<>&\u2028\u2029"]
 _LESS, _GREATER, _AMPERSAND = b"<>&"
+_AS_IS = frozenset({int, bool, type(None)})
 
 
 class DecodeError(RepError):
@@ -275,7 +276,9 @@ def _plain(value: object) -> object:
             # An optional number is a pointer in Go: only its absence is left out, not a zero.
             if omit_empty and (item is None if is_optional else not item):
                 continue
-            if item is not msgspec.UNSET:
+            if type(item) in _AS_IS or (type(item) is str and item.isascii()):
+                plain[key] = item  # Most fields, so they are spared a call.
+            elif item is not msgspec.UNSET:
                 plain[key] = _plain(item)
         return plain
     if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import parse_qs, urlsplit
 
 from rep.base.errors import RepError
@@ -27,6 +28,7 @@ _PLATFORM = re.compile(
     r"(?:linux/)?(?!linux\b|windows\b|darwin\b)([a-z0-9_]{1,20})(/v[0-9.]{1,5})?"
 )
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_SHORT_CHARS = 300
 
 
 class RootFSError(RepError):
@@ -59,6 +61,11 @@ RootFS = Preloaded | DockerImage | OtherRootFS
 
 
 def parse_rootfs(url: str, *, default_stack: str) -> RootFS:
+    parse = _parse_short if len(url) <= _SHORT_CHARS else _parse
+    return parse(url, default_stack)
+
+
+def _parse(url: str, default_stack: str) -> RootFS:
     if not url:
         return Preloaded(default_stack)
     try:
@@ -80,6 +87,9 @@ def parse_rootfs(url: str, *, default_stack: str) -> RootFS:
         return DockerImage(name, parse_platform(parse_qs(parts.query).get("platform", [""])[0]))
     except ValueError as error:
         raise RootFSError(f"the rootfs's platform: {error}") from None
+
+
+_parse_short = lru_cache(maxsize=64)(_parse)
 
 
 def parse_platform(text: str) -> str:

@@ -1,7 +1,7 @@
 """Where a cell's parts report Diego's metrics, such as `RepBulkSyncDuration`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from rep.base.clock import monotonic_s
@@ -35,9 +35,12 @@ class Meter:
     def duration(self, name: str, seconds: float, tags: Mapping[str, str] | None = None) -> None:
         self.gauge(name, round(seconds * 1e9), "nanos", tags)
 
-    @contextmanager
-    def timing(self, succeeded: str, failed: str) -> Iterator[None]:
+    def timing(self, succeeded: str, failed: str) -> AbstractContextManager[None]:
         """Reports how long the body takes, under the name that says how it ended."""
+        return nullcontext() if self is NO_METER else self._timing(succeeded, failed)
+
+    @contextmanager
+    def _timing(self, succeeded: str, failed: str) -> Iterator[None]:
         started_s = monotonic_s()
         try:
             yield

@@ -48,7 +48,7 @@ class Volumes(Extension):
         return (HOST,) if self._config.allowed_host_paths else ()
 
     async def wait_turn(self, record: Container, request: RunRequest, app_log: AppLog) -> None:
-        if self._claims and (claim := self._claim(record, request)):
+        if request.volume_mounts and self._claims and (claim := self._claim(record, request)):
             await self._claims.wait_and_take(claim, app_log.remark)
 
     async def prepare(self, plan: Plan) -> None:

@@ -1,7 +1,8 @@
 """Records how a step ended, and after a restart gives that ending without running it again."""
 
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from rep.executor.steps.errors import EmittableError, LostContainerError, StepError, StoppedError
 from rep.executor.steps.journal import Ending, Entry
@@ -17,8 +18,7 @@ _ERRORS: dict[Ending, type[StepError]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class JournaledStep:
+class JournaledStep(Struct, frozen=True):
     step: Step
     entry: Entry
 

@@ -1,15 +1,15 @@
 """Runs steps in order. The first error ends them."""
 
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from rep.executor.steps.step import Ready, Step, ignore_ready
 from rep.executor.steps.stop import Stop
 
 
-@dataclass(frozen=True, slots=True)
-class SerialStep:
+class SerialStep(Struct, frozen=True):
     steps: Sequence[Step]
     begun: int = 0
     """How many an earlier run began. A stop cannot skip those: one may still have a process."""

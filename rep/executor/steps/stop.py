@@ -6,24 +6,30 @@ from contextlib import contextmanager
 
 from rep.executor.steps.errors import StoppedError
 
+_Listener = Callable[[], None]
+
 
 class Stop:
     """A request that steps end their work. Unlike a cancelled task, they stop their processes."""
 
-    __slots__ = ("_listeners", "_parent", "obeyed", "requested")
+    __slots__ = ("_first", "_others", "_parent", "obeyed", "requested")
 
     def __init__(self, parent: "Stop | None" = None) -> None:
         self.requested: bool = parent is not None and parent.requested
         self.obeyed = False
         """Whether it cut a step short, or kept one from starting."""
         self._parent = parent
-        self._listeners: dict[Callable[[], None], None] = {}
+        self._first: _Listener | None = None
+        """Most stops have one listener, and a dict for it would be 3% of a fleet's memory."""
+        self._others: dict[_Listener, None] | None = None
         """In order. Not a list, from which thousands of parallel steps would be slow to leave."""
 
     def request(self) -> None:
         if not self.requested:
             self.requested = True
-            for listener in self._listeners:
+            if self._first:
+                self._first()
+            for listener in self._others or ():
                 listener()
 
     def obey(self) -> None:
@@ -42,15 +48,29 @@ class Stop:
     def child(self) -> Iterator["Stop"]:
         """A stop that follows this one, and can also be requested alone."""
         child = Stop(self)
-        self._listeners[child.request] = None
+        self._listen(child.request)
         try:
             yield child
         finally:
-            del self._listeners[child.request]
+            self._unlisten(child.request)
 
     def interrupts(self) -> "_Interruption":
         """A context that abandons its body with `StoppedError` once the stop is requested."""
         return _Interruption(self)
+
+    def _listen(self, listener: _Listener) -> None:
+        if self._others:
+            self._others[listener] = None
+        elif self._first:
+            self._others = {listener: None}
+        else:
+            self._first = listener
+
+    def _unlisten(self, listener: _Listener) -> None:
+        if listener == self._first:
+            self._first = None
+        elif self._others:
+            del self._others[listener]
 
 
 class _Interruption:
@@ -78,12 +98,12 @@ class _Interruption:
         self._task = task = asyncio.current_task()
         assert task
         self._cancelling = task.cancelling()
-        self._stop._listeners[self] = None
+        self._stop._listen(self)
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task, self._task = self._task, None
         assert task
-        del self._stop._listeners[self]
+        self._stop._unlisten(self)
         only_struck = self._struck and task.uncancel() <= self._cancelling
         if only_struck and kind is asyncio.CancelledError:
             self._stop.obey()
