@@ -273,7 +273,7 @@ def _stopping_on_signals() -> Iterator[None]:
     try:
         yield
     except Exception:
-        if received:  # What it interrupted, such as a thread's start, has failed in its turn.
+        if received:  # The signal made other code fail, such as a thread's start.
             raise _Signalled(received[0]) from None
         raise
     finally:

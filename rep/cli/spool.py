@@ -23,42 +23,47 @@ def spooled(reply: Reply) -> Iterator[Iterator[bytes]]:
     with tempfile.TemporaryFile(buffering=0) as file:
         spool = _Spool(file.fileno())
         filling = threading.Thread(target=spool.fill, args=(reply.chunks(),), daemon=True)
-        filling.start()
         try:
+            filling.start()
             yield spool.drain()
         finally:
             spool.close()
             reply.abort()
-            filling.join()
+            if filling.is_alive():
+                filling.join()
 
 
 class _Spool:
     """A queue of bytes in a file. One thread calls `fill`, and another `drain`.
 
-    A signal's handler may raise anywhere in `drain`. That would leave a `threading.Condition`,
-    which is written in Python, with its lock in the wrong state.
+    It has no lock, because a signal's handler may raise anywhere in `drain` and leave one held.
+    Instead, each thread alone changes its own counts.
     """
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
-        self._lock = threading.Lock()
         self._filled: SimpleQueue[None] = SimpleQueue()
         self._emptied: SimpleQueue[None] = SimpleQueue()
         self._read = self._written = 0
+        self._start = 0
+        """How many bytes came before the file's first. It changes only while none is unread."""
         self._ended = False
         self._error: Exception | None = None
 
     def fill(self, chunks: Iterable[bytes]) -> None:
         try:
             for chunk in chunks:
-                while self._written >= MAX_BYTES and not self._ended:
+                while self._is_full() and not self._ended:
                     self._emptied.get()
-                with self._lock:
-                    if self._ended:
-                        return
-                    while chunk:
-                        count = os.pwrite(self._fd, chunk, self._written)
-                        self._written, chunk = self._written + count, chunk[count:]
+                if self._ended:
+                    return
+                if self._read == self._written:  # So the file stays small if its reader keeps up.
+                    self._start = self._written
+                end = self._written
+                while chunk:
+                    count = os.pwrite(self._fd, chunk, end - self._start)
+                    end, chunk = end + count, chunk[count:]
+                self._written = end
                 _wake(self._filled)
         except Exception as error:  # `drain` raises it, after all that came before.
             self._error = error
@@ -72,21 +77,22 @@ class _Spool:
             raise self._error
 
     def close(self) -> None:
-        with self._lock:
-            self._ended = True
+        self._ended = True
         _wake(self._filled)
         _wake(self._emptied)
+
+    def _is_full(self) -> bool:
+        return self._written - self._start >= MAX_BYTES and self._read < self._written
 
     def _take(self) -> bytes:
         while self._read == self._written and not self._ended:
             self._filled.get()
-        with self._lock:
-            data = os.pread(self._fd, min(self._written - self._read, _BLOCK_BYTES), self._read)
-            self._read += len(data)
-            if self._read == self._written:  # So the file stays small while its reader keeps up.
-                self._read = self._written = 0
-                _wake(self._emptied)
-            return data
+        if not (unread := self._written - self._read):
+            return b""
+        data = os.pread(self._fd, min(unread, _BLOCK_BYTES), self._read - self._start)
+        self._read += len(data)
+        _wake(self._emptied)
+        return data
 
 
 def _wake(waiter: SimpleQueue[None]) -> None:

@@ -1,6 +1,7 @@
 """The spool, which buffers output so that `rep run | less` loses nothing."""
 
 import itertools
+import random
 import sys
 import threading
 from types import SimpleNamespace
@@ -76,3 +77,29 @@ def test_a_signal_anywhere_in_a_read_comes_out_as_it_is(number):
 
     with pytest.raises(KeyboardInterrupt):
         read()
+
+
+def test_a_signal_as_the_thread_starts_ends_its_read(monkeypatch):
+    aborted, start = threading.Event(), threading.Thread.start
+
+    def chunks():
+        aborted.wait(60)
+        yield b"late"
+
+    def interrupted(thread):
+        start(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), spool.spooled(reply_of(chunks(), aborted.set)):
+        pytest.fail("the signal was lost")
+    assert aborted.is_set()
+
+
+def test_bytes_keep_their_order_while_both_threads_work(monkeypatch):
+    monkeypatch.setattr(spool, "MAX_BYTES", 5000)
+    monkeypatch.setattr(spool, "_BLOCK_BYTES", 700)
+    rng = random.Random(1)
+    sent = [rng.randbytes(rng.randint(1, 1000)) for _ in range(2000)]
+    with spool.spooled(reply_of(sent)) as spooled:
+        assert b"".join(spooled) == b"".join(sent)
