@@ -5,7 +5,7 @@ import random
 from contextlib import suppress
 from itertools import count
 
-from rep.backends.protocol import BackendError, BackendUnavailableError, ContainerSpec, ProcessSpec
+from rep.backends.protocol import BackendError, ContainerSpec, ProcessSpec
 from rep.base.errors import RepError
 from rep.base.shared import SharedWork
 from rep.executor.app_log import discard
@@ -17,7 +17,9 @@ from rep.model.config import Config
 from rep.model.guids import new_guid
 from rep.model.rootfs import Preloaded
 
+_PREFIX = "check-"
 _ATTEMPTS = 3
+_LEFTOVERS_S = 10.0
 # Diego waits out the whole interval, which keeps a recovered cell idle for ten minutes.
 _RECHECK_S = 10.0
 
@@ -40,6 +42,8 @@ class HealthCheck:
     ) -> None:
         """Cells on one backend that have the same `shared` use one container for all."""
         self._passed = False
+        self._may_have_left_one = False
+        """Whether an attempt has ended without knowing that its container is gone."""
         self._failure = "its first health check has not passed yet"
         self._due = asyncio.Event()
         self._executor = executor
@@ -47,8 +51,6 @@ class HealthCheck:
         self._config = config
         self._rng = rng
         self._shared = shared
-        self._unremoved = ""
-        """The handle of a check's container whose removal the backend did not answer."""
         self._state_logger = logger
         self._logger = logger.session("garden-health")
 
@@ -149,13 +151,11 @@ class HealthCheck:
                         self._logger.info("initial-healthcheck-failed-retrying", data)
                 else:
                     logger.info("passed-health-check")
+                    await self._remove_leftovers()
                     return
                 await asyncio.sleep(self._config.garden_healthcheck_command_retry_pause)
 
     async def _attempt(self) -> None:
-        if handle := self._unremoved:
-            self._unremoved = ""
-            await self._remove(handle)
         if self._shared:
             await self._shared.join(self._config.default_stack, self._try_container)
         else:
@@ -164,27 +164,34 @@ class HealthCheck:
     async def _try_container(self) -> None:
         backend = self._runtime.backend
         spec = ContainerSpec(
-            handle=f"check-{new_guid(self._rng)}",
+            handle=f"{_PREFIX}{new_guid(self._rng)}",
             rootfs=Preloaded(self._config.default_stack),
             memory_bytes=128 * MB,
             max_pids=128,
         )
         command = self._command()
         with self._executor.borrow(spec.handle):
+            earlier, self._may_have_left_one = self._may_have_left_one, True
             try:
                 container = await backend.create(spec)
                 status = await (await container.run(command, discard)).wait()
             finally:
-                await self._remove(spec.handle)
+                await backend.destroy(spec.handle)
+                self._may_have_left_one = earlier
         if status:
             raise UnhealthyError(f"{command.path} exited with status {status}")
 
-    async def _remove(self, handle: str) -> None:
-        try:
-            await self._runtime.backend.destroy(handle)
-        except (BackendUnavailableError, asyncio.CancelledError):
-            self._unremoved = handle  # The reaper would come too late for a prompt `rep down`.
-            raise
+    async def _remove_leftovers(self) -> None:
+        """Removes what failed attempts have left. The cell may stop before its reaper runs."""
+        if not self._may_have_left_one:
+            return
+        with suppress(BackendError, TimeoutError):
+            async with asyncio.timeout(_LEFTOVERS_S):
+                for handle in sorted(await self._runtime.backend.handles()):
+                    if handle.startswith(_PREFIX) and not self._executor.knows(handle):
+                        with self._executor.borrow(handle):
+                            await self._runtime.backend.destroy(handle)
+                self._may_have_left_one = False
 
     def _command(self) -> ProcessSpec:
         config = self._config

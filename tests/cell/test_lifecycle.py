@@ -216,6 +216,22 @@ async def test_a_check_that_passes_has_removed_the_containers_of_those_that_fail
         assert await cell.backend.handles() == set()
 
 
+async def test_a_checks_container_that_cannot_be_removed_leaves_the_cell_healthy():
+    async with simulated_cell() as cell:
+        destroy, stuck = cell.backend.destroy, []
+
+        async def all_but_the_first(handle):
+            stuck[:] = stuck or [handle]
+            if handle in stuck:
+                raise BackendUnavailableError("its removal is in progress")
+            await destroy(handle)
+
+        cell.backend.destroy = all_but_the_first
+        await asyncio.sleep(630)
+        assert cell.cell.health.healthy
+        assert await cell.backend.handles() == set(stuck) != set()
+
+
 @pytest.mark.parametrize(
     ("definition", "reason"),
     [
