@@ -1,13 +1,15 @@
 """The bulk sync, which repairs whatever an event or a BBS call failed to do."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from contextlib import AsyncExitStack, suppress
 
 from rep.base.clock import monotonic_s
 from rep.base.nursery import Nursery, cancel
 from rep.bbs.errors import BBSError
 from rep.cell.operation_queue import OperationQueue
 from rep.cell.operations import Operations
+from rep.executor.steps.errors import StoppedError
+from rep.executor.steps.stop import Stop
 from rep.lager.logger import Logger
 from rep.model.config import Config
 from rep.model.duration import format_duration
@@ -33,15 +35,19 @@ class Bulker:
         self._logger = logger
         self._interval_s: float = config.polling_interval
         self._due = asyncio.Event()
-        self._suspended = False
+        self._hurry = Stop()
+        """Ends a routine sync's wait for its turn."""
+        self._evacuating = self._suspended = False
 
     def sync_now(self) -> None:
         self._due.set()
+        self._hurry.request()
 
     def evacuate(self) -> None:
         """Syncs at once, and from now on at the interval for an evacuation."""
         self._logger.info("notified-of-evacuation")
         self._interval_s = self._config.evacuation_polling_interval
+        self._evacuating = True
         self.sync_now()
 
     def start(self, nursery: Nursery) -> None:
@@ -62,8 +68,13 @@ class Bulker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._interval_s):
                     await self._due.wait()
-            async with nullcontext() if self._due.is_set() else self._queue.crowd():
+            async with AsyncExitStack() as turn:
+                if not self._evacuating:
+                    with suppress(StoppedError):
+                        async with self._hurry.interrupts():
+                            await turn.enter_async_context(self._queue.crowd())
                 self._due.clear()
+                self._hurry = Stop()
                 with self._logger.session("sync").span(last="finished") as logger:
                     started_s = monotonic_s()
                     await self._sync(logger)

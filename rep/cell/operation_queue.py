@@ -43,7 +43,7 @@ class OperationQueue:
     async def crowd(self) -> AsyncIterator[None]:
         """A block that pushes many operations, none of them urgent.
 
-        It gives way to other jobs, and the next cell's waits until these have started.
+        It gives way to other jobs, and the next cell's block waits until these have started.
         """
         if self._turnstile is None:
             yield

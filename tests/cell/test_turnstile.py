@@ -3,13 +3,17 @@
 import asyncio
 from collections import Counter
 from functools import partial
+from unittest.mock import AsyncMock
 
 import pytest
 
 from rep.base.clock import ticks
 from rep.base.nursery import Nursery
 from rep.base.pacing import Turnstile
+from rep.cell.bulker import Bulker
 from rep.cell.operation_queue import OperationQueue
+from rep.lager.render import silent_logger
+from rep.model.config import Config
 
 
 async def test_each_cells_operations_run_in_order_and_few_in_each_turn():
@@ -129,3 +133,20 @@ async def test_a_sync_gives_way_to_other_jobs_but_not_for_ever(jobs, first):
     async with OperationQueue(Nursery(on_error=pytest.fail), turnstile).crowd():
         assert len(done) == pytest.approx(first, rel=0.25)
     await workers
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(("urge", "syncs"), [(Bulker.sync_now, 1), (Bulker.evacuate, 3)])
+async def test_an_urgent_sync_does_not_wait_for_other_cells(urge, syncs):
+    turnstile, nursery = Turnstile(), Nursery(on_error=pytest.fail)
+    operations, queue = AsyncMock(), OperationQueue(nursery, turnstile)
+    operations.batch.return_value = {}
+    bulker = Bulker(operations, queue, config=Config(), logger=silent_logger())
+    async with turnstile.crowds:
+        bulker.start(nursery)
+        await asyncio.sleep(40)
+        assert operations.batch.await_count == 0
+        urge(bulker)
+        await asyncio.sleep(25)
+        assert operations.batch.await_count == syncs
+    await nursery.close()
