@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -21,8 +22,9 @@ _CHUNK_BYTES = 512 * 1024
 # it is killed first. It is known by the key in the first line of its command. One that starts
 # late kills nothing, since it never gets its first line of input.
 #
-# As in Garden, root makes the missing directories and gives them to the user. Then tar gets
-# exactly $4 blocks. On failure they are read all the same, or the engine would drop the message.
+# As in Garden, root makes the missing directories and gives them to the user, and a line on stdout
+# says so. Then tar gets exactly $4 blocks. On failure they are read all the same, or the engine
+# would drop the message.
 _UNPACK = f"""
 read -r _ || exit {INPUT_CUT}
 for other in /proc/[0-9]*; do
@@ -35,7 +37,7 @@ make() {{
 own() {{ $0 mkdir -p "$1" && $0 chown -h "$owner" "$1"; }}
 owner=$2:$3
 $0 dd bs={_BLOCK_BYTES} count="$4" iflag=fullblock 2>/dev/null | {{
-    make "$1" && $6 tar -xof - -C "$1"
+    make "$1" && echo && $6 tar -xof - -C "$1"
     status=$?
     $0 cat >/dev/null
     exit $status
@@ -54,6 +56,8 @@ class Unpacker:
         self._threads = threads
         self._container_id = container_id
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._making = asyncio.Lock()
+        """Held while directories are made, or another `tar` could find one still root's."""
 
     async def unpack(self, tar: Path, directory: str, owner: User) -> None:
         size, parts = await self._threads.disk(lambda: (tar.stat().st_size, divide(tar)))
@@ -79,17 +83,25 @@ class Unpacker:
         padding = -size % _BLOCK_BYTES
         count = (size + padding) // _BLOCK_BYTES
         args = [directory, str(owner.uid), str(owner.gid), str(count), keys[0], owner.become]
-        async with self._threads.open(tar, "rb") as file:
+        async with self._threads.open(tar, "rb") as file, AsyncExitStack() as making:
             chunks = read_part(file, part, _CHUNK_BYTES)
 
             async def blocks() -> AsyncIterator[bytes]:
+                await making.enter_async_context(self._making)
                 yield b"\n"
                 while chunk := await self._threads.disk(lambda: next(chunks, b"")):
                     yield chunk
                 yield bytes(padding) + b"\n"
 
             script = f": {' '.join(keys)}{_UNPACK}"
-            await execute(self._engine, self._container_id, script, args, stdin=blocks())
+            await execute(
+                self._engine,
+                self._container_id,
+                script,
+                args,
+                stdin=blocks(),
+                stdout=lambda _made: making.aclose(),
+            )
 
 
 def _is_refusal(error: BaseException) -> bool:

@@ -107,6 +107,9 @@ async def test_two_parts_give_what_the_whole_would(container, tmp_path, monkeypa
         return await stdout_of(container, script(look, dir=to, id=to[:3]))
 
     monkeypatch.setattr(unpacking, "execute", watched)
+    # The second part comes while the directory is made, and not yet given away.
+    slow = unpacking._UNPACK.replace("$0 chown", "$0 sleep 0.3 && $0 chown")
+    monkeypatch.setattr(unpacking, "_UNPACK", slow)
     in_parts = await unpacked("new/app")
     assert sorted(keys) == ["-0", "-1"]
     assert in_parts.count(b" 750 vcap ") == 30
