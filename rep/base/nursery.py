@@ -21,7 +21,8 @@ class Nursery:
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Starts `work` as a task. After `close`, the task is cancelled at once."""
         loop = asyncio.get_running_loop()
-        task = loop.create_task(work, name="nursed", context=self._context)  # Saves a string each.
+        # One name and one context save memory. So tasks inherit no `ContextVar`, and rep has none.
+        task = loop.create_task(work, name="nursed", context=self._context)
         self._tasks[task] = None
         task.add_done_callback(self._on_done, context=self._context)
         if self._closed:

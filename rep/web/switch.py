@@ -103,7 +103,7 @@ class Client:
         self.on_end(self._on_end)
 
     async def write(self, data: bytes) -> None:
-        """Sends `data` in the loop's next turn, or with the end of the connection."""
+        """Waits for a slow client. Then sends `data` in the next turn, or at an earlier `flush`."""
         if not self.writable.is_set():
             await self.writable.wait()
         if self._unsent:
