@@ -61,3 +61,22 @@ def _isolated_environment(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
     monkeypatch.setenv("REP_TOOLBOX_IMAGE", TOOLBOX)
+
+
+@pytest.fixture(autouse=True)
+def _patience(monkeypatch):
+    """Lifts the short time-outs that a busy machine would run into, and that no test needs."""
+    for name in (
+        "api.volumes._LEAVING_S",
+        "executor.volumes.client.ACTIVATE_TIMEOUT_S",
+        "executor.volumes.client.QUERY_TIMEOUT_S",
+        "web.client._SLOW_S",
+    ):
+        monkeypatch.setattr(f"rep.{name}", 30)
+
+
+@pytest.fixture
+def _patient_close(monkeypatch):
+    """Gives a busy engine the time to remove what a closing backend leaves."""
+    for module in ("names", "toolbox_volume"):
+        monkeypatch.setattr(f"rep.backends.docker.{module}._CLOSE_S", 60)

@@ -73,6 +73,8 @@ class Survey:
     async def _unsettled(self):
         tasks = await self.agent.get("/api/tasks")
         busy = [each for each in tasks if each["state"] != "Completed"]
+        visits = self.around.witness.visits  # An instance counts as running before its first step.
+        busy += [step for app in self.apps for step in app.steps if not visits[step]]
         return busy + [each for each in await self._instances() if each["state"] != "RUNNING"]
 
     async def _outcomes(self):
@@ -156,7 +158,10 @@ class Survey:
 
         async def wrong():
             # The engine knows which names there are, so no query for a lost one leaves it.
-            held = await asyncio.to_thread(self._aliases)
+            try:
+                held = await asyncio.to_thread(self._aliases)
+            except AssertionError as error:  # One was removed after it was listed.
+                return [str(error)]
             return [name for name, answer in wanted.items() if (name in held) != bool(answer)]
 
         if names := await _lasting(wrong):
@@ -199,7 +204,9 @@ class Survey:
             return [each for each in states if each["AvailableResources"] != each["TotalResources"]]
 
         damage = {"capacity still taken": await _lasting(taken, timeout_s=60)}
-        # A killed agent's create can arrive after its successor has looked. That takes the reaper.
+        # A killed agent's create can arrive after its successor has looked for leftovers. Only
+        # the reaper removes that one, within a minute, and it never starts.
+        damage["leaked running containers"] = await _lasting(lambda: self._listed("status=running"))
         damage["leaked containers and helpers"] = await _lasting(self._listed, timeout_s=90)
         damage |= {f"leaked {kind}": sorted(held) for kind, held in self._directories().items()}
         if isinstance(self.agent, Cluster):

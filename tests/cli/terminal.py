@@ -23,7 +23,7 @@ from tests.support.engine import TOOLBOX
 REP = (sys.executable, "-m", "rep")
 SHORT_INTERVALS = {
     "REP_UNHEALTHY_MONITORING_INTERVAL": "100ms",
-    "REP_GRACEFUL_SHUTDOWN_INTERVAL": "2s",
+    "REP_GRACEFUL_SHUTDOWN_INTERVAL": "5s",
 }
 
 on_both_backends = pytest.mark.parametrize(

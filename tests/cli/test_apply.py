@@ -81,9 +81,11 @@ def test_what_changed_is_said_and_a_bad_change_keeps_the_old_instances(rep):
 
 def test_an_old_worker_has_ended_when_apply_returns(rep):
     log = Path("log").absolute()
-    script = f"trap 'sleep 0.5; echo ended >>{log}; exit' TERM; while sleep 0.1; do :; done"
+    script = f"trap 'sleep 0.5; echo ended >>{log}; exit' TERM; touch armed"
+    script += "; while sleep 0.1; do :; done"
     for version in (1, 2):
-        worker = {"name": "w", "command": f"{script} # {version}", "check": {"command": "true"}}
+        check = {"command": "test -e armed"}
+        worker = {"name": "w", "command": f"{script} # {version}", "check": check}
         rep("apply", "-", stdin=json.dumps(worker))
     assert log.read_text() == "ended\n"
 

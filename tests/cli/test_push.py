@@ -305,7 +305,7 @@ def test_other_processes_wait_for_a_healthy_web_and_keep_their_scale(rep):
     until(lambda: "two--worker" in app_rows(rep, "two"))
     rep("scale", "--detach", "two--worker", 1)
     write({"app/Procfile": "web: exit 1\nworker: sleep 602"})
-    crashed = rep("push", status=1).stderr
+    crashed = rep("push", "-u", "port", status=1).stderr
     assert "two/0 crashed" in crashed
     assert "push a fix" in crashed
     worker = json.loads(Client(rep.url).send("GET", "lrps", "two--worker"))["desired"]

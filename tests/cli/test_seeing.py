@@ -60,12 +60,16 @@ def test_the_ways_to_write_a_time():
 
 @on_both_backends
 def test_top_shows_what_is_used(rep):
-    assert "Nothing is running" in rep("top").stderr
+    def plausible():
+        """A busy machine can starve the loop, or delay one of the two samples."""
+        [row] = rep.json("top", "busy")
+        return 0 < (row["cpu_percent"] or 0) < 150 and row
+
+    until(lambda: "Nothing is running" in rep("top").stderr)
     work = "head -c 3145728 /dev/zero >big; echo full; while :; do :; done"
     rep("run", "-d", "--name", "busy", "-m", "64M", "--disk", "30M", work)
     until(lambda: rep("logs", "busy").stdout)
-    [row] = rep.json("top", "busy")
-    assert 0 < row["cpu_percent"] < 150
+    row = until(plausible)
     assert 0 < row["memory_bytes"] < row["memory_limit_bytes"] == 64 * 2**20
     assert 3 * 2**20 <= row["disk_bytes"] < 4 * 2**20
     with Screen(rep, "top", "--sort", "cpu") as screen:

@@ -3,15 +3,16 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from rep.model.config import Config
+from tests.diego.harness.programs import reserved_port
 from tests.support.engine import docker, ensure_image
 from tests.support.reference import ROOT
 
@@ -44,11 +45,11 @@ def clone(directory):
 
 @pytest.mark.docker
 @pytest.mark.timeout(400)
-def test_the_tutorial(tmp_path):
+def test_the_tutorial(tmp_path, request):
     if "Podman" in docker("version"):
         pytest.skip("Podman has no names")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    request.addfinalizer((held := ExitStack()).close)
+    port = held.enter_context(reserved_port())
     page = (ROOT / "docs/tutorial.md").read_text().replace(":8889", f":{port}")
     page = page.replace("~/.local/state", "$XDG_STATE_HOME").replace("~/", f"{tmp_path}/")
     environ = os.environ | {

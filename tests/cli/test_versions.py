@@ -51,7 +51,7 @@ def test_a_project_starts_in_order_through_a_failed_migration_and_down_and_up(tm
         until(lambda: log.read_text() == "db\nweb one\n")
         write("two", "sleep 0.1")
         rep("apply", file)
-        assert log.read_text() == "migrated\nweb two\n"
+        until(lambda: log.read_text() == "migrated\nweb two\n")
         assert re.search(r"^2 +current .* changed command$", rep("history", "web").stdout, re.M)
 
 

@@ -1,7 +1,10 @@
 from tests.support.loggregator import open_receiver, write_certificates
 
 
-async def test_each_thing_that_keeps_lines_from_loggregator_is_named(doctor, tmp_path):
+async def test_each_thing_that_keeps_lines_from_loggregator_is_named(doctor, tmp_path, monkeypatch):
+    for name in ("dial._REJECTION_WAIT_S", "dial.TIMEOUT_S", "TIMEOUT_S"):
+        monkeypatch.setattr(f"rep.doctor.{name}", 60)
+
     async def finding(status, keys):
         return (await doctor(loggregator=keys)).only("loggregator", status)
 

@@ -69,6 +69,7 @@ async def test_a_router_gets_through_from_the_start_to_the_stop_and_across_kill_
             actual = await agent.lrp_is("web", "RUNNING", "CRASHED")
             assert actual["state"] == "RUNNING", await agent.output("web", "verbose=1")
             guid, port = actual["instance_guid"], actual["ports"][0]["host_tls_proxy_port"]
+            await agent.printed("web", "]\n")
             assert json.loads((await agent.output("web")).removeprefix("ports ")) == [
                 {"internal": 8080, "external_tls_proxy": port, "internal_tls_proxy": 61001},
                 {"internal": 8080, "internal_tls_proxy": 61443},

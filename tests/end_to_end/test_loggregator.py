@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import Counter
 
 import pytest
@@ -154,6 +155,8 @@ async def test_lines_arrive_through_a_kill(backend, metron, tmp_path):
     async with agent_process(backend, tmp_path, **settings) as agent:
         await agent.post(lrp("p", sh(COUNTING), log_guid="g", metric_tags=tags))
         await eventually(lambda: "line 20" in metron.lines("g"))
+        seen_ns = time.time_ns()  # A later batch shows that this one is confirmed.
+        await eventually(lambda: metron.envelopes[-1].timestamp > seen_ns)
         metron.go_down()  # So that some lines have been read, and not sent.
         await agent.printed("p", "line 80")
         await asyncio.sleep(0.3)

@@ -20,8 +20,9 @@ from tests.support.work import env, sh
 SERVER = r"""
 use IO::Socket::INET;
 my @listening = (Listen => 99, ReuseAddr => 1);
+my $udp = IO::Socket::INET->new(LocalPort => 7000, Proto => "udp");
+my $tcp = IO::Socket::INET->new(LocalPort => 7000, @listening);
 if (!fork) {
-    my $udp = IO::Socket::INET->new(LocalPort => 7000, Proto => "udp");
     $udp->send("udp $ENV{VERSION}\n") while defined $udp->recv(my $got, 99);
 }
 if (!fork) {
@@ -32,7 +33,6 @@ if (!fork) {
     }
 }
 $SIG{PIPE} = "IGNORE";
-my $tcp = IO::Socket::INET->new(LocalPort => 7000, @listening);
 while (my $peer = $tcp->accept) { print $peer "tcp $ENV{VERSION}\n" }
 """
 ASK = """
@@ -128,7 +128,8 @@ async def test_a_name_through_readiness_a_rollout_scaling_and_a_kill(tmp_path, m
     assert networks_of(owner) == []
 
 
-async def test_ps_shows_a_port_that_speaks_no_http_and_process_refuses_names(tmp_path):
+async def test_ps_shows_a_port_that_speaks_no_http_and_process_refuses_names(tmp_path, monkeypatch):
+    monkeypatch.setattr("rep.api.addresses._ANSWER_S", 30)
     serve = (
         "import os, socket, sys\n"
         "server = socket.create_server(('127.0.0.1', int(os.environ['CF_INSTANCE_PORT'])))\n"

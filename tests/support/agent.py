@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import os
 import signal
 import sys
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 
@@ -140,7 +141,8 @@ async def agent_process(backend, directory, *, check_log=True, **overrides):
             yield Agent(http, **urls, cell_id=settings["cell_id"], process=process)
     finally:
         if process.returncode is None:
-            process.terminate()
+            with suppress(ProcessLookupError):  # `terminate` could reap it, and lose its status.
+                os.kill(process.pid, signal.SIGTERM)
         await process.wait()
     if check_log:
         assert "internal-error" not in (directory / "rep.log").read_text()

@@ -54,8 +54,9 @@ def test_a_project_is_seen(own, tab, tmp_path):
     expect(rows(tab, "Usage")).to_contain_text([re.compile(r"db/0.*% of a core")])
     assert tab.evaluate(SIDEWAYS) == 0
 
-    rep("apply", "-", stdin=DATABASE.format(says="second", secret=secret))
     rows(tab, "Usage").get_by_role("link", name="db/0").press("Enter")
+    expect(tab.get_by_role("navigation", name="Details")).to_be_visible()
+    rep("apply", "-", stdin=DATABASE.format(says="second", secret=secret))
     go(tab, "Details", "Versions")
     expect(rows(tab, "Versions").first).to_contain_text(re.compile("Current.*Changed command"))
     tab.get_by_role("button", name="Roll back to version 1").press("Enter")

@@ -52,6 +52,7 @@ async def goes_on(chat):
     await chat.shows(f"line {chat.stdout.count(b'line') + 5}\n".encode())
 
 
+@pytest.mark.usefixtures("_patient_close")
 async def test_names_change_under_open_connections(connect, owner, remote, tmp_path):
     backend = await connect(endpoint=remote.endpoint)
     early = await backend.create(box("early", naming="client"))

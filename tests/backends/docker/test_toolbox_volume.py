@@ -19,6 +19,7 @@ def on_an_image(handle):
     return box(handle, rootfs=DockerImage(ensure_image("rep-test/plain:v1")))
 
 
+@pytest.mark.usefixtures("_patient_close")
 async def test_it_is_shared_and_read_only_and_goes_once_it_is_unused(connect, owner, remote):
     backend = await connect(endpoint=remote.endpoint)
     first, _ = [await backend.create(on_an_image(handle)) for handle in ("first", "second")]
