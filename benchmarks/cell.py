@@ -34,7 +34,7 @@ from tests.support.work import ROOTFS
 ROUNDS = 3
 REQUESTS = 2000
 ITEMS = 100
-POSTS = 21
+POSTS = 61
 CHANGES = 200
 SETTLE_S = 0.02
 """Time for a cell to ask the BBS about a task, and to drop it."""

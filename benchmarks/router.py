@@ -16,7 +16,7 @@ from benchmarks.support.figure import Figure, UnavailableError
 from benchmarks.support.local_cluster import local_cluster
 from tests.support.engine import USERS, busybox_rootfs, ensure_image
 
-ROUNDS = 5
+ROUNDS = 15
 CONNECTIONS = 32
 
 _NGINX = b"""
@@ -60,7 +60,7 @@ def _image(nginx: str) -> str:
 
 
 def _rate(url: str, *options: str) -> float:
-    load = ["--threads=1", f"--connections={CONNECTIONS}", "--duration=2s"]
+    load = ["--threads=1", f"--connections={CONNECTIONS}", "--duration=1s"]
     command = ["wrk", *load, "--header", "Host: app.localhost", *options, url]
     report = subprocess.check_output(command, text=True, timeout=60)
     assert not re.search("Non-2xx|Socket errors", report), report

@@ -5,6 +5,7 @@ import random
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from ipaddress import IPv4Address
 
 from rep.backends.protocol import (
@@ -18,6 +19,15 @@ from rep.model.profile import Fault, FaultKind, Profile, Spread
 
 _HOST_PORTS = range(1024, 65536)
 _ADDRESSES = range(int(IPv4Address("10.0.0.2")), int(IPv4Address("10.255.255.255")))
+_FEW_PORTS = 4
+
+
+def _network(address: int, *host_ports: tuple[int, int]) -> Network:
+    return Network("127.0.0.1", socket.inet_ntoa(address.to_bytes(4)), dict(host_ports))
+
+
+_shared_network = lru_cache(maxsize=1024)(_network)
+"""Every machine of a fleet lends the same numbers, and a copy for each is 5% of its memory."""
 
 
 class _Pool:
@@ -139,11 +149,9 @@ class SimMachine:
         for port in spec.fixed_ports:
             if port.protocol == "tcp":
                 self.host_ports.claim(port.host)
-        return Network(
-            host_address="127.0.0.1",
-            container_address=socket.inet_ntoa(self.addresses.take().to_bytes(4)),
-            host_ports=spec.host_ports({p: self.host_ports.take() for p in dynamic}),
-        )
+        ports = spec.host_ports({port: self.host_ports.take() for port in dynamic})
+        network = _shared_network if len(ports) <= _FEW_PORTS else _network
+        return network(self.addresses.take(), *ports.items())
 
     def disconnect(self, spec: ContainerSpec, network: Network) -> None:
         """Frees a container's address and host ports."""
