@@ -319,11 +319,11 @@ class Census:
 
     def _note(self, event: events.Event) -> None:
         match event:
-            case events.ActualLRPInstanceChanged(before, after):
-                self._count(before, -1)
-                self._count(after, 1)
-            case events.ActualLRPInstanceCreated(actual):
-                self._count(actual, 1)
+            case events.ActualLRPInstanceChanged():
+                self._count(event.before, -1)
+                self._count(event.after, 1)
+            case events.ActualLRPInstanceCreated():
+                self._count(event.actual_lrp, 1)
             case events.ActualLRPInstanceRemoved(actual):
                 self._count(actual, -1)
             case events.TaskCreated(task) | events.TaskChanged(_, task):

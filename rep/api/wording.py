@@ -32,9 +32,11 @@ _REMOVED = _Words("removed", "removed", "")
 def describe(event: events.Event, number: int, at: int) -> Happening:
     """Returns the brief form of a BBS event, with `number` as its id."""
     match event:
-        case events.ActualLRPInstanceChanged(before, actual):
-            return _of_instance(event.type, number, at, actual, _instance_change(before, actual))
-        case events.ActualLRPInstanceCreated(actual):
+        case events.ActualLRPInstanceChanged():
+            message = _instance_change(event.before, event.after)
+            return _of_instance(event.type, number, at, event.after, message)
+        case events.ActualLRPInstanceCreated():
+            actual = event.actual_lrp
             return _of_instance(event.type, number, at, actual, _instance_message(actual))
         case events.ActualLRPInstanceRemoved(actual):
             return _of_instance(event.type, number, at, actual, "removed")

@@ -260,11 +260,11 @@ class Auctioneer:
         """Keeps the rule index and the history in step with the BBS."""
         waiting = self._history.waiting
         match event:
-            case events.ActualLRPInstanceChanged(_, actual) | events.ActualLRPInstanceRemoved(
-                actual
-            ):
+            case events.ActualLRPInstanceChanged():
                 if waiting:
-                    self._note_progress((actual.process_guid, actual.index))
+                    self._note_progress((event.after.process_guid, event.after.index))
+            case events.ActualLRPInstanceRemoved(actual) if waiting:
+                self._note_progress((actual.process_guid, actual.index))
             case events.ActualLRPInstanceCreated():
                 pass
             case events.TaskChanged(before, task):

@@ -119,10 +119,10 @@ class RoutingTable:
 
     def _on_event(self, event: events.Event) -> None:
         match event:
-            case events.ActualLRPInstanceChanged(_, actual):
-                self._forget_targets(actual.process_guid)
-            case events.ActualLRPInstanceCreated(actual) | events.ActualLRPInstanceRemoved(actual):
-                self._forget_targets(actual.process_guid)
+            case events.ActualLRPInstanceChanged():
+                self._forget_targets(event.after.process_guid)
+            case events.ActualLRPInstanceCreated() | events.ActualLRPInstanceRemoved():
+                self._forget_targets(event.actual_lrp.process_guid)
             case events.DesiredLRPCreated(lrp):
                 self._add(lrp)
                 self._log_unserved(lrp)
