@@ -26,7 +26,13 @@ TESTS = (
     "tests/backends/docker/test_images.py::TestPullPolicy",
     "tests/backends/docker/test_images.py::TestPlatforms",
     "tests/backends/docker/test_images.py::TestToolbox::test_it_is_pulled",
+    "tests/backends/docker/test_toolbox_volume.py",
+    "tests/backends/docker/test_unpacking.py",
+    "tests/backends/docker/test_volumes.py",
     "tests/end_to_end/test_demo.py",
+    "tests/end_to_end/test_mounted_files.py",
+    "tests/cli/test_attach.py",
+    "tests/cli/test_versions.py",
     "tests/cli/test_tutorial.py",
 )
 PROGRAMS = ("mmdebstrap", "mke2fs", "ssh", "docker", "qemu-system-x86_64", "qemu-system-aarch64")

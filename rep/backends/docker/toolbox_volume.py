@@ -56,6 +56,9 @@ class ToolboxVolume:
         """Has the engine copy the builtin stack's toolbox. Podman does so only at a start."""
         name, self._may_exist = _PREFIX + secrets.token_hex(6), True
         image = await self._builtin.image()
+        # Made by itself, because Podman ignores the labels in a mount.
+        body = {"Name": name, "Labels": self._labels("filled")}
+        await self._engine.call("POST", "/volumes/create", body=body)
         await self._inventory.output_of(image["Id"], "true", [self._mount(name, filling=True)])
         self._name = name
 
@@ -66,10 +69,13 @@ class ToolboxVolume:
             if error.status != 404:
                 raise
             return False
-        return bool(volume["Labels"][_LABEL] == "filled")
+        return bool((volume["Labels"] or {}).get(_LABEL) == "filled")
+
+    def _labels(self, state: str) -> Json:
+        return {"rep.owner": self._inventory.owner.uuid, _LABEL: state}
 
     def _mount(self, name: str, *, filling: bool) -> Json:
-        labels = {"rep.owner": self._inventory.owner.uuid, _LABEL: "filled" if filling else "empty"}
+        labels = self._labels("filled" if filling else "empty")
         return {
             "Type": "volume",
             "Source": name,

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rep.backends.docker.toolbox_volume import ToolboxVolume
 from rep.backends.protocol import BackendError
 from rep.model.rootfs import DockerImage
 from tests.backends.workloads import box, finish, script, stdout_of
@@ -52,3 +53,17 @@ async def test_it_is_filled_again_after_a_prune(backend, owner, monkeypatch):
             await backend.create(on_an_image("unlucky"))
     container = await backend.create(on_an_image("next"))
     assert await stdout_of(container, script("echo hi")) == b"hi\n"
+
+
+async def test_it_needs_no_labels_in_a_mount_which_podman_ignores(backend, owner, monkeypatch):
+    mount = ToolboxVolume._mount
+
+    def unlabelled(*args, **options):
+        declared = mount(*args, **options)
+        del declared["VolumeOptions"]["Labels"]
+        return declared
+
+    monkeypatch.setattr(ToolboxVolume, "_mount", unlabelled)
+    _, second = [await backend.create(on_an_image(handle)) for handle in ("first", "second")]
+    assert await stdout_of(second, script("echo hi")) == b"hi\n"
+    assert len(volumes_of(owner)) == 1
