@@ -140,6 +140,9 @@ class Builder:
         if engine := self._local_engine():
             environ["DOCKER_HOST"] = engine
             environ.pop("DOCKER_CONTEXT", None)
+        if "Podman" in _docker(environ, "version").stdout:
+            # It has no BuildKit, but reads that syntax in an ordinary build.
+            environ["DOCKER_BUILDKIT"] = os.environ.get("DOCKER_BUILDKIT", "0")
         usage = _docker(environ, "build", "--help")
         if usage.returncode:
             hint("docker lacks its buildx plug-in, so a Dockerfile cannot use BuildKit's syntax.")
