@@ -129,7 +129,7 @@ def running_cluster(backend, directory, *flags):
     command = [*REP, "up", "--backend", backend, *places, *flags]
     with subprocess.Popen(command, env=environ, stdout=subprocess.DEVNULL) as up:
         try:
-            until(lambda: ready.exists() or up.poll() is not None)
+            until(lambda: ready.exists() or up.poll() is not None, timeout_s=300)  # For a guest.
             yield Terminal(json.loads(ready.read_text())["api_url"])
         finally:
             up.terminate()
