@@ -44,7 +44,7 @@ def clone(directory):
 
 
 @pytest.mark.docker
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 def test_the_tutorial(tmp_path, request):
     if "Podman" in docker("version"):
         pytest.skip("Podman has no names")

@@ -32,6 +32,7 @@ TESTS = (
     "tests/end_to_end/test_demo.py",
     "tests/end_to_end/test_mounted_files.py",
     "tests/cli/test_attach.py",
+    "tests/cli/test_build.py::test_a_build_runs_changes_nothing_when_unchanged_and_fails_clearly",
     "tests/cli/test_versions.py",
     "tests/cli/test_tutorial.py",
 )
