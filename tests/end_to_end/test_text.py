@@ -104,7 +104,7 @@ async def test_output_that_looks_like_a_record_is_only_output(agent):
 
 async def test_a_reader_that_has_stopped_costs_little_and_holds_nobody_up(agent, monkeypatch):
     monkeypatch.setattr(output_stream, "MAX_BYTES_BEHIND", 2 * MIB)
-    flood = "echo up; until [ -e go ]; do sleep 0.05; done; head -c 20000000 /dev/zero; echo end"
+    flood = "echo up; until [ -e go ]; do sleep 0.05; done; head -c 60000000 /dev/zero; echo end"
     await agent.post(task("t", sh(flood)))
     await agent.printed("t", "up")
     container = await agent.cell.executor.backend_container(agent.cell.executor.find("t"))
@@ -118,4 +118,5 @@ async def test_a_reader_that_has_stopped_costs_little_and_holds_nobody_up(agent,
         finally:
             tracemalloc.stop()
     assert (await agent.output("t")).endswith("\0end\n")
-    assert peak_bytes < 10 * MIB
+    # On Docker, the segments and the batch that are under way come to about 10 MiB at any size.
+    assert peak_bytes < 25 * MIB
