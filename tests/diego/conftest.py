@@ -18,7 +18,7 @@ from tests.diego.harness.postgres import find_postgres, running_postgres  # noqa
 from tests.diego.harness.programs import diego_program  # noqa: E402
 from tests.diego.harness.scenario import Scenario  # noqa: E402
 from tests.support.blobstore import Blobstore  # noqa: E402
-from tests.support.engine import busybox_rootfs, engine_problem  # noqa: E402
+from tests.support.engine import busybox_rootfs, engine_problem, provide_toolbox  # noqa: E402
 from tests.support.reference import CAPTURES  # noqa: E402
 from tests.support.stack import STACK_TAR  # noqa: E402
 
@@ -28,6 +28,7 @@ PROGRAMS = ("locket", "bbs", "auctioneer", "cfdot", "localdriver", *LIFECYCLE_PR
 def pytest_configure():
     if problems := list(_missing()):
         raise pytest.UsageError("\n  ".join(["cannot test against the real Diego:", *problems]))
+    provide_toolbox()
 
 
 def _missing():
