@@ -110,7 +110,7 @@ def check_stacks(config: Config) -> Iterator[Finding]:
 def _tar_stack(stack: str, path: Path) -> Finding:
     try:
         with path.open("rb") as file:
-            # The engine reads zstd, and Python does not.
+            # The engine reads zstd, and tarfile does so only from Python 3.14.
             if file.peek().startswith(_ZSTD_MAGIC) or tarfile.is_tarfile(file):
                 return Finding("ok", f"{stack} is the archive {path}")
         problem = f"{path} is not a tar archive"

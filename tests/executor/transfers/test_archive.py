@@ -8,6 +8,7 @@ import shutil
 import stat
 import struct
 import subprocess
+import sys
 import tarfile
 import tempfile
 import tracemalloc
@@ -24,6 +25,11 @@ from rep.executor.transfers.archive.convert import to_directory, to_tar
 from rep.executor.transfers.archive.tar_header import gnu_header, parse_header
 from rep.executor.transfers.protocol import TransferError
 from tests.support.blobstore import make_tar, make_tgz, make_zip
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 LONG = "é" * 60 + "/" + "n" * 90
 NOBODY = 65534
@@ -285,7 +291,8 @@ LZMA_ZIP = zip_of(("a", 0o644, b"content"), method=zipfile.ZIP_LZMA)
 SCRIPT = b"#!/bin/sh\nexec java -jar $0\n"
 BROKEN = {
     "no bytes": (b"", "unknown archive format: it is empty"),
-    "zstd": (b"\x28\xb5\x2f\xfd" + bytes(99), "unknown archive format: zstd is not supported"),
+    "zstd cut": (zstd.compress(TAR)[:-3], "ends early"),
+    "zstd damaged": (flipped(zstd.compress(TAR), 4), "cannot be decompressed"),
     "a Git LFS pointer": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     "gzip thrice": (gzip.compress(gzip.compress(TGZ)), "unknown archive format"),
     "xz cut": (lzma.compress(TAR, preset=0)[:-3], "ends early"),
@@ -372,11 +379,16 @@ def test_a_path_that_the_cache_has_no_room_for_is_named(tmp_path):
         convert(tar_of(file(path_of(4094))), tmp_path, to_directory)
 
 
-@pytest.mark.parametrize("form", ["xz", "zip"])
+@pytest.mark.parametrize("form", ["xz", "zip", "zstd"])
 def test_the_size_of_a_dictionary(form, tmp_path):
     def asking_for(size_mib):
         if form == "zip":
             return LZMA_ZIP.replace(b"]\0\0\x80\0", b"]" + struct.pack("<I", size_mib << 20))
+        if form == "zstd":
+            stream = zstd.ZstdCompressor()
+            data = bytearray(stream.compress(TAR) + stream.flush())
+            data[5] = {256: 0x90, 384: 0x94}[size_mib]
+            return data
         data = bytearray(lzma.compress(TAR, preset=0))
         data[16] = {256: 32, 384: 33}[size_mib]
         data[20:24] = struct.pack("<I", zlib.crc32(data[12:20]))
@@ -440,7 +452,11 @@ def make_bzip2_zip(files):
     return zip_of(*((name, 0o644, data) for name, data in files.items()), method=zipfile.ZIP_BZIP2)
 
 
-@pytest.mark.parametrize("make", [make_tgz, make_zip, make_bzip2_zip])
+def make_zstd_tar(files):
+    return zstd.compress(gzip.decompress(make_tgz(files)))
+
+
+@pytest.mark.parametrize("make", [make_tgz, make_zip, make_bzip2_zip, make_zstd_tar])
 def test_memory_does_not_grow_with_content(make, tmp_path):
     data = make({"zeros": bytes(24 * 2**20)})
     tracemalloc.start()

@@ -21,11 +21,14 @@ RECIPES = [
     "busybox tar -czf $OUT .",
     "tar -c . | bzip2 >$OUT",
     "tar -c . | xz -1 >$OUT",
+    "tar -c . | zstd >$OUT",
+    "tar -c . | zstd --long=28 >$OUT",
+    "tar -c . | pzstd -1 >$OUT",
     "tar -c . | gzip | gzip >$OUT",
     "{ tar -cz . && echo signature; } >$OUT",
     *(
         f"tar -cf $OUT.1 . && {{ head -c 100 $OUT.1 | {z}; tail -c +101 $OUT.1 | {z}; }} >$OUT"
-        for z in ("gzip", "bzip2", "xz -1")
+        for z in ("gzip", "bzip2", "xz -1", "zstd")
     ),
     "zip -qr $OUT .",
     "zip -qrD0 $OUT .",
@@ -67,7 +70,9 @@ def is_gnu_tar():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_what_a_tool_packs_is_unpacked(recipe, tree, tmp_path):
-    for tool in {"zip", "jar", "xz", "bzip2", "busybox"}.intersection(recipe.split()):
+    for tool in {"zip", "jar", "xz", "bzip2", "zstd", "pzstd", "busybox"}.intersection(
+        recipe.split()
+    ):
         if not shutil.which(tool):
             pytest.skip(f"no {tool}")
     if any(flag in recipe for flag in NEEDS_GNU) and not is_gnu_tar():

@@ -1,4 +1,4 @@
-"""Reads gzip, bzip2 and xz as streams, in bounded memory.
+"""Reads gzip, bzip2, xz and zstd as streams, in bounded memory.
 
 The standard library's files would do, but `LZMAFile` takes as much memory as its input asks for,
 and `GzipFile` fails on trailing bytes that `gzip` itself ignores.
@@ -7,6 +7,7 @@ and `GzipFile` fails on trailing bytes that `gzip` itself ignores.
 import bz2
 import io
 import lzma
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,7 +23,7 @@ _INPUT_BYTES = 64 * 1024
 
 
 class Decompressor(Protocol):
-    """What `bz2` and `lzma` give to decompress one stream."""
+    """What `bz2`, `lzma` and `zstd` give to decompress one stream."""
 
     @property
     def eof(self) -> bool: ...
@@ -48,11 +49,25 @@ class _GzipDecompressor:
         return output
 
 
+def _zstd_decompressor() -> Decompressor:
+    # Imported here, as a Python 3.14 that was built without zstd can still read the others.
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    window_log = MAX_DICTIONARY_BYTES.bit_length() - 1
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window_log})
+
+
 _FORMATS: dict[bytes, Callable[[], Decompressor]] = {
     b"\x1f\x8b": _GzipDecompressor,
     b"BZh": bz2.BZ2Decompressor,
     # The decoder needs a little more than its dictionary.
     b"\xfd7zXZ\0": partial(lzma.LZMADecompressor, memlimit=MAX_DICTIONARY_BYTES + 2**20),
+    b"\x28\xb5\x2f\xfd": _zstd_decompressor,
+    # Frames with no content, in which tools such as pzstd keep an index.
+    **{bytes([first]) + b"\x2a\x4d\x18": _zstd_decompressor for first in range(0x50, 0x60)},
 }
 _MAGIC_BYTES = max(map(len, _FORMATS))
 
@@ -83,7 +98,7 @@ def one_stream(decompressor: Decompressor, file: IO[bytes], data: bytes = b"") -
             raise corrupt("it ends early")
         try:
             output = decompressor.decompress(data, CHUNK_BYTES)
-        except (zlib.error, lzma.LZMAError, OSError) as error:
+        except Exception as error:  # Each library has an error of its own.
             raise corrupt(f"it cannot be decompressed: {error}") from error
         data = b""
         yield output

@@ -22,7 +22,7 @@ MAX_HEADER_BYTES = 1024**2
 MAX_PADDING_BYTES = 64 * 1024**2
 """The limit on what follows a tar's end marker."""
 MAX_DICTIONARY_BYTES = 256 * 1024**2
-"""The limit on the memory that xz or LZMA may ask for. `xz -9` asks for 64 MiB."""
+"""The limit on the memory that xz, LZMA or zstd may ask for. `xz -9` asks for 64 MiB."""
 MAX_PATH_BYTES = 4094
 """The longest name or link that busybox's tar reads. A directory's name ends with a slash."""
 MAX_NAME_BYTES = 255

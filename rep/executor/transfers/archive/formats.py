@@ -25,7 +25,6 @@ _MISTAKES = {
     rb"\Z": "it is empty",
     rb"(\xef\xbb\xbf)?\s*<": "it is a web page or XML, such as a login page or an error",
     rb"version https://git-lfs": "it is a Git LFS pointer, and not the file itself",
-    rb"\x28\xb5\x2f\xfd": "zstd is not supported; use gzip, bzip2 or xz",
     rb"7z\xbc\xaf|Rar!": "7z and RAR are not supported; use zip or tar",
 }
 
