@@ -285,7 +285,7 @@ class Census:
             return summary
         summary = _with_trial(summary, self._bbs.desires[guid])
         if self._bbs.awaited(guid, is_task=False) and (
-            summary.fallback or "pending" in tally.counts
+            summary.fallback or outdated or "pending" in tally.counts
         ):
             return replace(summary, status="waiting")
         return summary

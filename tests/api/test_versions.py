@@ -150,6 +150,19 @@ async def test_a_waiting_task_says_so_and_can_be_changed(api):
     assert await api.get("/api/output/t") == "two"
 
 
+async def test_a_rollout_that_waits_says_so_even_with_no_good_version(api, monkeypatch):
+    await put(api, desired_lrp("db"))
+    await api.until("/api/workloads", lambda _: api.cluster.bbs.desires["db"].good)
+    monkeypatch.setattr(trials, "PROBATION_NS", 3600 * 10**9)
+    await api.apply(desired_lrp("web", **needing("db")))
+    await api.call("PATCH", "/api/lrps/db", {"instances": 0})
+    await api.until("/api/workloads?status=stopped", bool)
+    await api.call("POST", "/api/lrps/web/restart")
+    (row,) = await api.get("/api/workloads?guid=web")
+    assert (row["status"], row["running"]) == ("waiting", 1)
+    assert row["reason"] == "waiting for db (stopped)"
+
+
 async def test_a_global_service_whose_new_version_fits_no_cell_keeps_the_old(api, monkeypatch):
     monkeypatch.setattr(trials, "_UNPLACED_GRACE_NS", 0)
     monkeypatch.setattr(commit, "_HANDOVER_NS", 0)

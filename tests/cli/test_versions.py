@@ -140,9 +140,11 @@ def test_a_forgotten_host_path_is_named_at_the_start_and_forgiven_at_the_next(tm
 def test_a_crash_while_a_dependency_is_down_names_that(rep):
     text = (
         "- {name: db, command: sleep 600}\n"
-        "- {name: w, command: 'test ! -e %s && exec sleep 600', depends_on: db}\n"
+        "- {name: w, command: 'test ! -e GONE && exec sleep 600', depends_on: db,\n"
+        "   check: {command: 'test ! -e GONE'}}\n"  # Or a slow crash would count as a start.
+        "- {name: t, kind: task, command: 'true', depends_on: w}\n"  # It awaits w's probation.
     )
-    rep("apply", "-", stdin=text % (gone := Path("gone").absolute()))
+    rep("apply", "-", stdin=text.replace("GONE", str(gone := Path("gone").absolute())))
     rep("scale", "db", "0")
     gone.touch()
     assert "waiting for db" in rep("restart", "w", status=1).stderr
