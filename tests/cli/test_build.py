@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -22,6 +23,14 @@ EXPOSE 8000
 CMD ["httpd", "-f", "-p", "8000", "-h", "/site"]
 FROM site AS broken
 RUN echo "no such" "package" && false
+"""
+PODMANS_CLIENT = """#!/bin/sh
+case "$1 $2 $DOCKER_BUILDKIT" in
+    version*) echo " Podman Engine:" ;;
+    "build --help"*) ;;
+    build*1) exit 1 ;;
+    *) exec {docker} "$@" ;;
+esac
 """
 WORKLOADS = """
 workloads:
@@ -76,6 +85,20 @@ def test_a_build_runs_changes_nothing_when_unchanged_and_fails_clearly(rep, capf
     assert rep.json("apply")[0]["definition"]["rootfs"].startswith("docker:///rep-build#built-")
     assert rep.page("built") == "hi one two\n"
     docker("rmi", "--force", tag)
+
+
+@on_docker
+def test_podman_is_not_asked_for_buildkit(rep, monkeypatch):
+    """`make test-engines` builds on the real one."""
+    (command := Path("bin/docker").absolute()).parent.mkdir()
+    command.write_text(PODMANS_CLIENT.format(docker=shutil.which("docker")))
+    command.chmod(0o755)
+    monkeypatch.setenv("PATH", str(command.parent), prepend=os.pathsep)
+    monkeypatch.delenv("DOCKER_BUILDKIT", raising=False)
+    Path("Dockerfile").write_text(f"FROM {ensure_image('rep-test/base:v1')}\n")
+    Path("rep.yml").write_text("{name: built, kind: task, build: ., command: echo ran}")
+    rep("apply", "--wait")
+    assert rep("logs", "built").stdout == "ran\n"
 
 
 @on_docker
