@@ -128,12 +128,12 @@ def conformance(
     except RepError as error:
         if junit:  # Opening it has emptied it, and CI cannot read an empty report.
             reason = one_line(str(error))
-            junit.write(results.junit([each.unplayed(reason) for each in trials], strict=True))
+            junit.write(results.as_junit([each.unplayed(reason) for each in trials], strict=True))
             junit.flush()
         raise
     passed = not any(each.spoils_verdict(strict=strict) for each in found)
     if junit:
-        junit.write(results.junit(found, strict=strict))
+        junit.write(results.as_junit(found, strict=strict))
         junit.flush()
     if report:
         report.verdict(found, passed=passed)

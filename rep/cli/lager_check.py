@@ -21,9 +21,9 @@ from rep.cli.lager_options import (
 from rep.cli.terminal import BadUsageError, notice
 
 if TYPE_CHECKING:
+    from rep.base.junit import Case
     from rep.lager.check import Report
     from rep.lager.check.diff import Vocabulary
-    from rep.lager.check.junit import Case
 
 _YEARS = ("2016", "2024", "2026")
 _TO_FORMAT = " to lager's format"
@@ -71,9 +71,10 @@ def check(
     cannot be read or holds no record. RULES are rule ids, separated by commas. The lines of
     another component, such as the BBS, are held only to lager's format.
     """
+    from rep.base.junit import Case
     from rep.lager.check import UnknownRuleError, check_log
     from rep.lager.check.catalogue import load_catalogue
-    from rep.lager.check.junit import Case, cases_of
+    from rep.lager.check.junit import cases_of
     from rep.lager.lines import LogReadError, name_of
 
     if list_rules:
@@ -178,7 +179,7 @@ def _prepare_junit(path: Path | None, files: Sequence[str], *, as_json: bool) ->
 def _write_junit(
     path: Path | None, name: str, suites: "Sequence[tuple[str, Sequence[Case]]]"
 ) -> None:
-    from rep.lager.check.junit import junit
+    from rep.base.junit import junit
 
     if path == Path("-"):
         print_chunks([junit(name, suites).encode()])

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from typing import Literal
-from xml.etree import ElementTree
 
 from msgspec import Struct
+
+from rep.base.junit import Case, junit
 
 Level = Literal["required", "good"]
 
 _MAX_SHOWN = 12
+_SUITE = "rep conformance"
 
 
 class Exchange(Struct, kw_only=True, eq=False):
@@ -54,25 +56,19 @@ class Result(Struct, frozen=True, kw_only=True):
         return [self.reason, *lines]
 
 
-def junit(results: Sequence[Result], *, strict: bool) -> bytes:
+def as_junit(results: Sequence[Result], *, strict: bool) -> bytes:
     """A JUnit report. Unless `strict`, a failed trial that is only good counts as skipped."""
-    suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", name="rep conformance")
-    for result in results:
-        names = {"classname": f"conformance.{result.level}", "name": result.name}
-        case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.duration_s:.3f}")
-        if result.outcome != "passed":
-            counts = result.outcome == "failed" and result.spoils_verdict(strict=strict)
-            tag = "failure" if counts else "skipped"
-            why = ElementTree.SubElement(case, tag, message=result.reason)
-            why.text = "\n".join([result.summary, *result.explanation()])
-    suite.attrib |= {
-        "tests": str(len(results)),
-        "failures": str(len(suite.findall("*/failure"))),
-        "errors": "0",
-        "skipped": str(len(suite.findall("*/skipped"))),
-        "time": f"{sum(each.duration_s for each in results):.3f}",
-    }
-    ElementTree.indent(suites)
-    report: bytes = ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)
-    return report + b"\n"
+    cases = [_case(result, strict=strict) for result in results]
+    return junit(_SUITE, [(_SUITE, cases)]).encode()
+
+
+def _case(result: Result, *, strict: bool) -> Case:
+    group = f"conformance.{result.level}"
+    case = Case(result.name, "passed", group=group, duration_s=result.duration_s)
+    if result.outcome == "passed":
+        return case
+    counts = result.outcome == "failed" and result.spoils_verdict(strict=strict)
+    text = "\n".join([result.summary, *result.explanation()])
+    return case._replace(
+        result="failure" if counts else "skipped", message=result.reason, text=text
+    )

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 from rep.cli import main
 from rep.config.tls import bbs_context, server_context
+from rep.conformance.results import Result, as_junit
 from rep.conformance.trials import TRIALS
 from rep.model.config import Config
 from rep.testing import RepCluster, RepConformance
@@ -122,6 +123,15 @@ def test_mistakes_are_named(address, tmp_path):
     (failure,) = ElementTree.parse(report).findall("*/testcase/failure")
     assert "no auctioneer listens at" in failure.get("message")
     assert "secret" not in printed + report.read_text()
+
+
+def test_junit_holds_whatever_an_auctioneer_has_sent():
+    result = Result(
+        name="t", level="required", summary="", outcome="failed", reason="\x1b<\uffff", duration_s=2
+    )
+    case = ElementTree.fromstring(as_junit([result], strict=False)).find("*/testcase")
+    assert case.attrib == {"classname": "conformance.required", "name": "t", "time": "2.000"}
+    assert case.find("failure").get("message") == r"\x1b<\uffff"
 
 
 def test_the_list_and_the_page_agree():

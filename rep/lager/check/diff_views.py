@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rep.base.junit import Case
 from rep.base.text import count, one_line
 from rep.lager.check.diff import Change, Difference, Vocabulary
-from rep.lager.check.junit import Case
 from rep.lager.paint import painter
 
 _MAX_NAME_WIDTH = 72
