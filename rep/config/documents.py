@@ -46,9 +46,17 @@ def decode_text(data: bytes) -> str:
 
 
 def parse_documents(
-    text: str, syntax: Syntax, shown: str, *, fraction: Callable[[str], Any] = float
+    text: str,
+    syntax: Syntax,
+    shown: str,
+    *,
+    fraction: Callable[[str], Any] = float,
+    yaml_fractions: bool = False,
 ) -> list[object]:
-    """The documents in `text`. `fraction` reads the numbers of JSON and TOML that have a dot."""
+    """The documents in `text`. `fraction` reads the numbers of JSON and TOML that have a dot.
+
+    YAML's stay text, unless `yaml_fractions` is set for a file whose values are passed on as JSON.
+    """
     try:
         if syntax == "JSON":
             return _json_values(text, fraction)
@@ -58,7 +66,7 @@ def parse_documents(
             return [toml_document(text, fraction)]
         from rep.config.yaml_documents import yaml_documents
 
-        return yaml_documents(text)
+        return yaml_documents(text, fraction if yaml_fractions else None)
     except RecursionError:
         raise DocumentError(f"{shown}: is nested too deeply") from None
     except ArithmeticError:

@@ -1,6 +1,7 @@
 """Parses YAML without guessing types: `no`, `1.10`, `0755` and `80:22` stay text."""
 
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import yaml
@@ -12,6 +13,9 @@ MAX_ALIASED_CHARS = 16 * 2**20
 _MAX_DEPTH = 400
 _MAX_NUMBER_CHARS = 100
 _TAG = "tag:yaml.org,2002:"
+_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,6})\.(0|(?!0000)[0-9]{0,7}[1-9])")
+"""A number with a dot that is written back as it was read, unlike `1.10`."""
+_FRACTION_TAG = "a fraction"
 
 
 class _Size(NamedTuple):
@@ -30,8 +34,9 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, fraction: Callable[[str], object] | None) -> None:
         super().__init__(text)
+        self._fraction = fraction
         self._sizes: dict[yaml.Node, _Size] = {}
         self._aliased_values = self._aliased_chars = 0
 
@@ -50,6 +55,17 @@ class _Loader(yaml.SafeLoader):
         else:
             self._measure(node)
         return node
+
+    def resolve(self, kind: type, value: str, implicit: Any) -> Any:
+        is_bare = kind is yaml.ScalarNode and implicit[0]
+        if self._fraction and is_bare and _FRACTION.fullmatch(value):
+            return _FRACTION_TAG
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if self._fraction and node.tag == _FRACTION_TAG:
+            return self._fraction(node.value)
+        return super().construct_object(node, deep)
 
     def _size(self, node: yaml.Node) -> _Size:
         if isinstance(node, yaml.ScalarNode):
@@ -89,10 +105,13 @@ for _kind, _pattern in (
     _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def yaml_documents(text: str) -> list[object]:
-    """The documents in `text`, without empty ones. Raises a `ValueError` that names the line."""
+def yaml_documents(text: str, fraction: Callable[[str], object] | None = None) -> list[object]:
+    """The documents in `text`, without empty ones. Raises a `ValueError` that names the line.
+
+    `fraction` reads a number such as `0.5`, which otherwise stays text.
+    """
     try:
-        loader = _Loader(text)
+        loader = _Loader(text, fraction)
         documents = []
         while loader.check_node():
             if node := loader.get_node():

@@ -1,6 +1,7 @@
 """Coerces what a person wrote to the model's types, such as "2" to 2, or says what is wrong."""
 
 import datetime
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -112,7 +113,7 @@ def _untyped(value: object, info: types.Type, path: str, depth: int) -> object:
         return {_text(k, path): _coerce(v, info, path, depth + 1) for k, v in value.items()}
     if isinstance(value, list):
         return [_coerce(each, info, path, depth + 1) for each in value]
-    if isinstance(value, Decimal) and value.is_finite() and abs(float(value)) < float("inf"):
+    if isinstance(value, Decimal | float) and math.isfinite(value):
         return float(value)
     return value if value is None or isinstance(value, int) else _text(value, path)
 

@@ -13,12 +13,13 @@ _BY_SUFFIX: dict[str, Syntax] = {".json": "JSON", ".toml": "TOML", ".yml": "YAML
 _TOML_LINE = re.compile(r"""\[\[?[\w."' -]+\]\]?\s*(#|$)|[\w."'-]+\s*=""")
 
 
-def read_documents(path: Path | None, shown: str) -> list[object]:
+def read_documents(path: Path | None, shown: str, *, yaml_fractions: bool = False) -> list[object]:
     """Parses a file, or stdin if `path` is None. Errors call it `shown`."""
     try:
         text = read_text(path, shown, limit_bytes=MAX_FILE_BYTES)
         # As a `Decimal`, a version such as 1.10 keeps its zero.
-        return parse_documents(text, _syntax(path, text), shown, fraction=Decimal)
+        syntax = _syntax(path, text)
+        return parse_documents(text, syntax, shown, fraction=Decimal, yaml_fractions=yaml_fractions)
     except DocumentError as error:
         raise WorkloadError(str(error)) from error
 

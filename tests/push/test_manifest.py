@@ -34,6 +34,16 @@ def app_with(attributes, **more):
     return app
 
 
+def test_a_fraction_stays_a_number_unless_that_would_change_its_text():
+    written = "{a: 0.5, b: -2.0, c: '0.5', d: 1.10, e: 0.00001}"
+    as_json = '{"a":0.5,"b":-2.0,"c":"0.5","d":"1.10","e":"0.00001"}'
+    app = app_with(f"env: {{J: {written}, V: 3.11}}, command: 1.5, services: [db]")
+    assert (app.env, app.processes["web"].command) == ({"J": as_json, "V": "3.11"}, "1.5")
+    Path("services.yml").write_text(f"db: {written}")
+    (file,) = Services(Path("services.yml"), must_exist=True).secrets_of(app)
+    assert as_json in file.content
+
+
 def test_the_defaults_are_cloud_foundrys():
     app = app_with("processes: [{type: worker}]")
     sizes = {"memory_mb": 1024, "disk_mb": 1024, "log_bytes_per_second": -1, "start_timeout_s": 60}

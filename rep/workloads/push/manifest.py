@@ -128,7 +128,7 @@ def default_process(process_type: str) -> Process:
 
 
 def _entries(path: Path, variables: Mapping[str, object], attributes: Attributes) -> list[Any]:
-    documents = read_documents(path, str(path))
+    documents = read_documents(path, str(path), yaml_fractions=True)
     with located(str(path)):
         if len(documents) > 1:
             raise BadKeyError("", "holds several YAML documents; list the apps under applications")

@@ -18,7 +18,7 @@ def read_secret_file(
         raise WorkloadError(str(error)) from error
     syntax: Syntax = "JSON" if path.suffix.lower() == ".json" else "YAML"
     try:
-        return parse_documents(text, syntax, "", fraction=fraction)
+        return parse_documents(text, syntax, "", fraction=fraction, yaml_fractions=True)
     except DocumentError as error:  # Its text may quote a password.
         place = re.search(r"line \d+(, column \d+)?", str(error))
         raise WorkloadError(
