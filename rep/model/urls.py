@@ -2,7 +2,8 @@
 
 import re
 
-_USER_INFO = re.compile(r"://[^/\s]*@")
+# The second form has a password with a bare slash, which is told from a port by its letters.
+_USER_INFO = re.compile(r"""://(?:[^/\s]*@|[\w.%+-]{1,256}:(?!\d*[/?#])[^\s"'@]{1,512}@)""")
 # A signed URL carries its credential in the query. An image's `?platform=` is no secret.
 _QUERY = re.compile(r"""(://[^\s?"']{0,2048})\?(?!platform=linux/[\w/.]+(?:#|$))[^\s"']+""")
 

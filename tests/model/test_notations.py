@@ -72,6 +72,8 @@ def test_unparsable_rootfs_urls(url):
     [
         ("get http://me:p@ss@host/a failed", "get http://REDACTED@host/a failed"),
         ("https://host/a?Signature=x&b=y failed", "https://host/a?REDACTED failed"),
+        ("http://me:a/b#c@host/a@1 failed", "http://REDACTED@host/a@1 failed"),
+        ("docker://host:5000/image@sha256:ab", "docker://host:5000/image@sha256:ab"),
         ("docker:///image@sha256:ab", "docker:///image@sha256:ab"),
         ("docker:///a?platform=linux/amd64#v1", "docker:///a?platform=linux/amd64#v1"),
         ("docker:///a?platform=linux/amd64&key=x", "docker:///a?REDACTED"),
