@@ -264,8 +264,8 @@ class _Writer:
         for each in lines:
             if each.at_ns >= self._since_ns:
                 frame = asdict(frame_of(each, source.guid, source.index))
-                if each.origin is Origin.CELL and source.remark_source:
-                    frame["source_type"] = source.remark_source
+                if source.app and each.log_source:
+                    frame["source_type"] = each.log_source
                 self._unsent += msgspec.json.encode(
                     LogFrame(**frame, name=source.name, app=source.app)
                 )

@@ -20,8 +20,6 @@ class Source(Struct, frozen=True):
     index: int | None
     app: str
     """The pushed app that it is a part of, if any."""
-    remark_source: str = ""
-    """For an app's task, the source of the cell's remarks. In `cf logs`, staging's are `STG`."""
 
 
 class Selection:
@@ -61,11 +59,7 @@ async def selection_of(request: web.Request, bbs: EmbeddedBBS) -> Selection:
 def source_of(bbs: EmbeddedBBS, guid: str, process_guid: str, index: int | None) -> Source:
     """Describes a container. A task's has no `process_guid`."""
     definition = bbs.desired.get(process_guid) if process_guid else bbs.tasks.get(guid)
-    if not (definition and (app := app_of(definition))):
-        return Source(guid, process_guid or guid, index, "")
-    return Source(
-        guid, process_guid or guid, index, app, "" if process_guid else definition.log_source
-    )
+    return Source(guid, process_guid or guid, index, app_of(definition) if definition else "")
 
 
 def _split(text: str) -> tuple[str, int | None]:

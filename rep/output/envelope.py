@@ -19,7 +19,7 @@ class Origin(StrEnum):
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Some bytes of output, and where and when they came from.
 
-    The fields from `tags` on are for Loggregator, and are not stored.
+    The fields from `tags` on are for Loggregator. Only a remark's `log_source` is stored.
     """
 
     guid: str = ""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rep.base.clock import Clock
 from rep.model.gaps import Gap
 from rep.model.retention import KEEP_FINISHED_NS, MAX_FINISHED
-from rep.output.envelope import Envelope, OutputSink
+from rep.output.envelope import Envelope, Origin, OutputSink
 from rep.output.migration import load_and_migrate
 from rep.output.stream import (
     MAX_PIECE_BYTES,
@@ -117,9 +117,10 @@ class OutputStore:
             if output.head.alias and output.head.index is None:  # An older release stored none.
                 output.head = replace(output.head, index=envelope.index)
                 self._newest_open.put(envelope.guid, output.head)
+            source = envelope.log_source if envelope.origin is Origin.CELL else ""
             for start in range(0, len(envelope.data), MAX_PIECE_BYTES):
                 data = envelope.data[start : start + MAX_PIECE_BYTES]
-                piece = replace(envelope, data=data, tags=None, log_guid="", log_source="")
+                piece = replace(envelope, data=data, tags=None, log_guid="", log_source=source)
                 self._append(envelope.guid, output, piece)
 
     def end(self, guid: str) -> None:

@@ -43,8 +43,8 @@ def size_bytes(envelope: Envelope) -> int:
 def continues(first: Envelope, then: Envelope) -> bool:
     """Whether two envelopes can be joined into one, which keeps the first one's time."""
     return (
-        (first.origin, first.stream, first.source_type)
-        == (then.origin, then.stream, then.source_type)
+        (first.origin, first.stream, first.source_type, first.log_source)
+        == (then.origin, then.stream, then.source_type, then.log_source)
         and not (first.gap or then.gap)
         and then.at_ns - first.at_ns < JOINED_WITHIN_NS
     )
