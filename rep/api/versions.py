@@ -7,6 +7,7 @@ from rep.api.replies import list_reply
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cluster.core import Cluster
 from rep.cluster.versions import Entry, Key
+from rep.model.apps import app_of
 from rep.model.urls import without_credentials
 from rep.model.versions import Version, VersionState
 
@@ -32,6 +33,8 @@ class VersionRoutes:
         return await list_reply(request, rows)
 
     def _state_of_newest(self, key: Key, entry: Entry) -> VersionState:
+        if entry.failure and app_of(entry.definition):  # Perhaps in a process other than `web`.
+            return "failed"
         if entry.good or (entry.lrp and (self._bbs.bare or not entry.lrp.instances)):
             return "current"
         if entry.failure:

@@ -69,7 +69,7 @@ def exec_(
         given.setdefault("TERM", os.environ.get("TERM", "xterm"))
     request = ExecRequest(path=path, args=tuple(args), user=user, dir=workdir, env=given, tty=tty)
     try:
-        if not client.workload(guid).running:
+        if not ((row := client.workload(guid)).running or row.starting):
             raise RepError(f"{guid} has no running container; `rep ps {guid}` says why")
         sys.exit(asyncio.run(run_session(client, guid, index, request)))
     except RepError as error:

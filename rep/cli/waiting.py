@@ -14,6 +14,7 @@ from rep.model.api import Frame, Happening, LRPView, Workload
 from rep.model.cause import Cause, CauseKind
 from rep.model.definitions import DesiredLRP
 from rep.model.dependencies import Awaited
+from rep.model.status import instance_state
 from rep.web.client import APIError, Client
 
 UNPLACED_GRACE_S = 2.0
@@ -26,6 +27,7 @@ SLOW_START_S = 10.0
 """How long to wait before saying what we are waiting for."""
 
 _OUTPUT_LINES = 15
+_INSTANCES_READ = 100
 _MAY_PASS = ("unplaced", "crashed")
 
 
@@ -133,7 +135,7 @@ def await_lrp(
     checked = desired.monitor or (desired.check_definition and desired.check_definition.checks)
     grace_s = 0.0 if checked else UNCHECKED_GRACE_S
     unready_at_s = placing_at_s = 0.0
-    slow_hint, waited_s = f"{_awaited_check(desired)} {port_advice}".strip(), 0.0
+    told, waited_s = {""}, 0.0
     for elapsed_s, row in poll(client, name, "lrp", status):
         # An instance that is being replaced still counts as running.
         unready = max(row.outdated, row.starting + row.pending + row.unplaced + row.crashed)
@@ -151,15 +153,17 @@ def await_lrp(
                 raise _unplaced(client, row)
             raise _crashed(client, row, name, None, row.reason, row.cause, port_advice)
         if timeout_s and elapsed_s > timeout_s:
-            raise _timed_out(row, timeout_s, port_advice if row.starting else "")
+            advice = row.starting and (_awaited_readiness(client, desired) or port_advice)
+            raise _timed_out(row, timeout_s, advice or "")
         if row.waits_for:
             waited_s = elapsed_s
             status.show(f"{name}: {row.reason}")
             continue
-        if slow_hint and row.starting and not ready and elapsed_s - waited_s > SLOW_START_S:
+        is_slow = row.starting and not ready and elapsed_s - waited_s > SLOW_START_S
+        if is_slow and (why := _why_slow(client, desired, port_advice)) not in told:
             status.clear()
-            hint(slow_hint)
-            slow_hint = ""
+            hint(why)
+            told.add(why)
         verb = "replacing" if row.outdated else "starting"
         status.show(f"{name}: {verb}", ready, row.instances, f"{ready:,} of {row.instances:,}")
     raise AssertionError
@@ -170,6 +174,29 @@ def _has_old_worker(client: Client, lrp: DesiredLRP) -> bool:
     if lrp.ports:
         return False
     return client.get("lrps", lrp.process_guid, into=LRPView, limit=0).stopping > 0
+
+
+def _why_slow(client: Client, lrp: DesiredLRP, port_advice: str) -> str:
+    return _awaited_readiness(client, lrp) or f"{_awaited_check(lrp)} {port_advice}".strip()
+
+
+def _awaited_readiness(client: Client, lrp: DesiredLRP) -> str:
+    """A hint that names the readiness check, if that is what holds an instance up."""
+    checks = (lrp.check_definition and lrp.check_definition.readiness_checks) or ()
+    if not checks:
+        return ""
+    actuals = client.get("lrps", lrp.process_guid, into=LRPView, limit=_INSTANCES_READ).actual
+    if "unready" not in map(instance_state, actuals):
+        return ""
+    places = (
+        f"0.0.0.0:{probe.port}{check.http_check.path if check.http_check else ''}"
+        for check in checks
+        if (probe := check.http_check or check.tcp_check)
+    )
+    return one_line(
+        f"{lrp.process_guid} is healthy, but gets no requests until it passes its readiness "
+        f"check, on {' and '.join(places)}. That check has no time limit."
+    )
 
 
 def _awaited_check(lrp: DesiredLRP) -> str:
@@ -242,8 +269,13 @@ def _timeline(client: Client, name: str) -> list[Happening]:
 
 
 def _raise_crash(client: Client, row: Workload, after_event: int, port_advice: str) -> None:
-    """Raises `NotRunningError` if an instance has crashed since event `after_event`."""
+    """Raises `NotRunningError` if an instance has crashed since event `after_event`.
+
+    A crash before the LRP's latest change does not count: that change may be its remedy.
+    """
     for event in reversed(_timeline(client, row.guid)):
+        if event.type == "desired_lrp_changed":
+            return
         if event.id > after_event and event.type == "actual_lrp_crashed":
             row = row_of(client, row.guid, row.kind)  # It may be older than the event.
             raise _crashed(

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
+from rep.model.apps import app_of, release_of
 from rep.model.definitions import DesiredLRP
 from rep.model.records import Task, TaskState
 from rep.model.versions import Pins, VersionTag
@@ -65,7 +67,8 @@ class Versions:
         bbs, guid = self._bbs, key.guid
         if key.kind == "lrp" and (desire := bbs.desires.get(guid)):
             failure = desire.failure.reason if desire.failure else ""
-            return Entry(tag=desire.tag, lrp=desire.lrp, good=bbs.has_served(guid), failure=failure)
+            own = Entry(tag=desire.tag, lrp=desire.lrp, good=bbs.has_served(guid), failure=failure)
+            return self._as_app(own, desire.lrp) if app_of(desire.lrp) == guid else own
         if key.kind == "task" and (task := bbs.tasks.get(guid)):
             good = task.state not in (TaskState.PENDING, TaskState.RUNNING) and not task.failed
             tag = bbs.tag(guid, is_task=True)
@@ -112,6 +115,23 @@ class Versions:
             yield task, self._bbs.pins(guid)
         for entries in self._earlier.values():
             yield from ((entry.definition, entry.tag.pins) for entry in entries)
+
+    def _as_app(self, entry: Entry, web: DesiredLRP) -> Entry:
+        """Judges a pushed app's version by all its processes that have instances."""
+        others = [
+            desire
+            for guid, desire in self._bbs.desires.items()
+            if guid != web.process_guid and app_of(desire.lrp) == web.process_guid
+            if desire.lrp.instances and release_of(desire.lrp) == release_of(web)
+        ]
+        for other in others:
+            if other.failure:
+                failure = entry.failure or f"{other.lrp.process_guid}: {other.failure.reason}"
+                return replace(entry, good=False, failure=failure)
+        if others and not web.instances:
+            served = (self._bbs.has_served(other.lrp.process_guid) for other in others)
+            return replace(entry, good=all(served))
+        return entry
 
     def _note(self, event: events.Event) -> None:
         match event:

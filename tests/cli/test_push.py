@@ -317,6 +317,50 @@ def test_other_processes_wait_for_a_healthy_web_and_keep_their_scale(rep):
     until(lambda: not app_rows(rep, "two"))
 
 
+@pytest.mark.parametrize("web", [0, 1])
+def test_a_version_is_judged_by_all_its_processes(rep, web):
+    plain = buildpack("plain", compile="", release="")
+    write({"app/Procfile": "web: sleep 600"})
+
+    def push(command, status=0):
+        processes = [
+            {"type": "web", "instances": web, "memory": "32M", "health-check-type": "process"},
+            {"type": "worker", "instances": 1, "memory": "32M", "command": command},
+        ]
+        app = {"name": "k", "path": "app", "buildpack": plain, "processes": processes}
+        write({"manifest.yml": json.dumps({"applications": [app]})})
+        return rep("push", status=status)
+
+    push("sleep 600")
+    assert "status 41" in push("exit 41", status=1).stderr
+    assert "status 42" in push("exit 42", status=1).stderr
+    versions = rep.json("history", "k")
+    assert [each["state"] for each in versions] == ["failed", "failed", "good"]
+    assert versions[1]["reason"] == "k--worker: APP/PROC/WORKER: Exited with status 41"
+    assert "[APP/PROC/WORKER/0] OUT Exit status 41" in rep("logs", "k").stdout
+    assert "back to version 1" in rep("rollback", "k").stdout
+    rep("rm", "k")
+    until(lambda: not app_rows(rep, "k"))
+
+
+def test_an_app_that_never_gets_ready_says_so_and_takes_commands(rep):
+    plain = buildpack("plain", compile="", release="")
+    ready = "readiness-health-check-type: http, readiness-health-check-http-endpoint: /ready"
+    write({"manifest.yml": f"applications: [{{name: shy, path: app, {ready}}}]", "app/x": ""})
+    flags = ("-b", plain, "-c", "sleep 600", "-u", "process", "-m", "32M")
+    rep("push", "--detach", *flags)
+    until(lambda: app_rows(rep, "shy")["shy"]["status"] == "unready")
+    said = rep("push", "--timeout", "1s", *flags, status=1).stderr
+    assert "until it passes its readiness check, on 0.0.0.0:8080/ready" in said
+    assert rep("exec", "shy", "echo", "in").stdout == "in\n"
+
+
+def test_an_app_with_a_path_of_its_own_is_staged(rep):
+    plain = buildpack("plain", compile='echo "with $PATH"', release="")
+    write({"manifest.yml": "applications: [{name: own, path: app, env: {PATH: /x}}]", "app/x": ""})
+    assert "with /x\n" in rep("push", "-b", plain, "-c", "true", *STOPPED).stdout
+
+
 def test_a_name_that_another_workload_has_is_refused(rep):
     rep("run", "--detach", "--name", "taken", "--instances", 0, "sleep", 1)
     write({"x": ""})

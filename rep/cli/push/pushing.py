@@ -69,8 +69,7 @@ class Pusher:
     def push(self) -> None:
         if self._resolver.info.backend == "sim":
             raise RepError("nothing really runs on simulated cells, so nothing can be pushed")
-        running = self._running(self._app.name)
-        earlier = self._release(running)
+        earlier = self._release(self._running(self._app.name))
         self._keep_flags(earlier)
         app = self._app
         cancel_stagings(self._client, app)
@@ -82,7 +81,7 @@ class Pusher:
                 refresh = self._options.restage
                 source = self._resolver.image(app.docker.rootfs, *login, refresh=refresh)
         else:
-            setting, release, source = self._staged(running, earlier)
+            setting, release, source = self._staged(earlier)
         with located(app.origin or app.name):
             web, *others = lrps = define_processes(app, setting, source)
             for lrp in lrps:
@@ -124,9 +123,7 @@ class Pusher:
             api_url=url, rootfs=rootfs, secrets=self._secrets, lifecycle_blob=lifecycle_blob
         )
 
-    def _staged(
-        self, running: DesiredLRP | None, earlier: StagedRelease
-    ) -> tuple[Setting, StagedRelease, Droplet]:
+    def _staged(self, earlier: StagedRelease) -> tuple[Setting, StagedRelease, Droplet]:
         """Stages the app, unless the droplet that it has would come out again."""
         client, status, app, package = self._client, self._status, self._app, self._package
         assert package
@@ -150,7 +147,7 @@ class Pusher:
             else:
                 droplet = None
                 send_packed(client, status, package.content, blob=blob, what=str(app.path))
-        droplet = droplet or replace(self._stage(setting, choice, blob, running), inputs=digest)
+        droplet = droplet or replace(self._stage(setting, choice, blob), inputs=digest)
         return (
             setting,
             StagedRelease(droplet=droplet, stack=app.stack, stack_image=stack_image),
@@ -172,15 +169,13 @@ class Pusher:
                 "`docker import` the tar of a release of it, and name that with --stack-image."
             ) from None
 
-    def _stage(
-        self, setting: Setting, choice: Choice, package: str, running: DesiredLRP | None
-    ) -> Droplet:
+    def _stage(self, setting: Setting, choice: Choice, package: str) -> Droplet:
         app = self._app
         self._say("staging")
         try:
             droplet = stage(self._client, self._status, app, setting, choice, package=package)
         except StagingError as error:
-            stays = " The running version stays up." if running else ""
+            stays = " The running version stays up." if self._running(app.name) else ""
             raise RepError(f"staging {app.name} failed: {error}.{stays}") from error
         self._say(one_line(f"staged with {', '.join(droplet.buildpacks)}"))
         hint(f"Its droplet is the blob {droplet.blob}.")

@@ -29,7 +29,7 @@ from rep.workloads.push.droplet import (
 )
 
 _UNCLAIMED = Cause(CauseKind.EXITED, DETECTION_FAILED)
-_CANCELLED = "it was cancelled, as by a later push of the app"
+_CANCELLED = "it was cancelled, as by a later push of the app, or its removal"
 
 
 def stage(

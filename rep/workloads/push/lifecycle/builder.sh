@@ -6,6 +6,7 @@
 # has to be parsed here. The exit statuses are those of Cloud Foundry's builder.
 
 builder_exports=$(export -p)
+PATH=$PATH:/usr/bin:/bin # The manifest may have set one that lacks them.
 # CONTAINER_ROOT is empty, except on the backend that runs host processes.
 tmp=${CONTAINER_ROOT:-}/tmp
 build=$tmp/app cache=$tmp/cache contents=$tmp/contents
