@@ -113,7 +113,7 @@ def _untyped(value: object, info: types.Type, path: str, depth: int) -> object:
         return {_text(k, path): _coerce(v, info, path, depth + 1) for k, v in value.items()}
     if isinstance(value, list):
         return [_coerce(each, info, path, depth + 1) for each in value]
-    if isinstance(value, Decimal | float) and math.isfinite(value):
+    if isinstance(value, Decimal | float) and Decimal(value).is_finite() and math.isfinite(value):
         return float(value)
     return value if value is None or isinstance(value, int) else _text(value, path)
 
@@ -158,7 +158,7 @@ def _text(value: object, path: str) -> str:
     match value:
         case bool():
             return str(value).lower()
-        case str() | int() | Decimal():
+        case str() | int() | float() | Decimal():
             return valid_text(str(value))
         case datetime.date() | datetime.time():
             return value.isoformat()
