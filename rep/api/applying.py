@@ -106,7 +106,7 @@ class Applying:
         await require_mountable(self._cluster, definition)
         if names := depends_on(definition):
             optional = names if may_lack_dependencies else ()
-            wanted = {name: self._dependencies_of(name) or () for name in optional}
+            wanted = {name: () for name in optional if self._dependencies_of(name) is None}
             check_dependencies(wanted | {Key.of(definition).guid: names}, self._dependencies_of)
         for name in names:
             if (task := self._bbs.tasks.get(name)) and task.completion_callback_url:

@@ -39,6 +39,8 @@ def _between(before: Any, after: Any, path: str) -> Iterator[Change]:
         by_name = [{each["name"]: each["value"] for each in env} for env in (before, after)]
         if by_name[0] != by_name[1]:
             before, after = by_name
+    if path == "network" and any(each and each["properties"] for each in (before, after)):
+        before, after = (each or {"properties": {}} for each in (before, after))
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             yield from _between(before.get(key), after.get(key), f"{path}.{key}".lstrip("."))

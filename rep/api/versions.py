@@ -7,7 +7,6 @@ from rep.api.replies import list_reply
 from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cluster.core import Cluster
 from rep.cluster.versions import Entry, Key
-from rep.model.apps import app_of
 from rep.model.urls import without_credentials
 from rep.model.versions import Version, VersionState
 
@@ -26,6 +25,8 @@ class VersionRoutes:
         key = find_workload(self._bbs, request)
         newest, standby = self._versions.newest(key), self._versions.standby_number(key)
         assert newest is not None
+        if newest.lrp and not newest.lrp.instances:
+            standby = None
         rows = [_row(newest, self._state_of_newest(key, newest))]
         for entry in self._versions.earlier(key):
             state: VersionState = "good" if entry.good else "failed" if entry.failure else "skipped"
@@ -33,12 +34,10 @@ class VersionRoutes:
         return await list_reply(request, rows)
 
     def _state_of_newest(self, key: Key, entry: Entry) -> VersionState:
-        if entry.failure and app_of(entry.definition):  # Perhaps in a process other than `web`.
+        if entry.failure:
             return "failed"
         if entry.good or (entry.lrp and (self._bbs.bare or not entry.lrp.instances)):
             return "current"
-        if entry.failure:
-            return "failed"
         return "waiting" if self._bbs.awaited(key.guid, is_task=key.kind == "task") else "starting"
 
 

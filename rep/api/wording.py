@@ -57,6 +57,7 @@ def describe(event: events.Event, number: int, at: int) -> Happening:
                 detail=message,
                 reason=reason[:_MAX_REASON],
                 cause=event.crash_cause,
+                outdated=event.outdated,
             )
         case events.TaskCreated(task) | events.TaskChanged(_, task) | events.TaskRemoved(task):
             words = _REMOVED if isinstance(event, events.TaskRemoved) else _task_words(task)

@@ -18,7 +18,7 @@ from rep.model import gojson
 from rep.model.api import BLOB_URL, Applied, Change
 from rep.model.api import Workload as Row
 from rep.model.definitions import DesiredLRP
-from rep.model.dependencies import depends_on
+from rep.model.dependencies import DEPENDS_ON_PROPERTY, depends_on
 from rep.model.masking import masked
 from rep.model.placement import stored_rules
 from rep.model.records import Task
@@ -30,7 +30,7 @@ from rep.workloads.workload import ShortLRP, Workload
 
 _CHANGES_SHOWN = 20
 _VALUE_LENGTH = 70
-_MAY_BE_SECRET = {"env", "image_password", "secrets", "volume_mounted_files"}
+_MAY_BE_SECRET = {"env", "image_password", "mount_config", "secrets", "volume_mounted_files"}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -137,6 +137,13 @@ class Applier:
                     self._wait_for(submission, to_end=tasks_to_end or submission.name in needed)
                 except waiting.NotRunningError as error:
                     submission.error = str(error)
+        for submission in self.submissions[:-1]:  # Waiting for the later ones has taken time.
+            if submission.error and self._runs_now(submission):
+                submission.error += f"\nSince then, {submission.name} has come to run."
+
+    def _runs_now(self, submission: Submission) -> bool:
+        rows = self._client.get("workloads", into=list[Row], guid=submission.name, kind="lrp")
+        return any(row.status == "running" and not row.fallback for row in rows)
 
     def _port_advice(self, workload: Workload, definition: Task | DesiredLRP) -> str:
         """Explains a check that is a command, or whose port only the image's own command opens."""
@@ -178,6 +185,7 @@ class Applier:
                 timeout_s=timeout_s,
                 port_advice=submission.port_advice,
             )
+            waiting.require_served(client, submission.name, submission.applied.version)
         submission.row = row
         self._say(submission.name, paint(one_line(waiting.outcome(row)), "green"))
 
@@ -236,6 +244,8 @@ def _describe(change: Change) -> str:
         return "local files: changed"
     if change.field.endswith("cache_key"):
         return f"the content of {change.field.removesuffix('.cache_key')}: changed"
+    if change.field.endswith(DEPENDS_ON_PROPERTY):
+        return f"depends_on: {_value(before)} -> {_value(after)}"
     if change.field == "image_id":
         return f"image: {str(before)[:19]} -> {str(after)[:19]}"
     if _MAY_BE_SECRET.intersection(change.field.replace("[", ".").split(".")):

@@ -29,7 +29,8 @@ def _time_ns(_ctx: click.Context, _param: click.Parameter, text: str | None) -> 
     from rep.workloads.notations import milliseconds
 
     with suppress(ValueError):
-        return max(0, time.time_ns() - milliseconds(text) * 10**6)
+        duration = f"{24 * int(text[:-1])}h" if re.fullmatch(r"[0-9]{1,5}d", text) else text
+        return max(0, time.time_ns() - milliseconds(duration) * 10**6)
     with suppress(ValueError, OverflowError):
         if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", text):
             moment = datetime.fromtimestamp(float(text))

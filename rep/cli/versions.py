@@ -100,6 +100,7 @@ def rollback(
         with waiting.interruptible("It goes on; see `rep ps`."), Status() as status:
             try:
                 row = waiting.await_workload(client, name, kind, status, after_event, timeout_s)
+                waiting.require_served(client, name, applied.version)
                 if others:
                     others.wait(status, timeout_s)
             except waiting.NotRunningError as failure:

@@ -15,6 +15,7 @@ from rep.model.cause import Cause, CauseKind
 from rep.model.definitions import DesiredLRP
 from rep.model.dependencies import Awaited
 from rep.model.status import instance_state
+from rep.model.versions import Version
 from rep.web.client import APIError, Client
 
 UNPLACED_GRACE_S = 2.0
@@ -169,6 +170,16 @@ def await_lrp(
     raise AssertionError
 
 
+def require_served(client: Client, name: str, number: int) -> None:
+    """Raises `NotRunningError` if what runs is a later version, and that one never did."""
+    newest, *earlier = client.get("versions", name, into=list[Version])
+    if any(each.number == number and each.state in ("skipped", "failed") for each in earlier):
+        raise NotRunningError(
+            f"{name}: version {newest.number} took the place of version {number} before that "
+            f"was healthy; see `rep history {name}`"
+        )
+
+
 def _has_old_worker(client: Client, lrp: DesiredLRP) -> bool:
     """Whether a replaced instance may still take jobs. One with a port has lost its routes."""
     if lrp.ports:
@@ -271,12 +282,12 @@ def _timeline(client: Client, name: str) -> list[Happening]:
 def _raise_crash(client: Client, row: Workload, after_event: int, port_advice: str) -> None:
     """Raises `NotRunningError` if an instance has crashed since event `after_event`.
 
-    A crash before the LRP's latest change does not count: that change may be its remedy.
+    A crash of an older definition does not count: the newest may be its remedy.
     """
     for event in reversed(_timeline(client, row.guid)):
         if event.type == "desired_lrp_changed":
             return
-        if event.id > after_event and event.type == "actual_lrp_crashed":
+        if event.id > after_event and event.type == "actual_lrp_crashed" and not event.outdated:
             row = row_of(client, row.guid, row.kind)  # It may be older than the event.
             raise _crashed(
                 client,

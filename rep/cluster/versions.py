@@ -60,6 +60,7 @@ class Versions:
             self._earlier.setdefault(Key.of(entry.definition), []).append(entry)
         self.inherited = self._pin_applied_images(store)
         """The LRPs whose image was noted before there were versions, and so may have gone."""
+        bbs.watch(self._note_late_failure)
         bbs.listen(self._note, events.DesiredLRPRemoved | events.TaskRemoved)
 
     def newest(self, key: Key) -> Entry | None:
@@ -109,8 +110,9 @@ class Versions:
         """Yields every definition that runs or may run again, with its pins."""
         for desire in self._bbs.desires.values():
             yield desire.lrp, desire.tag.pins
-            if desire.fallback:
-                yield desire.fallback.lrp, desire.fallback.tag.pins
+            for fallback in (desire.fallback, desire.fallback and desire.fallback.earlier):
+                if fallback:
+                    yield fallback.lrp, fallback.tag.pins
         for guid, task in self._bbs.tasks.items():
             yield task, self._bbs.pins(guid)
         for entries in self._earlier.values():
@@ -132,6 +134,16 @@ class Versions:
             served = (self._bbs.has_served(other.lrp.process_guid) for other in others)
             return replace(entry, good=all(served))
         return entry
+
+    def _note_late_failure(self, guid: str) -> None:
+        """Corrects the entry of a version that has failed while it stood in for a newer one."""
+        desire = self._bbs.desires.get(guid)
+        if desire and desire.fallback and desire.fallback.after_failure:
+            (number, reason), key = desire.fallback.after_failure, Key("lrp", guid)
+            for place, entry in enumerate(entries := self._earlier.get(key, [])):
+                if entry.tag.number == number and entry.good:
+                    entries[place] = replace(entry, good=False, failure=reason)
+                    self._table.put(_name(key, entry), entries[place])
 
     def _note(self, event: events.Event) -> None:
         match event:

@@ -222,6 +222,8 @@ class Happening(Struct, frozen=True, kw_only=True):
     reason: OmitEmpty[str] = ""
     """Why an instance crashed. Only a crash's event has it, or `cause`."""
     cause: OmitEmpty[Cause | None] = None
+    outdated: OmitEmpty[bool] = False
+    """Whether the instance that crashed ran an older definition than its LRP had by then."""
     data: Any = UNSET
     """The event in cfdot's JSON. Left out of the brief form, and of timelines."""
 

@@ -185,6 +185,16 @@ async def test_a_rollback_does_not_need_a_dependency_that_has_been_removed(api):
     await api.settled("web")
 
 
+async def test_a_rollback_does_not_need_what_its_dependency_has_lost(api):
+    await api.run(desired_task("first"))
+    await api.apply(desired_lrp("db", **needing("first")))
+    await api.apply(desired_lrp("web", **needing("db")))
+    dropped = await api.apply(desired_lrp("web"))
+    assert [each["field"] for each in dropped["changes"]] == ["network.properties.rep.depends_on"]
+    await api.call("DELETE", "/api/tasks/first")
+    assert (await api.call("POST", "/api/versions/web/rollback?to=1"))["rollback_of"] == 1
+
+
 async def test_the_good_versions_volume_is_kept_and_a_skipped_one_does_not_bar_the_way(api):
     def writing(name, instances, *, shared, **fields):
         mounts = [mount_table(NAMED, name, "/data", writable=True, shared=shared)]

@@ -1,5 +1,6 @@
 """`rep history`, `rep rollback` and `depends_on`, on real processes and containers."""
 
+import json
 import re
 from pathlib import Path
 
@@ -135,6 +136,58 @@ def test_a_forgotten_host_path_is_named_at_the_start_and_forgiven_at_the_next(tm
         until(lambda: rep.json("ps")[0]["status"] == "crashed")
     with running_cluster("sim", tmp_path, *allow) as rep:
         until(lambda: rep.json("ps")[0]["status"] == "running", timeout_s=20)  # No back-off.
+
+
+def gated(name, version):
+    """An LRP that is healthy once the file `VERSION.ok` is there, and ends at `VERSION.end`."""
+    at = Path(version).absolute()
+    command = f"until test -e {at}.end; do sleep 0.05; done; exit 7"
+    return json.dumps({"name": name, "command": command, "check": {"command": f"test -e {at}.ok"}})
+
+
+def test_a_stand_in_that_keeps_crashing_gives_way_to_the_version_before(rep):
+    for version in ("one", "two"):
+        Path(f"{version}.ok").touch()
+        probe = "{name: t, kind: task, command: echo %s, depends_on: x}"  # It awaits the probation.
+        rep("apply", "--wait", "-", stdin=f"[{probe % version}, {gated('x', version)}]")
+    Path("three.end").touch()
+    rep("apply", "-", stdin=gated("x", "three"), status=1)
+    Path("two.ok").rename("two.end")
+    until(lambda: states(rep, "x") == ["failed", "failed", "serving"])
+    until(lambda: re.search(r"^x .* 1/1 .*version 1", rep("ps").stdout, re.M))
+    rep("scale", "x", "0")
+    assert states(rep, "x") == ["failed", "failed", "good"]
+    assert "back to version 1" in rep("rollback", "x").stdout
+
+
+def test_apply_judges_only_its_own_version(rep):
+    Path("one.ok").touch()
+    rep("apply", "-", stdin=json.dumps(json.loads(gated("z", "one")) | {"instances": 2}))
+    for version in ("two", "three"):
+        Path(f"{version}.json").write_text(gated("z", version))
+    with rep.spawn("apply", "two.json") as applying:
+        assert b"replacing" in applying.stdout.readline()
+        Path("one.ok").rename("one.end")
+        until(lambda: "crash 1" in rep("events", "z").stdout)
+        Path("two.ok").touch()
+        assert applying.wait() == 0, applying.stderr.read()
+    with rep.spawn("apply", "three.json") as applying:
+        assert b"replacing" in applying.stdout.readline()
+        rep("rollback", "--detach", "z")
+        assert applying.wait() == 1
+        assert b"version 4 took the place of version 3" in applying.stderr.read()
+
+
+def test_apply_says_that_what_crashed_has_come_to_run(rep):
+    once = Path("once").absolute()
+    text = (
+        f"- {{name: shaky, command: 'mkdir {once} && exit 1; touch {once}/up; exec sleep 600',\n"
+        f"   check: {{command: 'test -e {once}/up'}}}}\n"
+        "- {name: after, kind: task, command: 'true', depends_on: shaky}\n"
+    )
+    said = rep("apply", "--wait", "-", stdin=text, status=1).stderr
+    assert re.search(r"shaky/0 crashed.*Since then, shaky has come to run", said, re.S)
+    assert "Exit status 1" in rep("logs", "--verbose", "--since", "1d", "shaky").stdout
 
 
 def test_a_crash_while_a_dependency_is_down_names_that(rep):

@@ -30,6 +30,10 @@ class Fallback(Struct, frozen=True):
     revision: int
     tag: VersionTag
     healthy_at: int
+    earlier: "Fallback | None" = None
+    """Its own fallback, if it was replaced so soon that it may yet fail."""
+    after_failure: tuple[int, str] | None = None
+    """The number of a later fallback that has failed after all, and the reason."""
 
 
 class Failure(Struct, frozen=True):

@@ -88,6 +88,8 @@ class ActualLRPCrashed(Struct, frozen=True):
     crash_reason: str
     since: int
     crash_cause: OmitEmpty[Cause | None] = None
+    outdated: OmitEmpty[bool] = False
+    """Whether the instance ran an older definition than its LRP has now."""
 
 
 TaskEvent = TaskCreated | TaskChanged | TaskRemoved

@@ -144,12 +144,14 @@ class LRPs:
             and not tag.pins.has_other_image(fallback.tag.pins)
         ):  # Back to what still serves, whose instances can stay.
             revision, healthy_at = fallback.revision, fallback.healthy_at
-            return replace(new, revision=revision, healthy_at=healthy_at, fallback=None)
+            return replace(new, revision=revision, healthy_at=healthy_at, fallback=fallback.earlier)
         if self._instances.bare or not (old.lrp.instances and lrp.instances):
             fallback = None
         elif self._instances.trials.has_served(lrp.process_guid):
             healthy_at = old.healthy_at or self._instances.clock()
-            fallback = Fallback(old.lrp, old.revision, old.tag, healthy_at)
+            may_yet_fail = self._instances.trials.is_watched(healthy_at)
+            earlier = replace(old.fallback, earlier=None) if old.fallback and may_yet_fail else None
+            fallback = Fallback(old.lrp, old.revision, old.tag, healthy_at, earlier)
         return replace(new, healthy_at=0, fallback=fallback)
 
     def _revise(self, old: Desire, new: Desire) -> None:

@@ -79,9 +79,16 @@ class Reports:
             self._instances.gone(key, instance)
             return
         after = lrp_rules.crash(self._actuals.require(key), instance, reason, cause, self._clock())
+        outdated = not (self._instances.bare or self._instances.trials.is_newest(after))
         self._hub.emit(
             ActualLRPCrashed(
-                after.key, instance, after.crash_count, after.crash_reason, after.since, cause
+                after.key,
+                instance,
+                after.crash_count,
+                after.crash_reason,
+                after.since,
+                cause,
+                outdated,
             )
         )
         if self._instances.bare:

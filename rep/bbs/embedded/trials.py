@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rep.base.clock import Clock
 from rep.bbs.embedded.actual_records import ActualRecords
-from rep.bbs.embedded.desired_records import Desire, DesiredRecords, Failure
+from rep.bbs.embedded.desired_records import Desire, DesiredRecords, Failure, Fallback
 from rep.bbs.embedded.lrp_rules import IMMEDIATE_RESTARTS
 from rep.bbs.embedded.order import Order
 from rep.bbs.embedded.stops import Stops
@@ -112,7 +112,7 @@ class Trials:
     def must_yield(self, actual: ActualLRP) -> bool:
         """Whether an instance that does not serve must give its index to the fallback."""
         desire = self._desired.desires[actual.process_guid]
-        if not (desire.standby and self._is_newest(actual)):
+        if not (desire.standby and self.is_newest(actual)):
             return False
         # A fallback that keeps crashing must not deny the new version its chance.
         had_enough = self._trial(desire).yields[actual.index] > IMMEDIATE_RESTARTS
@@ -125,24 +125,35 @@ class Trials:
         """Whether a serving instance is too doubtful for the old one beside it to go."""
         desire = self._desired.desires[actual.process_guid]
         doubtful = _has_crashed(desire) or not _has_check(desire.lrp)
-        return bool(desire.standby) and doubtful and self._is_newest(actual)
+        return bool(desire.standby) and doubtful and self.is_newest(actual)
 
     def note_running(self, actual: ActualLRP) -> None:
         """Begins the probation, if this is the first instance of a new version to serve."""
         desire = self._desired.desires.get(guid := actual.process_guid)
         undecided = desire and not desire.good and guid not in self._on_probation
-        if desire and undecided and actual.serving and self._is_newest(actual):
+        if desire and undecided and actual.serving and self.is_newest(actual):
             self._watching_since_ns = self._watching_since_ns or self._clock()
             self._judge_at(self._healthy_at(desire, actual), guid)
 
     def note_crash(self, crashed: ActualLRP) -> None:
         """Fails the version of an instance that has crashed, unless that has proved itself."""
-        desire = self._desired.desires.get(crashed.process_guid)
-        if desire is None or not self._is_newest(crashed):
+        if (desire := self._desired.desires.get(crashed.process_guid)) is None:
             return
-        backs_off = desire.fallback and crashed.crash_count > IMMEDIATE_RESTARTS
-        if not desire.good or (backs_off and self._clock() - desire.healthy_at < WATCH_NS):
-            self._fail(desire, Failure(crash_reason(crashed), crashed=True))
+        backs_off, reason = crashed.crash_count > IMMEDIATE_RESTARTS, crash_reason(crashed)
+        if self.is_newest(crashed):
+            fails_late = backs_off and desire.fallback and self.is_watched(desire.healthy_at)
+            if fails_late or not desire.good:
+                self._fail(desire, Failure(reason, crashed=True))
+        elif backs_off and (standby := desire.standby_at(self._actuals.revision(crashed))):
+            self._fail_standby(desire, standby, reason)
+
+    def is_newest(self, actual: ActualLRP) -> bool:
+        """Whether the instance has its LRP's newest revision."""
+        return self._actuals.revision(actual) == self._desired.revision(actual.process_guid)
+
+    def is_watched(self, healthy_at: int) -> bool:
+        """Whether a version that became healthy then may still fail after all."""
+        return self._clock() - healthy_at < WATCH_NS
 
     def note_unplaced(self, actual: ActualLRP) -> None:
         """Has a version on trial fail, if it still has no cell in a little while."""
@@ -172,9 +183,6 @@ class Trials:
     def _is_covered(self, guid: str, index: int) -> bool:
         cover = self._actuals.get(guid, index, EVACUATING)
         return cover is not None and cover.cell_id not in self.evacuating_cells
-
-    def _is_newest(self, actual: ActualLRP) -> bool:
-        return self._actuals.revision(actual) == self._desired.revision(actual.process_guid)
 
     def _newest(self, desire: Desire) -> Iterator[ActualLRP]:
         return self._actuals.of_revision(desire.lrp.process_guid, desire.revision)
@@ -214,7 +222,7 @@ class Trials:
         desire = self._desired.desires[guid]
         placed = [each for each in self._actuals.of(guid) if each.cell_id]
         if any(
-            each.placed and each.presence == ORDINARY and self._is_newest(each) for each in placed
+            each.placed and each.presence == ORDINARY and self.is_newest(each) for each in placed
         ):
             return
         refused = (each for each in self._newest(desire) if each.placement_error)
@@ -230,7 +238,18 @@ class Trials:
         if not _has_crashed(desire):
             self._desired.amend(replace(desire, failure=failure))
         if is_first and desire.fallback:
-            self._timers.at(self._clock(), ("failed", guid), partial(self._review, guid))
+            self._review_soon(guid)
+
+    def _fail_standby(self, desire: Desire, standby: Fallback, reason: str) -> None:
+        """Has the version before the standby stand in, unless the standby has proved itself."""
+        if standby.earlier and self.is_watched(standby.healthy_at):
+            earlier = replace(standby.earlier, after_failure=(standby.tag.number, reason))
+            self._trials.pop(guid := desire.lrp.process_guid, None)
+            self._desired.amend(replace(desire, fallback=earlier))
+            self._review_soon(guid)
+
+    def _review_soon(self, guid: str) -> None:
+        self._timers.at(self._clock(), ("failed", guid), partial(self._review, guid))
 
 
 def _has_crashed(desire: Desire) -> bool:

@@ -206,6 +206,7 @@ class Pusher:
         rows = [
             waiting.await_lrp(client, name, status, after_event=after_event, timeout_s=timeout_s)
         ]
+        waiting.require_served(client, name, applied.version)
         if release.others or others.existing:
             rows += others.wait(status, timeout_s, scale=True)
         status.clear()

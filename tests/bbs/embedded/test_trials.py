@@ -137,6 +137,27 @@ async def test_a_version_that_soon_goes_into_back_off_has_failed(stage, bbs, aft
     assert await runs(stage, 0) == comes_back
 
 
+@pytest.mark.parametrize("rolled_back", [False, True])
+@pytest.mark.parametrize(("after_s", "comes_back"), [(2, "good"), (600, "late")])
+async def test_a_stand_in_that_soon_goes_into_back_off_has_failed(
+    stage, bbs, after_s, comes_back, rolled_back
+):
+    await deploy(stage, 1)
+    bbs.redefine_lrp(version("late", 1))
+    await stage.start(0, "b")
+    await stage.after(after_s / 2)
+    await stage.after(after_s / 2)
+    bbs.redefine_lrp(version("bad", 1))
+    await crash(stage)
+    if rolled_back:
+        bbs.redefine_lrp(version("late", 1))
+    async with stage.restarted().running() as stage:
+        await lose_containers(stage)
+        assert await runs(stage, 0) == "late"
+        await crash(stage)
+        assert await runs(stage, 0) == comes_back
+
+
 async def test_going_back_to_what_serves_keeps_its_instances(stage, bbs):
     cover, _ = await deploy(stage)
     bbs.redefine_lrp(version("bad"))
