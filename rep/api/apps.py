@@ -17,7 +17,14 @@ from rep.bbs.embedded.bbs import EmbeddedBBS
 from rep.cluster.blobs import BlobStore
 from rep.cluster.core import Cluster
 from rep.model import gojson
-from rep.model.apps import RELEASE_PROPERTY, Release, app_of, cache_prefix, release_of
+from rep.model.apps import (
+    RELEASE_PROPERTY,
+    Release,
+    app_of,
+    cache_prefix,
+    other_processes,
+    release_of,
+)
 from rep.model.definitions import DesiredLRP, Network
 from rep.model.masking import unmasked
 from rep.model.records import Task, TaskState
@@ -132,8 +139,7 @@ class Apps:
             await self._blobs.delete(blob)
 
     def _others(self, name: str) -> list[str]:
-        lrps = self._bbs.desired.items()
-        return sorted(guid for guid, lrp in lrps if guid != name and app_of(lrp) == name)
+        return sorted(other_processes(self._bbs.desired, name))
 
     def _good_tag(self, name: str) -> VersionTag:
         desire = self._bbs.desires[name]

@@ -154,8 +154,8 @@ def await_lrp(
                 raise _unplaced(client, row)
             raise _crashed(client, row, name, None, row.reason, row.cause, port_advice)
         if timeout_s and elapsed_s > timeout_s:
-            advice = row.starting and (_awaited_readiness(client, desired) or port_advice)
-            raise _timed_out(row, timeout_s, advice or "")
+            advice = (_awaited_readiness(client, desired) or port_advice) if row.starting else ""
+            raise _timed_out(row, timeout_s, advice)
         if row.waits_for:
             waited_s = elapsed_s
             status.show(f"{name}: {row.reason}")
@@ -286,7 +286,7 @@ def _raise_crash(client: Client, row: Workload, after_event: int, port_advice: s
     """
     for event in reversed(_timeline(client, row.guid)):
         if event.type == "desired_lrp_changed":
-            return
+            return  # An earlier crash is not marked as outdated, since it was not by then.
         if event.id > after_event and event.type == "actual_lrp_crashed" and not event.outdated:
             row = row_of(client, row.guid, row.kind)  # It may be older than the event.
             raise _crashed(

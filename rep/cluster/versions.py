@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rep.bbs.embedded import events
 from rep.bbs.embedded.bbs import EmbeddedBBS
-from rep.model.apps import app_of, release_of
+from rep.model.apps import app_of, other_processes, release_of
 from rep.model.definitions import DesiredLRP
 from rep.model.records import Task, TaskState
 from rep.model.versions import Pins, VersionTag
@@ -120,10 +120,10 @@ class Versions:
 
     def _as_app(self, entry: Entry, web: DesiredLRP) -> Entry:
         """Judges a pushed app's version by all its processes that have instances."""
+        guids = other_processes(self._bbs.desired, web.process_guid)
         others = [
             desire
-            for guid, desire in self._bbs.desires.items()
-            if guid != web.process_guid and app_of(desire.lrp) == web.process_guid
+            for desire in (self._bbs.desires[guid] for guid in guids)
             if desire.lrp.instances and release_of(desire.lrp) == release_of(web)
         ]
         for other in others:

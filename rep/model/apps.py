@@ -1,6 +1,7 @@
 """What marks a task or an LRP as part of an app of `rep push`, and what follows from that."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec import Struct
@@ -31,6 +32,11 @@ class Release(Struct, frozen=True, kw_only=True):
     """The LRPs of the process types other than `web`."""
     counted: tuple[str, ...] = ()
     """The guids of those whose instances the manifest gives. The rest keep what they have."""
+
+
+def other_processes(lrps: Mapping[str, DesiredLRP], app: str) -> list[str]:
+    """The guids of an app's LRPs other than `web`."""
+    return [guid for guid, lrp in lrps.items() if guid != app and app_of(lrp) == app]
 
 
 def cache_prefix(app: str) -> str:

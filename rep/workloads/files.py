@@ -17,8 +17,8 @@ def read_documents(path: Path | None, shown: str, *, yaml_fractions: bool = Fals
     """Parses a file, or stdin if `path` is None. Errors call it `shown`."""
     try:
         text = read_text(path, shown, limit_bytes=MAX_FILE_BYTES)
-        # As a `Decimal`, a version such as 1.10 keeps its zero.
         syntax = _syntax(path, text)
+        # As a `Decimal`, a version such as 1.10 keeps its zero.
         return parse_documents(text, syntax, shown, fraction=Decimal, yaml_fractions=yaml_fractions)
     except DocumentError as error:
         raise WorkloadError(str(error)) from error

@@ -91,9 +91,6 @@ class Rolls:
             while not roll.beginning and self._advance(roll, guid):
                 pass
 
-    def _is_old(self, actual: ActualLRP) -> bool:
-        return self._actuals.revision(actual) != self._desired.revision(actual.process_guid)
-
     def _classify(self, roll: _Roll, guid: str, index: int) -> None:
         """Files the index as waiting, as busy, or as neither if it is done or has to rest."""
         actual = self._actuals.get(guid, index)
@@ -102,7 +99,7 @@ class Rolls:
             roll.waiting.pop(index, None)
             return
         desire = self._desired.desires[guid]
-        if not self._is_old(actual) or self._stops.find(actual.instance_key):
+        if self._trials.is_newest(actual) or self._stops.find(actual.instance_key):
             busy = not actual.serving or bool(desire.standby) or not self._passed_probation(actual)
         elif actual.state is State.RUNNING and not self._actuals.get(guid, index, EVACUATING):
             # A failed version is tried again only beside an instance that has settled.
